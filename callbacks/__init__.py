@@ -1,0 +1,1 @@
+"""Callbacks decide when; `udlens.analysis` computes; the reporter writes."""

@@ -1,0 +1,3 @@
+from lightning import Callback
+class InformationPlane(Callback):
+    def __init__(self) -> None: pass

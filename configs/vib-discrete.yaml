@@ -1,0 +1,6 @@
+task: parser
+base_epochs: 20
+model:
+  bottleneck: udlens.networks.Categorical
+trainer:
+  gradient_clip_val: 5.0

@@ -1,0 +1,7 @@
+"""The UD DataModules: splits, batching and sharding."""
+
+from datamodules.parser import ParserDataModule
+from datamodules.tagger import TaggerDataModule
+from datamodules.treebank import TreebankDataModule
+
+__all__ = ["ParserDataModule", "TaggerDataModule", "TreebankDataModule"]

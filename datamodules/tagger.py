@@ -1,0 +1,16 @@
+"""Data for the tagger, which needs text and UPOS but no trees."""
+
+from collections.abc import Sequence
+
+from datamodules.treebank import TreebankDataModule
+from udlens.examples import TaggerExamples
+from udlens.treebank import Sentence
+from udlens.treebank.gold import check_tags
+
+
+class TaggerDataModule(TreebankDataModule):
+    def check_annotation(self, sentences: Sequence[Sentence]) -> None:
+        check_tags(sentences)
+
+    def make_examples(self, sentences: Sequence[Sentence]) -> TaggerExamples:
+        return TaggerExamples(sentences, self.vocabulary)

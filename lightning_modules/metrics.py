@@ -1,0 +1,48 @@
+"""The torchmetrics behind every figure."""
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+
+class SentenceTotals(Metric):
+    """Named sums for each sentence of a split.
+
+    Each row is filled by one process and the rest add zeros, so the result is the same to the last
+    bit on any number of devices. The rows also feed the paired significance tests.
+    """
+
+    full_state_update = False
+    totals: Tensor
+
+    def __init__(self, sentences: int, names: list[str]) -> None:
+        super().__init__()
+        self.names = names
+        self.add_state("totals", torch.zeros(sentences, len(names), dtype=torch.float64), dist_reduce_fx="sum")
+
+    def update(self, sentence_ids: list[int], values: dict[str, Tensor]) -> None:
+        rows = torch.stack([values[name].double() for name in self.names], dim=1)
+        self.totals.index_add_(0, torch.tensor(sentence_ids, device=rows.device), rows)
+
+    def compute(self) -> dict[str, Tensor]:
+        return dict(zip(self.names, self.totals.cpu().unbind(1), strict=True))
+
+
+class WordMean(Metric):
+    """A mean over words that never reads a value back from the device while it accumulates."""
+
+    full_state_update = False
+    total: Tensor
+    words: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_state("total", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
+        self.add_state("words", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
+
+    def update(self, total: Tensor, words: int) -> None:
+        self.total += total.detach()
+        self.words += words
+
+    def compute(self) -> Tensor:
+        return self.total / self.words.clamp(min=1)

@@ -1,0 +1,114 @@
+"""Training and scoring the character tagger."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from lightning_modules.base import UDModule
+from lightning_modules.schedules import Schedule
+from udlens.errors import require_positive
+from udlens.examples import TaggerBatch
+from udlens.networks.tagger import TaggerNetwork, TaggerSettings
+from udlens.treebank.scoring import UNIVERSAL_FEATURES
+
+
+class TaggerModule(UDModule):
+    """The character-level tagger, for UPOS and every FEATS attribute.
+
+    Args:
+        forward_units: Units of the character LSTM that read left to right. May be 0.
+        backward_units: Units that read right to left. May be 0.
+        character_size: Width of a character embedding.
+        word_units: Units in each direction of the word LSTM.
+        word_layers: Layers of the word LSTM.
+        dropout: On the inputs of each word LSTM layer.
+        variational: Keep dropout masks along a sentence, and mask the recurrence too.
+        output_dropout: On the word LSTM's output.
+        character_dropout: How often a character is replaced by the unknown one.
+        upos_weight: Weight of the UPOS loss beside each attribute's.
+        reduction: Whether a step's loss is the mean or the sum over its words.
+        optimizer: AdamW, or SGD with momentum 0.9.
+        learning_rate: The peak of the schedule.
+        weight_decay: Decoupled under AdamW.
+        schedule: The course of the learning rate.
+    """
+
+    task = "tagger"
+    network: TaggerNetwork
+
+    def __init__(
+        self,
+        forward_units: int = 64,
+        backward_units: int = 64,
+        character_size: int = 256,
+        word_units: int = 64,
+        word_layers: int = 2,
+        dropout: float = 0.33,
+        variational: bool = False,
+        output_dropout: float = 0.0,
+        character_dropout: float = 0.0,
+        upos_weight: float = 3.0,
+        reduction: Literal["mean", "sum"] = "mean",
+        optimizer: Literal["adamw", "sgd"] = "adamw",
+        learning_rate: float = 0.008,
+        weight_decay: float = 0.01,
+        schedule: Schedule = "one-cycle",
+    ) -> None:
+        super().__init__(learning_rate, weight_decay, schedule)
+        require_positive(upos_weight=upos_weight)
+        self.settings = TaggerSettings(
+            forward_units, backward_units, character_size, word_units, word_layers, dropout, variational, output_dropout, character_dropout
+        )
+        self.upos_weight, self.reduction, self.optimizer_name = upos_weight, reduction, optimizer
+
+    def build_network(self, training: bool) -> None:
+        self.network = TaggerNetwork(self.data.vocabulary, self.settings)
+
+    def make_optimizer(self) -> Optimizer:
+        if self.optimizer_name == "sgd":
+            return torch.optim.SGD(self.parameters(), self.learning_rate, 0.9, weight_decay=self.weight_decay, foreach=True)
+        return self.adamw(self.parameters(), (0.9, 0.99))
+
+    def _word_losses(self, log_probabilities: Tensor, tags: Tensor) -> Tensor:
+        picked = self.network.heads.pick(log_probabilities, tags)
+        return -picked.sum(1) - (self.upos_weight - 1) * picked[:, 0]
+
+    def summed_loss(self, batch: TaggerBatch) -> tuple[Tensor, Tensor]:
+        loss = self._word_losses(self.network(batch.inputs).log_probabilities, batch.tags).sum()
+        return loss, loss
+
+    def loss_weight(self, batch: TaggerBatch) -> float:
+        return self.trainer.world_size if self.reduction == "sum" and batch.weight else batch.weight
+
+    def measure(self, batch: TaggerBatch) -> dict[str, Tensor]:
+        log_probabilities = self.network(batch.inputs).log_probabilities
+        predicted = self.network.heads.best(log_probabilities)
+        right = predicted == batch.tags
+        attributes = list(enumerate(self.network.vocabulary.features, 1))
+        universal = [i for i, name in attributes if name in UNIVERSAL_FEATURES]
+        values = {
+            "upos": right[:, 0],
+            "ufeats": right[:, universal].all(1) & batch.expressible,
+            "loss": self._word_losses(log_probabilities, batch.tags),
+            "unseen": batch.unseen,
+            "unseen_right": batch.unseen & right[:, 0],
+        }
+        for i, name in attributes:
+            values[f"found {name}"] = right[:, i] & (predicted[:, i] != 0)
+            values[f"marked {name}"] = (predicted[:, i] != 0).long() + (batch.tags[:, i] != 0)
+        sums = batch.inputs.layout.sum(torch.stack([v.double() for v in values.values()], dim=1))
+        return dict(zip(values, sums.unbind(1), strict=True))
+
+    def summarise(self, totals: dict[str, float]) -> dict[str, float]:
+        figures = {name: totals[name] / totals["words"] for name in ("upos", "ufeats", "loss")}
+        if totals["unseen"]:
+            figures["upos_unseen"] = totals["unseen_right"] / totals["unseen"]
+        for name in self.network.vocabulary.features:
+            if totals[f"marked {name}"]:
+                figures[f"f1/{name}"] = 2 * totals[f"found {name}"] / totals[f"marked {name}"]
+        return figures
+
+    def selection_score(self) -> float:
+        return self.figures["val/upos"]

@@ -1,0 +1,1 @@
+"""Pure functions from models and annotation to numbers. None of them needs a Trainer."""

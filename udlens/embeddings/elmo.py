@@ -1,0 +1,135 @@
+"""ELMo (Peters et al. 2018) in plain torch, from the original options and HDF5 weights.
+
+Every sentence starts from a zero state, so that no result depends on the order of sentences.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from udlens.embeddings.source import EmbeddingSource, Words, hash_files
+from udlens.errors import UdlensError, first_line
+from udlens.files import read_json
+from udlens.networks.layout import Layout
+
+SENTENCE_START, SENTENCE_END, WORD_START, WORD_END, PADDING = range(256, 261)
+_WORDS_AT_ONCE = 256
+
+
+def _read(weights: Any, *names: str) -> nn.ParameterList:
+    return nn.ParameterList(torch.from_numpy(weights[name][...]).float() for name in names)
+
+
+class _CharacterCNN(nn.Module):
+    def __init__(self, options: dict[str, Any], weights: Any) -> None:
+        super().__init__()
+        self.length = options["max_characters_per_token"]
+        self.activation = {"relu": torch.relu, "tanh": torch.tanh}[options["activation"]]
+        self.embedding = _read(weights, "char_embed")
+        self.filters = nn.ModuleList(
+            _read(weights, f"CNN/W_cnn_{i}", f"CNN/b_cnn_{i}") for i in range(len(options["filters"]))
+        )
+        parts = ("W_carry", "b_carry", "W_transform", "b_transform")
+        self.highways = nn.ModuleList(
+            _read(weights, *(f"CNN_high_{k}/{part}" for part in parts)) for k in range(options["n_highway"])
+        )
+        self.projection = _read(weights, "CNN_proj/W_proj", "CNN_proj/b_proj")
+
+    def forward(self, words: Sequence[Sequence[int]]) -> Tensor:
+        rows = [[WORD_START, *word[: self.length - 2], WORD_END] for word in words]
+        ids = torch.tensor([row + [PADDING] * (self.length - len(row)) for row in rows])
+        return torch.cat([self._encode(part) for part in ids.split(_WORDS_AT_ONCE)])
+
+    def _encode(self, ids: Tensor) -> Tensor:
+        characters = self.embedding[0][ids].transpose(1, 2)
+        filters: Any = self.filters
+        highways: Any = self.highways
+        pooled = [nn.functional.conv1d(characters, w[0].permute(2, 1, 0), b).amax(2) for w, b in filters]
+        x = self.activation(torch.cat(pooled, dim=1))
+        for carry, carry_bias, transform, transform_bias in highways:
+            gate = torch.sigmoid(x @ carry + carry_bias)
+            x = gate * torch.relu(x @ transform + transform_bias) + (1 - gate) * x
+        return x @ self.projection[0] + self.projection[1]
+
+
+class _ProjectedLSTM(nn.Module):
+    def __init__(self, options: dict[str, Any], weights: Any, direction: int, layer: int) -> None:
+        super().__init__()
+        cell = f"RNN_{direction}/RNN/MultiRNNCell/Cell{layer}/LSTMCell"
+        self.weights = _read(weights, f"{cell}/W_0", f"{cell}/B", f"{cell}/W_P_0")
+        self.cell_clip = options.get("cell_clip") or torch.inf
+        self.projection_clip = options.get("proj_clip") or torch.inf
+        self.skip = layer > 0 and options.get("use_skip_connections", False)
+
+    def forward(self, packed: Tensor, running: list[int]) -> Tensor:
+        joint, bias, projection = self.weights
+        width = packed.shape[1]
+        cell, hidden = (packed.new_zeros(running[0], size) for size in projection.shape)
+        states = []
+        for given in (packed @ joint[:width] + bias).split(running):
+            size = len(given)
+            enter, candidate, forget, show = (given + hidden[:size] @ joint[width:]).chunk(4, dim=1)
+            cell = (forget + 1).sigmoid() * cell[:size] + enter.sigmoid() * candidate.tanh()
+            cell = cell.clamp(-self.cell_clip, self.cell_clip)
+            hidden = ((show.sigmoid() * cell.tanh()) @ projection).clamp(-self.projection_clip, self.projection_clip)
+            states.append(hidden)
+        return torch.cat(states) + packed if self.skip else torch.cat(states)
+
+
+class _Elmo(nn.Module):
+    def __init__(self, options: dict[str, Any], weights: Any, depth: int) -> None:
+        super().__init__()
+        self.characters = _CharacterCNN(options["char_cnn"], weights)
+        self.stacks: Any = nn.ModuleList(
+            nn.ModuleList(_ProjectedLSTM(options["lstm"], weights, direction, layer) for layer in range(depth))
+            for direction in (0, 1)
+        )
+
+    def forward(self, sentences: Sequence[Words], layers: list[int]) -> Tensor:
+        forms: dict[str, int] = {}
+        ids = [[0, *(forms.setdefault(word, len(forms)) + 2 for word in s), 1] for s in sentences]
+        vectors = self.characters([[SENTENCE_START], [SENTENCE_END], *(form.encode() for form in forms)])
+        layout = Layout.of([len(row) for row in ids]).to(vectors.device)
+        flat = torch.tensor([i for row in ids for i in row], device=vectors.device)
+        halves = []
+        for stack, order in zip(self.stacks, (layout.forward, layout.backward), strict=True):
+            states = [vectors[flat[order]]]
+            for cell in stack:
+                states.append(cell(states[-1], layout.running))
+            halves.append(torch.stack([states[i] for i in layers]).mean(0)[order.argsort()])
+        return torch.cat(halves, dim=1)[flat > 1]
+
+
+class ElmoSource(EmbeddingSource):
+    """`location` is a folder with `options.json` and one weights `.hdf5`."""
+
+    def identify(self) -> tuple[str, int]:
+        folder = Path(self.location).resolve()
+        self.location = str(folder)
+        options = sorted(folder.glob("*options.json"))
+        weights = sorted(folder.glob("*weights*.hdf5")) or sorted(folder.glob("*.hdf5"))
+        if len(options) != 1 or len(weights) != 1:
+            raise UdlensError(f"an ELMo folder needs one options.json and one weights .hdf5; {folder} has {len(options)} and {len(weights)}")
+        self.options, self.weights_file = read_json(options[0]), weights[0]
+        try:
+            return hash_files([*options, *weights]), self.options["lstm"]["n_layers"]
+        except (KeyError, TypeError):
+            raise UdlensError(f"{options[0]} does not describe ELMo: it has no lstm.n_layers") from None
+
+    def load(self) -> nn.Module:
+        import h5py
+
+        try:
+            with h5py.File(self.weights_file, "r") as weights:
+                return _Elmo(self.options, weights, self.layers[-1])
+        except (OSError, KeyError) as error:
+            raise UdlensError(f"{self.weights_file} is cut or does not match its options: {first_line(error)}") from None
+
+    def token_vectors(self, sentences: Sequence[Words]) -> Tensor:
+        return self.network(sentences, self.layers)
+
+    def type_vectors(self, words: Words) -> Tensor:
+        return self.network.characters([word.encode() for word in words]).repeat(1, 2)

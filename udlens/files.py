@@ -1,0 +1,101 @@
+"""Writes that either finish or leave the old file alone, and the user's cache folder."""
+
+import json
+import logging
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from udlens.errors import UdlensError
+
+log = logging.getLogger(__name__)
+
+
+def cache_dir() -> Path:
+    import platformdirs
+
+    return Path(os.environ.get("UDLENS_CACHE") or platformdirs.user_cache_dir("udlens"))
+
+
+@contextmanager
+def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
+    """Open `path` for writing, so that it changes only if the block finishes."""
+    path = Path(path)
+    if path.is_dir():
+        raise UdlensError(f"{path} is a folder; name a file to write")
+    if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
+        with path.open("wb") as stream:
+            yield stream
+        return
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with partial.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        if path.exists():
+            shutil.copymode(path, partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: str | Path, text: str) -> None:
+    with atomic_write(path) as stream:
+        stream.write(text.encode())
+
+
+def write_json(path: str | Path, value: Any, indent: int | None = 1) -> None:
+    write_text(path, json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise UdlensError(f"{path} is not valid JSON ({error}); restore or remove it") from None
+
+
+def fill_once(folder: Path, fill: Callable[[Path], None], whole: Callable[[Path], bool]) -> Path:
+    """Make the cache entry `folder` by calling `fill`, unless a whole one is there.
+
+    One process fills while the others wait. The entry appears by a rename after its files are on
+    disk, so neither a kill nor a full disk can leave a part of it under the real name.
+    """
+    from filelock import FileLock, Timeout
+
+    if folder.is_dir() and whole(folder):
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    partial = folder.with_name(folder.name + ".partial")
+    lock = FileLock(folder.with_name(folder.name + ".lock"))
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        log.info("Waiting for another process to fill %s", folder)
+        lock.acquire()
+    try:
+        if not (folder.is_dir() and whole(folder)):
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir()
+            fill(partial)
+            for file in partial.iterdir():
+                with file.open("rb+") as stream:
+                    os.fsync(stream.fileno())
+            shutil.rmtree(folder, ignore_errors=True)
+            partial.rename(folder)
+    except OSError as error:
+        raise UdlensError(
+            f"cannot write the cache at {folder.parent}: {error.strerror or error}. "
+            "Free some space, or set UDLENS_CACHE to another folder"
+        ) from None
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+        lock.release()
+    return folder

@@ -1,0 +1,174 @@
+"""The interface between word vectors and the parser, and the deterministic baselines."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from udlens.class_paths import class_path, import_class
+from udlens.errors import UdlensError, require_at_least, require_fraction
+from udlens.networks.dropout import dropout
+
+
+@dataclass(frozen=True)
+class InputSizes:
+    tokens: int
+    types: int
+    upos: int
+
+
+@dataclass
+class Code:
+    """A tag distribution for each word: a vector, a Gaussian's mean, or log-probabilities."""
+
+    value: Tensor  # [word, feature]
+    scale: Tensor | None = None
+
+
+class Bottleneck(nn.Module):
+    """Turns each word into a tag. The parser sees the tags and nothing else.
+
+    A subclass takes only options in its constructor (primitives, which go into the checkpoint),
+    makes its layers in `build`, and implements `encode`.
+    """
+
+    discrete: ClassVar[bool] = False
+    #: False for a bottleneck that reads gold UPOS in place of word vectors.
+    reads_vectors: ClassVar[bool] = True
+    #: True to have `calibrate` called before training.
+    needs_calibration: ClassVar[bool] = False
+    options: dict[str, Any]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        instance = super().__new__(cls)
+        bound = inspect.signature(cls.__init__).bind_partial(instance, *args, **kwargs)
+        bound.apply_defaults()
+        instance.__dict__["options"] = dict(list(bound.arguments.items())[1:])
+        return instance
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def build(self, sizes: InputSizes) -> int:
+        """Make the layers, and return the width of `embed`'s output."""
+        raise NotImplementedError
+
+    def calibrate(self, correlation: Tensor) -> None:
+        """Fit to the covariance of the standardised training vectors."""
+
+    def encode(self, words: Tensor) -> Code:
+        """From standardised vectors [word, feature], or from UPOS ids [word]."""
+        raise NotImplementedError
+
+    def expected(self, code: Code) -> Tensor:
+        """The mean vector, or the probability of each discrete tag."""
+        return code.value
+
+    def likeliest(self, code: Code) -> Tensor:
+        """The mean vector, or the likeliest tag as a one-hot vector."""
+        return code.value
+
+    def for_training(self, code: Code, progress: float) -> Tensor:
+        """A differentiable tag. `progress` runs from 0 to 1 over training."""
+        return code.value
+
+    def embed(self, tags: Tensor) -> Tensor:
+        return tags
+
+    def describe(self) -> dict[str, Any]:
+        return {"class_path": class_path(type(self)), "init_args": self.options}
+
+    @staticmethod
+    def restore(saved: dict[str, Any]) -> "Bottleneck":
+        return import_class(saved["class_path"], Bottleneck)(**saved["init_args"])
+
+
+class Perceptron(nn.Module):
+    """The small tanh network behind p(t|x), s(t|type) and the MLP baseline."""
+
+    def __init__(self, input_size: int, hidden_size: int, output_size: int, rate: float) -> None:
+        super().__init__()
+        self.hidden, self.output = nn.Linear(input_size, hidden_size), nn.Linear(hidden_size, output_size)
+        self.rate = rate
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.output(dropout(self.hidden(inputs).tanh(), self.rate, self.training)).float()
+
+
+class Identity(Bottleneck):
+    """No compression."""
+
+    def build(self, sizes: InputSizes) -> int:
+        return sizes.tokens
+
+    def encode(self, words: Tensor) -> Code:
+        return Code(words)
+
+
+class PCA(Bottleneck):
+    """The first `size` principal components of the training vectors."""
+
+    needs_calibration = True
+    components: Tensor
+
+    def __init__(self, size: int = 256) -> None:
+        super().__init__()
+        require_at_least(1, size=size)
+        self.size = size
+
+    def build(self, sizes: InputSizes) -> int:
+        if self.size > sizes.tokens:
+            raise UdlensError(
+                f"PCA cannot take {self.size} components of vectors of width {sizes.tokens}; lower --model.bottleneck.size"
+            )
+        self.register_buffer("components", torch.zeros(sizes.tokens, self.size))
+        return self.size
+
+    def calibrate(self, correlation: Tensor) -> None:
+        variances, directions = torch.linalg.eigh(correlation)
+        # One common factor gives the parser inputs of unit variance on average, as the others do.
+        self.components.copy_(directions[:, -self.size :].flip(1) / variances[-self.size :].mean().sqrt())
+
+    def encode(self, words: Tensor) -> Code:
+        return Code(words @ self.components)
+
+
+class MLP(Bottleneck):
+    """The continuous bottleneck's network, with no noise and no KL."""
+
+    def __init__(self, size: int = 256, hidden_size: int = 512, dropout: float = 0.0) -> None:
+        super().__init__()
+        require_at_least(1, size=size, hidden_size=hidden_size)
+        require_fraction(dropout=dropout)
+        self.size, self.hidden_size, self.rate = size, hidden_size, dropout
+
+    def build(self, sizes: InputSizes) -> int:
+        self.network = Perceptron(sizes.tokens, self.hidden_size, self.size, self.rate)
+        return self.size
+
+    def encode(self, words: Tensor) -> Code:
+        return Code(self.network(words))
+
+
+class GoldPOS(Bottleneck):
+    """The input's own UPOS, embedded. A tag that train lacks becomes the zero vector."""
+
+    discrete = True
+    reads_vectors = False
+
+    def __init__(self, embedding_size: int = 128) -> None:
+        super().__init__()
+        require_at_least(1, embedding_size=embedding_size)
+        self.embedding_size = embedding_size
+
+    def build(self, sizes: InputSizes) -> int:
+        self.embedding = nn.Parameter(torch.randn(sizes.upos, self.embedding_size))
+        return self.embedding_size
+
+    def encode(self, words: Tensor) -> Code:
+        return Code((words[:, None] == torch.arange(len(self.embedding), device=words.device)).float())
+
+    def embed(self, tags: Tensor) -> Tensor:
+        return tags @ self.embedding

@@ -1,0 +1,83 @@
+"""How sequences of unequal length lie in one flat tensor.
+
+Axis names used across `udlens.networks`:
+
+    word        every word of a batch, sentence after sentence, with no padding
+    form        the distinct spellings of a batch
+    character   every character of those forms, boundaries included
+    sentence    the sentences of a batch
+    position    0 for the root, then a sentence's words, padded to the longest
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass
+class Movable:
+    """A record of tensors that moves to a device as one."""
+
+    def to(self, device: torch.device | str, **options: Any) -> Self:
+        values = {f.name: getattr(self, f.name) for f in fields(self)}
+        return replace(
+            self,
+            **{k: v.to(device, **options) for k, v in values.items() if isinstance(v, Tensor | Movable)},
+        )
+
+
+@dataclass
+class Layout(Movable):
+    """Indices worked out on the host, so that a step never asks the device for a size."""
+
+    lengths: list[int]
+    #: How many sequences are still running at each time step.
+    running: list[int]
+    #: Flat positions in the order an LSTM visits them: by time step, longest sequence first.
+    forward: Tensor
+    backward: Tensor
+    #: For each flat position, its sequence and its offset there.
+    owner: Tensor
+    offset: Tensor
+    #: For each sequence, its first and last flat position.
+    first: Tensor
+    last: Tensor
+
+    @classmethod
+    def of(cls, lengths: Sequence[int] | np.ndarray) -> "Layout":
+        sizes = np.asarray(lengths, dtype=np.int64)
+        first = np.cumsum(sizes) - sizes
+        last = first + sizes - 1
+        by_length = np.argsort(-sizes, kind="stable")
+        step, rank = np.nonzero(np.arange(sizes.max())[:, None] < sizes[by_length])
+        owner = np.repeat(np.arange(len(sizes)), sizes)
+        indices = (
+            first[by_length[rank]] + step,
+            last[by_length[rank]] - step,
+            owner,
+            np.arange(len(owner)) - first[owner],
+            first,
+            last,
+        )
+        return cls(sizes.tolist(), np.bincount(step).tolist(), *map(torch.from_numpy, indices))
+
+    def pad(self, flat: Tensor) -> Tensor:
+        """[word, ...] to [sentence, position, ...], with zeros at the root and the padding."""
+        count, width = len(self.lengths), len(self.running) + 1
+        padded = flat.new_zeros(count * width, *flat.shape[1:])
+        return padded.index_copy(0, self.owner * width + self.offset + 1, flat).unflatten(0, (count, width))
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        return padded[self.owner, self.offset + 1]
+
+    def sum(self, flat: Tensor) -> Tensor:
+        """[word, ...] to [sentence, ...]."""
+        return flat.new_zeros(len(self.lengths), *flat.shape[1:]).index_add(0, self.owner, flat)
+
+    @property
+    def sizes(self) -> Tensor:
+        return self.last - self.first + 1

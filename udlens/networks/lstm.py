@@ -1,0 +1,97 @@
+"""LSTMs over flat, unpadded sequences, with any number of units in each direction."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+from torch.nn.utils.rnn import PackedSequence
+
+from udlens.networks.dropout import dropout, dropout_mask
+from udlens.networks.layout import Layout
+from udlens.networks.lstm_cpu import CpuLSTM
+
+
+class Direction(nn.Module):
+    """One direction of one layer. Its states come back aligned with its inputs."""
+
+    def __init__(self, input_size: int, units: int, backward: bool) -> None:
+        super().__init__()
+        self.lstm, self.units, self.backward = nn.LSTM(input_size, units), units, backward
+
+    def forward(
+        self, inputs: Tensor, layout: Layout, ids: Tensor | None = None, mask: Tensor | None = None
+    ) -> Tensor:
+        """Run over `inputs[ids]`, or over `inputs`. `mask` [sequence, unit] scales the recurrence.
+
+        With `ids`, each distinct input is multiplied by the input weights only once.
+        """
+        order = layout.backward if self.backward else layout.forward
+        rows = order if ids is None else ids[order]
+        if inputs.device.type != "cpu" or self.lstm.weight_hh_l0.dtype != torch.float32:
+            states = self.portable(inputs[rows], layout.running, mask)
+            return torch.empty_like(states).index_copy(0, order, states)
+        table = self._input_gates(inputs).float()
+        keep = table.new_ones(layout.running[0], self.units) if mask is None else mask.float()
+        with torch.autocast("cpu", enabled=False):
+            return CpuLSTM.apply(table, self.lstm.weight_hh_l0, rows, order, keep, layout.running)
+
+    def _input_gates(self, inputs: Tensor) -> Tensor:
+        weight, _, bias, recurrent_bias = self.lstm.parameters()
+        return linear(inputs, weight, bias + recurrent_bias)
+
+    def portable(self, packed: Tensor, running: list[int], mask: Tensor | None) -> Tensor:
+        """The same states from torch alone: cuDNN on a GPU, unless there is a mask."""
+        if mask is None:
+            return self.lstm(PackedSequence(packed, torch.tensor(running)))[0].data
+        hidden = cell = packed.new_zeros(running[0], self.units)
+        recurrent = list(self.lstm.parameters())[1]
+        states = []
+        for given in self._input_gates(packed).split(running):
+            size = len(given)
+            gates = given + linear(hidden[:size] * mask[:size], recurrent)
+            enter, forget, candidate, show = gates.chunk(4, dim=1)
+            cell = forget.sigmoid() * cell[:size] + enter.sigmoid() * candidate.tanh()
+            hidden = show.sigmoid() * cell.tanh()
+            states.append(hidden)
+        return torch.cat(states)
+
+
+class BiLSTM(nn.Module):
+    """Stacked layers with dropout on their inputs: `first_rate` on the first, `rate` on the rest.
+
+    `variational` dropout draws one input mask and one recurrent mask for each sentence, layer and
+    direction, and keeps them along the sentence (Gal and Ghahramani 2016).
+    """
+
+    def __init__(
+        self, input_size: int, units: int, layers: int, rate: float, first_rate: float, variational: bool = False
+    ) -> None:
+        super().__init__()
+        self.rates, self.variational = [first_rate] + [rate] * (layers - 1), variational
+        self.directions = nn.ModuleList(
+            Direction(2 * units if layer else input_size, units, backward)
+            for layer in range(layers)
+            for backward in (False, True)
+        )
+        self.units = units
+
+    def forward(self, inputs: Tensor, layout: Layout) -> list[Tensor]:
+        """Each layer's states, [word, 2 * units]."""
+        layers = []
+        for layer, rate in enumerate(self.rates):
+            pair = [self.directions[2 * layer], self.directions[2 * layer + 1]]
+            if self.variational and self.training and rate:
+                count = len(layout.lengths)
+                states = [
+                    direction(
+                        inputs * dropout_mask((count, inputs.shape[1]), rate, inputs)[layout.owner],
+                        layout,
+                        mask=dropout_mask((count, self.units), rate, inputs),
+                    )
+                    for direction in pair
+                ]
+            else:
+                inputs = dropout(inputs, rate, self.training)
+                states = [direction(inputs, layout) for direction in pair]
+            inputs = torch.cat(states, dim=1)
+            layers.append(inputs)
+        return layers

@@ -1,0 +1,184 @@
+"""The character-level tagger of Pinter, Marone and Eisenstein (2019)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from udlens.errors import UdlensError, require_at_least, require_fraction
+from udlens.networks.dropout import dropout
+from udlens.networks.layout import Layout, Movable
+from udlens.networks.lstm import BiLSTM, Direction
+from udlens.treebank.vocabulary import UNKNOWN_CHARACTER, WORD_END, Vocabulary
+
+
+@dataclass(frozen=True)
+class TaggerSettings:
+    forward_units: int = 64
+    backward_units: int = 64
+    character_size: int = 256
+    word_units: int = 64
+    word_layers: int = 2
+    dropout: float = 0.33
+    variational: bool = False
+    output_dropout: float = 0.0
+    character_dropout: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_at_least(0, forward_units=self.forward_units, backward_units=self.backward_units)
+        if self.forward_units + self.backward_units == 0:
+            raise UdlensError("forward_units and backward_units are both 0; give one direction some units")
+        require_at_least(1, character_size=self.character_size, word_units=self.word_units, word_layers=self.word_layers)
+        require_fraction(dropout=self.dropout, output_dropout=self.output_dropout, character_dropout=self.character_dropout)
+
+
+@dataclass
+class Spellings(Movable):
+    alphabet: Tensor  # the distinct character ids of the batch
+    characters: Tensor  # [character], as places in `alphabet`
+    layout: Layout
+
+
+class Speller:
+    """The character ids of a list of forms, worked out once and then selected by batch."""
+
+    def __init__(self, vocabulary: Vocabulary, forms: Sequence[str]) -> None:
+        spelled = [vocabulary.spell(form) for form in forms]
+        self.lengths = np.array([len(ids) for ids in spelled])
+        self.starts = np.cumsum(self.lengths) - self.lengths
+        self.ids = np.fromiter(chain.from_iterable(spelled), dtype=np.int64)
+
+    def select(self, forms: np.ndarray | slice = slice(None)) -> Spellings:
+        layout = Layout.of(self.lengths[forms])
+        ids = self.ids[self.starts[forms][layout.owner.numpy()] + layout.offset.numpy()]
+        present = np.bincount(ids) > 0
+        places = np.cumsum(present) - 1
+        return Spellings(torch.from_numpy(np.flatnonzero(present)), torch.from_numpy(places[ids]), layout)
+
+
+@dataclass
+class TaggerInput(Movable):
+    spellings: Spellings  # each distinct form once
+    form_ids: Tensor  # [word]
+    layout: Layout
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary, sentences: Sequence[Sequence[str]]) -> "TaggerInput":
+        forms: dict[str, int] = {}
+        ids = [forms.setdefault(form, len(forms)) for sentence in sentences for form in sentence]
+        spellings = Speller(vocabulary, list(forms)).select()
+        return cls(spellings, torch.tensor(ids), Layout.of([len(s) for s in sentences]))
+
+
+@dataclass
+class TaggerOutput:
+    #: The character vector, then each word LSTM layer: [word, feature].
+    layers: list[Tensor]
+    #: [word, tag], for all tag sets side by side, each normalised on its own.
+    log_probabilities: Tensor
+
+
+class CharacterEncoder(nn.Module):
+    def __init__(self, alphabet_size: int, settings: TaggerSettings) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(alphabet_size, settings.character_size)
+        sides = ((settings.forward_units, False), (settings.backward_units, True))
+        self.directions = nn.ModuleList(
+            Direction(settings.character_size, units, backward) for units, backward in sides if units
+        )
+        self.rate = settings.character_dropout
+
+    def states(self, spellings: Spellings) -> list[Tensor]:
+        """Each direction's activations, [character, unit]."""
+        alphabet, characters = spellings.alphabet, spellings.characters
+        if self.training and self.rate:  # which also teaches the unknown character's embedding
+            hidden = torch.rand(len(characters), device=alphabet.device) < self.rate
+            characters = characters.masked_fill(hidden & (alphabet[characters] > WORD_END), len(alphabet))
+            alphabet = nn.functional.pad(alphabet, (0, 1), value=UNKNOWN_CHARACTER)
+        table = self.embedding(alphabet)
+        return [direction(table, spellings.layout, characters) for direction in self.directions]
+
+    def forward(self, spellings: Spellings) -> Tensor:
+        """[form, unit]: each direction's last state, forward units first."""
+        layout = spellings.layout
+        pairs = zip(self.directions, self.states(spellings), strict=True)
+        return torch.cat([s.index_select(0, layout.first if d.backward else layout.last) for d, s in pairs], dim=1)
+
+
+class TagHeads(nn.Module):
+    """A perceptron for each tag set, all run as two matrix products with a block-diagonal second."""
+
+    owner: Tensor
+    starts: Tensor
+    blocks: Tensor
+    members: Tensor
+
+    def __init__(self, input_size: int, sizes: list[int]) -> None:
+        super().__init__()
+        self.sizes, counts = sizes, torch.tensor(sizes)
+        owner = torch.repeat_interleave(counts)
+        self.hidden, self.output = nn.Linear(input_size, len(owner)), nn.Linear(len(owner), len(owner))
+        self.register_buffer("owner", owner, persistent=False)
+        self.register_buffer("starts", counts.cumsum(0) - counts, persistent=False)
+        self.register_buffer("blocks", (owner[:, None] == owner).float(), persistent=False)
+        self.register_buffer("members", nn.functional.one_hot(owner).float(), persistent=False)
+        with torch.no_grad():
+            self.output.weight.uniform_(-1, 1).mul_(self.blocks * (3 / counts[owner]).sqrt())
+
+    def forward(self, states: Tensor) -> Tensor:
+        hidden = 2 * torch.sigmoid(2 * self.hidden(states)) - 1  # tanh, in its faster form
+        logits = linear(hidden, self.output.weight * self.blocks, self.output.bias)
+        with torch.autocast(states.device.type, enabled=False):
+            logits, owner = logits.to(self.members.dtype), self.owner.expand_as(logits)
+            peaks = logits.new_zeros(len(logits), len(self.sizes))
+            peaks.scatter_reduce_(1, owner, logits.detach(), "amax", include_self=False)
+            logits = logits - peaks @ self.members.t()
+            return logits - (logits.exp() @ self.members).log() @ self.members.t()
+
+    def best(self, log_probabilities: Tensor) -> Tensor:
+        """[word, tag set]: the likeliest value of each."""
+        return torch.stack([p.argmax(1) for p in log_probabilities.split(self.sizes, dim=1)], dim=1)
+
+    def pick(self, log_probabilities: Tensor, tags: Tensor) -> Tensor:
+        """[word, tag set]: the log-probability of the given values, and 0 for unseen ones."""
+        return log_probabilities.gather(1, tags.clamp(min=0) + self.starts) * (tags >= 0)
+
+
+class TaggerNetwork(nn.Module):
+    def __init__(self, vocabulary: Vocabulary, settings: TaggerSettings) -> None:
+        super().__init__()
+        self.vocabulary, self.settings = vocabulary, settings
+        self.characters = CharacterEncoder(vocabulary.alphabet_size, settings)
+        self.words = BiLSTM(
+            settings.forward_units + settings.backward_units,
+            settings.word_units,
+            settings.word_layers,
+            settings.dropout,
+            settings.dropout,
+            settings.variational,
+        )
+        self.heads = TagHeads(2 * settings.word_units, [len(tags) for tags in vocabulary.tag_sets])
+
+    def forward(self, batch: TaggerInput) -> TaggerOutput:
+        vectors = self.characters(batch.spellings).index_select(0, batch.form_ids)
+        return self.from_vectors(vectors, batch.layout)
+
+    def from_vectors(self, vectors: Tensor, layout: Layout) -> TaggerOutput:
+        layers = [vectors, *self.words(vectors, layout)]
+        states = dropout(layers[-1], self.settings.output_dropout, self.training)
+        return TaggerOutput(layers, self.heads(states))
+
+    @property
+    def device(self) -> torch.device:
+        return self.heads.owner.device
+
+    @torch.no_grad()
+    def activations(self, forms: Sequence[str]) -> list[np.ndarray]:
+        """For each form, [character, unit] without the boundaries, forward units first."""
+        spellings = Speller(self.vocabulary, forms).select().to(self.device)
+        states = torch.cat(self.characters.states(spellings), dim=1).float().cpu()
+        return [part[1:-1].numpy() for part in states.split(spellings.layout.lengths)]

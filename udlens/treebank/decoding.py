@@ -1,0 +1,72 @@
+"""Bytes to numbered lines: compression, encodings and line endings as users' tools leave them."""
+
+import codecs
+import gzip
+import io
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from udlens.errors import FormatError, UdlensError
+
+MAX_LINE_CHARACTERS = 4_000_000
+_UNDECODED = re.compile("[\ud800-\udfff\x00]")
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+
+
+def source_name(path: str | Path) -> str:
+    return "<stdin>" if str(path) == "-" else str(path)
+
+
+def read_lines(path: str | Path) -> Iterator[str]:
+    """The lines of a file, or of standard input for `-`, without their endings.
+
+    Only LF, CRLF and (in a file with no LF) CR end a line: U+2028 and U+0085 occur inside forms.
+    """
+    source, number = source_name(path), 0
+    with ExitStack() as stack:
+        try:
+            stream: Any = sys.stdin.buffer if str(path) == "-" else stack.enter_context(open(path, "rb"))
+        except OSError as error:
+            raise UdlensError(f"cannot read {source}: {error.strerror}") from None
+        try:
+            if stream.peek(2)[:2] == b"\x1f\x8b":
+                stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
+            text = _decoded(stream)
+            stack.callback(text.detach)
+            while line := text.readline(MAX_LINE_CHARACTERS):
+                number += 1
+                if len(line) == MAX_LINE_CHARACTERS:
+                    raise FormatError(source, number, f"the line passes the limit of {len(line)} characters")
+                if _UNDECODED.search(line):
+                    raise FormatError(source, number, "the text is not valid UTF-8; save the file as UTF-8")
+                # Joined files carry a byte-order mark at the start of each part.
+                yield line.rstrip("\r\n").lstrip("\ufeff")
+        except UnicodeError:
+            raise FormatError(source, number + 1, "the file is cut or wrongly encoded; save it as UTF-8") from None
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            raise FormatError(source, number + 1, "the gzip data is cut or damaged; fetch it again") from None
+
+
+def _decoded(stream: Any) -> io.TextIOWrapper:
+    start = stream.peek(4096)
+    encoding = next((name for mark, name in _MARKS if start.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and len(start) > 3:  # UTF-16 with no mark shows in its zero bytes
+        zeros = [byte == 0 for byte in start[:4]]
+        if zeros[0] != zeros[1] and zeros[:2] == zeros[2:]:
+            encoding = "utf-16-be" if zeros[0] else "utf-16-le"
+    return io.TextIOWrapper(
+        stream,
+        encoding=encoding,
+        errors="surrogateescape" if encoding == "utf-8" else "surrogatepass",
+        newline="\r" if b"\r" in start[:-1] and b"\n" not in start else "\n",
+    )

@@ -1,0 +1,96 @@
+"""The command's entry: its help, its dispatch, and how mistakes are reported."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from udlens import UdlensError, __version__
+
+#: Each command's module, which has a function of the same name, and its line of help.
+COMMANDS = {
+    "demo": ("demo", "train everything on a generated language, and write a report"),
+    "fit": ("training.commands", "train a recipe on a treebank, or resume a run"),
+    "validate": ("training.commands", "score a checkpoint on dev, with any analyses"),
+    "test": ("training.commands", "score a checkpoint on test, with any analyses"),
+    "predict": ("predict", "tag and parse a file or a pipe"),
+    "embed": ("embed", "export a parser's compressed tags, word by word"),
+    "score": ("score", "score predictions, or test two systems against each other"),
+    "sweep": ("sweeps.command", "run a W&B sweep file, with a server or without"),
+    "report": ("report.command", "write one HTML page that compares runs"),
+    "dashboard": ("dashboard", "build the W&B workspace"),
+}
+_PACKAGES = ("udlens", "udlens_cli", "callbacks", "datamodules", "lightning_modules")
+
+
+class Parser(argparse.ArgumentParser):
+    """The parser of one command, with its errors reported like every other mistake."""
+
+    def __init__(self, command: str, epilog: str | None = None) -> None:
+        text = COMMANDS[command][1]
+        super().__init__(
+            f"udlens {command}",
+            description=f"{text[0].upper()}{text[1:]}.",
+            epilog=epilog,
+            allow_abbrev=False,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise UdlensError(f"{message}; see {self.prog} --help")
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
+
+
+def set_log_level(level: int) -> None:
+    for name in _PACKAGES:
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [_Messages()], False
+        logger.setLevel(level)
+
+
+def _help() -> str:
+    commands = "\n".join(f"  {name:<11}{text}" for name, (_, text) in COMMANDS.items())
+    return (
+        "usage: udlens COMMAND [options]\n\n"
+        "What neural taggers and parsers know about syntax, on any UD treebank.\n\n"
+        f"{commands}\n\nStart with: udlens demo\nOptions:    udlens COMMAND --help"
+    )
+
+
+def main(argv: Sequence[str]) -> int:
+    """Run one command, and return its exit status."""
+    set_log_level(logging.INFO)
+    try:
+        if not argv or argv[0] in ("-h", "--help", "help"):
+            print(_help())
+        elif argv[0] == "--version":
+            print(f"udlens {__version__}")
+        elif argv[0] not in COMMANDS:
+            raise UdlensError(f"there is no command {argv[0]!r}; choose from {', '.join(COMMANDS)}")
+        else:
+            module = importlib.import_module(f"udlens_cli.{COMMANDS[argv[0]][0]}")
+            return getattr(module, argv[0])(list(argv[1:])) or 0
+        return 0
+    except BrokenPipeError:  # the reader has all it wants, as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except UdlensError as error:
+        print(f"udlens: error: {error}", file=sys.stderr)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        print(f"udlens: error: {error.filename or 'cannot write'}: {error.strerror}", file=sys.stderr)
+    except KeyboardInterrupt:
+        return 130
+    return 2
+
+
+def run() -> NoReturn:
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""`fit`, `validate` and `test`, on the Lightning CLI."""

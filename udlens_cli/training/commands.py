@@ -1,0 +1,39 @@
+"""The three commands that run a Trainer."""
+
+import importlib.util
+from pathlib import Path
+
+from udlens.errors import UdlensError
+from udlens_cli.training.request import Request
+
+
+def fit(arguments: list[str]) -> int:
+    return _run("fit", arguments)
+
+
+def validate(arguments: list[str]) -> int:
+    return _run("validate", arguments)
+
+
+def test(arguments: list[str]) -> int:
+    return _run("test", arguments)
+
+
+def _run(command: str, arguments: list[str]) -> int:
+    request = Request.parse(command, arguments)
+    refuse_shadowing()
+    from udlens_cli.training.session import run
+
+    return run(request)
+
+
+def refuse_shadowing() -> None:
+    """Three of our packages have names that a user's own project may well use too."""
+    home = Path(__file__).resolve().parents[2]
+    for name in ("callbacks", "datamodules", "lightning_modules"):
+        spec = importlib.util.find_spec(name)
+        if spec and spec.origin and Path(spec.origin).resolve().parent != home / name:
+            raise UdlensError(
+                f"{spec.origin} shadows udlens's own {name} package; rename it, take its folder off "
+                "PYTHONPATH, or start training from another folder"
+            )

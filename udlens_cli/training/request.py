@@ -1,0 +1,115 @@
+"""What a `fit`, `validate` or `test` command line asks for, worked out before Lightning parses it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from udlens.errors import UdlensError
+from udlens.runs import flatten, read_yaml
+from udlens_cli import recipes
+from udlens_cli.main import Parser
+
+if TYPE_CHECKING:
+    from udlens.checkpoint import Checkpoint
+
+_INHERITED = ("task", "seed_everything", "base_epochs", "model", "data")
+_FREE_ON_RESUME = {"data.treebank", "data.embeddings", "data.base_url", "data.num_workers"}
+
+
+def _parser(command: str) -> Parser:
+    parser = Parser(
+        command,
+        epilog=f"recipes:   {', '.join(recipes.names(recipes.RECIPES))}\n"
+        f"fragments: {', '.join(recipes.names(recipes.FRAGMENTS))}\n\n"
+        "Options such as --data.treebank, --model.beta and --trainer.devices beat every config.\n"
+        f"To list them all: udlens {command} --config RECIPE --help",
+    )
+    parser.add_argument("-c", "--config", action="append", default=[], help="a recipe, fragment or YAML file; later ones win")
+    parser.add_argument("--run_dir", type=Path, help="where results go (default: a new folder under runs/)")
+    if command == "fit":
+        parser.add_argument("--ckpt_path", help="a last.ckpt to resume, with its run's own settings")
+        parser.add_argument("--init_from", metavar="MODEL", help="start a new run from another's weights")
+    else:
+        parser.add_argument("--ckpt_path", help="the checkpoint or run folder to score")
+    return parser
+
+
+@dataclass
+class Request:
+    command: str
+    task: str
+    #: For the Lightning CLI: the checkpoint's settings, then the configs, then the options.
+    arguments: list[str]
+    run_dir: Path | None
+    checkpoint: "Checkpoint | None"
+    resuming: bool
+
+    @classmethod
+    def parse(cls, command: str, arguments: list[str]) -> "Request":
+        parser = _parser(command)
+        asks_help = [a for a in arguments if a in ("-h", "--help")]
+        known, options = parser.parse_known_args([a for a in arguments if a not in asks_help])
+        init_from = getattr(known, "init_from", None)
+        if asks_help and not (known.config or known.ckpt_path):
+            parser.parse_args(["--help"])
+        if known.ckpt_path and init_from:
+            raise UdlensError("--ckpt_path resumes a run and --init_from starts a new one; give only one")
+        if command != "fit" and not (known.ckpt_path or asks_help):
+            raise UdlensError(f"udlens {command} needs --ckpt_path, such as --ckpt_path DIR/best.ckpt")
+        files = [recipes.find_config(name) for name in known.config]
+        tasks = {str(task) for file in files if (task := read_yaml(file).get("task"))}
+        resuming = command == "fit" and bool(known.ckpt_path)
+        checkpoint = _read(known.ckpt_path or init_from, resuming)
+        configs = [str(file) for file in files]
+        if checkpoint:
+            tasks.add(checkpoint.task)
+            configs.insert(0, json.dumps(_inherited(checkpoint.record["config"], command, resuming)))
+        if len(tasks) > 1:
+            raise UdlensError(f"these configs and checkpoints are for different tasks ({' and '.join(sorted(tasks))}); use those of one")
+        if tasks - {"tagger", "parser"} or not tasks:
+            raise UdlensError(
+                f"give --config with a recipe ({', '.join(recipes.names(recipes.RECIPES))}), "
+                "or with a file that sets task: tagger or task: parser"
+            )
+        run_dir = known.run_dir or (checkpoint.path.parent if checkpoint and resuming else None)
+        arguments = [f"--config={config}" for config in configs] + options + asks_help
+        return cls(command, tasks.pop(), arguments, run_dir and run_dir.expanduser(), checkpoint, resuming)
+
+    def check_unchanged(self, config: dict[str, Any]) -> None:
+        """Refuse an option that the checkpoint's weights or optimiser would silently overrule."""
+        if self.checkpoint is None or (self.command == "fit" and not self.resuming):
+            return
+        fixed = ("model.", "data.", "anneal.", "seed_everything") if self.resuming else ("model.",)
+        asked = flatten(config)
+        for key, value in flatten(self.checkpoint.record["config"]).items():
+            if key.startswith(fixed) and key not in _FREE_ON_RESUME and asked.get(key) != value:
+                raise UdlensError(
+                    f"--{key} is {value} in {self.checkpoint.path} and cannot become {asked.get(key)}; "
+                    "leave it out, or start a new run from these weights with udlens fit --init_from"
+                )
+
+
+def _read(model: str | None, resuming: bool) -> "Checkpoint | None":
+    if not model:
+        return None
+    from udlens.checkpoint import read_checkpoint
+
+    checkpoint = read_checkpoint(Path(model) / "last.ckpt" if resuming and Path(model).is_dir() else model)
+    if resuming and not checkpoint.resumable:
+        raise UdlensError(
+            f"{model} holds weights only; resume from last.ckpt, or start a new run from it with --init_from"
+        )
+    return checkpoint
+
+
+def _inherited(saved: dict[str, Any], command: str, resuming: bool) -> dict[str, Any]:
+    """The part of a checkpoint's settings that a command starts from."""
+    if resuming:
+        return saved
+    config = {key: value for key, value in saved.items() if key in _INHERITED}
+    config["wandb"] = {key: saved.get("wandb", {}).get(key) for key in ("project", "entity")}
+    if command == "fit":
+        config["trainer"] = {"gradient_clip_val": saved.get("trainer", {}).get("gradient_clip_val")}
+    sections = {k: v for k, v in saved.items() if isinstance(v, dict) and "enabled" in v}
+    return config | {key: value | {"enabled": False} for key, value in sections.items()}

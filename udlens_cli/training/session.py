@@ -1,0 +1,139 @@
+"""One run from start to summary: train, load the best checkpoint, evaluate, analyse."""
+
+import logging
+import shlex
+import shutil
+import signal
+import warnings
+
+import torch
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+from lightning.pytorch.utilities.rank_zero import rank_zero_only
+
+from udlens.checkpoint import Checkpoint, read_checkpoint
+from udlens.errors import UdlensError
+from udlens.files import atomic_write
+from udlens.runs import RunFolder
+from udlens_cli.main import set_log_level
+from udlens_cli.training.lightning_cli import UdlensCLI
+from udlens_cli.training.request import Request
+
+log = logging.getLogger(__name__)
+
+_HEADLINE = ("upos", "ufeats", "uas", "las", "i_xt", "i_yt", "mass", "mass_excess", "k", "upos_retained")
+_NOISE = (
+    ".*does not have many workers",
+    ".*LeafSpec",
+    ".*It is recommended to use `self.log",
+    ".*to use `Trainer\\(devices=1, num_nodes=1\\)`",
+    ".*The ``compute`` method of metric WordMean",
+)
+
+
+def run(request: Request) -> int:
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    for message in _NOISE:
+        warnings.filterwarnings("ignore", message)
+    first_process = getattr(rank_zero_only, "rank", 0) == 0
+    if not first_process:
+        set_log_level(logging.ERROR)
+    if first_process and request.run_dir:
+        _check_folder(request, RunFolder(request.run_dir))
+    cli = UdlensCLI(request)
+    if note := cli.datamodule.treebank.note:
+        log.info("%s", note)
+    finished = False
+    torch.set_flush_denormal(True)  # saturated gates make denormals, which a CPU handles very slowly
+    try:
+        (_fit if request.command == "fit" else _evaluate)(cli)
+        finished = True
+    except (SystemExit, KeyboardInterrupt) as stop:
+        if request.command == "fit" and cli.reporter.folder.last.exists():
+            log.info("Stopped. To go on: udlens fit --ckpt_path %s", shlex.quote(str(cli.reporter.folder.last)))
+        return 128 + (signal.SIGTERM if isinstance(stop, SIGTERMException) else signal.SIGINT)
+    finally:
+        torch.set_flush_denormal(False)
+        cli.reporter.close(finished)
+    if cli.trainer.is_global_zero:
+        for key, value in cli.reporter.folder.summary.items():
+            if key.partition("/")[2] in _HEADLINE:
+                print(f"{key:<22}{value:.4f}" if isinstance(value, float) else f"{key:<22}{value}")
+        print(f"Results are in {cli.reporter.folder.path}")
+    return 0
+
+
+def _weights_id(checkpoint: Checkpoint) -> str:
+    return f"{checkpoint.record['run_id']}@{checkpoint.record['step']}"
+
+
+def _check_folder(request: Request, folder: RunFolder) -> None:
+    """Only a run's own checkpoint may add to its folder."""
+    checkpoint = request.checkpoint
+    if folder.path.exists() and not folder.path.is_dir():
+        raise UdlensError(f"--run_dir {folder.path} is a file; name a folder")
+    if not folder.occupied:
+        return
+    if checkpoint and request.resuming:
+        alone = not folder.info and folder.path.resolve() == checkpoint.path.parent.resolve()
+        if alone or folder.info.get("id") == checkpoint.record["run_id"]:
+            return
+    elif checkpoint and request.command != "fit" and folder.info.get("weights") == _weights_id(checkpoint):
+        return
+    resume = f", or resume it with udlens fit --ckpt_path {shlex.quote(str(folder.last))}"
+    raise UdlensError(
+        f"{folder.path} already holds a run; choose another --run_dir" + (resume if folder.last.exists() and not request.checkpoint else "")
+    )
+
+
+def _fit(cli: UdlensCLI) -> None:
+    trainer, reporter, checkpoint = cli.trainer, cli.reporter, cli.request.checkpoint
+    resumed = checkpoint if cli.request.resuming else None
+    if resumed:
+        reporter.info["id"] = resumed.record["run_id"]
+        if trainer.is_global_zero:
+            _bring_best(resumed, reporter.folder)
+    trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=resumed and resumed.path, weights_only=True)
+    if not trainer.strategy.broadcast(reporter.folder.best.exists()):
+        raise UdlensError("training ended before it had a best checkpoint; raise --trainer.max_epochs")
+    best = trainer.strategy.broadcast(read_checkpoint(reporter.folder.best) if trainer.is_global_zero else None)
+    assert best is not None
+    cli.model.restore(best)
+    if trainer.is_global_zero:
+        reporter.folder.update("info", {"weights": _weights_id(best)})
+    reporter.summarise({"best_epoch": best.record["epoch"]})
+    _score(cli, dev=True, test=bool(cli.datamodule.treebank.test))
+
+
+def _bring_best(resumed: Checkpoint, folder: RunFolder) -> None:
+    """A run that resumes into a new folder keeps the best checkpoint it has had so far."""
+    earlier = RunFolder(resumed.path.parent)
+    if not folder.best.exists() and earlier.best.exists() and earlier.info.get("id") == resumed.record["run_id"]:
+        with earlier.best.open("rb") as source, atomic_write(folder.best) as copy:
+            shutil.copyfileobj(source, copy)
+
+
+def _evaluate(cli: UdlensCLI) -> None:
+    request, reporter = cli.request, cli.reporter
+    assert request.checkpoint is not None
+    cli.datamodule.sentences("test" if request.command == "test" else "dev")
+    reporter.info |= {"weights": _weights_id(request.checkpoint), "evaluation": True}
+    if request.run_dir and reporter.folder.occupied:
+        if reporter.folder.info["fingerprints"] != cli.datamodule.fingerprints():
+            raise UdlensError(f"{request.run_dir} holds figures for other data; choose another --run_dir")
+        reporter.info["id"] = reporter.folder.info["id"]
+    _score(cli, dev=request.command == "validate", test=request.command == "test")
+
+
+def _score(cli: UdlensCLI, dev: bool, test: bool) -> None:
+    """Score every sentence, with no callback that could swap the weights."""
+    trainer = cli.trainer
+    if cli.request.command == "fit":
+        trainer.callbacks = [cli.reporter, *cli.analyses]  # type: ignore[attr-defined]
+    if trainer.limit_val_batches != 1.0 or trainer.limit_test_batches != 1.0:
+        log.info("The final figures cover every sentence, whatever limit is set on batches.")
+    trainer.limit_val_batches = trainer.limit_test_batches = 1.0
+    if dev:
+        trainer.validate(cli.model, datamodule=cli.datamodule, verbose=False)
+    if test:
+        trainer.test(cli.model, datamodule=cli.datamodule, verbose=False)
