@@ -10,7 +10,13 @@ from lightning.pytorch.callbacks import Checkpoint
 from callbacks.reporter import Reporter
 from udlens.checkpoint import RECORD
 
-_ONLY_FOR_RESUMING = ("optimizer_states", "lr_schedulers", "callbacks", "loops", "current_model_state")
+_ONLY_FOR_RESUMING = (
+    "optimizer_states",
+    "lr_schedulers",
+    "callbacks",
+    "loops",
+    "current_model_state",
+)
 
 
 class Checkpoints(Checkpoint):
@@ -65,8 +71,13 @@ class Checkpoints(Checkpoint):
                 os.fsync(file.fileno())
             partial.replace(path)
 
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        checkpoint[RECORD] = checkpoint.get(RECORD, {}) | {"step": trainer.global_step, "epoch": trainer.fit_loop.epoch_progress.current.started}
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        checkpoint[RECORD] = checkpoint.get(RECORD, {}) | {
+            "step": trainer.global_step,
+            "epoch": trainer.fit_loop.epoch_progress.current.started,
+        }
         for key in _ONLY_FOR_RESUMING if self._weights_only else ():
             checkpoint.pop(key, None)
 

@@ -8,19 +8,19 @@ import os
 import time
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import urlparse
 
 import yaml
-from filelock import FileLock, Timeout
 from lightning import Callback, LightningModule, Trainer
 
 from lightning_modules import UDModule
 from udlens.checkpoint import RECORD
 from udlens.errors import UdlensError, first_line
-from udlens.files import atomic_write, write_json, write_text
+from udlens.files import atomic_write, locked, write_json, write_text
 from udlens.runs import Row, RunFolder, columns_of, write_table
 from udlens.version import FORMAT_VERSION, __version__
 
@@ -30,7 +30,16 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 WANDB_TABLE_ROWS = 10_000
-_SHOWN = ("train/loss", "val/upos", "val/ufeats", "val/las", "val/i_xt", "val/i_yt", "pdi/mass_excess", "anneal/k")
+_SHOWN = (
+    "train/loss",
+    "val/upos",
+    "val/ufeats",
+    "val/las",
+    "val/i_xt",
+    "val/i_yt",
+    "pdi/mass_excess",
+    "anneal/k",
+)
 
 
 @dataclass
@@ -82,15 +91,14 @@ class Reporter(Callback):
         info: Mapping[str, Any] | None = None,
         wandb: WandbOptions | None = None,
     ) -> None:
-        self.folder = RunFolder(Path(run_dir or "runs"))
+        self.folder = RunFolder(Path(run_dir or os.environ.get("UDLENS_RUNS") or "runs"))
         self.config, self.options = dict(config or {}), wandb or WandbOptions()
         self.info = {"id": os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:12], **(info or {})}
         self.history: list[dict[str, float]] = []
-        self._named, self._run = run_dir is not None, None
+        self._named, self._held = run_dir is not None, ExitStack()
+        self._run: Any = None
         self._row: dict[str, float] = {}
         self._started = time.monotonic()
-
-    _run: Any
 
     @staticmethod
     def of(trainer: Trainer) -> "Reporter":
@@ -105,7 +113,9 @@ class Reporter(Callback):
 
     def summarise(self, values: Mapping[str, Any]) -> None:
         if self._run:
-            values = {k: v for k, v in values.items() if not isinstance(v, float) or math.isfinite(v)}
+            values = {
+                k: v for k, v in values.items() if not isinstance(v, float) or math.isfinite(v)
+            }
             self.folder.update("summary", values)
             self._run.summary.update(values)
 
@@ -135,16 +145,25 @@ class Reporter(Callback):
         if self._run and rows:
             import wandb
 
-            self._run.log({f"charts/{name}": wandb.plot.scatter(self._wandb_table(rows), x, y, title)}, commit=False)
+            self._run.log(
+                {f"charts/{name}": wandb.plot.scatter(self._wandb_table(rows), x, y, title)},
+                commit=False,
+            )
 
     @staticmethod
     def _wandb_table(rows: Sequence[Row]) -> Any:
         import wandb
 
         if len(rows) > WANDB_TABLE_ROWS:
-            log.warning("W&B gets the first %d of %d rows; the run folder has all.", WANDB_TABLE_ROWS, len(rows))
+            log.warning(
+                "W&B gets the first %d of %d rows; the run folder has all.",
+                WANDB_TABLE_ROWS,
+                len(rows),
+            )
         columns: list[Any] = columns_of(rows)
-        return wandb.Table(columns, [[row.get(c) for c in columns] for row in rows[:WANDB_TABLE_ROWS]])
+        return wandb.Table(
+            columns, [[row.get(c) for c in columns] for row in rows[:WANDB_TABLE_ROWS]]
+        )
 
     def open(self, trainer: Trainer, module: UDModule) -> None:
         """Claim the folder and start W&B. This is late, so that a refused run leaves nothing."""
@@ -152,20 +171,22 @@ class Reporter(Callback):
             return
         self.info |= {"format_version": FORMAT_VERSION, "udlens": __version__} | module.describe()
         if not self._named:
-            self.folder = RunFolder.new(self.folder.path, f"{self.info['method']}-{self.info['treebank']}")
-        self.folder.path.mkdir(parents=True, exist_ok=True)
-        self._lock = FileLock(self.folder.path / ".lock")
-        try:
-            self._lock.acquire(timeout=0)
-        except Timeout:
-            raise UdlensError(f"another run is writing to {self.folder.path}; choose another --run_dir") from None
+            self.folder = RunFolder.new(
+                self.folder.path, f"{self.info['method']}-{self.info['treebank']}"
+            )
+        self._held.enter_context(locked(self.folder.path))
         joining = self.folder.info.get("id") == self.info["id"]
         if self.folder.info and not joining:
             raise UdlensError(f"{self.folder.path} holds another run; choose another --run_dir")
         if trainer.state.fn == "fit" or not joining:
             self.folder.update("info", self.info | {"finished": False})
-            write_text(self.folder.path / "config.yaml", yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True))
-        if trainer.state.fn == "fit":  # a resumed run's old figures describe weights that may be replaced
+            write_text(
+                self.folder.path / "config.yaml",
+                yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True),
+            )
+        if (
+            trainer.state.fn == "fit"
+        ):  # a resumed run's old figures describe weights that may be replaced
             (self.folder.path / "summary.json").unlink(missing_ok=True)
         log.info("Run folder: %s", self.folder.path)
         self._run = self._start_wandb()
@@ -176,7 +197,9 @@ class Reporter(Callback):
         options = asdict(self.options)
         mode = options.pop("mode") or os.environ.get("WANDB_MODE") or "online"
         options["project"] = options["project"] or os.environ.get("WANDB_PROJECT") or "udlens"
-        options["name"] = options["name"] or os.environ.get("WANDB_NAME") or self.folder.path.resolve().name
+        options["name"] = (
+            options["name"] or os.environ.get("WANDB_NAME") or self.folder.path.resolve().name
+        )
         if wandb.run:
             wandb.finish()
 
@@ -203,7 +226,10 @@ class Reporter(Callback):
             except wandb.Error as error:
                 mode, reason = "offline", first_line(error)
         if mode != "disabled":
-            log.info("W&B is offline (%s). To upload later, run wandb sync on the run's wandb/offline-run-* folder.", reason)
+            log.info(
+                "W&B is offline (%s). To upload later, run wandb sync on the run's wandb/offline-run-* folder.",
+                reason,
+            )
         return start(mode)
 
     def close(self, finished: bool) -> None:
@@ -214,7 +240,7 @@ class Reporter(Callback):
                 self._run.summary.update(self.folder.summary)
             self._run.finish(exit_code=0 if finished else 1)
             self._run = None
-            self._lock.release()
+        self._held.close()
 
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
         self.open(trainer, pl_module)
@@ -238,7 +264,11 @@ class Reporter(Callback):
 
     def _report_split(self, prefix: str, module: UDModule) -> None:
         self.summarise(module.figures)
-        counts = {n: c.long().tolist() for n, c in module.by_sentence.items() if n in ("words", "upos", "ufeats", "uas", "las")}
+        counts = {
+            n: c.long().tolist()
+            for n, c in module.by_sentence.items()
+            if n in ("words", "upos", "ufeats", "uas", "las")
+        }
         rows = [dict(zip(counts, row, strict=True)) for row in zip(*counts.values(), strict=True)]
         self.table(f"{prefix}_sentences", rows, upload=False)
 
@@ -263,5 +293,10 @@ class Reporter(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.history = list(state_dict["history"])
 
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        checkpoint[RECORD] = checkpoint.get(RECORD, {}) | {"config": self.config, "run_id": self.info["id"]}
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        checkpoint[RECORD] = checkpoint.get(RECORD, {}) | {
+            "config": self.config,
+            "run_id": self.info["id"],
+        }

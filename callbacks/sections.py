@@ -2,9 +2,20 @@
 
 from lightning import Callback
 
+from callbacks.annealing import Annealing
+from callbacks.hierarchy import Hierarchy
 from callbacks.information_plane import InformationPlane
+from callbacks.maps import Maps
+from callbacks.pdi import PDI
+from callbacks.probes import Probes
 
 SECTIONS: dict[str, dict[str, type[Callback]]] = {
-    "tagger": {},
-    "parser": {"plane": InformationPlane},
+    "tagger": {"pdi": PDI},
+    "parser": {
+        "plane": InformationPlane,
+        "anneal": Annealing,
+        "hierarchy": Hierarchy,
+        "probes": Probes,
+        "maps": Maps,
+    },
 }

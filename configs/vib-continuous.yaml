@@ -1,6 +1,11 @@
+# The bottleneck parser with Gaussian tags in 256 dimensions.
 task: parser
-base_epochs: 20
+base_epochs: 24
 model:
-  bottleneck: udlens.networks.Gaussian
+  bottleneck:
+    class_path: udlens.networks.Gaussian
+  beta: 0.001
+plane:
+  enabled: true
 trainer:
   gradient_clip_val: 5.0

@@ -1,6 +1,11 @@
+# The bottleneck parser with 128 discrete tags.
 task: parser
-base_epochs: 20
+base_epochs: 24
 model:
-  bottleneck: udlens.networks.Categorical
+  bottleneck:
+    class_path: udlens.networks.Categorical
+  beta: 0.01
+plane:
+  enabled: true
 trainer:
   gradient_clip_val: 5.0

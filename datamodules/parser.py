@@ -47,7 +47,10 @@ class ParserDataModule(TreebankDataModule):
     def adopt(self, checkpoint: Checkpoint, training: bool = False) -> None:
         super().adopt(checkpoint, training)
         if saved := checkpoint.record["source"]:
-            moved = self.embeddings not in (saved["location"], checkpoint.record["data"]["embeddings"])
+            moved = self.embeddings not in (
+                saved["location"],
+                checkpoint.record["data"]["embeddings"],
+            )
             self.source = restore_source(saved, self.embeddings if moved else None)
             asked = [self.layer] if isinstance(self.layer, int) else self.layer or saved["layers"]
             if sorted(set(asked)) != saved["layers"] or self.pooling != saved["pooling"]:
@@ -69,7 +72,9 @@ class ParserDataModule(TreebankDataModule):
             check_tags(sentences)
             return ParserExamples(sentences, self.vocabulary, None)
         device = self.trainer.strategy.root_device if self.trainer else "cpu"
-        return ParserExamples(sentences, self.vocabulary, CachedVectors(self.source, sentences, device))
+        return ParserExamples(
+            sentences, self.vocabulary, CachedVectors(self.source, sentences, device)
+        )
 
     def prepare_vectors(self) -> None:
         """Fill the cache for every split while the encoder is loaded, and then free it."""

@@ -17,7 +17,9 @@ class Share(NamedTuple):
     weight: float
 
 
-def evaluation_shares(lengths: Sequence[int], budget: int, rank: int, world_size: int) -> list[Share]:
+def evaluation_shares(
+    lengths: Sequence[int], budget: int, rank: int, world_size: int
+) -> list[Share]:
     """Whole batches dealt out in turn, so that any number of processes runs the very same ones.
 
     A process that is left with none gets a filler, because Lightning needs one batch on each.

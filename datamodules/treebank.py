@@ -13,6 +13,7 @@ from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset
 
 from datamodules.sharding import Share, TrainingShares, evaluation_shares
+from udlens.batching import EVALUATION_WORDS
 from udlens.checkpoint import Checkpoint
 from udlens.errors import UdlensError, require_at_least
 from udlens.examples import Batch, Examples
@@ -23,8 +24,6 @@ from udlens.treebank.sentence import fingerprint
 from udlens.treebank.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
-
-EVALUATION_WORDS = 2000
 
 
 class TreebankDataModule(LightningDataModule):
@@ -54,7 +53,11 @@ class TreebankDataModule(LightningDataModule):
         require_at_least(1, batch_words=batch_words, epoch_words=epoch_words)
         require_at_least(0, num_workers=num_workers)
         self._request = (treebank, release, split_seed, base_url)
-        self._batch_words, self.epoch_words, self.num_workers = batch_words, epoch_words, num_workers
+        self._batch_words, self.epoch_words, self.num_workers = (
+            batch_words,
+            epoch_words,
+            num_workers,
+        )
         self._examples: dict[str, Examples] = {}
         self._checked: set[str] = set()
         self._fingerprints: dict[str, str] = {}
@@ -86,20 +89,33 @@ class TreebankDataModule(LightningDataModule):
         self.vocabulary = checkpoint.vocabulary
         if training:
             words = {form for sentence in self.sentences("train") for form in sentence.forms}
-            self.vocabulary = replace(self.vocabulary, words=sorted(words.union(self.vocabulary.words)))
-        elif (lone := self.treebank.lone) and fingerprint(lone) != checkpoint.record["data"]["lone_text"]:
+            self.vocabulary = replace(
+                self.vocabulary, words=sorted(words.union(self.vocabulary.words))
+            )
+        elif (lone := self.treebank.lone) and fingerprint(lone) != checkpoint.record["data"][
+            "lone_text"
+        ]:
             note = f"{self.treebank.name} has a single split, which is scored whole."
             self.treebank = replace(self.treebank, train=[], dev=lone, test=lone, note=note)
 
     def describe(self) -> dict[str, Any]:
         lone = self.treebank.lone
-        return {"train": self.fingerprints().get("train"), "lone_text": fingerprint(lone) if lone else None}
+        return {
+            "train": self.fingerprints().get("train"),
+            "lone_text": fingerprint(lone) if lone else None,
+        }
 
     def fingerprints(self) -> dict[str, str]:
         """A hash of each split, by which runs can be seen to be comparable."""
         if not self._fingerprints:
-            splits = {"train": self.treebank.train, "val": self.treebank.dev, "test": self.treebank.test}
-            self._fingerprints = {name: fingerprint(s, annotation=True) for name, s in splits.items() if s}
+            splits = {
+                "train": self.treebank.train,
+                "val": self.treebank.dev,
+                "test": self.treebank.test,
+            }
+            self._fingerprints = {
+                name: fingerprint(s, annotation=True) for name, s in splits.items() if s
+            }
         return self._fingerprints
 
     def locations(self) -> dict[str, str]:
@@ -110,7 +126,11 @@ class TreebankDataModule(LightningDataModule):
         """The sentences of `train`, `dev` or `test`, checked as gold."""
         sentences = getattr(self.treebank, split)
         if not sentences:
-            cure = "use udlens validate for dev" if split == "test" else "give a treebank with more files or sentences"
+            cure = (
+                "use udlens validate for dev"
+                if split == "test"
+                else "give a treebank with more files or sentences"
+            )
             raise UdlensError(f"{self.treebank.name} has no {split} sentences; {cure}")
         if split not in self._checked:
             check_text(sentences)
@@ -120,7 +140,9 @@ class TreebankDataModule(LightningDataModule):
 
     def check_splits(self) -> None:
         """Find a fault in any split now, and not after training."""
-        if self.treebank.lone:  # first, so that a fault is named even if the file is too short to split
+        if (
+            self.treebank.lone
+        ):  # first, so that a fault is named even if the file is too short to split
             check_text(self.treebank.lone)
         for split in ("dev", "train", "test"):
             if getattr(self.treebank, split):
@@ -155,7 +177,9 @@ class TreebankDataModule(LightningDataModule):
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
 
     def _evaluation_loader(self, split: str) -> DataLoader:
-        return self._loader(split, evaluation_shares(self.examples(split).lengths, EVALUATION_WORDS, *self._place()))
+        return self._loader(
+            split, evaluation_shares(self.examples(split).lengths, EVALUATION_WORDS, *self._place())
+        )
 
     def _loader(self, split: str, shares: Any) -> DataLoader:
         # With a generator of its own, a loader leaves the run's random stream alone.

@@ -78,20 +78,31 @@ class UDModule(LightningModule):
     def adamw(self, groups: Any, betas: tuple[float, float]) -> Optimizer:
         # A fused optimiser unscales float16 gradients itself, which would be too late for clipping.
         fused = getattr(self.trainer.precision_plugin, "scaler", None) is None
-        return torch.optim.AdamW(groups, self.learning_rate, betas, weight_decay=self.weight_decay, fused=fused)
+        return torch.optim.AdamW(
+            groups, self.learning_rate, betas, weight_decay=self.weight_decay, fused=fused
+        )
 
     def configure_optimizers(self) -> Any:
         steps = self._steps = total_steps(self.trainer, len(self.data.training_shares()))
         optimizer = self.make_optimizer()
-        rates = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: learning_rate_factor(self.schedule, step, steps))
+        rates = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: learning_rate_factor(self.schedule, step, steps)
+        )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": rates, "interval": "step"}}
 
     def configure_gradient_clipping(
-        self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+        self,
+        optimizer: Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
     ) -> None:
         """Clip each parameter group on its own, so that one's gradient never shrinks another's."""
         if gradient_clip_val:
-            clip = torch.nn.utils.clip_grad_value_ if gradient_clip_algorithm == "value" else torch.nn.utils.clip_grad_norm_
+            clip = (
+                torch.nn.utils.clip_grad_value_
+                if gradient_clip_algorithm == "value"
+                else torch.nn.utils.clip_grad_norm_
+            )
             for group in optimizer.param_groups:
                 clip(group["params"], gradient_clip_val, foreach=True)
 
@@ -118,7 +129,10 @@ class UDModule(LightningModule):
                 f"the loss turned NaN or infinite in epoch {self.current_epoch + 1}, so training stopped. "
                 "The checkpoints saved before it are kept. Lower --model.learning_rate"
             )
-        return {"train/loss": loss.item(), "train/learning_rate": self.trainer.optimizers[0].param_groups[0]["lr"]}
+        return {
+            "train/loss": loss.item(),
+            "train/learning_rate": self.trainer.optimizers[0].param_groups[0]["lr"],
+        }
 
     def on_validation_start(self) -> None:
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
@@ -135,8 +149,12 @@ class UDModule(LightningModule):
         with torch.autocast(self.device.type, enabled=False):
             values = {"words": batch.inputs.layout.sizes} | self.measure(batch)
         if not self._totals:
-            self._totals = [SentenceTotals(len(self.data.sentences(split)), list(values)).to(self.device)]
-        self._totals[0].update(batch.sentence_ids, {name: v * batch.weight for name, v in values.items()})
+            self._totals = [
+                SentenceTotals(len(self.data.sentences(split)), list(values)).to(self.device)
+            ]
+        self._totals[0].update(
+            batch.sentence_ids, {name: v * batch.weight for name, v in values.items()}
+        )
 
     def on_validation_epoch_end(self) -> None:
         self._finish("val")
@@ -162,7 +180,11 @@ class UDModule(LightningModule):
             "fingerprints": self.data.fingerprints(),
             "parameters": sum(p.numel() for p in self.network.parameters()),
         }
-        return info | ({"epochs": self.trainer.max_epochs, "batch_words": self.data.batch_words} if training else {})
+        return info | (
+            {"epochs": self.trainer.max_epochs, "batch_words": self.data.batch_words}
+            if training
+            else {}
+        )
 
     def record(self) -> dict[str, Any]:
         """What a checkpoint says of its weights."""

@@ -18,7 +18,9 @@ class SentenceTotals(Metric):
     def __init__(self, sentences: int, names: list[str]) -> None:
         super().__init__()
         self.names = names
-        self.add_state("totals", torch.zeros(sentences, len(names), dtype=torch.float64), dist_reduce_fx="sum")
+        self.add_state(
+            "totals", torch.zeros(sentences, len(names), dtype=torch.float64), dist_reduce_fx="sum"
+        )
 
     def update(self, sentence_ids: list[int], values: dict[str, Tensor]) -> None:
         rows = torch.stack([values[name].double() for name in self.names], dim=1)

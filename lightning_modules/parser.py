@@ -19,7 +19,15 @@ from udlens.networks.biaffine import ParserSettings
 from udlens.networks.parser import Parse, ParserNetwork
 from udlens.treebank.vocabulary import base_relation, label_ids
 
-_RECIPE_NAMES = {"Gaussian": "vib-continuous", "Categorical": "vib-discrete", "Clusters": "anneal", "Identity": "iden", "PCA": "pca", "MLP": "mlp", "GoldPOS": "gold-pos"}
+_RECIPE_NAMES = {
+    "Gaussian": "vib-continuous",
+    "Categorical": "vib-discrete",
+    "Clusters": "anneal",
+    "Identity": "iden",
+    "PCA": "pca",
+    "MLP": "mlp",
+    "GoldPOS": "gold-pos",
+}
 
 
 class ParserModule(UDModule):
@@ -77,16 +85,24 @@ class ParserModule(UDModule):
         require_at_least(1, samples=samples)
         require_fraction(beta_warmup=beta_warmup)
         require_positive(encoder_learning_rate=encoder_learning_rate)
-        self._unbuilt = [bottleneck or Gaussian()]  # in a list, so that only the network registers it
-        if finetune and not self._unbuilt[0].reads_vectors:
+        self._bottleneck = [
+            bottleneck or Gaussian()
+        ]  # in a list, so that only the network registers it
+        if finetune and not self.bottleneck.reads_vectors:
             raise UdlensError("finetune needs word vectors, and this bottleneck reads none")
-        self.settings = ParserSettings(lstm_units, lstm_layers, arc_size, label_size, dropout, input_dropout, tag_dropout)
+        self.settings = ParserSettings(
+            lstm_units, lstm_layers, arc_size, label_size, dropout, input_dropout, tag_dropout
+        )
         self.beta, self.gamma, self.beta_warmup, self.samples = beta, gamma, beta_warmup, samples
         self.tree_loss, self.select_by = loss == "tree", select_by
         self.finetune, self.encoder_learning_rate = finetune, encoder_learning_rate
 
+    @property
+    def bottleneck(self) -> Bottleneck:
+        return self._bottleneck[0]
+
     def build_network(self, training: bool) -> None:
-        data, bottleneck = self.data, self._unbuilt.pop()
+        data, bottleneck = self.data, self.bottleneck
         vocabulary = data.vocabulary
         data.with_vectors = bottleneck.reads_vectors
         if training and bottleneck.reads_vectors:
@@ -100,7 +116,9 @@ class ParserModule(UDModule):
         self.network = ParserNetwork(vocabulary, sizes, bottleneck, self.settings)
         if vectors:
             self.network.calibrate(vectors)
-        if self.finetune:  # a copy, so that tuned weights can never reach the cache of frozen vectors
+        if (
+            self.finetune
+        ):  # a copy, so that tuned weights can never reach the cache of frozen vectors
             self.network.attach_encoder(restore_source(data.source.describe()))
         if self.initial and not training:
             self.beta = self.initial.record["beta"]
@@ -120,9 +138,13 @@ class ParserModule(UDModule):
         if isinstance(bottleneck, VariationalBottleneck):
             groups.append({"params": list(bottleneck.bound_parameters())})
         if self.finetune:
-            groups.append({"params": list(self.network.encoder_weights), "lr": self.encoder_learning_rate})
+            groups.append(
+                {"params": list(self.network.encoder_weights), "lr": self.encoder_learning_rate}
+            )
         apart = {id(p) for group in groups for p in group["params"]}
-        return self.adamw([{"params": [p for p in self.parameters() if id(p) not in apart]}, *groups], (0.9, 0.9))
+        return self.adamw(
+            [{"params": [p for p in self.parameters() if id(p) not in apart]}, *groups], (0.9, 0.9)
+        )
 
     def _weights(self, warming: bool = False) -> tuple[float, float]:
         """Beta and gamma."""
@@ -136,12 +158,19 @@ class ParserModule(UDModule):
         losses = []
         for _ in range(self.samples if variational else 1):
             scores = network.score(bottleneck.for_training(code, self.progress), layout)
-            losses.append(network.parser.loss(scores, batch.heads, batch.relations, layout, self.tree_loss).sum())
+            losses.append(
+                network.parser.loss(
+                    scores, batch.heads, batch.relations, layout, self.tree_loss
+                ).sum()
+            )
         parsing = torch.stack(losses).mean()
         if not isinstance(bottleneck, VariationalBottleneck):
             return parsing, parsing
         beta, gamma = self._weights(warming=True)
-        rate, context = (kl.sum() for kl in bottleneck.bounds(code, network.encode_types(batch.inputs), beta, gamma))
+        rate, context = (
+            kl.sum()
+            for kl in bottleneck.bounds(code, network.encode_types(batch.inputs), beta, gamma)
+        )
         return parsing + rate + context, parsing + beta * rate + gamma * context
 
     def measure(self, batch: ParserBatch) -> dict[str, Tensor]:
@@ -152,9 +181,17 @@ class ParserModule(UDModule):
         if isinstance(bottleneck, VariationalBottleneck):
             parse = network.parse(network.sample(code, batch.inputs), layout)
             values["las_sampled"] = self._labelled_right(parse, batch)
-            values["i_xt"], values["i_context"] = bottleneck.bounds(code, network.encode_types(batch.inputs))
-        trees = zip(batch.heads.cpu().split(layout.lengths), batch.relations.cpu().split(layout.lengths), strict=True)
-        blind = [self.word_blind.loss(heads.tolist(), relations.tolist()) for heads, relations in trees]
+            values["i_xt"], values["i_context"] = bottleneck.bounds(
+                code, network.encode_types(batch.inputs)
+            )
+        trees = zip(
+            batch.heads.cpu().split(layout.lengths),
+            batch.relations.cpu().split(layout.lengths),
+            strict=True,
+        )
+        blind = [
+            self.word_blind.loss(heads.tolist(), relations.tolist()) for heads, relations in trees
+        ]
         return {name: layout.sum(value.double()) for name, value in values.items()} | {
             "h_y_given_t": network.parser.loss(parse.scores, batch.heads, batch.relations, layout),
             "h_y": torch.tensor(blind, dtype=torch.float64, device=self.device),
@@ -168,12 +205,17 @@ class ParserModule(UDModule):
         figures = super().summarise(totals)
         beta, gamma = self._weights()
         penalty = beta * figures.get("i_xt", 0) + gamma * figures.get("i_context", 0)
-        return figures | {"i_yt": figures["h_y"] - figures["h_y_given_t"], "objective": figures["h_y_given_t"] + penalty}
+        return figures | {
+            "i_yt": figures["h_y"] - figures["h_y_given_t"],
+            "objective": figures["h_y_given_t"] + penalty,
+        }
 
     def selection_score(self) -> float | None:
         if self.progress < self.beta_warmup:
             return None
-        return self.figures["val/las"] if self.select_by == "las" else -self.figures["val/objective"]
+        return (
+            self.figures["val/las"] if self.select_by == "las" else -self.figures["val/objective"]
+        )
 
     def describe(self) -> dict[str, Any]:
         bottleneck = self.network.bottleneck

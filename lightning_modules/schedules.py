@@ -26,4 +26,6 @@ def learning_rate_factor(schedule: Schedule, step: int, steps: float) -> float:
     """One cycle: a linear rise over the first tenth, then a linear fall to zero."""
     if schedule == "constant" or math.isinf(steps):
         return 1.0
-    return max(0.0, min((step + 1) / (WARM_UP * steps + 1), (steps - step) / ((1 - WARM_UP) * steps), 1.0))
+    return max(
+        0.0, min((step + 1) / (WARM_UP * steps + 1), (steps - step) / ((1 - WARM_UP) * steps), 1.0)
+    )

@@ -45,30 +45,48 @@ class TaggerModule(UDModule):
         character_size: int = 256,
         word_units: int = 64,
         word_layers: int = 2,
-        dropout: float = 0.33,
+        dropout: float = 0.25,
         variational: bool = False,
-        output_dropout: float = 0.0,
-        character_dropout: float = 0.0,
+        output_dropout: float = 0.2,
+        character_dropout: float = 0.02,
         upos_weight: float = 3.0,
         reduction: Literal["mean", "sum"] = "mean",
         optimizer: Literal["adamw", "sgd"] = "adamw",
-        learning_rate: float = 0.008,
-        weight_decay: float = 0.01,
+        learning_rate: float = 0.018,
+        weight_decay: float = 0.2,
         schedule: Schedule = "one-cycle",
     ) -> None:
         super().__init__(learning_rate, weight_decay, schedule)
         require_positive(upos_weight=upos_weight)
         self.settings = TaggerSettings(
-            forward_units, backward_units, character_size, word_units, word_layers, dropout, variational, output_dropout, character_dropout
+            forward_units,
+            backward_units,
+            character_size,
+            word_units,
+            word_layers,
+            dropout,
+            variational,
+            output_dropout,
+            character_dropout,
         )
         self.upos_weight, self.reduction, self.optimizer_name = upos_weight, reduction, optimizer
 
     def build_network(self, training: bool) -> None:
         self.network = TaggerNetwork(self.data.vocabulary, self.settings)
+        if not self.initial:
+            self.network.heads.start_from_frequencies(
+                torch.from_numpy(self.data.examples("train").tags)
+            )
 
     def make_optimizer(self) -> Optimizer:
         if self.optimizer_name == "sgd":
-            return torch.optim.SGD(self.parameters(), self.learning_rate, 0.9, weight_decay=self.weight_decay, foreach=True)
+            return torch.optim.SGD(
+                self.parameters(),
+                self.learning_rate,
+                0.9,
+                weight_decay=self.weight_decay,
+                foreach=True,
+            )
         return self.adamw(self.parameters(), (0.9, 0.99))
 
     def _word_losses(self, log_probabilities: Tensor, tags: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from typing import TypeVar
 T = TypeVar("T", bound=Sized)
 
 CHUNK_WORDS = 10_000
+EVALUATION_WORDS = 2000
 
 
 def chunks(sentences: Iterable[T], words: int = CHUNK_WORDS) -> Iterator[list[T]]:
@@ -27,14 +28,16 @@ def length_batches(
 ) -> list[list[int]]:
     """Indices in batches of at most `budget` words, taken in `order` (default: shortest first).
 
-    A sentence that is over the budget gets a batch of its own.
+    A sentence that is over the budget gets a batch of its own. A batch also ends before padding
+    would take it past twice the budget, since a tree's cost grows with the cube of the longest.
     """
     batches: list[list[int]] = []
-    size = budget + 1
+    size, longest = budget + 1, 0
     for index in sorted(range(len(lengths)), key=lengths.__getitem__) if order is None else order:
-        if size + lengths[index] > budget:
+        longest = max(longest, lengths[index])
+        if size + lengths[index] > budget or longest * (len(batches[-1]) + 1) > 2 * budget:
             batches.append([])
-            size = 0
+            size, longest = 0, lengths[index]
         batches[-1].append(index)
         size += lengths[index]
     return batches

@@ -81,12 +81,18 @@ def read_checkpoint(model: str | Path) -> Checkpoint:
     if path.is_dir():
         path = path / "best.ckpt"
         if not path.exists():
-            raise UdlensError(f"{model} has no best.ckpt; give a trained run's folder or a checkpoint file")
+            raise UdlensError(
+                f"{model} has no best.ckpt; give a trained run's folder or a checkpoint file"
+            )
     if not path.is_file():
         raise UdlensError(f"there is no checkpoint or run folder at {model}")
     try:
         with zipfile.ZipFile(path) as archive:  # torch itself does not verify the checksums
-            saved = None if archive.testzip() else torch.load(path, map_location="cpu", weights_only=True)
+            saved = (
+                None
+                if archive.testzip()
+                else torch.load(path, map_location="cpu", weights_only=True)
+            )
     except PermissionError:
         raise
     except Exception:  # a cut or foreign file fails in a dozen ways, all with one meaning
@@ -99,5 +105,7 @@ def read_checkpoint(model: str | Path) -> Checkpoint:
     if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
         raise UdlensError(f"{path} is not a udlens checkpoint; use one that udlens fit wrote")
     check_format(record["format_version"], path)
-    weights = {k.removeprefix(_PREFIX): v for k, v in saved["state_dict"].items() if k.startswith(_PREFIX)}
+    weights = {
+        k.removeprefix(_PREFIX): v for k, v in saved["state_dict"].items() if k.startswith(_PREFIX)
+    }
     return Checkpoint(path, record, weights, resumable="optimizer_states" in saved)

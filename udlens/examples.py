@@ -66,30 +66,40 @@ class TaggerExamples(Examples[TaggerBatch]):
     def __init__(self, sentences: Sequence[Sentence], vocabulary: Vocabulary) -> None:
         super().__init__(sentences)
         forms: dict[str, int] = {}
-        self._form_ids = np.array([forms.setdefault(f, len(forms)) for s in sentences for f in s.forms])
+        self._form_ids = np.array(
+            [forms.setdefault(f, len(forms)) for s in sentences for f in s.forms]
+        )
         self._speller = Speller(vocabulary, list(forms))
         self._unseen = np.array(label_ids(vocabulary.words, forms))[self._form_ids] < 0
         cells: dict[str, int] = {}
         cell_ids = np.array([cells.setdefault(cell, len(cells)) for cell in self.column(FEATS)])
         features = [vocabulary.feature_ids(cell) for cell in cells]
         upos = label_ids(vocabulary.upos, self.column(UPOS))
-        self._tags = np.column_stack([upos, np.array(features, dtype=np.int64)[cell_ids]])
+        self.tags = np.column_stack([upos, np.array(features, dtype=np.int64)[cell_ids]])
         self._expressible = np.array(
-            [universal_features(cell) == universal_features(vocabulary.feature_cell(ids)) for cell, ids in zip(cells, features, strict=True)]
+            [
+                universal_features(cell) == universal_features(vocabulary.feature_cell(ids))
+                for cell, ids in zip(cells, features, strict=True)
+            ]
         )[cell_ids]
 
     def batch(self, sentence_ids: list[int]) -> TaggerBatch:
         layout, words = self._words(sentence_ids)
         forms, form_ids = np.unique(self._form_ids[words], return_inverse=True)
         inputs = TaggerInput(self._speller.select(forms), torch.from_numpy(form_ids), layout)
-        gold = (torch.from_numpy(values[words]) for values in (self._tags, self._expressible, self._unseen))
+        gold = (
+            torch.from_numpy(values[words])
+            for values in (self.tags, self._expressible, self._unseen)
+        )
         return TaggerBatch(inputs, *gold, sentence_ids=sentence_ids)
 
 
 class ParserExamples(Examples[ParserBatch]):
     """With no `vectors`, a batch carries UPOS ids in their place."""
 
-    def __init__(self, sentences: Sequence[Sentence], vocabulary: Vocabulary, vectors: CachedVectors | None) -> None:
+    def __init__(
+        self, sentences: Sequence[Sentence], vocabulary: Vocabulary, vectors: CachedVectors | None
+    ) -> None:
         super().__init__(sentences)
         self.vectors = vectors
         self._upos = np.array(label_ids(vocabulary.upos, self.column(UPOS)))

@@ -62,6 +62,22 @@ def read_json(path: Path) -> Any:
         raise UdlensError(f"{path} is not valid JSON ({error}); restore or remove it") from None
 
 
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold a run or sweep folder, so that two commands never write to it at once."""
+    from filelock import FileLock, Timeout
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise UdlensError(
+            f"another command is writing to {folder}; wait, or choose another --run_dir"
+        ) from None
+    with lock:
+        yield
+
+
 def fill_once(folder: Path, fill: Callable[[Path], None], whole: Callable[[Path], bool]) -> Path:
     """Make the cache entry `folder` by calling `fill`, unless a whole one is there.
 

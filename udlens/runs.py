@@ -103,7 +103,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""
-        raise UdlensError(f"{path}{place}: not valid YAML: {getattr(error, 'problem', None) or first_line(error)}") from None
+        raise UdlensError(
+            f"{path}{place}: not valid YAML: {getattr(error, 'problem', None) or first_line(error)}"
+        ) from None
     if not isinstance(content, dict):
         raise UdlensError(f"{path} must be a YAML mapping of options")
     return content
@@ -134,5 +136,8 @@ def write_table(path: Path, rows: Sequence[Row]) -> None:
 
     text, columns = io.StringIO(), columns_of(rows)
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerows([cell(value) for value in line] for line in [columns, *([r.get(c) for c in columns] for r in rows)])
+    writer.writerows(
+        [cell(value) for value in line]
+        for line in [columns, *([r.get(c) for c in columns] for r in rows)]
+    )
     write_text(path, text.getvalue())

@@ -45,7 +45,10 @@ class Parser(argparse.ArgumentParser):
 
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
+        print(
+            ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(),
+            file=sys.stderr,
+        )
 
 
 def set_log_level(level: int) -> None:
@@ -86,7 +89,9 @@ def main(argv: Sequence[str]) -> int:
     except OSError as error:
         if error.errno is None:
             raise
-        print(f"udlens: error: {error.filename or 'cannot write'}: {error.strerror}", file=sys.stderr)
+        print(
+            f"udlens: error: {error.filename or 'cannot write'}: {error.strerror}", file=sys.stderr
+        )
     except KeyboardInterrupt:
         return 130
     return 2

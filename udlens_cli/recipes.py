@@ -26,7 +26,9 @@ def find_config(name: str) -> Path:
 def find_sweep(name: str) -> Path:
     if found := _find(name, SWEEPS, CONFIGS):
         return found
-    raise UdlensError(f"there is no file or shipped sweep {name!r}; choose from {', '.join(names(SWEEPS))}")
+    raise UdlensError(
+        f"there is no file or shipped sweep {name!r}; choose from {', '.join(names(SWEEPS))}"
+    )
 
 
 def _find(name: str, *folders: Path) -> Path | None:

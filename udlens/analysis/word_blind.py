@@ -45,8 +45,17 @@ class WordBlindModel:
                     loss = loss + count * _log_partition(weights, length)
                 return loss.item() / words, torch.autograd.grad(loss / words, weights)[0].numpy()
 
-        best = minimize(objective, np.zeros(_WEIGHTS), jac=True, method="L-BFGS-B", bounds=[(-12, 12)] * _WEIGHTS, tol=1e-6)
-        seen = np.array(label_ids(relations, (label for s in sentences for label in s.column(DEPREL))))
+        best = minimize(
+            objective,
+            np.zeros(_WEIGHTS),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[(-12, 12)] * _WEIGHTS,
+            tol=1e-6,
+        )
+        seen = np.array(
+            label_ids(relations, (label for s in sentences for label in s.column(DEPREL)))
+        )
         counts = np.bincount(seen[seen >= 0], minlength=len(relations)) + 1
         return cls(best.x.tolist(), np.log(counts / counts.sum()).tolist())
 
@@ -54,9 +63,19 @@ class WordBlindModel:
         """-log p of one labelled tree. As in the parser, root labels and unseen ones cost nothing."""
         length = len(heads)
         if length not in self._log_partitions:
-            self._log_partitions[length] = _log_partition(torch.tensor(self.weights, dtype=torch.float64), length).item()
-        labels = sum(self.label_log_probabilities[r] for h, r in zip(heads, relations, strict=True) if h > 0 and r >= 0)
-        return self._log_partitions[length] - float(np.take(self.weights, _gold_features(heads)).sum()) - labels
+            self._log_partitions[length] = _log_partition(
+                torch.tensor(self.weights, dtype=torch.float64), length
+            ).item()
+        labels = sum(
+            self.label_log_probabilities[r]
+            for h, r in zip(heads, relations, strict=True)
+            if h > 0 and r >= 0
+        )
+        return (
+            self._log_partitions[length]
+            - float(np.take(self.weights, _gold_features(heads)).sum())
+            - labels
+        )
 
 
 @lru_cache(maxsize=256)

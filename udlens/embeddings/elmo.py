@@ -30,11 +30,13 @@ class _CharacterCNN(nn.Module):
         self.activation = {"relu": torch.relu, "tanh": torch.tanh}[options["activation"]]
         self.embedding = _read(weights, "char_embed")
         self.filters = nn.ModuleList(
-            _read(weights, f"CNN/W_cnn_{i}", f"CNN/b_cnn_{i}") for i in range(len(options["filters"]))
+            _read(weights, f"CNN/W_cnn_{i}", f"CNN/b_cnn_{i}")
+            for i in range(len(options["filters"]))
         )
         parts = ("W_carry", "b_carry", "W_transform", "b_transform")
         self.highways = nn.ModuleList(
-            _read(weights, *(f"CNN_high_{k}/{part}" for part in parts)) for k in range(options["n_highway"])
+            _read(weights, *(f"CNN_high_{k}/{part}" for part in parts))
+            for k in range(options["n_highway"])
         )
         self.projection = _read(weights, "CNN_proj/W_proj", "CNN_proj/b_proj")
 
@@ -47,7 +49,9 @@ class _CharacterCNN(nn.Module):
         characters = self.embedding[0][ids].transpose(1, 2)
         filters: Any = self.filters
         highways: Any = self.highways
-        pooled = [nn.functional.conv1d(characters, w[0].permute(2, 1, 0), b).amax(2) for w, b in filters]
+        pooled = [
+            nn.functional.conv1d(characters, w[0].permute(2, 1, 0), b).amax(2) for w, b in filters
+        ]
         x = self.activation(torch.cat(pooled, dim=1))
         for carry, carry_bias, transform, transform_bias in highways:
             gate = torch.sigmoid(x @ carry + carry_bias)
@@ -74,7 +78,9 @@ class _ProjectedLSTM(nn.Module):
             enter, candidate, forget, show = (given + hidden[:size] @ joint[width:]).chunk(4, dim=1)
             cell = (forget + 1).sigmoid() * cell[:size] + enter.sigmoid() * candidate.tanh()
             cell = cell.clamp(-self.cell_clip, self.cell_clip)
-            hidden = ((show.sigmoid() * cell.tanh()) @ projection).clamp(-self.projection_clip, self.projection_clip)
+            hidden = ((show.sigmoid() * cell.tanh()) @ projection).clamp(
+                -self.projection_clip, self.projection_clip
+            )
             states.append(hidden)
         return torch.cat(states) + packed if self.skip else torch.cat(states)
 
@@ -84,14 +90,18 @@ class _Elmo(nn.Module):
         super().__init__()
         self.characters = _CharacterCNN(options["char_cnn"], weights)
         self.stacks: Any = nn.ModuleList(
-            nn.ModuleList(_ProjectedLSTM(options["lstm"], weights, direction, layer) for layer in range(depth))
+            nn.ModuleList(
+                _ProjectedLSTM(options["lstm"], weights, direction, layer) for layer in range(depth)
+            )
             for direction in (0, 1)
         )
 
     def forward(self, sentences: Sequence[Words], layers: list[int]) -> Tensor:
         forms: dict[str, int] = {}
         ids = [[0, *(forms.setdefault(word, len(forms)) + 2 for word in s), 1] for s in sentences]
-        vectors = self.characters([[SENTENCE_START], [SENTENCE_END], *(form.encode() for form in forms)])
+        vectors = self.characters(
+            [[SENTENCE_START], [SENTENCE_END], *(form.encode() for form in forms)]
+        )
         layout = Layout.of([len(row) for row in ids]).to(vectors.device)
         flat = torch.tensor([i for row in ids for i in row], device=vectors.device)
         halves = []
@@ -112,12 +122,16 @@ class ElmoSource(EmbeddingSource):
         options = sorted(folder.glob("*options.json"))
         weights = sorted(folder.glob("*weights*.hdf5")) or sorted(folder.glob("*.hdf5"))
         if len(options) != 1 or len(weights) != 1:
-            raise UdlensError(f"an ELMo folder needs one options.json and one weights .hdf5; {folder} has {len(options)} and {len(weights)}")
+            raise UdlensError(
+                f"an ELMo folder needs one options.json and one weights .hdf5; {folder} has {len(options)} and {len(weights)}"
+            )
         self.options, self.weights_file = read_json(options[0]), weights[0]
         try:
             return hash_files([*options, *weights]), self.options["lstm"]["n_layers"]
         except (KeyError, TypeError):
-            raise UdlensError(f"{options[0]} does not describe ELMo: it has no lstm.n_layers") from None
+            raise UdlensError(
+                f"{options[0]} does not describe ELMo: it has no lstm.n_layers"
+            ) from None
 
     def load(self) -> nn.Module:
         import h5py
@@ -126,7 +140,9 @@ class ElmoSource(EmbeddingSource):
             with h5py.File(self.weights_file, "r") as weights:
                 return _Elmo(self.options, weights, self.layers[-1])
         except (OSError, KeyError) as error:
-            raise UdlensError(f"{self.weights_file} is cut or does not match its options: {first_line(error)}") from None
+            raise UdlensError(
+                f"{self.weights_file} is cut or does not match its options: {first_line(error)}"
+            ) from None
 
     def token_vectors(self, sentences: Sequence[Words]) -> Tensor:
         return self.network(sentences, self.layers)

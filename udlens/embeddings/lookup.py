@@ -26,7 +26,9 @@ def open_source(name: str, layer: Layer = None, pooling: Pooling = "mean") -> Em
     if (path / "config.json").exists():
         return TransformerSource(str(path), layer, pooling)
     if pooling != "mean":
-        raise UdlensError(f"pooling applies to a transformer's word pieces, and {name} has none; leave it out")
+        raise UdlensError(
+            f"pooling applies to a transformer's word pieces, and {name} has none; leave it out"
+        )
     if (path / "options.json").exists() or any(path.glob("*_options.json")):
         return ElmoSource(str(path), layer)
     if path.is_file() or (path / "best.ckpt").exists():

@@ -23,19 +23,30 @@ class TaggerSource(EmbeddingSource):
     supervised = True
 
     def __init__(
-        self, location: str, layer: Layer = None, pooling: Pooling = "mean", checkpoint: Checkpoint | None = None
+        self,
+        location: str,
+        layer: Layer = None,
+        pooling: Pooling = "mean",
+        checkpoint: Checkpoint | None = None,
     ) -> None:
         self.checkpoint = checkpoint or read_checkpoint(location)
         super().__init__(location if checkpoint else str(Path(location).resolve()), layer, pooling)
         settings = self.network.settings
-        widths = {2 * settings.word_units if i else settings.forward_units + settings.backward_units for i in self.layers}
+        widths = {
+            2 * settings.word_units if i else settings.forward_units + settings.backward_units
+            for i in self.layers
+        }
         if len(widths) > 1:
-            raise UdlensError(f"layers {self.layers} of {location} differ in width and cannot be averaged; choose one")
+            raise UdlensError(
+                f"layers {self.layers} of {location} differ in width and cannot be averaged; choose one"
+            )
 
     def identify(self) -> tuple[str, int]:
         if self.checkpoint.task != "tagger":
             raise UdlensError(f"{self.location} is a parser; only a tagger can serve as embeddings")
-        digest = hashlib.sha256(json.dumps(self.checkpoint.record["vocabulary"]["characters"]).encode())
+        digest = hashlib.sha256(
+            json.dumps(self.checkpoint.record["vocabulary"]["characters"]).encode()
+        )
         for name, weights in self.checkpoint.weights.items():
             digest.update(name.encode() + weights.numpy().tobytes())
         return digest.hexdigest(), self.checkpoint.record["settings"]["word_layers"]
@@ -47,15 +58,21 @@ class TaggerSource(EmbeddingSource):
         return network
 
     def token_vectors(self, sentences: Sequence[Words]) -> Tensor:
-        layers = self.network(TaggerInput.of(self.network.vocabulary, sentences).to(self.device)).layers
+        layers = self.network(
+            TaggerInput.of(self.network.vocabulary, sentences).to(self.device)
+        ).layers
         return torch.stack([layers[i] for i in self.layers]).mean(0)
 
     def type_vectors(self, words: Words) -> Tensor:
-        return self.network.characters(Speller(self.network.vocabulary, words).select().to(self.device))
+        return self.network.characters(
+            Speller(self.network.vocabulary, words).select().to(self.device)
+        )
 
     def describe(self) -> dict[str, Any]:
         record = {key: self.checkpoint.record[key] for key in _KEPT}
-        return super().describe() | {"tagger": {"record": record, "weights": self.checkpoint.weights}}
+        return super().describe() | {
+            "tagger": {"record": record, "weights": self.checkpoint.weights}
+        }
 
     @classmethod
     def restore(cls, saved: dict[str, Any], location: str | None) -> EmbeddingSource:

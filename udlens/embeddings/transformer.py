@@ -67,7 +67,9 @@ class TransformerSource(EmbeddingSource):
                 self.location, dtype=torch.float32, output_loading_info=True, **pinned
             )
         except Exception as error:  # each weight and tokenizer format raises its own kind
-            raise UdlensError(f"cannot load the encoder {self.location}: {first_line(error)}") from None
+            raise UdlensError(
+                f"cannot load the encoder {self.location}: {first_line(error)}"
+            ) from None
         unloaded = {id(p) for name, p in model.named_parameters() if name in report["missing_keys"]}
         if model.config.is_encoder_decoder:
             model = model.get_encoder()
@@ -77,11 +79,17 @@ class TransformerSource(EmbeddingSource):
         self.prefix, self.suffix = ids[: inner[0]], ids[inner[-1] + 1 :]
         positions = getattr(model.config, "max_position_embeddings", 0) or 0
         # RoBERTa's position table has two rows that no piece may use.
-        longest = min(MAX_WINDOW, self.tokenizer.model_max_length, positions - 2 if positions > 2 else MAX_WINDOW)
+        longest = min(
+            MAX_WINDOW,
+            self.tokenizer.model_max_length,
+            positions - 2 if positions > 2 else MAX_WINDOW,
+        )
         self.window = longest - len(self.prefix) - len(self.suffix)
         used = self._trim(model.eval(), torch.tensor([ids]))
         if unloaded & used:
-            raise UdlensError(f"{self.location} lacks some of its encoder's weights; fetch it again")
+            raise UdlensError(
+                f"{self.location} lacks some of its encoder's weights; fetch it again"
+            )
         return model
 
     def _hidden(self, model: Any, ids: Tensor, mask: Tensor) -> Tensor:
@@ -98,7 +106,9 @@ class TransformerSource(EmbeddingSource):
         with torch.no_grad():
             expected = self._hidden(model, ids, mask)
         depth = getattr(model.config, "num_hidden_layers", None)
-        stack = next((m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == depth), None)
+        stack = next(
+            (m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == depth), None
+        )
         for keep in (max(1, self.layers[-1]), self.layers[-1] + 1) if stack is not None else ():
             assert stack is not None
             dropped = list(stack[keep:])
@@ -133,7 +143,9 @@ class TransformerSource(EmbeddingSource):
         lengths = torch.tensor(counts)
         ends = lengths.cumsum(0)
         if self.pooling != "mean":
-            return vectors[(ends - lengths if self.pooling == "first" else ends - 1).to(vectors.device)]
+            return vectors[
+                (ends - lengths if self.pooling == "first" else ends - 1).to(vectors.device)
+            ]
         owner = torch.repeat_interleave(lengths).to(vectors.device)
         sums = vectors.new_zeros(len(counts), vectors.shape[1]).index_add(0, owner, vectors)
         return sums / lengths.to(vectors)[:, None]
@@ -185,7 +197,11 @@ def _hub_config(name: str, revision: str | None) -> Path:
 
     try:
         cached = try_to_load_from_cache(name, "config.json", revision=revision)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(name, "config.json", revision=revision))
+        return Path(
+            cached
+            if isinstance(cached, str)
+            else hf_hub_download(name, "config.json", revision=revision)
+        )
     except Exception as error:  # the hub client raises its HTTP library's errors too
         raise UdlensError(
             f"cannot find the encoder {name!r}, as a folder or on the Hugging Face hub "

@@ -4,4 +4,16 @@ from udlens.networks.bottleneck import MLP, PCA, Bottleneck, Code, GoldPOS, Iden
 from udlens.networks.clusters import Clusters
 from udlens.networks.variational import Categorical, Gaussian, VariationalBottleneck
 
-__all__ = ["MLP", "PCA", "Bottleneck", "Categorical", "Clusters", "Code", "Gaussian", "GoldPOS", "Identity", "InputSizes", "VariationalBottleneck"]
+__all__ = [
+    "MLP",
+    "PCA",
+    "Bottleneck",
+    "Categorical",
+    "Clusters",
+    "Code",
+    "Gaussian",
+    "GoldPOS",
+    "Identity",
+    "InputSizes",
+    "VariationalBottleneck",
+]

@@ -1,6 +1,7 @@
 """q(y|t): a BiLSTM over the tags, with biaffine arcs and labels."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from torch.nn.functional import leaky_relu, pad
 from udlens.errors import require_at_least, require_fraction
 from udlens.networks.dropout import dropout
 from udlens.networks.layout import Layout
-from udlens.networks.lstm import BiLSTM
+from udlens.networks.lstm import BiLSTM, Direction
 from udlens.networks.matrix_tree import log_partition
 
 _DISTANCE_STEPS = (1, 2, 3, 4, 5, 7, 10, 14, 20, 30)
@@ -27,8 +28,16 @@ class ParserSettings:
     tag_dropout: float = 0.0
 
     def __post_init__(self) -> None:
-        require_at_least(1, lstm_units=self.lstm_units, lstm_layers=self.lstm_layers, arc_size=self.arc_size, label_size=self.label_size)
-        require_fraction(dropout=self.dropout, input_dropout=self.input_dropout, tag_dropout=self.tag_dropout)
+        require_at_least(
+            1,
+            lstm_units=self.lstm_units,
+            lstm_layers=self.lstm_layers,
+            arc_size=self.arc_size,
+            label_size=self.label_size,
+        )
+        require_fraction(
+            dropout=self.dropout, input_dropout=self.input_dropout, tag_dropout=self.tag_dropout
+        )
 
 
 @dataclass
@@ -50,7 +59,15 @@ class BiaffineParser(nn.Module):
     def __init__(self, input_size: int, relation_count: int, settings: ParserSettings) -> None:
         super().__init__()
         self.rate = settings.dropout
-        self.lstm = BiLSTM(input_size, settings.lstm_units, settings.lstm_layers, settings.dropout, settings.tag_dropout)
+        self.lstm = BiLSTM(
+            input_size,
+            settings.lstm_units,
+            settings.lstm_layers,
+            settings.dropout,
+            settings.tag_dropout,
+        )
+        for direction in self.lstm.directions:
+            cast(Direction, direction).initialise(input_gain=1.5, forget_bias=-1)
         self.sizes = [settings.arc_size] * 2 + [settings.label_size] * 2
         self.roles = nn.Linear(2 * settings.lstm_units, sum(self.sizes))
         # A dependent asks for a kind of head, and for a side and distance.
@@ -64,7 +81,9 @@ class BiaffineParser(nn.Module):
         states = dropout(self.lstm(tags, layout)[-1], self.rate, self.training)
         roles = dropout(leaky_relu(self.roles(states), 0.1), self.rate, self.training)
         heads, dependents, as_head, as_dependent = roles.split(self.sizes, dim=1)
-        query, reach = layout.pad(self.query(dependents)).split([self.sizes[0], DISTANCE_BUCKETS], dim=2)
+        query, reach = layout.pad(self.query(dependents)).split(
+            [self.sizes[0], DISTANCE_BUCKETS], dim=2
+        )
         heads = layout.pad(heads)
         heads[:, 0] = self.root
         buckets = distance_buckets(heads.shape[1], heads.device).expand(len(heads), -1, -1)
@@ -77,18 +96,29 @@ class BiaffineParser(nn.Module):
         head = pad(scores.as_head.index_select(0, head_rows), (0, 1), value=1.0)
         dependent = pad(scores.as_dependent, (0, 1), value=1.0)
         asked = dependent @ self.label.view(-1, head.shape[1]).t()
-        return (asked.unflatten(1, (len(self.label), -1)) * head[:, None]).sum(2).float().log_softmax(1)
+        return (
+            (asked.unflatten(1, (len(self.label), -1)) * head[:, None])
+            .sum(2)
+            .float()
+            .log_softmax(1)
+        )
 
-    def loss(self, scores: Scores, heads: Tensor, relations: Tensor, layout: Layout, tree: bool = True) -> Tensor:
+    def loss(
+        self, scores: Scores, heads: Tensor, relations: Tensor, layout: Layout, tree: bool = True
+    ) -> Tensor:
         """[sentence]: -log q of the gold tree, normalised over trees or else word by word.
 
         The root's label is certain, and unseen labels (below 0) stay out.
         """
         chosen = self.labels(scores, heads, layout).gather(1, relations.clamp(min=0)[:, None])[:, 0]
-        gold = scores.arcs[layout.owner, heads, layout.offset + 1].double() + chosen * ((relations >= 0) & (heads > 0))
+        gold = scores.arcs[layout.owner, heads, layout.offset + 1].double() + chosen * (
+            (relations >= 0) & (heads > 0)
+        )
         if tree:
             return log_partition(scores.arcs, layout.sizes) - layout.sum(gold)
         position = torch.arange(scores.arcs.shape[1], device=heads.device)
-        barred = (position > layout.sizes[layout.owner, None]) | (position == layout.offset[:, None] + 1)
+        barred = (position > layout.sizes[layout.owner, None]) | (
+            position == layout.offset[:, None] + 1
+        )
         candidates = layout.unpad(scores.arcs.transpose(1, 2)).masked_fill(barred, -torch.inf)
         return layout.sum(candidates.logsumexp(1) - gold)

@@ -90,7 +90,10 @@ class Perceptron(nn.Module):
 
     def __init__(self, input_size: int, hidden_size: int, output_size: int, rate: float) -> None:
         super().__init__()
-        self.hidden, self.output = nn.Linear(input_size, hidden_size), nn.Linear(hidden_size, output_size)
+        self.hidden, self.output = (
+            nn.Linear(input_size, hidden_size),
+            nn.Linear(hidden_size, output_size),
+        )
         self.rate = rate
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -129,7 +132,9 @@ class PCA(Bottleneck):
     def calibrate(self, correlation: Tensor) -> None:
         variances, directions = torch.linalg.eigh(correlation)
         # One common factor gives the parser inputs of unit variance on average, as the others do.
-        self.components.copy_(directions[:, -self.size :].flip(1) / variances[-self.size :].mean().sqrt())
+        self.components.copy_(
+            directions[:, -self.size :].flip(1) / variances[-self.size :].mean().sqrt()
+        )
 
     def encode(self, words: Tensor) -> Code:
         return Code(words @ self.components)
@@ -168,7 +173,9 @@ class GoldPOS(Bottleneck):
         return self.embedding_size
 
     def encode(self, words: Tensor) -> Code:
-        return Code((words[:, None] == torch.arange(len(self.embedding), device=words.device)).float())
+        return Code(
+            (words[:, None] == torch.arange(len(self.embedding), device=words.device)).float()
+        )
 
     def embed(self, tags: Tensor) -> Tensor:
         return tags @ self.embedding

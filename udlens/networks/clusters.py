@@ -57,7 +57,13 @@ class Clusters(Categorical):
         return [self.token_encoder.output.bias, self.type_encoder.output.bias, self.prior]
 
     @torch.no_grad()
-    def split(self, cluster: int, beta: float, perturbation: float, generator: torch.Generator | None = None) -> int:
+    def split(
+        self,
+        cluster: int,
+        beta: float,
+        perturbation: float,
+        generator: torch.Generator | None = None,
+    ) -> int:
         """Share a cluster's probability with a new one, and return the new one.
 
         Their rows move apart by opposite noise, `perturbation` times the size of an initial row.
@@ -65,7 +71,9 @@ class Clusters(Categorical):
         new = min(set(range(self.size)) - set(self.paths))
         for weights in self.cluster_weights:
             scale = 1.0 if weights is self.embedding else weights.shape[1] ** -0.5
-            noise = (torch.randn(weights.shape[1], generator=generator) * scale * perturbation).to(weights)
+            noise = (torch.randn(weights.shape[1], generator=generator) * scale * perturbation).to(
+                weights
+            )
             weights[new] = weights[cluster] - noise
             weights[cluster] += noise
         for logits in self.cluster_logits:

@@ -62,7 +62,10 @@ def _best_tree(scores: np.ndarray, n: int) -> np.ndarray:
             given_up = weight[member, chosen[member]]
             for h in range(n):
                 if weight[member, h] - given_up > weight[count, h]:
-                    weight[count, h], target[count, h] = weight[member, h] - given_up, target[member, h]
+                    weight[count, h], target[count, h] = (
+                        weight[member, h] - given_up,
+                        target[member, h],
+                    )
         for h in range(1, n):
             if parent[group[h]] == count:
                 group[h] = count

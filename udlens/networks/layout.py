@@ -26,7 +26,11 @@ class Movable:
         values = {f.name: getattr(self, f.name) for f in fields(self)}
         return replace(
             self,
-            **{k: v.to(device, **options) for k, v in values.items() if isinstance(v, Tensor | Movable)},
+            **{
+                k: v.to(device, **options)
+                for k, v in values.items()
+                if isinstance(v, Tensor | Movable)
+            },
         )
 
 
@@ -69,7 +73,9 @@ class Layout(Movable):
         """[word, ...] to [sentence, position, ...], with zeros at the root and the padding."""
         count, width = len(self.lengths), len(self.running) + 1
         padded = flat.new_zeros(count * width, *flat.shape[1:])
-        return padded.index_copy(0, self.owner * width + self.offset + 1, flat).unflatten(0, (count, width))
+        return padded.index_copy(0, self.owner * width + self.offset + 1, flat).unflatten(
+            0, (count, width)
+        )
 
     def unpad(self, padded: Tensor) -> Tensor:
         return padded[self.owner, self.offset + 1]

@@ -17,6 +17,13 @@ class Direction(nn.Module):
         super().__init__()
         self.lstm, self.units, self.backward = nn.LSTM(input_size, units), units, backward
 
+    @torch.no_grad()
+    def initialise(self, input_gain: float = 1.0, forget_bias: float = 0.0) -> "Direction":
+        weight, _, bias, _ = self.lstm.parameters()
+        weight.mul_(input_gain)
+        bias[self.units : 2 * self.units] += forget_bias
+        return self
+
     def forward(
         self, inputs: Tensor, layout: Layout, ids: Tensor | None = None, mask: Tensor | None = None
     ) -> Tensor:
@@ -63,7 +70,13 @@ class BiLSTM(nn.Module):
     """
 
     def __init__(
-        self, input_size: int, units: int, layers: int, rate: float, first_rate: float, variational: bool = False
+        self,
+        input_size: int,
+        units: int,
+        layers: int,
+        rate: float,
+        first_rate: float,
+        variational: bool = False,
     ) -> None:
         super().__init__()
         self.rates, self.variational = [first_rate] + [rate] * (layers - 1), variational

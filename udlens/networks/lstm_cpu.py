@@ -1,4 +1,4 @@
-"""An LSTM over unpadded sequences for the CPU: torch multiplies, and compiled loops do the rest.
+"""An LSTM over unpadded sequences for the CPU: each pass is one compiled loop.
 
 Torch's fused CPU kernel takes neither packed sequences nor a recurrent dropout mask, and its
 general one spends most of its time between small operations.
@@ -12,7 +12,11 @@ from numba import njit
 from numpy.polynomial import Polynomial
 from torch import Tensor
 
-_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+from udlens.networks.small_matmul import ROWS, multiply, pack, result_buffer
+
+# The kernels allocate nothing, and counting references to their row views would cost a third.
+_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"}, _nrt=False)
+BLOCK = 32  # sequences handled together, so that their products stay in the nearest cache
 ONE, HALF, SATURATED = np.float32(1), np.float32(0.5), np.float32(9)
 
 
@@ -21,7 +25,9 @@ def _tanh_coefficients(depth: int = 13) -> tuple[np.ndarray, np.ndarray]:
     upper, lower = Polynomial([2.0 * depth - 1]), Polynomial([1.0])
     for odd in range(2 * depth - 3, 0, -2):
         upper, lower = odd * upper + Polynomial([0, 1]) * lower, upper
-    return (lower.coef[::-1] / upper.coef[0]).astype("f"), (upper.coef[::-1] / upper.coef[0]).astype("f")
+    return (lower.coef[::-1] / upper.coef[0]).astype("f"), (
+        upper.coef[::-1] / upper.coef[0]
+    ).astype("f")
 
 
 _NUMERATOR, _DENOMINATOR = _tanh_coefficients()
@@ -40,75 +46,105 @@ def _tanh(x: Any) -> Any:
 
 
 @_kernel
-def _forward_step(arrays: Any, start: int, size: int, before: int, after: int) -> None:
-    """Rows `start:start + size`, with `before` rows in the step before and `after` in the next."""
-    table, rows, order, mask, gates, cell, incoming, output = arrays
-    units = cell.shape[1]
-    for j in range(size):
-        r = start + j
-        given, gate, state, out = table[rows[r]], gates[r], cell[r], output[order[r]]
-        for part in range(4):
-            here, added = gate[part * units : (part + 1) * units], given[part * units : (part + 1) * units]
-            if part == 2:
-                for u in range(units):
-                    here[u] = _tanh(here[u] + added[u])
-            else:
-                for u in range(units):
-                    here[u] = HALF + HALF * _tanh(HALF * (here[u] + added[u]))
-        enter, forget, candidate, show = gate[:units], gate[units:], gate[2 * units :], gate[3 * units :]
-        earlier = cell[r - before if before else -1]
-        for u in range(units):
-            state[u] = enter[u] * candidate[u] + forget[u] * earlier[u]
-        for u in range(units):
-            out[u] = show[u] * _tanh(state[u])
-        if j < after:
-            passed, keep = incoming[r + size], mask[j]
+def _forward(
+    running: Any,
+    panels: Any,
+    product: Any,
+    table: Any,
+    rows: Any,
+    order: Any,
+    mask: Any,
+    gates: Any,
+    cell: Any,
+    incoming: Any,
+    output: Any,
+) -> None:
+    units, start = cell.shape[1], 0
+    for step, size in enumerate(running):
+        after = running[step + 1] if step + 1 < len(running) else 0
+        for j in range(size):
+            r = start + j
+            if step and j % BLOCK == 0:
+                multiply(incoming, r, min(BLOCK, size - j), panels, product)
+            given, recurrent, gate = table[rows[r]], product[j % BLOCK], gates[r]
+            for u in range(4 * units):  # a sigmoid is a shifted tanh, so one loop serves all gates
+                scale = ONE if 2 * units <= u < 3 * units else HALF
+                gate[u] = ONE - scale + scale * _tanh(scale * (given[u] + recurrent[u]))
+            forget, candidate, show = gate[units:], gate[2 * units :], gate[3 * units :]
+            state, earlier, out = (
+                cell[r],
+                cell[r - running[step - 1] if step else -1],
+                output[order[r]],
+            )
             for u in range(units):
-                passed[u] = out[u] * keep[u]
+                state[u] = gate[u] * candidate[u] + forget[u] * earlier[u]
+            for u in range(units):
+                out[u] = show[u] * _tanh(state[u])
+            if j < after:
+                passed, keep = incoming[r + size], mask[j]
+                for u in range(units):
+                    passed[u] = out[u] * keep[u]
+        start += size
 
 
 @_kernel
-def _backward_step(arrays: Any, start: int, size: int, before: int, after: int) -> None:
-    rows, order, mask, gates, cell, d_output, d_incoming, d_cell, d_gates, d_table = arrays
-    units = cell.shape[1]
-    for j in range(size):
-        r = start + j
-        gate, d_gate, state, d_state = gates[r], d_gates[r], cell[r], d_cell[j]
-        enter, forget, candidate, show = gate[:units], gate[units:], gate[2 * units :], gate[3 * units :]
-        d_forget, d_candidate, d_show = d_gate[units:], d_gate[2 * units :], d_gate[3 * units :]
-        earlier = cell[r - before if before else -1]
-        d_out, d_passed, keep = d_output[order[r]], d_incoming[r + size if j < after else -1], mask[j]
-        for u in range(units):
-            d_hidden, squashed = d_out[u] + d_passed[u] * keep[u], _tanh(state[u])
-            d_show[u] = d_hidden * squashed * show[u] * (ONE - show[u])
-            d_state[u] += d_hidden * show[u] * (ONE - squashed * squashed)
-        for u in range(units):
-            d_gate[u] = d_state[u] * candidate[u] * enter[u] * (ONE - enter[u])
-        for u in range(units):
-            d_candidate[u] = d_state[u] * enter[u] * (ONE - candidate[u] * candidate[u])
-        for u in range(units):
-            d_forget[u] = d_state[u] * earlier[u] * forget[u] * (ONE - forget[u])
-        for u in range(units):
-            d_state[u] *= forget[u]
-        total = d_table[rows[r]]
-        for u in range(4 * units):
-            total[u] += d_gate[u]
+def _backward(
+    running: Any,
+    panels: Any,
+    product: Any,
+    rows: Any,
+    order: Any,
+    mask: Any,
+    gates: Any,
+    cell: Any,
+    d_output: Any,
+    d_cell: Any,
+    d_gates: Any,
+    d_table: Any,
+) -> None:
+    units, start = cell.shape[1], len(order)
+    for step in range(len(running) - 1, -1, -1):
+        size, after = running[step], running[step + 1] if step + 1 < len(running) else 0
+        start -= size
+        for j in range(size):
+            r = start + j
+            if j < after and j % BLOCK == 0:
+                multiply(d_gates, r + size, min(BLOCK, after - j), panels, product)
+            gate, d_gate, state, d_state = gates[r], d_gates[r], cell[r], d_cell[j]
+            forget, candidate, show = gate[units:], gate[2 * units :], gate[3 * units :]
+            d_forget, d_candidate, d_show = d_gate[units:], d_gate[2 * units :], d_gate[3 * units :]
+            earlier = cell[r - running[step - 1] if step else -1]
+            d_out, d_passed, keep = (
+                d_output[order[r]],
+                product[j % BLOCK] if j < after else cell[-1],
+                mask[j],
+            )
+            for u in range(units):
+                d_hidden, squashed = d_out[u] + d_passed[u] * keep[u], _tanh(state[u])
+                d_show[u] = d_hidden * squashed * show[u] * (ONE - show[u])
+                d_state[u] += d_hidden * show[u] * (ONE - squashed * squashed)
+            for u in range(units):
+                d_gate[u] = d_state[u] * candidate[u] * gate[u] * (ONE - gate[u])
+            for u in range(units):
+                d_candidate[u] = d_state[u] * gate[u] * (ONE - candidate[u] * candidate[u])
+            for u in range(units):
+                d_forget[u] = d_state[u] * earlier[u] * forget[u] * (ONE - forget[u])
+            for u in range(units):
+                d_state[u] *= forget[u]
+            total = d_table[rows[r]]
+            for u in range(4 * units):
+                total[u] += d_gate[u]
 
 
-def _steps(running: list[int]) -> list[tuple[int, int, int, int]]:
-    starts = np.cumsum([0, *running[:-1]]).tolist()
-    return list(zip(starts, running, [0, *running[:-1]], [*running[1:], 0], strict=True))
-
-
-def _with_zero_row(count: int, units: int) -> Tensor:
-    """Row -1 stands for the state before a sequence's start and the gradient after its end."""
-    values = torch.empty(count + 1, units, dtype=torch.float32)
-    values[-1] = 0
+def _with_zero_rows(count: int, units: int) -> Tensor:
+    """The spare rows let `multiply` read whole tiles, and row -1 is the state before a sequence."""
+    values = torch.empty(count + ROWS, units, dtype=torch.float32)
+    values[count:] = 0
     return values
 
 
-def _arrays(*tensors: Tensor) -> tuple[np.ndarray, ...]:
-    return tuple(tensor.detach().contiguous().numpy() for tensor in tensors)
+def _arrays(*tensors: Tensor) -> list[np.ndarray]:
+    return [tensor.detach().contiguous().numpy() for tensor in tensors]
 
 
 class CpuLSTM(torch.autograd.Function):
@@ -116,34 +152,35 @@ class CpuLSTM(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, table: Tensor, weight: Tensor, rows: Tensor, order: Tensor, mask: Tensor, running: list[int]
+        ctx: Any,
+        table: Tensor,
+        weight: Tensor,
+        rows: Tensor,
+        order: Tensor,
+        mask: Tensor,
+        running: list[int],
     ) -> Tensor:
         count, units = len(order), weight.shape[1]
-        gates, cell = table.new_empty(count, 4 * units), _with_zero_row(count, units)
-        incoming, output = table.new_empty(count, units), table.new_empty(count, units)
-        gates[: running[0]] = 0
+        gates, output = table.new_empty(count, 4 * units), table.new_empty(count, units)
+        cell, incoming = _with_zero_rows(count, units), _with_zero_rows(count, units)
+        ctx.running, ctx.table_shape, panels = np.array(running), table.shape, pack(weight.t())
         arrays = _arrays(table, rows, order, mask, gates, cell, incoming, output)
-        transposed = weight.t().contiguous()
-        for step, state, gate in zip(_steps(running), incoming.split(running), gates.split(running), strict=True):
-            if step[0]:
-                torch.mm(state, transposed, out=gate)
-            _forward_step(arrays, *step)
+        _forward(ctx.running, panels, result_buffer(BLOCK, panels), *arrays)
         ctx.save_for_backward(weight, rows, order, mask, gates, cell, incoming)
-        ctx.running, ctx.table_shape = running, table.shape
         return output
 
     @staticmethod
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
         weight, rows, order, mask, gates, cell, incoming = ctx.saved_tensors
-        running = ctx.running
-        d_incoming, d_cell = _with_zero_row(*incoming.shape), torch.zeros_like(mask)
-        d_gates, d_table = torch.empty_like(gates), gates.new_zeros(ctx.table_shape)
-        arrays = _arrays(rows, order, mask, gates, cell, d_output, d_incoming, d_cell, d_gates, d_table)
-        parts = zip(_steps(running), d_gates.split(running), d_incoming[:-1].split(running), strict=True)
+        d_gates, d_table, panels = (
+            _with_zero_rows(*gates.shape),
+            gates.new_zeros(ctx.table_shape),
+            pack(weight),
+        )
+        arrays = _arrays(
+            rows, order, mask, gates, cell, d_output, torch.zeros_like(mask), d_gates, d_table
+        )
+        _backward(ctx.running, panels, result_buffer(BLOCK, panels), *arrays)
+        later = slice(ctx.running[0], len(order))
         with torch.autocast("cpu", enabled=False):
-            for step, d_gate, d_state in reversed(list(parts)):
-                _backward_step(arrays, *step)
-                if step[0]:
-                    torch.mm(d_gate, weight, out=d_state)
-            d_weight = d_gates[running[0] :].t() @ incoming[running[0] :]
-        return d_table, d_weight, None, None, None, None
+            return d_table, d_gates[later].t() @ incoming[later], None, None, None, None

@@ -57,7 +57,13 @@ class Standardiser(nn.Module):
 
 
 class ParserNetwork(nn.Module):
-    def __init__(self, vocabulary: Vocabulary, sizes: InputSizes, bottleneck: Bottleneck, settings: ParserSettings) -> None:
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        sizes: InputSizes,
+        bottleneck: Bottleneck,
+        settings: ParserSettings,
+    ) -> None:
         super().__init__()
         self.vocabulary, self.sizes, self.settings = vocabulary, sizes, settings
         self.tokens, self.types = Standardiser(sizes.tokens), Standardiser(sizes.types)
@@ -78,7 +84,9 @@ class ParserNetwork(nn.Module):
     def attach_encoder(self, source: EmbeddingSource) -> None:
         """Train `source` too. Only its trainable weights join this module and its checkpoints."""
         self.tuned_source = source
-        self.encoder_weights = nn.ParameterList(p for p in source.network.parameters() if p.requires_grad)
+        self.encoder_weights = nn.ParameterList(
+            p for p in source.network.parameters() if p.requires_grad
+        )
 
     @property
     def device(self) -> torch.device:
@@ -91,13 +99,17 @@ class ParserNetwork(nn.Module):
         if self.tuned_source is not None:
             self.tuned_source.network.to(self.device).train(self.training)
             vectors = self.tuned_source.token_vectors(batch.sentences)
-        return self.bottleneck.encode(dropout(self.tokens(vectors), self.settings.input_dropout, self.training))
+        return self.bottleneck.encode(
+            dropout(self.tokens(vectors), self.settings.input_dropout, self.training)
+        )
 
     def encode_types(self, batch: ParserInput) -> Code:
         """s(t|type) for each word, computed once for each distinct form."""
         assert isinstance(self.bottleneck, VariationalBottleneck)
         assert batch.types is not None and batch.form_ids is not None
-        code = self.bottleneck.encode_types(dropout(self.types(batch.types), self.settings.input_dropout, self.training))
+        code = self.bottleneck.encode_types(
+            dropout(self.types(batch.types), self.settings.input_dropout, self.training)
+        )
         scale = None if code.scale is None else code.scale.index_select(0, batch.form_ids)
         return Code(code.value.index_select(0, batch.form_ids), scale)
 
@@ -105,7 +117,9 @@ class ParserNetwork(nn.Module):
         """The tags that evaluation draws: the same for a sentence in any batch, on any device."""
         if not isinstance(self.bottleneck, VariationalBottleneck):
             return self.bottleneck.likeliest(code)
-        return self.bottleneck.sample(code, self.bottleneck.sentence_noise(batch.sentences).to(self.device))
+        return self.bottleneck.sample(
+            code, self.bottleneck.sentence_noise(batch.sentences).to(self.device)
+        )
 
     def score(self, tags: Tensor, layout: Layout) -> Scores:
         return self.parser(self.bottleneck.embed(tags), layout)

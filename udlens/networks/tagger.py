@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import cast
 
 import numpy as np
 import torch
@@ -23,17 +24,28 @@ class TaggerSettings:
     character_size: int = 256
     word_units: int = 64
     word_layers: int = 2
-    dropout: float = 0.33
+    dropout: float = 0.25
     variational: bool = False
-    output_dropout: float = 0.0
-    character_dropout: float = 0.0
+    output_dropout: float = 0.2
+    character_dropout: float = 0.02
 
     def __post_init__(self) -> None:
         require_at_least(0, forward_units=self.forward_units, backward_units=self.backward_units)
         if self.forward_units + self.backward_units == 0:
-            raise UdlensError("forward_units and backward_units are both 0; give one direction some units")
-        require_at_least(1, character_size=self.character_size, word_units=self.word_units, word_layers=self.word_layers)
-        require_fraction(dropout=self.dropout, output_dropout=self.output_dropout, character_dropout=self.character_dropout)
+            raise UdlensError(
+                "forward_units and backward_units are both 0; give one direction some units"
+            )
+        require_at_least(
+            1,
+            character_size=self.character_size,
+            word_units=self.word_units,
+            word_layers=self.word_layers,
+        )
+        require_fraction(
+            dropout=self.dropout,
+            output_dropout=self.output_dropout,
+            character_dropout=self.character_dropout,
+        )
 
 
 @dataclass
@@ -57,7 +69,9 @@ class Speller:
         ids = self.ids[self.starts[forms][layout.owner.numpy()] + layout.offset.numpy()]
         present = np.bincount(ids) > 0
         places = np.cumsum(present) - 1
-        return Spellings(torch.from_numpy(np.flatnonzero(present)), torch.from_numpy(places[ids]), layout)
+        return Spellings(
+            torch.from_numpy(np.flatnonzero(present)), torch.from_numpy(places[ids]), layout
+        )
 
 
 @dataclass
@@ -88,16 +102,21 @@ class CharacterEncoder(nn.Module):
         self.embedding = nn.Embedding(alphabet_size, settings.character_size)
         sides = ((settings.forward_units, False), (settings.backward_units, True))
         self.directions = nn.ModuleList(
-            Direction(settings.character_size, units, backward) for units, backward in sides if units
+            Direction(settings.character_size, units, backward).initialise(forget_bias=1)
+            for units, backward in sides
+            if units
         )
         self.rate = settings.character_dropout
+        nn.init.normal_(self.embedding.weight, std=0.5)
 
     def states(self, spellings: Spellings) -> list[Tensor]:
         """Each direction's activations, [character, unit]."""
         alphabet, characters = spellings.alphabet, spellings.characters
         if self.training and self.rate:  # which also teaches the unknown character's embedding
             hidden = torch.rand(len(characters), device=alphabet.device) < self.rate
-            characters = characters.masked_fill(hidden & (alphabet[characters] > WORD_END), len(alphabet))
+            characters = characters.masked_fill(
+                hidden & (alphabet[characters] > WORD_END), len(alphabet)
+            )
             alphabet = nn.functional.pad(alphabet, (0, 1), value=UNKNOWN_CHARACTER)
         table = self.embedding(alphabet)
         return [direction(table, spellings.layout, characters) for direction in self.directions]
@@ -106,7 +125,10 @@ class CharacterEncoder(nn.Module):
         """[form, unit]: each direction's last state, forward units first."""
         layout = spellings.layout
         pairs = zip(self.directions, self.states(spellings), strict=True)
-        return torch.cat([s.index_select(0, layout.first if d.backward else layout.last) for d, s in pairs], dim=1)
+        return torch.cat(
+            [s.index_select(0, layout.first if d.backward else layout.last) for d, s in pairs],
+            dim=1,
+        )
 
 
 class TagHeads(nn.Module):
@@ -121,13 +143,26 @@ class TagHeads(nn.Module):
         super().__init__()
         self.sizes, counts = sizes, torch.tensor(sizes)
         owner = torch.repeat_interleave(counts)
-        self.hidden, self.output = nn.Linear(input_size, len(owner)), nn.Linear(len(owner), len(owner))
+        self.hidden, self.output = (
+            nn.Linear(input_size, len(owner)),
+            nn.Linear(len(owner), len(owner)),
+        )
         self.register_buffer("owner", owner, persistent=False)
         self.register_buffer("starts", counts.cumsum(0) - counts, persistent=False)
         self.register_buffer("blocks", (owner[:, None] == owner).float(), persistent=False)
         self.register_buffer("members", nn.functional.one_hot(owner).float(), persistent=False)
         with torch.no_grad():
-            self.output.weight.uniform_(-1, 1).mul_(self.blocks * (3 / counts[owner]).sqrt())
+            self.hidden.weight.mul_(2)
+            self.output.weight.uniform_(-4, 4).mul_(self.blocks * (3 / counts[owner]).sqrt())
+
+    @torch.no_grad()
+    def start_from_frequencies(self, tags: Tensor) -> None:
+        """Set the biases to the log-frequencies of `tags` [word, tag set].
+
+        Otherwise the narrow tanh layers saturate to learn those, and training stalls for epochs.
+        """
+        counts = torch.bincount((tags + self.starts)[tags >= 0], minlength=len(self.owner))
+        self.output.bias.copy_(((counts + 1) / len(tags)).log())
 
     def forward(self, states: Tensor) -> Tensor:
         hidden = 2 * torch.sigmoid(2 * self.hidden(states)) - 1  # tanh, in its faster form
@@ -161,6 +196,10 @@ class TaggerNetwork(nn.Module):
             settings.dropout,
             settings.variational,
         )
+        for (
+            direction
+        ) in self.words.directions:  # so that each word's own vector comes through at first
+            cast(Direction, direction).initialise(input_gain=3, forget_bias=-1)
         self.heads = TagHeads(2 * settings.word_units, [len(tags) for tags in vocabulary.tag_sets])
 
     def forward(self, batch: TaggerInput) -> TaggerOutput:

@@ -44,14 +44,18 @@ class VariationalBottleneck(Bottleneck):
     def encode_types(self, types: Tensor) -> Code:
         return self.distribution(self.type_encoder(types))
 
-    def bounds(self, code: Code, type_code: Code, beta: float = 1.0, gamma: float = 1.0) -> tuple[Tensor, Tensor]:
+    def bounds(
+        self, code: Code, type_code: Code, beta: float = 1.0, gamma: float = 1.0
+    ) -> tuple[Tensor, Tensor]:
         """KL(p || r) and KL(p || s) for each word.
 
         Their gradients reach p scaled by `beta` and `gamma`, but reach r and s in full, so that
         the bounds stay tight however little they weigh in the objective.
         """
         prior = self.distribution(self.prior[None].float())
-        return self.kl(_scale_gradient(code, beta), prior), self.kl(_scale_gradient(code, gamma), type_code)
+        return self.kl(_scale_gradient(code, beta), prior), self.kl(
+            _scale_gradient(code, gamma), type_code
+        )
 
     def bound_parameters(self) -> Iterator[nn.Parameter]:
         """Those of r and s, which only the KLs train."""
@@ -144,7 +148,9 @@ class Categorical(VariationalBottleneck):
         return self.likeliest(Code(code.value + _gumbel(uniform)))
 
     def for_training(self, code: Code, progress: float) -> Tensor:
-        temperature = self.start_temperature * (self.end_temperature / self.start_temperature) ** progress
+        temperature = (
+            self.start_temperature * (self.end_temperature / self.start_temperature) ** progress
+        )
         return ((code.value + _gumbel(torch.rand_like(code.value))) / temperature).softmax(1)
 
     def embed(self, tags: Tensor) -> Tensor:

@@ -35,7 +35,9 @@ def read_lines(path: str | Path) -> Iterator[str]:
     source, number = source_name(path), 0
     with ExitStack() as stack:
         try:
-            stream: Any = sys.stdin.buffer if str(path) == "-" else stack.enter_context(open(path, "rb"))
+            stream: Any = (
+                sys.stdin.buffer if str(path) == "-" else stack.enter_context(open(path, "rb"))
+            )
         except OSError as error:
             raise UdlensError(f"cannot read {source}: {error.strerror}") from None
         try:
@@ -46,15 +48,23 @@ def read_lines(path: str | Path) -> Iterator[str]:
             while line := text.readline(MAX_LINE_CHARACTERS):
                 number += 1
                 if len(line) == MAX_LINE_CHARACTERS:
-                    raise FormatError(source, number, f"the line passes the limit of {len(line)} characters")
+                    raise FormatError(
+                        source, number, f"the line passes the limit of {len(line)} characters"
+                    )
                 if _UNDECODED.search(line):
-                    raise FormatError(source, number, "the text is not valid UTF-8; save the file as UTF-8")
+                    raise FormatError(
+                        source, number, "the text is not valid UTF-8; save the file as UTF-8"
+                    )
                 # Joined files carry a byte-order mark at the start of each part.
                 yield line.rstrip("\r\n").lstrip("\ufeff")
         except UnicodeError:
-            raise FormatError(source, number + 1, "the file is cut or wrongly encoded; save it as UTF-8") from None
+            raise FormatError(
+                source, number + 1, "the file is cut or wrongly encoded; save it as UTF-8"
+            ) from None
         except (EOFError, zlib.error, gzip.BadGzipFile):
-            raise FormatError(source, number + 1, "the gzip data is cut or damaged; fetch it again") from None
+            raise FormatError(
+                source, number + 1, "the gzip data is cut or damaged; fetch it again"
+            ) from None
 
 
 def _decoded(stream: Any) -> io.TextIOWrapper:

@@ -92,7 +92,10 @@ def find_splits(folder: Path) -> dict[str, list[Path]]:
         splits.setdefault("dev" if names[-1] == "val" else names[-1], []).append(file)
     for split, parts in splits.items():
         # Parts differ by a short mark. Anything else may be a copy or a model's predictions.
-        stems = {re.sub(r"([-_.][a-z]|[-_.]?(part)?[0-9]+)*\.conllu.*", "", p.name.lower()) for p in parts}
+        stems = {
+            re.sub(r"([-_.][a-z]|[-_.]?(part)?[0-9]+)*\.conllu.*", "", p.name.lower())
+            for p in parts
+        }
         if len(stems) > 1:
             raise UdlensError(
                 f"{folder} has several {split} files that are not parts of one "
@@ -108,7 +111,9 @@ def _read_all(paths: Sequence[Path]) -> list[Sentence]:
     return sentences
 
 
-def _hold_out(sentences: list[Sentence], share: float, seed: int) -> tuple[list[Sentence], list[Sentence]]:
+def _hold_out(
+    sentences: list[Sentence], share: float, seed: int
+) -> tuple[list[Sentence], list[Sentence]]:
     rng = random.Random(seed)
     order = sorted(range(len(sentences)), key=lambda _: rng.random())
     held = set(order[: max(1, round(share * len(sentences)))])

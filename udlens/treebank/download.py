@@ -67,18 +67,30 @@ def _fetch_with_retries(url: str, title: str, folder: Path) -> None:
             cause = f"HTTP {error.code}"
         except urllib.error.URLError as error:
             cause = str(error.reason)
-        except (ConnectionError, TimeoutError, http.client.HTTPException, EOFError, tarfile.TarError, zlib.error):
+        except (
+            ConnectionError,
+            TimeoutError,
+            http.client.HTTPException,
+            EOFError,
+            tarfile.TarError,
+            zlib.error,
+        ):
             cause = "the download was cut or damaged"
         if attempt < ATTEMPTS:
             log.info("Download failed (%s); trying again.", cause)
             time.sleep(RETRY_SECONDS * attempt)
-    raise UdlensError(f"cannot download {title} from {url}: {cause}. Check the network. {_FOLDER_HINT}")
+    raise UdlensError(
+        f"cannot download {title} from {url}: {cause}. Check the network. {_FOLDER_HINT}"
+    )
 
 
 def _fetch(url: str, title: str, archive: Path) -> None:
     from tqdm import tqdm
 
-    with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response, archive.open("wb") as file:
+    with (
+        urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response,
+        archive.open("wb") as file,
+    ):
         size = int(response.headers.get("Content-Length") or 0)
         with tqdm.wrapattr(file, "write", total=size or None, desc=title) as counted:
             shutil.copyfileobj(response, counted)

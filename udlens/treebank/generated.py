@@ -26,7 +26,12 @@ _STEMS = {"NOUN": 240, "VERB": 120, "ADJ": 80, "ADV": 30, "PRON": 6, "DET": 4, "
 _INFLECTED = ("NOUN", "VERB", "ADJ", "ADV")
 #: An isolating language leaves these values unmarked, and has a particle for each of the rest.
 _UNMARKED = {"Number=Sing", "Case=Nom", "Tense=Pres", "Degree=Pos"}
-_PARTICLES = {"Number": ("DET", "det"), "Case": ("ADP", "case"), "Tense": ("AUX", "aux"), "Degree": ("PART", "advmod")}
+_PARTICLES = {
+    "Number": ("DET", "det"),
+    "Case": ("ADP", "case"),
+    "Tense": ("AUX", "aux"),
+    "Degree": ("PART", "advmod"),
+}
 
 
 @dataclass
@@ -40,14 +45,20 @@ class _Phrase:
     right: list["_Phrase"] = field(default_factory=list)
 
     def flatten(self, head: "_Phrase | None" = None) -> list[tuple["_Phrase", "_Phrase | None"]]:
-        left, right = ([pair for p in side for pair in p.flatten(self)] for side in (self.left, self.right))
+        left, right = (
+            [pair for p in side for pair in p.flatten(self)] for side in (self.left, self.right)
+        )
         return [*left, (self, head), *right]
 
 
 class Language:
-    def __init__(self, morphology: str = MORPHOLOGIES[0], seed: int = 1, sentences: int = 1000) -> None:
+    def __init__(
+        self, morphology: str = MORPHOLOGIES[0], seed: int = 1, sentences: int = 1000
+    ) -> None:
         if morphology not in MORPHOLOGIES:
-            raise UdlensError(f"no generated language is {morphology!r}; choose from {', '.join(MORPHOLOGIES)}")
+            raise UdlensError(
+                f"no generated language is {morphology!r}; choose from {', '.join(MORPHOLOGIES)}"
+            )
         self.morphology, self.seed, self.size = morphology, seed, sentences
         self._rng = random.Random(seed)
         self._taken: set[str] = set()
@@ -74,7 +85,11 @@ class Language:
     def splits(self) -> tuple[list[Sentence], list[Sentence], list[Sentence]]:
         """Train, and dev and test at a fifth of its size."""
         held_out = max(1, self.size // 5)
-        return self.sample("train", self.size), self.sample("dev", held_out), self.sample("test", held_out)
+        return (
+            self.sample("train", self.size),
+            self.sample("dev", held_out),
+            self.sample("test", held_out),
+        )
 
     def sample(self, split: str, count: int) -> list[Sentence]:
         self._text = random.Random(f"{self.seed} {split}")
@@ -84,16 +99,32 @@ class Language:
             root.right.append(_Phrase(".", ".", "PUNCT", "punct"))
             words = root.flatten()
             ids = {id(word): i for i, (word, _) in enumerate(words, 1)}
-            lines += [f"# sent_id = {split}-{number}", "# text = " + " ".join(w.form for w, _ in words)]
+            lines += [
+                f"# sent_id = {split}-{number}",
+                "# text = " + " ".join(w.form for w, _ in words),
+            ]
             for w, head in words:
-                row = [ids[id(w)], w.form, w.lemma, w.upos, "_", "|".join(w.features) or "_", ids.get(id(head), 0), w.relation, "_", "_"]
+                row = [
+                    ids[id(w)],
+                    w.form,
+                    w.lemma,
+                    w.upos,
+                    "_",
+                    "|".join(w.features) or "_",
+                    ids.get(id(head), 0),
+                    w.relation,
+                    "_",
+                    "_",
+                ]
                 lines.append("\t".join(map(str, row)))
             lines.append("")
         return list(parse_conllu(lines, f"{PREFIX}{self.morphology} {split}"))
 
     def _coin(self, shape: str, rng: random.Random | None = None) -> str:
         while True:
-            morph = "".join((rng or self._rng).choice(_CONSONANTS if c == "C" else _VOWELS) for c in shape)
+            morph = "".join(
+                (rng or self._rng).choice(_CONSONANTS if c == "C" else _VOWELS) for c in shape
+            )
             if morph not in self._taken:
                 self._taken.add(morph)
                 return morph
@@ -114,11 +145,17 @@ class Language:
                 agreement = feature.startswith("Number") and upos != "NOUN"
                 if feature not in _UNMARKED and not agreement:
                     form = self._morph("CV", feature)
-                    word.left.append(_Phrase(form, form, *_PARTICLES[feature.partition("=")[0]], [feature]))
+                    word.left.append(
+                        _Phrase(form, form, *_PARTICLES[feature.partition("=")[0]], [feature])
+                    )
         elif upos in _INFLECTED and self.morphology.endswith("agglutinative"):
             word.form += "".join(self._morph("VC", upos, feature) for feature in features)
-        elif upos in _INFLECTED:  # one ending for all features, by declension, shared across classes
-            word.form += random.Random(f"{self.seed} {upos} {rank % 2} {features}").choice(self._fused_endings)
+        elif (
+            upos in _INFLECTED
+        ):  # one ending for all features, by declension, shared across classes
+            word.form += random.Random(f"{self.seed} {upos} {rank % 2} {features}").choice(
+                self._fused_endings
+            )
         if self.morphology.startswith("prefixing"):
             word.form, word.lemma = word.form[::-1], word.lemma[::-1]
         return word
@@ -135,18 +172,26 @@ class Language:
             return self._word("PRON", relation)
         noun = self._word("NOUN", relation, Case=case, Number=number)
         if self._maybe(0.35):
-            noun.left.append(self._word("ADJ", "amod", Degree=self._either("Pos", "Cmp"), Number=number))
+            noun.left.append(
+                self._word("ADJ", "amod", Degree=self._either("Pos", "Cmp"), Number=number)
+            )
         if self._maybe(0.5):
             noun.left.insert(0, self._word("DET", "det"))
         if case == "Loc":
             noun.left.insert(0, self._word("ADP", "case"))
         if depth < 2 and self._maybe(0.25):
-            noun.right.append(self._nominal("nmod", self._either("Gen", "Loc"), self._either("Sing", "Plur"), depth + 1))
+            noun.right.append(
+                self._nominal(
+                    "nmod", self._either("Gen", "Loc"), self._either("Sing", "Plur"), depth + 1
+                )
+            )
         return noun
 
     def _clause(self, relation: str, depth: int) -> _Phrase:
         number = self._either("Sing", "Plur")
-        verb = self._word("VERB", relation, Number=number, Tense=self._either("Pres", "Past", "Fut"))
+        verb = self._word(
+            "VERB", relation, Number=number, Tense=self._either("Pres", "Past", "Fut")
+        )
         lemma = verb.lemma[::-1] if self.morphology.startswith("prefixing") else verb.lemma
         verb.left.insert(0, self._nominal("nsubj", "Nom", number, depth))
         if self._stems["VERB"].index(lemma) % 3:  # two verbs in three are transitive

@@ -59,7 +59,8 @@ def _check_tree(sentence: Sentence) -> None:
     for word, head in enumerate(sentence.column(HEAD)):
         if not (head.isascii() and head.isdigit()):
             raise sentence.error(
-                word, f"HEAD is {head!r}; a tree needs a number on every word, so finish or remove the sentence"
+                word,
+                f"HEAD is {head!r}; a tree needs a number on every word, so finish or remove the sentence",
             )
         if len(head) > 9 or int(head) > len(sentence):
             raise sentence.error(

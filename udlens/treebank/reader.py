@@ -124,7 +124,9 @@ class _Block:
             if identifier != expected:
                 return f"the empty node {identifier} is out of order; here it must be {expected}"
             return None
-        return f"the ID is {identifier[:40]!r}, but word {word} comes next; number words 1, 2, 3, ..."
+        return (
+            f"the ID is {identifier[:40]!r}, but word {word} comes next; number words 1, 2, 3, ..."
+        )
 
     def finish(self) -> Sentence:
         if not self.forms:

@@ -45,9 +45,13 @@ def count_correct(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> di
         )
 
     def correct(name: str, one: Sentence, other: Sentence) -> int:
-        return sum(a == b for a, b in zip(_COMPARED[name](one), _COMPARED[name](other), strict=True))
+        return sum(
+            a == b for a, b in zip(_COMPARED[name](one), _COMPARED[name](other), strict=True)
+        )
 
-    return {n: np.array([correct(n, g, p) for g, p in zip(gold, predicted, strict=True)]) for n in names}
+    return {
+        n: np.array([correct(n, g, p) for g, p in zip(gold, predicted, strict=True)]) for n in names
+    }
 
 
 def _check_same_words(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> None:

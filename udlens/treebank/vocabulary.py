@@ -85,7 +85,11 @@ class Vocabulary:
 
     def spell(self, form: str) -> list[int]:
         ids = self._character_ids
-        return [WORD_START, *[ids.get(c, UNKNOWN_CHARACTER) for c in normalise_form(form)], WORD_END]
+        return [
+            WORD_START,
+            *[ids.get(c, UNKNOWN_CHARACTER) for c in normalise_form(form)],
+            WORD_END,
+        ]
 
     def feature_ids(self, cell: str) -> list[int]:
         entries = {attribute_of(entry): entry for entry in split_features(cell)}

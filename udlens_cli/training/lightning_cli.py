@@ -1,8 +1,10 @@
 """The LightningCLI: every option, and the Trainer, module, data and callbacks made from them."""
 
 import difflib
+import logging
 import re
 import sys
+import warnings
 from typing import Any, Literal, NoReturn
 
 import torch
@@ -21,7 +23,10 @@ from lightning_modules import ParserModule, TaggerModule
 from udlens.errors import UdlensError, first_line, require_at_least
 from udlens_cli.training.request import Request
 
-_CLASSES: dict[str, Any] = {"tagger": (TaggerModule, TaggerDataModule), "parser": (ParserModule, ParserDataModule)}
+_CLASSES: dict[str, Any] = {
+    "tagger": (TaggerModule, TaggerDataModule),
+    "parser": (ParserModule, ParserDataModule),
+}
 _TRAINER_DEFAULTS = {
     "devices": 1,
     "logger": False,
@@ -30,6 +35,21 @@ _TRAINER_DEFAULTS = {
     "use_distributed_sampler": False,
 }
 REFERENCE_WORDS = 20_000
+_NOISE = (
+    ".*does not have many workers",
+    ".*LeafSpec",
+    ".*It is recommended to use `self.log",
+    ".*to use `Trainer\\(devices=1, num_nodes=1\\)`",
+    ".*The ``compute`` method of metric WordMean",
+)
+
+
+def quieten_lightning() -> None:
+    """Hide its tips, and the warnings about choices that udlens makes on purpose."""
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    for message in _NOISE:
+        warnings.filterwarnings("ignore", message)
 
 
 class _ArgumentParser(LightningArgumentParser):
@@ -40,7 +60,9 @@ class _ArgumentParser(LightningArgumentParser):
             cure = f"did you mean --{close[0]}?" if close else "add --help to list the options"
             raise UdlensError(f"unknown option {unknown[1]}; {cure}")
         if "data.treebank" in message and "required" in message:
-            raise UdlensError("give --data.treebank: a folder, a CoNLL-U file, or a UD name such as Tamil-TTB")
+            raise UdlensError(
+                "give --data.treebank: a folder, a CoNLL-U file, or a UD name such as Tamil-TTB"
+            )
         raise UdlensError(" ".join(message.split())[:400] + "; add --help to list the options")
 
 
@@ -55,14 +77,23 @@ class UdlensCLI(LightningCLI):
             trainer_defaults=_TRAINER_DEFAULTS,
             seed_everything_default=1,
             parser_class=_ArgumentParser,
-            parser_kwargs={"prog": f"udlens {request.command}", "allow_abbrev": False, "description": f"The {request.task}'s options."},
+            parser_kwargs={
+                "prog": f"udlens {request.command}",
+                "allow_abbrev": False,
+                "description": f"The {request.task}'s options.",
+            },
             run=False,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
         )
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument("--task", type=Literal["tagger", "parser"], default=self.request.task, help="Set by the recipe.")
+        parser.add_argument(
+            "--task",
+            type=Literal["tagger", "parser"],
+            default=self.request.task,
+            help="Set by the recipe.",
+        )
         parser.add_argument(
             "--base_epochs",
             type=int,
@@ -73,7 +104,9 @@ class UdlensCLI(LightningCLI):
         parser.add_class_arguments(WandbOptions, "wandb")
         for name, callback in SECTIONS[self.request.task].items():
             parser.add_class_arguments(callback, name, instantiate=False)
-            parser.add_argument(f"--{name}.enabled", type=bool, default=False, help=f"Set by --config {name}.")
+            parser.add_argument(
+                f"--{name}.enabled", type=bool, default=False, help=f"Set by --config {name}."
+            )
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = parser.parse_args([_from_sweep(parser, a) for a in self.request.arguments])
@@ -92,7 +125,9 @@ class UdlensCLI(LightningCLI):
         ]
         if self.build:
             self._prepare_data()
-            self.reporter = Reporter(self.request.run_dir, self.settings, wandb=self.config_init.wandb)
+            self.reporter = Reporter(
+                self.request.run_dir, self.settings, wandb=self.config_init.wandb
+            )
             self.trainer = self._make_trainer()
 
     def _prepare_data(self) -> None:
@@ -102,7 +137,11 @@ class UdlensCLI(LightningCLI):
             data.adopt(request.checkpoint, training=request.command == "fit")
         if request.command == "fit":
             data.check_splits()
-        if request.checkpoint and request.resuming and data.describe()["train"] != request.checkpoint.record["data"]["train"]:
+        if (
+            request.checkpoint
+            and request.resuming
+            and data.describe()["train"] != request.checkpoint.record["data"]["train"]
+        ):
             raise UdlensError(
                 f"the training data at {data.treebank.location} is not what this run began with; "
                 "restore it, or start a new run with --init_from"
@@ -111,18 +150,44 @@ class UdlensCLI(LightningCLI):
 
     def _make_trainer(self) -> Trainer:
         options = dict(vars(self.config_init.trainer))
-        if str(options["precision"]).endswith("-true") and options["precision"] != "32-true" or options["precision"] in (64, "64"):
-            raise UdlensError("weights are kept in float32; use --trainer.precision 32-true, bf16-mixed or 16-mixed")
-        if re.search("spawn|fork|notebook|fsdp|deepspeed", str(options["strategy"])) or options["use_distributed_sampler"]:
-            raise UdlensError("use --trainer.strategy ddp or auto, and leave use_distributed_sampler off: udlens shards the data itself")
+        if (
+            str(options["precision"]).endswith("-true")
+            and options["precision"] != "32-true"
+            or options["precision"] in (64, "64")
+        ):
+            raise UdlensError(
+                "weights are kept in float32; use --trainer.precision 32-true, bf16-mixed or 16-mixed"
+            )
+        if (
+            re.search("spawn|fork|notebook|fsdp|deepspeed", str(options["strategy"]))
+            or options["use_distributed_sampler"]
+        ):
+            raise UdlensError(
+                "use --trainer.strategy ddp or auto, and leave use_distributed_sampler off: udlens shards the data itself"
+            )
         if options["accelerator"] == "auto" and not torch.cuda.is_available():
-            options["accelerator"] = "cpu"  # Apple's MPS lacks the float64 that trees and metrics need
+            options["accelerator"] = (
+                "cpu"  # Apple's MPS lacks the float64 that trees and metrics need
+            )
         if options["plugins"] is None and SLURMEnvironment.detect():
-            options["plugins"] = [SLURMEnvironment(auto_requeue=False)]  # last.ckpt is the way back in
-        if options["max_epochs"] is None and options["max_steps"] == -1 and self.request.command == "fit":
-            options["max_epochs"] = scaled_epochs(self.config.base_epochs, self.datamodule.train_words)
+            options["plugins"] = [
+                SLURMEnvironment(auto_requeue=False)
+            ]  # last.ckpt is the way back in
+        if (
+            options["max_epochs"] is None
+            and options["max_steps"] == -1
+            and self.request.command == "fit"
+        ):
+            options["max_epochs"] = scaled_epochs(
+                self.config.base_epochs, self.datamodule.train_words
+            )
         own = options["callbacks"] or []
-        callbacks: list[Callback] = [*(own if isinstance(own, list) else [own]), self.reporter, *self.analyses, Checkpoints()]
+        callbacks: list[Callback] = [
+            *(own if isinstance(own, list) else [own]),
+            self.reporter,
+            *self.analyses,
+            Checkpoints(),
+        ]
         if not any(isinstance(callback, ProgressBar) for callback in callbacks):
             if options["enable_progress_bar"] is None:
                 options["enable_progress_bar"] = sys.stdout.isatty()
@@ -131,7 +196,9 @@ class UdlensCLI(LightningCLI):
         try:
             return Trainer(**options | {"callbacks": callbacks})
         except (MisconfigurationException, ValueError, TypeError) as error:
-            raise UdlensError(f"the trainer's options do not work here: {first_line(error)}") from None
+            raise UdlensError(
+                f"the trainer's options do not work here: {first_line(error)}"
+            ) from None
 
 
 class _VanishingBar(TQDMProgressBar):
@@ -146,7 +213,9 @@ class _VanishingBar(TQDMProgressBar):
     def on_train_start(self, *_: Any) -> None:
         pass
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
         super().on_train_batch_end(trainer, pl_module, outputs, batch, batch_idx)
         if trainer.is_last_batch:
             self.train_progress_bar.close()
@@ -166,7 +235,9 @@ def _from_sweep(parser: LightningArgumentParser, argument: str) -> str:
         return argument
     if value == "None":
         return f"{key}=null"
-    hint = next((str(getattr(a, "_typehint", "")) for a in parser._actions if key in a.option_strings), "")
+    hint = next(
+        (str(getattr(a, "_typehint", "")) for a in parser._actions if key in a.option_strings), ""
+    )
     if re.fullmatch(r"-?[0-9]+\.0", value) and "float" not in hint and "'str'" not in hint:
         return f"{key}={value.removesuffix('.0')}"
     return argument

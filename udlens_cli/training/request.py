@@ -25,11 +25,23 @@ def _parser(command: str) -> Parser:
         "Options such as --data.treebank, --model.beta and --trainer.devices beat every config.\n"
         f"To list them all: udlens {command} --config RECIPE --help",
     )
-    parser.add_argument("-c", "--config", action="append", default=[], help="a recipe, fragment or YAML file; later ones win")
-    parser.add_argument("--run_dir", type=Path, help="where results go (default: a new folder under runs/)")
+    parser.add_argument(
+        "-c",
+        "--config",
+        action="append",
+        default=[],
+        help="a recipe, fragment or YAML file; later ones win",
+    )
+    parser.add_argument(
+        "--run_dir", type=Path, help="where results go (default: a new folder under runs/)"
+    )
     if command == "fit":
-        parser.add_argument("--ckpt_path", help="a last.ckpt to resume, with its run's own settings")
-        parser.add_argument("--init_from", metavar="MODEL", help="start a new run from another's weights")
+        parser.add_argument(
+            "--ckpt_path", help="a last.ckpt to resume, with its run's own settings"
+        )
+        parser.add_argument(
+            "--init_from", metavar="MODEL", help="start a new run from another's weights"
+        )
     else:
         parser.add_argument("--ckpt_path", help="the checkpoint or run folder to score")
     return parser
@@ -54,9 +66,13 @@ class Request:
         if asks_help and not (known.config or known.ckpt_path):
             parser.parse_args(["--help"])
         if known.ckpt_path and init_from:
-            raise UdlensError("--ckpt_path resumes a run and --init_from starts a new one; give only one")
+            raise UdlensError(
+                "--ckpt_path resumes a run and --init_from starts a new one; give only one"
+            )
         if command != "fit" and not (known.ckpt_path or asks_help):
-            raise UdlensError(f"udlens {command} needs --ckpt_path, such as --ckpt_path DIR/best.ckpt")
+            raise UdlensError(
+                f"udlens {command} needs --ckpt_path, such as --ckpt_path DIR/best.ckpt"
+            )
         files = [recipes.find_config(name) for name in known.config]
         tasks = {str(task) for file in files if (task := read_yaml(file).get("task"))}
         resuming = command == "fit" and bool(known.ckpt_path)
@@ -64,9 +80,13 @@ class Request:
         configs = [str(file) for file in files]
         if checkpoint:
             tasks.add(checkpoint.task)
-            configs.insert(0, json.dumps(_inherited(checkpoint.record["config"], command, resuming)))
+            configs.insert(
+                0, json.dumps(_inherited(checkpoint.record["config"], command, resuming))
+            )
         if len(tasks) > 1:
-            raise UdlensError(f"these configs and checkpoints are for different tasks ({' and '.join(sorted(tasks))}); use those of one")
+            raise UdlensError(
+                f"these configs and checkpoints are for different tasks ({' and '.join(sorted(tasks))}); use those of one"
+            )
         if tasks - {"tagger", "parser"} or not tasks:
             raise UdlensError(
                 f"give --config with a recipe ({', '.join(recipes.names(recipes.RECIPES))}), "
@@ -74,7 +94,9 @@ class Request:
             )
         run_dir = known.run_dir or (checkpoint.path.parent if checkpoint and resuming else None)
         arguments = [f"--config={config}" for config in configs] + options + asks_help
-        return cls(command, tasks.pop(), arguments, run_dir and run_dir.expanduser(), checkpoint, resuming)
+        return cls(
+            command, tasks.pop(), arguments, run_dir and run_dir.expanduser(), checkpoint, resuming
+        )
 
     def check_unchanged(self, config: dict[str, Any]) -> None:
         """Refuse an option that the checkpoint's weights or optimiser would silently overrule."""
@@ -95,7 +117,9 @@ def _read(model: str | None, resuming: bool) -> "Checkpoint | None":
         return None
     from udlens.checkpoint import read_checkpoint
 
-    checkpoint = read_checkpoint(Path(model) / "last.ckpt" if resuming and Path(model).is_dir() else model)
+    checkpoint = read_checkpoint(
+        Path(model) / "last.ckpt" if resuming and Path(model).is_dir() else model
+    )
     if resuming and not checkpoint.resumable:
         raise UdlensError(
             f"{model} holds weights only; resume from last.ckpt, or start a new run from it with --init_from"

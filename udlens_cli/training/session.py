@@ -4,7 +4,6 @@ import logging
 import shlex
 import shutil
 import signal
-import warnings
 
 import torch
 from lightning.pytorch.utilities.exceptions import SIGTERMException
@@ -15,26 +14,27 @@ from udlens.errors import UdlensError
 from udlens.files import atomic_write
 from udlens.runs import RunFolder
 from udlens_cli.main import set_log_level
-from udlens_cli.training.lightning_cli import UdlensCLI
+from udlens_cli.training.lightning_cli import UdlensCLI, quieten_lightning
 from udlens_cli.training.request import Request
 
 log = logging.getLogger(__name__)
 
-_HEADLINE = ("upos", "ufeats", "uas", "las", "i_xt", "i_yt", "mass", "mass_excess", "k", "upos_retained")
-_NOISE = (
-    ".*does not have many workers",
-    ".*LeafSpec",
-    ".*It is recommended to use `self.log",
-    ".*to use `Trainer\\(devices=1, num_nodes=1\\)`",
-    ".*The ``compute`` method of metric WordMean",
+_HEADLINE = (
+    "upos",
+    "ufeats",
+    "uas",
+    "las",
+    "i_xt",
+    "i_yt",
+    "mass",
+    "mass_excess",
+    "k",
+    "upos_retained",
 )
 
 
 def run(request: Request) -> int:
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    for message in _NOISE:
-        warnings.filterwarnings("ignore", message)
+    quieten_lightning()
     first_process = getattr(rank_zero_only, "rank", 0) == 0
     if not first_process:
         set_log_level(logging.ERROR)
@@ -44,13 +44,18 @@ def run(request: Request) -> int:
     if note := cli.datamodule.treebank.note:
         log.info("%s", note)
     finished = False
-    torch.set_flush_denormal(True)  # saturated gates make denormals, which a CPU handles very slowly
+    torch.set_flush_denormal(
+        True
+    )  # saturated gates make denormals, which a CPU handles very slowly
     try:
         (_fit if request.command == "fit" else _evaluate)(cli)
         finished = True
     except (SystemExit, KeyboardInterrupt) as stop:
         if request.command == "fit" and cli.reporter.folder.last.exists():
-            log.info("Stopped. To go on: udlens fit --ckpt_path %s", shlex.quote(str(cli.reporter.folder.last)))
+            log.info(
+                "Stopped. To go on: udlens fit --ckpt_path %s",
+                shlex.quote(str(cli.reporter.folder.last)),
+            )
         return 128 + (signal.SIGTERM if isinstance(stop, SIGTERMException) else signal.SIGINT)
     finally:
         torch.set_flush_denormal(False)
@@ -78,11 +83,16 @@ def _check_folder(request: Request, folder: RunFolder) -> None:
         alone = not folder.info and folder.path.resolve() == checkpoint.path.parent.resolve()
         if alone or folder.info.get("id") == checkpoint.record["run_id"]:
             return
-    elif checkpoint and request.command != "fit" and folder.info.get("weights") == _weights_id(checkpoint):
+    elif (
+        checkpoint
+        and request.command != "fit"
+        and folder.info.get("weights") == _weights_id(checkpoint)
+    ):
         return
     resume = f", or resume it with udlens fit --ckpt_path {shlex.quote(str(folder.last))}"
     raise UdlensError(
-        f"{folder.path} already holds a run; choose another --run_dir" + (resume if folder.last.exists() and not request.checkpoint else "")
+        f"{folder.path} already holds a run; choose another --run_dir"
+        + (resume if folder.last.exists() and not request.checkpoint else "")
     )
 
 
@@ -93,10 +103,16 @@ def _fit(cli: UdlensCLI) -> None:
         reporter.info["id"] = resumed.record["run_id"]
         if trainer.is_global_zero:
             _bring_best(resumed, reporter.folder)
-    trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=resumed and resumed.path, weights_only=True)
+    trainer.fit(
+        cli.model, datamodule=cli.datamodule, ckpt_path=resumed and resumed.path, weights_only=True
+    )
     if not trainer.strategy.broadcast(reporter.folder.best.exists()):
-        raise UdlensError("training ended before it had a best checkpoint; raise --trainer.max_epochs")
-    best = trainer.strategy.broadcast(read_checkpoint(reporter.folder.best) if trainer.is_global_zero else None)
+        raise UdlensError(
+            "training ended before it had a best checkpoint; raise --trainer.max_epochs"
+        )
+    best = trainer.strategy.broadcast(
+        read_checkpoint(reporter.folder.best) if trainer.is_global_zero else None
+    )
     assert best is not None
     cli.model.restore(best)
     if trainer.is_global_zero:
@@ -108,7 +124,11 @@ def _fit(cli: UdlensCLI) -> None:
 def _bring_best(resumed: Checkpoint, folder: RunFolder) -> None:
     """A run that resumes into a new folder keeps the best checkpoint it has had so far."""
     earlier = RunFolder(resumed.path.parent)
-    if not folder.best.exists() and earlier.best.exists() and earlier.info.get("id") == resumed.record["run_id"]:
+    if (
+        not folder.best.exists()
+        and earlier.best.exists()
+        and earlier.info.get("id") == resumed.record["run_id"]
+    ):
         with earlier.best.open("rb") as source, atomic_write(folder.best) as copy:
             shutil.copyfileobj(source, copy)
 
@@ -120,7 +140,9 @@ def _evaluate(cli: UdlensCLI) -> None:
     reporter.info |= {"weights": _weights_id(request.checkpoint), "evaluation": True}
     if request.run_dir and reporter.folder.occupied:
         if reporter.folder.info["fingerprints"] != cli.datamodule.fingerprints():
-            raise UdlensError(f"{request.run_dir} holds figures for other data; choose another --run_dir")
+            raise UdlensError(
+                f"{request.run_dir} holds figures for other data; choose another --run_dir"
+            )
         reporter.info["id"] = reporter.folder.info["id"]
     _score(cli, dev=request.command == "validate", test=request.command == "test")
 

@@ -1,0 +1,47 @@
+"""The tree of tags that annealing has grown."""
+
+import logging
+from typing import Any
+
+from callbacks.analysis import Analysis
+from callbacks.reporter import Reporter
+from udlens.analysis.hierarchy import describe_tree
+from udlens.analysis.information import retained_by_counts
+from udlens.analysis.tags import TaggedWords, tag_words
+from udlens.figures.hierarchy import hierarchy_figure
+from udlens.networks import Clusters
+from udlens.treebank.sentence import DEPREL, FORM, UPOS
+from udlens.treebank.vocabulary import ABSENT
+
+log = logging.getLogger(__name__)
+
+
+def annealing_figures(module: Any, words: TaggedWords) -> dict[str, float]:
+    figures = {"anneal/k": len(module.network.bottleneck.paths), "anneal/beta": module.beta}
+    upos = words.column(UPOS).astype(str)
+    if len(set(upos) - {ABSENT}) > 1:
+        figures["probe/upos_retained"] = retained_by_counts(
+            words.expected.argmax(1)[upos != ABSENT], upos[upos != ABSENT]
+        )
+    return figures
+
+
+class Hierarchy(Analysis):
+    """Describe each node of the tag tree by the dev words whose likeliest tag lies under it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def analyse(self, module: Any, data: Any, reporter: Reporter) -> None:
+        clusters = module.network.bottleneck
+        if not isinstance(clusters, Clusters):
+            log.warning("The hierarchy is skipped: only a run of the anneal recipe has one.")
+            return
+        words = tag_words(module.network, data.examples("dev"))
+        paths = [clusters.paths[tag] for tag in words.expected.argmax(1)]
+        tree = describe_tree(
+            clusters.split_betas, paths, *(words.column(c).tolist() for c in (FORM, UPOS, DEPREL))
+        )
+        reporter.summarise(annealing_figures(module, words))
+        reporter.document("hierarchy", tree)
+        reporter.figure("hierarchy", hierarchy_figure(tree))

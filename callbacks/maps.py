@@ -1,0 +1,57 @@
+"""t-SNE and UMAP maps of a finished parser's tags."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from callbacks.analysis import Analysis
+from callbacks.reporter import Reporter
+from udlens.analysis.projection import MIN_POINTS, Method, project
+from udlens.analysis.tags import tag_words
+from udlens.errors import require_at_least
+from udlens.figures.maps import tag_map
+from udlens.treebank.sentence import FORM, UPOS
+
+log = logging.getLogger(__name__)
+
+
+class Maps(Analysis):
+    """Maps of dev words' token tags p(t|x) and type tags s(t|type), coloured by gold UPOS.
+
+    Args:
+        methods: The projections to draw.
+        points: The most words on a map.
+    """
+
+    def __init__(self, methods: tuple[Method, ...] = ("tsne", "umap"), points: int = 2000) -> None:
+        require_at_least(MIN_POINTS, points=points)
+        self.methods, self.points = methods, points
+
+    def analyse(self, module: Any, data: Any, reporter: Reporter) -> None:
+        words = tag_words(module.network, data.examples("dev"), 5 * self.points)
+        upos = words.column(UPOS)
+        tokens = np.random.default_rng(0).permutation(len(upos))
+        # Each form has one type tag, so it is drawn once, with the UPOS of a random occurrence.
+        types = tokens[np.sort(np.unique(words.column(FORM)[tokens], return_index=True)[1])]
+        for level, vectors, rows in (
+            ("token", words.expected, tokens),
+            ("type", words.types, types),
+        ):
+            if vectors is None:
+                continue
+            if len(rows) < MIN_POINTS:
+                log.warning("The %s maps are skipped: they need %d dev words.", level, MIN_POINTS)
+                continue
+            rows = rows[: self.points]
+            for method in self.methods:
+                log.info("Drawing the %s map of %s tags", method, level)
+                places, name = project(vectors[rows], method), f"map_{method}_{level}"
+                reporter.table(
+                    name,
+                    [
+                        {"x": float(x), "y": float(y), "upos": tag}
+                        for (x, y), tag in zip(places, upos[rows], strict=True)
+                    ],
+                )
+                reporter.figure(name, tag_map(places, upos[rows].tolist(), method, level))

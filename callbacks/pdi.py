@@ -1,0 +1,220 @@
+"""PDI during training and on the finished tagger."""
+
+import logging
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import Trainer
+
+from callbacks.analysis import Analysis, after_training_validation
+from callbacks.reporter import Reporter
+from udlens.analysis import pdi
+from udlens.analysis.ablation import ablation_curve
+from udlens.analysis.significance import ALPHA
+from udlens.errors import UdlensError, require_at_least
+from udlens.figures import units as figures
+from udlens.networks.tagger import TaggerNetwork
+
+log = logging.getLogger(__name__)
+
+TRAINING_PERMUTATIONS = 100
+EXPLORER_WORDS = 60
+
+
+class PDI(Analysis):
+    """How well each character unit tells parts of speech apart.
+
+    Args:
+        measure: What is read from a unit's activations along a word.
+        bins: Equal parts into which the measure's range is cut.
+        min_count: How often a word type must occur in train.
+        min_share: The share of its occurrences that must have one UPOS.
+        excluded_tags: Tags whose word types are left out.
+        min_length: The fewest characters in a word type. max_abs_diff always needs 2.
+        permutations: Shuffles of the tags behind the final null and p-values.
+        equal_types: The number of word types on which languages are compared.
+        pair: The two tags that PPDI compares.
+        words: Words to draw and to put in the explorer, beside frequent ones of each tag.
+        ablation: Also measure dev accuracy as units are silenced.
+    """
+
+    def __init__(
+        self,
+        measure: pdi.Measure = "avg_abs",
+        bins: int = 16,
+        min_count: int = 8,
+        min_share: float = 0.6,
+        excluded_tags: tuple[str, ...] = pdi.EXCLUDED_TAGS,
+        min_length: int = 1,
+        permutations: int = 5000,
+        equal_types: int = 64,
+        pair: tuple[str, str] = ("NOUN", "VERB"),
+        words: tuple[str, ...] = (),
+        ablation: bool = False,
+    ) -> None:
+        require_at_least(2, bins=bins)
+        require_at_least(1, min_count=min_count, min_length=min_length, permutations=permutations)
+        require_at_least(pdi.MIN_TYPES, equal_types=equal_types)
+        if not 0 <= min_share <= 1:
+            raise UdlensError(f"min_share is {min_share}; give a share from 0 to 1")
+        self.measure: pdi.Measure = measure
+        self.bins, self.permutations, self.equal_types = bins, permutations, equal_types
+        self.pair, self.words, self.ablation = pair, [word for word in words if word], ablation
+        self._filters = (
+            min_count,
+            min_share,
+            excluded_tags,
+            max(min_length, 1 if measure == "avg_abs" else 2),
+        )
+        self._types: dict[str, str] | None = None
+
+    def _word_types(self, data: Any) -> dict[str, str]:
+        if self._types is None:
+            self._types = pdi.word_types(data.treebank.train or data.treebank.dev, *self._filters)
+            if len(self._types) < pdi.MIN_TYPES:
+                log.warning(
+                    "PDI is skipped: only %d word types qualify, and it needs %d. Use a larger treebank, or lower --pdi.min_count.",
+                    len(self._types),
+                    pdi.MIN_TYPES,
+                )
+        return self._types
+
+    def _measure(
+        self, network: TaggerNetwork, types: dict[str, str], permutations: int
+    ) -> tuple[np.ndarray, pdi.Discrimination]:
+        values = pdi.base_measure(network.activations(list(types)), self.measure)
+        binned = pdi.to_bins(values, self.measure, self.bins)
+        return values, pdi.discriminate(
+            binned, list(types.values()), network.settings.forward_units, permutations
+        )
+
+    @staticmethod
+    def _figures(result: pdi.Discrimination) -> dict[str, float]:
+        return {
+            "pdi/mass": result.mass,
+            "pdi/mass_null": result.mass_null,
+            "pdi/mass_excess": result.mass_excess,
+            "pdi/head_size": len(pdi.head(result.pdi)),
+            "pdi/head_forwardness": result.forwardness(),
+        }
+
+    def on_validation_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: Any,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        # Inside the validation loop, where the weights are those being scored even under averaging.
+        if batch_idx == 0 and trainer.is_global_zero and after_training_validation(trainer):
+            types = self._word_types(pl_module.data)
+            if len(types) >= pdi.MIN_TYPES:
+                _, result = self._measure(pl_module.network, types, TRAINING_PERMUTATIONS)
+                Reporter.of(trainer).scalars(self._figures(result))
+
+    def analyse(self, module: Any, data: Any, reporter: Reporter) -> None:
+        network, types = module.network, self._word_types(data)
+        reporter.summarise({"pdi/word_types": len(types)})
+        if len(types) < pdi.MIN_TYPES:
+            return
+        tags = list(types.values())
+        values, result = self._measure(network, types, self.permutations)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            untrained = TaggerNetwork(network.vocabulary, network.settings).eval()
+        _, control = self._measure(untrained, types, TRAINING_PERMUTATIONS)
+        summary = self._figures(result) | {
+            "pdi/significant_units": int((result.q_values <= ALPHA).sum()),
+            "pdi/excess_forwardness": result.forwardness(result.excess.clip(min=0)),
+            "pdi/untrained_mass": control.mass,
+            "pdi/untrained_excess": control.mass_excess,
+        }
+        if len(types) >= self.equal_types:
+            equal = pdi.on_equal_types(
+                pdi.to_bins(values, self.measure, self.bins), tags, self.equal_types
+            )
+            summary |= {
+                "pdi/equal_mass": equal[0],
+                "pdi/equal_excess": equal[1],
+                "pdi/equal_types": self.equal_types,
+            }
+        else:
+            log.warning(
+                "Only %d word types qualify, so there is no figure on %d equal types.",
+                len(types),
+                self.equal_types,
+            )
+        reporter.summarise(summary)
+        reporter.figure("pdi", figures.sorted_pdi(result, data.treebank.name))
+        columns = {
+            "pdi": result.pdi,
+            "null": result.null.mean(0),
+            "p": result.p_values,
+            "q": result.q_values,
+        }
+        try:
+            columns["ppdi"] = pdi.pairwise(values, tags, *self.pair)
+            reporter.figure("ppdi", figures.ppdi(columns["ppdi"], result.forward_units, self.pair))
+        except UdlensError as reason:
+            log.warning("PPDI is skipped: %s.", reason)
+        reporter.table(
+            "pdi_units",
+            [
+                {"unit": unit, "direction": figures.direction(unit, result.forward_units)}
+                | {name: float(column[unit]) for name, column in columns.items()}
+                for unit in range(len(result.pdi))
+            ],
+        )
+        self._show_words(network, data, types, result, reporter)
+        if self.ablation:
+            curve = ablation_curve(network, data.examples("dev"), result.pdi)
+            reporter.table("ablation", curve)
+            reporter.figure("ablation", figures.ablation(curve))
+
+    def _show_words(
+        self,
+        network: TaggerNetwork,
+        data: Any,
+        types: dict[str, str],
+        result: pdi.Discrimination,
+        reporter: Reporter,
+    ) -> None:
+        counts = Counter(
+            form for sentence in data.treebank.train or data.treebank.dev for form in sentence.forms
+        )
+        seen: Counter[str] = Counter()
+        turn = {}
+        for form in sorted(
+            types, key=lambda form: -counts[form]
+        ):  # each tag in turn, commonest first
+            turn[form] = seen[types[form]]
+            seen[types[form]] += 1
+        chosen = sorted(turn, key=turn.__getitem__)[:EXPLORER_WORDS]
+        chosen.sort(key=lambda form: abs(len(form) - 10))
+        words = list(dict.fromkeys([*map(pdi.normalise_form, self.words), *chosen]))
+        activations = network.activations(words)
+        top = int(result.excess.argmax())
+        reporter.figure(
+            "activation",
+            figures.activation(words[0], activations[0][:, top], top, result.forward_units),
+        )
+        entries = [
+            {
+                "word": word,
+                "upos": types.get(word),
+                "percent": (100 * a.T).round().astype(int).tolist(),
+            }
+            for word, a in zip(words, activations, strict=True)
+        ]
+        reporter.document(
+            "activations",
+            {
+                "forward_units": result.forward_units,
+                "pdi": result.pdi.round(4).tolist(),
+                "words": entries,
+            },
+        )

@@ -1,0 +1,9 @@
+# Baseline: the encoder trained together with the parser.
+task: parser
+base_epochs: 10
+model:
+  bottleneck:
+    class_path: udlens.networks.Identity
+  finetune: true
+trainer:
+  gradient_clip_val: 5.0

@@ -1,0 +1,4 @@
+# An annealed parser's tree of tags.
+task: parser
+hierarchy:
+  enabled: true

@@ -1,0 +1,4 @@
+# PDI with its null, its controls and its figures.
+task: tagger
+pdi:
+  enabled: true

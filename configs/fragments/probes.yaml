@@ -1,0 +1,4 @@
+# Probes for UPOS, transitivity, tense, number and the stem.
+task: parser
+probes:
+  enabled: true

@@ -1,0 +1,7 @@
+# Half the arithmetic of the default parser, for studies with many runs. Stack it after any parser recipe.
+task: parser
+base_epochs: 12
+model:
+  lstm_units: 128
+  arc_size: 128
+  label_size: 48

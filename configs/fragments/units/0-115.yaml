@@ -1,0 +1,4 @@
+task: tagger
+model:
+  forward_units: 0
+  backward_units: 115

@@ -1,0 +1,4 @@
+task: tagger
+model:
+  forward_units: 31
+  backward_units: 93

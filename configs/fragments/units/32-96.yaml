@@ -1,0 +1,4 @@
+task: tagger
+model:
+  forward_units: 32
+  backward_units: 96

@@ -1,0 +1,4 @@
+task: tagger
+model:
+  forward_units: 64
+  backward_units: 64

@@ -1,0 +1,4 @@
+task: tagger
+model:
+  forward_units: 96
+  backward_units: 32

@@ -1,0 +1,8 @@
+# Baseline: the parser on gold UPOS alone. It reads UPOS from its input, and no encoder.
+task: parser
+base_epochs: 24
+model:
+  bottleneck:
+    class_path: udlens.networks.GoldPOS
+trainer:
+  gradient_clip_val: 5.0

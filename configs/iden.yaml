@@ -1,0 +1,8 @@
+# Baseline: the parser on the word vectors themselves.
+task: parser
+base_epochs: 24
+model:
+  bottleneck:
+    class_path: udlens.networks.Identity
+trainer:
+  gradient_clip_val: 5.0

@@ -1,0 +1,8 @@
+# Baseline: the continuous bottleneck's network, with no noise and no KL.
+task: parser
+base_epochs: 24
+model:
+  bottleneck:
+    class_path: udlens.networks.MLP
+trainer:
+  gradient_clip_val: 5.0

@@ -1,0 +1,8 @@
+# Baseline: the parser on 256 principal components.
+task: parser
+base_epochs: 24
+model:
+  bottleneck:
+    class_path: udlens.networks.PCA
+trainer:
+  gradient_clip_val: 5.0

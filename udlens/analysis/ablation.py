@@ -1,0 +1,63 @@
+"""Tagging accuracy as character units are silenced."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from udlens.batching import EVALUATION_WORDS, length_batches
+from udlens.examples import TaggerExamples
+from udlens.networks.tagger import TaggerNetwork
+
+
+@torch.no_grad()
+def silenced_accuracy(
+    network: TaggerNetwork, examples: TaggerExamples, silenced: Sequence[np.ndarray]
+) -> np.ndarray:
+    """UPOS accuracy with each set of units zeroed in the word vector.
+
+    A silenced unit still takes part in the character recurrence, so the other units keep the very
+    activations that their PDI was measured on.
+    """
+    right = np.zeros(len(silenced))
+    for ids in length_batches(examples.lengths, EVALUATION_WORDS):
+        batch = examples.batch(ids).to(network.device)
+        vectors = network(batch.inputs).layers[0]
+        for i, units in enumerate(silenced):
+            muted = vectors.index_fill(1, torch.as_tensor(units, device=network.device), 0)
+            upos = network.from_vectors(muted, batch.inputs.layout).log_probabilities[
+                :, : network.heads.sizes[0]
+            ]
+            right[i] += (upos.argmax(1) == batch.tags[:, 0]).sum().item()
+    return right / sum(examples.lengths)
+
+
+def ablation_curve(
+    network: TaggerNetwork,
+    examples: TaggerExamples,
+    pdi: np.ndarray,
+    steps: int = 8,
+    random_orders: int = 5,
+) -> list[dict[str, float]]:
+    """Accuracy by the number of units silenced: highest PDI first, lowest first, and at random."""
+    rng, by_pdi = np.random.default_rng(0), np.argsort(-pdi, kind="stable")
+    orders = [
+        by_pdi,
+        by_pdi[::-1].copy(),
+        *(rng.permutation(len(pdi)) for _ in range(random_orders)),
+    ]
+    counts = np.unique(np.linspace(0, len(pdi), steps + 1).round().astype(int))
+    accuracy = silenced_accuracy(
+        network, examples, [order[:count] for count in counts for order in orders]
+    )
+    return [
+        {
+            "silenced": int(count),
+            "highest_first": float(row[0]),
+            "lowest_first": float(row[1]),
+            "random": float(row[2:].mean()),
+            "random_min": float(row[2:].min()),
+            "random_max": float(row[2:].max()),
+        }
+        for count, row in zip(counts, accuracy.reshape(len(counts), -1), strict=True)
+    ]

@@ -1,0 +1,70 @@
+"""Deterministic annealing's decisions, and a description of the tree that it grows."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import entr, softmax
+
+from udlens.analysis.information import entropy
+
+
+@dataclass(frozen=True)
+class Separation:
+    """How far the two halves of a split cluster have come apart."""
+
+    share: float  # the first half's part of the pair's mass
+    information: float  # nats that the choice between them tells about x, given the pair
+    gap: float  # the largest |p(a|x) - p(b|x)| on any token
+
+
+def separation(log_probabilities: np.ndarray, first: int, second: int) -> Separation:
+    """From log p(t|x) as [word, cluster]."""
+    pair = log_probabilities[:, [first, second]].astype(np.float64)
+    joint = softmax(pair)  # over words and halves at once
+    remaining = joint.sum(1) @ entr(softmax(pair, axis=1)).sum(1)
+    gap = np.abs(np.diff(np.exp(pair))).max()
+    return Separation(
+        float(joint[:, 0].sum()), max(0.0, entropy(joint.sum(0)) - float(remaining)), float(gap)
+    )
+
+
+def describe_tree(
+    split_betas: Mapping[str, float],
+    paths: Sequence[str],
+    forms: Sequence[str],
+    upos: Sequence[str],
+    relations: Sequence[str],
+) -> dict[str, Any]:
+    """The hierarchy as nested nodes, from each word's path and annotation.
+
+    A node's typical words are those that are both frequent in it and particular to it.
+    """
+    everywhere = Counter(forms)
+
+    def shares(labels: Sequence[str], members: list[int]) -> dict[str, float]:
+        return {
+            label: count / len(members)
+            for label, count in Counter(labels[i] for i in members).most_common(4)
+        }
+
+    def node(path: str, among: Sequence[int]) -> dict[str, Any]:
+        members = [i for i in among if paths[i].startswith(path)]
+        here = Counter(forms[i] for i in members)
+        return {
+            "path": path,
+            "beta": split_betas.get(path),
+            "share": len(members) / len(paths),
+            "words": sorted(here, key=lambda form: (-(here[form] ** 2) / everywhere[form], form))[
+                :8
+            ],
+            "upos": shares(upos, members),
+            "relations": shares(relations, members),
+            "children": [node(path + side, members) for side in "01"]
+            if path in split_betas
+            else [],
+        }
+
+    return node("", range(len(paths)))

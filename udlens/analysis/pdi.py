@@ -1,0 +1,167 @@
+"""The POS-discrimination index of a character LSTM's units, with its permutation null."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numba import njit
+
+from udlens.errors import UdlensError
+from udlens.treebank.sentence import UPOS, Sentence
+from udlens.treebank.vocabulary import ABSENT, normalise_form
+
+Measure = Literal["avg_abs", "max_abs_diff"]
+
+RANGES = {"avg_abs": 1.0, "max_abs_diff": 2.0}
+EXCLUDED_TAGS = ("INTJ", "NUM", "PROPN", "PUNCT", "SYM", "X")
+MIN_TYPES = 30
+
+
+def word_types(
+    sentences: Iterable[Sentence],
+    min_count: int = 8,
+    min_share: float = 0.6,
+    excluded: Collection[str] = EXCLUDED_TAGS,
+    min_length: int = 1,
+) -> dict[str, str]:
+    """The frequent forms that mostly have one UPOS, as the tagger spells them, with that UPOS."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for sentence in sentences:
+        for form, tag in zip(sentence.forms, sentence.column(UPOS), strict=True):
+            if tag != ABSENT:
+                counts[normalise_form(form)][tag] += 1
+    types = {}
+    for form, tags in sorted(counts.items()):
+        tag, count = tags.most_common(1)[0]
+        frequent = tags.total() >= min_count and count / tags.total() >= min_share
+        if frequent and tag not in excluded and len(form) >= min_length:
+            types[form] = tag
+    return types
+
+
+def base_measure(activations: Sequence[np.ndarray], measure: Measure) -> np.ndarray:
+    """[type, unit], from each type's activations [character, unit]."""
+    if measure == "avg_abs":
+        return np.stack([np.abs(a).mean(0) for a in activations])
+    if min(map(len, activations)) < 2:
+        raise UdlensError("max_abs_diff needs words of two or more characters")
+    return np.stack([np.abs(np.diff(a, axis=0)).max(0) for a in activations])
+
+
+def to_bins(values: np.ndarray, measure: Measure, bins: int = 16) -> np.ndarray:
+    return np.clip((values / RANGES[measure] * bins).astype(np.int64), 0, bins - 1)
+
+
+@dataclass(frozen=True)
+class Discrimination:
+    """Each unit's PDI in nats, and its PDI under shuffled tags. Forward units come first."""
+
+    pdi: np.ndarray  # [unit]
+    null: np.ndarray  # [permutation, unit]
+    forward_units: int
+
+    @property
+    def mass(self) -> float:
+        return float(self.pdi.sum())
+
+    @property
+    def mass_null(self) -> float:
+        return float(self.null.sum(1).mean())
+
+    @property
+    def mass_excess(self) -> float:
+        return self.mass - self.mass_null
+
+    @property
+    def excess(self) -> np.ndarray:
+        return self.pdi - self.null.mean(0)
+
+    @property
+    def p_values(self) -> np.ndarray:
+        return (1 + (self.null >= self.pdi - 1e-12).sum(0)) / (1 + len(self.null))
+
+    @property
+    def q_values(self) -> np.ndarray:
+        """Benjamini-Hochberg: units below q give a false discovery rate of at most q."""
+        from scipy.stats import false_discovery_control
+
+        return false_discovery_control(self.p_values)
+
+    def forwardness(self, scores: np.ndarray | None = None) -> float:
+        """The share of forward units in the head of `scores` (default: PDI); NaN if it is empty."""
+        units = head(self.pdi if scores is None else scores)
+        return float((units < self.forward_units).mean()) if len(units) else float("nan")
+
+
+def head(scores: np.ndarray) -> np.ndarray:
+    """The highest units whose running sum stays within half of the total."""
+    order = np.argsort(-scores, kind="stable")
+    return order[(np.cumsum(scores[order]) <= scores.sum() / 2) & (scores[order] > 0)]
+
+
+def discriminate(
+    binned: np.ndarray,
+    tags: Sequence[str],
+    forward_units: int,
+    permutations: int = 5000,
+    seed: int = 0,
+) -> Discrimination:
+    """Mutual information between each unit's bin [type, unit] and the types' tags."""
+    ids = np.unique(np.asarray(tags), return_inverse=True)[1].astype(np.int32)
+    shuffled = np.random.default_rng(seed).permuted(np.tile(ids, (permutations, 1)), axis=1)
+    information = _mutual_information(
+        np.ascontiguousarray(binned.T, dtype=np.int32), np.vstack([ids, shuffled])
+    )
+    return Discrimination(information[0], information[1:], forward_units)
+
+
+@njit(cache=True, nogil=True)
+def _mutual_information(units: np.ndarray, labelings: np.ndarray) -> np.ndarray:
+    """[labeling, unit]. The labelings are permutations of one another, so the margins are fixed."""
+    n, tag_count = units.shape[1], labelings[0].max() + 1
+    n_log_n = np.arange(n + 1) * np.log(np.maximum(np.arange(n + 1), 1))
+    result = np.empty((len(labelings), len(units)))
+    joint = np.zeros((units.max() + 1) * tag_count, np.int32)
+    for u, bins in enumerate(units):
+        margins = (
+            n_log_n[n] - n_log_n[np.bincount(bins)].sum() - n_log_n[np.bincount(labelings[0])].sum()
+        )
+        cells = bins * tag_count
+        for p, tags in enumerate(labelings):
+            joint[:] = 0
+            for i in range(n):
+                joint[np.uint32(cells[i] + tags[i])] += 1
+            total = margins
+            for count in joint:
+                total += n_log_n[np.uint32(count)]
+            result[p, u] = max(total / n, 0.0)
+    return result
+
+
+def on_equal_types(
+    binned: np.ndarray, tags: Sequence[str], size: int, draws: int = 200, seed: int = 0
+) -> tuple[float, float]:
+    """Mean mass and mean excess over random draws of `size` types, for comparing languages."""
+    rng, labels = np.random.default_rng(seed), np.asarray(tags)
+    subsets = (rng.choice(len(labels), size, replace=False) for _ in range(draws))
+    results = [
+        discriminate(binned[s], labels[s].tolist(), 0, permutations=10, seed=i)
+        for i, s in enumerate(subsets)
+    ]
+    return float(np.mean([r.mass for r in results])), float(
+        np.mean([r.mass_excess for r in results])
+    )
+
+
+def pairwise(
+    values: np.ndarray, tags: Sequence[str], first: str, second: str, seed: int = 0
+) -> np.ndarray:
+    """PPDI: each unit's mean base measure on one tag minus that on another, on equal samples."""
+    groups = [np.flatnonzero(np.asarray(tags) == tag) for tag in (first, second)]
+    size, rng = min(map(len, groups)), np.random.default_rng(seed)
+    if not size:
+        raise UdlensError(f"no qualifying word type is {second if len(groups[0]) else first}")
+    one, other = (values[rng.choice(group, size, replace=False)].mean(0) for group in groups)
+    return one - other

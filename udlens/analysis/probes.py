@@ -1,0 +1,206 @@
+"""Classifiers that ask what the tags still know. Each is fitted on train and scored held out.
+
+A probe's main figure reads sampled tags, because the mean vector carries more than the KL pays
+for. `_mean` is the same probe on the mean vector or the likeliest tag, and `_baseline` is what
+always giving the commonest training label scores.
+"""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from udlens.analysis.information import retained_by_classifier, retained_by_counts
+from udlens.analysis.tags import TaggedWords
+from udlens.treebank.sentence import DEPREL, FEATS, FORM, LEMMA, UPOS, Sentence
+from udlens.treebank.vocabulary import ABSENT, attribute_of, base_relation, split_features
+
+MIN_EXAMPLES = 10
+
+
+class Unsupported(Exception):
+    """The treebank lacks what a probe needs. The message says what."""
+
+
+def transitivity_labels(sentence: Sentence) -> list[str | None]:
+    arcs = zip(sentence.heads, sentence.column(DEPREL), strict=True)
+    with_object = {head for head, label in arcs if base_relation(label) in ("obj", "dobj")}
+    return [
+        str(i in with_object) if tag == "VERB" else None
+        for i, tag in enumerate(sentence.column(UPOS), 1)
+    ]
+
+
+def feature_labels(upos: str, attribute: str) -> Callable[[Sentence], list[str | None]]:
+    def labels(sentence: Sentence) -> list[str | None]:
+        return [
+            next((e for e in split_features(cell) if attribute_of(e) == attribute), None)
+            if tag == upos
+            else None
+            for tag, cell in zip(sentence.column(UPOS), sentence.column(FEATS), strict=True)
+        ]
+
+    return labels
+
+
+SYNTACTIC_PROBES = {
+    "transitivity": transitivity_labels,
+    "tense": feature_labels("VERB", "Tense"),
+    "number": feature_labels("NOUN", "Number"),
+}
+
+
+def _readings(
+    name: str, train: TaggedWords, held_out: TaggedWords
+) -> Iterator[tuple[list[str], np.ndarray, np.ndarray]]:
+    """The figures' names, and the tags that they are measured on."""
+    if train.sampled is train.expected:
+        yield [name, f"{name}_mean"], train.sampled, held_out.sampled
+    else:
+        yield [name], train.sampled, held_out.sampled
+        yield [f"{name}_mean"], train.likeliest, held_out.likeliest
+
+
+def _commonest(labels: np.ndarray) -> str:
+    return Counter(labels.tolist()).most_common(1)[0][0]
+
+
+def syntactic_probe(
+    name: str, train: TaggedWords, held_out: TaggedWords, max_examples: int = 4000
+) -> dict[str, float]:
+    """Accuracy of an RBF SVM on one of `SYNTACTIC_PROBES`."""
+    from sklearn.svm import SVC
+
+    known, asked = (
+        np.array([label or "" for s in words.sentences for label in SYNTACTIC_PROBES[name](s)])
+        for words in (train, held_out)
+    )
+    rows, tests = (
+        np.random.default_rng(0).permutation(np.flatnonzero(known != ""))[:max_examples],
+        np.flatnonzero(asked != ""),
+    )
+    if min(len(rows), len(tests)) < MIN_EXAMPLES or len(set(known[rows])) < 2:
+        raise Unsupported(
+            f"it needs {MIN_EXAMPLES} words marked for {name} in train and held out, with two values"
+        )
+    figures = {f"{name}_baseline": float((asked[tests] == _commonest(known[rows])).mean())}
+    for keys, fitted, scored in _readings(name, train, held_out):
+        predicted = SVC(kernel="rbf").fit(fitted[rows], known[rows]).predict(scored[tests])
+        figures |= dict.fromkeys(keys, float((predicted == asked[tests]).mean()))
+    return figures
+
+
+def upos_probe(train: TaggedWords, held_out: TaggedWords) -> dict[str, float]:
+    """The share of H(UPOS) that the tags keep.
+
+    For discrete tags, `upos_retained` counts the likeliest tags and `upos_retained_sampled` the
+    drawn ones. For continuous tags it is a bound from a logistic regression.
+    """
+    known, asked = train.column(UPOS).astype(str), held_out.column(UPOS).astype(str)
+    rows, tests = known != ABSENT, asked != ABSENT
+    if len(set(known[rows])) < 2 or len(set(asked[tests])) < 2:
+        raise Unsupported("it needs words with two or more UPOS tags")
+    figures = {"upos_baseline": float((asked[tests] == _commonest(known[rows])).mean())}
+    if held_out.discrete:
+        return figures | {
+            "upos_retained": retained_by_counts(held_out.expected.argmax(1)[tests], asked[tests]),
+            "upos_retained_sampled": retained_by_counts(
+                held_out.sampled.argmax(1)[tests], asked[tests]
+            ),
+        }
+    for keys, fitted, scored in _readings("upos_retained", train, held_out):
+        truth = _true_label_log_probabilities(
+            fitted[rows], known[rows], scored[tests], asked[tests]
+        )
+        figures |= dict.fromkeys(keys, retained_by_classifier(truth, asked[tests]))
+    return figures
+
+
+def _true_label_log_probabilities(
+    fitted: np.ndarray, known: np.ndarray, scored: np.ndarray, asked: np.ndarray
+) -> np.ndarray:
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
+    # One common scale, so that dimensions which the bottleneck has shut are not blown up again.
+    mean, scale = fitted.mean(0), np.sqrt(fitted.var(0).sum()) + 1e-12
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # a bound is a bound at any iteration
+        model = LogisticRegression(C=30, max_iter=150).fit((fitted - mean) / scale, known)
+    probability = (
+        model.predict_proba((scored - mean) / scale) * (asked[:, None] == model.classes_)
+    ).sum(1)
+    return np.log(np.maximum(probability, 1 / (len(known) + 1)))  # the floor prices unseen labels
+
+
+def stemmer_for(treebank: str) -> str | None:
+    """The Snowball algorithm for a treebank named in UD's way, such as Hungarian-Szeged."""
+    import snowballstemmer
+
+    language = treebank.partition("-")[0].lower()
+    return language if language in snowballstemmer.algorithms() else None
+
+
+def stem_probe(train: TaggedWords, held_out: TaggedWords, stemmer: str | None) -> dict[str, float]:
+    """The error of rebuilding a word's stem (with no stemmer, its LEMMA) from its tag.
+
+    `stem_error` covers the words whose stem occurs in train; `stem_unseen` is the share of others.
+    """
+    known, asked = _stems(train, stemmer), _stems(held_out, stemmer)
+    rows = known != ABSENT
+    seen = np.isin(asked, known[rows])
+    if seen.sum() < MIN_EXAMPLES or len(set(known[rows])) < 2:
+        raise Unsupported("it needs a Snowball stemmer or a LEMMA column, and stems that recur")
+    figures = {
+        "stem_unseen": float(1 - seen.sum() / (asked != ABSENT).sum()),
+        "stem_error_baseline": float((asked[seen] != _commonest(known[rows])).mean()),
+    }
+    for keys, fitted, scored in _readings("stem_error", train, held_out):
+        guess = (_commonest_by_tag if train.discrete else _linear_discriminant)(
+            fitted[rows], known[rows], scored[seen]
+        )
+        figures |= dict.fromkeys(keys, float((guess != asked[seen]).mean()))
+    return figures
+
+
+def _stems(words: TaggedWords, stemmer: str | None) -> np.ndarray:
+    if stemmer is None:
+        return words.column(LEMMA).astype(str)
+    import snowballstemmer
+
+    forms, places = np.unique(words.column(FORM), return_inverse=True)
+    return np.array(snowballstemmer.stemmer(stemmer).stemWords([form.lower() for form in forms]))[
+        places
+    ]
+
+
+def _commonest_by_tag(fitted: np.ndarray, known: np.ndarray, scored: np.ndarray) -> np.ndarray:
+    tags = fitted.argmax(1)
+    best = [
+        _commonest(known[tags == tag] if (tags == tag).any() else known)
+        for tag in range(fitted.shape[1])
+    ]
+    return np.array(best)[scored.argmax(1)]
+
+
+def _linear_discriminant(fitted: np.ndarray, known: np.ndarray, scored: np.ndarray) -> np.ndarray:
+    """Gaussian classes with one shared covariance: a closed form, even for thousands of stems.
+
+    Scikit-learn's version fits a covariance for each class, which at this size takes minutes.
+    """
+    stems, classes, counts = np.unique(known, return_inverse=True, return_counts=True)
+    centres = np.zeros((len(stems), fitted.shape[1]), dtype=np.float32)
+    np.add.at(centres, classes, fitted)
+    centres /= counts[:, None]
+    residuals = fitted - centres[classes]
+    within = residuals.T @ residuals / max(1, len(known) - len(stems))
+    within += np.eye(len(within)) * (1e-3 * fitted.var(0).mean() + 1e-12)
+    weights = np.linalg.solve(within, centres.T).astype(np.float32)
+    offsets = np.log(counts) - (centres * weights.T).sum(1) / 2
+    return np.concatenate(
+        [
+            stems[(part @ weights + offsets).argmax(1)]
+            for part in np.array_split(scored, len(scored) // 2000 + 1)
+        ]
+    )

@@ -1,0 +1,28 @@
+"""Two-dimensional maps of tags."""
+
+import warnings
+from typing import Literal
+
+import numpy as np
+
+Method = Literal["tsne", "umap"]
+MIN_POINTS = 10
+
+
+def project(points: np.ndarray, method: Method, seed: int = 0) -> np.ndarray:
+    """[point, 2]. Both libraries are imported late: UMAP alone compiles for up to a minute."""
+    if np.ptp(points, axis=0).max() < 1e-6 or points.shape[1] < 2:  # compressed to nothing
+        return np.zeros((len(points), 2))
+    if method == "tsne":
+        from sklearn.manifold import TSNE
+
+        return TSNE(
+            perplexity=min(30, (len(points) - 1) / 3), max_iter=500, random_state=seed
+        ).fit_transform(points)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        from umap import UMAP
+
+        return UMAP(
+            n_neighbors=min(15, len(points) - 1), init="random", random_state=seed
+        ).fit_transform(points)

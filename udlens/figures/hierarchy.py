@@ -1,0 +1,70 @@
+"""The tree of tags that annealing grew."""
+
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from udlens.figures.style import GREY, canvas, literal, upos_colour
+
+
+def _leaves(node: dict[str, Any]) -> list[dict[str, Any]]:
+    return [leaf for child in node["children"] for leaf in _leaves(child)] or [node]
+
+
+def _top(shares: dict[str, float]) -> str:
+    return "".join(f"{label} {share:.0%}" for label, share in list(shares.items())[:1])
+
+
+def hierarchy_figure(tree: dict[str, Any]) -> Figure:
+    """A dendrogram with each split's beta, and each leaf's share, UPOS, relation and words."""
+    leaves = _leaves(tree)
+    depth = max(1, *(len(leaf["path"]) for leaf in leaves))
+    figure, (axis,) = canvas(size=(10.5, 0.5 + 0.2 * len(leaves)))
+    rows = iter(range(len(leaves)))
+
+    def draw(node: dict[str, Any]) -> tuple[float, float]:
+        if not node["children"]:
+            row = next(rows)
+            axis.plot(
+                0.36,
+                row,
+                "o",
+                markersize=5,
+                color=upos_colour(next(iter(node["upos"]), "")),
+                zorder=3,
+            )
+            cells = (
+                f"{node['share']:.1%}",
+                _top(node["upos"]),
+                _top(node["relations"]),
+                "  ".join(node["words"][:6]),
+            )
+            for x, cell in zip((0.375, 0.425, 0.525, 0.665), cells, strict=True):
+                text, properties = literal(cell, 52 if x > 0.6 else 19)
+                axis.text(x, row, text, va="center", fontsize=8, clip_on=True, **properties)
+            return 0.36, row
+        x = 0.03 + 0.33 * len(node["path"]) / depth
+        (left, top), (right, bottom) = (draw(child) for child in node["children"])
+        axis.plot([left, x, x, right], [top, top, bottom, bottom], color=GREY, linewidth=0.9)
+        axis.text(
+            x - 0.002,
+            (top + bottom) / 2,
+            f"{node['beta']:.2g}",
+            ha="right",
+            va="bottom",
+            fontsize=6,
+        )
+        return x, (top + bottom) / 2
+
+    draw(tree)
+    for x, heading in (
+        (0.0, "splits, with their beta"),
+        (0.375, "words"),
+        (0.425, "UPOS"),
+        (0.525, "relation"),
+        (0.665, "typical words"),
+    ):
+        axis.text(x, -1.1, heading, va="center", fontsize=8, fontweight="bold")
+    axis.set(xlim=(0, 1), ylim=(len(leaves) - 0.4, -1.7))
+    axis.axis("off")
+    return figure

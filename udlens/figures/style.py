@@ -1,0 +1,130 @@
+"""The look that all figures share, and how users' text gets onto them as text."""
+
+import unicodedata
+from functools import cache
+from typing import Any
+
+from matplotlib import font_manager
+from matplotlib.figure import Figure
+from matplotlib.ft2font import FT2Font
+
+BLUE, ORANGE, GREY = "#0072b2", "#e69f00", "#777777"
+PALETTE = (
+    BLUE,
+    ORANGE,
+    "#009e73",
+    "#cc79a7",
+    "#d55e00",
+    "#56b4e9",
+    "#000000",
+    "#8c6d31",
+    "#7b4fa3",
+    "#999999",
+)
+AXIS_NAMES = {
+    "i_xt": "I(X;T), nats a word",
+    "i_context": "I(T;X | type), nats a word",
+    "i_yt": "I(Y;T), nats a word",
+    "las": "LAS",
+}
+_BASE_FONT = "DejaVu Sans"
+_UPOS_COLOURS = {
+    "NOUN": "#1f77b4", "PROPN": "#17becf", "PRON": "#aec7e8", "VERB": "#d62728", "AUX": "#ff9896",
+    "ADJ": "#2ca02c", "ADV": "#98df8a", "DET": "#9467bd", "ADP": "#ff7f0e", "PART": "#ffbb78",
+    "CCONJ": "#8c564b", "CONJ": "#8c564b", "SCONJ": "#c49c94", "NUM": "#e377c2", "PUNCT": "#7f7f7f",
+    "INTJ": "#bcbd22", "SYM": "#dbdb8d",
+}  # fmt: skip
+
+
+def upos_colour(tag: str) -> str:
+    """The same on every figure."""
+    return _UPOS_COLOURS.get(tag, "#000000")
+
+
+def canvas(
+    rows: int = 1, columns: int = 1, size: tuple[float, float] = (4.2, 3.2)
+) -> tuple[Figure, list[Any]]:
+    """A figure and its axes in reading order, each of `size` inches."""
+    figure = Figure((size[0] * columns, size[1] * rows), dpi=110, layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False).flat)
+    for axis in axes:
+        axis.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def compression_axis(axis: Any, values: list[float]) -> None:
+    """Logarithmic where the values span decades, but still able to show zero."""
+    if values and max(values) > 20 * max(min(values), 0.05) and max(values) > 8:
+        axis.set_xscale("symlog", linthresh=1, linscale=0.4)
+        axis.xaxis.set_major_formatter("{x:g}")
+
+
+@cache
+def _fonts() -> list[tuple[str, FT2Font]]:
+    """Upright faces, the plain sans ones first."""
+    entries = [
+        e
+        for e in font_manager.fontManager.ttflist
+        if e.style == "normal" and "Last Resort" not in e.name
+    ]
+    entries.sort(
+        key=lambda e: (e.name != _BASE_FONT, "Sans" not in e.name, e.weight != 400, len(e.name))
+    )
+    faces: dict[str, FT2Font] = {}
+    for entry in entries:
+        try:
+            if entry.name not in faces and "Emoji" not in entry.name:
+                faces[entry.name] = FT2Font(entry.fname)
+        except (OSError, RuntimeError):  # removed since matplotlib listed it
+            continue
+    return list(faces.items())
+
+
+@cache
+def _family_for(character: str) -> str | None:
+    if not character.isprintable():
+        return None
+    return next((name for name, face in _fonts() if face.get_char_index(ord(character))), None)
+
+
+def _short_name(character: str) -> str:
+    name = unicodedata.name(character, "")
+    return (
+        name.rpartition("LETTER ")[2].rpartition("SIGN ")[2].rpartition("CHARACTER ")[2].lower()
+        or f"U+{ord(character):04X}"
+    )
+
+
+def literal(text: str, limit: int = 80) -> tuple[str, dict[str, Any]]:
+    """Text and the properties that draw it as it is, in whatever installed fonts cover it.
+
+    A character that no font has is spelled by its Unicode name, so nothing is ever an empty box.
+    """
+    text = text if len(text) <= limit else text[: limit - 1] + "…"
+    families = [_family_for(character) for character in text]
+    shown = "".join(
+        c if family else f"‹{_short_name(c)}›" for c, family in zip(text, families, strict=True)
+    )
+    # A script's own font goes first, so that its marks are shaped together with their base.
+    own = [family for family in dict.fromkeys(families) if family and family != _BASE_FONT]
+    return shown, {"fontfamily": [*own, _BASE_FONT], "parse_math": False}
+
+
+def visible(character: str) -> str:
+    """One character standing alone: a mark on a dotted circle, a space as an open box."""
+    if unicodedata.category(character).startswith("M") and _family_for(character):
+        return "◌" + character
+    return "␣" if character.isspace() else character
+
+
+def title(axis: Any, text: str) -> None:
+    shown, properties = literal(text)
+    axis.set_title(shown, fontsize=11, **properties)
+
+
+def legend(owner: Any, handles: list[Any], labels: list[str], **options: Any) -> None:
+    """A legend whose labels may be users' text."""
+    drawn = owner.legend(handles, ["label"] * len(labels), frameon=False, fontsize=8, **options)
+    for text, label in zip(drawn.get_texts(), labels, strict=True):
+        shown, properties = literal(label)
+        text.set(text=shown, **properties)

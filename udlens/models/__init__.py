@@ -1,0 +1,30 @@
+"""The Python API: trained models that annotate sentences and show what lies behind the result."""
+
+from pathlib import Path
+
+import torch
+
+from udlens.checkpoint import read_checkpoint
+from udlens.errors import UdlensError, first_line
+from udlens.models.base import Model
+from udlens.models.parser import Parser, Tags
+from udlens.models.tagger import Activations, Tagger
+
+__all__ = ["Activations", "Model", "Parser", "Tagger", "Tags", "load"]
+
+
+def load(
+    model: str | Path, embeddings: str | Path | None = None, device: str | torch.device = "cpu"
+) -> Tagger | Parser:
+    """Load a run folder's best checkpoint, or a checkpoint file.
+
+    `embeddings` says where a parser's local encoder has moved to; it is checked by hash.
+    """
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise UdlensError(f"cannot use the device {str(device)!r}: {first_line(error)}") from None
+    checkpoint = read_checkpoint(model)
+    if checkpoint.task == "tagger":
+        return Tagger(checkpoint.tagger().to(device))
+    return Parser.restore(checkpoint, None if embeddings is None else str(embeddings), device)

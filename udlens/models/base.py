@@ -1,0 +1,107 @@
+"""What a tagger and a parser share: taking sentences in any form, and giving them back."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar, overload
+
+import conllu
+from conllu.parser import parse_dict_value
+
+from udlens.batching import CHUNK_WORDS, chunks
+from udlens.errors import UdlensError
+from udlens.treebank.sentence import COLUMNS, FEATS, HEAD, MISC, UPOS, Sentence
+
+#: One sentence.
+Words = Sequence[str] | conllu.TokenList
+
+
+class Model(ABC):
+    task: ClassVar[str]
+    #: The columns that this model fills in.
+    columns: ClassVar[tuple[int, ...]]
+    confidence_keys: ClassVar[tuple[str, ...]]
+
+    @abstractmethod
+    def _annotate(self, sentences: Sequence[Sentence], confidences: bool) -> list[Sentence]: ...
+
+    def stream(
+        self, sentences: Iterable[Sentence], confidences: bool = False
+    ) -> Iterator[Sentence]:
+        """Annotate what `udlens.treebank.read` yields, in bounded memory, keeping every other byte."""
+        for chunk in chunks(sentences, CHUNK_WORDS):
+            yield from self._annotate(chunk, confidences)
+
+    @overload
+    def annotate(self, sentences: Words, confidences: bool = False) -> conllu.TokenList: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def annotate(
+        self, sentences: Iterable[Words], confidences: bool = False
+    ) -> list[conllu.TokenList]: ...
+
+    def annotate(self, sentences: Any, confidences: bool = False) -> Any:
+        """Annotate one sentence or many. Each is a list of words or a TokenList, and is not changed.
+
+        With `confidences`, each word's `misc` gets the probability of what was predicted.
+        """
+        if isinstance(sentences, str):
+            raise UdlensError("give a list of words, not one string; udlens does not tokenise")
+        given = sentences if isinstance(sentences, conllu.TokenList) else list(sentences)
+        if isinstance(given, conllu.TokenList) or (given and isinstance(given[0], str)):
+            return self.annotate([given], confidences)[0]
+        annotated = self.stream(
+            (as_sentence(words, i) for i, words in enumerate(given, 1)), confidences
+        )
+        return [
+            self._token_list(words, s, confidences)
+            for words, s in zip(given, annotated, strict=True)
+        ]
+
+    def _token_list(self, given: Words, sentence: Sentence, confidences: bool) -> conllu.TokenList:
+        if isinstance(given, conllu.TokenList):
+            result = copy.deepcopy(given)
+        else:
+            blank = dict.fromkeys(name.lower() for name in COLUMNS)
+            result = conllu.TokenList(
+                [conllu.Token(blank | {"id": i, "form": form}) for i, form in enumerate(given, 1)]
+            )
+        words = _words_of(result)
+        for column in self.columns:
+            for token, cell in zip(words, sentence.column(column), strict=True):
+                token[COLUMNS[column].lower()] = (
+                    int(cell)
+                    if column == HEAD
+                    else parse_dict_value(cell)
+                    if column == FEATS
+                    else cell
+                )
+        for token, cell in zip(words, sentence.column(MISC), strict=True) if confidences else ():
+            token["misc"] = (token.get("misc") or {}) | (parse_dict_value(cell) or {})
+        return result
+
+
+def _words_of(tokens: conllu.TokenList) -> list[conllu.Token]:
+    return [token for token in tokens if isinstance(token.get("id"), int)]
+
+
+def as_sentence(words: Words | Sentence, number: int = 1) -> Sentence:
+    if isinstance(words, Sentence):
+        return words
+    if isinstance(words, str):
+        raise UdlensError("give each sentence as a list of words, not as one string")
+    if not isinstance(words, conllu.TokenList):
+        return Sentence.from_words(list(words), "<sentences>", number)
+    tokens = _words_of(words)
+    sentence = Sentence.from_words(
+        [token.get("form", "") for token in tokens], "<sentences>", number
+    )
+    return sentence.with_columns({UPOS: [token.get("upos") or "_" for token in tokens]})
+
+
+def with_probabilities(
+    sentence: Sentence, keys: Sequence[str], probabilities: Iterable[Sequence[float]]
+) -> Sentence:
+    for key, values in zip(keys, probabilities, strict=True):
+        sentence = sentence.with_misc(key, (f"{value:.4f}" for value in values))
+    return sentence

@@ -1,0 +1,104 @@
+"""`udlens embed`."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack
+from itertools import tee
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from udlens.errors import UdlensError
+from udlens.treebank import Sentence
+from udlens_cli import streams
+from udlens_cli.main import Parser
+
+if TYPE_CHECKING:
+    from udlens.models import Tags
+
+_FORMATS = """\
+An output named *.safetensors gets vectors with a word index, from any parser.
+Otherwise discrete tags go into CoNLL-U's MISC, as Tag and (after annealing) TagPath."""
+#: Each tensor's safetensors and numpy types, widest first so that all stay aligned.
+_TENSORS = {
+    "sentence": ("I64", "<i8"),
+    "word": ("I64", "<i8"),
+    "tag": ("I64", "<i8"),
+    "vectors": ("F32", "<f4"),
+    "scales": ("F32", "<f4"),
+    "forms": ("U8", "u1"),
+}
+
+
+def embed(arguments: list[str]) -> None:
+    parser = Parser("embed", _FORMATS)
+    parser.add_argument("model", metavar="MODEL", help="a parser's run folder or checkpoint")
+    streams.add_options(parser)
+    options = parser.parse_args(arguments)
+    sentences, again = tee(streams.with_progress(streams.open_input(options), options))
+    model = streams.load_model(options.model, options)
+    from udlens import Tagger
+
+    if isinstance(model, Tagger):
+        raise UdlensError(f"{options.model} is a tagger and has no compressed tags; give a parser")
+    as_vectors = options.output.endswith(".safetensors")
+    if not (as_vectors or model.network.bottleneck.discrete):
+        raise UdlensError("continuous tags are vectors; give an --output that ends in .safetensors")
+    tagged = zip(sentences, model.stream_tags(again), strict=True)
+    with streams.open_output(options.output) as output:
+        if as_vectors:
+            paths = getattr(model.network.bottleneck, "paths", None)
+            _write_vectors(
+                tagged,
+                output,
+                Path(options.output).resolve().parent,
+                {"paths": json.dumps(paths)} if paths else {},
+            )
+            return
+        for sentence, tags in tagged:
+            sentence = sentence.with_misc("Tag", tags.ids or ())
+            if tags.paths:
+                sentence = sentence.with_misc("TagPath", (path or "_" for path in tags.paths))
+            output.write(sentence.to_conllu().encode())
+
+
+def _write_vectors(
+    tagged: Iterable[tuple[Sentence, "Tags"]], output: Any, scratch: Path, metadata: dict[str, str]
+) -> None:
+    """Write safetensors through spool files, since the library's writer wants it all in memory."""
+    import numpy as np
+
+    with ExitStack() as stack:
+        spools = {
+            name: stack.enter_context(tempfile.TemporaryFile(dir=scratch)) for name in _TENSORS
+        }
+        shapes: dict[str, list[int]] = {}
+        for number, (sentence, tags) in enumerate(tagged):
+            values = {
+                "sentence": [number] * len(sentence),
+                "word": range(1, len(sentence) + 1),
+                "tag": tags.ids,
+                "vectors": tags.vectors,
+                "scales": tags.scales,
+                "forms": bytearray("".join(form + "\n" for form in sentence.forms).encode()),
+            }
+            for name, value in values.items():
+                if value is not None:
+                    array = np.asarray(value, dtype=_TENSORS[name][1])
+                    spools[name].write(array.tobytes())
+                    shapes.setdefault(name, [0, *array.shape[1:]])[0] += len(array)
+        header: dict[str, Any] = {"__metadata__": metadata}
+        end = 0
+        for name, shape in shapes.items():
+            header[name] = {
+                "dtype": _TENSORS[name][0],
+                "shape": shape,
+                "data_offsets": [end, end := end + spools[name].tell()],
+            }
+        text = json.dumps(header).encode()
+        text += b" " * (-len(text) % 8)
+        output.write(len(text).to_bytes(8, "little") + text)
+        for name in shapes:
+            spools[name].seek(0)
+            shutil.copyfileobj(spools[name], output)

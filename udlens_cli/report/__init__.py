@@ -1,0 +1,1 @@
+"""`udlens report`: one self-contained page that compares runs."""

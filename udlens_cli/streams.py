@@ -1,0 +1,90 @@
+"""The input, output and model options that `predict` and `embed` share."""
+
+import argparse
+import gzip
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from udlens.errors import UdlensError
+from udlens.files import atomic_write
+from udlens.treebank import Sentence, read
+
+if TYPE_CHECKING:
+    from udlens import Parser, Tagger
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--input",
+        default="-",
+        metavar="FILE",
+        help="CoNLL-U, or one tokenised sentence a line (default: standard input)",
+    )
+    parser.add_argument(
+        "--output",
+        default="-",
+        metavar="FILE",
+        help="replaced only once it is complete (default: standard output)",
+    )
+    parser.add_argument(
+        "--format",
+        choices=("auto", "conllu", "text"),
+        default="auto",
+        help="the input's; auto goes by its name and first lines",
+    )
+    parser.add_argument(
+        "--data.embeddings",
+        dest="embeddings",
+        metavar="FOLDER",
+        help="where a parser's local encoder has moved to",
+    )
+    parser.add_argument(
+        "--device", default="auto", help="cpu, cuda, cuda:1, ... (default: a GPU if there is one)"
+    )
+
+
+def open_input(options: argparse.Namespace) -> Iterator[Sentence]:
+    """The input's sentences. The first is read now, so a wrong file is refused before any loading."""
+    if options.input == "-" and sys.stdin.isatty():
+        raise UdlensError("give --input FILE, or pipe sentences in")
+    sentences = read(options.input, options.format)
+    return chain(list(islice(sentences, 1)), sentences)
+
+
+def load_model(name: str, options: argparse.Namespace) -> "Tagger | Parser":
+    import torch
+
+    from udlens import load
+
+    if options.output.endswith(".ckpt") and Path(options.output).exists():
+        raise UdlensError(f"--output {options.output} is a checkpoint; name another file")
+    automatic = "cuda" if torch.cuda.is_available() else "cpu"
+    return load(name, options.embeddings, automatic if options.device == "auto" else options.device)
+
+
+@contextmanager
+def open_output(path: str) -> Iterator[Any]:
+    with ExitStack() as stack:
+        stream: Any = (
+            sys.stdout.buffer
+            if path in ("-", "/dev/stdout")
+            else stack.enter_context(atomic_write(path))
+        )
+        if path.endswith(".gz"):
+            stream = stack.enter_context(gzip.GzipFile("", "wb", 6, stream, mtime=0))
+        yield stream
+        stream.flush()
+
+
+def with_progress(sentences: Iterable[Sentence], options: argparse.Namespace) -> Iterator[Sentence]:
+    from tqdm import tqdm
+
+    hidden = not sys.stderr.isatty() or options.output == "-"
+    with tqdm(unit="word", unit_scale=True, delay=2, disable=hidden) as progress:
+        for sentence in sentences:
+            progress.update(len(sentence))
+            yield sentence
