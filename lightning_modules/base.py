@@ -163,7 +163,7 @@ class UDModule(LightningModule):
         self._finish("test")
 
     def _finish(self, prefix: str) -> None:
-        self.by_sentence = self._totals.pop().compute()
+        self.by_sentence = self._totals.pop().columns()
         totals = {name: column.sum().item() for name, column in self.by_sentence.items()}
         figures = self.summarise(totals) | {"words": round(totals["words"])}
         self.figures = {f"{prefix}/{name}": value for name, value in figures.items()}

@@ -26,8 +26,12 @@ class SentenceTotals(Metric):
         rows = torch.stack([values[name].double() for name in self.names], dim=1)
         self.totals.index_add_(0, torch.tensor(sentence_ids, device=rows.device), rows)
 
-    def compute(self) -> dict[str, Tensor]:
-        return dict(zip(self.names, self.totals.cpu().unbind(1), strict=True))
+    def compute(self) -> Tensor:
+        return self.totals.cpu()
+
+    def columns(self) -> dict[str, Tensor]:
+        """Each name's sums, [sentence]. A collective."""
+        return dict(zip(self.names, self.compute().view(-1, len(self.names)).unbind(1), strict=True))
 
 
 class WordMean(Metric):

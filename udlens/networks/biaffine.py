@@ -1,7 +1,6 @@
 """q(y|t): a BiLSTM over the tags, with biaffine arcs and labels."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +9,7 @@ from torch.nn.functional import leaky_relu, pad
 from udlens.errors import require_at_least, require_fraction
 from udlens.networks.dropout import dropout
 from udlens.networks.layout import Layout
-from udlens.networks.lstm import BiLSTM, Direction
+from udlens.networks.lstm import BiLSTM
 from udlens.networks.matrix_tree import log_partition
 
 _DISTANCE_STEPS = (1, 2, 3, 4, 5, 7, 10, 14, 20, 30)
@@ -66,8 +65,6 @@ class BiaffineParser(nn.Module):
             settings.dropout,
             settings.tag_dropout,
         )
-        for direction in self.lstm.directions:
-            cast(Direction, direction).initialise(input_gain=1.5, forget_bias=-1)
         self.sizes = [settings.arc_size] * 2 + [settings.label_size] * 2
         self.roles = nn.Linear(2 * settings.lstm_units, sum(self.sizes))
         # A dependent asks for a kind of head, and for a side and distance.

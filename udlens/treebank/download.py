@@ -1,5 +1,6 @@
 """Fetching a Universal Dependencies treebank by name and release into the user's cache."""
 
+import gzip
 import hashlib
 import http.client
 import logging
@@ -72,6 +73,7 @@ def _fetch_with_retries(url: str, title: str, folder: Path) -> None:
             TimeoutError,
             http.client.HTTPException,
             EOFError,
+            gzip.BadGzipFile,
             tarfile.TarError,
             zlib.error,
         ):
@@ -100,6 +102,9 @@ def _fetch(url: str, title: str, archive: Path) -> None:
 
 def _unpack(archive: Path, title: str, folder: Path) -> None:
     """Keep the data, licence and credits at the repository's root, by base name alone."""
+    with gzip.open(archive) as stream:  # only the checksum at the end shows that nothing is missing
+        while stream.read(2**20):
+            pass
     sizes = {}
     with tarfile.open(archive, "r:gz") as tar:
         for member in tar:

@@ -112,10 +112,10 @@ class UdlensCLI(LightningCLI):
         self.config = parser.parse_args([_from_sweep(parser, a) for a in self.request.arguments])
 
     def instantiate_classes(self) -> None:
-        self.settings = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+        self.settings = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         self.request.check_unchanged(self.settings)
         require_at_least(1, base_epochs=self.config.base_epochs)
-        self.config_init = self.parser.instantiate_classes(self.config)
+        self.config_init = self.parser.instantiate(self.config)
         self.model: Any = self.config_init.model
         self.datamodule: Any = self.config_init.data
         self.analyses = [

@@ -1,0 +1,68 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from udlens_cli.main import main
+
+INPUTS = Path(__file__).parent / "inputs"
+TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
+SMALL_TAGGER = ["--config=tagger", "--model.character_size=16", "--pdi.permutations=200", "--pdi.min_count=3"]
+SMALL_PARSER = ["--model.lstm_units=32", "--model.lstm_layers=1", "--model.arc_size=32", "--model.label_size=16", "--model.learning_rate=0.01"]
+SMALL_TAGS = ["--model.bottleneck.size=16", "--model.bottleneck.hidden_size=32"]
+COMMAND = [sys.executable, "-m", "udlens_cli"]
+
+
+def shared(name):
+    """Data that belongs to others, and so is not in the repository."""
+    root = os.environ.get("UDLENS_TEST_DATA")
+    if not root or not (Path(root) / name).exists():
+        pytest.skip(f"set UDLENS_TEST_DATA to a folder that holds {name}")
+    return Path(root) / name
+
+
+def udlens(*arguments):
+    assert main([str(a) for a in arguments]) == 0
+
+
+def process(*arguments, **options):
+    result = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, timeout=400, **options)
+    assert result.returncode == 0, result.stderr.decode()
+    return result
+
+
+def refusal(capsys, *arguments):
+    """The one message of a command that must be refused."""
+    capsys.readouterr()
+    assert main([str(a) for a in arguments]) == 2
+    errors = [line for line in capsys.readouterr().err.splitlines() if line.startswith("udlens: error")]
+    assert len(errors) == 1
+    return errors[0]
+
+
+def summary(run):
+    return json.loads((run / "summary.json").read_text())
+
+
+def write_conllu(path, sentences):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes("".join(s.to_conllu() for s in sentences).encode())
+    return path
+
+
+def assert_single_root_tree(heads):
+    assert heads.count(0) == 1
+    for word in range(1, len(heads) + 1):
+        for _ in heads:
+            word = word and heads[word - 1]
+        assert word == 0
+
+
+def wandb_records(run):
+    """What the real client stored, read back by W&B's own inspector."""
+    (file,) = run.glob("wandb/offline-run-*/*.wandb")
+    result = subprocess.run([sys.executable, "-m", "wandb", "leet", "inspect", "--json", file], capture_output=True, text=True, check=True)
+    return [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]

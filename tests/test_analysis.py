@@ -1,0 +1,134 @@
+"""PDI, information estimates, probes and significance, on cases with known answers."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.metrics import mutual_info_score
+
+from udlens.analysis import information, pdi, probes
+from udlens.analysis.balance import by_category
+from udlens.analysis.hierarchy import describe_tree, separation
+from udlens.analysis.significance import mean_interval, paired_permutation_test
+from udlens.analysis.tags import TaggedWords
+from udlens.treebank.generated import Language
+from udlens.treebank.sentence import FEATS, LEMMA, UPOS, Sentence
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def test_pdi_is_scikit_learns_mutual_information(rng):
+    binned, tags = rng.integers(0, 16, (90, 12)), rng.choice(list("abcde"), 90)
+    result = pdi.discriminate(binned, tags, 6, permutations=5)
+    np.testing.assert_allclose(result.pdi, [mutual_info_score(tags, unit) for unit in binned.T], atol=1e-12)
+
+
+def test_pure_noise_has_a_large_mass_but_no_excess(rng):
+    binned, tags = rng.integers(0, 16, (100, 128)), rng.choice(list("abcdefghij"), 100)
+    result = pdi.discriminate(binned, tags, 64)
+    assert result.mass > 80 and abs(result.mass_excess) < 1.5
+    assert (result.q_values > 0.05).all()
+    assert abs(pdi.on_equal_types(binned, tags, 64, draws=30)[1]) < 1.5
+
+
+def test_a_planted_unit_is_found(rng):
+    binned, tags = rng.integers(0, 16, (120, 128)), rng.integers(0, 4, 120)
+    binned[:, 77] = 4 * tags + rng.integers(0, 4, 120)
+    result = pdi.discriminate(binned, tags, 64)
+    assert np.flatnonzero(result.q_values <= 0.05).tolist() == [77]
+    assert result.pdi[77] == pytest.approx(information.label_entropy(tags))
+
+
+def test_the_head_stays_within_half_the_mass():
+    result = pdi.Discrimination(np.array([1.0, 3, 1, 2, 1, 1, 1]), np.zeros((1, 7)), forward_units=2)
+    assert pdi.head(result.pdi).tolist() == [1, 3] and result.forwardness() == 0.5
+
+
+def test_base_measures_bins_and_ppdi():
+    word = [np.array([[0.5], [-0.5], [-0.2]])]
+    assert pdi.base_measure(word, "avg_abs") == pytest.approx(0.4)
+    assert pdi.base_measure(word, "max_abs_diff") == pytest.approx(1.0)
+    assert pdi.to_bins(np.array([0, 0.124, 0.126, 2.0]), "max_abs_diff").tolist() == [0, 0, 1, 15]
+    assert pdi.pairwise(np.array([[0.9], [0.9], [0.2], [0.5]]), ["N", "N", "V", "A"], "N", "V") == pytest.approx(0.7)
+
+
+def test_word_types_follow_the_papers_thresholds():
+    counts = {("kept", "NOUN"): 6, ("kept", "VERB"): 4, ("mixed", "NOUN"): 5, ("mixed", "VERB"): 5, ("rare", "NOUN"): 7, ("7", "NUM"): 9, ("a", "DET"): 8}
+    sentences = [Sentence.from_words([form] * n).with_columns({UPOS: [tag] * n}) for (form, tag), n in counts.items()]
+    assert pdi.word_types(sentences) == {"a": "DET", "kept": "NOUN"}
+    assert pdi.word_types(sentences, excluded=(), min_length=2) == {"kept": "NOUN"}
+
+
+def test_information_estimates_have_their_closed_forms(rng):
+    four = np.arange(400) % 4
+    assert information.retained_by_counts(four // 2, four) == pytest.approx(0.5)
+    assert information.retained_by_counts(np.arange(400) // 4 % 2, four) == pytest.approx(0)
+    assert information.retained_by_classifier(np.full(400, math.log(0.5)), four) == pytest.approx(0.5)
+    one, other = rng.integers(0, 7, (2, 200))
+    assert information.mutual_information(one, other) == pytest.approx(mutual_info_score(one, other))
+
+
+def test_the_permutation_test_has_known_answers(rng):
+    assert paired_permutation_test(np.ones(6), np.zeros(6)) == 2 / 2**6
+    assert paired_permutation_test(np.arange(9), np.arange(9)) == 1
+    one, other = rng.integers(0, 9, (2, 12))
+    exact = stats.permutation_test((one, other), lambda a, b: a.sum() - b.sum(), permutation_type="samples").pvalue
+    assert paired_permutation_test(one, other) == pytest.approx(exact)
+    signs = np.array([1] * 60 + [-1] * 40)
+    assert paired_permutation_test(signs, np.zeros(100)) == pytest.approx(stats.binomtest(60, 100).pvalue, abs=0.008)
+
+
+def test_intervals_and_category_tests_match_scipy():
+    assert mean_interval([1, 2, 3]) == pytest.approx((2, 4.30265 / math.sqrt(3)), abs=1e-4)
+    base, other = [90.0, 85.0, 92.0], [90.5, 85.9, 92.2]
+    names = ["Hungarian-Szeged", "Tamil-TTB", "Coptic-Scriptorium"]
+    accuracy = {n: {(64, 64): b, (128, 0): o} for n, b, o in zip(names, base, other, strict=True)}
+    found = {c.name: c for c in by_category(accuracy | {"English-EWT": {(64, 64): 1.0}}, (64, 64))}
+    assert found["agglutinative"].gains[128, 0] == pytest.approx((1.6 / 3, stats.ttest_rel(other, base).pvalue))
+    assert found["weakly prefixing"].gains[128, 0][1] is None and found["overall"].languages == 3
+
+
+def test_separation_of_a_pair():
+    apart = separation(np.log([[0.9, 1e-30, 0.1], [1e-30, 0.9, 0.1]]), 0, 1)
+    assert (apart.share, apart.information, apart.gap) == pytest.approx((0.5, math.log(2), 0.9))
+    together = separation(np.log([[0.6, 0.2, 0.2], [0.3, 0.1, 0.6]]), 0, 1)
+    assert (together.share, together.information) == pytest.approx((0.75, 0))
+
+
+def test_the_tree_is_described_by_its_words():
+    tree = describe_tree({"": 0.5}, ["0", "0", "0", "1"], ["a", "a", "b", "b"], ["DET", "DET", "X", "X"], ["det"] * 4)
+    left, right = tree["children"]
+    assert (tree["beta"], left["share"], left["words"], right["upos"]) == (0.5, 0.75, ["a", "b"], {"X": 1.0})
+
+
+def planted(split, column, rng):
+    """Tags that hold one column of the annotation, and nothing else."""
+    sentences = Language().sample(split, 250)
+    values = [value for s in sentences for value in s.column(column)]
+    vectors = np.stack([np.random.default_rng(list(value.encode())).standard_normal(24) for value in values])
+    vectors = (vectors + 0.01 * rng.standard_normal(vectors.shape)).astype("f")
+    return TaggedWords(sentences, False, vectors, vectors, None)
+
+
+def test_probes_find_what_was_planted_and_nothing_else(rng):
+    upos, feats, lemma = ([planted(split, column, rng) for split in ("train", "dev")] for column in (UPOS, FEATS, LEMMA))
+    assert probes.upos_probe(*upos)["upos_retained"] > 0.98
+    assert probes.syntactic_probe("tense", *feats)["tense"] == 1
+    blind = probes.syntactic_probe("tense", *upos)
+    assert blind["tense"] == pytest.approx(blind["tense_baseline"], abs=0.1)
+    assert probes.syntactic_probe("transitivity", *lemma)["transitivity"] > 0.85
+    found = probes.stem_probe(*lemma, stemmer=None)
+    assert found["stem_error"] == 0 and 0 < found["stem_unseen"] < 0.2
+    assert probes.stem_probe(*upos, stemmer=None)["stem_error"] > 0.5
+
+
+def test_a_probe_that_the_treebank_cannot_support_says_why():
+    sentences = Language("isolating").sample("train", 50)
+    vectors = np.zeros((sum(map(len, sentences)), 2))
+    words = TaggedWords(sentences, False, vectors, vectors, None)
+    with pytest.raises(probes.Unsupported, match="tense"):
+        probes.syntactic_probe("tense", words, words)
