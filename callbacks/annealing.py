@@ -50,22 +50,24 @@ class Annealing(Callback):
         beta_min: Stop before beta would fall below this.
         alpha: Each round divides beta by this.
         max_clusters: Stop at this many clusters. Unset: the bottleneck's size.
-        perturbation: The noise that parts two halves, relative to an initial weight row.
+        perturbation: The noise that parts two halves, relative to an initial weight row. Much
+            below 1, SGD takes many epochs to leave the saddle where they are equal.
         min_share: A cluster with less of the probability mass than this is not split.
         tolerance: A validation is stale unless the dev objective falls by this many nats a word.
         patience: A round has converged after this many stale validations in a row.
         max_round_epochs: The most validations in a round before it counts as converged.
-        merge_rule: Merge on the information in the choice between a pair, or on the paper's largest gap.
+        merge_rule: Merge on the information in the choice between a pair, or on the paper's
+            largest gap.
         merge_threshold: In nats, or as a gap in probability.
     """
 
     def __init__(
         self,
-        beta_start: float = 1.0,
+        beta_start: float = 1.6,
         beta_min: float = 0.01,
         alpha: float = 1.6,
         max_clusters: int | None = None,
-        perturbation: float = 0.1,
+        perturbation: float = 1.0,
         min_share: float = 0.002,
         tolerance: float = 0.01,
         patience: int = 1,
@@ -83,7 +85,8 @@ class Annealing(Callback):
         require_fraction(min_share=min_share)
         if not alpha > 1 or beta_min > beta_start:
             raise UdlensError(
-                "beta must fall: give --anneal.alpha above 1, and beta_min no higher than beta_start"
+                "beta must fall: give --anneal.alpha above 1, and beta_min no higher than "
+                "beta_start"
             )
         self.beta_min, self.alpha, self.max_clusters = beta_min, alpha, max_clusters
         self.perturbation, self.min_share = perturbation, min_share
@@ -95,11 +98,13 @@ class Annealing(Callback):
         clusters = pl_module.bottleneck
         if not isinstance(clusters, Clusters):
             raise UdlensError(
-                "annealing needs --model.bottleneck udlens.networks.Clusters, as in the anneal recipe"
+                "annealing needs --model.bottleneck udlens.networks.Clusters, as in the anneal "
+                "recipe"
             )
         if (self.max_clusters or 0) > clusters.size:
             raise UdlensError(
-                f"max_clusters is above the bottleneck's {clusters.size} places; raise --model.bottleneck.size"
+                f"max_clusters is above the bottleneck's {clusters.size} places; "
+                "raise --model.bottleneck.size"
             )
         if pl_module.beta_warmup:
             raise UdlensError("annealing sets beta itself; leave --model.beta_warmup at 0")

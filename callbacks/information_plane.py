@@ -10,7 +10,7 @@ _AXES = ("i_xt", "i_context", "i_yt", "las")
 
 
 class InformationPlane(Analysis):
-    """Chart I(Y;T) and LAS against I(X;T) and the contextual term, with a point for each validation."""
+    """Chart I(Y;T) and LAS against I(X;T) and the contextual term, at each validation."""
 
     def __init__(self) -> None:
         super().__init__()

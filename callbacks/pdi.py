@@ -75,7 +75,8 @@ class PDI(Analysis):
             self._types = pdi.word_types(data.treebank.train or data.treebank.dev, *self._filters)
             if len(self._types) < pdi.MIN_TYPES:
                 log.warning(
-                    "PDI is skipped: only %d word types qualify, and it needs %d. Use a larger treebank, or lower --pdi.min_count.",
+                    "PDI is skipped: only %d word types qualify, and it needs %d. "
+                    "Use a larger treebank, or lower --pdi.min_count.",
                     len(self._types),
                     pdi.MIN_TYPES,
                 )

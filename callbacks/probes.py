@@ -21,7 +21,8 @@ class Probes(Analysis):
     Args:
         train_words: The size of the sample of train that probes are fitted on.
         svm_examples: The most examples that one SVM is fitted on.
-        stemmer: A Snowball language, or lemma. Unset: the treebank's language if Snowball has it, else lemma.
+        stemmer: A Snowball language, or lemma. Unset: the treebank's language if Snowball has it,
+            else lemma.
     """
 
     def __init__(
@@ -30,7 +31,8 @@ class Probes(Analysis):
         require_at_least(probes.MIN_EXAMPLES, train_words=train_words, svm_examples=svm_examples)
         if stemmer not in (None, "lemma") and not probes.stemmer_for(stemmer):
             raise UdlensError(
-                f"Snowball has no stemmer for {stemmer!r}; give a language such as english, or lemma"
+                f"Snowball has no stemmer for {stemmer!r}; "
+                "give a language such as english, or lemma"
             )
         self.train_words, self.svm_examples, self.stemmer = train_words, svm_examples, stemmer
 
@@ -43,7 +45,8 @@ class Probes(Analysis):
             return
         if data.with_vectors and data.source.supervised:
             log.warning(
-                "These vectors come from a tagger trained on UPOS and FEATS, so the probes partly measure that training."
+                "These vectors come from a tagger trained on UPOS and FEATS, so the probes partly "
+                "measure that training."
             )
         train = tag_words(module.network, data.examples("train"), self.train_words)
         dev = tag_words(module.network, data.examples("dev"))

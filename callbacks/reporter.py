@@ -3,7 +3,6 @@
 import io
 import logging
 import math
-import netrc
 import os
 import time
 import uuid
@@ -12,7 +11,6 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
-from urllib.parse import urlparse
 
 import yaml
 from lightning import Callback, LightningModule, Trainer
@@ -64,18 +62,13 @@ class WandbOptions:
 
 
 def wandb_logged_in() -> bool:
-    """Whether W&B has credentials. Asking W&B itself would prompt for them."""
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
+    """Whether W&B finds credentials, without a prompt and without the network."""
     import wandb
 
-    host = urlparse(os.environ.get("WANDB_BASE_URL") or wandb.setup().settings.base_url).netloc
-    for path in (os.environ["NETRC"],) if os.environ.get("NETRC") else ("~/.netrc", "~/_netrc"):
-        try:
-            return host in netrc.netrc(os.path.expanduser(path)).hosts
-        except (OSError, netrc.NetrcParseError):
-            continue
-    return False
+    try:
+        return wandb.login(prompt=False, verify=False)
+    except wandb.Error:  # a malformed key
+        return False
 
 
 class Reporter(Callback):
@@ -227,7 +220,8 @@ class Reporter(Callback):
                 mode, reason = "offline", first_line(error)
         if mode != "disabled":
             log.info(
-                "W&B is offline (%s). To upload later, run wandb sync on the run's wandb/offline-run-* folder.",
+                "W&B is offline (%s). To upload later, run wandb sync on the run's "
+                "wandb/offline-run-* folder.",
                 reason,
             )
         return start(mode)

@@ -12,9 +12,10 @@ model:
   dropout: 0.2
   input_dropout: 0.1
   learning_rate: 0.002
+  weight_decay: 0.01
   schedule: constant
 data:
-  epoch_words: 60000 # how often convergence is tested, whatever the treebank's size
+  epoch_words: 50000 # how often convergence is tested, whatever the treebank's size
   batch_words: 500
 anneal:
   enabled: true

@@ -20,8 +20,10 @@ class ParserDataModule(TreebankDataModule):
     """A treebank with its word vectors.
 
     Args:
-        embeddings: A Hugging Face encoder (name or folder), an ELMo folder, or a tagger's run or checkpoint.
-        layer: A layer, or a list to average. Unset: 5 to 9 of a 12-layer transformer, and 1 of ELMo or a tagger.
+        embeddings: A Hugging Face encoder (name or folder), an ELMo folder, or a tagger's run or
+            checkpoint.
+        layer: A layer, or a list to average. Unset: 5 to 9 of a 12-layer transformer, and 1 of
+            ELMo or a tagger.
         pooling: How a word's pieces become one vector.
     """
 
@@ -55,7 +57,8 @@ class ParserDataModule(TreebankDataModule):
             asked = [self.layer] if isinstance(self.layer, int) else self.layer or saved["layers"]
             if sorted(set(asked)) != saved["layers"] or self.pooling != saved["pooling"]:
                 raise UdlensError(
-                    f"{checkpoint.path} reads layers {saved['layers']} with {saved['pooling']} pooling; its weights fit no others"
+                    f"{checkpoint.path} reads layers {saved['layers']} with {saved['pooling']} "
+                    "pooling; its weights fit no others"
                 )
 
     def describe(self) -> dict[str, Any]:

@@ -34,7 +34,8 @@ class TreebankDataModule(LightningDataModule):
         release: The UD release to download when the treebank is given by name.
         base_url: Where to download from, in place of GitHub or UDLENS_UD_URL.
         split_seed: Seeds the dev hold-out of a treebank that has no dev file.
-        batch_words: The most words in a step, over all devices. Unset: 150 to 1,000, by the size of train.
+        batch_words: The most words in a step, over all devices. Unset: 150 to 1,000, by the size
+            of train.
         epoch_words: Validate and save after about this many words, not after each pass over train.
         num_workers: Processes that prepare batches. 0 is fastest on a CPU.
     """

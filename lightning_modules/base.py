@@ -16,7 +16,7 @@ from udlens.errors import UdlensError, require_at_least, require_positive
 
 
 class UDModule(LightningModule):
-    """The network is built in `setup`, once the DataModule knows the vocabularies."""
+    """The network is built in `configure_model`, once the DataModule knows the vocabularies."""
 
     task: ClassVar[str]
     network: Any
@@ -54,7 +54,7 @@ class UDModule(LightningModule):
         raise NotImplementedError
 
     def selection_score(self) -> float | None:
-        """How good the latest validation was (higher is better), or None if it may not be chosen."""
+        """The latest validation's merit (higher is better), or None if it may not be chosen."""
         raise NotImplementedError
 
     @property
@@ -65,9 +65,9 @@ class UDModule(LightningModule):
     def progress(self) -> float:
         return min(1.0, self.trainer.global_step / self._steps)
 
-    def setup(self, stage: str) -> None:
+    def configure_model(self) -> None:
         if not hasattr(self, "network"):
-            self.build_network(training=stage == "fit")
+            self.build_network(training=self.trainer.state.fn == "fit")
             if self.initial:
                 self.initial.load_into(self.network)
 
@@ -126,7 +126,8 @@ class UDModule(LightningModule):
         loss = self.train_loss.compute()
         if not (loss.isfinite() and all(p.isfinite().all() for p in self.network.parameters())):
             raise UdlensError(
-                f"the loss turned NaN or infinite in epoch {self.current_epoch + 1}, so training stopped. "
+                f"the loss turned NaN or infinite in epoch {self.current_epoch + 1}, so training "
+                "stopped. "
                 "The checkpoints saved before it are kept. Lower --model.learning_rate"
             )
         return {
@@ -170,7 +171,7 @@ class UDModule(LightningModule):
         self.log_dict({name: float(value) for name, value in self.figures.items()})
 
     def describe(self) -> dict[str, Any]:
-        """What a run folder says of this run, with the settings that were worked out from the data."""
+        """What a run folder says of this run, with the settings worked out from the data."""
         treebank, training = self.data.treebank, self.trainer.state.fn == "fit"
         info = {
             "task": self.task,
@@ -196,5 +197,6 @@ class UDModule(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if checkpoint[RECORD]["vocabulary"] != self.network.vocabulary.to_dict():
             raise UdlensError(
-                "the checkpoint has other vocabularies than this data; call datamodule.adopt(read_checkpoint(path)) first"
+                "the checkpoint has other vocabularies than this data; "
+                "call datamodule.adopt(read_checkpoint(path)) first"
             )

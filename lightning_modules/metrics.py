@@ -31,7 +31,9 @@ class SentenceTotals(Metric):
 
     def columns(self) -> dict[str, Tensor]:
         """Each name's sums, [sentence]. A collective."""
-        return dict(zip(self.names, self.compute().view(-1, len(self.names)).unbind(1), strict=True))
+        return dict(
+            zip(self.names, self.compute().view(-1, len(self.names)).unbind(1), strict=True)
+        )
 
 
 class WordMean(Metric):

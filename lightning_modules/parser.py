@@ -39,8 +39,10 @@ class ParserModule(UDModule):
         gamma: Weight of KL(p || s), the information taken from context. Unset: equal to beta.
         beta_warmup: Share of training over which beta and gamma rise from 0.
         samples: Tags drawn for each word in a step.
-        loss: Normalise over single-root trees, or over each word's heads. Evaluation always uses trees.
-        select_by: Choose the best checkpoint by dev LAS, or by the dev objective, as sweeps of beta should.
+        loss: Normalise over single-root trees, or over each word's heads. Evaluation always uses
+            trees.
+        select_by: Choose the best checkpoint by dev LAS, or by the dev objective, as sweeps of
+            beta should.
         finetune: Train the encoder too.
         encoder_learning_rate: The encoder's peak learning rate when it is trained.
         lstm_units: Units in each direction of the parser's LSTM.
@@ -74,10 +76,10 @@ class ParserModule(UDModule):
         arc_size: int = 200,
         label_size: int = 64,
         dropout: float = 0.33,
-        input_dropout: float = 0.2,
+        input_dropout: float = 0.3,
         tag_dropout: float = 0.0,
         learning_rate: float = 0.003,
-        weight_decay: float = 0.01,
+        weight_decay: float = 0.1,
         schedule: Schedule = "one-cycle",
     ) -> None:
         super().__init__(learning_rate, weight_decay, schedule)

@@ -2,11 +2,11 @@ import os
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-import pytest  # noqa: E402
-from helpers import SMALL_PARSER, SMALL_TAGGER, SMALL_TAGS, TINY_BERT, udlens, write_conllu  # noqa: E402
-from hypothesis import settings  # noqa: E402
+import pytest
+from helpers import SMALL_PARSER, SMALL_TAGGER, SMALL_TAGS, TINY_BERT, udlens, write_conllu
+from hypothesis import settings
 
-from udlens.treebank.generated import Language  # noqa: E402
+from udlens.treebank.generated import Language
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -19,7 +19,13 @@ def isolated(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("WANDB_")]:
             patch.delenv(name)
-        for name in ("UDLENS_CACHE", "WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "NETRC"):
+        for name in (
+            "UDLENS_CACHE",
+            "WANDB_DATA_DIR",
+            "WANDB_CACHE_DIR",
+            "WANDB_CONFIG_DIR",
+            "NETRC",
+        ):
             patch.setenv(name, str(home / name.lower()))
         patch.setenv("WANDB_MODE", "disabled")
         patch.setenv("WANDB_ERROR_REPORTING", "false")
@@ -43,7 +49,13 @@ def treebank(tmp_path_factory):
 def train(tmp_path_factory, treebank):
     def fit(name, *options, epochs=3):
         run = tmp_path_factory.mktemp("runs") / name
-        udlens("fit", f"--data.treebank={treebank}", f"--run_dir={run}", f"--trainer.max_epochs={epochs}", *options)
+        udlens(
+            "fit",
+            f"--data.treebank={treebank}",
+            f"--run_dir={run}",
+            f"--trainer.max_epochs={epochs}",
+            *options,
+        )
         return run
 
     return fit
@@ -72,7 +84,16 @@ def discrete(train, on_tagger):
 
 @pytest.fixture(scope="session")
 def annealing(on_tagger):
-    return ["--config=anneal", *on_tagger, *SMALL_TAGS, "--data.epoch_words=4000", "--data.batch_words=200", "--anneal.alpha=2.5", "--anneal.beta_min=0.02", "--anneal.max_round_epochs=2"]
+    return [
+        "--config=anneal",
+        *on_tagger,
+        *SMALL_TAGS,
+        "--data.epoch_words=4000",
+        "--data.batch_words=200",
+        "--anneal.alpha=2.5",
+        "--anneal.beta_min=0.02",
+        "--anneal.max_round_epochs=2",
+    ]
 
 
 @pytest.fixture(scope="session")

@@ -10,8 +10,19 @@ from udlens_cli.main import main
 
 INPUTS = Path(__file__).parent / "inputs"
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
-SMALL_TAGGER = ["--config=tagger", "--model.character_size=16", "--pdi.permutations=200", "--pdi.min_count=3"]
-SMALL_PARSER = ["--model.lstm_units=32", "--model.lstm_layers=1", "--model.arc_size=32", "--model.label_size=16", "--model.learning_rate=0.01"]
+SMALL_TAGGER = [
+    "--config=tagger",
+    "--model.character_size=16",
+    "--pdi.permutations=200",
+    "--pdi.min_count=3",
+]
+SMALL_PARSER = [
+    "--model.lstm_units=32",
+    "--model.lstm_layers=1",
+    "--model.arc_size=32",
+    "--model.label_size=16",
+    "--model.learning_rate=0.01",
+]
 SMALL_TAGS = ["--model.bottleneck.size=16", "--model.bottleneck.hidden_size=32"]
 COMMAND = [sys.executable, "-m", "udlens_cli"]
 
@@ -29,7 +40,9 @@ def udlens(*arguments):
 
 
 def process(*arguments, **options):
-    result = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, timeout=400, **options)
+    result = subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, timeout=400, **options
+    )
     assert result.returncode == 0, result.stderr.decode()
     return result
 
@@ -38,7 +51,9 @@ def refusal(capsys, *arguments):
     """The one message of a command that must be refused."""
     capsys.readouterr()
     assert main([str(a) for a in arguments]) == 2
-    errors = [line for line in capsys.readouterr().err.splitlines() if line.startswith("udlens: error")]
+    errors = [
+        line for line in capsys.readouterr().err.splitlines() if line.startswith("udlens: error")
+    ]
     assert len(errors) == 1
     return errors[0]
 
@@ -64,5 +79,10 @@ def assert_single_root_tree(heads):
 def wandb_records(run):
     """What the real client stored, read back by W&B's own inspector."""
     (file,) = run.glob("wandb/offline-run-*/*.wandb")
-    result = subprocess.run([sys.executable, "-m", "wandb", "leet", "inspect", "--json", file], capture_output=True, text=True, check=True)
+    result = subprocess.run(
+        [sys.executable, "-m", "wandb", "leet", "inspect", "--json", file],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
     return [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]

@@ -24,7 +24,9 @@ def rng():
 def test_pdi_is_scikit_learns_mutual_information(rng):
     binned, tags = rng.integers(0, 16, (90, 12)), rng.choice(list("abcde"), 90)
     result = pdi.discriminate(binned, tags, 6, permutations=5)
-    np.testing.assert_allclose(result.pdi, [mutual_info_score(tags, unit) for unit in binned.T], atol=1e-12)
+    np.testing.assert_allclose(
+        result.pdi, [mutual_info_score(tags, unit) for unit in binned.T], atol=1e-12
+    )
 
 
 def test_pure_noise_has_a_large_mass_but_no_excess(rng):
@@ -44,7 +46,9 @@ def test_a_planted_unit_is_found(rng):
 
 
 def test_the_head_stays_within_half_the_mass():
-    result = pdi.Discrimination(np.array([1.0, 3, 1, 2, 1, 1, 1]), np.zeros((1, 7)), forward_units=2)
+    result = pdi.Discrimination(
+        np.array([1.0, 3, 1, 2, 1, 1, 1]), np.zeros((1, 7)), forward_units=2
+    )
     assert pdi.head(result.pdi).tolist() == [1, 3] and result.forwardness() == 0.5
 
 
@@ -53,12 +57,25 @@ def test_base_measures_bins_and_ppdi():
     assert pdi.base_measure(word, "avg_abs") == pytest.approx(0.4)
     assert pdi.base_measure(word, "max_abs_diff") == pytest.approx(1.0)
     assert pdi.to_bins(np.array([0, 0.124, 0.126, 2.0]), "max_abs_diff").tolist() == [0, 0, 1, 15]
-    assert pdi.pairwise(np.array([[0.9], [0.9], [0.2], [0.5]]), ["N", "N", "V", "A"], "N", "V") == pytest.approx(0.7)
+    assert pdi.pairwise(
+        np.array([[0.9], [0.9], [0.2], [0.5]]), ["N", "N", "V", "A"], "N", "V"
+    ) == pytest.approx(0.7)
 
 
 def test_word_types_follow_the_papers_thresholds():
-    counts = {("kept", "NOUN"): 6, ("kept", "VERB"): 4, ("mixed", "NOUN"): 5, ("mixed", "VERB"): 5, ("rare", "NOUN"): 7, ("7", "NUM"): 9, ("a", "DET"): 8}
-    sentences = [Sentence.from_words([form] * n).with_columns({UPOS: [tag] * n}) for (form, tag), n in counts.items()]
+    counts = {
+        ("kept", "NOUN"): 6,
+        ("kept", "VERB"): 4,
+        ("mixed", "NOUN"): 5,
+        ("mixed", "VERB"): 5,
+        ("rare", "NOUN"): 7,
+        ("7", "NUM"): 9,
+        ("a", "DET"): 8,
+    }
+    sentences = [
+        Sentence.from_words([form] * n).with_columns({UPOS: [tag] * n})
+        for (form, tag), n in counts.items()
+    ]
     assert pdi.word_types(sentences) == {"a": "DET", "kept": "NOUN"}
     assert pdi.word_types(sentences, excluded=(), min_length=2) == {"kept": "NOUN"}
 
@@ -67,19 +84,27 @@ def test_information_estimates_have_their_closed_forms(rng):
     four = np.arange(400) % 4
     assert information.retained_by_counts(four // 2, four) == pytest.approx(0.5)
     assert information.retained_by_counts(np.arange(400) // 4 % 2, four) == pytest.approx(0)
-    assert information.retained_by_classifier(np.full(400, math.log(0.5)), four) == pytest.approx(0.5)
+    assert information.retained_by_classifier(np.full(400, math.log(0.5)), four) == pytest.approx(
+        0.5
+    )
     one, other = rng.integers(0, 7, (2, 200))
-    assert information.mutual_information(one, other) == pytest.approx(mutual_info_score(one, other))
+    assert information.mutual_information(one, other) == pytest.approx(
+        mutual_info_score(one, other)
+    )
 
 
 def test_the_permutation_test_has_known_answers(rng):
     assert paired_permutation_test(np.ones(6), np.zeros(6)) == 2 / 2**6
     assert paired_permutation_test(np.arange(9), np.arange(9)) == 1
     one, other = rng.integers(0, 9, (2, 12))
-    exact = stats.permutation_test((one, other), lambda a, b: a.sum() - b.sum(), permutation_type="samples").pvalue
+    exact = stats.permutation_test(
+        (one, other), lambda a, b: a.sum() - b.sum(), permutation_type="samples"
+    ).pvalue
     assert paired_permutation_test(one, other) == pytest.approx(exact)
     signs = np.array([1] * 60 + [-1] * 40)
-    assert paired_permutation_test(signs, np.zeros(100)) == pytest.approx(stats.binomtest(60, 100).pvalue, abs=0.008)
+    assert paired_permutation_test(signs, np.zeros(100)) == pytest.approx(
+        stats.binomtest(60, 100).pvalue, abs=0.008
+    )
 
 
 def test_intervals_and_category_tests_match_scipy():
@@ -88,7 +113,9 @@ def test_intervals_and_category_tests_match_scipy():
     names = ["Hungarian-Szeged", "Tamil-TTB", "Coptic-Scriptorium"]
     accuracy = {n: {(64, 64): b, (128, 0): o} for n, b, o in zip(names, base, other, strict=True)}
     found = {c.name: c for c in by_category(accuracy | {"English-EWT": {(64, 64): 1.0}}, (64, 64))}
-    assert found["agglutinative"].gains[128, 0] == pytest.approx((1.6 / 3, stats.ttest_rel(other, base).pvalue))
+    assert found["agglutinative"].gains[128, 0] == pytest.approx(
+        (1.6 / 3, stats.ttest_rel(other, base).pvalue)
+    )
     assert found["weakly prefixing"].gains[128, 0][1] is None and found["overall"].languages == 3
 
 
@@ -100,22 +127,34 @@ def test_separation_of_a_pair():
 
 
 def test_the_tree_is_described_by_its_words():
-    tree = describe_tree({"": 0.5}, ["0", "0", "0", "1"], ["a", "a", "b", "b"], ["DET", "DET", "X", "X"], ["det"] * 4)
+    tree = describe_tree(
+        {"": 0.5}, ["0", "0", "0", "1"], ["a", "a", "b", "b"], ["DET", "DET", "X", "X"], ["det"] * 4
+    )
     left, right = tree["children"]
-    assert (tree["beta"], left["share"], left["words"], right["upos"]) == (0.5, 0.75, ["a", "b"], {"X": 1.0})
+    assert (tree["beta"], left["share"], left["words"], right["upos"]) == (
+        0.5,
+        0.75,
+        ["a", "b"],
+        {"X": 1.0},
+    )
 
 
 def planted(split, column, rng):
     """Tags that hold one column of the annotation, and nothing else."""
     sentences = Language().sample(split, 250)
     values = [value for s in sentences for value in s.column(column)]
-    vectors = np.stack([np.random.default_rng(list(value.encode())).standard_normal(24) for value in values])
+    vectors = np.stack(
+        [np.random.default_rng(list(value.encode())).standard_normal(24) for value in values]
+    )
     vectors = (vectors + 0.01 * rng.standard_normal(vectors.shape)).astype("f")
     return TaggedWords(sentences, False, vectors, vectors, None)
 
 
 def test_probes_find_what_was_planted_and_nothing_else(rng):
-    upos, feats, lemma = ([planted(split, column, rng) for split in ("train", "dev")] for column in (UPOS, FEATS, LEMMA))
+    upos, feats, lemma = (
+        [planted(split, column, rng) for split in ("train", "dev")]
+        for column in (UPOS, FEATS, LEMMA)
+    )
     assert probes.upos_probe(*upos)["upos_retained"] > 0.98
     assert probes.syntactic_probe("tense", *feats)["tense"] == 1
     blind = probes.syntactic_probe("tense", *upos)

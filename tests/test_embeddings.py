@@ -32,17 +32,33 @@ def no_gradients():
         yield
 
 
-@pytest.mark.parametrize("layer, pooling", [(0, "mean"), (1, "first"), (2, "last"), ([1, 2], "mean")])
+@pytest.mark.parametrize(
+    "layer, pooling", [(0, "mean"), (1, "first"), (2, "last"), ([1, 2], "mean")]
+)
 def test_vectors_are_the_models_own_hidden_states(layer, pooling):
-    model, encoded = AutoModel.from_pretrained(TINY_BERT), AutoTokenizer.from_pretrained(TINY_BERT)(WORDS, is_split_into_words=True, return_tensors="pt")
-    states = torch.stack(model(**encoded, output_hidden_states=True).hidden_states)[np.atleast_1d(layer), 0].mean(0)
+    model, encoded = (
+        AutoModel.from_pretrained(TINY_BERT),
+        AutoTokenizer.from_pretrained(TINY_BERT)(
+            WORDS, is_split_into_words=True, return_tensors="pt"
+        ),
+    )
+    states = torch.stack(model(**encoded, output_hidden_states=True).hidden_states)[
+        np.atleast_1d(layer), 0
+    ].mean(0)
     pool = {"mean": lambda x: x.mean(0), "first": lambda x: x[0], "last": lambda x: x[-1]}[pooling]
-    pieces = [[i for i, owner in enumerate(encoded.word_ids()) if owner == word] for word in range(len(WORDS))]
+    pieces = [
+        [i for i, owner in enumerate(encoded.word_ids()) if owner == word]
+        for word in range(len(WORDS))
+    ]
     source = open_source(TINY_BERT, layer, pooling)
     actual = source.token_vectors([["padded"] * 30, WORDS])[30:]
-    torch.testing.assert_close(actual, torch.stack([pool(states[p]) for p in pieces]), atol=1e-5, rtol=0)
+    torch.testing.assert_close(
+        actual, torch.stack([pool(states[p]) for p in pieces]), atol=1e-5, rtol=0
+    )
     table = model.get_input_embeddings()(encoded["input_ids"][0])
-    torch.testing.assert_close(source.type_vectors(WORDS), torch.stack([pool(table[p]) for p in pieces]))
+    torch.testing.assert_close(
+        source.type_vectors(WORDS), torch.stack([pool(table[p]) for p in pieces])
+    )
     assert len(source.network.encoder.layer) == max(1, np.max(layer))
 
 
@@ -59,7 +75,9 @@ def test_no_word_is_dropped_however_odd_or_late():
 def test_windows_keep_each_piece_once_and_with_context(length):
     windows = overlapping_windows(length, 8)
     assert [i for _, first, last in windows for i in range(first, last)] == list(range(length))
-    assert all(start + 2 * bool(start) <= first and last <= start + 8 for start, first, last in windows)
+    assert all(
+        start + 2 * bool(start) <= first and last <= start + 8 for start, first, last in windows
+    )
 
 
 def test_a_local_encoder_may_move_but_not_change(tmp_path):
@@ -84,7 +102,9 @@ def test_elmo_matches_tensorflow():
     ordinary = [i for i, word in enumerate(words) if word not in ("<S>", "</S>")]
     source = open_source(str(folder), 0)
     np.testing.assert_allclose(source.type_vectors(words)[ordinary], expected[ordinary], atol=1e-5)
-    np.testing.assert_allclose(source.token_vectors([words])[ordinary], expected[ordinary], atol=1e-5)
+    np.testing.assert_allclose(
+        source.token_vectors([words])[ordinary], expected[ordinary], atol=1e-5
+    )
     firsts = [stream[0].split() for stream in json.loads((folder / "sentences.json").read_text())]
     vectors = open_source(str(folder), 2).token_vectors(firsts).split([len(s) for s in firsts])
     for stream, actual in enumerate(vectors):
@@ -100,13 +120,17 @@ def source(tmp_path, monkeypatch):
 
 def assert_right(vectors, source):
     expected = source.token_vectors([s.forms for s in SENTENCES])
-    torch.testing.assert_close(torch.cat(list(vectors.tokens.blocks())).float(), expected, atol=5e-3, rtol=0)
+    torch.testing.assert_close(
+        torch.cat(list(vectors.tokens.blocks())).float(), expected, atol=5e-3, rtol=0
+    )
 
 
 def test_a_second_run_never_loads_the_encoder(source, monkeypatch):
     first = CachedVectors(source, SENTENCES)
     others = [open_source(TINY_BERT, 2), open_source(TINY_BERT, 1, "last")]
-    paths = {CachedVectors(other, SENTENCES).tokens.path for other in others} | {CachedVectors(source, SENTENCES[1:]).tokens.path}
+    paths = {CachedVectors(other, SENTENCES).tokens.path for other in others} | {
+        CachedVectors(source, SENTENCES[1:]).tokens.path
+    }
     assert len(paths - {first.tokens.path}) == 3
     monkeypatch.setattr(type(source), "load", None)
     assert_right(CachedVectors(open_source(TINY_BERT, 1), SENTENCES), source)
@@ -116,7 +140,10 @@ def test_two_runs_at_once_fill_it_once(source, monkeypatch):
     calls, compute, results = [], source.token_vectors, []
     source.network.eval()
     monkeypatch.setattr(source, "token_vectors", lambda s: calls.append(1) or compute(s))
-    threads = [threading.Thread(target=lambda: results.append(CachedVectors(source, SENTENCES))) for _ in range(2)]
+    threads = [
+        threading.Thread(target=lambda: results.append(CachedVectors(source, SENTENCES)))
+        for _ in range(2)
+    ]
     for thread in threads:
         thread.start()
     for thread in threads:
@@ -149,5 +176,8 @@ source.token_vectors = lambda sentences: torch.zeros(sum(map(len, sentences)), 1
 source.type_vectors = lambda words: os.kill(os.getpid(), signal.SIGKILL)
 CachedVectors(source, Language().sample("train", 30))
 """
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == -signal.SIGKILL
+    assert (
+        subprocess.run([sys.executable, "-c", script], capture_output=True).returncode
+        == -signal.SIGKILL
+    )
     assert_right(CachedVectors(source, SENTENCES), source)

@@ -3,13 +3,26 @@
 import csv
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
 import yaml
-from helpers import INPUTS, SMALL_PARSER, SMALL_TAGGER, SMALL_TAGS, TINY_BERT, refusal, shared, summary, udlens, wandb_records, write_conllu
+from helpers import (
+    INPUTS,
+    SMALL_PARSER,
+    SMALL_TAGGER,
+    SMALL_TAGS,
+    TINY_BERT,
+    refusal,
+    shared,
+    summary,
+    udlens,
+    wandb_records,
+    write_conllu,
+)
 
-from callbacks.reporter import wandb_logged_in
 from lightning_modules import TaggerModule
 from udlens import load
 from udlens.checkpoint import read_checkpoint
@@ -33,12 +46,30 @@ def scored(run, gold, tmp_path, capsys):
 
 def test_the_tagger_learns_and_reports_its_best_epoch(tagger):
     figures, rows = summary(tagger), history(tagger)
-    assert figures["test/upos"] > 0.9 and figures["test/f1/Case"] > 0.5 and figures["test/upos_unseen"] > 0.7
-    assert figures["val/upos"] == max(row["val/upos"] for row in rows) == rows[figures["best_epoch"] - 1]["val/upos"]
+    assert (
+        figures["test/upos"] > 0.9
+        and figures["test/f1/Case"] > 0.5
+        and figures["test/upos_unseen"] > 0.7
+    )
+    assert (
+        figures["val/upos"]
+        == max(row["val/upos"] for row in rows)
+        == rows[figures["best_epoch"] - 1]["val/upos"]
+    )
     assert all({"pdi/mass", "pdi/head_forwardness"} <= set(row) for row in rows)
-    assert figures["pdi/mass_excess"] == pytest.approx(figures["pdi/mass"] - figures["pdi/mass_null"])
-    assert figures["pdi/mass_excess"] > figures["pdi/untrained_excess"] and figures["pdi/significant_units"] > 0
-    assert {path.stem for path in (tagger / "figures").iterdir()} == {"pdi", "ppdi", "activation", "ablation"}
+    assert figures["pdi/mass_excess"] == pytest.approx(
+        figures["pdi/mass"] - figures["pdi/mass_null"]
+    )
+    assert (
+        figures["pdi/mass_excess"] > figures["pdi/untrained_excess"]
+        and figures["pdi/significant_units"] > 0
+    )
+    assert {path.stem for path in (tagger / "figures").iterdir()} == {
+        "pdi",
+        "ppdi",
+        "activation",
+        "ablation",
+    }
     with (tagger / "tables/ablation.csv").open() as file:
         curve = [float(row["highest_first"]) for row in csv.DictReader(file)]
     assert curve[0] == figures["val/upos"] and curve[-1] < 0.5
@@ -57,37 +88,63 @@ def test_wandb_gets_what_the_run_folder_has(name, request):
     logged = [record["item"] for record in of("history")]
     for row, sent in zip(history(run), logged, strict=False):
         assert row == pytest.approx({key: sent[key] for key in row})
-    final = {key: value for record in of("summary") for key, value in record.get("update", {}).items()}
+    final = {
+        key: value for record in of("summary") for key, value in record.get("update", {}).items()
+    }
     assert summary(run) == pytest.approx({key: final[key] for key in summary(run)})
-    assert all(any(key.startswith(f"figures/{path.stem}") for key in logged[-1]) for path in (run / "figures").iterdir())
+    assert all(
+        any(key.startswith(f"figures/{path.stem}") for key in logged[-1])
+        for path in (run / "figures").iterdir()
+    )
     if name == "parser":
-        assert {"val/i_yt", "val/i_xt", "val/i_context", "val/las", "val/las_sampled"} <= set(logged[0])
+        assert {"val/i_yt", "val/i_xt", "val/i_context", "val/las", "val/las_sampled"} <= set(
+            logged[0]
+        )
         charts = {key for record in of("config") for key in record["update"]}
-        assert {"_wandb.visualize.charts/i_yt_vs_i_xt", "_wandb.visualize.charts/las_vs_i_xt"} <= charts
+        assert {
+            "_wandb.visualize.charts/i_yt_vs_i_xt",
+            "_wandb.visualize.charts/las_vs_i_xt",
+        } <= charts
 
 
 def test_with_no_login_wandb_goes_offline_in_one_line(train, monkeypatch, capsys, tmp_path):
     monkeypatch.delenv("WANDB_MODE")
     run = train("offline", *SMALL_TAGGER, "--pdi.enabled=false", epochs=1)
-    assert capsys.readouterr().err.count("W&B is offline (not logged in)") == 1 and wandb_records(run)
-    (tmp_path / "netrc").write_text("machine api.wandb.ai login user password example\n")
+    assert capsys.readouterr().err.count("W&B is offline (not logged in)") == 1 and wandb_records(
+        run
+    )
+    (tmp_path / "netrc").write_text("machine api.wandb.ai login user password " + "0" * 40)
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
-    assert wandb_logged_in()
+    # In another process, because a login lasts, and no later test may go online.
+    script = "from callbacks.reporter import wandb_logged_in; assert wandb_logged_in()"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize("recipe", ["iden", "pca", "mlp", "gold-pos", "finetune"])
-def test_each_baseline_predicts_its_own_figures(recipe, train, treebank, on_tagger, tmp_path, capsys):
-    extra = {"pca": ["--model.bottleneck.size=16"], "finetune": [f"--data.embeddings={TINY_BERT}", "--data.layer=1"]}
+def test_each_baseline_predicts_its_own_figures(
+    recipe, train, treebank, on_tagger, tmp_path, capsys
+):
+    extra = {
+        "pca": ["--model.bottleneck.size=16"],
+        "finetune": [f"--data.embeddings={TINY_BERT}", "--data.layer=1"],
+    }
     run = train(recipe, f"--config={recipe}", *on_tagger, *extra.get(recipe, []), epochs=2)
     assert "val/i_xt" not in summary(run) and summary(run)["val/las"] > 0.1
-    assert scored(run, treebank / "toy-ud-dev.conllu", tmp_path, capsys)["las"] == summary(run)["val/las"]
+    assert (
+        scored(run, treebank / "toy-ud-dev.conllu", tmp_path, capsys)["las"]
+        == summary(run)["val/las"]
+    )
     if recipe == "gold-pos":
-        assert "reads UPOS" in refusal(capsys, "predict", run, "--input", INPUTS / "kept/unannotated.conllu")
+        assert "reads UPOS" in refusal(
+            capsys, "predict", run, "--input", INPUTS / "kept/unannotated.conllu"
+        )
     if recipe == "finetune":
         first = next(p for p in load(run).source.network.parameters() if p.requires_grad)
         source = load(run).source
         source.unload()
-        assert not torch.equal(first, next(p for p in source.network.parameters() if p.requires_grad))
+        assert not torch.equal(
+            first, next(p for p in source.network.parameters() if p.requires_grad)
+        )
 
 
 class FirstFeatures(Bottleneck):
@@ -104,34 +161,97 @@ class FirstFeatures(Bottleneck):
 
 def test_a_users_bottleneck_on_elmo_and_ud_v1_labels(train, treebank, tmp_path):
     sentences = [
-        s.with_columns({DEPREL: [r.replace("obj", "dobj") for r in s.column(DEPREL)], UPOS: [u.replace("CCONJ", "CONJ") for u in s.column(UPOS)]})
+        s.with_columns(
+            {
+                DEPREL: [r.replace("obj", "dobj") for r in s.column(DEPREL)],
+                UPOS: [u.replace("CCONJ", "CONJ") for u in s.column(UPOS)],
+            }
+        )
         for s in read(treebank / "toy-ud-train.conllu")
     ]
-    own = ["--model.bottleneck=test_fit.FirstFeatures", "--model.bottleneck.size=5", f"--data.embeddings={shared('elmo-tiny')}"]
-    run = train("own", "--config=iden", "--config=probes", *SMALL_PARSER, *own, f"--data.treebank={write_conllu(tmp_path / 'v1.conllu', sentences)}", epochs=1)
-    assert load(run).tags(["a", "b"]).vectors.shape == (2, 5) and "probe/transitivity" in summary(run)
+    own = [
+        "--model.bottleneck=test_fit.FirstFeatures",
+        "--model.bottleneck.size=5",
+        f"--data.embeddings={shared('elmo-tiny')}",
+    ]
+    run = train(
+        "own",
+        "--config=iden",
+        "--config=probes",
+        *SMALL_PARSER,
+        *own,
+        f"--data.treebank={write_conllu(tmp_path / 'v1.conllu', sentences)}",
+        epochs=1,
+    )
+    assert load(run).tags(["a", "b"]).vectors.shape == (2, 5) and "probe/transitivity" in summary(
+        run
+    )
 
 
-@pytest.mark.parametrize("options", [["--config=units/128-0"], ["--config=units/0-128", "--pdi.measure=max_abs_diff"], ["--config=tagger-paper"]])
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--config=units/128-0"],
+        ["--config=units/0-128", "--pdi.measure=max_abs_diff"],
+        ["--config=tagger-paper"],
+    ],
+)
 def test_other_taggers_learn(train, options):
-    figures = summary(train("other", *([] if "paper" in options[0] else SMALL_TAGGER), *options, "--pdi.min_count=3", epochs=2))
+    figures = summary(
+        train(
+            "other",
+            *([] if "paper" in options[0] else SMALL_TAGGER),
+            *options,
+            "--pdi.min_count=3",
+            epochs=2,
+        )
+    )
     assert figures["val/upos"] > 0.6
     if "units" in options[0]:
         assert figures["pdi/head_forwardness"] == (options[0] == "--config=units/128-0")
 
 
 @pytest.mark.parametrize("recipe", ["tagger", "vib-discrete"])
-def test_mixed_precision_and_weight_averaging_report_what_predict_gives(recipe, train, on_tagger, treebank, tmp_path, capsys):
-    options = SMALL_TAGGER if recipe == "tagger" else ["--config=vib-discrete", *on_tagger, *SMALL_TAGS, "--model.loss=head", "--model.samples=2"]
-    run = train("mixed", *options, "--config=weight-averaging", "--trainer.precision=bf16-mixed", "--trainer.limit_train_batches=10", epochs=2)
+def test_mixed_precision_and_weight_averaging_report_what_predict_gives(
+    recipe, train, on_tagger, treebank, tmp_path, capsys
+):
+    options = (
+        SMALL_TAGGER
+        if recipe == "tagger"
+        else [
+            "--config=vib-discrete",
+            *on_tagger,
+            *SMALL_TAGS,
+            "--model.loss=head",
+            "--model.samples=2",
+        ]
+    )
+    run = train(
+        "mixed",
+        *options,
+        "--config=weight-averaging",
+        "--trainer.precision=bf16-mixed",
+        "--trainer.limit_train_batches=10",
+        epochs=2,
+    )
     key = "upos" if recipe == "tagger" else "las"
-    assert scored(run, treebank / "toy-ud-dev.conllu", tmp_path, capsys)[key] == summary(run)[f"val/{key}"] == max(row[f"val/{key}"] for row in history(run))
+    assert (
+        scored(run, treebank / "toy-ud-dev.conllu", tmp_path, capsys)[key]
+        == summary(run)[f"val/{key}"]
+        == max(row[f"val/{key}"] for row in history(run))
+    )
 
 
 def test_a_high_beta_compresses_and_warm_up_epochs_are_not_chosen(train, on_tagger):
     options = ["--config=vib-continuous", *on_tagger, *SMALL_TAGS]
-    free, tight = train("free", *options, "--model.beta=0"), train("tight", *options, "--model.beta=3", "--model.beta_warmup=0.8")
-    assert summary(tight)["val/i_xt"] < 0.2 * summary(free)["val/i_xt"] and summary(tight)["val/i_yt"] < summary(free)["val/i_yt"]
+    free, tight = (
+        train("free", *options, "--model.beta=0"),
+        train("tight", *options, "--model.beta=3", "--model.beta_warmup=0.8"),
+    )
+    assert (
+        summary(tight)["val/i_xt"] < 0.2 * summary(free)["val/i_xt"]
+        and summary(tight)["val/i_yt"] < summary(free)["val/i_yt"]
+    )
     assert summary(tight)["best_epoch"] == 3
 
 
@@ -139,19 +259,37 @@ def test_analyses_give_the_same_figures_later(train, on_tagger, tmp_path, capsys
     analyses = ["--config=probes", "--config=maps", "--maps.points=60", "--maps.methods=[tsne]"]
     run = train("analysed", "--config=vib-discrete", *on_tagger, *SMALL_TAGS, *analyses, epochs=2)
     assert "partly measure" in capsys.readouterr().err
-    udlens("test", "--ckpt_path", run / "best.ckpt", "--run_dir", tmp_path, *analyses, "--maps.methods=[umap]")
+    udlens(
+        "test",
+        "--ckpt_path",
+        run / "best.ckpt",
+        "--run_dir",
+        tmp_path,
+        *analyses,
+        "--maps.methods=[umap]",
+    )
     later = summary(tmp_path)
-    assert {"probe/upos_retained", "probe/tense", "probe/stem_error"} <= set(later) and later.items() <= summary(run).items()
-    assert {path.stem for path in (tmp_path / "figures").iterdir()} == {"probes", "map_umap_token", "map_umap_type"}
+    assert {"probe/upos_retained", "probe/tense", "probe/stem_error"} <= set(
+        later
+    ) and later.items() <= summary(run).items()
+    assert {path.stem for path in (tmp_path / "figures").iterdir()} == {
+        "probes",
+        "map_umap_token",
+        "map_umap_type",
+    }
 
 
-def test_an_analysis_may_join_its_own_run_but_nothing_else_may(discrete, tagger, treebank, tmp_path, capsys):
+def test_an_analysis_may_join_its_own_run_but_nothing_else_may(
+    discrete, tagger, treebank, tmp_path, capsys
+):
     run = shutil.copytree(discrete, tmp_path / "run")
     before = summary(run)
     test = ["test", "--ckpt_path", run / "best.ckpt", "--run_dir", run]
     assert "other data" in refusal(capsys, *test, "--data.treebank", treebank / "toy-ud-dev.conllu")
     assert "already holds" in refusal(capsys, "test", "--ckpt_path", tagger, "--run_dir", run)
-    assert "already holds" in refusal(capsys, "fit", "--config=tagger", "--data.treebank", treebank, "--run_dir", run)
+    assert "already holds" in refusal(
+        capsys, "fit", "--config=tagger", "--data.treebank", treebank, "--run_dir", run
+    )
     assert summary(run) == before
     udlens(*test, "--config=probes")
     assert before.items() < summary(run).items()
@@ -166,18 +304,32 @@ def test_runs_get_new_folders_and_a_config_repeats_a_run(discrete, tmp_path, mon
 
 
 def test_a_new_run_can_start_from_anothers_weights(train, tagger):
-    run = train("further", f"--init_from={tagger}", "--data.treebank=generated:suffixing-agglutinative:sentences=100", "--model.learning_rate=0.0001", epochs=1)
+    run = train(
+        "further",
+        f"--init_from={tagger}",
+        "--data.treebank=generated:suffixing-agglutinative:sentences=100",
+        "--model.learning_rate=0.0001",
+        epochs=1,
+    )
     assert summary(run)["val/upos"] > 0.9
     assert read_checkpoint(run).record["run_id"] != read_checkpoint(tagger).record["run_id"]
 
 
 def test_a_nan_loss_stops_the_run_and_keeps_the_best(treebank, tmp_path, monkeypatch, capsys):
     sound = TaggerModule.summed_loss
-    monkeypatch.setattr(TaggerModule, "summed_loss", lambda m, b: [x * (torch.nan if m.current_epoch else 1) for x in sound(m, b)])
-    assert "NaN" in refusal(capsys, "fit", *SMALL_TAGGER, "--data.treebank", treebank, "--run_dir", tmp_path)
+    monkeypatch.setattr(
+        TaggerModule,
+        "summed_loss",
+        lambda m, b: [x * (torch.nan if m.current_epoch else 1) for x in sound(m, b)],
+    )
+    assert "NaN" in refusal(
+        capsys, "fit", *SMALL_TAGGER, "--data.treebank", treebank, "--run_dir", tmp_path
+    )
     for name in ("best.ckpt", "last.ckpt"):
         checkpoint = read_checkpoint(tmp_path / name)
-        assert checkpoint.record["epoch"] == 1 and all(w.isfinite().all() for w in checkpoint.weights.values())
+        assert checkpoint.record["epoch"] == 1 and all(
+            w.isfinite().all() for w in checkpoint.weights.values()
+        )
 
 
 @pytest.mark.parametrize(
@@ -200,15 +352,25 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_best(treebank, tmp_path, monkeyp
     ],
 )
 def test_mistakes_get_one_message_and_leave_nothing(options, cause, treebank, tmp_path, capsys):
-    assert cause in refusal(capsys, "fit", "--data.treebank", treebank, "--run_dir", tmp_path / "run", *options.split())
+    assert cause in refusal(
+        capsys, "fit", "--data.treebank", treebank, "--run_dir", tmp_path / "run", *options.split()
+    )
     assert not (tmp_path / "run").exists()
 
 
-def test_an_option_that_a_checkpoint_would_overrule_is_refused(tagger, parser, treebank, tmp_path, capsys):
-    assert "--model.beta is 0.001" in refusal(capsys, "test", "--ckpt_path", parser, "--model.beta=0.5")
+def test_an_option_that_a_checkpoint_would_overrule_is_refused(
+    tagger, parser, treebank, tmp_path, capsys
+):
+    assert "--model.beta is 0.001" in refusal(
+        capsys, "test", "--ckpt_path", parser, "--model.beta=0.5"
+    )
     assert "fit no others" in refusal(capsys, "test", "--ckpt_path", parser, "--data.layer=0")
     resume = ["fit", "--ckpt_path", tagger / "last.ckpt"]
     assert "--init_from" in refusal(capsys, *resume, "--model.learning_rate=0.1")
-    assert "not what this run began with" in refusal(capsys, *resume, "--data.treebank", treebank / "toy-ud-dev.conllu")
+    assert "not what this run began with" in refusal(
+        capsys, *resume, "--data.treebank", treebank / "toy-ud-dev.conllu"
+    )
     assert "weights only" in refusal(capsys, "fit", "--ckpt_path", tagger / "best.ckpt")
-    assert "do not fit" in refusal(capsys, "fit", "--init_from", tagger, "--model.forward_units=8", "--run_dir", tmp_path)
+    assert "do not fit" in refusal(
+        capsys, "fit", "--init_from", tagger, "--model.forward_units=8", "--run_dir", tmp_path
+    )

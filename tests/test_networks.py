@@ -27,7 +27,9 @@ def seeded():
 def assert_same_with_gradients(actual, expected, inputs):
     torch.testing.assert_close(actual, expected, atol=1e-5, rtol=1e-5)
     weights = torch.randn_like(actual)
-    for one, other in zip(*(torch.autograd.grad(y, inputs, weights) for y in (actual, expected)), strict=True):
+    for one, other in zip(
+        *(torch.autograd.grad(y, inputs, weights) for y in (actual, expected)), strict=True
+    ):
         torch.testing.assert_close(one, other, atol=2e-4, rtol=2e-4)
 
 
@@ -38,8 +40,12 @@ def test_the_cpu_kernel_matches_torchs_lstm(units, backward, lengths):
     direction, layout = Direction(7, units, backward), Layout.of(lengths)
     table, ids = (4 * torch.randn(11, 7)).requires_grad_(), torch.randint(11, (sum(lengths),))
     flip = (lambda x: x.flip(0)) if backward else (lambda x: x)
-    expected = torch.cat([flip(direction.lstm(flip(part))[0]) for part in table[ids].split(lengths)])
-    assert_same_with_gradients(direction(table, layout, ids), expected, [table, *direction.parameters()])
+    expected = torch.cat(
+        [flip(direction.lstm(flip(part))[0]) for part in table[ids].split(lengths)]
+    )
+    assert_same_with_gradients(
+        direction(table, layout, ids), expected, [table, *direction.parameters()]
+    )
 
 
 @pytest.mark.parametrize("masked", [False, True])
@@ -47,8 +53,12 @@ def test_the_path_for_other_devices_matches_the_kernel(masked):
     direction, layout = Direction(7, 12, True), Layout.of([5, 1, 9, 5])
     inputs = torch.randn(20, 7, requires_grad=True)
     mask = dropout_mask((4, 12), 0.5, inputs) if masked else None
-    expected = direction.portable(inputs[layout.backward], layout.running, mask)[layout.backward.argsort()]
-    assert_same_with_gradients(direction(inputs, layout, mask=mask), expected, [inputs, *direction.parameters()])
+    expected = direction.portable(inputs[layout.backward], layout.running, mask)[
+        layout.backward.argsort()
+    ]
+    assert_same_with_gradients(
+        direction(inputs, layout, mask=mask), expected, [inputs, *direction.parameters()]
+    )
 
 
 def test_variational_masks_stay_fixed_along_a_sentence():
@@ -69,7 +79,10 @@ def test_fused_heads_equal_separate_perceptrons():
     heads, states = TagHeads(8, [5, 2, 3]), torch.randn(9, 8)
     hidden = heads.hidden(states).tanh()
     parts = [slice(0, 5), slice(5, 7), slice(7, 10)]
-    expected = [(hidden[:, p] @ heads.output.weight[p, p].t() + heads.output.bias[p]).log_softmax(1) for p in parts]
+    expected = [
+        (hidden[:, p] @ heads.output.weight[p, p].t() + heads.output.bias[p]).log_softmax(1)
+        for p in parts
+    ]
     torch.testing.assert_close(heads(states), torch.cat(expected, dim=1), atol=1e-5, rtol=0)
 
 
@@ -98,7 +111,9 @@ def as_distribution(code):
 
 def codes(bottleneck, words=50):
     generator = torch.Generator().manual_seed(1)
-    return bottleneck.encode(3 * torch.randn(words, 6, generator=generator)), bottleneck.encode_types(torch.randn(words, 5, generator=generator))
+    return bottleneck.encode(
+        3 * torch.randn(words, 6, generator=generator)
+    ), bottleneck.encode_types(torch.randn(words, 5, generator=generator))
 
 
 @pytest.mark.parametrize("kind", [Gaussian, Categorical])
@@ -107,19 +122,32 @@ def test_both_kls_match_torch_distributions(kind):
     p, s = codes(bottleneck)
     r = bottleneck.distribution(bottleneck.prior[None])
     for actual, q in zip(bottleneck.bounds(p, s, 0.3, 0.0), (r, s), strict=True):
-        torch.testing.assert_close(actual, distributions.kl_divergence(as_distribution(p), as_distribution(q)), atol=1e-5, rtol=1e-5)
+        torch.testing.assert_close(
+            actual,
+            distributions.kl_divergence(as_distribution(p), as_distribution(q)),
+            atol=1e-5,
+            rtol=1e-5,
+        )
 
 
 @pytest.mark.parametrize("kind", [Gaussian, Categorical])
 def test_beta_scales_the_encoders_gradient_but_not_that_of_r_or_s(kind):
     bottleneck = built(kind(size=7, hidden_size=9))
-    watched = [bottleneck.token_encoder.hidden.weight, bottleneck.prior, bottleneck.type_encoder.hidden.weight]
+    watched = [
+        bottleneck.token_encoder.hidden.weight,
+        bottleneck.prior,
+        bottleneck.type_encoder.hidden.weight,
+    ]
 
     def gradients(weight):
-        return torch.autograd.grad(sum(bottleneck.bounds(*codes(bottleneck), weight, weight)).sum(), watched)
+        return torch.autograd.grad(
+            sum(bottleneck.bounds(*codes(bottleneck), weight, weight)).sum(), watched
+        )
 
     for weight in (0.0, 0.25):
-        for actual, full, factor in zip(gradients(weight), gradients(1.0), (weight, 1, 1), strict=True):
+        for actual, full, factor in zip(
+            gradients(weight), gradients(1.0), (weight, 1, 1), strict=True
+        ):
             torch.testing.assert_close(actual, factor * full)
 
 
@@ -140,7 +168,11 @@ def test_pca_matches_scikit_learn():
     pca.build(SIZES)
     pca.calibrate(points.t() @ points / 300)
     expected = ReferencePCA(3).fit_transform(points.numpy())
-    np.testing.assert_allclose(pca.encode(points).value.abs(), np.abs(expected) / np.sqrt(expected.var(0).mean()), atol=1e-3)
+    np.testing.assert_allclose(
+        pca.encode(points).value.abs(),
+        np.abs(expected) / np.sqrt(expected.var(0).mean()),
+        atol=1e-3,
+    )
 
 
 def test_a_bottleneck_comes_back_with_its_options():
@@ -158,7 +190,9 @@ def test_a_split_without_noise_changes_nothing_and_a_merge_undoes_it():
 
     new = clusters.split(1, 0.25, perturbation=0.0)
     after = clusters.expected(codes(clusters)[0])
-    torch.testing.assert_close(after[:, [0, 1, new, 2]], masses[:, [0, 1, 1, 2]] * torch.tensor([1, 0.5, 0.5, 1]))
+    torch.testing.assert_close(
+        after[:, [0, 1, new, 2]], masses[:, [0, 1, 1, 2]] * torch.tensor([1, 0.5, 0.5, 1])
+    )
     torch.testing.assert_close(clusters.bounds(*codes(clusters)), bounds)
     # The parser sees a hard tag only through its embedding.
     assert torch.equal(clusters.embed(torch.eye(6)[new]), clusters.embed(torch.eye(6)[1]))
@@ -178,4 +212,6 @@ def test_merging_an_uneven_pair_keeps_its_mass():
     clusters.token_encoder.output.bias[0] += math.log(4)
     before = clusters.expected(codes(clusters)[0])
     clusters.merge(0, new, share=0.8)
-    torch.testing.assert_close(clusters.expected(codes(clusters)[0])[:, 0], before[:, 0] + before[:, new])
+    torch.testing.assert_close(
+        clusters.expected(codes(clusters)[0])[:, 0], before[:, 0] + before[:, new]
+    )

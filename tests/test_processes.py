@@ -26,7 +26,13 @@ def spies_importable(monkeypatch):
 def recipes(on_tagger, annealing):
     return {
         "tagger": [*SMALL_TAGGER, "--trainer.max_epochs=3"],
-        "parser": ["--config=vib-continuous", "--config=probes", *on_tagger, *SMALL_TAGS, "--trainer.max_epochs=3"],
+        "parser": [
+            "--config=vib-continuous",
+            "--config=probes",
+            *on_tagger,
+            *SMALL_TAGS,
+            "--trainer.max_epochs=3",
+        ],
         "anneal": [*annealing, "--anneal.beta_min=0.1"],
     }
 
@@ -37,9 +43,19 @@ def figures(run):
 
 @pytest.mark.parametrize("name", ["tagger", "parser", "anneal"])
 def test_two_processes_agree_with_each_other_and_with_one(name, recipes, treebank, tmp_path):
-    """Dev is a single batch, so one process has none of it; test has 251 sentences in two batches."""
+    """Dev is one batch, so one process has none of it; test is 251 sentences in two batches."""
     spy = json.dumps({"class_path": "spies.SaveWeights", "init_args": {"folder": str(tmp_path)}})
-    process("fit", *recipes[name], *TWO, "--data.treebank", treebank, "--trainer.callbacks", spy, "--wandb.mode=offline", cwd=tmp_path)
+    process(
+        "fit",
+        *recipes[name],
+        *TWO,
+        "--data.treebank",
+        treebank,
+        "--trainer.callbacks",
+        spy,
+        "--wandb.mode=offline",
+        cwd=tmp_path,
+    )
     (run,) = (tmp_path / "runs").iterdir()
     assert len(list(run.glob("wandb/offline-run-*"))) == 1
     first, second = (torch.load(tmp_path / f"rank{rank}.pt") for rank in (0, 1))
@@ -55,12 +71,33 @@ def test_two_nodes_train_to_the_end_on_fewer_sentences_than_processes(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    fit = ["-m", "udlens_cli", "fit", "--config=tagger", "--config=multi-node", "--trainer.max_epochs=2", f"--data.treebank={INPUTS / 'clean.conllu'}"]
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nnodes=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    fit = [
+        "-m",
+        "udlens_cli",
+        "fit",
+        "--config=tagger",
+        "--config=multi-node",
+        "--trainer.max_epochs=2",
+        f"--data.treebank={INPUTS / 'clean.conllu'}",
+    ]
     nodes = []
     for rank in (0, 1):  # in folders of their own, as with no shared disk
         (tmp_path / str(rank)).mkdir()
-        nodes.append(subprocess.Popen([*torchrun, f"--node-rank={rank}", *fit], cwd=tmp_path / str(rank), env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}))
+        nodes.append(
+            subprocess.Popen(
+                [*torchrun, f"--node-rank={rank}", *fit],
+                cwd=tmp_path / str(rank),
+                env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+            )
+        )
     try:
         assert [node.wait(timeout=300) for node in nodes] == [0, 0]
     finally:
@@ -72,23 +109,38 @@ def test_two_nodes_train_to_the_end_on_fewer_sentences_than_processes(tmp_path):
 
 @pytest.mark.parametrize(
     "name, epoch, stop",
-    [("tagger", 2, signal.SIGKILL), ("parser", 1, signal.SIGTERM), ("tagger", 0, signal.SIGINT), ("anneal", 2, signal.SIGKILL)],
+    [
+        ("tagger", 2, signal.SIGKILL),
+        ("parser", 1, signal.SIGTERM),
+        ("tagger", 0, signal.SIGINT),
+        ("anneal", 2, signal.SIGKILL),
+    ],
 )
-def test_a_stopped_run_resumes_to_the_figures_of_an_unbroken_one(name, epoch, stop, recipes, treebank, tmp_path):
+def test_a_stopped_run_resumes_to_the_figures_of_an_unbroken_one(
+    name, epoch, stop, recipes, treebank, tmp_path
+):
     fit = ["fit", *recipes[name], f"--data.treebank={treebank}", "--trainer.callbacks=spies.Signal"]
     if stop == signal.SIGTERM:
         fit.append("--data.num_workers=1")  # whose prefetching starts before the epoch does
     udlens(*fit, "--run_dir", tmp_path / "whole")
     broken = tmp_path / "broken run"
     stopped = subprocess.run(
-        [*COMMAND, *fit, "--run_dir", broken, "--wandb.mode=offline"], env=os.environ | {"SPY_SIGNAL": f"{epoch}:{int(stop)}"}, capture_output=True, text=True
+        [*COMMAND, *fit, "--run_dir", broken, "--wandb.mode=offline"],
+        env=os.environ | {"SPY_SIGNAL": f"{epoch}:{int(stop)}"},
+        capture_output=True,
+        text=True,
     )
-    assert stopped.returncode == (-stop if stop == signal.SIGKILL else 128 + stop) and "Traceback" not in stopped.stderr
+    assert (
+        stopped.returncode == (-stop if stop == signal.SIGKILL else 128 + stop)
+        and "Traceback" not in stopped.stderr
+    )
     assert stop == signal.SIGKILL or f"--ckpt_path '{broken}/last.ckpt'" in stopped.stderr
     assert not RunFolder(broken).info["finished"]
     udlens("fit", "--ckpt_path", broken / "last.ckpt")
     assert summary(broken) == summary(tmp_path / "whole")
     assert (broken / "metrics.csv").read_text() == (tmp_path / "whole/metrics.csv").read_text()
-    assert {path.name for path in broken.glob("wandb/offline-run-*/*.wandb")} == {f"run-{RunFolder(broken).info['id']}.wandb"}
+    assert {path.name for path in broken.glob("wandb/offline-run-*/*.wandb")} == {
+        f"run-{RunFolder(broken).info['id']}.wandb"
+    }
     udlens("fit", "--ckpt_path", broken / "last.ckpt")  # a finished run trains no further
     assert summary(broken) == summary(tmp_path / "whole")

@@ -48,11 +48,17 @@ def test_each_invalid_case_is_read_rightly_or_refused_by_line():
         lines = [line.rstrip(b"\r\t") for line in file.read_bytes().split(b"\n")]
         if file.stem in READABLE:
             assert [len(sentence) for sentence in read(file)] == READABLE[file.stem]
-            assert list(filter(None, rewritten(file).split(b"\n"))) == [line for line in lines if line.strip()]
+            assert list(filter(None, rewritten(file).split(b"\n"))) == [
+                line for line in lines if line.strip()
+            ]
         else:
             with pytest.raises(FormatError) as refusal:
                 rewritten(file)
-            assert refusal.value.source == str(file) and lines[refusal.value.line - 1] and refusal.value.cause
+            assert (
+                refusal.value.source == str(file)
+                and lines[refusal.value.line - 1]
+                and refusal.value.cause
+            )
 
 
 @pytest.mark.parametrize(
@@ -78,13 +84,17 @@ def test_a_cut_gzip_file_is_refused(tmp_path):
         rewritten(tmp_path / "cut.conllu.gz")
 
 
-FORMS = st.text(st.characters(codec="utf-8", exclude_characters="\t\n\x00"), min_size=1, max_size=12)
+FORMS = st.text(
+    st.characters(codec="utf-8", exclude_characters="\t\n\x00"), min_size=1, max_size=12
+)
 
 
 @given(st.lists(st.lists(FORMS, min_size=1, max_size=6), min_size=1, max_size=4))
 def test_any_unicode_forms_round_trip(tmp_path_factory, sentences):
     path = tmp_path_factory.getbasetemp() / "unicode.conllu"
-    path.write_bytes("".join(Sentence.from_words(words).to_conllu() for words in sentences).encode())
+    path.write_bytes(
+        "".join(Sentence.from_words(words).to_conllu() for words in sentences).encode()
+    )
     assert [sentence.forms for sentence in read(path)] == sentences
     assert rewritten(path) == path.read_bytes()
 
@@ -94,7 +104,10 @@ def test_any_unicode_forms_round_trip(tmp_path_factory, sentences):
     [
         ("a  b\tc\n\n10\u00a0000 x\u2028y\n", [["a", "b", "c"], ["10\u00a0000", "x\u2028y"]]),
         ("# hashtags are words\nok\n", [["#", "hashtags", "are", "words"], ["ok"]]),
-        ("1 of the ten words in this line is short\n", ["1 of the ten words in this line is short".split()]),
+        (
+            "1 of the ten words in this line is short\n",
+            ["1 of the ten words in this line is short".split()],
+        ),
         (CLEAN.decode(), [["The", "otters", "sleep", "."], ["A", "café", "opened"]]),
     ],
 )
@@ -113,7 +126,10 @@ def test_limits_are_above_real_use_and_named_when_passed(tmp_path):
                 list(read(tmp_path / "long", "auto"))
 
 
-@pytest.mark.parametrize("heads, cause", [("0 0", "single root"), ("0 _", "HEAD is '_'"), ("0 2", "cycle"), ("0 -1", "HEAD is")])
+@pytest.mark.parametrize(
+    "heads, cause",
+    [("0 0", "single root"), ("0 _", "HEAD is '_'"), ("0 2", "cycle"), ("0 -1", "HEAD is")],
+)
 def test_gold_must_be_a_tree(heads, cause):
     with pytest.raises(FormatError, match=f"line 2.*{cause}"):
         check_trees([Sentence.from_words(["a", "b"]).with_columns({HEAD: heads.split()})])

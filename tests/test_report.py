@@ -17,17 +17,32 @@ HOSTILE = "</script><script>window.hacked=1</script>$\\x$"
 
 
 def blocks(folder):
-    return {block.title: block for section in sections(collect(find_runs([folder]))) for block in section.blocks}
+    return {
+        block.title: block
+        for section in sections(collect(find_runs([folder])))
+        for block in section.blocks
+    }
 
 
 def variant(source, target, right=None, method=None, treebank=None, seed=1, figures=(), **model):
     """A copy of a real run with other settings and results."""
-    run = RunFolder(shutil.copytree(source, target, ignore=shutil.ignore_patterns("wandb", "*.ckpt")))
+    run = RunFolder(
+        shutil.copytree(source, target, ignore=shutil.ignore_patterns("wandb", "*.ckpt"))
+    )
     run.config["model"] |= model
     (target / "config.yaml").write_text(yaml.safe_dump(run.config | {"seed_everything": seed}))
-    run.update("info", {"weights": target.name, "method": method or run.info["method"], "treebank": treebank or run.info["treebank"]})
+    run.update(
+        "info",
+        {
+            "weights": target.name,
+            "method": method or run.info["method"],
+            "treebank": treebank or run.info["treebank"],
+        },
+    )
     if right:
-        write_table(target / "tables/test_sentences.csv", [{"words": 10, "uas": n, "las": n} for n in right])
+        write_table(
+            target / "tables/test_sentences.csv", [{"words": 10, "uas": n, "las": n} for n in right]
+        )
         run.update("summary", {"test/las": sum(right) / len(right) / 10})
     run.update("summary", dict(figures))
 
@@ -54,10 +69,23 @@ def test_the_balance_tables(tagger, tmp_path):
     for name, gain in (("Tamil-TTB", 0.010), ("Turkish-IMST", 0.011), ("English-EWT", -0.005)):
         variant(tagger, tmp_path / f"{name}-1", treebank=name, figures={"val/upos": 0.89})
         variant(tagger, tmp_path / f"{name}-2", treebank=name, figures={"val/upos": 0.91}, seed=2)
-        variant(tagger, tmp_path / f"{name}-f", treebank=name, figures={"val/upos": 0.9 + gain}, forward_units=128, backward_units=0)
+        variant(
+            tagger,
+            tmp_path / f"{name}-f",
+            treebank=name,
+            figures={"val/upos": 0.9 + gain},
+            forward_units=128,
+            backward_units=0,
+        )
     tables = {title[:7]: block for title, block in blocks(tmp_path).items()}
-    rows = {row[0].text: [(cell.text, cell.strong) for cell in row[2:]] for row in tables["Table 2"].rows}
-    assert rows["agglutinative"] == [("+1.05", True), ("90.00", False)] and rows["fusional"][0] == ("-0.50", False)
+    rows = {
+        row[0].text: [(cell.text, cell.strong) for cell in row[2:]]
+        for row in tables["Table 2"].rows
+    }
+    assert rows["agglutinative"] == [("+1.05", True), ("90.00", False)] and rows["fusional"][0] == (
+        "-0.50",
+        False,
+    )
     assert all(len(tables[f"Table {n}"].rows) == 3 for n in (1, 3, 4))
 
 
@@ -77,35 +105,80 @@ def test_text_in_figures_and_tables_stays_text(monkeypatch, tmp_path):
     assert (tmp_path / "t.csv").read_text() == "word,value\n'=1+1,-1.5\n"
 
 
-def test_the_page_works_offline_and_shows_hostile_words_as_text(train, treebank, annealing, on_tagger, tmp_path):
-    browser = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+def test_the_page_works_offline_and_shows_hostile_words_as_text(
+    train, treebank, annealing, on_tagger, tmp_path
+):
+    browser = (
+        shutil.which("chromium")
+        or shutil.which("chromium-browser")
+        or shutil.which("google-chrome")
+    )
     if not browser:
         pytest.skip("Chromium is not on PATH")
     from playwright.sync_api import sync_playwright
 
     sentences = [
-        s.with_columns({FORM: [*s.forms[:-1], HOSTILE], UPOS: [*s.column(UPOS)[:-1], "<b>$"]}) for s in read(treebank / "toy-ud-train.conllu")
+        s.with_columns({FORM: [*s.forms[:-1], HOSTILE], UPOS: [*s.column(UPOS)[:-1], "<b>$"]})
+        for s in read(treebank / "toy-ud-train.conllu")
     ]
     data = f"--data.treebank={write_conllu(tmp_path / '<img src=x>$^$.conllu', sentences)}"
-    runs = [train("<i>tagger", *SMALL_TAGGER, data, epochs=1), train("anneal", *annealing, data, "--anneal.beta_start=0.1", epochs=-1)]
+    runs = [
+        train("<i>tagger", *SMALL_TAGGER, data, epochs=1),
+        train("anneal", *annealing, data, "--anneal.beta_start=0.1", epochs=-1),
+    ]
     for beta in (0, 1):
-        runs.append(train(f"beta{beta}", "--config=vib-continuous", *on_tagger, *SMALL_TAGS, data, f"--model.beta={beta}", "--config=maps", "--maps.methods=[tsne]", "--maps.points=40", epochs=1))
+        runs.append(
+            train(
+                f"beta{beta}",
+                "--config=vib-continuous",
+                *on_tagger,
+                *SMALL_TAGS,
+                data,
+                f"--model.beta={beta}",
+                "--config=maps",
+                "--maps.methods=[tsne]",
+                "--maps.points=40",
+                epochs=1,
+            )
+        )
     udlens("report", *runs, "--output", tmp_path / "report.html")
     with sync_playwright() as playwright:
-        flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
-        page = playwright.chromium.launch(executable_path=browser, args=flags).new_context(offline=True).new_page()
+        flags = [
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-quic",
+            "--disable-sync",
+        ]
+        page = (
+            playwright.chromium.launch(executable_path=browser, args=flags)
+            .new_context(offline=True)
+            .new_page()
+        )
         trouble = []
         page.on("pageerror", lambda error: trouble.append(error))
-        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or trouble.append(request.url))
+        page.on(
+            "request",
+            lambda request: (
+                request.url.startswith(("file:", "data:")) or trouble.append(request.url)
+            ),
+        )
         page.goto((tmp_path / "report.html").as_uri())
-        assert page.evaluate("window.hacked") is None and page.locator("img:not([src^='data:']), i").count() == 0
-        assert page.locator("img[alt^='t-SNE of type tags']").evaluate("image => image.naturalWidth") > 0
+        assert (
+            page.evaluate("window.hacked") is None
+            and page.locator("img:not([src^='data:']), i").count() == 0
+        )
+        assert (
+            page.locator("img[alt^='t-SNE of type tags']").evaluate("image => image.naturalWidth")
+            > 0
+        )
 
         parsers = page.locator("table", has=page.get_by_role("button", name="val/i_xt")).first
         column = parsers.locator("th").all_inner_texts().index("val/i_xt") + 1
         for descending in (True, False):
             parsers.get_by_role("button", name="val/i_xt").click()
-            values = [float(text) for text in parsers.locator(f"td:nth-child({column})").all_inner_texts()]
+            values = [
+                float(text) for text in parsers.locator(f"td:nth-child({column})").all_inner_texts()
+            ]
             assert len(values) == 3 and values == sorted(values, reverse=descending)
 
         page.locator(".word-choice").select_option(label=f"{HOSTILE} (<b>$)")

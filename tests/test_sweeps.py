@@ -27,8 +27,13 @@ def agent_command(sweep, values, tmp_path):
     """The command line that W&B's own agent builds, caught as it starts the process."""
     agent = Agent(mock.MagicMock(), mock.MagicMock())
     agent._sweep_command = sweep.content["command"]
-    with mock.patch("wandb.wandb_agent.AgentProcess") as started, mock.patch.dict("os.environ", WANDB_DIR=str(tmp_path), WANDB_SWEEP_ID="x"):
-        agent._command_run({"run_id": "x", "program": "", "args": {k: {"value": v} for k, v in values.items()}})
+    with (
+        mock.patch("wandb.wandb_agent.AgentProcess") as started,
+        mock.patch.dict("os.environ", WANDB_DIR=str(tmp_path), WANDB_SWEEP_ID="x"),
+    ):
+        agent._command_run(
+            {"run_id": "x", "program": "", "args": {k: {"value": v} for k, v in values.items()}}
+        )
     return started.call_args.kwargs["command"]
 
 
@@ -45,41 +50,95 @@ def test_each_shipped_sweep_parses_as_the_agent_would_call_it(name, tmp_path):
         _, program, *arguments = agent_command(sweep, values, tmp_path)
         assert program == "udlens" and arguments == sweep.arguments(values)
         settings = parsed(arguments[1:])
-        asked = flatten(read_yaml(recipes.find_config(values.pop("config", "tagger")))) if count > 2 else {}
+        asked = (
+            flatten(read_yaml(recipes.find_config(values.pop("config"))))
+            if "config" in values
+            else {}
+        )
         for key, value in (asked | values).items():
             assert settings[key] == value or key.endswith("class_path")
 
 
 def test_values_in_pythons_formatting_and_options_that_beat_configs():
-    settings = parsed(["--model.beta=1e-05", "--config=vib-discrete", "--model.gamma=None", "--model.finetune=False", "--model.bottleneck.size=32.0", "--data.layer=7.0", "--data.treebank=x", "--trainer.limit_val_batches=1.0", "--data.release=2.10"])
-    keys = ["model.beta", "model.gamma", "model.finetune", "model.bottleneck.init_args.size", "data.layer", "trainer.limit_val_batches", "data.release"]
+    settings = parsed(
+        [
+            "--model.beta=1e-05",
+            "--config=vib-discrete",
+            "--model.gamma=None",
+            "--model.finetune=False",
+            "--model.bottleneck.size=32.0",
+            "--data.layer=7.0",
+            "--data.treebank=x",
+            "--trainer.limit_val_batches=1.0",
+            "--data.release=2.10",
+        ]
+    )
+    keys = [
+        "model.beta",
+        "model.gamma",
+        "model.finetune",
+        "model.bottleneck.init_args.size",
+        "data.layer",
+        "trainer.limit_val_batches",
+        "data.release",
+    ]
     assert str([settings[key] for key in keys]) == "[1e-05, None, False, 32, 7, 1.0, '2.10']"
 
 
 def test_the_balance_sweeps_cover_the_paper_and_hold_what_they_claim():
-    assert Sweep(recipes.find_sweep("balance"), [], []).parameters["data.treebank"].values == list(LANGUAGES)
+    assert Sweep(recipes.find_sweep("balance"), [], []).parameters["data.treebank"].values == list(
+        LANGUAGES
+    )
     assert len(Sweep(recipes.find_sweep("balance"), ["--data.treebank", "x"], []).grid()) == 7
     vocabulary, sizes = Vocabulary.of(Language().sample("train", 20)), []
-    for fragment in Sweep(recipes.find_sweep("balance-parameters"), [], []).parameters["config"].values:
-        network = TaggerNetwork(vocabulary, TaggerSettings(**read_yaml(recipes.find_config(fragment))["model"]))
+    for fragment in (
+        Sweep(recipes.find_sweep("balance-parameters"), [], []).parameters["config"].values
+    ):
+        network = TaggerNetwork(
+            vocabulary, TaggerSettings(**read_yaml(recipes.find_config(fragment))["model"])
+        )
         sizes.append(sum(p.numel() for p in network.parameters()))
     assert max(sizes) < 1.005 * min(sizes)
 
 
 def sweep_file(tmp_path, method, parameters, metric="val/upos"):
-    content = {"method": method, "metric": {"name": metric, "goal": "maximize"}, "command": ["udlens", "fit", "${args}"], "parameters": parameters}
+    content = {
+        "method": method,
+        "metric": {"name": metric, "goal": "maximize"},
+        "command": ["udlens", "fit", "${args}"],
+        "parameters": parameters,
+    }
     (tmp_path / "sweep.yaml").write_text(yaml.safe_dump(content))
     return tmp_path / "sweep.yaml"
 
 
 def test_a_local_grid_survives_a_failure_and_skips_finished_trials(treebank, tmp_path, capsys):
     file = sweep_file(tmp_path, "grid", {"model.learning_rate": {"values": [-1, 1e-6, 0.02]}})
-    command = ["sweep", file, "--local", "--parallel=2", f"--run_dir={tmp_path / 'grid'}", *SMALL_TAGGER, "--pdi.enabled=false", "--wandb.mode=offline", f"--data.treebank={treebank}", "--trainer.max_epochs=1"]
+    command = [
+        "sweep",
+        file,
+        "--local",
+        "--parallel=2",
+        f"--run_dir={tmp_path / 'grid'}",
+        *SMALL_TAGGER,
+        "--pdi.enabled=false",
+        "--wandb.mode=offline",
+        f"--data.treebank={treebank}",
+        "--trainer.max_epochs=1",
+    ]
     udlens(*command)
     output = capsys.readouterr()
-    assert [line.split()[:2] for line in output.out.splitlines()[1:]] == [["trial-003", "finished"], ["trial-002", "finished"], ["trial-001", "failed"]]
+    assert [line.split()[:2] for line in output.out.splitlines()[1:]] == [
+        ["trial-003", "finished"],
+        ["trial-002", "finished"],
+        ["trial-001", "failed"],
+    ]
     assert "learning_rate is -1" in output.err
-    run = next(record["run"] for record in wandb_records(tmp_path / "grid/trial-003") if record["type"] == "run")
+    run = next(
+        record["run"]
+        for record in wandb_records(tmp_path / "grid/trial-003")
+        if record["type"] == "run"
+    )
     assert run["run_group"] == "grid"
     udlens(*command, "--parameter", "model.learning_rate=[0.02, 0.000001]")
     assert capsys.readouterr().err.count("skipped") == 2
@@ -93,13 +152,17 @@ def explore(sweep, folder, count):
         trial = search.trial(number)
         search.save()
         RunFolder(folder / trial.name).update("info", {"finished": True})
-        RunFolder(folder / trial.name).update("summary", {"val/upos": -abs(trial.values["x"] - 0.7)})
+        RunFolder(folder / trial.name).update(
+            "summary", {"val/upos": -abs(trial.values["x"] - 0.7)}
+        )
     return [trial.values["x"] for trial in search.trials]
 
 
 def test_bayesian_search_closes_in_and_can_go_on(tmp_path):
     space = {"x": {"min": 0.0, "max": 1.0}}
-    bayes, random = (Sweep(sweep_file(tmp_path, method, space), [], []) for method in ("bayes", "random"))
+    bayes, random = (
+        Sweep(sweep_file(tmp_path, method, space), [], []) for method in ("bayes", "random")
+    )
     first = explore(bayes, tmp_path / "bayes", 10)
     found, drawn = explore(bayes, tmp_path / "bayes", 40), explore(random, tmp_path / "random", 40)
     assert found[:10] == first
@@ -118,38 +181,59 @@ def test_bayesian_search_closes_in_and_can_go_on(tmp_path):
     ],
 )
 def test_distributions_have_their_medians(spec, median, tmp_path):
-    assert Sweep(sweep_file(tmp_path, "random", {"x": spec}), [], []).parameters["x"].at(0.5) == pytest.approx(median)
+    assert Sweep(sweep_file(tmp_path, "random", {"x": spec}), [], []).parameters["x"].at(
+        0.5
+    ) == pytest.approx(median)
 
 
 def test_trials_are_spread_over_the_gpus():
     def devices(*arguments):
         return [slot.get("CUDA_VISIBLE_DEVICES") for slot in slot_environments(*arguments)]
 
-    assert devices(None, ["2", "5"], 1) == ["2", "5"] and devices(3, ["2", "5"], 1) == ["2", "5", "2"]
+    assert devices(None, ["2", "5"], 1) == ["2", "5"] and devices(3, ["2", "5"], 1) == [
+        "2",
+        "5",
+        "2",
+    ]
     assert devices(None, list("0123"), 2) == ["0,1", "2,3"] and devices(None, [], 1) == [None]
 
 
 def test_sweep_mistakes(tmp_path, capsys):
     assert "--local" in refusal(capsys, "sweep", "layer")
     assert "unknown option" in refusal(capsys, "sweep", "layer", "--local", "--model.betta=1")
-    assert "val/ metric" in refusal(capsys, "sweep", sweep_file(tmp_path, "grid", {"x": {"value": 1}}, "test/las"), "--local")
-    assert "is a range" in refusal(capsys, "sweep", sweep_file(tmp_path, "grid", {"x": {"min": 0.0, "max": 1.0}}), "--local")
+    assert "val/ metric" in refusal(
+        capsys, "sweep", sweep_file(tmp_path, "grid", {"x": {"value": 1}}, "test/las"), "--local"
+    )
+    assert "is a range" in refusal(
+        capsys, "sweep", sweep_file(tmp_path, "grid", {"x": {"min": 0.0, "max": 1.0}}), "--local"
+    )
 
 
 def test_with_a_login_the_sweep_is_registered_and_an_agent_runs(monkeypatch):
-    monkeypatch.setenv("WANDB_API_KEY", "example")
-    with mock.patch.object(wandb, "sweep", return_value="id") as register, mock.patch.object(wandb, "agent") as agent:
+    monkeypatch.setattr("callbacks.reporter.wandb_logged_in", lambda: True)
+    with (
+        mock.patch.object(wandb, "sweep", return_value="id") as register,
+        mock.patch.object(wandb, "agent") as agent,
+    ):
         udlens("sweep", "layer", "--count=2", "--data.treebank", "Tamil-TTB")
     content = register.call_args.args[0]
-    assert content["command"][-2:] == ["--data.treebank", "Tamil-TTB"] and list(content["parameters"]) == ["data.layer"]
+    assert content["command"][-2:] == ["--data.treebank", "Tamil-TTB"] and list(
+        content["parameters"]
+    ) == ["data.layer"]
     agent.assert_called_once_with("id", project="udlens", count=2)
 
 
 def test_the_dashboard_names_only_figures_that_runs_log(tagger, parser, annealed, capsys):
     import re
 
-    specification = json.dumps([section._to_model().model_dump(mode="json") for section in sections()])
-    logged = {key for run in map(RunFolder, (tagger, parser, annealed)) for key in [*run.summary, *run.table("metrics.csv")[0]]}
+    specification = json.dumps(
+        [section._to_model().model_dump(mode="json") for section in sections()]
+    )
+    logged = {
+        key
+        for run in map(RunFolder, (tagger, parser, annealed))
+        for key in [*run.summary, *run.table("metrics.csv")[0]]
+    }
     named = set(re.findall(r"(?:val|train|pdi|anneal)/\w+", specification))
     assert len(named) > 15 and named <= logged
     assert "model.value.beta" in specification and "run.value.treebank" in specification

@@ -32,7 +32,13 @@ def sizes(treebank):
 
 
 def test_train_in_parts_and_gzip(tmp_path):
-    folder_of(tmp_path, train_a=SENTENCES[:30], train_b=SENTENCES[30:50], dev=SENTENCES[50:60], test=SENTENCES[60:])
+    folder_of(
+        tmp_path,
+        train_a=SENTENCES[:30],
+        train_b=SENTENCES[30:50],
+        dev=SENTENCES[50:60],
+        test=SENTENCES[60:],
+    )
     part = tmp_path / "x-ud-train-b.conllu"
     part.with_suffix(".conllu.gz").write_bytes(gzip.compress(part.read_bytes()))
     assert sizes(load_treebank(tmp_path)) == (50, 10, 40)  # a file and its own gzip count once
@@ -54,7 +60,9 @@ def test_a_lone_file_is_split_and_the_note_says_how(tmp_path):
         assert sizes(treebank) == (85, 15, 0) and "85 train and 15 dev" in treebank.note
 
 
-@pytest.mark.parametrize("extra, cause", [("test_predicted", "several test files"), ("notes", "cannot tell")])
+@pytest.mark.parametrize(
+    "extra, cause", [("test_predicted", "several test files"), ("notes", "cannot tell")]
+)
 def test_a_stray_file_is_never_taken_for_gold(tmp_path, extra, cause):
     with pytest.raises(UdlensError, match=cause):
         load_treebank(folder_of(tmp_path, train=SENTENCES, test=SENTENCES, **{extra: SENTENCES}))
@@ -64,7 +72,12 @@ def test_a_stray_file_is_never_taken_for_gold(tmp_path, extra, cause):
 def server(monkeypatch, tmp_path):
     archive, clean = io.BytesIO(), (INPUTS / "clean.conllu").read_bytes()
     with tarfile.open(fileobj=archive, mode="w:gz") as tar:
-        for name in ("toy-ud-train.conllu", "toy-ud-dev.conllu", "LICENSE.txt", "not-to-release/x-ud-train.conllu"):
+        for name in (
+            "toy-ud-train.conllu",
+            "toy-ud-dev.conllu",
+            "LICENSE.txt",
+            "not-to-release/x-ud-train.conllu",
+        ):
             member = tarfile.TarInfo(f"UD_Toy-Test-r2.3/{name}")
             member.size = len(clean)
             tar.addfile(member, io.BytesIO(clean))
@@ -124,14 +137,18 @@ def test_with_no_network_it_says_how_to_pass_a_folder(server):
 
 @pytest.mark.parametrize("morphology", MORPHOLOGIES)
 def test_generated_languages_are_seeded_and_have_trees(morphology):
-    one, same, other = (load_treebank(f"generated:{morphology}:sentences=50:seed={seed}") for seed in (1, 1, 2))
+    one, same, other = (
+        load_treebank(f"generated:{morphology}:sentences=50:seed={seed}") for seed in (1, 1, 2)
+    )
     check_trees(one.train + one.dev + one.test)
     assert sizes(one) == (50, 10, 10) and one.train == same.train != other.train
 
 
 @pytest.mark.parametrize("synthesis", ["agglutinative", "fusional"])
 def test_the_prefixing_language_mirrors_the_suffixing_one(synthesis):
-    suffixing, prefixing = (Language(f"{side}-{synthesis}").sample("train", 40) for side in ("suffixing", "prefixing"))
+    suffixing, prefixing = (
+        Language(f"{side}-{synthesis}").sample("train", 40) for side in ("suffixing", "prefixing")
+    )
     for one, other in zip(suffixing, prefixing, strict=True):
         assert [form[::-1] for form in one.forms] == other.forms
         assert (one.heads, one.column(FEATS)) == (other.heads, other.column(FEATS))
@@ -143,24 +160,40 @@ def test_shards_cover_each_sentence_once(count, world):
     lengths = np.random.default_rng(count).integers(1, 40, count).tolist()
     evaluation = [evaluation_shares(lengths, 100, rank, world) for rank in range(world)]
     assert all(evaluation)
-    assert sorted(i for own in evaluation for s in own if s.weight for i in s.sentence_ids) == list(range(count))
+    assert sorted(i for own in evaluation for s in own if s.weight for i in s.sentence_ids) == list(
+        range(count)
+    )
     orders = []
     for epoch in range(3):
-        plans = [TrainingShares(lengths, 100, 1, lambda epoch=epoch: epoch, rank, world) for rank in range(world)]
+        plans = [
+            TrainingShares(lengths, 100, 1, lambda epoch=epoch: epoch, rank, world)
+            for rank in range(world)
+        ]
         steps = list(zip(*plans, strict=True))
         assert len(steps) == len(plans[0])
         for step in steps:
             words = [sum(lengths[i] for i in share.sentence_ids) for share in step]
-            assert all(words) and sum(n for n, share in zip(words, step, strict=True) if share.weight) <= 100
-            assert sum(n * share.weight for n, share in zip(words, step, strict=True)) == pytest.approx(world)
-        orders.append([i for step in steps for share in step if share.weight for i in share.sentence_ids])
+            assert (
+                all(words)
+                and sum(n for n, share in zip(words, step, strict=True) if share.weight) <= 100
+            )
+            assert sum(
+                n * share.weight for n, share in zip(words, step, strict=True)
+            ) == pytest.approx(world)
+        orders.append(
+            [i for step in steps for share in step if share.weight for i in share.sentence_ids]
+        )
         assert sorted(orders[-1]) == list(range(count))
     assert count < 100 or orders[0] != orders[1]
 
 
 def test_short_epochs_go_on_through_the_data():
-    epochs = [list(TrainingShares([10] * 120, 100, 1, lambda e=e: e, epoch_words=300)) for e in range(4)]
-    assert sorted(i for epoch in epochs for share in epoch for i in share.sentence_ids) == list(range(120))
+    epochs = [
+        list(TrainingShares([10] * 120, 100, 1, lambda e=e: e, epoch_words=300)) for e in range(4)
+    ]
+    assert sorted(i for epoch in epochs for share in epoch for i in share.sentence_ids) == list(
+        range(120)
+    )
 
 
 def test_a_long_sentence_is_not_padded_against_many_short_ones():

@@ -29,7 +29,11 @@ def all_trees(n):
         return word == 0
 
     return torch.tensor(
-        [h for h in itertools.product(range(n + 1), repeat=n) if h.count(0) == 1 and all(reaches_root(h, w + 1) for w in range(n))]
+        [
+            h
+            for h in itertools.product(range(n + 1), repeat=n)
+            if h.count(0) == 1 and all(reaches_root(h, w + 1) for w in range(n))
+        ]
     )
 
 
@@ -45,31 +49,52 @@ def test_enumeration_finds_cayleys_number_of_trees():
 def test_partition_gradient_and_decoder_match_enumeration(spread):
     for seed in range(25):
         generator = torch.Generator().manual_seed(seed)
-        scores = (spread * torch.randn(len(LENGTHS), 7, 7, generator=generator)).double().requires_grad_()
-        expected = torch.stack([tree_scores(s, n).logsumexp(0) for s, n in zip(scores, LENGTHS, strict=True)])
+        scores = (
+            (spread * torch.randn(len(LENGTHS), 7, 7, generator=generator))
+            .double()
+            .requires_grad_()
+        )
+        expected = torch.stack(
+            [tree_scores(s, n).logsumexp(0) for s, n in zip(scores, LENGTHS, strict=True)]
+        )
         actual = log_partition(scores, torch.tensor(LENGTHS))
         torch.testing.assert_close(actual, expected, atol=1e-9, rtol=0)
         (gradient,) = torch.autograd.grad(expected.sum(), scores)
-        torch.testing.assert_close(torch.autograd.grad(actual.sum(), scores)[0], gradient, atol=1e-9, rtol=0)
-        torch.testing.assert_close(arc_marginals(scores, torch.tensor(LENGTHS)), gradient, atol=1e-9, rtol=0)
-        best = [all_trees(n)[tree_scores(s, n).argmax()] for s, n in zip(scores, LENGTHS, strict=True)]
+        torch.testing.assert_close(
+            torch.autograd.grad(actual.sum(), scores)[0], gradient, atol=1e-9, rtol=0
+        )
+        torch.testing.assert_close(
+            arc_marginals(scores, torch.tensor(LENGTHS)), gradient, atol=1e-9, rtol=0
+        )
+        best = [
+            all_trees(n)[tree_scores(s, n).argmax()] for s, n in zip(scores, LENGTHS, strict=True)
+        ]
         assert decode(scores, LENGTHS).tolist() == torch.cat(best).tolist()
 
 
 def test_a_cycle_that_wins_by_hundreds_does_not_cancel():
     scores = torch.zeros(1, 5, 5)
     scores[0, 1, 2] = scores[0, 2, 1] = scores[0, 3, 4] = scores[0, 4, 3] = 800
-    assert log_partition(scores, torch.tensor([4])).item() == pytest.approx(tree_scores(scores[0].double(), 4).logsumexp(0).item())
+    assert log_partition(scores, torch.tensor([4])).item() == pytest.approx(
+        tree_scores(scores[0].double(), 4).logsumexp(0).item()
+    )
 
 
 def test_long_sentences_match_the_closed_form():
     n = 120
-    assert log_partition(torch.zeros(1, n + 1, n + 1), torch.tensor([n])).item() == pytest.approx((n - 1) * np.log(n))
+    assert log_partition(torch.zeros(1, n + 1, n + 1), torch.tensor([n])).item() == pytest.approx(
+        (n - 1) * np.log(n)
+    )
     marginals = arc_marginals(50 * torch.randn(1, n + 1, n + 1), torch.tensor([n]))[0]
     np.testing.assert_allclose([*marginals.sum(0)[1:], marginals[0].sum()], 1, atol=1e-8)
 
 
-@given(st.integers(1, 40), st.integers(0, 10**6), st.sampled_from([0, 1, 1e4, float("inf"), float("nan")]), st.booleans())
+@given(
+    st.integers(1, 40),
+    st.integers(0, 10**6),
+    st.sampled_from([0, 1, 1e4, float("inf"), float("nan")]),
+    st.booleans(),
+)
 def test_any_scores_decode_to_a_single_root_tree(n, seed, scale, ties):
     scores = torch.randn(1, n + 1, n + 1, generator=torch.Generator().manual_seed(seed))
     assert_single_root_tree(decode((scores.round() if ties else scores) * scale, [n]).tolist())
@@ -85,8 +110,13 @@ def test_the_parser_is_a_distribution_over_labelled_trees():
         torch.nn.init.normal_(parameter, std=0.5)
     layout = Layout.of([3])
     scores = parser(torch.randn(3, 4), layout)
-    total = sum((-parser.loss(scores, torch.tensor(h), torch.tensor(r), layout)).exp().item() for h, r in labelled_trees(3, 2))
-    assert total / 2 == pytest.approx(1, abs=1e-5)  # the root word's label is void, so each tree came twice
+    total = sum(
+        (-parser.loss(scores, torch.tensor(h), torch.tensor(r), layout)).exp().item()
+        for h, r in labelled_trees(3, 2)
+    )
+    assert total / 2 == pytest.approx(
+        1, abs=1e-5
+    )  # the root word's label is void, so each tree came twice
 
 
 def test_the_word_blind_model_is_a_distribution_and_beats_uniform():

@@ -45,7 +45,8 @@ class Checkpoint:
         except RuntimeError as error:
             detail = " ".join(str(error).split("\n")[1:2]).strip()[:200]
             raise UdlensError(
-                f"the weights in {self.path} do not fit this network; keep its architecture options ({detail})"
+                f"the weights in {self.path} do not fit this network; "
+                f"keep its architecture options ({detail})"
             ) from None
 
     def tagger(self) -> TaggerNetwork:
@@ -99,7 +100,8 @@ def read_checkpoint(model: str | Path) -> Checkpoint:
         saved = None
     if saved is None:
         raise UdlensError(
-            f"{path} is cut, damaged or not a udlens checkpoint; copy it again, or use one that udlens fit wrote"
+            f"{path} is cut, damaged or not a udlens checkpoint; "
+            "copy it again, or use one that udlens fit wrote"
         )
     record = saved.get(RECORD) if isinstance(saved, dict) else None
     if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):

@@ -38,7 +38,8 @@ def dashboard(arguments: list[str]) -> None:
 
     if not wandb_logged_in():
         raise UdlensError(
-            "you are not logged in to W&B; run wandb login, or use udlens report for a page that needs no account"
+            "you are not logged in to W&B; run wandb login, or use udlens report for a page that "
+            "needs no account"
         )
     try:
         if options.update:

@@ -19,7 +19,8 @@ def find_config(name: str) -> Path:
     if found := _find(name, RECIPES, FRAGMENTS):
         return found
     raise UdlensError(
-        f"there is no file or recipe {name!r}. Recipes: {', '.join(names(RECIPES))}. Fragments: {', '.join(names(FRAGMENTS))}"
+        f"there is no file or recipe {name!r}. Recipes: {', '.join(names(RECIPES))}. Fragments: "
+        f"{', '.join(names(FRAGMENTS))}"
     )
 
 

@@ -48,7 +48,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def open_input(options: argparse.Namespace) -> Iterator[Sentence]:
-    """The input's sentences. The first is read now, so a wrong file is refused before any loading."""
+    """The input's sentences. The first is read now, to refuse a wrong file before any loading."""
     if options.input == "-" and sys.stdin.isatty():
         raise UdlensError("give --input FILE, or pipe sentences in")
     sentences = read(options.input, options.format)

@@ -82,7 +82,8 @@ def syntactic_probe(
     )
     if min(len(rows), len(tests)) < MIN_EXAMPLES or len(set(known[rows])) < 2:
         raise Unsupported(
-            f"it needs {MIN_EXAMPLES} words marked for {name} in train and held out, with two values"
+            f"it needs {MIN_EXAMPLES} words marked for {name} in train and held out, with two "
+            "values"
         )
     figures = {f"{name}_baseline": float((asked[tests] == _commonest(known[rows])).mean())}
     for keys, fitted, scored in _readings(name, train, held_out):

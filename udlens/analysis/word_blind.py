@@ -60,7 +60,7 @@ class WordBlindModel:
         return cls(best.x.tolist(), np.log(counts / counts.sum()).tolist())
 
     def loss(self, heads: Sequence[int], relations: Sequence[int]) -> float:
-        """-log p of one labelled tree. As in the parser, root labels and unseen ones cost nothing."""
+        """-log p of one labelled tree. As in the parser, root and unseen labels cost nothing."""
         length = len(heads)
         if length not in self._log_partitions:
             self._log_partitions[length] = _log_partition(

@@ -123,7 +123,8 @@ class ElmoSource(EmbeddingSource):
         weights = sorted(folder.glob("*weights*.hdf5")) or sorted(folder.glob("*.hdf5"))
         if len(options) != 1 or len(weights) != 1:
             raise UdlensError(
-                f"an ELMo folder needs one options.json and one weights .hdf5; {folder} has {len(options)} and {len(weights)}"
+                "an ELMo folder needs one options.json and one weights .hdf5; "
+                f"{folder} has {len(options)} and {len(weights)}"
             )
         self.options, self.weights_file = read_json(options[0]), weights[0]
         try:

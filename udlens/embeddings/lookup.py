@@ -34,7 +34,8 @@ def open_source(name: str, layer: Layer = None, pooling: Pooling = "mean") -> Em
     if path.is_file() or (path / "best.ckpt").exists():
         return TaggerSource(str(path), layer)
     raise UdlensError(
-        f"{name} holds no embeddings: it has no config.json (a transformer), options.json (ELMo) or best.ckpt (a tagger)"
+        f"{name} holds no embeddings: it has no config.json (a transformer), options.json (ELMo) "
+        "or best.ckpt (a tagger)"
     )
 
 
@@ -44,13 +45,15 @@ def restore_source(saved: dict[str, Any], location: str | None = None) -> Embedd
     folder = Path(location or saved["location"])
     if "tagger" not in saved and Path(saved["location"]).is_absolute() and not folder.exists():
         raise UdlensError(
-            f"the parser's embeddings are not at {folder}; give their folder with --data.embeddings "
+            f"the parser's embeddings are not at {folder}; "
+            "give their folder with --data.embeddings "
             "(in Python, udlens.load(model, embeddings=...))"
         )
     source = cls.restore(saved, location)
     if source.version != saved["version"]:
         raise UdlensError(
             f"{source.location} is not what the parser was trained on: its hash or revision is "
-            f"{source.version[:12]}, not {saved['version'][:12]}. Give the original with --data.embeddings"
+            f"{source.version[:12]}, not {saved['version'][:12]}. "
+            "Give the original with --data.embeddings"
         )
     return source

@@ -1,4 +1,4 @@
-"""Word vectors from a trained udlens tagger: layer 0 is its character vector, then its word LSTM."""
+"""Word vectors from a trained tagger: layer 0 is its character vector, then its word LSTM."""
 
 import hashlib
 import json
@@ -38,7 +38,8 @@ class TaggerSource(EmbeddingSource):
         }
         if len(widths) > 1:
             raise UdlensError(
-                f"layers {self.layers} of {location} differ in width and cannot be averaged; choose one"
+                f"layers {self.layers} of {location} differ in width and cannot be averaged; "
+                "choose one"
             )
 
     def identify(self) -> tuple[str, int]:

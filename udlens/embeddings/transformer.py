@@ -205,5 +205,6 @@ def _hub_config(name: str, revision: str | None) -> Path:
     except Exception as error:  # the hub client raises its HTTP library's errors too
         raise UdlensError(
             f"cannot find the encoder {name!r}, as a folder or on the Hugging Face hub "
-            f"({first_line(error)}). Check the name and the network, or give a folder with --data.embeddings"
+            f"({first_line(error)}). Check the name and the network, or give a folder with "
+            "--data.embeddings"
         ) from None

@@ -50,7 +50,8 @@ def sorted_pdi(result: Discrimination, name: str) -> Figure:
     )
     title(
         axis,
-        f"{name}: mass {result.mass:.1f}, shuffled {result.mass_null:.1f}, excess {result.mass_excess:.1f}",
+        f"{name}: mass {result.mass:.1f}, shuffled {result.mass_null:.1f}, excess "
+        f"{result.mass_excess:.1f}",
     )
     return figure
 

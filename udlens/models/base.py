@@ -28,7 +28,7 @@ class Model(ABC):
     def stream(
         self, sentences: Iterable[Sentence], confidences: bool = False
     ) -> Iterator[Sentence]:
-        """Annotate what `udlens.treebank.read` yields, in bounded memory, keeping every other byte."""
+        """Annotate what `udlens.treebank.read` yields, in bounded memory, keeping all else."""
         for chunk in chunks(sentences, CHUNK_WORDS):
             yield from self._annotate(chunk, confidences)
 
@@ -41,7 +41,7 @@ class Model(ABC):
     ) -> list[conllu.TokenList]: ...
 
     def annotate(self, sentences: Any, confidences: bool = False) -> Any:
-        """Annotate one sentence or many. Each is a list of words or a TokenList, and is not changed.
+        """Annotate one sentence or many. Each is a list of words or a TokenList, left unchanged.
 
         With `confidences`, each word's `misc` gets the probability of what was predicted.
         """

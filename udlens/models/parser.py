@@ -66,7 +66,8 @@ class Parser(Model):
                 if set(sentence.column(UPOS)) == {ABSENT}:
                     raise sentence.error(
                         0,
-                        "this parser reads UPOS, and the sentence has none; name a tagger before the parser",
+                        "this parser reads UPOS, and the sentence has none; "
+                        "name a tagger before the parser",
                     )
             return torch.tensor(
                 label_ids(
@@ -113,7 +114,7 @@ class Parser(Model):
         return annotated
 
     def _probabilities(self, parse: Parse, layout: Layout) -> torch.Tensor:
-        """[2, word]: each arc's marginal over all trees, and its label's probability given the arc."""
+        """[2, word]: each arc's marginal, and its label's probability given the arc."""
         arcs = arc_marginals(parse.scores.arcs, layout.sizes)[
             layout.owner, parse.heads, layout.offset + 1
         ]

@@ -23,7 +23,7 @@ class ParserSettings:
     arc_size: int = 200
     label_size: int = 64
     dropout: float = 0.33
-    input_dropout: float = 0.2
+    input_dropout: float = 0.3
     tag_dropout: float = 0.0
 
     def __post_init__(self) -> None:
@@ -88,7 +88,7 @@ class BiaffineParser(nn.Module):
         return Scores(arcs.float(), as_head, as_dependent)
 
     def labels(self, scores: Scores, heads: Tensor, layout: Layout) -> Tensor:
-        """[word, relation]: log-probabilities given each word's head. Void where that is the root."""
+        """[word, relation]: log-probabilities given each word's head. Void under the root."""
         head_rows = layout.first[layout.owner] + (heads - 1).clamp(min=0)
         head = pad(scores.as_head.index_select(0, head_rows), (0, 1), value=1.0)
         dependent = pad(scores.as_dependent, (0, 1), value=1.0)

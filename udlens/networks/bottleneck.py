@@ -124,7 +124,8 @@ class PCA(Bottleneck):
     def build(self, sizes: InputSizes) -> int:
         if self.size > sizes.tokens:
             raise UdlensError(
-                f"PCA cannot take {self.size} components of vectors of width {sizes.tokens}; lower --model.bottleneck.size"
+                f"PCA cannot take {self.size} components of vectors of width {sizes.tokens}; "
+                "lower --model.bottleneck.size"
             )
         self.register_buffer("components", torch.zeros(sizes.tokens, self.size))
         return self.size
@@ -143,7 +144,7 @@ class PCA(Bottleneck):
 class MLP(Bottleneck):
     """The continuous bottleneck's network, with no noise and no KL."""
 
-    def __init__(self, size: int = 256, hidden_size: int = 512, dropout: float = 0.0) -> None:
+    def __init__(self, size: int = 256, hidden_size: int = 512, dropout: float = 0.1) -> None:
         super().__init__()
         require_at_least(1, size=size, hidden_size=hidden_size)
         require_fraction(dropout=dropout)

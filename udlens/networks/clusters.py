@@ -86,7 +86,7 @@ class Clusters(Categorical):
 
     @torch.no_grad()
     def merge(self, cluster: int, sibling: int, share: float) -> None:
-        """Fold `sibling` back into `cluster`, which holds `share` of the pair's probability mass."""
+        """Fold `sibling` back into `cluster`, which holds `share` of the pair's mass."""
         entropy = -sum(p * math.log(p) for p in (share, 1 - share) if p > 0)
         prior = torch.logaddexp(self.prior[cluster], self.prior[sibling])
         for values in (*self.cluster_weights, *self.cluster_logits):

@@ -79,7 +79,7 @@ def _tile(_: Any, left: Any, start: Any, panels: Any, panel: Any, result: Any, r
 def multiply(
     left: np.ndarray, start: int, count: int, panels: np.ndarray, result: np.ndarray
 ) -> None:
-    """result[:count] = left[start:start + count] @ matrix. `left` needs ROWS spare rows at its end."""
+    """result[:count] = left[start:start + count] @ matrix. `left` needs ROWS spare rows."""
     for panel in range(len(panels)):
         for row in range(0, count, ROWS):
             _tile(left, start + row, panels, panel, result, row)  # type: ignore[call-arg]

@@ -132,7 +132,7 @@ class CharacterEncoder(nn.Module):
 
 
 class TagHeads(nn.Module):
-    """A perceptron for each tag set, all run as two matrix products with a block-diagonal second."""
+    """A perceptron for each tag set, all run as two products, the second block-diagonal."""
 
     owner: Tensor
     starts: Tensor

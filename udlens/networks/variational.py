@@ -82,7 +82,7 @@ def _scale_gradient(code: Code, factor: float) -> Code:
 class Gaussian(VariationalBottleneck):
     """Continuous tags: a diagonal Gaussian in `size` dimensions."""
 
-    def __init__(self, size: int = 256, hidden_size: int = 512, dropout: float = 0.0) -> None:
+    def __init__(self, size: int = 256, hidden_size: int = 512, dropout: float = 0.1) -> None:
         super().__init__(size, hidden_size, dropout)
 
     def build(self, sizes: InputSizes) -> int:
@@ -108,7 +108,7 @@ class Gaussian(VariationalBottleneck):
 
 
 class Categorical(VariationalBottleneck):
-    """Discrete tags: one of `size`, trained by Gumbel-softmax at a geometrically falling temperature."""
+    """Discrete tags: one of `size`, trained by Gumbel-softmax at a falling temperature."""
 
     discrete = True
 

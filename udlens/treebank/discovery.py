@@ -53,7 +53,8 @@ def load_treebank(
         path = download(name, release, base_url)
     else:
         raise UdlensError(
-            f"there is no treebank at {location!r}; give a folder, a CoNLL-U file, or a UD name such as Tamil-TTB"
+            f"there is no treebank at {location!r}; "
+            "give a folder, a CoNLL-U file, or a UD name such as Tamil-TTB"
         )
     files = find_splits(path) if path.is_dir() else {"train": [path]}
     splits = {split: _read_all(paths) for split, paths in files.items()}
@@ -87,7 +88,8 @@ def find_splits(folder: Path) -> dict[str, list[Path]]:
         names = _SPLIT.findall(file.name.lower())
         if not names:
             raise UdlensError(
-                f"cannot tell which split {file} is; put train, dev or test in its name, or move it away"
+                f"cannot tell which split {file} is; "
+                "put train, dev or test in its name, or move it away"
             )
         splits.setdefault("dev" if names[-1] == "val" else names[-1], []).append(file)
     for split, parts in splits.items():
@@ -99,7 +101,8 @@ def find_splits(folder: Path) -> dict[str, list[Path]]:
         if len(stems) > 1:
             raise UdlensError(
                 f"{folder} has several {split} files that are not parts of one "
-                f"({', '.join(p.name for p in parts)}); move the extra ones away, or name parts like x-{split}-a.conllu"
+                f"({', '.join(p.name for p in parts)}); "
+                f"move the extra ones away, or name parts like x-{split}-a.conllu"
             )
     return splits
 

@@ -63,7 +63,8 @@ def _fetch_with_retries(url: str, title: str, folder: Path) -> None:
         except urllib.error.HTTPError as error:
             if error.code == 404:
                 raise UdlensError(
-                    f"there is no folder or treebank {title} at {url}; check the name and --data.release. {_FOLDER_HINT}"
+                    f"there is no folder or treebank {title} at {url}; "
+                    f"check the name and --data.release. {_FOLDER_HINT}"
                 ) from None
             cause = f"HTTP {error.code}"
         except urllib.error.URLError as error:

@@ -60,7 +60,8 @@ def _check_tree(sentence: Sentence) -> None:
         if not (head.isascii() and head.isdigit()):
             raise sentence.error(
                 word,
-                f"HEAD is {head!r}; a tree needs a number on every word, so finish or remove the sentence",
+                f"HEAD is {head!r}; a tree needs a number on every word, so finish or remove the "
+                "sentence",
             )
         if len(head) > 9 or int(head) > len(sentence):
             raise sentence.error(

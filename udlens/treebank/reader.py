@@ -95,7 +95,10 @@ class _Block:
         while len(fields) > 10 and not fields[-1].strip():
             fields.pop()
         if len(fields) == 1:
-            cause = "the line has no tabs; separate the 10 columns with tabs, not spaces, or start a comment with #"
+            cause = (
+                "the line has no tabs; separate the 10 columns with tabs, not "
+                "spaces, or start a comment with #"
+            )
         elif len(fields) != 10:
             cause = f"the row has {len(fields)} columns; CoNLL-U needs 10, separated by tabs"
         elif "" in fields:
@@ -107,7 +110,10 @@ class _Block:
     def _other_id(self, identifier: str, word: int, number: int) -> str | None:
         """Take a multiword token or an empty node, or say what is wrong with the ID."""
         if identifier.partition("-")[0] == "1" and word > 1:
-            return f"ID {identifier} starts again inside a sentence; put a blank line between sentences"
+            return (
+                f"ID {identifier} starts again inside a sentence; put a blank line "
+                f"between sentences"
+            )
         if match := _RANGE.fullmatch(identifier):
             first, last = int(match[1]), int(match[2])
             if last < first:
@@ -133,7 +139,8 @@ class _Block:
             raise FormatError(
                 self.source,
                 self.first_line,
-                "no word follows; comments must stand directly above a sentence, with no blank line",
+                "no word follows; comments must stand directly above a sentence, with no blank "
+                "line",
             )
         if self.range_end > len(self.forms):
             raise FormatError(

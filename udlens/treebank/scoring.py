@@ -41,7 +41,8 @@ def count_correct(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> di
         names += ["uas", "las"]
     if not names:
         raise UdlensError(
-            f"nothing to score: {gold[0].source} and {predicted[0].source} must both have UPOS or both have trees"
+            f"nothing to score: {gold[0].source} and {predicted[0].source} must both have UPOS or "
+            "both have trees"
         )
 
     def correct(name: str, one: Sentence, other: Sentence) -> int:

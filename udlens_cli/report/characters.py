@@ -103,7 +103,10 @@ def _category_table(studies: dict[str, Study], splits: list[Split]) -> Table:
                 *(cells.get(split, Cell("")) for split in splits),
             ]
         )
-    note = "Dev UPOS at 64/64, and each other split's gain over it. Bold: p < 0.05 by a two-tailed t-test paired over languages. One language gets no test."
+    note = (
+        "Dev UPOS at 64/64, and each other split's gain over it. Bold: p < 0.05 by "
+        "a two-tailed t-test paired over languages. One language gets no test."
+    )
     return Table(
         "Table 2: balance by kind of language",
         ["category", "languages", *map(_label, splits)],

@@ -16,8 +16,9 @@ K = TypeVar("K", bound=Hashable)
 SEED = "seed_everything"
 #: Options that say where or how visibly a run happened, but not what it computed.
 _INCIDENTAL = (
-    "task", "wandb.", "plane.", "maps.", "hierarchy.", "probes.", "pdi.ablation", "pdi.words", "data.treebank", "data.base_url",
-    "data.num_workers", "trainer.enable_", "trainer.default_root_dir", "trainer.log", "trainer.profiler",
+    "task", "wandb.", "plane.", "maps.", "hierarchy.", "probes.", "pdi.ablation", "pdi.words",
+    "data.treebank", "data.base_url", "data.num_workers", "trainer.enable_",
+    "trainer.default_root_dir", "trainer.log", "trainer.profiler",
 )  # fmt: skip
 
 
@@ -97,7 +98,7 @@ class Run:
 
 
 def collect(folders: Sequence[RunFolder]) -> list[Run]:
-    """Join each evaluation to the run whose weights it scored, so that none counts as another seed."""
+    """Join each evaluation to the run whose weights it scored, so none counts as another seed."""
     root = Path(commonpath([folder.path.resolve().parent for folder in folders]))
     ordered = sorted(folders, key=lambda folder: bool(folder.info.get("evaluation")))
     groups = grouped(
@@ -110,7 +111,7 @@ def collect(folders: Sequence[RunFolder]) -> list[Run]:
 
 
 def seed_groups(runs: Iterable[Run]) -> list[list[Run]]:
-    """Finished runs that differ only in seed. A repeat of a seed is no new evidence, and counts once."""
+    """Finished runs that differ only in seed. A repeated seed is no new evidence."""
     groups = grouped((run for run in runs if run.finished), Run.signature).values()
     return [
         [same[0] for same in grouped(group, lambda run: run.settings.get(SEED)).values()]

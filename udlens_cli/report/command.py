@@ -39,7 +39,8 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
     found = find_runs(folders)
     if not found:
         raise UdlensError(
-            f"there is no run under {', '.join(map(str, folders))}; give folders that udlens fit wrote"
+            f"there is no run under {', '.join(map(str, folders))}; "
+            "give folders that udlens fit wrote"
         )
     import jinja2
 

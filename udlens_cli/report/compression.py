@@ -45,7 +45,10 @@ def compression_section(runs: Sequence[Run]) -> Section:
             keys = differing([sweep[0][0] for sweep in alike], BETA, SEED)
             named |= {f"{method} {describe(sweep[0][0], keys)}".strip(): sweep for sweep in alike}
         curves = {name: [_point(group) for group in sweep] for name, sweep in named.items()}
-        note = "A point for each beta, on dev. I(Y;T) rests on a stand-in for H(Y), which shifts all of a treebank's curves alike."
+        note = (
+            "A point for each beta, on dev. I(Y;T) rests on a stand-in for H(Y), "
+            "which shifts all of a treebank's curves alike."
+        )
         section.blocks.append(Image.of(f"Trade-off on {treebank}", trade_off(curves), note))
         if probed := {
             n: rows

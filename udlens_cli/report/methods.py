@@ -19,7 +19,8 @@ _NOTE = (
 def _row_of(run: Run) -> tuple[bool, str, str]:
     layers = run.info.get("layers")
     source = (
-        f"{str(run.settings.get('data.embeddings')).rpartition('/')[2]}, layer {'+'.join(map(str, layers))}"
+        f"{str(run.settings.get('data.embeddings')).rpartition('/')[2]}, layer "
+        f"{'+'.join(map(str, layers))}"
         if layers
         else ""
     )

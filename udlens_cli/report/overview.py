@@ -52,7 +52,10 @@ def runs_section(runs: Sequence[Run]) -> Section:
             ]
             for run in members
         ]
-        note = "Each run's best checkpoint, then the settings that differ. Scores run from 0 to 1, and information is in nats a word."
+        note = (
+            "Each run's best checkpoint, then the settings that differ. Scores run "
+            "from 0 to 1, and information is in nats a word."
+        )
         section.blocks.append(
             Table(
                 f"{task.capitalize()}s", ["run", "method", "treebank", *keys, *settings], rows, note

@@ -98,7 +98,8 @@ class UdlensCLI(LightningCLI):
             "--base_epochs",
             type=int,
             default=30,
-            help="Epochs on a treebank of 20,000 words; a larger one gets fewer and a smaller one more. "
+            help="Epochs on a treebank of 20,000 words; "
+            "a larger one gets fewer and a smaller one more. "
             "--trainer.max_epochs sets the number itself.",
         )
         parser.add_class_arguments(WandbOptions, "wandb")
@@ -115,7 +116,12 @@ class UdlensCLI(LightningCLI):
         self.settings = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         self.request.check_unchanged(self.settings)
         require_at_least(1, base_epochs=self.config.base_epochs)
-        self.config_init = self.parser.instantiate(self.config)
+        try:
+            self.config_init = self.parser.instantiate(self.config)
+        except ValueError as error:  # jsonargparse wraps what a class given by path raises
+            if isinstance(error.__cause__, UdlensError):
+                raise error.__cause__ from None
+            raise
         self.model: Any = self.config_init.model
         self.datamodule: Any = self.config_init.data
         self.analyses = [
@@ -156,14 +162,16 @@ class UdlensCLI(LightningCLI):
             or options["precision"] in (64, "64")
         ):
             raise UdlensError(
-                "weights are kept in float32; use --trainer.precision 32-true, bf16-mixed or 16-mixed"
+                "weights are kept in float32; use --trainer.precision 32-true, bf16-mixed or "
+                "16-mixed"
             )
         if (
             re.search("spawn|fork|notebook|fsdp|deepspeed", str(options["strategy"]))
             or options["use_distributed_sampler"]
         ):
             raise UdlensError(
-                "use --trainer.strategy ddp or auto, and leave use_distributed_sampler off: udlens shards the data itself"
+                "use --trainer.strategy ddp or auto, and leave use_distributed_sampler off: "
+                "udlens shards the data itself"
             )
         if options["accelerator"] == "auto" and not torch.cuda.is_available():
             options["accelerator"] = (

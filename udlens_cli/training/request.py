@@ -1,4 +1,4 @@
-"""What a `fit`, `validate` or `test` command line asks for, worked out before Lightning parses it."""
+"""What a `fit`, `validate` or `test` command asks for, worked out before Lightning parses it."""
 
 import json
 from dataclasses import dataclass
@@ -85,7 +85,8 @@ class Request:
             )
         if len(tasks) > 1:
             raise UdlensError(
-                f"these configs and checkpoints are for different tasks ({' and '.join(sorted(tasks))}); use those of one"
+                "these configs and checkpoints are for different tasks "
+                f"({' and '.join(sorted(tasks))}); use those of one"
             )
         if tasks - {"tagger", "parser"} or not tasks:
             raise UdlensError(
@@ -107,8 +108,10 @@ class Request:
         for key, value in flatten(self.checkpoint.record["config"]).items():
             if key.startswith(fixed) and key not in _FREE_ON_RESUME and asked.get(key) != value:
                 raise UdlensError(
-                    f"--{key} is {value} in {self.checkpoint.path} and cannot become {asked.get(key)}; "
-                    "leave it out, or start a new run from these weights with udlens fit --init_from"
+                    f"--{key} is {value} in {self.checkpoint.path} and cannot become "
+                    f"{asked.get(key)}; "
+                    "leave it out, or start a new run from these weights with udlens fit "
+                    "--init_from"
                 )
 
 
@@ -122,7 +125,8 @@ def _read(model: str | None, resuming: bool) -> "Checkpoint | None":
     )
     if resuming and not checkpoint.resumable:
         raise UdlensError(
-            f"{model} holds weights only; resume from last.ckpt, or start a new run from it with --init_from"
+            f"{model} holds weights only; resume from last.ckpt, or start a new run from it with "
+            "--init_from"
         )
     return checkpoint
 
