@@ -76,7 +76,7 @@ class Checkpoints(Checkpoint):
     ) -> None:
         checkpoint[RECORD] = checkpoint.get(RECORD, {}) | {
             "step": trainer.global_step,
-            "epoch": trainer.fit_loop.epoch_progress.current.started,
+            "epoch": trainer.fit_loop.epoch_progress.current.ready,
         }
         for key in _ONLY_FOR_RESUMING if self._weights_only else ():
             checkpoint.pop(key, None)

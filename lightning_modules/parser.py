@@ -113,8 +113,8 @@ class ParserModule(UDModule):
         if self.initial:
             sizes = InputSizes(**self.initial.record["sizes"])
         else:
-            widths = (vectors.tokens.shape[1], vectors.types.shape[1]) if vectors else (0, 0)
-            sizes = InputSizes(*widths, len(vocabulary.upos))
+            tokens, types = (vectors.tokens.shape[1], vectors.types.shape[1]) if vectors else (0, 0)
+            sizes = InputSizes(tokens, types, len(vocabulary.upos))
         self.network = ParserNetwork(vocabulary, sizes, bottleneck, self.settings)
         if vectors:
             self.network.calibrate(vectors)

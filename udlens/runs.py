@@ -113,7 +113,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def flatten(config: Row, prefix: str = "") -> dict[str, Any]:
     """Nested settings under their dotted option names."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, dict):
             flat |= flatten(value, f"{prefix}{key}.")
@@ -136,8 +136,6 @@ def write_table(path: Path, rows: Sequence[Row]) -> None:
 
     text, columns = io.StringIO(), columns_of(rows)
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerows(
-        [cell(value) for value in line]
-        for line in [columns, *([r.get(c) for c in columns] for r in rows)]
-    )
+    writer.writerow(map(cell, columns))
+    writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
     write_text(path, text.getvalue())

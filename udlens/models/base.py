@@ -47,8 +47,8 @@ class Model(ABC):
         """
         if isinstance(sentences, str):
             raise UdlensError("give a list of words, not one string; udlens does not tokenise")
-        given = sentences if isinstance(sentences, conllu.TokenList) else list(sentences)
-        if isinstance(given, conllu.TokenList) or (given and isinstance(given[0], str)):
+        given: Any = sentences if isinstance(sentences, conllu.TokenList) else list(sentences)
+        if isinstance(sentences, conllu.TokenList) or (given and isinstance(given[0], str)):
             return self.annotate([given], confidences)[0]
         annotated = self.stream(
             (as_sentence(words, i) for i, words in enumerate(given, 1)), confidences

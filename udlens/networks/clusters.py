@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from udlens.networks.bottleneck import Code, InputSizes
 from udlens.networks.variational import Categorical
@@ -47,12 +47,12 @@ class Clusters(Categorical):
         self.paths, self.split_betas = dict(state["paths"]), dict(state["split_betas"])
 
     @property
-    def cluster_weights(self) -> list[nn.Parameter]:
+    def cluster_weights(self) -> list[Tensor]:
         """The matrices with a row for each cluster."""
         return [self.token_encoder.output.weight, self.type_encoder.output.weight, self.embedding]
 
     @property
-    def cluster_logits(self) -> list[nn.Parameter]:
+    def cluster_logits(self) -> list[Tensor]:
         """The vectors with a logit for each cluster."""
         return [self.token_encoder.output.bias, self.type_encoder.output.bias, self.prior]
 

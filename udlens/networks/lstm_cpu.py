@@ -15,7 +15,8 @@ from torch import Tensor
 from udlens.networks.small_matmul import ROWS, multiply, pack, result_buffer
 
 # The kernels allocate nothing, and counting references to their row views would cost a third.
-_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"}, _nrt=False)
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+_kernel = njit(cache=True, nogil=True, **_OPTIONS)
 BLOCK = 32  # sequences handled together, so that their products stay in the nearest cache
 ONE, HALF, SATURATED = np.float32(1), np.float32(0.5), np.float32(9)
 

@@ -40,7 +40,7 @@ def compression_section(runs: Sequence[Run]) -> Section:
         s for s in grouped(groups, lambda group: group[0].signature(BETA)).values() if len(s) > 1
     ]
     for (treebank, _), members in grouped(sweeps, lambda sweep: sweep[0][0].data).items():
-        named = {}
+        named: dict[str, list[list[Run]]] = {}
         for method, alike in grouped(members, lambda sweep: sweep[0][0].info["method"]).items():
             keys = differing([sweep[0][0] for sweep in alike], BETA, SEED)
             named |= {f"{method} {describe(sweep[0][0], keys)}".strip(): sweep for sweep in alike}

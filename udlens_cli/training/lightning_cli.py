@@ -71,8 +71,10 @@ class UdlensCLI(LightningCLI):
 
     def __init__(self, request: Request, build: bool = True) -> None:
         self.request, self.build = request, build
+        module, data = _CLASSES[request.task]
         super().__init__(
-            *_CLASSES[request.task],
+            module,
+            data,
             save_config_callback=None,
             trainer_defaults=_TRAINER_DEFAULTS,
             seed_everything_default=1,
@@ -201,8 +203,9 @@ class UdlensCLI(LightningCLI):
                 options["enable_progress_bar"] = sys.stdout.isatty()
             if options["enable_progress_bar"]:
                 callbacks.append(_VanishingBar())
+        options["callbacks"] = callbacks
         try:
-            return Trainer(**options | {"callbacks": callbacks})
+            return Trainer(**options)
         except (MisconfigurationException, ValueError, TypeError) as error:
             raise UdlensError(
                 f"the trainer's options do not work here: {first_line(error)}"

@@ -104,7 +104,10 @@ def _fit(cli: UdlensCLI) -> None:
         if trainer.is_global_zero:
             _bring_best(resumed, reporter.folder)
     trainer.fit(
-        cli.model, datamodule=cli.datamodule, ckpt_path=resumed and resumed.path, weights_only=True
+        cli.model,
+        datamodule=cli.datamodule,
+        ckpt_path=resumed.path if resumed else None,
+        weights_only=True,
     )
     if not trainer.strategy.broadcast(reporter.folder.best.exists()):
         raise UdlensError(
