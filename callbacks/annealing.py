@@ -22,6 +22,7 @@ from udlens.networks import Clusters
 log = logging.getLogger(__name__)
 
 SAMPLE_WORDS = 20_000
+MERGE_THRESHOLDS = {"information": 0.004, "gap": 0.01}
 
 
 @dataclass
@@ -58,22 +59,22 @@ class Annealing(Callback):
         max_round_epochs: The most validations in a round before it counts as converged.
         merge_rule: Merge on the information in the choice between a pair, or on the paper's
             largest gap.
-        merge_threshold: In nats, or as a gap in probability.
+        merge_threshold: Unset: 0.004 nats a word, or a gap of 0.01.
     """
 
     def __init__(
         self,
         beta_start: float = 1.6,
         beta_min: float = 0.01,
-        alpha: float = 1.6,
+        alpha: float = 2.0,
         max_clusters: int | None = None,
         perturbation: float = 1.0,
-        min_share: float = 0.002,
+        min_share: float = 0.005,
         tolerance: float = 0.01,
         patience: int = 1,
-        max_round_epochs: int = 4,
+        max_round_epochs: int = 3,
         merge_rule: Literal["information", "gap"] = "information",
-        merge_threshold: float = 0.01,
+        merge_threshold: float | None = None,
     ) -> None:
         require_positive(beta_start=beta_start, beta_min=beta_min)
         require_at_least(
@@ -91,7 +92,10 @@ class Annealing(Callback):
         self.beta_min, self.alpha, self.max_clusters = beta_min, alpha, max_clusters
         self.perturbation, self.min_share = perturbation, min_share
         self.tolerance, self.patience, self.max_round_epochs = tolerance, patience, max_round_epochs
-        self.merge_rule, self.merge_threshold = merge_rule, merge_threshold
+        self.merge_rule = merge_rule
+        self.merge_threshold = (
+            MERGE_THRESHOLDS[merge_rule] if merge_threshold is None else merge_threshold
+        )
         self.round = _Round(beta_start)
 
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:

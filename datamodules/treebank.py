@@ -160,7 +160,8 @@ class TreebankDataModule(LightningDataModule):
             [len(sentence) for sentence in self.sentences("train")],
             self.batch_words,
             int(os.environ.get("PL_GLOBAL_SEED", 0)),
-            lambda: trainer.current_epoch if trainer else 0,
+            # `current_epoch` is still one behind when a resumed run builds its first iterator.
+            lambda: trainer.fit_loop.epoch_progress.current.processed if trainer else 0,
             *self._place(),
             self.epoch_words,
         )

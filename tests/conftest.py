@@ -91,8 +91,7 @@ def annealing(on_tagger):
         "--data.epoch_words=4000",
         "--data.batch_words=200",
         "--anneal.alpha=2.5",
-        "--anneal.beta_min=0.02",
-        "--anneal.max_round_epochs=2",
+        "--anneal.beta_min=0.005",
     ]
 
 

@@ -121,7 +121,9 @@ def test_intervals_and_category_tests_match_scipy():
 
 def test_separation_of_a_pair():
     apart = separation(np.log([[0.9, 1e-30, 0.1], [1e-30, 0.9, 0.1]]), 0, 1)
-    assert (apart.share, apart.information, apart.gap) == pytest.approx((0.5, math.log(2), 0.9))
+    assert (apart.share, apart.information, apart.gap) == pytest.approx(
+        (0.5, 0.9 * math.log(2), 0.9)
+    )
     together = separation(np.log([[0.6, 0.2, 0.2], [0.3, 0.1, 0.6]]), 0, 1)
     assert (together.share, together.information) == pytest.approx((0.75, 0))
 

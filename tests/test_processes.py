@@ -20,6 +20,7 @@ TWO = ["--trainer.devices=2", "--trainer.accelerator=cpu"]
 @pytest.fixture(autouse=True)
 def spies_importable(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+    monkeypatch.delenv("WANDB_SERVICE", raising=False)  # or a killed run would live on in ours
 
 
 @pytest.fixture
@@ -122,7 +123,6 @@ def test_a_stopped_run_resumes_to_the_figures_of_an_unbroken_one(
     fit = ["fit", *recipes[name], f"--data.treebank={treebank}", "--trainer.callbacks=spies.Signal"]
     if stop == signal.SIGTERM:
         fit.append("--data.num_workers=1")  # whose prefetching starts before the epoch does
-    udlens(*fit, "--run_dir", tmp_path / "whole")
     broken = tmp_path / "broken run"
     stopped = subprocess.run(
         [*COMMAND, *fit, "--run_dir", broken, "--wandb.mode=offline"],
@@ -136,6 +136,7 @@ def test_a_stopped_run_resumes_to_the_figures_of_an_unbroken_one(
     )
     assert stop == signal.SIGKILL or f"--ckpt_path '{broken}/last.ckpt'" in stopped.stderr
     assert not RunFolder(broken).info["finished"]
+    udlens(*fit, "--run_dir", tmp_path / "whole")
     udlens("fit", "--ckpt_path", broken / "last.ckpt")
     assert summary(broken) == summary(tmp_path / "whole")
     assert (broken / "metrics.csv").read_text() == (tmp_path / "whole/metrics.csv").read_text()

@@ -47,9 +47,7 @@ def _steps(tagger: Path) -> dict[str, tuple[str, list[str]]]:
     annealing = [
         "--model.bottleneck.size=12",
         "--data.epoch_words=8000",
-        "--anneal.alpha=2",
         "--anneal.beta_min=0.03",
-        "--anneal.max_round_epochs=3",
     ]
     return steps | {
         "anneal": ("a hierarchy of tags, by annealing", ["--config=anneal", *on_tagger, *annealing])

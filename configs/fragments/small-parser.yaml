@@ -1,6 +1,6 @@
 # Half the arithmetic of the default parser, for studies with many runs. Stack it after any parser recipe.
 task: parser
-base_epochs: 12
+base_epochs: 8
 model:
   lstm_units: 128
   arc_size: 128

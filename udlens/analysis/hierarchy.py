@@ -16,7 +16,7 @@ class Separation:
     """How far the two halves of a split cluster have come apart."""
 
     share: float  # the first half's part of the pair's mass
-    information: float  # nats that the choice between them tells about x, given the pair
+    information: float  # nats a word of I(X;T) that merging them would lose
     gap: float  # the largest |p(a|x) - p(b|x)| on any token
 
 
@@ -25,10 +25,10 @@ def separation(log_probabilities: np.ndarray, first: int, second: int) -> Separa
     pair = log_probabilities[:, [first, second]].astype(np.float64)
     joint = softmax(pair)  # over words and halves at once
     remaining = joint.sum(1) @ entr(softmax(pair, axis=1)).sum(1)
+    mass = np.exp(pair).sum(1).mean()
     gap = np.abs(np.diff(np.exp(pair))).max()
-    return Separation(
-        float(joint[:, 0].sum()), max(0.0, entropy(joint.sum(0)) - float(remaining)), float(gap)
-    )
+    information = max(0.0, mass * (entropy(joint.sum(0)) - remaining))
+    return Separation(float(joint[:, 0].sum()), float(information), float(gap))
 
 
 def describe_tree(

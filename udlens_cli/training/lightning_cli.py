@@ -38,6 +38,7 @@ REFERENCE_WORDS = 20_000
 _NOISE = (
     ".*does not have many workers",
     ".*LeafSpec",
+    ".*WeightAveraging callback with a model that overrides",
     ".*It is recommended to use `self.log",
     ".*to use `Trainer\\(devices=1, num_nodes=1\\)`",
     ".*The ``compute`` method of metric WordMean",
