@@ -19,7 +19,7 @@ from lightning_modules import UDModule
 from udlens.checkpoint import RECORD
 from udlens.errors import UdlensError, first_line
 from udlens.files import atomic_write, locked, write_json, write_text
-from udlens.runs import Row, RunFolder, columns_of, write_table
+from udlens.runs import Row, RunFolder, columns_of, with_analyses, write_table
 from udlens.version import FORMAT_VERSION, __version__
 
 if TYPE_CHECKING:
@@ -171,16 +171,14 @@ class Reporter(Callback):
         joining = self.folder.info.get("id") == self.info["id"]
         if self.folder.info and not joining:
             raise UdlensError(f"{self.folder.path} holds another run; choose another --run_dir")
-        if trainer.state.fn == "fit" or not joining:
+        if joining and trainer.state.fn != "fit":
+            self.config = with_analyses(self.folder.config, self.config)
+        else:
             self.folder.update("info", self.info | {"finished": False})
-            write_text(
-                self.folder.path / "config.yaml",
-                yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True),
-            )
-        if (
-            trainer.state.fn == "fit"
-        ):  # a resumed run's old figures describe weights that may be replaced
+            # A resumed run's old figures describe weights that may now be replaced.
             (self.folder.path / "summary.json").unlink(missing_ok=True)
+        settings = yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True)
+        write_text(self.folder.path / "config.yaml", settings)
         log.info("Run folder: %s", self.folder.path)
         self._run = self._start_wandb()
 
@@ -204,7 +202,7 @@ class Reporter(Callback):
                 mode=mode,
                 resume="allow" if mode == "online" else None,
                 job_type=self.info["method"],
-                config=(self.folder.config or self.config) | {"run": self.folder.info},
+                config=self.config | {"run": self.folder.info},
                 settings=wandb.Settings(silent=True, console="off"),
             )
 

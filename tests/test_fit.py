@@ -293,6 +293,7 @@ def test_an_analysis_may_join_its_own_run_but_nothing_else_may(
     assert summary(run) == before
     udlens(*test, "--config=probes")
     assert before.items() < summary(run).items()
+    assert yaml.safe_load((run / "config.yaml").read_text())["probes"]["enabled"]
 
 
 def test_runs_get_new_folders_and_a_config_repeats_a_run(discrete, tmp_path, monkeypatch):

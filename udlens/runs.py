@@ -122,6 +122,14 @@ def flatten(config: Row, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def with_analyses(config: Row, later: Row) -> dict[str, Any]:
+    """A run's settings, once a later evaluation has replaced the figures of some analyses."""
+    return {
+        **config,
+        **{k: v for k, v in later.items() if isinstance(v, dict) and v.get("enabled")},
+    }
+
+
 def columns_of(rows: Sequence[Row]) -> list[str]:
     return list(dict.fromkeys(key for row in rows for key in row))
 

@@ -22,7 +22,8 @@ def side_by_side(
     figure, axes = canvas(1, len(panels), size)
     for axis, (name, places, upos) in zip(axes, panels, strict=True):
         axis.scatter(*places.T, c=[upos_colour(tag) for tag in upos], s=5, linewidths=0)
-        axis.axis("off")
+        axis.set(xticks=[], yticks=[])
+        axis.spines[:].set(visible=True, color="#cccccc")
         title(axis, name)
     tags = sorted({tag for _, _, upos in panels for tag in upos})[:24]
     keys = [Line2D([], [], marker="o", linestyle="", color=upos_colour(tag)) for tag in tags]

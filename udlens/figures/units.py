@@ -35,24 +35,11 @@ def sorted_pdi(result: Discrimination, name: str) -> Figure:
     half = axis.axvline(
         len(head(result.pdi)) - 0.5, color="black", linestyle=":", label="half the mass"
     )
-    axis.legend(
-        handles=[*_direction_keys(), *null, half],
-        frameon=False,
-        ncols=4,
-        fontsize=9,
-        loc="upper right",
-    )
-    axis.set(
-        xlabel="units, by PDI",
-        ylabel="PDI, nats",
-        xlim=(-1, len(order)),
-        ylim=(0, 1.18 * result.pdi.max() + 1e-6),
-    )
-    title(
-        axis,
-        f"{name}: mass {result.mass:.1f}, shuffled {result.mass_null:.1f}, excess "
-        f"{result.mass_excess:.1f}",
-    )
+    keys = [*_direction_keys(), *null, half]
+    figure.legend(handles=keys, frameon=False, ncols=4, fontsize=9, loc="outside lower center")
+    axis.set(xlabel="units, by PDI", ylabel="PDI, nats", xlim=(-1, len(order)))
+    masses = f"mass {result.mass:.1f}, shuffled {result.mass_null:.1f}"
+    title(axis, f"{name[:34]}: {masses}, excess {result.mass_excess:.1f}")
     return figure
 
 

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from os.path import commonpath
 from pathlib import Path
 from typing import Any, TypeVar
 
-from udlens.runs import RunFolder, flatten
+from udlens.runs import RunFolder, flatten, with_analyses
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -55,7 +55,7 @@ class Run:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        config = self.folders[0].config
+        config = reduce(with_analyses, (folder.config for folder in self.folders))
         off = tuple(
             f"{k}." for k, v in config.items() if isinstance(v, dict) and v.get("enabled") is False
         )

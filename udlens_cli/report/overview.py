@@ -39,6 +39,7 @@ def runs_section(runs: Sequence[Run]) -> Section:
     section = Section("Runs")
     for task, members in grouped(runs, lambda run: run.info["task"]).items():
         settings, keys = differing(members), _present(members)
+        columns = settings + keys if len(settings) <= 3 else keys + settings  # scores stay in view
         rows = [
             [
                 Cell(
@@ -47,19 +48,16 @@ def runs_section(runs: Sequence[Run]) -> Section:
                 ),
                 Cell(run.info["method"]),
                 Cell(run.info["treebank"], hint=run.info.get("note")),
-                *(cell(run.summary.get(key)) for key in keys),
-                *(cell(run.settings.get(key)) for key in settings),
+                *(cell((run.summary | run.settings).get(key)) for key in columns),
             ]
             for run in members
         ]
         note = (
-            "Each run's best checkpoint, then the settings that differ. Scores run "
+            "Each run's best checkpoint, with the settings that differ. Scores run "
             "from 0 to 1, and information is in nats a word."
         )
         section.blocks.append(
-            Table(
-                f"{task.capitalize()}s", ["run", "method", "treebank", *keys, *settings], rows, note
-            )
+            Table(f"{task.capitalize()}s", ["run", "method", "treebank", *columns], rows, note)
         )
         if groups := [group for group in seed_groups(members) if len(group) > 1]:
             section.blocks.append(_seed_table(task, groups))

@@ -114,6 +114,8 @@ class UdlensCLI(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = parser.parse_args([_from_sweep(parser, a) for a in self.request.arguments])
+        if not 0 <= self.config.seed_everything < 2**32:
+            raise UdlensError("--seed_everything must be from 0 to 4294967295")
 
     def instantiate_classes(self) -> None:
         self.settings = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))

@@ -1,0 +1,46 @@
+"""The code in the docs runs, and their links lead somewhere."""
+
+import re
+import shutil
+from pathlib import Path
+
+from helpers import INPUTS, SMALL_PARSER, summary
+
+from udlens import load
+
+ROOT = Path(__file__).parents[1]
+
+
+def python_in(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S))
+
+
+def test_the_api_page(tagger, annealed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("runs").mkdir()
+    Path("runs/tagger").symlink_to(tagger)
+    Path("runs/parser").symlink_to(annealed)
+    shutil.copy(INPUTS / "clean.conllu", "input.conllu")
+    names = {}
+    exec(python_in("python.md"), names)
+    assert len(names["coarse"]) == 2 and Path("pdi.png").exists()
+    assert "café" in Path("parsed.conllu").read_text(encoding="utf-8")
+
+
+def test_the_three_extensions(train, tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(python_in("architecture.md"))
+    monkeypatch.syspath_prepend(tmp_path)
+    uses = re.findall(r"Use it with `(.*?)`", (ROOT / "docs/architecture.md").read_text())
+    run = train("mine", *" ".join(uses).split(), *SMALL_PARSER, epochs=1)
+    assert len(uses) == 3 and summary(run)["mine/tag_length"] > 0
+    assert load(run).tags(["a", "b"]).vectors.shape == (2, 16)
+
+
+def test_links():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    links = [
+        page.parent / link
+        for page in pages
+        for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
+    ]
+    assert len(links) > 10 and [link for link in links if not link.exists()] == []
