@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import WeightAveraging
 
 from callbacks.analysis import after_training_validation
 from callbacks.checkpoints import Checkpoints
@@ -112,6 +113,10 @@ class Annealing(Callback):
             )
         if pl_module.beta_warmup:
             raise UdlensError("annealing sets beta itself; leave --model.beta_warmup at 0")
+        if any(isinstance(c, WeightAveraging) for c in trainer.callbacks):  # type: ignore[attr-defined]
+            raise UdlensError(
+                "weights cannot be averaged across splits and merges; leave averaging out"
+            )
         self.clusters, self.cap = clusters, self.max_clusters or clusters.size
 
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
@@ -166,8 +171,7 @@ class Annealing(Callback):
             self.round.beta / self.alpha, self.round.number + 1, "training", log=self.round.log
         )
         module.beta = state.beta
-        seed = trainer.strategy.broadcast(torch.initial_seed())
-        noise = torch.Generator().manual_seed(seed + 1)
+        noise = torch.Generator().manual_seed(module.seed_for(state.number))
         for cluster in trainer.strategy.broadcast(chosen):
             state.pairs.append(
                 [cluster, self.clusters.split(cluster, state.beta, self.perturbation, noise)]

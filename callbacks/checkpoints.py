@@ -42,6 +42,12 @@ class Checkpoints(Checkpoint):
         if trainer.global_step == 0:
             self._save(trainer, folder.last)
 
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        """Have the very last weights validated too, wherever the schedule of validations falls."""
+        last_epoch = trainer.current_epoch + 1 == trainer.max_epochs
+        if trainer.global_step == trainer.max_steps or (last_epoch and trainer.is_last_batch):
+            trainer.check_val_every_n_epoch, trainer.should_stop = 1, True
+
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.state.fn != "fit" or trainer.sanity_checking or self.chosen_elsewhere:
             return

@@ -11,7 +11,7 @@ from udlens.analysis.tags import TaggedWords, tag_words
 from udlens.figures.hierarchy import hierarchy_figure
 from udlens.networks import Clusters
 from udlens.treebank.sentence import DEPREL, FORM, UPOS
-from udlens.treebank.vocabulary import ABSENT
+from udlens.treebank.vocabulary import ABSENT, normalise_form
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +39,9 @@ class Hierarchy(Analysis):
             return
         words = tag_words(module.network, data.examples("dev"))
         paths = [clusters.paths[tag] for tag in words.expected.argmax(1)]
+        forms, upos, relations = (words.column(c).tolist() for c in (FORM, UPOS, DEPREL))
         tree = describe_tree(
-            clusters.split_betas, paths, *(words.column(c).tolist() for c in (FORM, UPOS, DEPREL))
+            clusters.split_betas, paths, [*map(normalise_form, forms)], upos, relations
         )
         reporter.summarise(annealing_figures(module, words))
         reporter.document("hierarchy", tree)

@@ -19,7 +19,7 @@ from lightning_modules import UDModule
 from udlens.checkpoint import RECORD
 from udlens.errors import UdlensError, first_line
 from udlens.files import atomic_write, locked, write_json, write_text
-from udlens.runs import Row, RunFolder, columns_of, with_analyses, write_table
+from udlens.runs import Row, RunFolder, columns_of, with_analyses, without_replaced, write_table
 from udlens.version import FORMAT_VERSION, __version__
 
 if TYPE_CHECKING:
@@ -172,6 +172,7 @@ class Reporter(Callback):
         if self.folder.info and not joining:
             raise UdlensError(f"{self.folder.path} holds another run; choose another --run_dir")
         if joining and trainer.state.fn != "fit":
+            self.folder.summary = without_replaced(self.folder.summary, self.config)
             self.config = with_analyses(self.folder.config, self.config)
         else:
             self.folder.update("info", self.info | {"finished": False})
@@ -291,4 +292,5 @@ class Reporter(Callback):
         checkpoint[RECORD] = checkpoint.get(RECORD, {}) | {
             "config": self.config,
             "run_id": self.info["id"],
+            "origin": self.info.get("origin", {}),
         }

@@ -89,7 +89,15 @@ class TreebankDataModule(LightningDataModule):
         """Use a checkpoint's vocabularies, whatever this treebank holds. Call it before any use."""
         self.vocabulary = checkpoint.vocabulary
         if training:
-            words = {form for sentence in self.sentences("train") for form in sentence.forms}
+            own = Vocabulary.of(self.sentences("train"))
+            if lacking := self.vocabulary.lacks(own):
+                log.warning(
+                    "%s keeps its vocabularies, which lack %s of this treebank. "
+                    "It can neither read nor predict those.",
+                    checkpoint.path,
+                    ", ".join(f"{count} {kind}" for kind, count in lacking.items()),
+                )
+            words = set(own.words)
             self.vocabulary = replace(
                 self.vocabulary, words=sorted(words.union(self.vocabulary.words))
             )
@@ -103,6 +111,7 @@ class TreebankDataModule(LightningDataModule):
         lone = self.treebank.lone
         return {
             "train": self.fingerprints().get("train"),
+            "val": self.fingerprints().get("val"),
             "lone_text": fingerprint(lone) if lone else None,
         }
 

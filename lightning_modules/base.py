@@ -106,10 +106,15 @@ class UDModule(LightningModule):
             for group in optimizer.param_groups:
                 clip(group["params"], gradient_clip_val, foreach=True)
 
+    @staticmethod
+    def seed_for(*purpose: int) -> int:
+        """A seed that follows from the run's own and from `purpose` alone."""
+        key = [int(os.environ.get("PL_GLOBAL_SEED", 0)), *purpose]
+        return int(np.random.SeedSequence(key).generate_state(1)[0])
+
     def on_train_epoch_start(self) -> None:
         """Seed each epoch afresh, so that a run resumed at its start repeats the same draws."""
-        key = [int(os.environ.get("PL_GLOBAL_SEED", 0)), self.current_epoch, self.global_rank]
-        torch.manual_seed(int(np.random.SeedSequence(key).generate_state(1)[0]))
+        torch.manual_seed(self.seed_for(self.current_epoch, self.global_rank))
         self.train_loss.reset()
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:

@@ -44,13 +44,13 @@ class WordMean(Metric):
     words: Tensor
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(compute_with_cache=False)  # or an idle process would skip the collective
         self.add_state("total", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
         self.add_state("words", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
 
     def update(self, total: Tensor, words: int) -> None:
-        self.total += total.detach()
-        self.words += words
+        # Not in place: a validation inside the epoch leaves inference tensors as the state.
+        self.total, self.words = self.total + total.detach(), self.words + words
 
     def compute(self) -> Tensor:
         return self.total / self.words.clamp(min=1)

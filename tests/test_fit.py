@@ -342,6 +342,8 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_best(treebank, tmp_path, monkeyp
         ("--config=tagger --model.forward_units=many", "model.forward_units"),
         ("--config=tagger --model.forward_units=0 --model.backward_units=0", "both 0"),
         ("--config=tagger --config=probes", "different tasks"),
+        ("--config=iden --probes.train_words=50", "probes is off"),
+        ("--config=anneal --config=weight-averaging", "averaged"),
         ("--config=tagger --trainer.precision=16-true", "float32"),
         ("--config=tagger --config=multi-gpu", "trainer's options"),
         ("--config=tagger --data.treebank=no/such", "no treebank at"),
@@ -366,6 +368,7 @@ def test_an_option_that_a_checkpoint_would_overrule_is_refused(
         capsys, "test", "--ckpt_path", parser, "--model.beta=0.5"
     )
     assert "fit no others" in refusal(capsys, "test", "--ckpt_path", parser, "--data.layer=0")
+    assert "split_seed" in refusal(capsys, "validate", "--ckpt_path", tagger, "--data.split_seed=2")
     resume = ["fit", "--ckpt_path", tagger / "last.ckpt"]
     assert "--init_from" in refusal(capsys, *resume, "--model.learning_rate=0.1")
     assert "not what this run began with" in refusal(
@@ -375,3 +378,27 @@ def test_an_option_that_a_checkpoint_would_overrule_is_refused(
     assert "do not fit" in refusal(
         capsys, "fit", "--init_from", tagger, "--model.forward_units=8", "--run_dir", tmp_path
     )
+
+
+def test_a_repeated_analysis_leaves_no_stale_figure_and_a_finished_run_is_left_alone(
+    tagger, tmp_path
+):
+    run = shutil.copytree(tagger, tmp_path / "run", ignore=shutil.ignore_patterns("wandb"))
+    udlens("validate", "--ckpt_path", run, "--run_dir", run, "--config=pdi", "--pdi.min_count=200")
+    figures = summary(run)
+    assert [key for key in figures if key.startswith("pdi/")] == ["pdi/word_types"]
+    udlens("fit", "--ckpt_path", run / "last.ckpt")
+    assert summary(run) == figures
+
+
+@pytest.mark.parametrize("limit", ["--trainer.max_steps=25", "--trainer.check_val_every_n_epoch=5"])
+def test_the_last_weights_are_always_validated(train, limit):
+    run = train("last", *SMALL_TAGGER, "--pdi.enabled=false", limit, epochs=2)
+    assert (
+        summary(run)["best_epoch"] == 2 and summary(run)["val/upos"] == history(run)[-1]["val/upos"]
+    )
+
+
+def test_other_weights_on_a_new_alphabet_get_a_warning(train, tagger, capsys):
+    train("new", f"--init_from={tagger}", f"--data.treebank={INPUTS / 'clean.conllu'}", epochs=1)
+    assert "keeps its vocabularies, which lack" in capsys.readouterr().err

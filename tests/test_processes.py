@@ -26,7 +26,7 @@ def spies_importable(monkeypatch):
 @pytest.fixture
 def recipes(on_tagger, annealing):
     return {
-        "tagger": [*SMALL_TAGGER, "--trainer.max_epochs=3"],
+        "tagger": [*SMALL_TAGGER, "--trainer.max_epochs=3", "--trainer.val_check_interval=0.5"],
         "parser": [
             "--config=vib-continuous",
             "--config=probes",
@@ -115,6 +115,7 @@ def test_two_nodes_train_to_the_end_on_fewer_sentences_than_processes(tmp_path):
         ("parser", 1, signal.SIGTERM),
         ("tagger", 0, signal.SIGINT),
         ("anneal", 2, signal.SIGKILL),
+        ("anneal", 1, signal.SIGKILL),
     ],
 )
 def test_a_stopped_run_resumes_to_the_figures_of_an_unbroken_one(

@@ -190,3 +190,13 @@ def test_the_page_works_offline_and_shows_hostile_words_as_text(
         assert child.is_visible()
         page.locator(".tree summary").first.click()
         assert not child.is_visible() and not trouble
+
+
+def test_transferred_and_warm_started_weights_are_named_as_such(discrete, tmp_path):
+    other = "--data.treebank=generated:isolating:sentences=20"
+    udlens("test", "--ckpt_path", discrete, other, "--run_dir", tmp_path / "a")
+    udlens(
+        "fit", "--init_from", discrete, other, "--run_dir", tmp_path / "b", "--trainer.max_epochs=1"
+    )
+    warm, transferred = (row[1].text for row in blocks(tmp_path)["LAS"].rows)
+    assert "init_from" in warm and "trained_on UD_Toy-Test" in transferred

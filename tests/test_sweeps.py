@@ -1,6 +1,7 @@
 """Shipped sweeps as W&B's agent would run them, the local runner, and the dashboard."""
 
 import json
+import re
 from unittest import mock
 
 import pytest
@@ -9,6 +10,7 @@ import yaml
 from helpers import SMALL_TAGGER, refusal, udlens, wandb_records
 from wandb.wandb_agent import Agent
 
+from udlens import UdlensError
 from udlens.networks.tagger import TaggerNetwork, TaggerSettings
 from udlens.runs import RunFolder, flatten, read_yaml
 from udlens.treebank.generated import Language
@@ -199,6 +201,8 @@ def test_trials_are_spread_over_the_gpus():
 
 
 def test_sweep_mistakes(tmp_path, capsys):
+    assert "in quotes" in refusal(capsys, "sweep", "layer", "--parameter=data.release=[2.10]")
+    assert "0 GPUs" in refusal(capsys, "sweep", "layer", "--local", "--gpus_per_trial=2")
     assert "--local" in refusal(capsys, "sweep", "layer")
     assert "unknown option" in refusal(capsys, "sweep", "layer", "--local", "--model.betta=1")
     assert "val/ metric" in refusal(
@@ -224,8 +228,6 @@ def test_with_a_login_the_sweep_is_registered_and_an_agent_runs(monkeypatch):
 
 
 def test_the_dashboard_names_only_figures_that_runs_log(tagger, parser, annealed, capsys):
-    import re
-
     specification = json.dumps(
         [section._to_model().model_dump(mode="json") for section in sections()]
     )
@@ -238,3 +240,13 @@ def test_the_dashboard_names_only_figures_that_runs_log(tagger, parser, annealed
     assert len(named) > 15 and named <= logged
     assert "model.value.beta" in specification and "run.value.treebank" in specification
     assert "wandb login" in refusal(capsys, "dashboard")
+
+
+def test_a_sweep_does_not_go_on_once_its_config_has_changed(tmp_path):
+    mine = tmp_path / "mine.yaml"
+    sweep = Sweep(sweep_file(tmp_path, "grid", {"x": {"value": 1}}), [f"--config={mine}"], [])
+    mine.write_text("task: tagger")
+    Search(sweep, tmp_path, None).save()
+    mine.write_text("task: parser")
+    with pytest.raises(UdlensError, match="has changed"):
+        Search(sweep, tmp_path, None)

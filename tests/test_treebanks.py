@@ -61,7 +61,12 @@ def test_a_lone_file_is_split_and_the_note_says_how(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "extra, cause", [("test_predicted", "several test files"), ("notes", "cannot tell")]
+    "extra, cause",
+    [
+        ("test_predicted", "several test files"),
+        ("test_2", "several test files"),
+        ("notes", "cannot tell"),
+    ],
 )
 def test_a_stray_file_is_never_taken_for_gold(tmp_path, extra, cause):
     with pytest.raises(UdlensError, match=cause):

@@ -17,6 +17,7 @@ from udlens.files import read_json, write_json, write_text
 from udlens.version import check_format
 
 Row = Mapping[str, Any]
+_KEY_PREFIXES = {"pdi": "pdi/", "probes": "probe/"}
 _OWN_FILES = ("run.json", "config.yaml", "summary.json", "metrics.csv", "best.ckpt", "last.ckpt")
 
 
@@ -128,6 +129,12 @@ def with_analyses(config: Row, later: Row) -> dict[str, Any]:
         **config,
         **{k: v for k, v in later.items() if isinstance(v, dict) and v.get("enabled")},
     }
+
+
+def without_replaced(summary: Row, later: Row) -> dict[str, Any]:
+    """Drop all figures of the analyses that a later config runs again: it may give fewer."""
+    again = tuple(p for name, p in _KEY_PREFIXES.items() if later.get(name, {}).get("enabled"))
+    return {key: value for key, value in summary.items() if not key.startswith(again)}
 
 
 def columns_of(rows: Sequence[Row]) -> list[str]:

@@ -98,7 +98,8 @@ def find_splits(folder: Path) -> dict[str, list[Path]]:
             re.sub(r"([-_.][a-z]|[-_.]?(part)?[0-9]+)*\.conllu.*", "", p.name.lower())
             for p in parts
         }
-        if len(stems) > 1:
+        unmarked = any(p.name.lower().partition(".conllu")[0] in stems for p in parts)
+        if len(parts) > 1 and (len(stems) > 1 or unmarked):
             raise UdlensError(
                 f"{folder} has several {split} files that are not parts of one "
                 f"({', '.join(p.name for p in parts)}); "

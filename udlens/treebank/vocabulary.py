@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import chain
 
 from udlens.treebank.sentence import DEPREL, FEATS, UPOS, Sentence
 
@@ -64,6 +65,16 @@ class Vocabulary:
     @classmethod
     def from_dict(cls, saved: dict) -> "Vocabulary":
         return cls(**saved | {"words": saved["words"].split("\t")})
+
+    def lacks(self, other: "Vocabulary") -> dict[str, int]:
+        """How many of another vocabulary's symbols are missing here, for each kind with any."""
+        missing = {
+            "characters": set(other.characters) - set(self.characters),
+            "UPOS tags": set(other.upos) - set(self.upos),
+            "features": set(chain(*other.features.values())).difference(*self.features.values()),
+            "relations": set(other.relations) - set(self.relations),
+        }
+        return {kind: len(symbols) for kind, symbols in missing.items() if symbols}
 
     @property
     def alphabet_size(self) -> int:

@@ -7,7 +7,7 @@ from udlens.analysis.balance import Split, by_category
 from udlens.analysis.significance import ALPHA
 from udlens.treebank.typology import LANGUAGES
 from udlens_cli.report.blocks import Cell, Section, Table, cell, mean_cell
-from udlens_cli.report.collection import Run, grouped, seed_groups, values_of
+from udlens_cli.report.collection import SEED, Run, differing, grouped, seed_groups, values_of
 
 BASE = (64, 64)
 _UNITS = ("model.forward_units", "model.backward_units")
@@ -17,7 +17,7 @@ Study = dict[Split, list[Run]]
 def _studies(runs: Sequence[Run]) -> dict[str, Study]:
     """For each treebank, its largest family of runs that differ only in units and seed."""
     studies: dict[str, Study] = {}
-    groups = seed_groups(run for run in runs if run.info["task"] == "tagger")
+    groups = seed_groups(run for run in runs if run.info["task"] == "tagger" and not run.origin)
     for family in grouped(groups, lambda group: group[0].signature(*_UNITS)).values():
         study = {(g[0].settings[_UNITS[0]], g[0].settings[_UNITS[1]]): g for g in family}
         treebank = family[0][0].info["treebank"]
@@ -46,6 +46,16 @@ def character_section(runs: Sequence[Run]) -> Section:
         ]
     if with_pdi := {name: group for name, group in bases.items() if values_of(group, "pdi/mass")}:
         section.blocks.append(_pdi_table(with_pdi))
+    examples = {name: next(iter(study.values()))[0] for name, study in studies.items()}
+    if keys := differing(list(examples.values()), SEED, *_UNITS):
+        rows = [
+            [Cell(name), *(cell(run.settings.get(k)) for k in keys)]
+            for name, run in examples.items()
+        ]
+        note = "The tables below set these languages side by side, but they were not run alike."
+        section.blocks.insert(
+            0, Table("Settings that differ by language", ["treebank", *keys], rows, note)
+        )
     return section
 
 

@@ -8,7 +8,7 @@ from os.path import commonpath
 from pathlib import Path
 from typing import Any, TypeVar
 
-from udlens.runs import RunFolder, flatten, with_analyses
+from udlens.runs import RunFolder, flatten, with_analyses, without_replaced
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -45,13 +45,25 @@ class Run:
         return bool(self.info.get("finished"))
 
     @property
+    def origin(self) -> dict[str, Any]:
+        """`init_from` or `trained_on`, unless the weights were trained from scratch on this data."""
+        return self.info.get("origin", {})
+
+    @property
+    def method(self) -> str:
+        return ", ".join([self.info["method"], *(f"{k} {v}" for k, v in self.origin.items())])
+
+    @property
     def data(self) -> tuple[str, str]:
         """The treebank's name and content. Runs are compared only if both agree."""
         return self.info["treebank"], str(sorted(self.info["fingerprints"].items()))
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        return {key: value for folder in self.folders for key, value in folder.summary.items()}
+        summary: dict[str, Any] = {}
+        for folder in self.folders:
+            summary = without_replaced(summary, folder.config) | folder.summary
+        return summary
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -59,7 +71,7 @@ class Run:
         off = tuple(
             f"{k}." for k, v in config.items() if isinstance(v, dict) and v.get("enabled") is False
         )
-        return {
+        return self.origin | {
             key.replace(".init_args", ""): value
             for key, value in flatten(config).items()
             if not key.startswith(_INCIDENTAL + off) and not key.endswith(".enabled")

@@ -41,7 +41,7 @@ def compression_section(runs: Sequence[Run]) -> Section:
     ]
     for (treebank, _), members in grouped(sweeps, lambda sweep: sweep[0][0].data).items():
         named: dict[str, list[list[Run]]] = {}
-        for method, alike in grouped(members, lambda sweep: sweep[0][0].info["method"]).items():
+        for method, alike in grouped(members, lambda sweep: sweep[0][0].method).items():
             keys = differing([sweep[0][0] for sweep in alike], BETA, SEED)
             named |= {f"{method} {describe(sweep[0][0], keys)}".strip(): sweep for sweep in alike}
         curves = {name: [_point(group) for group in sweep] for name, sweep in named.items()}

@@ -24,7 +24,7 @@ def _row_of(run: Run) -> tuple[bool, str, str]:
         if layers
         else ""
     )
-    return run.info["discrete"], run.info["method"], source
+    return run.info["discrete"], run.method, source
 
 
 def _by_sentence(group: list[Run], split: str, metric: str) -> np.ndarray:

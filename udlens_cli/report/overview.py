@@ -46,7 +46,7 @@ def runs_section(runs: Sequence[Run]) -> Section:
                     run.name + ("" if run.finished else " (unfinished)"),
                     link=f"run-{runs.index(run)}",
                 ),
-                Cell(run.info["method"]),
+                Cell(run.method),
                 Cell(run.info["treebank"], hint=run.info.get("note")),
                 *(cell((run.summary | run.settings).get(key)) for key in columns),
             ]
@@ -69,7 +69,7 @@ def _seed_table(task: str, groups: list[list[Run]]) -> Table:
     settings, keys = differing(firsts, SEED), _present(firsts)
     rows = [
         [
-            Cell(group[0].info["method"]),
+            Cell(group[0].method),
             Cell(group[0].info["treebank"]),
             cell(len(group)),
             *(mean_cell(values_of(group, key), digits=4) for key in keys),

@@ -11,7 +11,7 @@ import torch
 import yaml
 from lightning import Callback, Trainer
 from lightning.fabric.plugins.environments import SLURMEnvironment
-from lightning.pytorch.callbacks import ProgressBar, TQDMProgressBar
+from lightning.pytorch.callbacks import ProgressBar, TQDMProgressBar, WeightAveraging
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
@@ -109,7 +109,7 @@ class UdlensCLI(LightningCLI):
         for name, callback in SECTIONS[self.request.task].items():
             parser.add_class_arguments(callback, name, instantiate=False)
             parser.add_argument(
-                f"--{name}.enabled", type=bool, default=False, help=f"Set by --config {name}."
+                f"--{name}.enabled", type=bool, default=False, help="Set by a recipe or a fragment."
             )
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
@@ -129,6 +129,14 @@ class UdlensCLI(LightningCLI):
             raise
         self.model: Any = self.config_init.model
         self.datamodule: Any = self.config_init.data
+        for name in SECTIONS[self.request.task]:
+            given = {
+                a.partition("=")[0] for a in self.request.arguments if a.startswith(f"--{name}.")
+            }
+            if given and not self.settings[name]["enabled"] and f"--{name}.enabled" not in given:
+                raise UdlensError(
+                    f"{min(given)} has no effect, because {name} is off; add --{name}.enabled true"
+                )
         self.analyses = [
             callback(**{k: v for k, v in self.settings[name].items() if k != "enabled"})
             for name, callback in SECTIONS[self.request.task].items()
@@ -151,10 +159,13 @@ class UdlensCLI(LightningCLI):
         if (
             request.checkpoint
             and request.resuming
-            and data.describe()["train"] != request.checkpoint.record["data"]["train"]
+            and any(
+                data.describe()[s] != request.checkpoint.record["data"][s] for s in ("train", "val")
+            )
         ):
             raise UdlensError(
-                f"the training data at {data.treebank.location} is not what this run began with; "
+                f"the train or dev data at {data.treebank.location} is not what this run began "
+                "with; "
                 "restore it, or start a new run with --init_from"
             )
         self.settings["data"] |= data.locations()
@@ -201,6 +212,9 @@ class UdlensCLI(LightningCLI):
             *self.analyses,
             Checkpoints(),
         ]
+        for callback in callbacks:
+            if isinstance(callback, WeightAveraging):  # it would round our index buffers off
+                callback._use_buffers = False
         if not any(isinstance(callback, ProgressBar) for callback in callbacks):
             if options["enable_progress_bar"] is None:
                 options["enable_progress_bar"] = sys.stdout.isatty()

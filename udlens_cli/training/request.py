@@ -103,7 +103,11 @@ class Request:
         """Refuse an option that the checkpoint's weights or optimiser would silently overrule."""
         if self.checkpoint is None or (self.command == "fit" and not self.resuming):
             return
-        fixed = ("model.", "data.", "anneal.", "seed_everything") if self.resuming else ("model.",)
+        fixed = (
+            ("model.", "data.", "anneal.", "seed_everything")
+            if self.resuming
+            else ("model.", "data.split_seed")
+        )
         asked = flatten(config)
         for key, value in flatten(self.checkpoint.record["config"]).items():
             if key.startswith(fixed) and key not in _FREE_ON_RESUME and asked.get(key) != value:
@@ -139,5 +143,4 @@ def _inherited(saved: dict[str, Any], command: str, resuming: bool) -> dict[str,
     config["wandb"] = {key: saved.get("wandb", {}).get(key) for key in ("project", "entity")}
     if command == "fit":
         config["trainer"] = {"gradient_clip_val": saved.get("trainer", {}).get("gradient_clip_val")}
-    sections = {k: v for k, v in saved.items() if isinstance(v, dict) and "enabled" in v}
-    return config | {key: value | {"enabled": False} for key, value in sections.items()}
+    return config

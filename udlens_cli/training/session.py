@@ -4,6 +4,7 @@ import logging
 import shlex
 import shutil
 import signal
+from pathlib import Path
 
 import torch
 from lightning.pytorch.utilities.exceptions import SIGTERMException
@@ -43,6 +44,11 @@ def run(request: Request) -> int:
     cli = UdlensCLI(request)
     if note := cli.datamodule.treebank.note:
         log.info("%s", note)
+    if _has_finished(cli):
+        log.info("This run has finished. To train it further, raise --trainer.max_epochs.")
+        return 0
+    if request.checkpoint:
+        cli.reporter.info["origin"] = _origin(cli, request.checkpoint)
     finished = False
     torch.set_flush_denormal(
         True
@@ -70,6 +76,26 @@ def run(request: Request) -> int:
 
 def _weights_id(checkpoint: Checkpoint) -> str:
     return f"{checkpoint.record['run_id']}@{checkpoint.record['step']}"
+
+
+def _has_finished(cli: UdlensCLI) -> bool:
+    """Whether a resume has nothing to do, and so must leave the folder's later analyses alone."""
+    resumed = cli.request.checkpoint
+    if not (resumed and cli.request.resuming and cli.reporter.folder.info.get("finished")):
+        return False
+    return resumed.record["config"]["trainer"] == cli.settings["trainer"]
+
+
+def _origin(cli: UdlensCLI, checkpoint: Checkpoint) -> dict[str, str]:
+    """What sets these weights apart from ones trained from scratch on this very treebank."""
+    record = checkpoint.record
+    if cli.request.command == "fit" and not cli.request.resuming:
+        return {"init_from": _weights_id(checkpoint)}
+    origin = dict(record.get("origin", {}))
+    if record["data"]["train"] != cli.datamodule.describe()["train"]:
+        name = Path(record["config"]["data"]["treebank"]).name
+        origin["trained_on"] = f"{name} ({record['data']['train'][:6]})"
+    return origin
 
 
 def _check_folder(request: Request, folder: RunFolder) -> None:

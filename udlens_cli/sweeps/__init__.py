@@ -1,0 +1,1 @@
+"""`udlens sweep`: W&B's sweep files, run by its agent or on this machine alone."""
