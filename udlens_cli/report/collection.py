@@ -46,7 +46,7 @@ class Run:
 
     @property
     def origin(self) -> dict[str, Any]:
-        """`init_from` or `trained_on`, unless the weights were trained from scratch on this data."""
+        """`init_from` or `trained_on`, unless these weights began from scratch on this data."""
         return self.info.get("origin", {})
 
     @property

@@ -68,7 +68,7 @@ def sweep(arguments: list[str]) -> int:
 
 
 def _check_trials(definition: Sweep) -> None:
-    """Refuse a mistake that every trial would fail on. A bad value in some trials is left to them."""
+    """Refuse a mistake that every trial would fail on. One that only some have is left to them."""
     refuse_shadowing()
     from udlens_cli.training.lightning_cli import UdlensCLI, quieten_lightning
 

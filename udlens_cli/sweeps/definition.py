@@ -108,7 +108,10 @@ def _flat(parameters: Any, prefix: str = "") -> dict[str, Any]:
 
 
 class Sweep:
-    """`options` go to every trial, and pin any parameter of the same name. `replacements` are KEY=[values]."""
+    """`options` go to every trial, and pin any parameter of the same name.
+
+    Each of `replacements` is KEY=[values].
+    """
 
     def __init__(self, path: Path, options: list[str], replacements: list[str]) -> None:
         self.name, self.content = path.stem, read_yaml(path)
@@ -181,7 +184,7 @@ class Sweep:
         ]
 
     def arguments(self, values: Values) -> list[str]:
-        """What follows `udlens` in a trial's command, with the values written as W&B's agent does."""
+        """What follows `udlens` in a trial's command, with values written as W&B's agent does."""
         command = self.content["command"]
         flags = [f"--{name}={value}" for name, value in values.items()]
         return [

@@ -29,7 +29,7 @@ class Search:
             raise UdlensError(
                 f"a {sweep.method} sweep has no end; give --count, or run_cap in the file"
             )
-        # A grid may gain values between calls. A search may not, since its shares would change meaning.
+        # A grid may gain values between calls. A search may not, as its shares would shift.
         self._identity = {
             "command": sweep.arguments({}),
             "space": None if sweep.method == "grid" else sweep.content["parameters"],
