@@ -164,7 +164,7 @@ class TreebankDataModule(LightningDataModule):
         return self._examples[split]
 
     def training_shares(self) -> TrainingShares:
-        trainer = self.trainer
+        trainer: Any = self.trainer
         return TrainingShares(
             [len(sentence) for sentence in self.sentences("train")],
             self.batch_words,
