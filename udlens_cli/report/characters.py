@@ -11,6 +11,7 @@ from udlens_cli.report.collection import SEED, Run, differing, grouped, seed_gro
 
 BASE = (64, 64)
 _UNITS = ("model.forward_units", "model.backward_units")
+_CONTROLS = ("mass_null", "untrained_excess")  # shown with no interval over seeds
 Study = dict[Split, list[Run]]
 
 
@@ -158,7 +159,7 @@ def _pdi_table(bases: dict[str, list[Run]]) -> Table:
                     values_of(group, f"pdi/{key}"),
                     scale,
                     digits,
-                    interval=digits > 0 and key != "mass_null",
+                    interval=digits > 0 and key not in _CONTROLS,
                 )
                 for key, scale, digits in shown.values()
             ),
