@@ -51,10 +51,9 @@ def read_lines(path: str | Path) -> Iterator[str]:
                     raise FormatError(
                         source, number, f"the line passes the limit of {len(line)} characters"
                     )
-                if _UNDECODED.search(line):
-                    raise FormatError(
-                        source, number, "the text is not valid UTF-8; save the file as UTF-8"
-                    )
+                if fault := _UNDECODED.search(line):
+                    cause = "has a NUL byte" if fault[0] == "\x00" else "is not valid UTF-8"
+                    raise FormatError(source, number, f"the text {cause}; save it as plain UTF-8")
                 # Joined files carry a byte-order mark at the start of each part.
                 yield line.rstrip("\r\n").lstrip("\ufeff")
         except UnicodeError:
