@@ -100,7 +100,7 @@ def test_each_direction_reads_only_its_own_side(forward, backward):
 def built(bottleneck):
     bottleneck.build(SIZES)
     torch.nn.init.normal_(bottleneck.prior)
-    return bottleneck
+    return bottleneck.eval()
 
 
 def as_distribution(code):

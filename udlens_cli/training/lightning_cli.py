@@ -137,7 +137,7 @@ class UdlensCLI(LightningCLI):
                 raise UdlensError(
                     f"{min(given)} has no effect, because {name} is off; add --{name}.enabled true"
                 )
-        self.analyses = [
+        self.sections = [
             callback(**{k: v for k, v in self.settings[name].items() if k != "enabled"})
             for name, callback in SECTIONS[self.request.task].items()
             if self.settings[name]["enabled"]
@@ -209,7 +209,7 @@ class UdlensCLI(LightningCLI):
         callbacks: list[Callback] = [
             *(own if isinstance(own, list) else [own]),
             self.reporter,
-            *self.analyses,
+            *self.sections,
             Checkpoints(),
         ]
         for callback in callbacks:

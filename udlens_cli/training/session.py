@@ -5,11 +5,13 @@ import shlex
 import shutil
 import signal
 from pathlib import Path
+from typing import Any
 
 import torch
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.rank_zero import rank_zero_only
 
+from callbacks.analysis import Analysis
 from udlens.checkpoint import Checkpoint, read_checkpoint
 from udlens.errors import UdlensError
 from udlens.files import atomic_write
@@ -178,9 +180,12 @@ def _evaluate(cli: UdlensCLI) -> None:
 
 def _score(cli: UdlensCLI, dev: bool, test: bool) -> None:
     """Score every sentence, with no callback that could swap the weights."""
-    trainer = cli.trainer
+    trainer: Any = cli.trainer
     if cli.request.command == "fit":
-        trainer.callbacks = [cli.reporter, *cli.analyses]  # type: ignore[attr-defined]
+        trainer.callbacks = [
+            cli.reporter,
+            *(c for c in trainer.callbacks if isinstance(c, Analysis)),
+        ]
     if trainer.limit_val_batches != 1.0 or trainer.limit_test_batches != 1.0:
         log.info("The final figures cover every sentence, whatever limit is set on batches.")
     trainer.limit_val_batches = trainer.limit_test_batches = 1.0
