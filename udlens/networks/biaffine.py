@@ -70,7 +70,8 @@ class BiaffineParser(nn.Module):
         # A dependent asks for a kind of head, and for a side and distance.
         self.query = nn.Linear(settings.arc_size, settings.arc_size + DISTANCE_BUCKETS)
         self.root = nn.Parameter(torch.randn(settings.arc_size) * 0.1)
-        self.label = nn.Parameter(torch.zeros(relation_count, (settings.label_size + 1) ** 2))
+        width = settings.label_size + 1  # the axes: dependent's feature, head's feature, relation
+        self.label = nn.Parameter(torch.zeros(width, width, relation_count))
         nn.init.zeros_(self.query.weight)
         nn.init.zeros_(self.query.bias)
 
@@ -92,13 +93,8 @@ class BiaffineParser(nn.Module):
         head_rows = layout.first[layout.owner] + (heads - 1).clamp(min=0)
         head = pad(scores.as_head.index_select(0, head_rows), (0, 1), value=1.0)
         dependent = pad(scores.as_dependent, (0, 1), value=1.0)
-        asked = dependent @ self.label.view(-1, head.shape[1]).t()
-        return (
-            (asked.unflatten(1, (len(self.label), -1)) * head[:, None])
-            .sum(2)
-            .float()
-            .log_softmax(1)
-        )
+        asked = (dependent @ self.label.flatten(1)).unflatten(1, self.label.shape[1:])
+        return (head[:, None] @ asked)[:, 0].float().log_softmax(1)
 
     def loss(
         self, scores: Scores, heads: Tensor, relations: Tensor, layout: Layout, tree: bool = True
