@@ -189,9 +189,8 @@ class PDI(Analysis):
         )
         seen: Counter[str] = Counter()
         turn = {}
-        for form in sorted(
-            types, key=lambda form: -counts[form]
-        ):  # each tag in turn, commonest first
+        # Each tag in turn, commonest first.
+        for form in sorted(types, key=lambda form: -counts[form]):
             turn[form] = seen[types[form]]
             seen[types[form]] += 1
         chosen = sorted(turn, key=turn.__getitem__)[:EXPLORER_WORDS]

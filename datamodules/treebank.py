@@ -150,9 +150,8 @@ class TreebankDataModule(LightningDataModule):
 
     def check_splits(self) -> None:
         """Find a fault in any split now, and not after training."""
-        if (
-            self.treebank.lone
-        ):  # first, so that a fault is named even if the file is too short to split
+        # First, so that a fault is named even if the file is too short to split.
+        if self.treebank.lone:
             check_text(self.treebank.lone)
         for split in ("dev", "train", "test"):
             if getattr(self.treebank, split):

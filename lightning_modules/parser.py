@@ -87,9 +87,8 @@ class ParserModule(UDModule):
         require_at_least(1, samples=samples)
         require_fraction(beta_warmup=beta_warmup)
         require_positive(encoder_learning_rate=encoder_learning_rate)
-        self._bottleneck = [
-            bottleneck or Gaussian()
-        ]  # in a list, so that only the network registers it
+        # In a list, so that only the network registers it.
+        self._bottleneck = [bottleneck or Gaussian()]
         if finetune and not self.bottleneck.reads_vectors:
             raise UdlensError("finetune needs word vectors, and this bottleneck reads none")
         self.settings = ParserSettings(
@@ -118,9 +117,8 @@ class ParserModule(UDModule):
         self.network = ParserNetwork(vocabulary, sizes, bottleneck, self.settings)
         if vectors:
             self.network.calibrate(vectors)
-        if (
-            self.finetune
-        ):  # a copy, so that tuned weights can never reach the cache of frozen vectors
+        # A copy, so that tuned weights can never reach the cache of frozen vectors.
+        if self.finetune:
             self.network.attach_encoder(restore_source(data.source.describe()))
         if self.initial and not training:
             self.beta = self.initial.record["beta"]

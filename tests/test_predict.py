@@ -199,9 +199,8 @@ def test_confidences_empty_input_and_gzip_output(tagger, parser, predict, tmp_pa
     (tmp_path / "empty.conllu").touch()
     assert predict(tmp_path / "empty.conllu", tagger, parser) == b""
     once = predict(INPUTS / "clean.conllu", tagger, parser, "--confidences")
-    assert (
-        predict(tmp_path / "out.conllu", tagger, parser, "--confidences") == once
-    )  # in place, and no key twice
+    # In place, and no key twice.
+    assert predict(tmp_path / "out.conllu", tagger, parser, "--confidences") == once
     misc = conllu.parse(once.decode())[0][2]["misc"]
     assert misc.pop("SpaceAfter") == "No" and list(misc) == [
         "UposProb",

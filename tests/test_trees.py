@@ -114,9 +114,8 @@ def test_the_parser_is_a_distribution_over_labelled_trees():
         (-parser.loss(scores, torch.tensor(h), torch.tensor(r), layout)).exp().item()
         for h, r in labelled_trees(3, 2)
     )
-    assert total / 2 == pytest.approx(
-        1, abs=1e-5
-    )  # the root word's label is void, so each tree came twice
+    # The root word's label is void, so each tree came twice.
+    assert total / 2 == pytest.approx(1, abs=1e-5)
 
 
 def test_the_word_blind_model_is_a_distribution_and_beats_uniform():

@@ -196,9 +196,8 @@ class TaggerNetwork(nn.Module):
             settings.dropout,
             settings.variational,
         )
-        for (
-            direction
-        ) in self.words.directions:  # so that each word's own vector comes through at first
+        # So that each word's own vector comes through at first.
+        for direction in self.words.directions:
             cast(Direction, direction).initialise(input_gain=3, forget_bias=-1)
         self.heads = TagHeads(2 * settings.word_units, [len(tags) for tags in vocabulary.tag_sets])
 

@@ -150,9 +150,8 @@ class Language:
                     )
         elif upos in _INFLECTED and self.morphology.endswith("agglutinative"):
             word.form += "".join(self._morph("VC", upos, feature) for feature in features)
-        elif (
-            upos in _INFLECTED
-        ):  # one ending for all features, by declension, shared across classes
+        elif upos in _INFLECTED:
+            # One ending for all features, by declension, shared across classes.
             word.form += random.Random(f"{self.seed} {upos} {rank % 2} {features}").choice(
                 self._fused_endings
             )

@@ -194,9 +194,8 @@ class UdlensCLI(LightningCLI):
                 "cpu"  # Apple's MPS lacks the float64 that trees and metrics need
             )
         if options["plugins"] is None and SLURMEnvironment.detect():
-            options["plugins"] = [
-                SLURMEnvironment(auto_requeue=False)
-            ]  # last.ckpt is the way back in
+            # last.ckpt is the way back in.
+            options["plugins"] = [SLURMEnvironment(auto_requeue=False)]
         if (
             options["max_epochs"] is None
             and options["max_steps"] == -1

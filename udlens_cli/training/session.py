@@ -52,9 +52,8 @@ def run(request: Request) -> int:
     if request.checkpoint:
         cli.reporter.info["origin"] = _origin(cli, request.checkpoint)
     finished = False
-    torch.set_flush_denormal(
-        True
-    )  # saturated gates make denormals, which a CPU handles very slowly
+    # Saturated gates make denormals, which a CPU handles very slowly.
+    torch.set_flush_denormal(True)
     try:
         (_fit if request.command == "fit" else _evaluate)(cli)
         finished = True
