@@ -120,6 +120,9 @@ class ParserModule(UDModule):
         # A copy, so that tuned weights can never reach the cache of frozen vectors.
         if self.finetune:
             self.network.attach_encoder(restore_source(data.source.describe()))
+            if self.initial and not self.initial.record["finetune"]:  # it holds no encoder
+                pretrained = self.network.encoder_weights.state_dict(prefix="encoder_weights.")
+                self.initial.weights.update(pretrained)
         if self.initial and not training:
             self.beta = self.initial.record["beta"]
             self.word_blind = WordBlindModel(**self.initial.record["word_blind"])

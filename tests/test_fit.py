@@ -147,6 +147,18 @@ def test_each_baseline_predicts_its_own_figures(
         )
 
 
+def test_a_frozen_parser_can_go_on_with_its_encoder_unfrozen(parser, train):
+    options = ["--model.finetune=true", "--model.learning_rate=1e-9"]
+    run = train("thawed", f"--init_from={parser}", *options, "--trainer.max_steps=1", epochs=1)
+    frozen, thawed = load(parser), load(run)
+    before, after = (
+        next(p for p in model.source.network.parameters() if p.requires_grad)
+        for model in (frozen, thawed)
+    )
+    assert 0 < (before - after).abs().max() < 1e-3
+    torch.testing.assert_close(thawed.network.parser.label, frozen.network.parser.label)
+
+
 class FirstFeatures(Bottleneck):
     def __init__(self, size: int = 3):
         super().__init__()
