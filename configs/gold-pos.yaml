@@ -1,6 +1,6 @@
 # Baseline: the parser on gold UPOS alone. It reads UPOS from its input, and no encoder.
 task: parser
-base_epochs: 24
+base_epochs: 36
 model:
   bottleneck:
     class_path: udlens.networks.GoldPOS

@@ -1,6 +1,6 @@
 # Baseline: the parser on the word vectors themselves.
 task: parser
-base_epochs: 24
+base_epochs: 36
 model:
   bottleneck:
     class_path: udlens.networks.Identity

@@ -1,6 +1,6 @@
 # Baseline: the continuous bottleneck's network, with no noise and no KL.
 task: parser
-base_epochs: 24
+base_epochs: 36
 model:
   bottleneck:
     class_path: udlens.networks.MLP

@@ -1,6 +1,6 @@
 # The bottleneck parser with Gaussian tags in 256 dimensions.
 task: parser
-base_epochs: 24
+base_epochs: 36
 model:
   bottleneck:
     class_path: udlens.networks.Gaussian
