@@ -11,7 +11,7 @@ from torch import distributions
 from udlens.networks import PCA, Bottleneck, Categorical, Clusters, Gaussian, InputSizes
 from udlens.networks.dropout import dropout_mask
 from udlens.networks.layout import Layout
-from udlens.networks.lstm import BiLSTM, Direction
+from udlens.networks.lstm import BiLSTM, Direction, run_directions
 from udlens.networks.tagger import TaggerInput, TaggerNetwork, TaggerSettings, TagHeads
 from udlens.treebank.generated import Language
 from udlens.treebank.vocabulary import Vocabulary
@@ -44,7 +44,9 @@ def test_the_cpu_kernel_matches_torchs_lstm(units, backward, lengths):
         [flip(direction.lstm(flip(part))[0]) for part in table[ids].split(lengths)]
     )
     assert_same_with_gradients(
-        direction(table, layout, ids), expected, [table, *direction.parameters()]
+        run_directions([direction], [table], layout, ids)[0],
+        expected,
+        [table, *direction.parameters()],
     )
 
 
@@ -57,8 +59,28 @@ def test_the_path_for_other_devices_matches_the_kernel(masked):
         layout.backward.argsort()
     ]
     assert_same_with_gradients(
-        direction(inputs, layout, mask=mask), expected, [inputs, *direction.parameters()]
+        run_directions([direction], [inputs], layout, masks=[mask])[0],
+        expected,
+        [inputs, *direction.parameters()],
     )
+
+
+def test_two_directions_on_two_threads_match_torchs_bilstm(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr("udlens.networks.lstm_cpu.THREAD_WORK", 0)
+    lengths, lstm = [5, 1, 9, 5], BiLSTM(7, 20, 1, 0, 0)
+    forward, backward = (direction.lstm for direction in lstm.directions)
+    inputs = torch.randn(20, 7, requires_grad=True)
+    expected = torch.cat(
+        [
+            torch.cat([forward(part)[0], backward(part.flip(0))[0].flip(0)], dim=1)
+            for part in inputs.split(lengths)
+        ]
+    )
+    (states,) = lstm(inputs, Layout.of(lengths))
+    assert_same_with_gradients(states, expected, [inputs, *lstm.parameters()])
+    with torch.no_grad():
+        assert torch.equal(lstm(inputs, Layout.of(lengths))[0], states)
 
 
 def test_variational_masks_stay_fixed_along_a_sentence():

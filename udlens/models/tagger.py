@@ -44,8 +44,12 @@ class Tagger(Model):
         log_probabilities = self.network(self._input(sentences)).log_probabilities
         best = heads.best(log_probabilities)
         upos = [vocabulary.upos[i] for i in best[:, 0].tolist()]
-        choices = list(map(tuple, best[:, 1:].tolist()))
-        cells = {choice: vocabulary.feature_cell(choice) for choice in set(choices)}
+        # As bytes, which hash faster than tuples and give the garbage collector no work.
+        choices = [row.tobytes() for row in best[:, 1:].cpu().numpy()]
+        cells = {
+            choice: vocabulary.feature_cell(np.frombuffer(choice, dtype=np.int64).tolist())
+            for choice in set(choices)
+        }
         picked = heads.pick(log_probabilities, best)
         probabilities = torch.stack([picked[:, 0], picked[:, 1:].sum(1)]).exp().cpu()
         annotated, start = [], 0

@@ -1,5 +1,8 @@
 """LSTMs over flat, unpadded sequences, with any number of units in each direction."""
 
+from collections.abc import Iterable, Sequence
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
@@ -7,11 +10,11 @@ from torch.nn.utils.rnn import PackedSequence
 
 from udlens.networks.dropout import dropout, dropout_mask
 from udlens.networks.layout import Layout
-from udlens.networks.lstm_cpu import CpuLSTM
+from udlens.networks.lstm_cpu import Scan, run_scans
 
 
 class Direction(nn.Module):
-    """One direction of one layer. Its states come back aligned with its inputs."""
+    """One direction of one layer, to be run by `run_directions`."""
 
     def __init__(self, input_size: int, units: int, backward: bool) -> None:
         super().__init__()
@@ -24,22 +27,14 @@ class Direction(nn.Module):
         bias[self.units : 2 * self.units] += forget_bias
         return self
 
-    def forward(
-        self, inputs: Tensor, layout: Layout, ids: Tensor | None = None, mask: Tensor | None = None
-    ) -> Tensor:
-        """Run over `inputs[ids]`, or over `inputs`. `mask` [sequence, unit] scales the recurrence.
+    def order(self, layout: Layout) -> Tensor:
+        return layout.backward if self.backward else layout.forward
 
-        With `ids`, each distinct input is multiplied by the input weights only once.
-        """
-        order = layout.backward if self.backward else layout.forward
-        rows = order if ids is None else ids[order]
-        if inputs.device.type != "cpu" or self.lstm.weight_hh_l0.dtype != torch.float32:
-            states = self.portable(inputs[rows], layout.running, mask)
-            return torch.empty_like(states).index_copy(0, order, states)
+    def scan(self, inputs: Tensor, rows: Tensor, layout: Layout, mask: Tensor | None) -> Scan:
         table = self._input_gates(inputs).float()
         keep = table.new_ones(layout.running[0], self.units) if mask is None else mask.float()
-        with torch.autocast("cpu", enabled=False):
-            return CpuLSTM.apply(table, self.lstm.weight_hh_l0, rows, order, keep, layout.running)
+        weight = list(self.lstm.parameters())[1]
+        return Scan(table, weight, rows, self.order(layout), keep)
 
     def _input_gates(self, inputs: Tensor) -> Tensor:
         weight, _, bias, recurrent_bias = self.lstm.parameters()
@@ -60,6 +55,30 @@ class Direction(nn.Module):
             hidden = show.sigmoid() * cell.tanh()
             states.append(hidden)
         return torch.cat(states)
+
+
+def run_directions(
+    directions: Iterable[nn.Module],
+    inputs: Sequence[Tensor],
+    layout: Layout,
+    ids: Tensor | None = None,
+    masks: Sequence[Tensor] | None = None,
+) -> list[Tensor]:
+    """Each direction's states over its `inputs[ids]`, or its `inputs`, and aligned with them.
+
+    With `ids`, each distinct input is multiplied by the input weights only once. A mask
+    [sequence, unit] scales a direction's recurrence.
+    """
+    scans, states = [], []
+    for i, direction in enumerate(cast(Iterable[Direction], directions)):
+        order, mask = direction.order(layout), masks[i] if masks else None
+        rows = order if ids is None else ids[order]
+        if inputs[i].device.type == "cpu" and direction.lstm.weight_hh_l0.dtype == torch.float32:
+            scans.append(direction.scan(inputs[i], rows, layout, mask))
+        else:
+            packed = direction.portable(inputs[i][rows], layout.running, mask)
+            states.append(torch.empty_like(packed).index_copy(0, order, packed))
+    return states or run_scans(scans, layout.running)
 
 
 class BiLSTM(nn.Module):
@@ -94,17 +113,14 @@ class BiLSTM(nn.Module):
             pair = [self.directions[2 * layer], self.directions[2 * layer + 1]]
             if self.variational and self.training and rate:
                 count = len(layout.lengths)
-                states = [
-                    direction(
-                        inputs * dropout_mask((count, inputs.shape[1]), rate, inputs)[layout.owner],
-                        layout,
-                        mask=dropout_mask((count, self.units), rate, inputs),
-                    )
-                    for direction in pair
-                ]
+                dropped, masks = [], []
+                for _ in pair:
+                    kept = dropout_mask((count, inputs.shape[1]), rate, inputs)
+                    dropped.append(inputs * kept[layout.owner])
+                    masks.append(dropout_mask((count, self.units), rate, inputs))
+                states = run_directions(pair, dropped, layout, masks=masks)
             else:
-                inputs = dropout(inputs, rate, self.training)
-                states = [direction(inputs, layout) for direction in pair]
+                states = run_directions(pair, [dropout(inputs, rate, self.training)] * 2, layout)
             inputs = torch.cat(states, dim=1)
             layers.append(inputs)
         return layers

@@ -4,7 +4,11 @@ Torch's fused CPU kernel takes neither packed sequences nor a recurrent dropout 
 general one spends most of its time between small operations.
 """
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +22,7 @@ from udlens.networks.small_matmul import ROWS, multiply, pack, result_buffer
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 _kernel = njit(cache=True, nogil=True, **_OPTIONS)
 BLOCK = 32  # sequences handled together, so that their products stay in the nearest cache
+THREAD_WORK = 2**26  # multiplications, below which a second thread costs more than it saves
 ONE, HALF, SATURATED = np.float32(1), np.float32(0.5), np.float32(9)
 
 
@@ -67,7 +72,7 @@ def _forward(
             r = start + j
             if step and j % BLOCK == 0:
                 multiply(incoming, r, min(BLOCK, size - j), panels, product)
-            given, recurrent, gate = table[rows[r]], product[j % BLOCK], gates[r]
+            given, recurrent, gate = table[rows[r]], product[j % BLOCK], gates[r % len(gates)]
             for u in range(4 * units):  # a sigmoid is a shifted tanh, so one loop serves all gates
                 scale = ONE if 2 * units <= u < 3 * units else HALF
                 gate[u] = ONE - scale + scale * _tanh(scale * (given[u] + recurrent[u]))
@@ -148,40 +153,81 @@ def _arrays(*tensors: Tensor) -> list[np.ndarray]:
     return [tensor.detach().contiguous().numpy() for tensor in tensors]
 
 
-class CpuLSTM(torch.autograd.Function):
-    """Step r adds `table[rows[r]]` to its gates, and writes its state to row `order[r]`."""
+class Scan(NamedTuple):
+    """One direction. Step r adds `table[rows[r]]` to its gates, and fills output row `order[r]`."""
 
+    table: Tensor
+    weight: Tensor
+    rows: Tensor
+    order: Tensor
+    mask: Tensor
+
+
+def _groups(tensors: Sequence[Tensor], size: int) -> list[Sequence[Tensor]]:
+    return [tensors[start : start + size] for start in range(0, len(tensors), size)]
+
+
+def _run(kernels: list[Callable[[], None]], work: int) -> None:
+    """The kernels write to no common memory, so threads change no result."""
+    if len(kernels) == 2 and work >= THREAD_WORK and torch.get_num_threads() > 1:
+        with ThreadPoolExecutor(1) as pool:  # a pool that outlived the call would hang a fork
+            other = pool.submit(kernels[1])
+            kernels[0]()
+            other.result()
+    else:
+        for kernel in kernels:
+            kernel()
+
+
+class _Scans(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any,
-        table: Tensor,
-        weight: Tensor,
-        rows: Tensor,
-        order: Tensor,
-        mask: Tensor,
-        running: list[int],
-    ) -> Tensor:
-        count, units = len(order), weight.shape[1]
-        gates, output = table.new_empty(count, 4 * units), table.new_empty(count, units)
-        cell, incoming = _with_zero_rows(count, units), _with_zero_rows(count, units)
-        ctx.running, ctx.table_shape, panels = np.array(running), table.shape, pack(weight.t())
-        arrays = _arrays(table, rows, order, mask, gates, cell, incoming, output)
-        _forward(ctx.running, panels, result_buffer(BLOCK, panels), *arrays)
-        ctx.save_for_backward(weight, rows, order, mask, gates, cell, incoming)
-        return output
+        ctx: Any, running: np.ndarray, keep_gates: bool, *tensors: Tensor
+    ) -> tuple[Tensor, ...]:
+        kernels: list[Callable[[], None]] = []
+        outputs, saved = [], []
+        scans = [Scan(*group) for group in _groups(tensors, len(Scan._fields))]
+        for table, weight, rows, order, mask in scans:
+            count, units, panels = len(order), weight.shape[1], pack(weight.t())
+            gates = table.new_empty(count if keep_gates else 1, 4 * units)
+            cell, incoming = _with_zero_rows(count, units), _with_zero_rows(count, units)
+            outputs.append(table.new_empty(count, units))
+            arrays = _arrays(table, rows, order, mask, gates, cell, incoming, outputs[-1])
+            kernels.append(
+                partial(_forward, running, panels, result_buffer(BLOCK, panels), *arrays)
+            )
+            saved += [weight, rows, order, mask, gates, cell, incoming]
+        ctx.running, ctx.table_shapes = running, [scan.table.shape for scan in scans]
+        ctx.work = min(len(scan.order) * scan.weight.numel() for scan in scans)
+        _run(kernels, ctx.work)
+        ctx.save_for_backward(*saved)
+        return tuple(outputs)
 
     @staticmethod
-    def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
-        weight, rows, order, mask, gates, cell, incoming = ctx.saved_tensors
-        d_gates, d_table, panels = (
-            _with_zero_rows(*gates.shape),
-            gates.new_zeros(ctx.table_shape),
-            pack(weight),
-        )
-        arrays = _arrays(
-            rows, order, mask, gates, cell, d_output, torch.zeros_like(mask), d_gates, d_table
-        )
-        _backward(ctx.running, panels, result_buffer(BLOCK, panels), *arrays)
-        later = slice(ctx.running[0], len(order))
+    def backward(ctx: Any, *d_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        kernels: list[Callable[[], None]] = []
+        results = []
+        saved = _groups(ctx.saved_tensors, len(ctx.saved_tensors) // len(d_outputs))
+        for tensors, shape, d_output in zip(saved, ctx.table_shapes, d_outputs, strict=True):
+            weight, rows, order, mask, gates, cell, incoming = tensors
+            d_gates, d_table = _with_zero_rows(*gates.shape), gates.new_zeros(shape)
+            panels, d_cell = pack(weight), torch.zeros_like(mask)
+            arrays = _arrays(rows, order, mask, gates, cell, d_output, d_cell, d_gates, d_table)
+            kernels.append(
+                partial(_backward, ctx.running, panels, result_buffer(BLOCK, panels), *arrays)
+            )
+            later = slice(ctx.running[0], len(order))
+            results.append((d_table, d_gates[later], incoming[later]))
+        _run(kernels, ctx.work)
+        gradients: list[Tensor | None] = [None, None]
         with torch.autocast("cpu", enabled=False):
-            return d_table, d_gates[later].t() @ incoming[later], None, None, None, None
+            for d_table, d_gates, incoming in results:
+                gradients += [d_table, d_gates.t() @ incoming, None, None, None]
+        return tuple(gradients)
+
+
+def run_scans(scans: Sequence[Scan], running: list[int]) -> list[Tensor]:
+    """Each direction's states. Two directions run at once where torch may use two threads."""
+    tensors = chain.from_iterable(scans)
+    with torch.autocast("cpu", enabled=False):
+        return list(_Scans.apply(np.array(running), torch.is_grad_enabled(), *tensors))

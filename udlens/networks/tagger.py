@@ -13,7 +13,7 @@ from torch.nn.functional import linear
 from udlens.errors import UdlensError, require_at_least, require_fraction
 from udlens.networks.dropout import dropout
 from udlens.networks.layout import Layout, Movable
-from udlens.networks.lstm import BiLSTM, Direction
+from udlens.networks.lstm import BiLSTM, Direction, run_directions
 from udlens.treebank.vocabulary import UNKNOWN_CHARACTER, WORD_END, Vocabulary
 
 
@@ -119,7 +119,8 @@ class CharacterEncoder(nn.Module):
             )
             alphabet = nn.functional.pad(alphabet, (0, 1), value=UNKNOWN_CHARACTER)
         table = self.embedding(alphabet)
-        return [direction(table, spellings.layout, characters) for direction in self.directions]
+        tables = [table] * len(self.directions)
+        return run_directions(self.directions, tables, spellings.layout, characters)
 
     def forward(self, spellings: Spellings) -> Tensor:
         """[form, unit]: each direction's last state, forward units first."""
