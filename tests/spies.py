@@ -1,6 +1,7 @@
 """Callbacks that the tests pass by class path, to look inside other processes or to stop them."""
 
 import os
+import signal
 
 import torch
 from lightning import Callback
@@ -20,4 +21,6 @@ class Signal(Callback):
     def on_train_batch_end(self, trainer, pl_module, outputs, batch, batch_idx):
         epoch, _, number = os.environ.get("SPY_SIGNAL", "").partition(":")
         if epoch == str(trainer.current_epoch) and batch_idx == 3:
+            # A shell's background job inherits an ignored SIGINT.
+            signal.signal(signal.SIGINT, signal.default_int_handler)
             os.kill(os.getpid(), int(number))
