@@ -15,6 +15,7 @@ from callbacks.outputs import Outputs
 from callbacks.reporter import Reporter
 from datamodules import TreebankDataModule
 from lightning_modules import UDModule
+from udlens.precision import full_precision
 
 M = TypeVar("M", bound=UDModule)
 D = TypeVar("D", bound=TreebankDataModule)
@@ -54,7 +55,7 @@ class Analysis(Callback, Generic[M, D]):
 
     def _run_once(self, trainer: Trainer, module: UDModule) -> None:
         training = module.training
-        with torch.no_grad(), _others_waiting(trainer):
+        with torch.no_grad(), full_precision(module.device), _others_waiting(trainer):
             module.eval().settle()
             if trainer.is_global_zero and (subject := _digest(module)) != self._analysed:
                 self.analyse(cast(M, module), cast(D, module.data), Reporter.of(trainer))

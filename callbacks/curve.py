@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from lightning import LightningModule, Trainer
 
 from callbacks.analysis import Analysis, after_training_validation
@@ -23,6 +22,7 @@ from udlens.calibration import CALIBRATION_WORDS
 from udlens.errors import UdlensError, require_at_least
 from udlens.figures.information import trade_off
 from udlens.networks.curve import KNOTS, Curve, positions
+from udlens.precision import full_precision
 from udlens.rates import with_bits
 from udlens.runs import Row
 
@@ -106,7 +106,7 @@ def _trace(
     network, treebanks, dev, rows = module.network, module.data.parts, module.examples("dev"), []
     tighten = tighten and Tightener.suits(network) and bool(module.data.treebank.train)
     for point, position in reversed([*enumerate(positions(points))]):
-        with module.at(position), torch.autocast(module.device.type, enabled=False):
+        with module.at(position), full_precision(module.device):
             _, columns = measure_split(network, dev, treebanks, "dev", max_words)
             results = evaluation.summarise(module.heads, columns)
             if tighten:

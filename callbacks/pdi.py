@@ -5,7 +5,6 @@ from collections import Counter
 from typing import Any, cast
 
 import numpy as np
-import torch
 from lightning import LightningModule, Trainer
 
 from callbacks.analysis import Analysis, after_training_validation
@@ -17,6 +16,7 @@ from lightning_modules.data import Data
 from udlens.analysis import pdi
 from udlens.analysis.ablation import ablation_curve
 from udlens.analysis.significance import ALPHA
+from udlens.devices import own_random_state
 from udlens.errors import UdlensError, require_at_least
 from udlens.examples import TaggerExamples
 from udlens.figures import units as figures
@@ -143,8 +143,7 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
             return
         tags = list(types.values())
         values, result = self._measure(network, types, self.permutations)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
+        with own_random_state(0):
             untrained = TaggerNetwork(network.vocabulary, network.settings).eval()
         _, control = self._measure(untrained, types, TRAINING_PERMUTATIONS)
         summary = self._scalars(result) | {

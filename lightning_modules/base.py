@@ -15,7 +15,7 @@ from lightning_modules.schedules import Schedule, learning_rate_factor, total_st
 from lightning_modules.stored import StoredModule
 from udlens.errors import UdlensError, require_at_least, require_positive
 from udlens.evaluation import Columns
-from udlens.precision import without_tf32
+from udlens.precision import full_precision
 
 
 class UDModule(StoredModule):
@@ -131,7 +131,9 @@ class UDModule(StoredModule):
 
     def log_results(self, results: Mapping[str, float]) -> None:
         """Log figures that are the same on every process, to the last bit. A collective."""
-        exact = {key: torch.tensor(value, dtype=torch.float64) for key, value in results.items()}
+        # On the module's device: `log` moves no tensor, and NCCL takes none from the CPU.
+        values = torch.tensor([*results.values()], dtype=torch.float64, device=self.device)
+        exact = dict(zip(results, values, strict=True))
         self.log_dict(exact, sync_dist=True, reduce_fx="max", on_step=False, on_epoch=True)
 
     def on_train_start(self) -> None:
@@ -179,7 +181,7 @@ class UDModule(StoredModule):
         """Refit and calibrate finished weights, once. Only their own train and dev may do it."""
         own, data = self.trained_on, self.data.describe()
         if not self.settled and own and (own["train"], own["val"]) == (data["train"], data["val"]):
-            with torch.autocast(self.device.type, enabled=False), without_tf32():
+            with full_precision(self.device):
                 self.refit()
                 self.calibrate()
             self.settled = True
@@ -206,7 +208,7 @@ class UDModule(StoredModule):
 
     def _evaluate(self, batch: Any, split: str) -> None:
         # Always in float32, so that the figures are those of `udlens predict`.
-        with torch.autocast(self.device.type, enabled=False), without_tf32():
+        with full_precision(self.device):
             values = {"words": batch.inputs.layout.sizes} | self.measure(batch)
         if not self._totals:
             self._totals = [

@@ -21,6 +21,7 @@ from udlens.networks import Bottleneck, InputSizes, VariationalBottleneck
 from udlens.networks.biaffine import ParserSettings
 from udlens.networks.features import FeatureSettings
 from udlens.networks.parser import ParserNetwork
+from udlens.precision import full_precision
 from udlens.record import Record
 
 
@@ -128,7 +129,7 @@ class HeadsModule(UDModule):
 
     def predict_step(self, batch: ParserBatch, batch_idx: int = 0) -> list[str]:
         """Each sentence as CoNLL-U."""
-        with torch.autocast(self.device.type, enabled=False):
+        with full_precision(self.device):
             code = self.network.encode(batch.inputs)
             annotated = annotate(self.network, batch.sentences, code, batch.inputs.layout)
         return [sentence.to_conllu() for sentence in annotated if batch.weight]

@@ -255,7 +255,7 @@ class ParserModule(HeadsModule):
         beta: float | Tensor
         gamma: float | Tensor
         if isinstance(bottleneck, Curve):
-            beta = bottleneck.steer(rate / len(code.value), self._steps)
+            beta = bottleneck.steer(self._mean_by_word(rate.detach(), batch), self._steps)
             gamma = beta if self.gamma is None else self.gamma
         else:
             beta, gamma = self.weights(warming=True)
@@ -266,6 +266,12 @@ class ParserModule(HeadsModule):
         )
         loss = objective + (1 - beta) * frozen_rate + (1 - gamma) * frozen_context
         return loss + len(code.value) * bottleneck.penalty(), objective
+
+    def _mean_by_word(self, total: Tensor, batch: ParserBatch) -> Tensor:
+        """Over the whole batch, of which this process may have only a part. A collective."""
+        if self.trainer.world_size == 1:
+            return total / len(batch.inputs.words)
+        return self.trainer.strategy.reduce(total * batch.weight, reduce_op="mean")
 
     def calibrate(self) -> None:
         dev = self.examples("dev")

@@ -10,6 +10,7 @@ from lightning import LightningModule
 
 from lightning_modules.data import Data
 from udlens.checkpoint import Checkpoint, network_record, read_checkpoint
+from udlens.devices import cpu_by_default
 from udlens.errors import UdlensError
 from udlens.needs import Needs
 from udlens.record import RECORD, DataRecord, Record
@@ -74,9 +75,10 @@ class StoredModule(LightningModule):
     def configure_model(self) -> None:
         if self.attached and not self.built:
             training = self.trainer.state.fn == "fit"
-            self.build_network(training)
-            if self.initial:
-                self.take(self.initial, training)
+            with cpu_by_default():  # Lightning calls this hook with the GPU as the default device
+                self.build_network(training)
+                if self.initial:
+                    self.take(self.initial, training)
 
     def take(self, checkpoint: Checkpoint, training: bool = False) -> None:
         """Load a checkpoint's weights, and what its record says of them."""

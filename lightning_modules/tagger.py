@@ -20,6 +20,7 @@ from udlens.errors import require_positive
 from udlens.examples import TaggerBatch, TaggerExamples
 from udlens.models import Tagger
 from udlens.networks.tagger import TaggerNetwork, TaggerSettings
+from udlens.precision import full_precision
 from udlens.treebank.scoring import UNIVERSAL_FEATURES, has_ufeats
 
 
@@ -94,7 +95,7 @@ class TaggerModule(UDModule):
 
     def predict_step(self, batch: TaggerBatch, batch_idx: int = 0) -> list[str]:
         """Each sentence as CoNLL-U."""
-        with torch.autocast(self.device.type, enabled=False):
+        with full_precision(self.device):
             tagged = Tagger(self.network).stream(batch.sentences if batch.weight else ())
             return [sentence.to_conllu() for sentence in tagged]
 

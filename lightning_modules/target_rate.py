@@ -14,6 +14,7 @@ from udlens.examples import ParserExamples
 from udlens.networks import Bottleneck, VariationalBottleneck, steering
 from udlens.networks.curve import Curve
 from udlens.networks.parser import ParserNetwork
+from udlens.precision import full_precision
 from udlens.rates import mean_rate
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ class TargetRate:
         """Call it before each training batch. It takes a reading when one is due."""
         if step % _INTERVAL or step == self.read_at:
             return
-        with torch.autocast(network.device.type, enabled=False):
+        with full_precision(network.device):
             rate = mean_rate(network.eval(), dev.sample(_WORDS))
         network.train()
         self.read_at, self.missed = step, steering.miss(torch.tensor(rate), self.target)

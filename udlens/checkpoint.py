@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from udlens.devices import own_random_state
 from udlens.errors import UdlensError
 from udlens.networks.tagger import TaggerNetwork, TaggerSettings
 from udlens.record import RECORD, HeadRecord, Record, migrate
@@ -64,7 +65,7 @@ class Checkpoint:
     def tagger(self) -> TaggerNetwork:
         if self.task != "tagger":
             raise UdlensError(f"{self.path} is a {self.task}, and a tagger is needed here")
-        with torch.random.fork_rng(devices=[]):
+        with own_random_state():
             network = TaggerNetwork(self.vocabulary, TaggerSettings(**self.record["settings"]))
         self.load_into(network)
         network.temperatures = self.record.get("temperatures", {})

@@ -12,6 +12,17 @@ import torch
 
 
 @contextmanager
+def full_precision(device: torch.device | str) -> Iterator[None]:
+    """No mixed precision and no TF32, whatever the Trainer or the caller has turned on."""
+    with (
+        torch.autocast(torch.device(device).type, enabled=False),
+        torch.autocast("cpu", enabled=False),
+        without_tf32(),
+    ):
+        yield
+
+
+@contextmanager
 def without_tf32() -> Iterator[None]:
     backends: Any = torch.backends
     switches: tuple[Any, ...]

@@ -20,6 +20,7 @@ from udlens.networks.curve import KNOTS, Curve, positions
 from udlens.networks.mixture import select_rows
 from udlens.networks.parser import ParserNetwork
 from udlens.networks.variational import Gaussian, VariationalBottleneck
+from udlens.precision import full_precision
 
 MAX_WORDS = 20_000
 _STEP_WORDS = 512
@@ -84,7 +85,7 @@ def refit_bounds(
     bottleneck = network.bottleneck
     if not isinstance(bottleneck, VariationalBottleneck):
         return
-    with torch.inference_mode(False), torch.autocast(network.device.type, enabled=False):
+    with torch.inference_mode(False), full_precision(network.device):
         was_training = network.training
         try:
             network.eval()

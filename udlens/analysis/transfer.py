@@ -19,6 +19,7 @@ from udlens.analysis.tags import TaggedWords
 from udlens.analysis.tightening import TagReader
 from udlens.batching import EVALUATION_WORDS, length_batches
 from udlens.calibration import best_temperature
+from udlens.devices import own_random_state
 from udlens.evaluation import information
 from udlens.heads import Head, TreeHead, head_for
 from udlens.networks.biaffine import ParserSettings
@@ -66,8 +67,7 @@ def kept_of(
     mean, spread = train.sampled.mean(0), np.sqrt(train.sampled.var(0).mean()) + 1e-12
     scores = []
     for heard in (0.0, 1.0):
-        with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
+        with torch.inference_mode(False), torch.enable_grad(), own_random_state(0):
             fitted, scored = (
                 _batches(head, words.sentences, heard * (words.sampled - mean) / spread, budget)
                 for words, budget in ((train, _STEP_WORDS), (held_out, EVALUATION_WORDS))

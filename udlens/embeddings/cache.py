@@ -12,6 +12,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from udlens.batching import CHUNK_WORDS, chunks
+from udlens.devices import evaluating_on
 from udlens.embeddings.source import EmbeddingSource, as_stored, short_hash
 from udlens.embeddings.spacing import SpacedWords
 from udlens.files import cache_dir, fill_once
@@ -55,11 +56,12 @@ class CachedVectors:
         text = fingerprint(sentences)
         if source.as_written:
             text = short_hash([text, [SpacedWords.of(s).spaces[:-1] for s in sentences]])
-        folder = fill_once(
-            cache_dir() / "vectors" / f"{self.key(source)}-{text}-{_PRECISION}",
-            lambda partial: self._fill(partial, source, sentences, list(forms), device),
-            _is_whole,
-        )
+        with evaluating_on(device):  # the cache outlives whatever this caller has turned on
+            folder = fill_once(
+                cache_dir() / "vectors" / f"{self.key(source)}-{text}-{_PRECISION}",
+                lambda partial: self._fill(partial, source, sentences, list(forms), device),
+                _is_whole,
+            )
         record = json.loads((folder / "shapes.json").read_text())
         self.tokens = VectorFile(folder / "tokens", record["tokens"])
         self.types = VectorFile(folder / "types", record["types"])
@@ -87,7 +89,6 @@ class CachedVectors:
             progress.update(len(tokens))
         return {"tokens": [len(self.type_ids), tokens.shape[1]]}
 
-    @torch.no_grad()
     def _fill(
         self,
         folder: Path,

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from udlens.class_paths import class_path
+from udlens.devices import own_random_state
 from udlens.errors import UdlensError
 
 Layer = int | list[int] | None
@@ -137,12 +138,9 @@ class EmbeddingSource(ABC):
     def network(self) -> Any:
         if self._network is None:
             # Loading must not draw from the run's random stream: a warm cache would skip the draw.
-            with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
-                if self.random_seed is None:
-                    self._network = self.load().eval()
-                else:
-                    torch.default_generator.manual_seed(self.random_seed)
-                    self._network = self.load_random().eval()
+            with torch.inference_mode(False), own_random_state(self.random_seed):
+                load = self.load if self.random_seed is None else self.load_random
+                self._network = load().eval()
         return self._network
 
     @property

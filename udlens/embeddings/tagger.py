@@ -57,7 +57,7 @@ class TaggerSource(EmbeddingSource):
             json.dumps(self.checkpoint.record["vocabulary"]["characters"]).encode()
         )
         for name, weights in self.checkpoint.weights.items():
-            digest.update(name.encode() + weights.numpy().tobytes())
+            digest.update(name.encode() + weights.numpy(force=True).tobytes())
         return digest.hexdigest(), self.checkpoint.record["settings"]["word_layers"]
 
     def load(self) -> nn.Module:

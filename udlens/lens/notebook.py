@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from udlens.devices import evaluating_on, own_random_state, usable_device
 from udlens.embeddings.layer_cache import Stream
 from udlens.embeddings.lookup import open_source
 from udlens.embeddings.source import EmbeddingSource
@@ -20,6 +21,7 @@ from udlens.lens.scores import layer_rows, tally
 from udlens.lens.subject import Subject
 from udlens.lens.training import EPOCHS, train_probes
 from udlens.lens.units import UnitSettings
+from udlens.precision import full_precision
 from udlens.treebank import Sentence, Treebank, load_treebank
 from udlens.treebank.gold import check_text
 
@@ -77,7 +79,7 @@ def probe(
     from pandas import DataFrame
 
     require_at_least(1, epochs=epochs, max_words=max_words, max_dev_words=max_dev_words)
-    heads = choose_heads(targets)
+    heads, device = choose_heads(targets), usable_device(device)
 
     def check(sentences: Sequence[Sentence]) -> None:
         check_text(sentences)
@@ -101,20 +103,21 @@ def probe(
     subject = Subject(embeddings, layers, stream, control)
     caches = subject.cache(splits, device)
     train, dev = (LensExamples(splits[i], labels, *caches[i]) for i in (0, 1))
-    with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with own_random_state(seed, device), full_precision(device), torch.inference_mode(False):
         sizes = LensSizes.of(subject.layers, train.trained)
         network = LensNetwork(labels, sizes, probes or ProbeSettings(), control)
         network.calibrate(train)
-        train_probes(network.to(device), train, epochs)
-    counts = tally(network, dev)
-    ranked = [
-        row
-        for target in labels
-        for row in units.unit_rows(train, subject.layers, target, pdi or UnitSettings())
-    ]
-    return LensResult(
-        DataFrame(layer_rows(network, counts, counts.best_trust())),
-        DataFrame(ranked, columns=units.COLUMNS),
-        DataFrame(ablation.ablation_rows(network, dev, ranked), columns=ablation.COLUMNS),
-    )
+        with torch.enable_grad():
+            train_probes(network.to(device), train, epochs)
+    with evaluating_on(device):
+        counts = tally(network, dev)
+        ranked = [
+            row
+            for target in labels
+            for row in units.unit_rows(train, subject.layers, target, pdi or UnitSettings())
+        ]
+        return LensResult(
+            DataFrame(layer_rows(network, counts, counts.best_trust())),
+            DataFrame(ranked, columns=units.COLUMNS),
+            DataFrame(ablation.ablation_rows(network, dev, ranked), columns=ablation.COLUMNS),
+        )

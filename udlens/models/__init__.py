@@ -5,7 +5,8 @@ from pathlib import Path
 import torch
 
 from udlens.checkpoint import read_checkpoint
-from udlens.errors import UdlensError, first_line
+from udlens.devices import usable_device
+from udlens.errors import UdlensError
 from udlens.models.base import Model
 from udlens.models.parser import Parser, Tags
 from udlens.models.tagger import Activations, Tagger
@@ -25,11 +26,7 @@ def load(
     `embeddings` says where a parser's local encoder has moved to; it is checked by hash.
     `rate` sets a curve model to so many nats a word. Unset: its highest.
     """
-    try:
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise UdlensError(f"cannot use the device {str(device)!r}: {first_line(error)}") from None
-    checkpoint = read_checkpoint(model)
+    device, checkpoint = usable_device(device), read_checkpoint(model)
     if checkpoint.task == "lens":
         raise UdlensError(f"{model} is a lens, which annotates nothing; give a parser or a tagger")
     if rate is not None:

@@ -11,6 +11,7 @@ import torch
 from udlens.batching import EVALUATION_WORDS, chunks, length_batches
 from udlens.calibration import confidence
 from udlens.checkpoint import Checkpoint
+from udlens.devices import evaluating_on, own_random_state
 from udlens.embeddings.lookup import restore_source
 from udlens.embeddings.source import EmbeddingSource, as_stored
 from udlens.embeddings.spacing import SpacedWords
@@ -80,7 +81,7 @@ class Parser(Model):
         source = restore_source(record["source"], embeddings) if record["source"] else None
         heads = [Head.restore(saved) for saved in record["heads"]]
         restore_labels(heads, record["heads"])
-        with torch.random.fork_rng(devices=[]):
+        with own_random_state():
             network = ParserNetwork(
                 checkpoint.vocabulary,
                 InputSizes(**record["sizes"]),
@@ -127,12 +128,13 @@ class Parser(Model):
             )
             yield ids, batch.layout, self.network.encode(batch)
 
-    @torch.no_grad()
     def _annotate(self, sentences: Sequence[Sentence], confidences: bool) -> list[Sentence]:
         annotated: dict[int, Sentence] = {}
-        for ids, layout, code in self._encoded(sentences):
-            batch = annotate(self.network, [sentences[i] for i in ids], code, layout, confidences)
-            annotated.update(zip(ids, batch, strict=True))
+        with evaluating_on(self.network.device):
+            for ids, layout, code in self._encoded(sentences):
+                own = [sentences[i] for i in ids]
+                batch = annotate(self.network, own, code, layout, confidences)
+                annotated.update(zip(ids, batch, strict=True))
         return [annotated[i] for i in range(len(sentences))]
 
     def tags(self, words: Words, rate: float | None = None) -> Tags:
@@ -144,9 +146,10 @@ class Parser(Model):
         """The tags of many sentences, in order and in bounded memory."""
         model = self.with_rate(rate)
         for chunk in chunks(as_sentence(words, i) for i, words in enumerate(sentences, 1)):
-            yield from model._tags(chunk)
+            with evaluating_on(self.network.device):
+                tags = model._tags(chunk)
+            yield from tags
 
-    @torch.no_grad()
     def _tags(self, sentences: Sequence[Sentence]) -> list[Tags]:
         bottleneck, found = self.network.bottleneck, {}
         for ids, layout, code in self._encoded(sentences):

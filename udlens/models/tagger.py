@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from udlens.calibration import TAGGER_KEY
+from udlens.devices import evaluating_on
 from udlens.models.base import Model, Words, as_sentence, with_probabilities
 from udlens.networks.tagger import TaggerInput, TaggerNetwork
 from udlens.treebank.sentence import FEATS, UPOS, Sentence
@@ -39,11 +39,13 @@ class Tagger(Model):
             self.network.device
         )
 
-    @torch.no_grad()
     def _annotate(self, sentences: Sequence[Sentence], confidences: bool) -> list[Sentence]:
         vocabulary, heads = self.network.vocabulary, self.network.heads
-        log_probabilities = self.network(self._input(sentences)).log_probabilities
-        best = heads.best(log_probabilities)
+        temperatures = self.network.temperatures.get(TAGGER_KEY) if confidences else None
+        with evaluating_on(self.network.device):
+            log_probabilities = self.network(self._input(sentences)).log_probabilities
+            best = heads.best(log_probabilities)
+            probabilities = heads.confidences(log_probabilities, best, temperatures).cpu()
         upos = [vocabulary.upos[i] for i in best[:, 0].tolist()]
         # As bytes, which hash faster than tuples and give the garbage collector no work.
         choices = [row.tobytes() for row in best[:, 1:].cpu().numpy()]
@@ -51,8 +53,6 @@ class Tagger(Model):
             choice: vocabulary.feature_cell(np.frombuffer(choice, dtype=np.int64).tolist())
             for choice in set(choices)
         }
-        temperatures = self.network.temperatures.get(TAGGER_KEY) if confidences else None
-        probabilities = heads.confidences(log_probabilities, best, temperatures).cpu()
         annotated, start = [], 0
         for sentence in sentences:
             span = slice(start, start := start + len(sentence))
@@ -66,12 +66,13 @@ class Tagger(Model):
             )
         return annotated
 
-    @torch.no_grad()
     def activations(self, words: Words) -> Activations:
         sentence = as_sentence(words)
+        with evaluating_on(self.network.device):
+            layers = self.network(self._input([sentence])).layers
         return Activations(
             [normalise_form(form) for form in sentence.forms],
             self.network.activations(sentence.forms),
             self.network.settings.forward_units,
-            [layer.cpu().numpy() for layer in self.network(self._input([sentence])).layers],
+            [layer.cpu().numpy() for layer in layers],
         )

@@ -138,7 +138,9 @@ class ParserNetwork(nn.Module):
         """[word, feature]: what the bottleneck reads."""
         vectors = batch.words
         if self.tuned_source is not None:
-            self.tuned_source.network.to(self.device).train(self.training)
+            # Weights that were moved in inference mode could never be trained again.
+            with torch.inference_mode(False):
+                self.tuned_source.network.to(self.device).train(self.training)
             vectors = self.tuned_source.token_vectors(batch.sentences)
         vectors = self.features(self.tokens(vectors), batch.sentences)
         return dropout(vectors, self.settings.input_dropout, self.training)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from udlens.devices import evaluating_on
 from udlens.errors import UdlensError, require_at_least, require_fraction
 from udlens.networks.dropout import dropout
 from udlens.networks.layout import Layout, Movable
@@ -165,9 +166,9 @@ class TaggerNetwork(nn.Module):
     def device(self) -> torch.device:
         return self.heads.hidden.weight.device
 
-    @torch.no_grad()
     def activations(self, forms: Sequence[str]) -> list[np.ndarray]:
         """For each form, [character, unit] without the boundaries, forward units first."""
         spellings = Speller(self.vocabulary, forms).select().to(self.device)
-        states = torch.cat(self.characters.states(spellings), dim=1).float().cpu()
+        with evaluating_on(self.device):
+            states = torch.cat(self.characters.states(spellings), dim=1).float().cpu()
         return [part[1:-1].numpy() for part in states.split(spellings.layout.lengths)]
