@@ -20,6 +20,7 @@ from callbacks.checkpoints import Checkpoints
 from callbacks.progress import EpochLines, VanishingBar
 from callbacks.reporter import Reporter, WandbOptions
 from callbacks.sections import SECTIONS
+from callbacks.stopping import StopBetweenBatches
 from datamodules import ParserDataModule
 from lightning_modules.schedules import limited
 from udlens.errors import UdlensError, first_line, require_at_least
@@ -46,6 +47,7 @@ _NOISE = (
     ".*Found .* module.* in eval mode",
     ".*to use `Trainer\\(devices=1, num_nodes=1\\)`",
     ".*The ``compute`` method of metric WordMean",
+    ".*`lr_scheduler.step\\(\\)` before",  # float16 skips a first step whose gradients overflow
 )
 
 
@@ -178,7 +180,7 @@ class UdlensCLI(LightningCLI):
         self.reporter = Reporter(
             self.request.run_dir, self.settings, wandb=self.config_init.wandb, keep_open=True
         )
-        self.trainer = self._make_trainer(options)
+        self.trainer = self._make_trainer(options, processes)
 
     def _prepare_data(self) -> None:
         request, data = self.request, self.datamodule
@@ -236,7 +238,7 @@ class UdlensCLI(LightningCLI):
             model.learning_rate,
         )
 
-    def _make_trainer(self, options: dict[str, Any]) -> Trainer:
+    def _make_trainer(self, options: dict[str, Any], processes: int) -> Trainer:
         own = options["callbacks"] or []
         callbacks: list[Callback] = [
             self.reporter,
@@ -245,6 +247,8 @@ class UdlensCLI(LightningCLI):
             EpochLines(),
             Checkpoints(),
         ]
+        if processes > 1:
+            callbacks.append(StopBetweenBatches())
         for callback in callbacks:
             if isinstance(callback, Analysis):
                 callback.after_fit = False

@@ -70,6 +70,9 @@ def run(request: Request) -> int:
     finally:
         torch.set_flush_denormal(False)
         cli.reporter.close(finished)
+        if not finished and (launcher := cli.trainer.strategy.launcher):
+            # Under NCCL they would hold their GPUs for half an hour, waiting for this process.
+            launcher.kill(signal.SIGKILL)
     if cli.trainer.is_global_zero:
         for key, value in cli.reporter.folder.summary.items():
             if key.partition("/")[2] in (*cli.model.score_names, *_HEADLINE):
