@@ -4,13 +4,16 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import planted
 import pytest
-from helpers import SMALL_PARSER, SMALL_TAGGER, SMALL_TAGS, TINY_BERT, udlens, write_conllu
+from helpers import DEVICE, SMALL_PARSER, SMALL_TAGGER, SMALL_TAGS, TINY_BERT, udlens, write_conllu
 from hypothesis import settings
 
 from udlens.treebank.generated import Language
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+if DEVICE == "sim":
+    import second_device  # noqa: F401
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -31,7 +34,7 @@ def isolated(tmp_path_factory, pytestconfig):
         patch.setenv("WANDB_MODE", "disabled")
         patch.setenv("WANDB_ERROR_REPORTING", "false")
         patch.setenv("UDLENS_UD_URL", "none")
-        if pytestconfig.option.markexpr != "gpu":
+        if not pytestconfig.option.markexpr.startswith("gpu"):
             patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.chdir(home)
         yield

@@ -31,6 +31,13 @@ SMALL_PARSER = [
     "--model.learning_rate=0.01",
 ]
 SMALL_TAGS = ["--model.bottleneck.size=16", "--model.bottleneck.hidden_size=32"]
+#: What the `gpu` tests hold against the CPU: cuda, or sim for the package `second_device`.
+DEVICE = os.environ.get("UDLENS_TEST_ACCELERATOR", "cuda")
+ON_DEVICE = [
+    f"--trainer.accelerator={DEVICE}",
+    "--trainer.callbacks+=spies.RequireDevice",
+    f"--trainer.callbacks.device={DEVICE}",
+]
 COMMAND = [sys.executable, "-m", "udlens_cli"]
 
 

@@ -6,10 +6,12 @@ import os
 import signal
 import sys
 import time
+from collections import defaultdict
 from datetime import timedelta
 from pathlib import Path
 
 import torch
+from filelock import FileLock
 from lightning import Callback
 from torch.distributed.distributed_c10d import _set_pg_timeout
 
@@ -17,19 +19,54 @@ from callbacks.analysis import Analysis
 
 
 class SaveWeights(Callback):
+    """Each process's weights, its buffers summed over all steps, and its last dev figures."""
+
+    def __init__(self, folder: str):
+        self.folder, self.sums = folder, defaultdict(float)
+
+    def on_train_batch_end(self, trainer, pl_module, *_):
+        # Now, since DDP copies the first process's buffers over the others' in the next pass.
+        for name, buffer in pl_module.named_buffers():
+            self.sums[f"sum of {name}"] += buffer.double()
+
+    def on_train_end(self, trainer, pl_module):
+        state = pl_module.network.state_dict() | self.sums | pl_module.results
+        torch.save(state, f"{self.folder}/rank{trainer.global_rank}.pt")
+
+
+class RequireDevice(Callback):
+    """So that no test of a device passes by running somewhere else."""
+
+    def __init__(self, device: str):
+        self.device = device
+
+    def on_validation_batch_start(self, trainer, pl_module, batch, *_):
+        tensors = [*pl_module.parameters(), *pl_module.buffers(), batch.inputs.layout.owner]
+        assert {tensor.device.type for tensor in tensors} == {self.device}
+
+
+class FailOnFirstRank(Callback):
+    """Each process takes a lock for as long as it lives. The first then finds its disk full."""
+
     def __init__(self, folder: str):
         self.folder = folder
 
-    def on_train_end(self, trainer, pl_module):
-        torch.save(pl_module.network.state_dict(), f"{self.folder}/rank{trainer.global_rank}.pt")
+    def on_train_batch_start(self, trainer, *_):
+        file = Path(self.folder, f"rank{trainer.global_rank}.lock")
+        self.held = FileLock(file).acquire()
+        file.with_suffix(".held").touch()
+        trainer.strategy.barrier()
+        if trainer.is_global_zero:
+            raise OSError(28, "No space left on device")
 
 
 class Signal(Callback):
     """Sends the signal in SPY_SIGNAL, as `epoch:number`, in the middle of that epoch."""
 
-    def on_train_batch_end(self, trainer, pl_module, outputs, batch, batch_idx):
+    def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
         epoch, _, number = os.environ.get("SPY_SIGNAL", "").partition(":")
-        if epoch == str(trainer.current_epoch) and batch_idx == 3:
+        if epoch == str(trainer.current_epoch) and batch_idx == 3 and trainer.is_global_zero:
+            time.sleep(trainer.world_size - 1)  # so that the others are further on in the step
             # A shell's background job inherits an ignored SIGINT.
             signal.signal(signal.SIGINT, signal.default_int_handler)
             os.kill(os.getpid(), int(number))

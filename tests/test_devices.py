@@ -1,9 +1,13 @@
-"""A training step on the meta device, which has shapes but no values.
+"""What can be checked of a GPU without one.
 
-Any read of a value back to the host fails there, but for the tree loss's one, which is left out.
-So does any tensor left on the CPU. Below that are the other things that only a GPU is given.
+The `gpu` tests run on the simulated device. A training step also runs on the meta device, which has
+shapes but no values, so any read of a value back to the host fails there, but for the tree loss's
+one, which is left out. Below that are the other things that only a GPU is given.
 """
 
+import os
+import subprocess
+import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -24,6 +28,22 @@ from udlens.treebank.vocabulary import Vocabulary
 
 SENTENCES = Language().sample("train", 2)
 VOCABULARY = Vocabulary.of(SENTENCES)
+
+
+@pytest.mark.skipif(
+    not torch.__version__.startswith("2.13."), reason="the simulated device needs torch 2.13"
+)
+def test_the_gpu_tests_pass_on_the_simulated_device(pytestconfig, tmp_path):
+    """In a process of their own, since a device cannot be taken out of torch again."""
+    options = ["-m", "gpu and not thorough", "--tb=short", f"--basetemp={tmp_path}", "tests/gpu"]
+    result = subprocess.run(
+        [sys.executable, "-m", "pytest", *options],
+        cwd=pytestconfig.rootpath,
+        env=os.environ | {"UDLENS_TEST_ACCELERATOR": "sim"},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0 and "skipped" not in result.stdout.splitlines()[-1], result.stdout
 
 
 def assert_a_step_reaches_every_parameter(module, batch):

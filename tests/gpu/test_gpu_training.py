@@ -1,0 +1,194 @@
+"""Every recipe and analysis on one GPU and on two, in mixed precision, and resumed."""
+
+import json
+import os
+import signal
+import sys
+
+import pandas as pd
+import pytest
+import torch
+from filelock import FileLock
+from forks import Fork
+from helpers import DEVICE, ON_DEVICE, refusal, summary, udlens
+
+from callbacks.sections import SECTIONS
+from udlens.checkpoint import read_checkpoint
+from udlens.runs import RunFolder, read_yaml
+from udlens_cli import recipes
+
+pytestmark = pytest.mark.gpu
+
+ON_CPU = ["--trainer.accelerator=cpu", "--trainer.callbacks=[]"]
+RECIPES = recipes.names(recipes.RECIPES)
+TWO_LANGUAGES = "[generated:isolating:sentences=60, generated:suffixing-fusional:sentences=60]"
+#: For some recipes, options that turn on what else can be analysed of them.
+ANALYSES = {
+    "tagger": ["--config=ablation"],
+    "vib-discrete": [
+        *(f"--config={name}" for name in ("probes", "maps", "transfer", "languages")),
+        "--maps.methods=[tsne]",
+        "--maps.points=50",
+        "--transfer.epochs=1",
+        "--transfer.targets=[tree, upos]",
+        "--plane.tighten=true",
+        "--plane.train_words=300",
+        f"--data.treebank={TWO_LANGUAGES}",
+    ],
+}
+
+
+def quick_ones(names, *quick):
+    return [n if n in quick else pytest.param(n, marks=pytest.mark.thorough) for n in names]
+
+
+def spy(name, **options):
+    arguments = {key: str(value) for key, value in options.items()}
+    return "--trainer.callbacks+=" + json.dumps(
+        {"class_path": f"spies.{name}", "init_args": arguments}
+    )
+
+
+def numbers(run):
+    return {key: value for key, value in summary(run).items() if isinstance(value, float)}
+
+
+def assert_the_cpu_scores_it_alike(run, tmp_path):
+    """A near tie may fall the other way, which moves a score by a word or two."""
+    udlens("validate", "--ckpt_path", run, *ON_CPU, "--run_dir", tmp_path / "on-cpu")
+    again = numbers(tmp_path / "on-cpu")
+    assert again == pytest.approx({key: numbers(run)[key] for key in again}, rel=1e-3, abs=0.015)
+    assert again
+
+
+def last_loss(run):
+    return pd.read_csv(run / "metrics.csv")["train/loss"].dropna().iloc[-1]
+
+
+@pytest.fixture
+def on_two(devices, monkeypatch):
+    if devices < 2:
+        pytest.skip("there is only one GPU")
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    return ["--config=multi-gpu", *ON_DEVICE, "--trainer.devices=2"]
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_each_recipe_trains_and_is_scored_as_on_the_cpu(recipe, trained, tmp_path):
+    assert_the_cpu_scores_it_alike(trained(recipe), tmp_path)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_each_recipe_learns_as_on_the_cpu(recipe, small, trained, tmp_path):
+    udlens(*small(recipe), *ON_CPU, "--run_dir", tmp_path)
+    # The two devices draw different dropout masks.
+    assert last_loss(trained(recipe)) == pytest.approx(last_loss(tmp_path), rel=0.1)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_seed_gives_the_same_starting_weights(recipe, small, tmp_path, capsys):
+    starts = []
+    for name, options in (("device", ON_DEVICE), ("cpu", ON_CPU)):
+        stop = spy("FailFirstStep")
+        refusal(capsys, *small(recipe), *options, stop, "--run_dir", tmp_path / name)
+        weights = read_checkpoint(tmp_path / name / "last.ckpt").weights
+        starts.append({key: value for key, value in weights.items() if torch.is_tensor(value)})
+    torch.testing.assert_close(*starts, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("recipe", ANALYSES)
+def test_each_analysis_finds_what_it_finds_on_the_cpu(recipe, small, tmp_path):
+    there, here = tmp_path / "device", tmp_path / "cpu"
+    udlens(*small(recipe), *ANALYSES[recipe], *ON_DEVICE, "--run_dir", there)
+    again = ["validate", "--ckpt_path", there, f"--config={recipe}", *small(recipe)[3:]]
+    udlens(*again, *ANALYSES[recipe], *ON_CPU, "--run_dir", here)
+    found = numbers(here)
+    assert found == pytest.approx({key: numbers(there)[key] for key in found}, rel=0.02, abs=0.03)
+    assert {path.name for path in here.glob("*/*")} <= {path.name for path in there.glob("*/*")}
+
+
+def test_no_analysis_is_left_out_of_these():
+    fragments = [o.removeprefix("--config=") for options in ANALYSES.values() for o in options]
+    used = [*RECIPES, *set(fragments) & set(recipes.names(recipes.FRAGMENTS))]
+    sections = {section for name in used for section in read_yaml(recipes.find_config(name))}
+    assert {section for by_task in SECTIONS.values() for section in by_task} <= sections
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--config=small-tags", "--model.target_rate=2"],
+        ["--config=weight-averaging", "--model.finetune=true"],
+        ["--model.loss=head", "--model.samples=2", "--trainer.accumulate_grad_batches=2"],
+        ["--model.targets=[feats, feats:Case]", "--trainer.num_sanity_val_steps=1"],
+    ],
+    ids=" ".join,
+)
+def test_other_ways_to_train(options, small, tmp_path):
+    udlens(*small("vib-continuous"), *ON_DEVICE, *options, "--run_dir", tmp_path / "run")
+    assert_the_cpu_scores_it_alike(tmp_path / "run", tmp_path)
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
+@pytest.mark.parametrize("recipe", quick_ones(RECIPES, "tagger", "vib-continuous", "lens"))
+def test_mixed_precision(recipe, precision, small, trained, tmp_path):
+    mixed = tmp_path / "mixed"
+    udlens(*small(recipe), *ON_DEVICE, f"--trainer.precision={precision}", "--run_dir", mixed)
+    assert_the_cpu_scores_it_alike(mixed, tmp_path)
+    assert last_loss(mixed) != last_loss(trained(recipe))
+    # In float16, the first few of these few steps are skipped, until the loss's scale fits.
+    lag = 0.25 if precision == "16-mixed" else 0.1
+    assert last_loss(mixed) == pytest.approx(last_loss(trained(recipe)), rel=lag)
+
+
+@pytest.mark.parametrize(
+    "recipe", quick_ones(["tagger", "vib-curve", "anneal", "finetune", "lens"], "tagger")
+)
+def test_a_killed_run_resumes_on_either_device(recipe, small, trained, tmp_path):
+    broken, moved = tmp_path / "broken", tmp_path / "moved"
+    fit = [*small(recipe), *ON_DEVICE, spy("Signal"), "--run_dir", broken]
+    status, output = Fork(*fit, SPY_SIGNAL=f"1:{signal.SIGKILL:d}").result()
+    assert status == -signal.SIGKILL, output
+    udlens("fit", "--ckpt_path", broken, *ON_CPU, "--run_dir", moved)
+    udlens("fit", "--ckpt_path", broken)
+    assert RunFolder(broken).info["finished"] and RunFolder(moved).info["finished"]
+    assert last_loss(moved) == pytest.approx(last_loss(trained(recipe)), rel=0.1)
+    # A real GPU adds in no fixed order, so there the two drift apart a little.
+    drift = 0.05 if DEVICE == "cuda" else 0
+    assert last_loss(broken) == pytest.approx(last_loss(trained(recipe)), rel=drift, abs=0)
+
+
+@pytest.mark.parametrize("recipe", quick_ones(RECIPES, "vib-curve"))
+def test_two_devices_stay_in_step(recipe, small, on_two, tmp_path):
+    run, weights = tmp_path / "run", spy("SaveWeights", folder=tmp_path)
+    Fork(*small(recipe), *ANALYSES.get(recipe, []), *on_two, weights, "--run_dir", run).succeeds()
+    first, second = (torch.load(tmp_path / f"rank{n}.pt", map_location="cpu") for n in (0, 1))
+    for key, value in first.items():
+        assert torch.equal(value, second[key]) if torch.is_tensor(value) else value == second[key]
+    assert_the_cpu_scores_it_alike(run, tmp_path)
+
+
+@pytest.mark.thorough
+def test_two_devices_stop_resume_and_score(small, on_two, tmp_path):
+    run = tmp_path / "run"
+    fit = [*small("vib-continuous"), *on_two, spy("Signal"), "--run_dir", run]
+    status, output = Fork(*fit, SPY_SIGNAL=f"1:{signal.SIGTERM:d}").result()
+    assert status == 128 + signal.SIGTERM and "Traceback" not in output, output
+    Fork("fit", "--ckpt_path", run).succeeds()
+    assert len(pd.read_csv(run / "metrics.csv")) == 2
+    Fork("test", "--ckpt_path", run, *on_two, "--run_dir", tmp_path / "test").succeeds()
+    again = numbers(tmp_path / "test")
+    assert again and again == pytest.approx({key: numbers(run)[key] for key in again}, rel=1e-4)
+
+
+@pytest.mark.thorough
+def test_no_process_is_left_waiting_when_the_first_fails(small, on_two, tmp_path):
+    failure = spy("FailOnFirstRank", folder=tmp_path)
+    status, output = Fork(
+        *small("tagger"), *on_two, failure, "--run_dir", tmp_path / "run"
+    ).result()
+    assert status == 2 and "No space left" in output and "Traceback" not in output
+    assert (tmp_path / "rank1.held").exists()
+    FileLock(tmp_path / "rank1.lock").acquire(timeout=10)

@@ -1,0 +1,113 @@
+"""A tensor that says it is on the device, and holds a CPU tensor that does the work."""
+
+from contextlib import nullcontext
+from functools import cache
+
+import torch
+from torch.utils._python_dispatch import return_and_correct_aliasing
+
+from . import rules
+from .backend import CPU, SIM, own_random_stream
+from .lstm import packed_lstm
+
+aten = torch.ops.aten
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+class SimTensor(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @staticmethod
+    def __new__(cls, held):
+        same_mode = held.is_inference() == torch.is_inference_mode_enabled()
+        with nullcontext() if same_mode else torch.inference_mode(held.is_inference()):
+            self = torch.Tensor._make_wrapper_subclass(
+                cls, held.shape, held.stride(), held.storage_offset(), dtype=held.dtype, device=SIM
+            )
+        self.held = held
+        return self
+
+    def __tensor_flatten__(self):
+        return ["held"], None
+
+    @staticmethod
+    def __tensor_unflatten__(parts, *_):
+        return SimTensor(parts["held"])
+
+    def __repr__(self):
+        return f"sim {self.held!r}"
+
+    def __format__(self, spec):
+        return format(self.held, spec)
+
+    def __reduce_ex__(self, protocol):
+        return self.held.detach().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo):
+        copy = self.detach().clone().requires_grad_(self.requires_grad)
+        copy._is_param = getattr(self, "_is_param", False)
+        return memo.setdefault(id(self), copy)
+
+    def tolist(self):
+        return self.held.tolist()
+
+    def numpy(self, *, force=False):
+        if not force:
+            raise TypeError("can't convert a sim tensor to numpy; use Tensor.cpu() first")
+        return self.held.numpy(force=True)
+
+    @classmethod
+    def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if op is aten.lstm.data:
+            return packed_lstm(*args)
+        composite, random, aliasing = _traits(op)
+        if composite and torch.is_inference_mode_enabled():
+            return op._op_dk(_COMPOSITE, *args, **kwargs)  # autograd would have taken it apart
+        rules.check(op, args, kwargs)
+        leaves = kwargs.get("device") == CPU or (op is aten.copy_.default and args[0].is_cpu)
+        with own_random_stream() if random and not leaves else nullcontext():
+            result = op(*on_cpu(args), **{name: on_cpu(value) for name, value in kwargs.items()})
+        if leaves or result is None:
+            return result
+        if op is aten._pack_padded_sequence.default:  # whose sizes stay on the CPU
+            return SimTensor(result[0]), result[1]
+        result = _on_sim(result)
+        return return_and_correct_aliasing(op, args, kwargs, result) if aliasing else result
+
+
+@cache
+def _traits(op):
+    return (
+        op.has_kernel_for_dispatch_key(_COMPOSITE),
+        torch.Tag.nondeterministic_seeded in op.tags,
+        any(returned.alias_info for returned in op._schema.returns),
+    )
+
+
+def on_cpu(value):
+    if isinstance(value, SimTensor):
+        return value.held
+    if isinstance(value, list | tuple):
+        return [on_cpu(part) for part in value]
+    return CPU if isinstance(value, torch.device) else value
+
+
+def _on_sim(value):
+    if isinstance(value, list | tuple):
+        return type(value)(map(_on_sim, value))
+    return SimTensor(value) if isinstance(value, torch.Tensor) else value
+
+
+def _keeping_parameters(module, *args, usual=torch.nn.Module._apply, **kwargs):
+    """A module's parameters stay the same objects on their way back to the CPU, as CUDA's do."""
+    before = torch.__future__.get_swap_module_params_on_conversion()
+    leaving = any(isinstance(p, SimTensor) for p in module.parameters(recurse=False))
+    torch.__future__.set_swap_module_params_on_conversion(leaving)
+    try:
+        return usual(module, *args, **kwargs)
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(before)
+
+
+torch.nn.Module._apply = _keeping_parameters
