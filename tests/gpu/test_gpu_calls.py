@@ -11,8 +11,8 @@ from lightning import Trainer
 from safetensors.numpy import load_file
 
 from callbacks.inspection import Inspection
-from datamodules import ParserDataModule
-from lightning_modules import ParserModule
+from datamodules import ParserDataModule, TaggerDataModule
+from lightning_modules import ParserModule, TaggerModule
 from udlens import UdlensError, load
 from udlens.lens import ProbeSettings, UnitSettings, probe
 from udlens.networks import Identity
@@ -142,6 +142,13 @@ def test_a_plain_trainer(encoder, tmp_path):
     saved = trainer.checkpoint_callback.best_model_path
     for model in module.to_model(), load(saved):
         assert [s.to_conllu() for s in model.stream(data.sentences("test"))] == predicted
+
+
+def test_a_plain_trainer_tags(trained):
+    module, data = TaggerModule.load_from_checkpoint(trained("tagger")), TaggerDataModule(TREEBANK)
+    batches = Trainer(accelerator=DEVICE, devices=1, **QUIET).predict(module, datamodule=data)
+    expected = load(trained("tagger")).stream(data.sentences("test"))
+    assert [text for batch in batches for text in batch] == [s.to_conllu() for s in expected]
 
 
 def test_a_checkpoint_may_be_mapped_to_the_device(small, trained, tmp_path):

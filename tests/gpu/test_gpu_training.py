@@ -10,7 +10,8 @@ import pytest
 import torch
 from filelock import FileLock
 from forks import Fork
-from helpers import DEVICE, ON_DEVICE, refusal, summary, udlens
+from helpers import DEVICE, INPUTS, ON_DEVICE, refusal, summary, udlens
+from test_docs import python_in
 
 from callbacks.sections import SECTIONS
 from udlens.checkpoint import read_checkpoint
@@ -19,7 +20,8 @@ from udlens_cli import recipes
 
 pytestmark = pytest.mark.gpu
 
-ON_CPU = ["--trainer.accelerator=cpu", "--trainer.callbacks=[]"]
+ON_CPU = ["--trainer.accelerator=cpu", "--trainer.precision=32-true", "--trainer.callbacks=[]"]
+ALIKE = {"rel": 0.01, "abs": 0.02} if DEVICE == "cuda" else {"rel": 1e-3, "abs": 1e-3}
 RECIPES = recipes.names(recipes.RECIPES)
 TWO_LANGUAGES = "[generated:isolating:sentences=60, generated:suffixing-fusional:sentences=60]"
 #: For some recipes, options that turn on what else can be analysed of them.
@@ -35,6 +37,22 @@ ANALYSES = {
         "--plane.train_words=300",
         f"--data.treebank={TWO_LANGUAGES}",
     ],
+}
+#: Recipes that draw nothing else in training.
+DROPOUTS = {
+    "tagger": ["dropout", "output_dropout", "character_dropout"],
+    "iden": ["dropout", "input_dropout"],
+    "lens": ["dropout"],
+}
+OTHER_WAYS = {
+    "merging": ["anneal", "--anneal.merge_threshold=1"],
+    "target rate": ["vib-continuous", "--config=small-tags", "--model.target_rate=2"],
+    "averaging": ["finetune", "--config=weight-averaging", "--trainer.num_sanity_val_steps=1"],
+    "head loss": ["vib-discrete", "--model.loss=head", "--trainer.accumulate_grad_batches=2"],
+    "labels": ["vib-continuous", "--model.targets=[feats, feats:Case]", "--model.samples=2"],
+    "unknown heads": ["iden", f"--data.treebank={INPUTS / 'treebanks/half-annotated'}"],
+    "feed-forward units": ["lens", "--data.stream=feed_forward", "--data.control=true"],
+    "one direction": ["tagger", "--config=units/128-0"],
 }
 
 
@@ -53,12 +71,13 @@ def numbers(run):
     return {key: value for key, value in summary(run).items() if isinstance(value, float)}
 
 
-def assert_the_cpu_scores_it_alike(run, tmp_path):
-    """A near tie may fall the other way, which moves a score by a word or two."""
-    udlens("validate", "--ckpt_path", run, *ON_CPU, "--run_dir", tmp_path / "on-cpu")
-    again = numbers(tmp_path / "on-cpu")
-    assert again == pytest.approx({key: numbers(run)[key] for key in again}, rel=1e-3, abs=0.015)
-    assert again
+def assert_the_cpu_finds_the_same(run, tmp_path):
+    """From the run's weights, with its analyses. A near tie may move a score by a word or two."""
+    again = ["validate", "--ckpt_path", run, "--config", run / "config.yaml", *ON_CPU]
+    udlens(*again, "--trainer.devices=1", "--trainer.strategy=auto", "--run_dir", tmp_path / "cpu")
+    found = numbers(tmp_path / "cpu")
+    assert found and found == pytest.approx({key: numbers(run)[key] for key in found}, **ALIKE)
+    assert {p.name for p in (tmp_path / "cpu").glob("*/*")} <= {p.name for p in run.glob("*/*")}
 
 
 def last_loss(run):
@@ -75,7 +94,18 @@ def on_two(devices, monkeypatch):
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_each_recipe_trains_and_is_scored_as_on_the_cpu(recipe, trained, tmp_path):
-    assert_the_cpu_scores_it_alike(trained(recipe), tmp_path)
+    assert_the_cpu_finds_the_same(trained(recipe), tmp_path)
+
+
+@pytest.mark.parametrize("recipe", DROPOUTS)
+def test_with_nothing_drawn_the_two_devices_take_the_same_steps(recipe, small, tmp_path):
+    fit = [*small(recipe), *(f"--model.{rate}=0" for rate in DROPOUTS[recipe])]
+    udlens(*fit, *ON_DEVICE, "--run_dir", tmp_path / "device")
+    udlens(*fit, *ON_CPU, "--run_dir", tmp_path / "cpu")
+    rounding = 0.02 if DEVICE == "cuda" else 1e-3  # cuDNN trains in TF32
+    assert last_loss(tmp_path / "device") == pytest.approx(
+        last_loss(tmp_path / "cpu"), rel=rounding
+    )
 
 
 @pytest.mark.thorough
@@ -99,13 +129,8 @@ def test_a_seed_gives_the_same_starting_weights(recipe, small, tmp_path, capsys)
 
 @pytest.mark.parametrize("recipe", ANALYSES)
 def test_each_analysis_finds_what_it_finds_on_the_cpu(recipe, small, tmp_path):
-    there, here = tmp_path / "device", tmp_path / "cpu"
-    udlens(*small(recipe), *ANALYSES[recipe], *ON_DEVICE, "--run_dir", there)
-    again = ["validate", "--ckpt_path", there, f"--config={recipe}", *small(recipe)[3:]]
-    udlens(*again, *ANALYSES[recipe], *ON_CPU, "--run_dir", here)
-    found = numbers(here)
-    assert found == pytest.approx({key: numbers(there)[key] for key in found}, rel=0.02, abs=0.03)
-    assert {path.name for path in here.glob("*/*")} <= {path.name for path in there.glob("*/*")}
+    udlens(*small(recipe), *ANALYSES[recipe], *ON_DEVICE, "--run_dir", tmp_path / "run")
+    assert_the_cpu_finds_the_same(tmp_path / "run", tmp_path)
 
 
 def test_no_analysis_is_left_out_of_these():
@@ -115,20 +140,23 @@ def test_no_analysis_is_left_out_of_these():
     assert {section for by_task in SECTIONS.values() for section in by_task} <= sections
 
 
+@pytest.mark.parametrize("way", quick_ones(OTHER_WAYS, "merging"))
+def test_other_ways_to_train(way, small, tmp_path):
+    recipe, *options = OTHER_WAYS[way]
+    udlens(*small(recipe), *ON_DEVICE, *options, "--run_dir", tmp_path / "run")
+    assert_the_cpu_finds_the_same(tmp_path / "run", tmp_path)
+
+
 @pytest.mark.thorough
-@pytest.mark.parametrize(
-    "options",
-    [
-        ["--config=small-tags", "--model.target_rate=2"],
-        ["--config=weight-averaging", "--model.finetune=true"],
-        ["--model.loss=head", "--model.samples=2", "--trainer.accumulate_grad_batches=2"],
-        ["--model.targets=[feats, feats:Case]", "--trainer.num_sanity_val_steps=1"],
-    ],
-    ids=" ".join,
-)
-def test_other_ways_to_train(options, small, tmp_path):
-    udlens(*small("vib-continuous"), *ON_DEVICE, *options, "--run_dir", tmp_path / "run")
-    assert_the_cpu_scores_it_alike(tmp_path / "run", tmp_path)
+def test_the_extensions_in_the_docs(small, tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(python_in("architecture.md"))
+    monkeypatch.syspath_prepend(tmp_path)
+    source, parts = "--data.embeddings=mine.Hashed=500", ["--model.head=mine.Side"]
+    parts += ["--model.bottleneck=mine.Linear", "--trainer.callbacks+=mine.TagLength"]
+    for recipe, options in (("iden", parts), ("lens", ["--data.control=true"])):
+        run = tmp_path / recipe / "run"
+        udlens(*small(recipe), *ON_DEVICE, source, *options, "--run_dir", run)
+        assert_the_cpu_finds_the_same(run, run.parent)
 
 
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
@@ -136,7 +164,7 @@ def test_other_ways_to_train(options, small, tmp_path):
 def test_mixed_precision(recipe, precision, small, trained, tmp_path):
     mixed = tmp_path / "mixed"
     udlens(*small(recipe), *ON_DEVICE, f"--trainer.precision={precision}", "--run_dir", mixed)
-    assert_the_cpu_scores_it_alike(mixed, tmp_path)
+    assert_the_cpu_finds_the_same(mixed, tmp_path)
     assert last_loss(mixed) != last_loss(trained(recipe))
     # In float16, the first few of these few steps are skipped, until the loss's scale fits.
     lag = 0.25 if precision == "16-mixed" else 0.1
@@ -167,7 +195,7 @@ def test_two_devices_stay_in_step(recipe, small, on_two, tmp_path):
     first, second = (torch.load(tmp_path / f"rank{n}.pt", map_location="cpu") for n in (0, 1))
     for key, value in first.items():
         assert torch.equal(value, second[key]) if torch.is_tensor(value) else value == second[key]
-    assert_the_cpu_scores_it_alike(run, tmp_path)
+    assert_the_cpu_finds_the_same(run, tmp_path)
 
 
 @pytest.mark.thorough

@@ -99,15 +99,22 @@ def _on_sim(value):
     return SimTensor(value) if isinstance(value, torch.Tensor) else value
 
 
-def _keeping_parameters(module, *args, usual=torch.nn.Module._apply, **kwargs):
-    """A module's parameters stay the same objects on their way back to the CPU, as CUDA's do."""
-    before = torch.__future__.get_swap_module_params_on_conversion()
-    leaving = any(isinstance(p, SimTensor) for p in module.parameters(recurse=False))
-    torch.__future__.set_swap_module_params_on_conversion(leaving)
+def _keeping_parameters(module, move, recurse=True, usual=torch.nn.Module._apply):
+    """A module's parameters stay the same objects when it leaves the device, as CUDA's do.
+
+    Torch does that for a subclass by swapping, which it cannot do to a tensor that DDP holds.
+    """
+    own = [*module.parameters(recurse=False), *module.buffers(recurse=False)]
+    on_sim = any(isinstance(tensor, SimTensor) for tensor in own)
+    for child in module.children() if recurse else ():
+        child._apply(move)
+    if on_sim and all(move(tensor) is tensor for tensor in own):
+        return module
+    torch.__future__.set_swap_module_params_on_conversion(on_sim)
     try:
-        return usual(module, *args, **kwargs)
+        return usual(module, move, recurse=False)
     finally:
-        torch.__future__.set_swap_module_params_on_conversion(before)
+        torch.__future__.set_swap_module_params_on_conversion(False)
 
 
 torch.nn.Module._apply = _keeping_parameters
