@@ -106,7 +106,8 @@ class StoredModule(LightningModule):
             if self.built:
                 del self.network
             self.initial = loaded
-            self.build_network(training=False)
+            with cpu_by_default():
+                self.build_network(training=False)
         self.take(loaded)
 
     @classmethod
