@@ -97,15 +97,19 @@ def test_each_recipe_trains_and_is_scored_as_on_the_cpu(recipe, trained, tmp_pat
     assert_the_cpu_finds_the_same(trained(recipe), tmp_path)
 
 
+@pytest.mark.parametrize("count", quick_ones([1, 2], 1))
 @pytest.mark.parametrize("recipe", DROPOUTS)
-def test_with_nothing_drawn_the_two_devices_take_the_same_steps(recipe, small, tmp_path):
+def test_with_nothing_drawn_it_takes_the_cpus_steps(recipe, count, small, tmp_path, request):
     fit = [*small(recipe), *(f"--model.{rate}=0" for rate in DROPOUTS[recipe])]
-    udlens(*fit, *ON_DEVICE, "--run_dir", tmp_path / "device")
-    udlens(*fit, *ON_CPU, "--run_dir", tmp_path / "cpu")
+    there, here = tmp_path / "device", tmp_path / "cpu"
+    if count == 1:
+        udlens(*fit, *ON_DEVICE, "--run_dir", there)
+    else:
+        on_two = request.getfixturevalue("on_two")
+        Fork(*fit, *on_two, "--trainer.precision=32-true", "--run_dir", there).succeeds()
+    udlens(*fit, *ON_CPU, "--run_dir", here)
     rounding = 0.02 if DEVICE == "cuda" else 1e-3  # cuDNN trains in TF32
-    assert last_loss(tmp_path / "device") == pytest.approx(
-        last_loss(tmp_path / "cpu"), rel=rounding
-    )
+    assert last_loss(there) == pytest.approx(last_loss(here), rel=rounding)
 
 
 @pytest.mark.thorough

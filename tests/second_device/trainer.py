@@ -26,6 +26,8 @@ class Sim(CPUAccelerator):
 class _Alone(SingleDeviceStrategy):
     """It holds a logged tensor to NCCL's first rule, which so needs no second process."""
 
+    is_distributed = True  # or `log` would ignore `sync_dist`
+
     def reduce(self, tensor, *args, **kwargs):
         if isinstance(tensor, torch.Tensor) and tensor.is_cpu:
             raise RuntimeError("No backend type associated with device type cpu")
