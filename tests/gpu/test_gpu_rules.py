@@ -4,6 +4,7 @@ import pytest
 import torch
 from helpers import DEVICE
 from torch.nn.utils.rnn import pack_sequence
+from torch.utils.data import DataLoader
 
 pytestmark = pytest.mark.gpu
 
@@ -11,6 +12,11 @@ pytestmark = pytest.mark.gpu
 def lstm_backward_in_evaluation(there, here):
     lstm = torch.nn.LSTM(2, 2).to(DEVICE).eval()
     lstm(pack_sequence([there]))[0].data.sum().backward()
+
+
+def in_a_loaders_worker(there, here):
+    options = {"num_workers": 1, "multiprocessing_context": "fork"}
+    list(DataLoader([0], collate_fn=lambda _: (there + 1).tolist(), **options))
 
 
 REFUSED = {
@@ -23,6 +29,7 @@ REFUSED = {
     "writing to a CPU number": lambda there, here: here.sum().add_(there.sum()),
     "a product of integers": lambda there, here: there.long() @ there.long(),
     "an LSTM's gradient in evaluation": lstm_backward_in_evaluation,
+    "a forked process": in_a_loaders_worker,
 }
 
 
