@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import ClassVar, Generic, TypeVar, cast
 
-import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import distributed
 
@@ -15,7 +14,7 @@ from callbacks.outputs import Outputs
 from callbacks.reporter import Reporter
 from datamodules import TreebankDataModule
 from lightning_modules import UDModule
-from udlens.precision import full_precision
+from udlens.devices import evaluating_on
 
 M = TypeVar("M", bound=UDModule)
 D = TypeVar("D", bound=TreebankDataModule)
@@ -55,7 +54,7 @@ class Analysis(Callback, Generic[M, D]):
 
     def _run_once(self, trainer: Trainer, module: UDModule) -> None:
         training = module.training
-        with torch.no_grad(), full_precision(module.device), _others_waiting(trainer):
+        with evaluating_on(module.device), _others_waiting(trainer):
             module.eval().settle()
             if trainer.is_global_zero and (subject := _digest(module)) != self._analysed:
                 self.analyse(cast(M, module), cast(D, module.data), Reporter.of(trainer))

@@ -2,8 +2,6 @@
 
 import os
 import resource
-import runpy
-import sys
 import tempfile
 from pathlib import Path
 
@@ -17,10 +15,8 @@ def _run(arguments, file_size):
     rank_zero_only.rank = int(os.environ.get("SLURM_PROCID", 0))  # as Lightning's import has it
     if file_size:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_size, file_size))
-    if os.environ.get("UDLENS_TEST_ACCELERATOR") != "sim":
-        run_command(arguments)
-    sys.argv = ["udlens", *arguments]
-    runpy.run_module("second_device", run_name="__main__", alter_sys=True)
+    simulated = os.environ.get("UDLENS_TEST_ACCELERATOR") == "sim"
+    run_command(arguments, "second_device" if simulated else "udlens_cli")
 
 
 class Fork:

@@ -7,7 +7,7 @@ import string
 
 import pytest
 import torch
-from helpers import DEVICE, ON_DEVICE, SMALL_PARSER, udlens
+from helpers import DEVICE, ON_DEVICE, SMALL_PARSER, SMALL_TAGS, udlens
 
 from udlens.runs import read_yaml
 from udlens_cli import recipes
@@ -66,8 +66,7 @@ def small(encoder):
         if config["task"] != "tagger":
             given.append(f"--data.embeddings={encoder}")
         if config["task"] == "parser" and recipe not in ("finetune", "gold-pos", "iden"):
-            given.append("--model.bottleneck.size=16")
-            given += ["--model.bottleneck.hidden_size=32"] * (recipe != "pca")
+            given += ["--model.bottleneck.size=16"] if recipe == "pca" else SMALL_TAGS
         return given + ["--curve.points=3"] * ("curve" in config)
 
     return command

@@ -21,7 +21,7 @@ from udlens_cli import recipes
 pytestmark = pytest.mark.gpu
 
 ON_CPU = ["--trainer.accelerator=cpu", "--trainer.precision=32-true", "--trainer.callbacks=[]"]
-ALIKE = {"rel": 0.01, "abs": 0.02} if DEVICE == "cuda" else {"rel": 1e-3, "abs": 1e-3}
+ALIKE = {"rel": 1e-3, "abs": 5e-3 if DEVICE == "cuda" else 1e-3}
 RECIPES = recipes.names(recipes.RECIPES)
 TWO_LANGUAGES = "[generated:isolating:sentences=60, generated:suffixing-fusional:sentences=60]"
 #: For some recipes, options that turn on what else can be analysed of them.
@@ -72,7 +72,7 @@ def numbers(run):
 
 
 def assert_the_cpu_finds_the_same(run, tmp_path):
-    """From the run's weights, with its analyses. A near tie may move a score by a word or two."""
+    """From the run's weights, with its analyses."""
     again = ["validate", "--ckpt_path", run, "--config", run / "config.yaml", *ON_CPU]
     udlens(*again, "--trainer.devices=1", "--trainer.strategy=auto", "--run_dir", tmp_path / "cpu")
     found = numbers(tmp_path / "cpu")
@@ -176,7 +176,8 @@ def test_mixed_precision(recipe, precision, small, trained, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "recipe", quick_ones(["tagger", "vib-curve", "anneal", "finetune", "lens"], "tagger")
+    "recipe",
+    quick_ones(["tagger", "vib-continuous", "vib-curve", "anneal", "finetune", "lens"], "tagger"),
 )
 def test_a_killed_run_resumes_on_either_device(recipe, small, trained, tmp_path):
     broken, moved = tmp_path / "broken", tmp_path / "moved"

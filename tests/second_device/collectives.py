@@ -13,6 +13,8 @@ import torch
 from torch import distributed
 from torch._C._distributed_c10d import ProcessGroupGloo, _create_work_from_future
 
+from udlens_cli.main import _PACKAGES
+
 from .backend import CPU, SIM
 
 BACKEND = "simccl"
@@ -22,8 +24,7 @@ _DTYPES = {
     *(torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64),
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
 }
-_REDUCTIONS = {"SUM", "AVG", "PRODUCT", "MIN", "MAX"}
-_OURS = {"udlens", "udlens_cli", "callbacks", "datamodules", "lightning_modules"}
+_REDUCTIONS = {"SUM": "sum", "AVG": "mean", "PRODUCT": "prod", "MIN": "amin", "MAX": "amax"}
 
 
 class LikeNccl(distributed.ProcessGroup):
@@ -58,8 +59,7 @@ class LikeNccl(distributed.ProcessGroup):
             raise RuntimeError(f"NCCL cannot reduce by {kind}")
         self._agree(f"all_reduce by {kind}", tensors)
         stacked = torch.stack(self._gather(tensors[0]))
-        method = {"AVG": "mean", "PRODUCT": "prod", "MIN": "amin", "MAX": "amax"}.get(kind, "sum")
-        return _filled(tensors, [getattr(stacked, method)(0)])
+        return _filled(tensors, [getattr(stacked, _REDUCTIONS[kind])(0)])
 
     def _agree(self, kind, tensors):
         for tensor in tensors:
@@ -86,7 +86,7 @@ class LikeNccl(distributed.ProcessGroup):
 
 def _caller():
     frame = sys._getframe()
-    while frame and frame.f_globals["__name__"].partition(".")[0] not in _OURS:
+    while frame and frame.f_globals["__name__"].partition(".")[0] not in _PACKAGES:
         frame = frame.f_back
     return frame and f"{frame.f_globals['__name__']}:{frame.f_lineno}"
 

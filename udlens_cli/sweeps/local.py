@@ -81,11 +81,11 @@ def _fit(path: Path, arguments: list[str]) -> None:
         run_command(arguments)
 
 
-def run_command(arguments: list[str]) -> None:
-    """Become `python -m udlens_cli`, which Lightning repeats to start a run's further processes."""
+def run_command(arguments: list[str], package: str = "udlens_cli") -> None:
+    """Become `python -m PACKAGE`, which Lightning repeats to start a run's further processes."""
     sys.argv = ["udlens", *arguments]
-    sys.modules.pop("udlens_cli.__main__", None)
-    runpy.run_module("udlens_cli", run_name="__main__", alter_sys=True)
+    sys.modules.pop(f"{package}.__main__", None)
+    runpy.run_module(package, run_name="__main__", alter_sys=True)
 
 
 def run_trials(search: Search, slots: list[dict[str, str]]) -> None:
