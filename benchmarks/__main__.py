@@ -15,10 +15,10 @@ import torch
 import udlens
 from benchmarks.harness import ENGLISH, HUNGARIAN, UDLENS, Bench, peer, run
 from benchmarks.long_sentences import confidences, long_training, step_operations
-from udlens.batching import EVALUATION_WORDS, length_batches
+from udlens._util.batching import EVALUATION_WORDS, length_batches
+from udlens.bottleneck import VariationalBottleneck
+from udlens.data.examples import ParserExamples, TaggerExamples
 from udlens.embeddings.cache import CachedVectors
-from udlens.examples import ParserExamples, TaggerExamples
-from udlens.networks import VariationalBottleneck
 from udlens.networks.decoding import decode
 from udlens.treebank import read
 from udlens.treebank.vocabulary import Vocabulary

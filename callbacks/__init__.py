@@ -1,1 +1,38 @@
-"""Callbacks decide when; `udlens.analysis` computes; the Trainer's loggers keep the results."""
+"""Callbacks decide when; the core computes; the Trainer's loggers keep the results."""
+
+import udlens  # noqa: F401  (first, since it keeps the released names of these modules working)
+from callbacks.analysis import Analysis
+from callbacks.annealing import Annealing
+from callbacks.checkpoints import Checkpoints
+from callbacks.curve import TradeOff
+from callbacks.hierarchy import Hierarchy
+from callbacks.information_plane import InformationPlane
+from callbacks.inspection import Inspection
+from callbacks.languages import TagLanguages
+from callbacks.lens import Lens
+from callbacks.maps import Maps
+from callbacks.outputs import Outputs
+from callbacks.pdi import PDI
+from callbacks.probes import Probes
+from callbacks.reporter import Reporter
+from callbacks.transfer import Transfer
+from callbacks.wandb_logger import WandbOptions
+
+__all__ = [
+    "PDI",
+    "Analysis",
+    "Annealing",
+    "Checkpoints",
+    "Hierarchy",
+    "InformationPlane",
+    "Inspection",
+    "Lens",
+    "Maps",
+    "Outputs",
+    "Probes",
+    "Reporter",
+    "TagLanguages",
+    "TradeOff",
+    "Transfer",
+    "WandbOptions",
+]

@@ -14,7 +14,7 @@ from callbacks.outputs import Outputs
 from callbacks.reporter import Reporter
 from datamodules import TreebankDataModule
 from lightning_modules import UDModule
-from udlens.devices import evaluating_on
+from udlens._util.devices import evaluating_on
 
 M = TypeVar("M", bound=UDModule)
 D = TypeVar("D", bound=TreebankDataModule)

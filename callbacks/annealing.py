@@ -17,9 +17,9 @@ from callbacks.information_plane import plane_point
 from callbacks.modules import module_of
 from callbacks.reporter import Reporter
 from lightning_modules import ParserModule
-from udlens.analysis.hierarchy import Separation, separation
-from udlens.analysis.tags import encoded_batches, tag_words
-from udlens.errors import UdlensError, require_at_least, require_fraction, require_positive
+from udlens._util.errors import UdlensError, require_at_least, require_fraction, require_positive
+from udlens.bottleneck.annealing import Separation, separation
+from udlens.bottleneck.tags import encoded_batches, tag_words
 from udlens.figures.information import annealing_curves
 
 log = logging.getLogger(__name__)

@@ -11,10 +11,10 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from callbacks.modules import module_of
 from lightning_modules import UDModule
-from udlens.errors import UdlensError
-from udlens.files import atomic_write
-from udlens.record import RECORD, migrate
-from udlens.runs import RunFolder
+from udlens._util.errors import UdlensError
+from udlens._util.files import atomic_write
+from udlens.storage.record import RECORD, migrate
+from udlens.storage.runs import RunFolder
 
 _ONLY_FOR_RESUMING = (
     "optimizer_states",

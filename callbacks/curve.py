@@ -15,16 +15,16 @@ from callbacks.probes import Probes
 from callbacks.reporter import Reporter
 from datamodules import ParserDataModule
 from lightning_modules import ParserModule
-from udlens import evaluation
-from udlens.analysis.splits import measure_split
-from udlens.analysis.tightening import Tightener
-from udlens.calibration import CALIBRATION_WORDS
-from udlens.errors import UdlensError, require_at_least
+from udlens._util.errors import UdlensError, require_at_least
+from udlens._util.precision import full_precision
+from udlens.bottleneck import evaluation
+from udlens.bottleneck.curve import KNOTS, Curve, positions
+from udlens.bottleneck.evaluation import measure_split
+from udlens.bottleneck.rates import with_bits
+from udlens.bottleneck.transition_bound import TransitionBound
 from udlens.figures.information import trade_off
-from udlens.networks.curve import KNOTS, Curve, positions
-from udlens.precision import full_precision
-from udlens.rates import with_bits
-from udlens.runs import Row
+from udlens.heads.calibration import CALIBRATION_WORDS
+from udlens.storage.runs import Row
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -104,13 +104,15 @@ def _trace(
 ) -> list[dict[str, float]]:
     """What validation would give at each point, on `max_words` of dev."""
     network, treebanks, dev, rows = module.network, module.data.parts, module.examples("dev"), []
-    tighten = tighten and Tightener.suits(network) and bool(module.data.treebank.train)
+    tighten = tighten and TransitionBound.suits(network) and bool(module.data.treebank.train)
     for point, position in reversed([*enumerate(positions(points))]):
         with module.at(position), full_precision(module.device):
             _, columns = measure_split(network, dev, treebanks, "dev", max_words)
             results = evaluation.summarise(module.heads, columns)
             if tighten:
-                tightener = Tightener(network, treebanks, module.examples("train"), dev, columns)
+                tightener = TransitionBound(
+                    network, treebanks, module.examples("train"), dev, columns
+                )
                 results |= tightener.results(dev, columns)
                 tighten = tightener.helps
             rows.append({"point": point, "beta": _curve_of(module).beta} | with_bits(results))

@@ -6,12 +6,12 @@ from callbacks.analysis import Analysis
 from callbacks.outputs import Outputs
 from datamodules import ParserDataModule
 from lightning_modules import ParserModule
+from udlens._util.errors import UdlensError
 from udlens.analysis.hierarchy import describe_tree
-from udlens.analysis.information import retained_by_counts
-from udlens.analysis.tags import TaggedWords, tag_words
-from udlens.errors import UdlensError
+from udlens.bottleneck import Clusters
+from udlens.bottleneck.tags import TaggedWords, tag_words
 from udlens.figures.hierarchy import hierarchy_figure
-from udlens.networks import Clusters
+from udlens.stats.information import retained_by_counts
 from udlens.treebank.sentence import DEPREL, FORM, UPOS
 from udlens.treebank.vocabulary import ABSENT, normalise_form
 
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 def clusters_of(module: ParserModule) -> Clusters:
     if not isinstance(module.bottleneck, Clusters):
         raise UdlensError(
-            "annealing needs --model.bottleneck udlens.networks.Clusters, as in the anneal recipe"
+            "annealing needs --model.bottleneck udlens.bottleneck.Clusters, as in the anneal recipe"
         )
     return module.bottleneck
 

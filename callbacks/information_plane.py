@@ -11,10 +11,10 @@ from callbacks.outputs import Outputs
 from callbacks.reporter import Reporter
 from datamodules import ParserDataModule
 from lightning_modules import ParserModule
-from udlens import evaluation
-from udlens.analysis.splits import measure_split
-from udlens.analysis.tightening import Tightener
-from udlens.errors import require_at_least
+from udlens._util.errors import require_at_least
+from udlens.bottleneck import evaluation
+from udlens.bottleneck.evaluation import measure_split
+from udlens.bottleneck.transition_bound import TransitionBound
 from udlens.figures.information import information_plane
 from udlens.figures.style import AXIS_NAMES, score_name
 
@@ -46,7 +46,7 @@ class InformationPlane(Analysis[ParserModule, ParserDataModule]):
         require_at_least(0, train_words=train_words)
         self.train_words, self.tighten = train_words, tighten
         self.rows: list[dict[str, float]] = []
-        self._tightener: Tightener | None = None
+        self._tightener: TransitionBound | None = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.global_step == 0:
@@ -82,12 +82,14 @@ class InformationPlane(Analysis[ParserModule, ParserDataModule]):
             self._draw(module.heads[0].score, reporter)
 
     def _fit_tightener(self, module: ParserModule, data: ParserDataModule) -> None:
-        if not Tightener.suits(module.network):
+        if not TransitionBound.suits(module.network):
             log.warning("--plane.tighten is skipped: it needs the tree among the targets.")
             return
         _, dev = measure_split(module.network, module.examples("dev"), data.parts, "dev")
         train = module.examples("train")
-        self._tightener = Tightener(module.network, data.parts, train, module.examples("dev"), dev)
+        self._tightener = TransitionBound(
+            module.network, data.parts, train, module.examples("dev"), dev
+        )
         if module.trainer.state.fn == "fit":
             self._report_tightened(module, "val", "dev", dev)
 

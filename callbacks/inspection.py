@@ -4,9 +4,9 @@ from callbacks.analysis import Analysis
 from callbacks.outputs import Outputs
 from datamodules import ParserDataModule
 from lightning_modules import ParserModule
+from udlens._util.errors import require_at_least
 from udlens.analysis import inspection
-from udlens.errors import require_at_least
-from udlens.networks import Clusters, VariationalBottleneck
+from udlens.bottleneck import Clusters, VariationalBottleneck
 
 
 class Inspection(Analysis[ParserModule, ParserDataModule]):

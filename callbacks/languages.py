@@ -7,7 +7,7 @@ from callbacks.outputs import Outputs
 from datamodules import ParserDataModule
 from lightning_modules import ParserModule
 from udlens.analysis.languages import tags_by_language
-from udlens.analysis.tags import encoded_batches
+from udlens.bottleneck.tags import encoded_batches
 
 
 class TagLanguages(Analysis[ParserModule, ParserDataModule]):

@@ -4,11 +4,11 @@ from callbacks.analysis import Analysis
 from callbacks.outputs import Outputs
 from datamodules.lens import LensDataModule
 from lightning_modules.lens import LensModule
-from udlens.analysis.significance import ALPHA
 from udlens.lens.ablation import ablation_rows
 from udlens.lens.examples import LensExamples
 from udlens.lens.scores import layer_rows
 from udlens.lens.units import UnitSettings, unit_rows
+from udlens.stats.significance import ALPHA
 
 _UPLOADED_UNITS = 200
 

@@ -8,9 +8,9 @@ from callbacks.analysis import Analysis
 from callbacks.outputs import Outputs
 from datamodules import ParserDataModule
 from lightning_modules import ParserModule
+from udlens._util.errors import require_at_least
 from udlens.analysis.projection import MIN_POINTS, Method, project
-from udlens.analysis.tags import tag_words
-from udlens.errors import require_at_least
+from udlens.bottleneck.tags import tag_words
 from udlens.figures.maps import tag_map
 from udlens.treebank.sentence import FORM, UPOS
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar, overload
 from lightning import LightningModule
 
 from lightning_modules import UDModule
-from udlens.errors import UdlensError
+from udlens._util.errors import UdlensError
 
 M = TypeVar("M", bound=UDModule)
 

@@ -14,8 +14,8 @@ from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
 
 from callbacks.run_logger import RunLogger, finite
 from callbacks.wandb_logger import send_chart, send_image, send_table
-from udlens.files import atomic_write, write_json
-from udlens.runs import Row, write_table
+from udlens._util.files import atomic_write, write_json
+from udlens.storage.runs import Row, write_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

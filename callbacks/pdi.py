@@ -13,14 +13,14 @@ from callbacks.outputs import Outputs
 from datamodules import TaggerDataModule
 from lightning_modules import TaggerModule
 from lightning_modules.data import Data
+from udlens._util.devices import own_random_state
+from udlens._util.errors import UdlensError, require_at_least
 from udlens.analysis import pdi
 from udlens.analysis.ablation import ablation_curve
-from udlens.analysis.significance import ALPHA
-from udlens.devices import own_random_state
-from udlens.errors import UdlensError, require_at_least
-from udlens.examples import TaggerExamples
+from udlens.data.examples import TaggerExamples
 from udlens.figures import units as figures
 from udlens.networks.tagger import TaggerNetwork
+from udlens.stats.significance import ALPHA
 
 log = logging.getLogger(__name__)
 

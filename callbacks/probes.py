@@ -8,10 +8,10 @@ from callbacks.analysis import Analysis
 from callbacks.outputs import Outputs
 from datamodules import ParserDataModule
 from lightning_modules import ParserModule
-from udlens.analysis import probes
-from udlens.analysis.tags import tag_words
-from udlens.errors import UdlensError, require_at_least
+from udlens._util.errors import UdlensError, require_at_least
+from udlens.bottleneck.tags import tag_words
 from udlens.figures.probes import probe_bars
+from udlens.probes import tags as probes
 
 log = logging.getLogger(__name__)
 

@@ -15,15 +15,13 @@ from lightning.pytorch.loggers import WandbLogger
 from callbacks.modules import module_of
 from callbacks.outputs import Outputs
 from callbacks.run_logger import RunLogger
-from callbacks.wandb_logger import RunWandbLogger, WandbOptions, wandb_logged_in
+from callbacks.wandb_logger import RunWandbLogger, WandbOptions
 from lightning_modules import UDModule
-from udlens.errors import UdlensError
-from udlens.files import locked, write_text
-from udlens.record import RECORD
-from udlens.runs import RunFolder, with_analyses, without_replaced
-from udlens.version import FORMAT_VERSION, __version__
-
-__all__ = ["Reporter", "WandbOptions", "wandb_logged_in"]
+from udlens._util.errors import UdlensError
+from udlens._util.files import locked, write_text
+from udlens._util.version import FORMAT_VERSION, __version__
+from udlens.storage.record import RECORD
+from udlens.storage.runs import RunFolder, with_analyses, without_replaced
 
 log = logging.getLogger(__name__)
 

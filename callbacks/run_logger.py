@@ -8,7 +8,7 @@ from typing import Any
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
-from udlens.runs import RunFolder, write_table
+from udlens.storage.runs import RunFolder, write_table
 
 
 def counted_from_one(metrics: Mapping[str, float], step: int | None) -> dict[str, float]:

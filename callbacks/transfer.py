@@ -6,10 +6,10 @@ from callbacks.analysis import Analysis
 from callbacks.outputs import Outputs
 from datamodules import ParserDataModule
 from lightning_modules import ParserModule
-from udlens.analysis.tags import tag_words
-from udlens.analysis.transfer import kept_of
-from udlens.errors import UdlensError, require_at_least
+from udlens._util.errors import UdlensError, require_at_least
+from udlens.bottleneck.tags import tag_words
 from udlens.heads import choose_heads
+from udlens.probes.transfer import transfer_probe
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Transfer(Analysis[ParserModule, ParserDataModule]):
         dev, rows = tag_words(module.network, module.examples("dev")), []
         for target in self.targets:
             try:
-                kept = kept_of(target, train, dev, data.treebank, self.epochs)
+                kept = transfer_probe(target, train, dev, data.treebank, self.epochs)
             except UdlensError as reason:
                 log.warning("The transfer to %s is skipped: %s.", target, reason)
                 continue

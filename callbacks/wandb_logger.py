@@ -15,8 +15,8 @@ from weakref import WeakSet
 from lightning.pytorch.loggers import WandbLogger
 
 from callbacks.run_logger import counted_from_one
-from udlens.errors import first_line
-from udlens.runs import Row, RunFolder, columns_of
+from udlens._util.errors import first_line
+from udlens.storage.runs import Row, RunFolder, columns_of
 
 log = logging.getLogger(__name__)
 

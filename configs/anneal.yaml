@@ -2,7 +2,7 @@
 task: parser
 model:
   bottleneck:
-    class_path: udlens.networks.Clusters
+    class_path: udlens.bottleneck.Clusters
     init_args:
       size: 64
       hidden_size: 256

@@ -4,7 +4,7 @@ task: parser
 base_epochs: 36
 model:
   bottleneck:
-    class_path: udlens.networks.Gaussian
+    class_path: udlens.bottleneck.Gaussian
   beta: 0.001
   input_dropout: 0.4
   targets: [tree, upos, feats]

@@ -3,7 +3,7 @@ task: parser
 base_epochs: 36
 model:
   bottleneck:
-    class_path: udlens.networks.GoldPOS
+    class_path: udlens.bottleneck.GoldPOS
 inspection:
   enabled: true
 trainer:

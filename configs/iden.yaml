@@ -3,7 +3,7 @@ task: parser
 base_epochs: 36
 model:
   bottleneck:
-    class_path: udlens.networks.Identity
+    class_path: udlens.bottleneck.Identity
 inspection:
   enabled: true
 trainer:

@@ -3,7 +3,7 @@ task: parser
 base_epochs: 36
 model:
   bottleneck:
-    class_path: udlens.networks.MLP
+    class_path: udlens.bottleneck.MLP
 inspection:
   enabled: true
 trainer:

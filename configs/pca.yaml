@@ -3,7 +3,7 @@ task: parser
 base_epochs: 36
 model:
   bottleneck:
-    class_path: udlens.networks.PCA
+    class_path: udlens.bottleneck.PCA
 inspection:
   enabled: true
 trainer:

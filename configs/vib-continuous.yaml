@@ -3,7 +3,7 @@ task: parser
 base_epochs: 36
 model:
   bottleneck:
-    class_path: udlens.networks.Gaussian
+    class_path: udlens.bottleneck.Gaussian
     init_args:
       gated: true
   beta: 0.001

@@ -3,7 +3,7 @@ task: parser
 base_epochs: 36
 model:
   bottleneck:
-    class_path: udlens.networks.GaussianCurve
+    class_path: udlens.bottleneck.GaussianCurve
   gamma: 0.0 # the curve is of I(X;T) alone
   input_dropout: 0.2
 curve:

@@ -3,7 +3,7 @@ task: parser
 base_epochs: 36
 model:
   bottleneck:
-    class_path: udlens.networks.Categorical
+    class_path: udlens.bottleneck.Categorical
   beta: 0.01
 plane:
   enabled: true

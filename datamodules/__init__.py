@@ -1,5 +1,6 @@
 """The UD DataModules: splits, batching and sharding."""
 
+import udlens  # noqa: F401  (first, since it keeps the released names of these modules working)
 from datamodules.lens import LensDataModule
 from datamodules.parser import ParserDataModule
 from datamodules.tagger import TaggerDataModule

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.treebank import TreebankDataModule
+from udlens._util.errors import UdlensError
 from udlens.embeddings.lookup import DEFAULT_EMBEDDINGS, restore_source
 from udlens.embeddings.source import EmbeddingSource
-from udlens.errors import UdlensError
-from udlens.record import DataRecord
+from udlens.storage.record import DataRecord
 
 
 class EmbeddedDataModule(TreebankDataModule):

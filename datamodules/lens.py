@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from datamodules.embedded import EmbeddedDataModule
+from udlens._util.errors import UdlensError, require_at_least
 from udlens.embeddings.layer_cache import Stream
 from udlens.embeddings.lookup import open_source
 from udlens.embeddings.source import EmbeddingSource, Pooling, Precision
-from udlens.errors import UdlensError, require_at_least
 from udlens.lens import training
 from udlens.lens.examples import (
     MAX_DEV_WORDS,

@@ -1,15 +1,15 @@
 """DataLoaders over prepared examples, right under whatever Trainer they are made for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from lightning import Trainer
-from torch.utils.data import DataLoader, Dataset, Subset
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, Subset
 
-from datamodules.sharding import Shard, ShardSampler, TrainingShards, evaluation_shards
-from udlens.batching import EVALUATION_WORDS, length_batches
-from udlens.errors import UdlensError
-from udlens.examples import Batch, Examples
+from udlens._util.batching import EVALUATION_WORDS, length_batches
+from udlens._util.errors import UdlensError
+from udlens.data.examples import Batch, Examples
+from udlens.data.sharding import Shard, TrainingShards, evaluation_shards
 
 
 def place_of(trainer: Trainer | None) -> tuple[int, int]:
@@ -79,3 +79,19 @@ class Loaders:
             pin_memory=bool(self.trainer and self.trainer.strategy.root_device.type == "cuda"),
             generator=torch.Generator(),
         )
+
+
+class ShardSampler(DistributedSampler):
+    """Shards that are this process's own already. Lightning adds no sampler to one of its kind."""
+
+    def __init__(
+        self, shards: TrainingShards | Sequence[Shard], rank: int, world_size: int
+    ) -> None:
+        super().__init__(shards, world_size, rank, shuffle=False)  # type: ignore[arg-type]
+        self.shards = shards
+
+    def __iter__(self) -> Iterator[Shard]:
+        return iter(self.shards)
+
+    def __len__(self) -> int:
+        return len(self.shards)

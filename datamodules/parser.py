@@ -6,14 +6,13 @@ from typing import Any
 import torch
 
 from datamodules.embedded import EmbeddedDataModule
+from udlens._util.errors import UdlensError
+from udlens.data.examples import ParserExamples
 from udlens.embeddings.cache import CachedVectors
+from udlens.embeddings.joined import JoinedVectors, Vectors
 from udlens.embeddings.lookup import open_source
-from udlens.embeddings.source import EmbeddingSource, Layer, Pooling, Precision
-from udlens.errors import UdlensError
-from udlens.examples import ParserExamples
+from udlens.embeddings.source import EmbeddingSource, Layer, Pooling, Precision, same_source
 from udlens.heads import TreeHead
-from udlens.joined import JoinedVectors, Vectors
-from udlens.needs import same_source
 from udlens.treebank import Sentence
 from udlens.treebank.gold import check_tags
 

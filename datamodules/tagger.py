@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from datamodules.treebank import TreebankDataModule
-from udlens.examples import TaggerExamples
+from udlens.data.examples import TaggerExamples
 from udlens.treebank import Sentence
 from udlens.treebank.gold import check_tags
 

@@ -12,16 +12,16 @@ from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
 from datamodules.loaders import Loaders, place_of
-from datamodules.sharding import TrainingShards
-from udlens.checkpoint import Checkpoint
-from udlens.errors import UdlensError, require_at_least
-from udlens.examples import Examples
-from udlens.joined import join_treebanks, repeats_by_temperature
-from udlens.needs import Consumer, Needs
-from udlens.record import DataRecord
+from udlens._util.errors import UdlensError, require_at_least
+from udlens.data.examples import Examples
+from udlens.data.needs import Consumer, Needs
+from udlens.data.sharding import TrainingShards
+from udlens.storage.checkpoint import Checkpoint
+from udlens.storage.record import DataRecord
 from udlens.treebank import Sentence, Treebank, load_treebank
 from udlens.treebank.download import DEFAULT_RELEASE
 from udlens.treebank.gold import check_text
+from udlens.treebank.joined import join_treebanks, repeats_by_temperature
 from udlens.treebank.sentence import fingerprint
 from udlens.treebank.vocabulary import Vocabulary
 
@@ -283,8 +283,6 @@ class TreebankDataModule(LightningDataModule):
             self.epoch_words,
             self._repeats(lengths),
         )
-
-    training_shares = training_shards
 
     def _repeats(self, lengths: list[int]) -> np.ndarray | None:
         by_part = [lengths[span] for span in self.spans("train").values()]

@@ -1,5 +1,6 @@
 """The tagger, parser and lens as LightningModules: steps, losses, optimisers and metrics."""
 
+import udlens  # noqa: F401  (first, since it keeps the released names of these modules working)
 from lightning_modules.base import UDModule
 from lightning_modules.lens import LensModule
 from lightning_modules.parser import ParserModule

@@ -13,9 +13,9 @@ from lightning_modules.checks import check_length, check_trainer
 from lightning_modules.metrics import SentenceTotals, WordMean
 from lightning_modules.schedules import Schedule, learning_rate_factor, total_steps
 from lightning_modules.stored import StoredModule
-from udlens.errors import UdlensError, require_at_least, require_positive
-from udlens.evaluation import Columns
-from udlens.precision import full_precision
+from udlens._util.errors import UdlensError, require_at_least, require_positive
+from udlens._util.precision import full_precision
+from udlens.bottleneck.evaluation import Columns
 
 
 class UDModule(StoredModule):
@@ -71,10 +71,6 @@ class UDModule(StoredModule):
     def score_names(self) -> Sequence[str]:
         """The sums that count right answers, the headline first."""
         return ()
-
-    @property
-    def figures(self) -> dict[str, float]:
-        return self.results
 
     @property
     def progress(self) -> float:
@@ -166,8 +162,6 @@ class UDModule(StoredModule):
             "train/loss": loss.item(),
             "train/learning_rate": self.trainer.optimizers[0].param_groups[0]["lr"],
         }
-
-    training_figures = training_results
 
     def on_train_epoch_end(self) -> None:
         if self._validated_step != self.trainer.global_step:

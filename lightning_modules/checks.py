@@ -3,7 +3,7 @@
 from lightning import Trainer
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
 
-from udlens.errors import UdlensError
+from udlens._util.errors import UdlensError
 
 
 def check_trainer(trainer: Trainer) -> None:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sized
 from typing import Any, Protocol
 
+from udlens.data.examples import Examples
+from udlens.embeddings.joined import Vectors
 from udlens.embeddings.source import EmbeddingSource
-from udlens.examples import Examples
-from udlens.joined import Vectors
-from udlens.record import DataRecord
+from udlens.storage.record import DataRecord
 from udlens.treebank import Sentence, Treebank
 from udlens.treebank.vocabulary import Vocabulary
 

@@ -9,20 +9,20 @@ from torch.optim import Optimizer
 from lightning_modules.base import UDModule
 from lightning_modules.data import VectorData
 from lightning_modules.schedules import Schedule
-from udlens import evaluation
-from udlens.analysis.bounds import refit_bounds
+from udlens._util.precision import full_precision
+from udlens.bottleneck import Bottleneck, InputSizes, VariationalBottleneck, evaluation
+from udlens.bottleneck.evaluation import Columns
+from udlens.bottleneck.network import ParserNetwork
+from udlens.bottleneck.refitting import refit_bounds
+from udlens.data.examples import ParserBatch, ParserExamples
+from udlens.data.needs import Needs
 from udlens.embeddings.lookup import restore_source
-from udlens.evaluation import Columns
-from udlens.examples import ParserBatch, ParserExamples
+from udlens.embeddings.source import same_source
 from udlens.heads import Head, restore_labels
 from udlens.models.parser import annotate
-from udlens.needs import Needs, same_source
-from udlens.networks import Bottleneck, InputSizes, VariationalBottleneck
 from udlens.networks.biaffine import ParserSettings
 from udlens.networks.features import FeatureSettings
-from udlens.networks.parser import ParserNetwork
-from udlens.precision import full_precision
-from udlens.record import Record
+from udlens.storage.record import Record
 
 
 class HeadsModule(UDModule):

@@ -9,18 +9,18 @@ from torch.optim import Optimizer
 from lightning_modules.base import UDModule
 from lightning_modules.data import Data
 from lightning_modules.schedules import Schedule
-from udlens.errors import UdlensError
-from udlens.evaluation import Columns
+from udlens._util.errors import UdlensError
+from udlens._util.version import FORMAT_VERSION
+from udlens.bottleneck.evaluation import Columns
+from udlens.data.needs import Needs
 from udlens.heads import choose_heads, restore_labels
 from udlens.lens import training
 from udlens.lens.examples import DEFAULT_TARGETS, LensBatch, LensExamples, labels_of
 from udlens.lens.network import LensNetwork
-from udlens.lens.probes import LensSizes, ProbeSettings
 from udlens.lens.scores import Tally, choose_on_dev, layer_rows, tally, tally_batch
 from udlens.lens.subject import Subject
-from udlens.needs import Needs
-from udlens.record import HeadRecord, Record
-from udlens.version import FORMAT_VERSION
+from udlens.probes.layers import LensSizes, ProbeSettings
+from udlens.storage.record import HeadRecord, Record
 
 
 class LensData(Data, Protocol):

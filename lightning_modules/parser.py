@@ -12,19 +12,20 @@ from torch import Tensor
 
 from lightning_modules.heads import HeadsModule
 from lightning_modules.schedules import Schedule
-from lightning_modules.target_rate import TargetRate
-from udlens.calibration import CALIBRATION_WORDS, fit_temperatures
-from udlens.checkpoint import Checkpoint
+from udlens._util.errors import UdlensError, require_at_least, require_fraction, require_positive
+from udlens.bottleneck import Bottleneck, Gaussian, VariationalBottleneck
+from udlens.bottleneck.curve import Curve, position_for_step
+from udlens.bottleneck.policy import TargetRate
+from udlens.bottleneck.rates import RateTable, check_rate, require_survey, turn_to_rate
+from udlens.bottleneck.temperatures import fit_temperatures
+from udlens.data.examples import ParserBatch
 from udlens.embeddings.lookup import restore_source
-from udlens.errors import UdlensError, require_at_least, require_fraction, require_positive
-from udlens.examples import ParserBatch
 from udlens.heads import Head, choose_heads
+from udlens.heads.calibration import CALIBRATION_WORDS
 from udlens.models.parser import Parser
-from udlens.networks import Bottleneck, Gaussian, VariationalBottleneck
 from udlens.networks.biaffine import ParserSettings
-from udlens.networks.curve import Curve, position_for_step
-from udlens.rates import Survey, check_rate, require_survey, turn_to_rate
-from udlens.record import Record
+from udlens.storage.checkpoint import Checkpoint
+from udlens.storage.record import Record
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ class ParserModule(HeadsModule):
     """The information bottleneck, for parsing or for any other targets.
 
     Args:
-        bottleneck: What turns a word vector into a tag. Unset: udlens.networks.Gaussian.
+        bottleneck: What turns a word vector into a tag. Unset: udlens.bottleneck.Gaussian.
         beta: Weight of KL(p || r), the bound on I(X;T), in the loss of each word.
         gamma: Weight of KL(p || s), the information taken from context. Unset: equal to beta.
         beta_warmup: Share of training over which beta and gamma rise from 0.
@@ -133,7 +134,7 @@ class ParserModule(HeadsModule):
         self.finetune, self.encoder_learning_rate = finetune, encoder_learning_rate
         self.target = None if target_rate is None else TargetRate(target_rate, bottleneck)
         #: For a curve model: what each rate takes, and the one to evaluate at. Unset: its highest.
-        self.survey: Survey | None = None
+        self.survey: RateTable | None = None
         self.rate: float | None = None
 
     @property
@@ -171,7 +172,7 @@ class ParserModule(HeadsModule):
         super().take(checkpoint, training)
         if not training and checkpoint.hyperparameters.get("beta") == self.hparams["beta"]:
             self.beta = checkpoint.record["beta"]  # which annealing and steering move
-        self.survey = Survey.read(checkpoint.record)
+        self.survey = RateTable.read(checkpoint.record)
         self._turn_to_rate()
 
     def record(self) -> Record:
@@ -277,7 +278,7 @@ class ParserModule(HeadsModule):
         dev = self.examples("dev")
         if isinstance(self.bottleneck, Curve):
             words = CALIBRATION_WORDS if self.validating_in_training else None
-            self.survey = Survey.of(self.network, dev, words)
+            self.survey = RateTable.of(self.network, dev, words)
             self._turn_to_rate()
         else:
             self.network.temperatures = fit_temperatures(

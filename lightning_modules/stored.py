@@ -9,11 +9,12 @@ from typing import Any, ClassVar, Self, cast
 from lightning import LightningModule
 
 from lightning_modules.data import Data
-from udlens.checkpoint import Checkpoint, network_record, read_checkpoint
-from udlens.devices import cpu_by_default
-from udlens.errors import UdlensError
-from udlens.needs import Needs
-from udlens.record import RECORD, DataRecord, Record
+from udlens._util.devices import cpu_by_default
+from udlens._util.errors import UdlensError
+from udlens.data.needs import Needs
+from udlens.models.records import network_record
+from udlens.storage.checkpoint import Checkpoint, read_checkpoint
+from udlens.storage.record import RECORD, DataRecord, Record
 from udlens.treebank.vocabulary import Vocabulary
 
 _TRAINER_OPTIONS = ("max_epochs", "max_steps", "gradient_clip_val", "accumulate_grad_batches")

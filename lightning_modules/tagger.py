@@ -8,19 +8,13 @@ from torch.optim import Optimizer
 
 from lightning_modules.base import UDModule
 from lightning_modules.schedules import Schedule
-from udlens.calibration import (
-    CALIBRATION_WORDS,
-    TAGGER_KEY,
-    calibration_error,
-    fit_tagger_temperatures,
-    gaps_by_bin,
-    tagger_right,
-)
-from udlens.errors import require_positive
-from udlens.examples import TaggerBatch, TaggerExamples
+from udlens._util.errors import require_positive
+from udlens._util.precision import full_precision
+from udlens.data.examples import TaggerBatch, TaggerExamples
+from udlens.heads.calibration import CALIBRATION_WORDS, calibration_error, gaps_by_bin
 from udlens.models import Tagger
+from udlens.models.tagger import TAGGER_KEY, fit_tagger_temperatures, tagger_right
 from udlens.networks.tagger import TaggerNetwork, TaggerSettings
-from udlens.precision import full_precision
 from udlens.treebank.scoring import UNIVERSAL_FEATURES, has_ufeats
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from udlens.runs import write_table
+from udlens.storage.runs import write_table
 
 RELEASED = Path(__file__).parent / "released" / "format-1"
 UPOS = ["NOUN", "VERB", "ADJ", "DET", "ADP", "PUNCT", "ADV", "PRON"]

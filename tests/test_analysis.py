@@ -8,12 +8,16 @@ import torch
 from scipy import stats
 from sklearn.metrics import mutual_info_score
 
-from udlens.analysis import granularity, information, pdi, probes
+from udlens.analysis import pdi
 from udlens.analysis.balance import by_category
-from udlens.analysis.hierarchy import describe_tree, separation
-from udlens.analysis.significance import mean_interval, paired_permutation_test
-from udlens.analysis.tags import TaggedWords
-from udlens.analysis.tanh_probe import tanh_guesses
+from udlens.analysis.hierarchy import describe_tree
+from udlens.bottleneck.annealing import separation
+from udlens.bottleneck.tags import TaggedWords
+from udlens.probes import tags as probes
+from udlens.probes.classifiers import tanh_guesses
+from udlens.stats import granularity, information
+from udlens.stats.intervals import mean_interval
+from udlens.stats.significance import paired_permutation_test
 from udlens.treebank.generated import Language
 from udlens.treebank.sentence import DEPREL, FEATS, HEAD, LEMMA, UPOS, Sentence
 

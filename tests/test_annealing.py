@@ -5,7 +5,7 @@ from collections import Counter
 from helpers import summary, udlens
 
 from udlens import load
-from udlens.runs import RunFolder
+from udlens.storage.runs import RunFolder
 from udlens.treebank import read
 from udlens.treebank.sentence import MISC, UPOS
 

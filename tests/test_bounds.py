@@ -7,15 +7,15 @@ import pytest
 import torch
 from torch import distributions
 
-from udlens.analysis.bounds import refit_bounds
+from udlens._util.errors import UdlensError
+from udlens.bottleneck import Categorical, Clusters, Gaussian, InputSizes, VariationalBottleneck
+from udlens.bottleneck.mixture import select_rows
+from udlens.bottleneck.network import ParserNetwork
+from udlens.bottleneck.refitting import refit_bounds
+from udlens.data.examples import ParserExamples
 from udlens.embeddings.cache import CachedVectors
 from udlens.embeddings.source import EmbeddingSource
-from udlens.errors import UdlensError
-from udlens.examples import ParserExamples
-from udlens.networks import Categorical, Clusters, Gaussian, InputSizes, VariationalBottleneck
 from udlens.networks.biaffine import ParserSettings
-from udlens.networks.mixture import select_rows
-from udlens.networks.parser import ParserNetwork
 from udlens.treebank.generated import Language
 from udlens.treebank.vocabulary import Vocabulary
 

@@ -9,11 +9,11 @@ from helpers import summary, udlens
 from scipy.stats import bootstrap
 
 from udlens import load
-from udlens.calibration import best_scaling, best_temperature
-from udlens.evaluation import information, warn_if_impossible
+from udlens.bottleneck.evaluation import information, warn_if_impossible
 from udlens.heads import Choice
+from udlens.heads.calibration import best_scaling, best_temperature
 from udlens.networks.layout import Layout
-from udlens.runs import RunFolder
+from udlens.storage.runs import RunFolder
 from udlens.treebank import read
 from udlens.treebank.sentence import HEAD, MISC, UPOS
 
@@ -85,7 +85,7 @@ def test_information_is_never_negative_and_skips_sentences_with_no_entropy():
 def test_information_above_the_rate_gets_a_warning(monkeypatch):
     warned = []
     monkeypatch.setattr(
-        logging.getLogger("udlens.evaluation"), "warning", lambda *a: warned.append(a)
+        logging.getLogger("udlens.bottleneck.evaluation"), "warning", lambda *a: warned.append(a)
     )
     warn_if_impossible({"i_xt": 1.0, "i_yt": 0.9, "i_yt_high": 1.1})
     assert warned == []

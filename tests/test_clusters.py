@@ -13,8 +13,8 @@ from forks import Fork
 from helpers import QUICK_TAGGER, SMALL_PARSER, refusal, summary, wandb_records
 
 import udlens
-from udlens.checkpoint import read_checkpoint
-from udlens.runs import RunFolder
+from udlens.storage.checkpoint import read_checkpoint
+from udlens.storage.runs import RunFolder
 from udlens_cli.main import run
 from udlens_cli.training.lightning_cli import UdlensCLI
 from udlens_cli.training.request import Request

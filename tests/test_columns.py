@@ -5,7 +5,7 @@ from helpers import INPUTS
 from hypothesis import given
 from hypothesis import strategies as st
 
-from udlens.errors import FormatError, UdlensError
+from udlens._util.errors import FormatError, UdlensError
 from udlens.treebank import read
 from udlens.treebank.reader import parse_conllu, parse_text
 from udlens.treebank.sentence import COLUMNS, FORM, HEAD, ID, LEMMA, MISC, UPOS, fingerprint

@@ -14,11 +14,11 @@ from safetensors.numpy import load_file
 import udlens as api
 from datamodules import ParserDataModule
 from lightning_modules import ParserModule
-from udlens.errors import UdlensError
-from udlens.networks import CategoricalCurve, GaussianCurve, InputSizes, steering
-from udlens.networks.curve import Dial, position_for_step
-from udlens.rates import Survey
-from udlens.runs import RunFolder
+from udlens._util.errors import UdlensError
+from udlens.bottleneck import CategoricalCurve, GaussianCurve, InputSizes, steering
+from udlens.bottleneck.curve import Dial, position_for_step
+from udlens.bottleneck.rates import RateTable
+from udlens.storage.runs import RunFolder
 from udlens.treebank import read
 from udlens_cli.main import main
 
@@ -88,8 +88,8 @@ def test_steering_settles_a_lagging_power_law_at_its_exact_beta(power):
 
 
 def test_a_survey_finds_a_rate_between_its_points_and_past_a_plateau():
-    assert Survey([8, 4, 2], []).position_of(math.sqrt(8)) == pytest.approx(0.75)
-    uneven = Survey([3.0, 3.2, 2.0, 2.1, -0.001], [])
+    assert RateTable([8, 4, 2], []).position_of(math.sqrt(8)) == pytest.approx(0.75)
+    uneven = RateTable([3.0, 3.2, 2.0, 2.1, -0.001], [])
     assert uneven.span == (0.001, 3.2)
     assert [uneven.position_of(rate) for rate in uneven.span] == [1, 0.25]
 

@@ -18,11 +18,11 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 from datamodules.loaders import Loaders
 from lightning_modules import ParserModule, TaggerModule
-from udlens.examples import ParserExamples, TaggerExamples
-from udlens.networks import MLP, Categorical, Clusters, Gaussian, InputSizes
-from udlens.networks.parser import ParserNetwork
+from udlens._util.precision import without_tf32
+from udlens.bottleneck import MLP, Categorical, Clusters, Gaussian, InputSizes
+from udlens.bottleneck.network import ParserNetwork
+from udlens.data.examples import ParserExamples, TaggerExamples
 from udlens.networks.tagger import TaggerNetwork
-from udlens.precision import without_tf32
 from udlens.treebank.generated import Language
 from udlens.treebank.vocabulary import Vocabulary
 

@@ -8,7 +8,8 @@ import pytest
 import torch
 from scipy.special import entr
 
-from udlens.entropy import chooser, label_model, tree_model
+from udlens.entropy import classifier as chooser
+from udlens.entropy import label_model, tree_model
 from udlens.entropy.transitions import SWAP, Configuration, derivation, is_tree
 from udlens.treebank.generated import Language
 from udlens.treebank.sentence import DEPREL, FORM, HEAD, Sentence

@@ -25,9 +25,9 @@ from helpers import (
 
 from lightning_modules import TaggerModule
 from udlens import load
-from udlens.checkpoint import read_checkpoint
-from udlens.networks import Bottleneck, Code
-from udlens.runs import flatten
+from udlens.bottleneck import Bottleneck, Code
+from udlens.storage.checkpoint import read_checkpoint
+from udlens.storage.runs import flatten
 from udlens.treebank import read
 from udlens.treebank.sentence import DEPREL, UPOS
 
@@ -116,7 +116,7 @@ def test_with_no_login_wandb_goes_offline_in_one_line(train, monkeypatch, capsys
     (tmp_path / "netrc").write_text("machine api.wandb.ai login user password " + "0" * 40)
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     # In another process, because a login lasts, and no later test may go online.
-    script = "from callbacks.reporter import wandb_logged_in; assert wandb_logged_in()"
+    script = "from callbacks.wandb_logger import wandb_logged_in; assert wandb_logged_in()"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

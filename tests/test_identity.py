@@ -6,7 +6,7 @@ import pytest
 from helpers import QUICK_TAGGER, refusal, udlens
 
 from udlens import load_runs
-from udlens.runs import RunFolder
+from udlens.storage.runs import RunFolder
 
 
 @pytest.fixture(scope="module")

@@ -7,10 +7,10 @@ import pytest
 from helpers import SMALL_TAGS, summary, udlens
 
 from udlens.analysis.errors import GROUPINGS, break_down
+from udlens.report.writing import sections
 from udlens.results import read_results
 from udlens.treebank import read
 from udlens.treebank.sentence import DEPREL, MISC, UPOS
-from udlens_cli.report.command import sections
 
 
 def test_errors_and_sentences_are_those_of_predict(discrete, treebank, tmp_path):

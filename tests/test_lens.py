@@ -16,16 +16,16 @@ from udlens import UdlensError
 from udlens.analysis import pdi
 from udlens.embeddings.layer_cache import CachedLayers
 from udlens.embeddings.lookup import open_source
+from udlens.heads.baselines import distance_baseline
 from udlens.lens import ProbeSettings, UnitSettings, probe
 from udlens.lens.ablation import silenced_accuracy
-from udlens.lens.baselines import distance_baseline
 from udlens.lens.examples import LensExamples, capped, labels_of
 from udlens.lens.network import LensNetwork
-from udlens.lens.probes import LensSizes
 from udlens.lens.scores import TRUSTS, layer_rows, tally
 from udlens.lens.training import train_probes
 from udlens.lens.units import unit_rows
 from udlens.networks.biaffine import distance_buckets
+from udlens.probes.layers import LensSizes
 from udlens.treebank import Sentence, load_treebank
 from udlens.treebank.generated import Language
 from udlens.treebank.sentence import HEAD, UPOS

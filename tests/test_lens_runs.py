@@ -14,7 +14,7 @@ from lightning import Callback, Trainer
 from callbacks.lens import Lens
 from datamodules import LensDataModule
 from lightning_modules import LensModule
-from udlens.checkpoint import read_checkpoint
+from udlens.storage.checkpoint import read_checkpoint
 
 OPTIONS = [
     "--config=lens",

@@ -8,7 +8,7 @@ import torch
 from sklearn.decomposition import PCA as ReferencePCA
 from torch import distributions
 
-from udlens.networks import PCA, Bottleneck, Categorical, Clusters, Gaussian, InputSizes
+from udlens.bottleneck import PCA, Bottleneck, Categorical, Clusters, Gaussian, InputSizes
 from udlens.networks.dropout import dropout_mask
 from udlens.networks.layout import Layout
 from udlens.networks.lstm import BiLSTM, Direction, run_directions

@@ -9,9 +9,9 @@ from torch.distributions import Normal, kl_divergence
 
 from lightning_modules import ParserModule
 from udlens import UdlensError, load
-from udlens.examples import ParserExamples
-from udlens.networks import MLP, Bottleneck, Code, Gaussian, InputSizes, VariationalBottleneck
-from udlens.networks.parser import ParserNetwork
+from udlens.bottleneck import MLP, Bottleneck, Code, Gaussian, InputSizes, VariationalBottleneck
+from udlens.bottleneck.network import ParserNetwork
+from udlens.data.examples import ParserExamples
 from udlens.treebank.generated import Language
 from udlens.treebank.vocabulary import Vocabulary
 

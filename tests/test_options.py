@@ -8,7 +8,7 @@ from lightning import Callback
 from lightning.pytorch.loggers import WandbLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from udlens.runs import RunFolder
+from udlens.storage.runs import RunFolder
 
 QUICK = [*SMALL_TAGGER, "--pdi.enabled=false", "--data.batch_words=400"]
 

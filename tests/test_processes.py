@@ -12,7 +12,7 @@ import torch
 from forks import Fork
 from helpers import INPUTS, SMALL_TAGGER, SMALL_TAGS, summary, udlens
 
-from udlens.runs import RunFolder
+from udlens.storage.runs import RunFolder
 
 #: The environment of a SLURM job that has one task on each machine.
 ONE_TASK = {"SLURM_NTASKS": "1", "SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_NODEID": "0"}

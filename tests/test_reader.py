@@ -7,7 +7,7 @@ from helpers import INPUTS, shared
 from hypothesis import given
 from hypothesis import strategies as st
 
-from udlens.errors import FormatError
+from udlens._util.errors import FormatError
 from udlens.treebank import Sentence, read
 from udlens.treebank.gold import check_trees
 from udlens.treebank.sentence import HEAD, MAX_SENTENCE_WORDS, MAX_WORD_CHARACTERS, MISC

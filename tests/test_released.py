@@ -10,7 +10,7 @@ from helpers import summary, udlens
 
 from lightning_modules import ParserModule, TaggerModule
 from udlens import load
-from udlens.runs import RunFolder
+from udlens.storage.runs import RunFolder
 
 STORED = Path(__file__).parent / "released" / "format-1"
 NAMES = ["tagger", "continuous", "discrete", "annealed"]

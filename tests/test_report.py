@@ -16,14 +16,14 @@ from scipy import stats
 
 from udlens.figures import style
 from udlens.figures.vega import specification
+from udlens.report import latex, page
+from udlens.report.blocks import Cell, Column, Table
+from udlens.report.detail import Detail
+from udlens.report.opening import cautions, findings
+from udlens.report.writing import sections
 from udlens.results import read_results
 from udlens.results.measures import measure
-from udlens.runs import write_table
-from udlens_cli.report import latex, page
-from udlens_cli.report.blocks import Cell, Column, Table
-from udlens_cli.report.command import sections
-from udlens_cli.report.detail import Detail
-from udlens_cli.report.opening import cautions, findings
+from udlens.storage.runs import write_table
 
 
 def views(*folders, correct=True):

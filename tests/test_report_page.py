@@ -9,8 +9,8 @@ import pytest
 from helpers import udlens
 from made_up_runs import HOSTILE
 
+from udlens.report import page as rendering
 from udlens.results import read_results
-from udlens_cli.report import page as rendering
 
 BETAS = (0.003, 0.03, 0.2, 1.0)
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]

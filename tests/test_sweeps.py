@@ -12,7 +12,7 @@ from wandb.wandb_agent import Agent
 
 from udlens import UdlensError
 from udlens.networks.tagger import TaggerNetwork, TaggerSettings
-from udlens.runs import RunFolder, flatten, read_yaml
+from udlens.storage.runs import RunFolder, flatten, read_yaml
 from udlens.treebank.generated import Language
 from udlens.treebank.typology import LANGUAGES
 from udlens.treebank.vocabulary import Vocabulary

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 from helpers import INPUTS, SMALL_TAGS, refusal, summary, udlens, write_conllu
 
-from datamodules.sharding import TrainingShards
 from udlens import load
 from udlens.analysis.languages import tags_by_language
-from udlens.joined import repeats_by_temperature
-from udlens.runs import RunFolder
-from udlens.targets import Target
+from udlens.data.sharding import TrainingShards
+from udlens.storage.runs import RunFolder
 from udlens.treebank import load_treebank, read
+from udlens.treebank.joined import repeats_by_temperature
 from udlens.treebank.sentence import DEPREL, FEATS, HEAD, MISC, UPOS, XPOS
+from udlens.treebank.targets import Target
 
 FIRST = "generated:suffixing-agglutinative:sentences=150"
 SECOND = "generated:isolating:seed=2:sentences=50"

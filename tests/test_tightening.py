@@ -5,8 +5,8 @@ import pytest
 from helpers import summary, udlens
 from test_entropy import all_trees, sentence
 
-from udlens.analysis.tags import TaggedWords
-from udlens.analysis.tightening import TagReader
+from udlens.bottleneck.tags import TaggedWords
+from udlens.bottleneck.transition_bound import TagReader
 from udlens.entropy import tree_model
 from udlens.entropy.tagged import TaggedTreeModel
 from udlens.treebank import Treebank

@@ -25,8 +25,8 @@ from callbacks.reporter import Reporter, WandbOptions
 from datamodules import ParserDataModule, TaggerDataModule
 from lightning_modules import ParserModule, TaggerModule
 from udlens import UdlensError, load
-from udlens.networks import Categorical, Clusters, Gaussian, GoldPOS
-from udlens.runs import RunFolder
+from udlens.bottleneck import Categorical, Clusters, Gaussian, GoldPOS
+from udlens.storage.runs import RunFolder
 from udlens.treebank.sentence import HEAD
 
 TINY = "generated:suffixing-agglutinative:sentences=100"

@@ -10,8 +10,8 @@ import pytest
 import yaml
 from helpers import INPUTS, shared, write_conllu
 
-from udlens.errors import FormatError, UdlensError
-from udlens.runs import read_yaml
+from udlens._util.errors import FormatError, UdlensError
+from udlens.storage.runs import read_yaml
 from udlens.treebank import Sentence, load_treebank
 from udlens.treebank.archive import MAX_UNPACKED_BYTES, read_archive
 from udlens.treebank.generated import Language

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from helpers import INPUTS, write_conllu
 
-from datamodules.sharding import TrainingShares, evaluation_shares
 from udlens import UdlensError
-from udlens.batching import length_batches
+from udlens._util.batching import length_batches
+from udlens.data.sharding import TrainingShards, evaluation_shards
 from udlens.treebank import download, load_treebank
 from udlens.treebank.generated import MORPHOLOGIES, Language
 from udlens.treebank.gold import check_trees
@@ -165,7 +165,7 @@ def test_the_prefixing_language_mirrors_the_suffixing_one(synthesis):
 @pytest.mark.parametrize("world", [1, 2, 3])
 def test_shards_cover_each_sentence_once(count, world):
     lengths = np.random.default_rng(count).integers(1, 40, count).tolist()
-    evaluation = [evaluation_shares(lengths, 100, rank, world) for rank in range(world)]
+    evaluation = [evaluation_shards(lengths, 100, rank, world) for rank in range(world)]
     assert all(evaluation)
     assert sorted(i for own in evaluation for s in own if s.weight for i in s.sentence_ids) == list(
         range(count)
@@ -173,7 +173,7 @@ def test_shards_cover_each_sentence_once(count, world):
     orders = []
     for epoch in range(3):
         plans = [
-            TrainingShares(lengths, 100, 1, lambda epoch=epoch: epoch, rank, world)
+            TrainingShards(lengths, 100, 1, lambda epoch=epoch: epoch, rank, world)
             for rank in range(world)
         ]
         steps = list(zip(*plans, strict=True))
@@ -196,7 +196,7 @@ def test_shards_cover_each_sentence_once(count, world):
 
 def test_short_epochs_go_on_through_the_data():
     epochs = [
-        list(TrainingShares([10] * 120, 100, 1, lambda e=e: e, epoch_words=300)) for e in range(4)
+        list(TrainingShards([10] * 120, 100, 1, lambda e=e: e, epoch_words=300)) for e in range(4)
     ]
     assert sorted(i for epoch in epochs for share in epoch for i in share.sentence_ids) == list(
         range(120)

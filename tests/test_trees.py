@@ -10,7 +10,7 @@ from helpers import assert_single_root_tree
 from hypothesis import given
 from hypothesis import strategies as st
 
-from udlens.analysis.word_blind import WordBlindModel
+from udlens._compat.word_blind import WordBlindModel
 from udlens.networks.biaffine import BiaffineParser, ParserSettings
 from udlens.networks.decoding import decode
 from udlens.networks.elimination import eliminate

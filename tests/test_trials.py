@@ -13,7 +13,7 @@ import yaml
 from helpers import COMMAND, QUICK_TAGGER, SMALL_PARSER, SMALL_TAGGER, refusal, udlens, write_conllu
 from spies import describe_process
 
-from udlens.runs import RunFolder
+from udlens.storage.runs import RunFolder
 from udlens.treebank.generated import Language
 from udlens_cli.sweeps import workers
 

@@ -13,7 +13,7 @@ from forks import Fork
 from helpers import COMMAND, QUICK_TAGGER, refusal, summary, udlens, wandb_records
 from wandb.wandb_agent import Agent
 
-from udlens.runs import RunFolder
+from udlens.storage.runs import RunFolder
 from udlens_cli.dashboard import sections
 from udlens_cli.main import main
 

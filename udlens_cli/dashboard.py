@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from udlens.errors import UdlensError, first_line
-from udlens.targets import TREE, Target
+from udlens._util.errors import UdlensError, first_line
+from udlens.treebank.targets import TREE, Target
 from udlens_cli.main import Parser
 from udlens_cli.training.commands import refuse_shadowing
 
@@ -48,7 +48,7 @@ def dashboard(arguments: list[str]) -> None:
     refuse_shadowing()
     import wandb
 
-    from callbacks.reporter import wandb_logged_in
+    from callbacks.wandb_logger import wandb_logged_in
 
     if not wandb_logged_in():
         raise UdlensError(

@@ -5,8 +5,8 @@ import shlex
 import time
 from pathlib import Path
 
-from udlens.errors import UdlensError
-from udlens.runs import RunFolder
+from udlens._util.errors import UdlensError
+from udlens.storage.runs import RunFolder
 from udlens.treebank import load_treebank
 from udlens_cli.main import Parser
 
@@ -91,7 +91,7 @@ def demo(arguments: list[str]) -> int:
     steps = _steps(folder / "tagger")
     if any((folder / name).exists() for name in (*steps, "report.html")):
         raise UdlensError(f"{folder} already holds a demo; choose another --run_dir")
-    from udlens_cli.report.command import write_report
+    from udlens.report.writing import write_report
     from udlens_cli.training.commands import fit
 
     started = time.monotonic()

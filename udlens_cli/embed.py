@@ -9,7 +9,7 @@ from itertools import tee
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from udlens.errors import UdlensError
+from udlens._util.errors import UdlensError
 from udlens.treebank import Sentence
 from udlens_cli import streams
 from udlens_cli.main import Parser

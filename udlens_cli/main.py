@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from udlens import UdlensError, __version__
-from udlens.files import NO_ROOM
+from udlens._util.files import NO_ROOM
 
 #: Each command's module, which has a function of the same name, and its line of help.
 COMMANDS = {
@@ -21,7 +21,7 @@ COMMANDS = {
     "embed": ("embed", "export a parser's compressed tags, word by word"),
     "score": ("score", "score predictions, or test two systems against each other"),
     "sweep": ("sweeps.command", "run a W&B sweep file, with a server or without"),
-    "report": ("report.command", "write one HTML page that compares runs"),
+    "report": ("report", "write one HTML page that compares runs"),
     "dashboard": ("dashboard", "build the W&B workspace"),
 }
 _PACKAGES = ("udlens", "udlens_cli", "callbacks", "datamodules", "lightning_modules")

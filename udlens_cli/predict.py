@@ -4,8 +4,8 @@ import gc
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from udlens.batching import CHUNK_WORDS, chunks
-from udlens.errors import UdlensError, require_at_least
+from udlens._util.batching import CHUNK_WORDS, chunks
+from udlens._util.errors import UdlensError, require_at_least
 from udlens.treebank.sentence import MISC
 from udlens_cli import streams
 from udlens_cli.main import Parser

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from udlens.errors import UdlensError
+from udlens._util.errors import UdlensError
 
 _PACKAGE = Path(__file__).parent
 #: Inside the package in a wheel, and beside it in a checkout.

@@ -7,9 +7,9 @@ from dataclasses import asdict
 from rich.console import Console
 from rich.table import Column, Table
 
+from udlens._util.errors import require_at_least
 from udlens.analysis.errors import GROUPINGS, Breakdown, break_down
-from udlens.analysis.significance import paired_permutation_test
-from udlens.errors import require_at_least
+from udlens.stats.significance import paired_permutation_test
 from udlens.treebank import Sentence, read
 from udlens.treebank.gold import is_annotated
 from udlens.treebank.scoring import TREE_SCORES, count_correct, count_scored

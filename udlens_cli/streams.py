@@ -9,8 +9,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from udlens.errors import UdlensError
-from udlens.files import atomic_write
+from udlens._util.errors import UdlensError
+from udlens._util.files import atomic_write
 from udlens.treebank import Sentence, read
 
 if TYPE_CHECKING:

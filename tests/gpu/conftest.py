@@ -9,7 +9,7 @@ import pytest
 import torch
 from helpers import DEVICE, ON_DEVICE, SMALL_PARSER, SMALL_TAGS, udlens
 
-from udlens.runs import read_yaml
+from udlens.storage.runs import read_yaml
 from udlens_cli import recipes
 
 SENTENCES = "--data.treebank=generated:suffixing-agglutinative:sentences=80"

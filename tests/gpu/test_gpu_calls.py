@@ -14,8 +14,8 @@ from callbacks.inspection import Inspection
 from datamodules import ParserDataModule, TaggerDataModule
 from lightning_modules import ParserModule, TaggerModule
 from udlens import UdlensError, load
+from udlens.bottleneck import Identity
 from udlens.lens import ProbeSettings, UnitSettings, probe
-from udlens.networks import Identity
 from udlens.treebank import read
 from udlens.treebank.sentence import FEATS, HEAD
 

@@ -5,13 +5,13 @@ import pytest
 import torch
 from helpers import DEVICE
 
+from udlens._util.precision import without_tf32
 from udlens.embeddings.cache import CachedVectors
 from udlens.embeddings.layer_cache import CachedFeedForward, CachedLayers
 from udlens.embeddings.lookup import open_source
 from udlens.networks.layout import Layout
 from udlens.networks.lstm import BiLSTM
 from udlens.networks.matrix_tree import log_partition, log_probability
-from udlens.precision import without_tf32
 from udlens.treebank.generated import Language
 
 pytestmark = pytest.mark.gpu

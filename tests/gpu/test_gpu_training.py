@@ -14,8 +14,8 @@ from helpers import DEVICE, INPUTS, ON_DEVICE, refusal, summary, udlens
 from test_docs import python_in
 
 from callbacks.sections import SECTIONS
-from udlens.checkpoint import read_checkpoint
-from udlens.runs import RunFolder, read_yaml
+from udlens.storage.checkpoint import read_checkpoint
+from udlens.storage.runs import RunFolder, read_yaml
 from udlens_cli import recipes
 
 pytestmark = pytest.mark.gpu

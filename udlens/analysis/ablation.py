@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from udlens.batching import EVALUATION_WORDS, length_batches
-from udlens.examples import TaggerExamples
+from udlens._util.batching import EVALUATION_WORDS, length_batches
+from udlens.data.examples import TaggerExamples
 from udlens.networks.tagger import TaggerNetwork
 
 

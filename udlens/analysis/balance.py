@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from udlens.analysis.significance import paired_t_test
+from udlens.stats.significance import paired_t_test
 from udlens.treebank.typology import AFFIXATION, LANGUAGES, SYNTHESIS
 
 Split = tuple[int, int]  # forward and backward units

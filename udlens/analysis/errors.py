@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from udlens.errors import UdlensError
+from udlens._util.errors import UdlensError
 from udlens.treebank.gold import is_annotated
 from udlens.treebank.scoring import TREE_SCORES, judge, score_names
 from udlens.treebank.sentence import DEPREL, HEAD, UNKNOWN_HEAD, UPOS, Sentence

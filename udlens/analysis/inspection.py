@@ -15,12 +15,12 @@ import torch
 
 from udlens.analysis.dictionary import Annotation
 from udlens.analysis.errors import GROUPINGS, By, groups_of, in_order
-from udlens.analysis.tags import encoded_batches
-from udlens.examples import ParserBatch, ParserExamples
+from udlens.bottleneck import Clusters, VariationalBottleneck
+from udlens.bottleneck.base import Code
+from udlens.bottleneck.network import ParserNetwork
+from udlens.bottleneck.tags import encoded_batches
+from udlens.data.examples import ParserBatch, ParserExamples
 from udlens.heads import Head, LabelHead, TreeHead
-from udlens.networks import Clusters, VariationalBottleneck
-from udlens.networks.bottleneck import Code
-from udlens.networks.parser import ParserNetwork
 from udlens.treebank.sentence import DEPREL, UPOS, Sentence
 from udlens.treebank.vocabulary import ABSENT, normalise_form
 

@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from udlens.compiled import kernel
-from udlens.errors import UdlensError
+from udlens._util.compiled import kernel
+from udlens._util.errors import UdlensError
 from udlens.treebank.sentence import UPOS, Sentence
 from udlens.treebank.vocabulary import ABSENT, normalise_form
 

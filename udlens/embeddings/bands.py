@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from udlens._util.errors import UdlensError
 from udlens.embeddings.source import Bands, EmbeddingSource, Words, short_hash
-from udlens.errors import UdlensError
 
 
 class BandedSource(EmbeddingSource):

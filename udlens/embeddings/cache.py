@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from udlens.batching import CHUNK_WORDS, chunks
-from udlens.devices import evaluating_on
+from udlens._util.batching import CHUNK_WORDS, chunks
+from udlens._util.devices import evaluating_on
+from udlens._util.files import cache_dir, fill_once
 from udlens.embeddings.source import EmbeddingSource, as_stored, short_hash
 from udlens.embeddings.spacing import SpacedWords
-from udlens.files import cache_dir, fill_once
 from udlens.treebank.sentence import Sentence, fingerprint
 
 log = logging.getLogger(__name__)

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from udlens._util.errors import UdlensError, first_line
+from udlens._util.files import read_json
+from udlens._util.precision import without_tf32
 from udlens.embeddings.source import Bands, EmbeddingSource, Words, band_means, hash_files
-from udlens.errors import UdlensError, first_line
-from udlens.files import read_json
 from udlens.networks.layout import Layout
-from udlens.precision import without_tf32
 
 SENTENCE_START, SENTENCE_END, WORD_START, WORD_END, PADDING = range(256, 261)
 _WORDS_AT_ONCE = 256

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from udlens._util.errors import UdlensError, first_line
+from udlens._util.files import read_json
 from udlens.embeddings.elmo import CharacterCNN, Elmo, ElmoSource
 from udlens.embeddings.source import Words, hash_files
-from udlens.errors import UdlensError, first_line
-from udlens.files import read_json
 
 Weights = dict[str, np.ndarray]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from udlens.errors import UdlensError, first_line
+from udlens._util.errors import UdlensError, first_line
 
 
 def hub_config(name: str, revision: str | None) -> Path:

@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 from tqdm import tqdm
 
-from udlens.batching import length_batches
+from udlens._util.batching import length_batches
+from udlens._util.errors import UdlensError
 from udlens.embeddings.cache import CachedVectors
 from udlens.embeddings.source import EmbeddingSource, as_stored, short_hash
 from udlens.embeddings.spacing import SpacedWords
-from udlens.errors import UdlensError
 
 Stream = Literal["residual", "feed_forward"]
 

@@ -4,14 +4,14 @@ import re
 from pathlib import Path
 from typing import Any, get_args
 
-from udlens.class_paths import import_class
+from udlens._util.class_paths import import_class
+from udlens._util.errors import UdlensError
 from udlens.embeddings.bands import BandedSource
 from udlens.embeddings.elmo import ElmoSource
 from udlens.embeddings.elmo_many import ManyLangsSource, is_many_langs
 from udlens.embeddings.source import Bands, EmbeddingSource, Layer, Pooling, Precision
 from udlens.embeddings.tagger import TaggerSource
 from udlens.embeddings.transformer import TransformerSource
-from udlens.errors import UdlensError
 
 DEFAULT_EMBEDDINGS = "FacebookAI/xlm-roberta-base"
 

@@ -28,10 +28,10 @@ def find_faults(tokenizer: Any, config: Any) -> list[Fault]:
     ordinary = set(tokenizer.get_vocab()) - set(tokenizer.get_added_vocab())
     if len(ordinary - set(tokenizer.all_special_tokens)) <= 1:
         return ["vocabulary"]
-    plain = Cutter(tokenizer, config)
+    plain = WordTokenizer(tokenizer, config)
     faults: list[Fault] = []
     if not plain.spells_the_probe():
-        mended = Cutter(tokenizer, config, mends=["spaces"]).spells_the_probe()
+        mended = WordTokenizer(tokenizer, config, mends=["spaces"]).spells_the_probe()
         faults.append("spaces" if mended else "text")
     if not plain.prefix and _is_decoder(config):
         faults.append("start")
@@ -51,7 +51,7 @@ def _is_decoder(config: Any) -> bool:
     return getattr(config, "is_decoder", False) or (causal and not config.is_encoder_decoder)
 
 
-class Cutter:
+class WordTokenizer:
     """`prefix` and `suffix` are the special pieces that go around a sentence."""
 
     def __init__(self, tokenizer: Any, config: Any, mends: Collection[Fault] = ()) -> None:

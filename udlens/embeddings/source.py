@@ -11,9 +11,9 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor, nn
 
-from udlens.class_paths import class_path
-from udlens.devices import own_random_state
-from udlens.errors import UdlensError
+from udlens._util.class_paths import class_path
+from udlens._util.devices import own_random_state
+from udlens._util.errors import UdlensError
 
 Layer = int | list[int] | None
 Bands = list[list[int]]
@@ -202,3 +202,11 @@ def hash_files(files: Iterable[Path]) -> str:
         with file.open("rb") as stream:
             digest.update(hashlib.file_digest(stream, "sha256").digest())
     return digest.hexdigest()
+
+
+def same_source(first: dict[str, Any] | None, second: dict[str, Any] | None) -> bool:
+    """Whether two descriptions are of the same vectors, wherever their sources lie."""
+    if first is None or second is None:
+        return first is second
+    incidental = {"location", "tagger"}  # the second is a copy of weights that `version` covers
+    return all(first.get(key) == second.get(key) for key in {*first, *second} - incidental)

@@ -8,10 +8,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from udlens.checkpoint import Checkpoint, read_checkpoint
+from udlens._util.errors import UdlensError
 from udlens.embeddings.source import Bands, EmbeddingSource, Layer, Pooling, Words, band_means
-from udlens.errors import UdlensError
 from udlens.networks.tagger import Speller, TaggerInput
+from udlens.storage.checkpoint import Checkpoint, read_checkpoint
 from udlens.treebank.vocabulary import UNKNOWN_CHARACTER
 
 _KEPT = ("task", "vocabulary", "settings")

@@ -12,9 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from udlens.batching import length_batches
+from udlens._util.batching import length_batches
+from udlens._util.errors import UdlensError, first_line
+from udlens._util.files import cache_dir, read_json, write_json
 from udlens.embeddings import blocks, hub
-from udlens.embeddings.pieces import FAULTS, PROBE, Cutter, Fault, find_faults
+from udlens.embeddings.pieces import FAULTS, PROBE, Fault, WordTokenizer, find_faults
 from udlens.embeddings.source import (
     Bands,
     EmbeddingSource,
@@ -23,8 +25,6 @@ from udlens.embeddings.source import (
     hash_files,
     short_hash,
 )
-from udlens.errors import UdlensError, first_line
-from udlens.files import cache_dir, read_json, write_json
 
 log = logging.getLogger(__name__)
 
@@ -119,9 +119,9 @@ class TransformerSource(EmbeddingSource):
         return self.faults
 
     @cached_property
-    def cutter(self) -> Cutter:
+    def word_tokenizer(self) -> WordTokenizer:
         mends = self._mends()
-        return Cutter(self.tokenizer, self.config, mends)
+        return WordTokenizer(self.tokenizer, self.config, mends)
 
     def key_options(self) -> dict[str, object]:
         mends = self._mends()
@@ -129,7 +129,7 @@ class TransformerSource(EmbeddingSource):
 
     def load(self) -> nn.Module:
         log.info("Loading %s", self.location)
-        self.prefix, self.suffix = self.cutter.prefix, self.cutter.suffix
+        self.prefix, self.suffix = self.word_tokenizer.prefix, self.word_tokenizer.suffix
         if self.random_seed is None:
             model, unloaded = hub.trained_model(self.location, self._revision, self.config)
         else:
@@ -183,7 +183,7 @@ class TransformerSource(EmbeddingSource):
             ) from None
 
     def _pieces(self, words: Words) -> dict[str, list[int]]:
-        return self.cutter.words(words)
+        return self.word_tokenizer.words(words)
 
     def _pool(self, vectors: Tensor, counts: list[int]) -> Tensor:
         lengths = torch.tensor(counts)
@@ -204,7 +204,7 @@ class TransformerSource(EmbeddingSource):
     def _word_vectors(self, sentences: Sequence[Words], read: Reader) -> list[Tensor]:
         """Each output of `read` as [word, feature], through windows that drop no piece."""
         device = self.device
-        cut = self.cutter.sentences(sentences, self.as_written)
+        cut = self.word_tokenizer.sentences(sentences, self.as_written)
         windows: list[list[int]] = []
         kept: list[slice] = []
         for sentence in cut:
@@ -263,7 +263,7 @@ class TransformerSource(EmbeddingSource):
         return self._pool(table(ids), [len(pieces[word]) for word in words])
 
     def find_unknown(self, words: Words) -> list[bool]:
-        return self.cutter.find_unknown(words)
+        return self.word_tokenizer.find_unknown(words)
 
 
 def _states(model: Any, ids: Tensor, mask: Tensor) -> Sequence[Tensor]:

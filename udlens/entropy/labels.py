@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from udlens.entropy.chooser import Chooser, sample
+from udlens.entropy.classifier import ActionClassifier, sample
 from udlens.entropy.steps import BUCKETS, StandIns, Step, Steps, bucket
 
 _MIN_COUNT = 3
@@ -34,7 +34,7 @@ class LabelModel:
         shares[common] = 0
         self._rare_shares = shares / shares.sum()
         self._stand_ins = StandIns(counts)
-        self._chooser = Chooser.cached(
+        self._chooser = ActionClassifier.cached(
             {"labels": train},
             [self._rare + 1],
             lambda: self._steps(train, np.random.default_rng(0)),

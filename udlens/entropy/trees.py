@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from udlens.entropy.chooser import Chooser, sample
+from udlens.entropy.classifier import ActionClassifier, sample
 from udlens.entropy.steps import BUCKETS, StandIns, Step, Steps, bucket
 from udlens.entropy.transitions import LEFT, RIGHT, SHIFT, Configuration, derivation, is_tree
 from udlens.treebank.sentence import DEPREL, Sentence
@@ -131,7 +131,7 @@ class TreeModel:
         trees = [trees[i] for i in sample([len(heads) for heads, _ in trees])]
         known = np.array([label for _, labels in trees for label in labels if label >= 0], int)
         self._describer = _Describer(np.bincount(known, minlength=max(1, len(relations))))
-        self.chooser = Chooser.cached(
+        self.chooser = ActionClassifier.cached(
             {"trees": trees},
             self._describer.group_sizes,
             lambda: self._describer.steps(trees, np.random.default_rng(0)),

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from udlens.figures.style import BLUE, GREY, ORANGE, canvas, literal, title
-from udlens.targets import TREE
+from udlens.treebank.targets import TREE
 
 Rows = Sequence[Mapping[str, Any]]
 

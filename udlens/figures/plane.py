@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from udlens.analysis.significance import mean_interval
 from udlens.figures.style import AXIS_NAMES, GREY, axis_names, compression_axis, legend, score_name
+from udlens.stats.intervals import mean_interval
 
 Row = Mapping[str, float]
 Rows = Sequence[Row]

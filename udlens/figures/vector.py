@@ -17,10 +17,10 @@ import vl_convert
 from matplotlib.figure import Figure
 from PIL import Image
 
+from udlens._util.files import cache_dir, fill_once, is_writable
 from udlens.figures.chart import Chart
 from udlens.figures.style import literal
 from udlens.figures.vega import specification
-from udlens.files import cache_dir, fill_once, is_writable
 
 SVG = "http://www.w3.org/2000/svg"
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")

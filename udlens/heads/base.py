@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from udlens._util.options import Configurable
 from udlens.heads.factors import Factor
 from udlens.networks.biaffine import ParserSettings
 from udlens.networks.layout import Layout, Movable
-from udlens.options import Configurable
 from udlens.treebank.sentence import Sentence
 from udlens.treebank.vocabulary import Vocabulary
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from udlens.errors import UdlensError
+from udlens._util.errors import UdlensError
 from udlens.heads.base import Head
 from udlens.heads.labels import LabelHead
 from udlens.heads.tree import TreeHead
-from udlens.targets import TREE
+from udlens.treebank.targets import TREE
 
 
 def head_for(

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from udlens.errors import UdlensError, require_at_least
+from udlens._util.errors import UdlensError, require_at_least
 from udlens.heads.base import Head
 from udlens.heads.factors import Choice, Factor
 from udlens.networks.biaffine import ParserSettings
 from udlens.networks.dropout import dropout
 from udlens.networks.layout import Layout
 from udlens.networks.lstm import BiLSTM
-from udlens.targets import Target
 from udlens.treebank.scoring import has_ufeats, universal_features
 from udlens.treebank.sentence import Sentence
+from udlens.treebank.targets import Target
 from udlens.treebank.vocabulary import (
     ABSENT,
     Vocabulary,

@@ -12,9 +12,9 @@ from udlens.heads.factors import Arcs, Choice, Factor
 from udlens.networks.biaffine import BiaffineParser, ParserSettings, Scores
 from udlens.networks.decoding import decode
 from udlens.networks.layout import Layout
-from udlens.targets import TREE
 from udlens.treebank.gold import check_trees, warn_of_other_roots
 from udlens.treebank.sentence import DEPREL, HEAD, Sentence
+from udlens.treebank.targets import TREE
 from udlens.treebank.vocabulary import UNSEEN, Vocabulary, base_relation, label_ids
 
 

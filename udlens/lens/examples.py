@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from udlens._util.errors import UdlensError
+from udlens.data.examples import Batch, Examples
 from udlens.embeddings.layer_cache import CachedLayers
-from udlens.errors import UdlensError
-from udlens.examples import Batch, Examples
 from udlens.networks.layout import Layout, Movable
-from udlens.targets import TREE, Target
+from udlens.probes.layers import Vectors
 from udlens.treebank.sentence import DEPREL, UNKNOWN_HEAD, Sentence
+from udlens.treebank.targets import TREE, Target
 from udlens.treebank.vocabulary import Vocabulary, base_relation, label_ids
 
 log = logging.getLogger(__name__)
@@ -25,13 +26,6 @@ Labels = dict[str, list[str]]
 DEFAULT_TARGETS = (TREE, "upos")
 MAX_WORDS, MAX_DEV_WORDS = 50_000, 20_000
 MAX_LABELS = 5000
-
-
-@dataclass
-class Vectors(Movable):
-    tokens: Tensor  # [word, layer, unit]
-    types: Tensor  # [form, feature]
-    form_ids: Tensor  # [word]
 
 
 @dataclass

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from udlens.lens.baselines import distance_baseline, label_baseline
-from udlens.lens.examples import Labels, LensBatch, LensExamples, Vectors
-from udlens.lens.probes import LayerProbes, LensSizes, ProbeSettings
+from udlens.heads.baselines import distance_baseline, label_baseline
+from udlens.lens.examples import Labels, LensBatch, LensExamples
 from udlens.networks.biaffine import DISTANCE_BUCKETS, distance_buckets
 from udlens.networks.decoding import decode
 from udlens.networks.layout import Layout
-from udlens.targets import TREE
+from udlens.probes.layers import LayerProbes, LensSizes, ProbeSettings, Vectors
+from udlens.treebank.targets import TREE
 from udlens.treebank.vocabulary import Vocabulary
 
 _BARRED = -1e9

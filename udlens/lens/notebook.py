@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from udlens.devices import evaluating_on, own_random_state, usable_device
+from udlens._util.devices import evaluating_on, own_random_state, usable_device
+from udlens._util.errors import UdlensError, require_at_least
+from udlens._util.precision import full_precision
 from udlens.embeddings.layer_cache import Stream
 from udlens.embeddings.lookup import open_source
 from udlens.embeddings.source import EmbeddingSource
-from udlens.errors import UdlensError, require_at_least
 from udlens.heads import choose_heads
 from udlens.lens import ablation, examples, units
 from udlens.lens.examples import DEFAULT_TARGETS, MAX_DEV_WORDS, MAX_WORDS, LensExamples
 from udlens.lens.network import LensNetwork
-from udlens.lens.probes import LensSizes, ProbeSettings
 from udlens.lens.scores import layer_rows, tally
 from udlens.lens.subject import Subject
 from udlens.lens.training import EPOCHS, train_probes
 from udlens.lens.units import UnitSettings
-from udlens.precision import full_precision
+from udlens.probes.layers import LensSizes, ProbeSettings
 from udlens.treebank import Sentence, Treebank, load_treebank
 from udlens.treebank.gold import check_text
 

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from udlens.batching import length_batches
+from udlens._util.batching import length_batches
 from udlens.lens.examples import LensBatch, LensExamples
 from udlens.lens.network import LensNetwork
-from udlens.targets import TREE
+from udlens.treebank.targets import TREE
 
 Row = dict[str, str | int | float]
 

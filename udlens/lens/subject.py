@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 
+from udlens._util.errors import UdlensError
 from udlens.embeddings.layer_cache import CachedFeedForward, CachedLayers, Stream
-from udlens.embeddings.source import EmbeddingSource
-from udlens.errors import UdlensError
-from udlens.needs import same_source
+from udlens.embeddings.source import EmbeddingSource, same_source
 from udlens.treebank.sentence import Sentence
 
 log = logging.getLogger(__name__)

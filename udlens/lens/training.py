@@ -3,7 +3,7 @@
 import torch
 from tqdm import tqdm
 
-from udlens.batching import length_batches
+from udlens._util.batching import length_batches
 from udlens.lens.examples import LensExamples
 from udlens.lens.network import LensNetwork
 

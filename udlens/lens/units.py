@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from udlens._util.errors import require_at_least
 from udlens.analysis import pdi
-from udlens.errors import require_at_least
 from udlens.lens.examples import LensExamples, read_target
 from udlens.lens.scores import Row
-from udlens.targets import TREE
+from udlens.treebank.targets import TREE
 from udlens.treebank.vocabulary import ABSENT
 
 log = logging.getLogger(__name__)

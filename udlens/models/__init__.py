@@ -4,13 +4,13 @@ from pathlib import Path
 
 import torch
 
-from udlens.checkpoint import read_checkpoint
-from udlens.devices import usable_device
-from udlens.errors import UdlensError
+from udlens._util.devices import usable_device
+from udlens._util.errors import UdlensError
+from udlens.bottleneck.rates import RateTable, check_rate
 from udlens.models.base import Model
 from udlens.models.parser import Parser, Tags
 from udlens.models.tagger import Activations, Tagger
-from udlens.rates import Survey, check_rate
+from udlens.storage.checkpoint import read_checkpoint
 
 __all__ = ["Activations", "Model", "Parser", "Tagger", "Tags", "load"]
 
@@ -30,7 +30,7 @@ def load(
     if checkpoint.task == "lens":
         raise UdlensError(f"{model} is a lens, which annotates nothing; give a parser or a tagger")
     if rate is not None:
-        check_rate(Survey.read(checkpoint.record), rate)
+        check_rate(RateTable.read(checkpoint.record), rate)
     if checkpoint.task == "tagger":
         return Tagger(checkpoint.tagger().to(device))
     location = None if embeddings is None else str(embeddings)

@@ -9,8 +9,8 @@ import conllu
 from conllu.parser import parse_dict_value
 from conllu.serializer import serialize_field
 
-from udlens.batching import CHUNK_WORDS, chunks
-from udlens.errors import UdlensError
+from udlens._util.batching import CHUNK_WORDS, chunks
+from udlens._util.errors import UdlensError
 from udlens.treebank.sentence import COLUMNS, FEATS, HEAD, MISC, UPOS, Sentence
 
 #: One sentence.

@@ -8,21 +8,22 @@ from typing import Self
 import numpy as np
 import torch
 
-from udlens.batching import EVALUATION_WORDS, chunks, length_batches
-from udlens.calibration import confidence
-from udlens.checkpoint import Checkpoint
-from udlens.devices import evaluating_on, own_random_state
+from udlens._util.batching import EVALUATION_WORDS, chunks, length_batches
+from udlens._util.devices import evaluating_on, own_random_state
+from udlens.bottleneck import Bottleneck, Clusters, Code, InputSizes
+from udlens.bottleneck.network import ParserNetwork
+from udlens.bottleneck.rates import RateTable, turn_to_rate
+from udlens.data.examples import ParserInput
 from udlens.embeddings.lookup import restore_source
 from udlens.embeddings.source import EmbeddingSource, as_stored
 from udlens.embeddings.spacing import SpacedWords
 from udlens.heads import Head, TreeHead, restore_labels
+from udlens.heads.calibration import confidence
 from udlens.models.base import Model, Words, as_sentence, with_probabilities
-from udlens.networks import Bottleneck, Clusters, Code, InputSizes
 from udlens.networks.biaffine import ParserSettings
 from udlens.networks.features import FeatureSettings
 from udlens.networks.layout import Layout
-from udlens.networks.parser import ParserInput, ParserNetwork
-from udlens.rates import Survey, turn_to_rate
+from udlens.storage.checkpoint import Checkpoint
 from udlens.treebank.sentence import UPOS, Sentence
 from udlens.treebank.vocabulary import ABSENT, label_ids
 
@@ -47,7 +48,10 @@ class Parser(Model):
     confidence_keys = TreeHead.confidence_keys
 
     def __init__(
-        self, network: ParserNetwork, source: EmbeddingSource | None, survey: Survey | None = None
+        self,
+        network: ParserNetwork,
+        source: EmbeddingSource | None,
+        survey: RateTable | None = None,
     ) -> None:
         self.network, self.source, self.survey = network, source, survey
         self.columns = tuple(dict.fromkeys(c for head in network.heads for c in head.columns))
@@ -94,7 +98,7 @@ class Parser(Model):
         if source and record["finetune"]:
             network.attach_encoder(source)
         checkpoint.load_into(network)
-        if survey := Survey.read(record):
+        if survey := RateTable.read(record):
             survey.turn(network, 0.0)
         return cls(network.to(device).eval(), source, survey)
 

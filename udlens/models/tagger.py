@@ -1,12 +1,16 @@
 """A trained tagger."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from udlens.calibration import TAGGER_KEY
-from udlens.devices import evaluating_on
+from udlens._util.devices import evaluating_on
+from udlens.data.examples import TaggerBatch
+from udlens.heads.calibration import Temperatures, best_temperature
 from udlens.models.base import Model, Words, as_sentence, with_probabilities
 from udlens.networks.tagger import TaggerInput, TaggerNetwork
 from udlens.treebank.sentence import FEATS, UPOS, Sentence
@@ -76,3 +80,26 @@ class Tagger(Model):
             self.network.settings.forward_units,
             [layer.cpu().numpy() for layer in layers],
         )
+
+
+TAGGER_KEY = "tags"
+
+
+def tagger_right(predicted: Tensor, gold: Tensor) -> Tensor:
+    """[2, word]: whether the UPOS is right, and whether all features are."""
+    same = predicted == gold
+    return torch.stack([same[:, 0], same[:, 1:].all(1)])
+
+
+@torch.no_grad()
+def fit_tagger_temperatures(network: TaggerNetwork, batches: Iterable[TaggerBatch]) -> Temperatures:
+    moved = [batch.to(network.device) for batch in batches]
+    log_probabilities = torch.cat([network(batch.inputs).log_probabilities for batch in moved])
+    predicted = network.heads.best(log_probabilities)
+    right = tagger_right(predicted, torch.cat([batch.tags for batch in moved])).float()
+
+    def brier(row: int, temperature: float) -> Tensor:
+        confidences = network.heads.confidences(log_probabilities, predicted, [temperature] * 2)
+        return (confidences[row] - right[row]).square()
+
+    return {TAGGER_KEY: [best_temperature([partial(brier, row)]) for row in range(2)]}

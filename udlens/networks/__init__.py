@@ -1,22 +1,6 @@
-"""The networks, in plain torch. `layout` has the legend of axis names."""
+"""Layers and structured maths, in plain torch. `layout` has the legend of axis names."""
 
-from udlens.networks.bottleneck import MLP, PCA, Bottleneck, Code, GoldPOS, Identity, InputSizes
-from udlens.networks.clusters import Clusters
-from udlens.networks.curve import CategoricalCurve, GaussianCurve
-from udlens.networks.variational import Categorical, Gaussian, VariationalBottleneck
+from udlens.networks.biaffine import ParserSettings
+from udlens.networks.layout import Layout
 
-__all__ = [
-    "MLP",
-    "PCA",
-    "Bottleneck",
-    "Categorical",
-    "CategoricalCurve",
-    "Clusters",
-    "Code",
-    "Gaussian",
-    "GaussianCurve",
-    "GoldPOS",
-    "Identity",
-    "InputSizes",
-    "VariationalBottleneck",
-]
+__all__ = ["Layout", "ParserSettings"]

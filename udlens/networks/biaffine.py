@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, pad
 
-from udlens.errors import require_at_least, require_fraction
+from udlens._util.errors import require_at_least, require_fraction
 from udlens.networks.dropout import dropout
 from udlens.networks.layout import Layout
 from udlens.networks.lstm import BiLSTM

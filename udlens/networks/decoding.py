@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from udlens.compiled import kernel
+from udlens._util.compiled import kernel
 
 
 def decode(scores: Tensor, lengths: list[int]) -> Tensor:

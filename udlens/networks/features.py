@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from udlens.errors import require_at_least
+from udlens._util.errors import require_at_least
 from udlens.networks.tagger import CharacterEncoder, TaggerInput, TaggerSettings
 from udlens.treebank.vocabulary import Vocabulary
 

@@ -15,11 +15,11 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 from torch.nn.utils.rnn import PackedSequence
 
-from udlens.errors import UdlensError
+from udlens._util.errors import UdlensError
+from udlens._util.precision import without_tf32
 from udlens.networks.dropout import dropout, dropout_mask
 from udlens.networks.layout import Layout
 from udlens.networks.lstm_cpu import Scan, run_scans
-from udlens.precision import without_tf32
 
 # Each direction owns its weights, so cuDNN joins them at each call: eight copies, and a warning.
 warnings.filterwarnings("ignore", "RNN module weights are not part", module=__name__)

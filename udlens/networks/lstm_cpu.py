@@ -15,7 +15,7 @@ import torch
 from numpy.polynomial import Polynomial
 from torch import Tensor
 
-from udlens.compiled import kernel as compiled_kernel
+from udlens._util.compiled import kernel as compiled_kernel
 from udlens.networks.small_matmul import ROWS, multiply, pack, result_buffer
 
 # The kernels allocate nothing, and counting references to their row views would cost a third.

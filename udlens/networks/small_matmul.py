@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 from torch.nn.functional import pad
 
-from udlens.compiled import kernel
+from udlens._util.compiled import kernel
 
 ROWS, COLUMNS = 4, 16
 

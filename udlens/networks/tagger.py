@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from udlens.devices import evaluating_on
-from udlens.errors import UdlensError, require_at_least, require_fraction
+from udlens._util.devices import evaluating_on
+from udlens._util.errors import UdlensError, require_at_least, require_fraction
 from udlens.networks.dropout import dropout
 from udlens.networks.layout import Layout, Movable
 from udlens.networks.lstm import BiLSTM, Direction, run_directions

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from os.path import commonpath
 from pathlib import Path
 
-from udlens.errors import UdlensError, first_line
+from udlens._util.errors import UdlensError, first_line
 from udlens.results.comparison import grouped, natural_order
 from udlens.results.old_bounds import SPLITS, todays_entropies
 from udlens.results.run import Run, settings_of
-from udlens.runs import RunFolder
+from udlens.storage.runs import RunFolder
 
 _REQUIRED = {"task": str, "method": str, "treebank": str, "fingerprints": dict}
 _OPTIONAL = {"format_version": int, "origin": dict, "score": str, "targets": list, "weights": str}

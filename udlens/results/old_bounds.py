@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from udlens.errors import UdlensError
+from udlens._util.errors import UdlensError
 
 log = logging.getLogger(__name__)
 

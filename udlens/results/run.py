@@ -8,9 +8,9 @@ from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any, TypeGuard
 
-from udlens.errors import UdlensError, first_line
+from udlens._util.errors import UdlensError, first_line
 from udlens.results.old_bounds import set_old_apart, with_entropy
-from udlens.runs import RunFolder, flatten, with_analyses, without_replaced
+from udlens.storage.runs import RunFolder, flatten, with_analyses, without_replaced
 
 SEED = "seed_everything"
 BETA = "model.beta"

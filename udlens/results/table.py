@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from udlens.errors import UdlensError
+from udlens._util.errors import UdlensError
 from udlens.results.collection import read_results
 from udlens.results.comparison import data_names
 from udlens.results.run import Run

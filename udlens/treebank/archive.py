@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from udlens.errors import UdlensError, first_line
+from udlens._util.errors import UdlensError, first_line
 from udlens.treebank.decoding import GZIP_START
 from udlens.treebank.splits import is_treebank_file
 

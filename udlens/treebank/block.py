@@ -2,7 +2,7 @@
 
 import re
 
-from udlens.errors import FormatError
+from udlens._util.errors import FormatError
 from udlens.treebank.columns import COLUMNS, STANDARD, Columns
 from udlens.treebank.sentence import (
     DEPREL,

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from udlens.errors import FormatError, UdlensError
+from udlens._util.errors import FormatError, UdlensError
 
 MAX_LINE_CHARACTERS = 4_000_000
 GZIP_START = b"\x1f\x8b"

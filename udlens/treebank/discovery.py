@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NoReturn
 
-from udlens.errors import FormatError, UdlensError
+from udlens._util.errors import FormatError, UdlensError
 from udlens.treebank import generated
 from udlens.treebank.archive import ARCHIVE, read_archive
 from udlens.treebank.decoding import read_lines

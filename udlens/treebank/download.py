@@ -8,8 +8,8 @@ import sys
 import time
 from pathlib import Path
 
-from udlens.errors import UdlensError
-from udlens.files import cache_dir, fill_once, read_json, write_json
+from udlens._util.errors import UdlensError
+from udlens._util.files import cache_dir, fill_once, read_json, write_json
 from udlens.treebank.archive import DamagedArchive, read_archive
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ import random
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from udlens.errors import UdlensError
+from udlens._util.errors import UdlensError
 from udlens.treebank.reader import parse_conllu
 from udlens.treebank.sentence import Sentence
 

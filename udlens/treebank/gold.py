@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 
-from udlens.errors import FormatError
+from udlens._util.errors import FormatError
 from udlens.treebank.sentence import DEPREL, FEATS, HEAD, UNKNOWN_HEAD, UPOS, Sentence
 from udlens.treebank.vocabulary import (
     ABSENT,

@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal
 
-from udlens.errors import FormatError
+from udlens._util.errors import FormatError
 from udlens.treebank.block import Block
 from udlens.treebank.columns import HEADER, STANDARD, Columns
 from udlens.treebank.decoding import read_lines, source_name

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from udlens.errors import UdlensError
+from udlens._util.errors import UdlensError
 from udlens.treebank import gold as checks
 from udlens.treebank.sentence import DEPREL, FEATS, HEAD, UNKNOWN_HEAD, UPOS, Sentence
 from udlens.treebank.vocabulary import (

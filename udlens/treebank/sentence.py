@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from udlens.errors import FormatError, UdlensError
+from udlens._util.errors import FormatError, UdlensError
 from udlens.treebank.columns import COLUMNS, HEADER, STANDARD, Columns
 
 ID, FORM, LEMMA, UPOS, XPOS, FEATS, HEAD, DEPREL, DEPS, MISC = range(len(COLUMNS))

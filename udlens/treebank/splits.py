@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from udlens.errors import UdlensError
+from udlens._util.errors import UdlensError
 
 log = logging.getLogger(__name__)
 

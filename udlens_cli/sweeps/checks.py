@@ -3,8 +3,8 @@
 import json
 from typing import TYPE_CHECKING
 
-from udlens.errors import UdlensError
-from udlens.runs import RunFolder
+from udlens._util.errors import UdlensError
+from udlens.storage.runs import RunFolder
 from udlens_cli.sweeps import workers
 from udlens_cli.sweeps.definition import Sweep
 from udlens_cli.sweeps.search import Search, Trial

@@ -6,8 +6,8 @@ import logging
 import shlex
 from pathlib import Path
 
-from udlens.errors import UdlensError, require_at_least
-from udlens.files import locked
+from udlens._util.errors import UdlensError, require_at_least
+from udlens._util.files import locked
 from udlens_cli import recipes
 from udlens_cli.main import Parser
 from udlens_cli.sweeps import local, workers

@@ -7,9 +7,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from udlens.errors import UdlensError
-from udlens.runs import read_yaml
-from udlens.safe_yaml import parse_yaml
+from udlens._util.errors import UdlensError
+from udlens._util.safe_yaml import parse_yaml
+from udlens.storage.runs import read_yaml
 from udlens_cli.recipes import find_config
 from udlens_cli.sweeps.parameters import read_parameter
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from udlens.runs import RunFolder
+from udlens.storage.runs import RunFolder
 from udlens_cli.sweeps import workers
 from udlens_cli.sweeps.checks import SameData
 from udlens_cli.sweeps.search import Search, Trial

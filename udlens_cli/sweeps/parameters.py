@@ -10,7 +10,7 @@ from typing import Any
 
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-from udlens.errors import UdlensError
+from udlens._util.errors import UdlensError
 
 #: A Bayesian search keeps a normal parameter within this many standard deviations.
 _NORMAL_REACH = 3

@@ -4,7 +4,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from udlens.runs import write_table
+from udlens.storage.runs import write_table
 from udlens_cli.sweeps.search import Search
 
 _UNLIMITED_WIDTH = 100_000  # a trial keeps to one line, for grep and for `less -S`

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import optuna
 
-from udlens.errors import UdlensError
-from udlens.files import read_json, write_json
-from udlens.runs import RunFolder
-from udlens.version import FORMAT_VERSION, check_format
+from udlens._util.errors import UdlensError
+from udlens._util.files import read_json, write_json
+from udlens._util.version import FORMAT_VERSION, check_format
+from udlens.storage.runs import RunFolder
 from udlens_cli.sweeps.definition import Sweep, Values
 
 RANDOM_STARTS = 5

@@ -7,8 +7,8 @@ from pathlib import Path
 import wandb
 
 from callbacks.wandb_logger import wandb_logged_in, wandb_setting
-from udlens.errors import UdlensError, first_line
-from udlens.runs import find_runs
+from udlens._util.errors import UdlensError, first_line
+from udlens.storage.runs import find_runs
 from udlens_cli.sweeps.definition import Sweep
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 import importlib.util
 from pathlib import Path
 
-from udlens.errors import UdlensError
+from udlens._util.errors import UdlensError
 from udlens_cli.training.request import Request
 
 

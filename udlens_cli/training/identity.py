@@ -6,10 +6,10 @@ An id alone does not say: a copied folder shares its run's, and so do runs under
 import shlex
 import shutil
 
-from udlens.checkpoint import Checkpoint
-from udlens.errors import UdlensError
-from udlens.files import atomic_write
-from udlens.runs import RunFolder
+from udlens._util.errors import UdlensError
+from udlens._util.files import atomic_write
+from udlens.storage.checkpoint import Checkpoint
+from udlens.storage.runs import RunFolder
 from udlens_cli.training.request import Request
 
 

@@ -17,7 +17,7 @@ from lightning.pytorch.plugins.environments import (
 )
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from udlens.errors import UdlensError, first_line
+from udlens._util.errors import UdlensError, first_line
 
 log = logging.getLogger(__name__)
 

@@ -23,7 +23,7 @@ from callbacks.sections import SECTIONS
 from callbacks.stopping import StopBetweenBatches
 from datamodules import ParserDataModule
 from lightning_modules.schedules import limited
-from udlens.errors import UdlensError, first_line, require_at_least
+from udlens._util.errors import UdlensError, first_line, require_at_least
 from udlens_cli.training.launchers import place_processes
 from udlens_cli.training.request import Request
 from udlens_cli.training.tasks import TASKS

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from udlens.errors import UdlensError
-from udlens.runs import flatten, read_yaml
+from udlens._util.errors import UdlensError
+from udlens.storage.runs import flatten, read_yaml
 from udlens_cli import recipes
 from udlens_cli.main import Parser
 from udlens_cli.training.tasks import TASKS
 
 if TYPE_CHECKING:
-    from udlens.checkpoint import Checkpoint
+    from udlens.storage.checkpoint import Checkpoint
 
 _INHERITED = ("task", "seed_everything", "base_epochs", "model", "data")
 _FREE_ON_RESUME = {"data.treebank", "data.embeddings", "data.base_url", "data.num_workers"}
@@ -108,9 +108,9 @@ class Request:
         arguments = [f"--config={config}" for config in configs] + options + asks_help
         rate = getattr(known, "rate", None)
         if checkpoint and rate is not None:
-            from udlens.rates import Survey, check_rate
+            from udlens.bottleneck.rates import RateTable, check_rate
 
-            check_rate(Survey.read(checkpoint.record), rate)
+            check_rate(RateTable.read(checkpoint.record), rate)
         run_dir = run_dir and run_dir.expanduser()
         return cls(command, tasks.pop(), arguments, run_dir, checkpoint, resuming, rate)
 
@@ -163,7 +163,7 @@ def _predates_gates(checkpoint: "Checkpoint") -> bool:
 def _read(model: str | None, resuming: bool) -> "Checkpoint | None":
     if not model:
         return None
-    from udlens.checkpoint import read_checkpoint
+    from udlens.storage.checkpoint import read_checkpoint
 
     checkpoint = read_checkpoint(
         Path(model) / "last.ckpt" if resuming and Path(model).is_dir() else model

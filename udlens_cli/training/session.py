@@ -12,9 +12,9 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException, SI
 from lightning.pytorch.utilities.rank_zero import rank_zero_only
 
 from callbacks.checkpoints import rewrite
-from udlens.checkpoint import Checkpoint, read_checkpoint
-from udlens.errors import UdlensError, first_line
-from udlens.runs import RunFolder
+from udlens._util.errors import UdlensError, first_line
+from udlens.storage.checkpoint import Checkpoint, read_checkpoint
+from udlens.storage.runs import RunFolder
 from udlens_cli.main import set_log_level
 from udlens_cli.training.identity import bring_best, check_folder, resumed_identity, weights_id
 from udlens_cli.training.lightning_cli import UdlensCLI, quieten_lightning

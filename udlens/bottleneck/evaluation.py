@@ -1,0 +1,191 @@
+"""A bottleneck model's held-out figures: sums for each sentence first, and ratios of them after.
+
+Sums can be gathered from any number of processes, cut by treebank, and resampled by sentence.
+"""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from udlens.bottleneck.network import ParserNetwork
+from udlens.bottleneck.variational import VariationalBottleneck
+from udlens.data.examples import ParserBatch, ParserExamples
+from udlens.heads import Head
+from udlens.heads.calibration import (
+    calibration_error,
+    confidence,
+    gaps_by_bin,
+    sampled,
+    temperatures_of,
+)
+from udlens.treebank import Sentence, Treebank
+
+log = logging.getLogger(__name__)
+
+_NORMAL_95 = 1.959964
+
+#: Named sums, [sentence] each.
+Columns = dict[str, Tensor]
+
+
+def loss_column(head: Head) -> str:
+    return f"loss {head.name}"
+
+
+def entropy_column(head: Head) -> str:
+    return f"entropy {head.name}"
+
+
+@torch.no_grad()
+def measure(network: ParserNetwork, batch: ParserBatch) -> Columns:
+    """Scores read the mean or likeliest tag. Information reads a drawn one, which the rate pays."""
+    bottleneck, layout = network.bottleneck, batch.inputs.layout
+    code = network.encode(batch.inputs)
+    likeliest = drawn = network.outputs(bottleneck.likeliest(code), layout)
+    by_word: Columns = {}
+    if isinstance(bottleneck, VariationalBottleneck):
+        drawn = network.outputs(network.sample(code, batch.inputs), layout)
+        type_code = network.encode_types(batch.inputs)
+        by_word["i_xt"], by_word["i_context"] = bottleneck.bounds(code, type_code)
+    columns = {"words": layout.sizes}
+    for i, (head, gold) in enumerate(zip(network.heads, batch.gold.answers, strict=True)):
+        predicted, counted = head.decode(likeliest[i], layout), head.counted(gold)
+        by_word |= head.right(predicted, gold) | {f"counted {head.name}": counted}
+        if drawn is not likeliest:
+            guess = head.decode(drawn[i], layout)
+            by_word[f"{head.score}_sampled"] = head.right(guess, gold)[head.score]
+        factors = head.factors(drawn[i], gold, layout)
+        heats = temperatures_of(network.temperatures, sampled(head.name), head)
+        losses = [factor.loss(heat) for factor, heat in zip(factors, heats, strict=True)]
+        columns[loss_column(head)] = torch.stack(losses).sum(0)
+        first = head.factors(likeliest[i], predicted, layout)[0]
+        confidences = confidence(network.temperatures, head, 0, first)
+        right = predicted[:, 0] == gold[:, 0]
+        columns |= gaps_by_bin(head.name, confidences, right, counted, layout)
+    return columns | {name: layout.sum(values.double()) for name, values in by_word.items()}
+
+
+def entropies(heads: Sequence[Head], treebanks: Sequence[Treebank], split: str) -> Columns:
+    """What each sentence of `dev` or `test` costs a word-blind model of its own treebank's train.
+
+    With no train to fit one to, there is no H(Y): another treebank's would be loose, unseen.
+    """
+    if untrained := [treebank.name for treebank in treebanks if not treebank.train]:
+        log.info("%s has no train to fit H(Y) to, so it gets no h_y or i_yt.", untrained[0])
+
+    def of(head: Head, treebank: Treebank) -> np.ndarray:
+        held_out = getattr(treebank, split)
+        if held_out and treebank.train:
+            return head.entropy(treebank.train, held_out)
+        return np.full(len(held_out), np.nan)
+
+    return {
+        entropy_column(head): torch.from_numpy(np.concatenate([of(head, t) for t in treebanks]))
+        for head in heads
+    }
+
+
+def voids(heads: Sequence[Head], sentences: Sequence[Sentence]) -> Columns:
+    """A mark for each score that `summarise` must leave out."""
+    scores = (score for head in heads for score in head.void_scores(sentences))
+    return {f"void {score}": torch.ones(len(sentences)) for score in scores}
+
+
+def warn_if_impossible(results: Mapping[str, float]) -> None:
+    rate = results.get("i_xt", math.inf)
+    for key, value in results.items():
+        if key.partition("/")[0] == "i_yt" and value > rate:
+            log.warning(
+                "%s is %.3f, above i_xt at %.3f, which no true I(Y;T) can be. The model of H(Y) "
+                "is loose on this treebank, and %s is too high by at least the difference.",
+                key,
+                value,
+                rate,
+                key,
+            )
+
+
+def summarise(heads: Sequence[Head], columns: Mapping[str, Tensor]) -> dict[str, float]:
+    """The figures of a split. A head has `h_y` and `i_yt` if its `entropy_column` is there.
+
+    Figures that each head has are the first head's, and with several also stand under each name.
+    """
+    totals = {name: column.sum().item() for name, column in columns.items()}
+    rates: list[str] = [key for key in ("i_xt", "i_context") if key in totals]
+    results = {key: totals[key] / totals["words"] for key in rates}
+    for head in heads:
+        if not (counted := totals[f"counted {head.name}"]):
+            continue
+        scores = (*head.scores, f"{head.score}_sampled")
+        kept = (key for key in scores if key in totals and f"void {key}" not in totals)
+        results |= {key: totals[key] / counted for key in kept}
+        own = information(
+            columns["words"].numpy(),
+            columns[loss_column(head)].numpy(),
+            columns[entropy_column(head)].numpy() if entropy_column(head) in columns else None,
+        )
+        own["calibration_error"] = calibration_error(head.name, totals, counted)
+        if head is heads[0]:
+            results |= own
+        if len(heads) > 1:
+            results |= {f"{key}/{head.name}": value for key, value in own.items()}
+    return results
+
+
+def information(
+    words: np.ndarray, losses: np.ndarray, entropies: np.ndarray | None
+) -> dict[str, float]:
+    """H(Y|T), H(Y) and their difference in nats a word, from each sentence's sums.
+
+    Only sentences with an entropy count. The 95% interval is that of a ratio of sums over
+    sentences. Zero is a lower bound on any information, so nothing is reported below it.
+    """
+    scored = None if entropies is None else (words > 0) & ~np.isnan(entropies)
+    if entropies is None or scored is None or not scored.any():
+        return {"h_y_given_t": float(losses.sum() / words.sum())}
+    words, losses, entropies = words[scored], losses[scored], entropies[scored]
+    gains, total = entropies - losses, words.sum()
+    gain = gains.sum() / total
+    h_y = float(entropies.sum() / total)
+    if len(words) > 1:
+        variance = np.square(gains - gain * words).sum() * len(words) / (len(words) - 1)
+        margin = _NORMAL_95 * math.sqrt(variance) / total
+    else:
+        margin = math.inf
+    bounded = np.clip([gain, gain - margin, gain + margin], 0, h_y).tolist()
+    return {"h_y_given_t": float(losses.sum() / total), "h_y": h_y} | dict(
+        zip(("i_yt", "i_yt_low", "i_yt_high"), bounded, strict=True)
+    )
+
+
+def measure_split(
+    network: ParserNetwork,
+    examples: ParserExamples,
+    treebanks: Sequence[Treebank],
+    split: str,
+    max_words: int | None = None,
+) -> tuple[list[Sentence], Columns]:
+    """A fixed sample of sentences, and their sums for `summarise`.
+
+    `examples` are that split of all `treebanks`, joined. The network must be in evaluation mode.
+    """
+    numbers, parts = [], []
+    for batch in examples.sample(max_words):
+        numbers += batch.sentence_ids
+        parts.append(measure(network, batch.to(network.device)))
+    order = np.argsort(numbers)
+    columns = {name: torch.cat([part[name].cpu() for part in parts])[order] for name in parts[0]}
+    sampled, start, chosen = [], 0, set(numbers)
+    for treebank in treebanks:
+        own = getattr(treebank, split)
+        sampled.append(replace(treebank, dev=[s for i, s in enumerate(own, start) if i in chosen]))
+        start += len(own)
+    sentences = [sentence for treebank in sampled for sentence in treebank.dev]
+    heads = list(network.heads)
+    constants = entropies(heads, sampled, "dev") | voids(heads, sentences)
+    return sentences, columns | constants

@@ -1,0 +1,178 @@
+"""Standardised word vectors, a bottleneck, and a head for each target."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol, cast
+
+import torch
+from torch import Tensor, nn
+
+from udlens._util.errors import UdlensError
+from udlens.bottleneck.base import Bottleneck, Code, InputSizes
+from udlens.bottleneck.mixture import select_rows
+from udlens.bottleneck.variational import VariationalBottleneck
+from udlens.data.examples import ParserInput
+from udlens.heads import Head, TreeHead
+from udlens.networks.biaffine import BiaffineParser, ParserSettings, Scores
+from udlens.networks.decoding import decode
+from udlens.networks.dropout import dropout
+from udlens.networks.features import Features, FeatureSettings
+from udlens.networks.layout import Layout
+from udlens.treebank.vocabulary import Vocabulary
+
+
+class Matrix(Protocol):
+    def blocks(self) -> Iterable[Tensor]:
+        """All rows, a few at a time."""
+
+
+class TrainingVectors(Protocol):
+    @property
+    def tokens(self) -> Matrix: ...
+
+    @property
+    def types(self) -> Matrix: ...
+
+
+class Encoder(Protocol):
+    """What fine-tuning needs of an embedding source."""
+
+    @property
+    def network(self) -> nn.Module: ...
+
+    def token_vectors(self, sentences: Sequence[Sequence[str]]) -> Tensor: ...
+
+
+@dataclass
+class Parse:
+    scores: Scores
+    heads: Tensor  # [word]
+    relations: Tensor  # [word]; void where the head is the root
+
+
+class Standardiser(nn.Module):
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+
+    def fit(self, blocks: Iterable[Tensor]) -> None:
+        count, sums = 0, torch.zeros(2, len(self.mean), dtype=torch.float64)
+        for block in blocks:
+            count += len(block)
+            sums += torch.stack([block.double().sum(0), block.double().square_().sum(0)])
+        mean, square = sums / count
+        self.mean.copy_(mean)
+        self.scale.copy_((square - mean * mean).clamp(min=1e-8).rsqrt())
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return (vectors.float() - self.mean) * self.scale
+
+
+class ParserNetwork(nn.Module):
+    """`heads` must have their labels. With none, the one target is the tree."""
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        sizes: InputSizes,
+        bottleneck: Bottleneck,
+        settings: ParserSettings,
+        heads: Sequence[Head] = (),
+        features: FeatureSettings | None = None,
+    ) -> None:
+        super().__init__()
+        self.vocabulary, self.sizes, self.settings = vocabulary, sizes, settings
+        self.tokens, self.types = Standardiser(sizes.tokens), Standardiser(sizes.types)
+        self.bottleneck = bottleneck
+        self.heads = cast(Sequence[Head], nn.ModuleList(heads or [TreeHead.of(vocabulary)]))
+        self.features = Features(vocabulary, sizes.tokens, features or FeatureSettings())
+        fixed = self.features.settings == FeatureSettings()
+        if not fixed and (bottleneck.needs_calibration or not bottleneck.reads_vectors):
+            raise UdlensError(
+                f"{type(bottleneck).__name__} reads nothing that is learned; "
+                "leave out --model.mix_bands and --model.character_units"
+            )
+        tag_size = bottleneck.build(replace(sizes, tokens=self.features.size))
+        for head in self.heads:
+            head.build(tag_size, settings)
+        self.tuned_source: Encoder | None = None
+        #: Fitted on dev, one for each factor of a head: see `udlens.heads.calibration`.
+        self.temperatures: dict[str, list[float]] = {}
+
+    def calibrate(self, vectors: TrainingVectors) -> None:
+        """Fit the standardisers, and a bottleneck that asks for it, to the training vectors."""
+        self.tokens.fit(vectors.tokens.blocks())
+        self.types.fit(vectors.types.blocks())
+        if self.bottleneck.needs_calibration:
+            count, total = 0, torch.zeros(self.sizes.tokens, self.sizes.tokens, dtype=torch.float64)
+            for block in map(self.tokens, vectors.tokens.blocks()):
+                count += len(block)
+                total += block.t() @ block
+            self.bottleneck.calibrate(total / count)
+
+    def attach_encoder(self, source: Encoder) -> None:
+        """Train `source` too. Only its trainable weights join this module and its checkpoints."""
+        self.tuned_source = source
+        self.encoder_weights = nn.ParameterList(
+            p for p in source.network.parameters() if p.requires_grad
+        )
+
+    @property
+    def device(self) -> torch.device:
+        return self.tokens.mean.device
+
+    def vectors(self, batch: ParserInput) -> Tensor:
+        """[word, feature]: what the bottleneck reads."""
+        vectors = batch.words
+        if self.tuned_source is not None:
+            # Weights that were moved in inference mode could never be trained again.
+            with torch.inference_mode(False):
+                self.tuned_source.network.to(self.device).train(self.training)
+            vectors = self.tuned_source.token_vectors(batch.sentences)
+        vectors = self.features(self.tokens(vectors), batch.sentences)
+        return dropout(vectors, self.settings.input_dropout, self.training)
+
+    def encode(self, batch: ParserInput) -> Code:
+        reads_vectors = self.bottleneck.reads_vectors
+        return self.bottleneck.encode(self.vectors(batch) if reads_vectors else batch.words)
+
+    def encode_types(self, batch: ParserInput) -> Code:
+        """s(t|type) for each word, computed once for each distinct form."""
+        assert isinstance(self.bottleneck, VariationalBottleneck)
+        assert batch.types is not None and batch.form_ids is not None
+        code = self.bottleneck.encode_types(
+            dropout(self.types(batch.types), self.settings.input_dropout, self.training)
+        )
+        return select_rows(code, batch.form_ids)
+
+    def sample(self, code: Code, batch: ParserInput) -> Tensor:
+        """The tags that evaluation draws: the same for a sentence in any batch, on any device."""
+        if not isinstance(self.bottleneck, VariationalBottleneck):
+            return self.bottleneck.likeliest(code)
+        if code.noise is None:
+            code.noise = self.bottleneck.sentence_noise(batch.sentences).to(self.device)
+        return self.bottleneck.sample(code, code.noise)
+
+    def outputs(self, tags: Tensor, layout: Layout) -> list[object]:
+        """What each head makes of the tags."""
+        embedded = self.bottleneck.embed(tags)
+        return [head(embedded, layout) for head in self.heads]
+
+    @property
+    def parser(self) -> BiaffineParser:
+        for head in self.heads:
+            if isinstance(head, TreeHead):
+                return head.parser
+        raise UdlensError("this model predicts no trees; train one with the target tree")
+
+    def score(self, tags: Tensor, layout: Layout) -> Scores:
+        return self.parser(self.bottleneck.embed(tags), layout)
+
+    def parse(self, tags: Tensor, layout: Layout) -> Parse:
+        scores = self.score(tags, layout)
+        heads = decode(scores.arcs, layout.lengths)
+        return Parse(scores, heads, self.parser.labels(scores, heads, layout).argmax(1))

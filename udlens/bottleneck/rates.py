@@ -1,0 +1,130 @@
+"""From a rate in nats to the position at which a curve model has it.
+
+Training only aims at rates. What each position gives is measured on dev and kept in the
+checkpoint, with the temperatures that calibrate the heads there.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+
+from udlens._util.errors import UdlensError
+from udlens.bottleneck.curve import KNOTS, Curve, positions
+from udlens.bottleneck.network import ParserNetwork
+from udlens.bottleneck.temperatures import fit_temperatures
+from udlens.bottleneck.variational import VariationalBottleneck
+from udlens.data.examples import ParserBatch, ParserExamples
+from udlens.heads.calibration import CALIBRATION_WORDS, Temperatures
+from udlens.storage.record import Record
+
+_ALSO_IN_BITS = ("i_xt", "i_context", "i_yt")
+_RATE_POINTS = 3 * (KNOTS - 1) + 1
+#: So that a rate is accepted as the refusal prints it, to three digits.
+_ROUNDING = 1.005
+#: Where logarithms stop. A sampled estimate of no information may even be below zero.
+_LEAST_RATE = 1e-3
+
+
+def with_bits(results: Mapping[str, float]) -> dict[str, float]:
+    """The same, with a `_bits` column after each of the main figures in nats."""
+    row = {}
+    for key, value in results.items():
+        row[key] = value
+        if key in _ALSO_IN_BITS:
+            row[f"{key}_bits"] = value / math.log(2)
+    return row
+
+
+@torch.no_grad()
+def mean_rate(network: ParserNetwork, batches: Iterable[ParserBatch]) -> float:
+    """`i_xt` alone, which needs no head. The network must be in evaluation mode."""
+    bottleneck, total, words = network.bottleneck, 0.0, 0
+    assert isinstance(bottleneck, VariationalBottleneck)
+    for batch in batches:
+        inputs = batch.inputs.to(network.device)
+        code = network.encode(inputs)
+        code.noise = bottleneck.sentence_noise(inputs.sentences).to(network.device)
+        total += bottleneck.kl(code, bottleneck.marginal()).double().sum().item()
+        words += len(code.value)
+    return total / words
+
+
+@dataclass
+class RateTable:
+    """Both lists run along the whole curve, in even steps."""
+
+    rates: list[float]
+    temperatures: list[Temperatures]
+
+    @classmethod
+    def of(cls, network: ParserNetwork, dev: ParserExamples, max_words: int | None) -> Self:
+        """Measure a curve model in evaluation mode. Its rates are read from `max_words`."""
+        curve, survey = _curve_of(network), cls([], [])
+        for position in positions(_RATE_POINTS):
+            with curve.at(position):
+                survey.rates.append(mean_rate(network, dev.sample(max_words)))
+        for position in positions(KNOTS):
+            with curve.at(position):
+                survey.temperatures.append(fit_temperatures(network, dev.sample(CALIBRATION_WORDS)))
+        return survey
+
+    @classmethod
+    def read(cls, record: Record) -> Self | None:
+        saved = record.get("survey")
+        return cls(**saved) if saved else None
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The lowest and the highest rate."""
+        return max(min(self.rates), _LEAST_RATE), max(*self.rates, _LEAST_RATE)
+
+    def position_of(self, rate: float) -> float:
+        """Where the rate is first met on the way down from its peak, from 0 to 1."""
+        peak = int(np.argmax(self.rates))
+        falling = np.minimum.accumulate(np.maximum(self.rates[peak:], _LEAST_RATE))
+        places = positions(len(self.rates))[peak:]
+        return float(np.interp(-math.log(rate), -np.log(falling), places))
+
+    def turn(self, network: ParserNetwork, position: float) -> None:
+        """Set a curve model to a position, and to the temperatures that go with it."""
+        _curve_of(network).dial.position = position
+        places, network.temperatures = positions(len(self.temperatures)), {}
+        for key in self.temperatures[0]:
+            by_factor = np.array([fitted[key] for fitted in self.temperatures]).T
+            network.temperatures[key] = [float(np.interp(position, places, t)) for t in by_factor]
+
+
+def require_survey(survey: RateTable | None) -> RateTable:
+    if survey is None:
+        raise UdlensError(
+            "this model has one rate only, or was saved between two validations; to choose a "
+            "rate, use the best.ckpt of a run of --config vib-curve"
+        )
+    return survey
+
+
+def check_rate(survey: RateTable | None, rate: float) -> RateTable:
+    """Refuse a rate that a model with this survey does not have."""
+    survey = require_survey(survey)
+    lowest, highest = survey.span
+    if not lowest / _ROUNDING <= rate <= highest * _ROUNDING:
+        raise UdlensError(
+            f"the rate {rate:g} is outside this model's range, which is {lowest:.3g} to "
+            f"{highest:.3g} nats a word; give one inside it, or train with other "
+            "--model.bottleneck.rates"
+        )
+    return survey
+
+
+def turn_to_rate(network: ParserNetwork, survey: RateTable | None, rate: float) -> None:
+    survey = check_rate(survey, rate)
+    survey.turn(network, survey.position_of(rate))
+
+
+def _curve_of(network: ParserNetwork) -> Curve:
+    assert isinstance(network.bottleneck, Curve)
+    return network.bottleneck

@@ -1,0 +1,68 @@
+"""A parser's tags for a sample of words, beside the annotation that analyses compare them with."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from udlens.bottleneck.base import Code
+from udlens.bottleneck.network import ParserNetwork
+from udlens.bottleneck.variational import VariationalBottleneck
+from udlens.data.examples import ParserBatch, ParserExamples
+from udlens.treebank.sentence import Sentence
+
+
+@dataclass
+class TaggedWords:
+    """Arrays are [word, feature], for the words of `sentences` in order."""
+
+    sentences: list[Sentence]
+    discrete: bool
+    expected: np.ndarray  # mean vectors, or the probabilities of discrete tags
+    sampled: np.ndarray  # equal to `expected` for a deterministic bottleneck
+    types: np.ndarray | None  # as `expected`, under s(t|type)
+
+    def column(self, column: int) -> np.ndarray:
+        return np.array([value for s in self.sentences for value in s.column(column)], dtype=object)
+
+    @property
+    def likeliest(self) -> np.ndarray:
+        return (
+            np.eye(self.expected.shape[1], dtype=np.float32)[self.expected.argmax(1)]
+            if self.discrete
+            else self.expected
+        )
+
+
+def encoded_batches(
+    network: ParserNetwork, examples: ParserExamples, max_words: int | None = None
+) -> Iterator[tuple[ParserBatch, Code]]:
+    """A fixed random sample of sentences with about `max_words` words, or all of them."""
+    for batch in examples.sample(max_words):
+        batch = batch.to(network.device)
+        yield batch, network.encode(batch.inputs)
+
+
+@torch.no_grad()
+def tag_words(
+    network: ParserNetwork, examples: ParserExamples, max_words: int | None = None
+) -> TaggedWords:
+    """The network must be in evaluation mode."""
+    bottleneck, sentences, parts = network.bottleneck, [], defaultdict(list)
+    for batch, code in encoded_batches(network, examples, max_words):
+        sentences += [examples.sentences[i] for i in batch.sentence_ids]
+        parts["expected"].append(bottleneck.expected(code).cpu())
+        if isinstance(bottleneck, VariationalBottleneck):
+            parts["sampled"].append(network.sample(code, batch.inputs).cpu())
+            parts["types"].append(bottleneck.expected(network.encode_types(batch.inputs)).cpu())
+    arrays = {name: torch.cat(values).float().numpy() for name, values in parts.items()}
+    expected = arrays["expected"]
+    return TaggedWords(
+        sentences,
+        bottleneck.discrete,
+        expected,
+        arrays.get("sampled", expected),
+        arrays.get("types"),
+    )

@@ -1,0 +1,140 @@
+"""A tighter I(Y;T) for trees at low rates, by reading the sampled tags with the transition model.
+
+The parser and that model each give an upper bound on H(Y|T). Dev chooses between them.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+
+from udlens.bottleneck import evaluation
+from udlens.bottleneck.evaluation import Columns
+from udlens.bottleneck.network import ParserNetwork
+from udlens.bottleneck.tags import TaggedWords, tag_words
+from udlens.data.examples import ParserExamples
+from udlens.entropy import tree_model
+from udlens.entropy.tagged import TaggedTreeModel
+from udlens.heads import TreeHead
+from udlens.treebank import Sentence, Treebank
+
+_DIRECTIONS = 12
+_TRAIN_WORDS = 60_000
+_REPLACED = ("h_y_given_t", "i_yt", "i_yt_low", "i_yt_high")
+
+
+class TransitionBound:
+    """The better of the two bounds. `dev_columns` are the sums of `measure_split` on all of dev.
+
+    The network must be in evaluation mode.
+    """
+
+    def __init__(
+        self,
+        network: ParserNetwork,
+        treebanks: Sequence[Treebank],
+        train: ParserExamples,
+        dev: ParserExamples,
+        dev_columns: Columns,
+    ) -> None:
+        self._network = network
+        self._head = next(head for head in network.heads if isinstance(head, TreeHead))
+        _, *relations = self._head.labels
+        self._reader = TagReader(treebanks, relations, tag_words(network, train, _TRAIN_WORDS))
+        name = evaluation.loss_column(self._head)
+        #: Whether the transition model is the tighter on dev.
+        self.helps = bool(self._reread(dev, dev_columns)[name].sum() < dev_columns[name].sum())
+
+    @staticmethod
+    def suits(network: ParserNetwork) -> bool:
+        return any(isinstance(head, TreeHead) for head in network.heads)
+
+    def results(
+        self,
+        examples: ParserExamples,
+        columns: Columns,
+        max_words: int | None = None,
+        spans: Mapping[str, slice] = {},
+    ) -> dict[str, float]:
+        """The tree's H(Y|T) and I(Y;T) by the model that dev chose, and both models' I(Y;T).
+
+        `columns` are the sums of `measure_split` for the same `examples` and `max_words`. Each of
+        `spans` gives the same figures for a part of the sentences, after a slash and its name.
+        """
+        heads, reread = list(self._network.heads), self._reread(examples, columns, max_words)
+        parts = {"": slice(None)} | {f"/{name}": span for name, span in spans.items()}
+        results = {}
+        for suffix, span in parts.items():
+            if not columns["words"][span].sum():
+                continue
+            parser, transitions = (
+                evaluation.summarise(heads, {name: sums[span] for name, sums in found.items()})
+                for found in (columns, reread)
+            )
+            for key, value in (transitions if self.helps else parser).items():
+                name, slash, target = key.partition("/")
+                if name in _REPLACED and (target or heads[0].name) == self._head.name:
+                    results[key + suffix] = value
+                    if name == "i_yt":
+                        results[f"i_yt_parser{slash}{target}{suffix}"] = parser[key]
+                        results[f"i_yt_transitions{slash}{target}{suffix}"] = transitions[key]
+        return results
+
+    def _reread(
+        self, examples: ParserExamples, columns: Columns, max_words: int | None = None
+    ) -> Columns:
+        """`columns` with the transition model's loss for the parser's, wherever it has one."""
+        tagged = tag_words(self._network, examples, max_words)
+        sampled = set(map(id, tagged.sentences))
+        sentences = [sentence for sentence in examples.sentences if id(sentence) in sampled]
+        losses = torch.from_numpy(self._reader.loss(sentences, tagged))
+        name = evaluation.loss_column(self._head)
+        return columns | {name: losses.where(~losses.isnan(), columns[name].double())}
+
+
+class TagReader:
+    """For each treebank, the transition model fitted to the sampled tags of its train.
+
+    `tagged` may cover only a part of train. Here and in `loss`, it holds the treebanks' own
+    `Sentence` objects, as `tag_words` gives them.
+    """
+
+    def __init__(
+        self, treebanks: Sequence[Treebank], relations: Sequence[str], tagged: TaggedWords
+    ) -> None:
+        self._centre = tagged.sampled.mean(0)
+        self._projection = None if tagged.discrete else _informative_directions(tagged)
+        tags = self._by_sentence(tagged)
+        self._models: list[tuple[Treebank, TaggedTreeModel]] = []
+        for treebank in treebanks:
+            if train := [sentence for sentence in treebank.train if id(sentence) in tags]:
+                blind, own_tags = (
+                    tree_model(treebank.train, relations),
+                    [tags[id(s)] for s in train],
+                )
+                self._models.append((treebank, TaggedTreeModel(blind, train, own_tags)))
+
+    def loss(self, sentences: Sequence[Sentence], tagged: TaggedWords) -> np.ndarray:
+        """[sentence]: -log p(tree | sampled tags). NaN where there is no H(Y) either."""
+        tags, losses = self._by_sentence(tagged), np.full(len(sentences), np.nan)
+        for treebank, model in self._models:
+            own = {id(s) for s in (*treebank.train, *treebank.dev, *treebank.test)}
+            rows = [i for i, sentence in enumerate(sentences) if id(sentence) in own]
+            chosen = [sentences[i] for i in rows]
+            losses[rows] = model.loss(chosen, [tags[id(sentence)] for sentence in chosen])
+        return losses
+
+    def _by_sentence(self, tagged: TaggedWords) -> dict[int, np.ndarray]:
+        tags = tagged.sampled
+        if self._projection is not None:
+            tags = (tags - self._centre) @ self._projection
+        ends = np.cumsum([len(sentence) for sentence in tagged.sentences])
+        return dict(zip(map(id, tagged.sentences), np.split(tags, ends[:-1]), strict=True))
+
+
+def _informative_directions(tagged: TaggedWords) -> np.ndarray:
+    """[feature, direction]: where the means vary most, beside the spread of the samples."""
+    spread = tagged.sampled.std(0) + 1e-12
+    means = (tagged.expected - tagged.expected.mean(0)) / spread
+    directions = np.linalg.eigh(means.T @ means)[1][:, -_DIRECTIONS:] / spread[:, None]
+    return directions / ((tagged.sampled @ directions).std(0).max() + 1e-12)

@@ -1,0 +1,1 @@
+"""Sentences as batches of tensors, and the order in which training takes them."""

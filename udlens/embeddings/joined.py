@@ -1,0 +1,43 @@
+"""Several treebanks as one: their sentences in order, and their cached vectors likewise."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from udlens.embeddings.cache import CachedVectors, VectorFile
+
+
+class JoinedRows:
+    """Matrices on disk, read as if they were stacked."""
+
+    def __init__(self, files: Sequence[VectorFile]) -> None:
+        self.files = files
+        self.starts = np.cumsum([0, *(file.shape[0] for file in files)])
+        self.shape = (int(self.starts[-1]), *files[0].shape[1:])
+
+    def rows(self, index: np.ndarray) -> Tensor:
+        owners = np.searchsorted(self.starts, index, side="right") - 1
+        parts = [
+            file.rows(index[owners == i] - self.starts[i]) for i, file in enumerate(self.files)
+        ]
+        return torch.cat(parts)[np.argsort(np.argsort(owners, kind="stable"))]
+
+    def blocks(self) -> Iterator[Tensor]:
+        return chain.from_iterable(file.blocks() for file in self.files)
+
+
+class JoinedVectors:
+    """Each treebank keeps a cache entry of its own, which its other runs share."""
+
+    def __init__(self, parts: Sequence[CachedVectors]) -> None:
+        self.tokens = JoinedRows([part.tokens for part in parts])
+        self.types = JoinedRows([part.types for part in parts])
+        self.type_ids = np.concatenate(
+            [part.type_ids + start for part, start in zip(parts, self.types.starts, strict=False)]
+        )
+
+
+Vectors = CachedVectors | JoinedVectors

@@ -1,0 +1,1 @@
+"""Probes: small models that are fitted to frozen vectors, to see what those hold."""

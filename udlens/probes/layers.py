@@ -1,0 +1,123 @@
+"""Linear probes on all layers at once: two matrix products give every probe's every output.
+
+With L layers, the `probe` axis has 2L + 1 entries: each layer alone, each layer together with the
+word's type vector, and last the type vector alone. No two probes share a weight.
+
+That last probe reads the type vector twice, once in the place of a layer. Two copies of an input
+train faster and withstand dropout better than one, and that must not pass for context.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from udlens._util.errors import require_at_least, require_fraction
+from udlens.embeddings.layer_cache import CachedLayers
+from udlens.networks.dropout import dropout_mask
+from udlens.networks.layout import Movable
+
+_ROWS_AT_ONCE = 1000
+
+
+@dataclass(frozen=True)
+class ProbeSettings:
+    rank: int = 32
+    dropout: float = 0.2
+
+    def __post_init__(self) -> None:
+        require_at_least(1, rank=self.rank)
+        require_fraction(dropout=self.dropout)
+
+
+@dataclass(frozen=True)
+class LensSizes:
+    layers: list[int]
+    widths: list[int]
+    types: int
+
+    @classmethod
+    def of(cls, layers: list[int], cache: CachedLayers) -> "LensSizes":
+        return cls(list(layers), cache.widths, cache.types.shape[1])
+
+
+@dataclass
+class Vectors(Movable):
+    tokens: Tensor  # [word, layer, unit]
+    types: Tensor  # [form, feature]
+    form_ids: Tensor  # [word]
+
+
+class _Scaler(nn.Module):
+    """Each unit to mean 0 and equal variance, and each vector to a length of about 1.
+
+    One learning rate then suits every layer of every model.
+    """
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("scale", torch.ones(shape))
+
+    def fit(self, cache: CachedLayers, of_types: bool) -> None:
+        words = torch.arange(len(cache.type_ids))
+        total, squares = torch.zeros(2, *self.mean.shape, dtype=torch.float64)
+        origin = None
+        for part in words.split(_ROWS_AT_ONCE):
+            ids = part.numpy()
+            rows = cache.types.rows(cache.type_ids[ids]) if of_types else cache.tokens.rows(ids)
+            # Measured from a real value, the variance of a large, steady unit does not cancel.
+            origin = rows[0].float() if origin is None else origin
+            offsets = rows.float().sub_(origin)
+            total += offsets.sum(0)
+            squares += offsets.square_().sum(0)
+        assert origin is not None
+        variance = squares / len(words) - (total / len(words)) ** 2
+        # A unit that is all but dead in train must not swamp the others when it fires in dev.
+        floor = 1e-3 * variance.masked_fill(variance <= 0, torch.nan).nanmedian(-1, True).values
+        live = variance > 0
+        scale = (variance.maximum(floor) * live.sum(-1, keepdim=True)).rsqrt()
+        self.mean.copy_(origin + total / len(words))
+        self.scale.copy_(scale.where(live, 0))
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return vectors.to(self.mean.dtype, copy=True).sub_(self.mean).mul_(self.scale)
+
+
+class LayerProbes(nn.Module):
+    """`spread` [output] is the size of each output's first random weights."""
+
+    def __init__(self, sizes: LensSizes, spread: Tensor, rate: float) -> None:
+        super().__init__()
+        self.rate, count, width = rate, len(sizes.layers), max(sizes.widths)
+        self.tokens, self.types = _Scaler(count, width), _Scaler(sizes.types)
+        # All probes start alike, so that chance adds little to the differences between them.
+        on_layer = torch.randn(width, len(spread)) * spread
+        on_type = torch.randn(sizes.types, len(spread)) * spread
+        self.alone = nn.Parameter(on_layer.repeat(count, 1, 1))
+        self.joint = nn.Parameter(on_layer.repeat(count, 1, 1))
+        self.word = nn.Parameter(on_type.repeat(count + 1, 1, 1))
+        self.word_again = nn.Parameter(on_type.clone())
+        self.bias = nn.Parameter(torch.zeros(2 * count + 1, 1, len(spread)))
+
+    def calibrate(self, train: CachedLayers) -> None:
+        self.tokens.fit(train, of_types=False)
+        self.types.fit(train, of_types=True)
+
+    def forward(self, vectors: Vectors) -> Tensor:
+        """[probe, word, output]."""
+        tokens, types = self.tokens(vectors.tokens), self.types(vectors.types)
+        again = types.index_select(0, vectors.form_ids)
+        if self.training and self.rate:
+            again *= dropout_mask(again.shape, self.rate, again)
+            tokens *= dropout_mask((len(tokens), 1, tokens.shape[2]), self.rate, tokens)
+            types *= dropout_mask(types.shape, self.rate, types)
+        layers = tokens.transpose(0, 1)
+        by_form = types.expand(len(self.word), -1, -1).bmm(self.word)
+        beside, by_itself = by_form.index_select(1, vectors.form_ids).split([len(layers), 1])
+        twice = by_itself + again @ self.word_again
+        outputs = [layers.bmm(self.alone), beside.baddbmm(layers, self.joint), twice]
+        return torch.cat(outputs).float().add_(self.bias)

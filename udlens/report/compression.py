@@ -1,0 +1,270 @@
+"""What changes as tags are compressed: sweeps of beta, curve runs and annealed runs together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from udlens.figures.chart import Axis, Chart, Series, Style
+from udlens.figures.probes import PROBE_NAMES
+from udlens.report.blocks import (
+    BITS_IN_A_NAT,
+    Block,
+    Cell,
+    Column,
+    Figure,
+    Section,
+    Table,
+    cell,
+    plain,
+    run_cell,
+    spread_cell,
+)
+from udlens.report.grouping import Contest, Group, Reading, contests, legend_styles, points
+from udlens.results import Run
+from udlens.results.comparison import best_on_dev, describe, grouped, labels, mean_of
+from udlens.results.measures import SPLIT_NAMES, measure
+from udlens.results.run import BETA, SEED, TARGET_RATE
+
+#: The settings that move a run along its curve.
+ALONG = (BETA, TARGET_RATE, "rate")
+#: Compression is cheap while it costs no more of the score than this.
+CHEAP_LOSS = 0.03
+_RATE = "val/i_xt"
+
+
+@dataclass
+class Curve:
+    name: str
+    style: Style
+    readings: list[Reading]
+
+    def series(self, x: str, y: str, variant: str = "", dash: int = 0) -> Series:
+        style = self.style
+        if variant:
+            style = replace(style, name=f"{style.name}: {variant}", dash=dash)
+        name = f"{self.name}: {variant}" if variant else self.name
+        return Series(points(self.readings, x, y), style, name=name)
+
+
+def compression_section(runs: Sequence[Run]) -> Section:
+    blocks: list[Block] = []
+    findings = []
+    for contest in contests([run for run in runs if run.task == "parser"], runs):
+        curves = _curves(contest)
+        if sum(len(curve.readings) for curve in curves) > 1:
+            blocks += [
+                _trade_off(contest, curves),
+                _points_table(contest, curves),
+                _by_split(contest, curves),
+                _context(contest, curves),
+                _probes(contest, curves),
+            ]
+            findings += _findings(contest, curves)
+    return Section("Trade-off", blocks, findings=findings)
+
+
+def _curves(contest: Contest) -> list[Curve]:
+    """Old, corrected and current bounds differ in signature, so they never share a curve."""
+    found: list[list[Reading]] = []
+    single: list[Group] = []
+    for group in contest.groups:
+        if own := _own_curve(group):
+            found.append(own)
+        elif mean_of(group, _RATE) is not None:
+            single.append(group)
+    for sweep in grouped(single, lambda group: group[0].signature(*ALONG)).values():
+        sweep.sort(key=lambda g: (-(g[0].settings.get(BETA) or 0), mean_of(g, _RATE)))
+        found.append([Reading(place_on_curve(g[0]), g, [run.summary for run in g]) for g in sweep])
+    firsts = [readings[0].runs[0] for readings in found]
+    mixed = len({run.bounds for run in firsts}) > 1
+    names: dict[Run, str] = {}
+    for bounds, alike in grouped(firsts, lambda run: run.bounds).items():
+        mark = " (format 1)" if mixed and bounds != "current" else ""
+        own_names = labels(alike, SEED, *ALONG, with_method=mixed)
+        names |= {run: name + mark for run, name in zip(alike, own_names, strict=True)}
+    styles = legend_styles([names[run] for run in firsts], [run.method for run in firsts])
+    return list(map(Curve, (names[run] for run in firsts), styles, found))
+
+
+def place_on_curve(run: Run) -> str:
+    return describe(run, [key for key in ALONG if run.settings.get(key) is not None])
+
+
+def _own_curve(group: Group) -> list[Reading]:
+    """The points that a curve run or an annealed run gives by itself, matched over seeds."""
+    rows = [(run, row) for run in group for row in _curve_rows(run)]
+    readings = []
+    for pairs in grouped(rows, lambda pair: pair[1].get("val/point", pair[1]["beta"])).values():
+        reading = Reading("", [run for run, _ in pairs], [row for _, row in pairs])
+        tags = set(reading.values("anneal/k"))
+        count = f", {min(tags):.0f} tag{'s' * (tags != {1})}" if len(tags) == 1 else ""
+        readings.append(replace(reading, label=f"β={reading.mean('beta'):.3g}{count}"))
+    return readings if group[0].annealed else sorted(readings, key=lambda r: r.mean(_RATE) or 0)
+
+
+def _curve_rows(run: Run) -> list[dict[str, Any]]:
+    """Rows under the keys that a summary has."""
+    if run.annealed:
+        return [row | {"beta": row["anneal/beta"]} for row in run.history if "anneal/beta" in row]
+    if "rate" in run.settings:
+        return []
+    rows = run.table("curve", ["beta", "i_xt"])
+    return [{_summary_key(name): value for name, value in row.items()} for row in rows]
+
+
+def _summary_key(column: str) -> str:
+    split, _, rest = column.partition("_")
+    if column == "beta" or column.startswith(("probe/", "train/", "test/")):
+        return column
+    if split in ("train", "test"):
+        return f"{split}/{rest}"
+    return f"val/{column}"
+
+
+def _chart(title: str, x: str, y: str, series: list[Series]) -> Chart:
+    return Chart(title, Axis(measure(x), "rate"), Axis(measure(y)), series)
+
+
+def _trade_off(contest: Contest, curves: list[Curve]) -> Figure:
+    sampled = f"val/{contest.score}_sampled"
+    score, plane = (
+        _chart(title, _RATE, y, [curve.series(_RATE, y) for curve in curves])
+        for title, y in (("Score against rate", sampled), ("Information plane", "val/i_yt"))
+    )
+    caption = (
+        "Dev figures, with a point for each β. Up and to the left is better: a higher score from "
+        "fewer nats. Scores are from sampled tags, which are what the rate pays for."
+    )
+    if baselines := [group for group in contest.groups if _is_baseline(group, contest.score)]:
+        best = best_on_dev(baselines)
+        score.levels = {best[0].method: mean_of(best, f"val/{contest.score}") or 0}
+        caption += " The dashed level is the best method with no bottleneck noise."
+    readings = [reading for curve in curves for reading in curve.readings]
+    if entropies := [h for reading in readings if (h := _entropy(reading)) is not None]:
+        plane.ceiling = max(entropies)
+        plane.levels = {"H(Y)": plane.ceiling}
+        caption += " Theory forbids the shaded region, where I(Y;T) would pass the rate or H(Y)."
+    if any(point.y_interval for point in (*score.points, *plane.points)):
+        caption += " Bars are 95% intervals: over seeds if there are several, else over sentences."
+    if any(point.y > point.x + 1e-6 for point in plane.points):
+        caption += " A point inside the shaded region shows that the estimate of H(Y) is loose."
+    if any(run.bounds == "old" for reading in readings for run in reading.runs):
+        caption += " Runs whose I(Y;T) is old are left off the information plane."
+    return Figure(f"Trade-off on {contest.name}", [score, plane], caption)
+
+
+def _is_baseline(group: Group, score: str) -> bool:
+    scored = mean_of(group, f"val/{score}") is not None
+    return scored and mean_of(group, _RATE) is None and group[0].info["method"] != "gold-pos"
+
+
+def _entropy(reading: Reading) -> float | None:
+    own = reading.mean("val/h_y")
+    return mean_of(reading.runs, "val/h_y") if own is None else own
+
+
+def _by_split(contest: Contest, curves: list[Curve]) -> Figure:
+    trained = [c for c in curves if sum(bool(r.values("train/i_xt")) for r in c.readings) > 1]
+    dashes = {"val": 0, "train": 1, "test": 2}
+    charts = [
+        _chart(
+            title,
+            _RATE,
+            f"val/{y}",
+            [
+                curve.series(f"{split}/i_xt", f"{split}/{y}", SPLIT_NAMES[split], dash)
+                for curve in trained
+                for split, dash in dashes.items()
+            ],
+        )
+        for title, y in (("Score against rate", f"{contest.score}_sampled"), ("I(Y;T)", "i_yt"))
+    ]
+    caption = (
+        "The same tags on the sentences that they were trained on, and on held-out ones. A gap "
+        "that closes to the left means that compression curbs overfitting. On train, I(Y;T) is "
+        "no bound: both of its terms were fitted there, so it may lie on either side of dev's."
+    )
+    return Figure(f"Train and held-out on {contest.name}", charts, caption)
+
+
+def _context(contest: Contest, curves: list[Curve]) -> Figure:
+    x, sampled = "val/i_context", f"val/{contest.score}_sampled"
+    charts = [
+        _chart(title, x, y, [curve.series(x, y) for curve in curves])
+        for title, y in (("Score against context", sampled), ("I(Y;T) against context", "val/i_yt"))
+    ]
+    caption = "The same points, against only the nats that a tag takes from other words."
+    return Figure(f"Context on {contest.name}", charts, caption)
+
+
+def _probes(contest: Contest, curves: list[Curve]) -> Figure:
+    charts = []
+    for name in PROBE_NAMES:
+        key, series = f"probe/{name}", []
+        for curve in curves:
+            # Counts of discrete tags keep the plain key for the likeliest tag.
+            counted = curve.readings[0].runs[0].info.get("discrete") and name == "upos_retained"
+            sampled, mean = (f"{key}_sampled", key) if counted else (key, f"{key}_mean")
+            series.append(curve.series(_RATE, sampled, "sampled", 0))
+            series.append(curve.series(_RATE, mean, "mean or likeliest", 1))
+        chart = _chart(measure(key).name, _RATE, key, series)
+        if all(point.y >= 0 for point in chart.points):  # one scale, so that the probes compare
+            chart.y = replace(chart.y, limits=(0, 1))
+        readings = (reading for curve in curves for reading in curve.readings)
+        if floors := [value for r in readings for value in r.values(f"{key}_baseline")]:
+            chart.levels = {"majority class": floors[0]}
+        charts += [chart] if len(chart.points) > 2 else []
+    caption = (
+        "What else the tags still know as the rate falls, on dev. Solid lines read sampled tags. "
+        "Dashed ones read the mean or likeliest tag, which can carry more than the rate pays for."
+    )
+    return Figure(f"Probes against compression on {contest.name}", charts, caption)
+
+
+def _points_table(contest: Contest, curves: list[Curve]) -> Table:
+    names = ("i_xt", f"{contest.score}_sampled", contest.score, "i_yt", "i_context")
+    keys = [f"val/{name}" for name in names]
+
+    seeded = any(len(reading.runs) > 1 for curve in curves for reading in curve.readings)
+    rows = [
+        [
+            Cell(curve.name),
+            run_cell(reading.runs[0], reading.label),
+            *(spread_cell(reading.values(key), measure(key)) for key in keys),
+            cell(len(reading.runs) if seeded else None),
+        ]
+        for curve in curves
+        for reading in curve.readings
+    ]
+    columns = [*plain("Curve", "Point"), *map(Column.of, keys), Column("Seeds")]
+    caption = "The points of the trade-off. Seeds are averaged, with a 95% interval."
+    return Table(f"Trade-off points on {contest.name}", columns, rows, caption, folded=True)
+
+
+def _findings(contest: Contest, curves: list[Curve]) -> list[str]:
+    key = f"val/{contest.score}_sampled"
+    score = measure(key)
+    found = [
+        (point, f"{curve.name}, {reading.label}")
+        for curve in curves
+        for reading in curve.readings
+        if (point := reading.point(_RATE, key))
+    ]
+    if len(found) < 2:
+        return []
+
+    def nats(rate: float) -> str:
+        return f"{rate:.2f} nats ({rate * BITS_IN_A_NAT:.2f} bits) a word"
+
+    best, who = max(found, key=lambda pair: (pair[0].y, -pair[0].x))
+    near = [pair for pair in found if pair[0].y >= best.y - CHEAP_LOSS]
+    cheap, cheap_who = min(near, key=lambda pair: pair[0].x)
+    name = score.name[0].lower() + score.name[1:]
+    text = f"On {contest.name}, {name} on dev peaks at {score.text(best.y)}, at {nats(best.x)}"
+    text += f" ({who})."
+    if cheap is not best:
+        return [f"{text} It is still {score.text(cheap.y)} at {nats(cheap.x)} ({cheap_who})."]
+    if lower := [point for point, _ in found if point.x < best.x]:
+        below = max(lower, key=lambda point: point.y)
+        text += f" The best at a lower rate is {score.text(below.y)}, at {nats(below.x)}."
+    return [text]

@@ -1,0 +1,139 @@
+"""One run by itself: its own charts, every result and every setting."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatch
+
+from udlens.figures.chart import Axis, Chart, Point, Series, Style
+from udlens.figures.vector import picture_svg
+from udlens.report.blocks import (
+    Block,
+    Cell,
+    Column,
+    Drawing,
+    Figure,
+    Pane,
+    Section,
+    Table,
+    measured,
+    plain,
+    setting_cell,
+)
+from udlens.report.detail import Detail
+from udlens.report.maps import own_maps
+from udlens.report.overview import epoch_points
+from udlens.report.units import ablation_figure, pdi_figure
+from udlens.results import Run
+from udlens.results.measures import SPLIT_NAMES, measure
+
+#: A run folder's pictures whose numbers the report draws or lists itself.
+_REDRAWN = (
+    "ablation", "activation", "annealing", "curve", "hierarchy", "information_plane", "layers",
+    "map_*", "pdi", "ppdi", "probes*", "top_units",
+)  # fmt: skip
+EACH_RUN = "Each run"
+
+
+def each_run_section(runs: Sequence[Run], detail: Detail) -> Section:
+    return Section(EACH_RUN, panes=[_pane(run, detail) for run in runs])
+
+
+def _pane(run: Run, detail: Detail) -> Pane:
+    blocks: list[Block] = [
+        _results(run),
+        _annealing(run) if run.annealed else _path(run),
+        pdi_figure(run),
+        ablation_figure(run),
+        own_maps(run, detail),
+        *_pictures(run),
+        _settings(run),
+    ]
+    notes = [
+        "" if run.finished else "It has not finished.",
+        str(run.info.get("note") or ""),
+    ]
+    return Pane(run.name, blocks, " ".join(filter(None, notes)), run.name)
+
+
+def _results(run: Run) -> Table:
+    """A row for each measure. One that has no split stands under dev, where analyses are scored."""
+    by_name: dict[str, dict[str, str]] = {}
+    for key in run.summary:
+        family, _, rest = key.partition("/")
+        split, name = (family, rest) if family in SPLIT_NAMES else ("val", key)
+        by_name.setdefault(name, {})[split] = key
+    splits = ("val", "test", "train")
+    rows, measures = [], []
+    for name, keys in by_name.items():
+        column = Column.of(next(iter(keys.values())))
+        what = measure(column.hint)
+        cells = [measured(run.summary.get(keys.get(split, "")), what) for split in splits]
+        for shown in cells:
+            shown.text = f"{shown.text} {column.bits(shown)}".strip()
+        rows.append(
+            [Cell(what.name, hint=what.definition), *cells, Cell(column.shown_unit), Cell(name)]
+        )
+        measures.append(what)
+    columns = plain(
+        "Measure", *(SPLIT_NAMES[split].capitalize() for split in splits), "Unit", "Key"
+    )
+    return Table("Results", columns, rows, "At the reported epoch.", defined=measures)
+
+
+def _settings(run: Run) -> Table:
+    rows = [[Cell(key), setting_cell(run.options, key)] for key in run.options]
+    return Table(
+        "Settings", plain("Option", "Value"), rows, "Every option that it used.", folded=True
+    )
+
+
+def _path(run: Run) -> Figure:
+    charts = []
+    for key in (f"val/{run.score}_sampled", "val/i_yt"):
+        path = epoch_points(run, "val/i_xt", key)
+        rate, what = Axis(measure("val/i_xt"), "rate"), measure(key)
+        charts += [Chart(what.name, rate, Axis(what), [Series(path)])] if len(path) > 1 else []
+    caption = "Dev figures at each validation, joined in order. A ring marks the reported epoch."
+    return Figure("The path of training", charts, caption)
+
+
+def _annealing(run: Run) -> Figure:
+    rounds = [row for row in run.history if "anneal/beta" in row and "anneal/k" in row]
+    axes = {
+        "anneal/beta": Axis(measure("val/beta"), "log"),
+        "anneal/k": Axis.counting("Tags"),
+        "probe/upos_retained": Axis(measure("probe/upos_retained")),
+    }
+    charts = [
+        Chart(
+            title,
+            axes[x],
+            axes[y],
+            [
+                Series(
+                    [
+                        Point(row[x], row[y], f"epoch {row['epoch']:.0f}")
+                        for row in rounds
+                        if y in row
+                    ],
+                    Style(),
+                )
+            ],
+        )
+        for title, x, y in (
+            ("Tags as β falls", "anneal/beta", "anneal/k"),
+            ("UPOS kept", "anneal/k", "probe/upos_retained"),
+        )
+    ]
+    return Figure("Annealing", charts, "A point for each round. β falls from right to left.")
+
+
+def _pictures(run: Run) -> list[Drawing]:
+    """Figures that other callbacks have left, as they are."""
+    drawings = []
+    for name, path in run.files("figures/*.png").items():
+        if not any(fnmatch(name, pattern) for pattern in _REDRAWN):
+            try:
+                drawings.append(Drawing(name, picture_svg(path.read_bytes())))
+            except OSError:
+                run.faults[path] = "it is not a picture"
+    return drawings

@@ -1,0 +1,250 @@
+"""A look inside single runs: what their tags stand for, and where they go wrong."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from udlens.figures.arcs import Arc, Row, sentence_svg
+from udlens.figures.chart import Axis, Chart, Point, Series
+from udlens.figures.hierarchy import hierarchy_figure
+from udlens.figures.vector import figure_svg
+from udlens.report.blocks import (
+    Block,
+    Cell,
+    Column,
+    Drawing,
+    Figure,
+    Pane,
+    Section,
+    Table,
+    TagTree,
+    cell,
+    measured,
+    plain,
+)
+from udlens.report.detail import Detail, from_document
+from udlens.results import Run
+from udlens.results.comparison import grouped
+from udlens.results.measures import PERCENT, Measure, measure
+from udlens.results.run import is_number
+from udlens.treebank.vocabulary import base_relation
+
+_SHARE = Measure("Share of words", PERCENT, "The dev words whose likeliest tag this is.", 1)
+_GROUPINGS = {
+    "relation": "Gold relation",
+    "upos": "Gold UPOS",
+    "length": "Sentence length",
+    "distance": "Arc distance",
+}
+#: A chart has bars for the commonest groups; its table has them all.
+_BARS = 14
+#: A label is listed for a tag if it has this share of the tag's words.
+_LISTED = 0.1
+_COUNT = Measure("Words", digits=0)
+
+
+def _listed(shares: dict[str, float]) -> str:
+    return ", ".join(f"{label} {share:.0%}" for label, share in shares.items() if share >= _LISTED)
+
+
+def _tag_table(title: str, first: str, entries: list[tuple[str, Any]], caption: str) -> Table:
+    rows = [
+        [
+            Cell(name),
+            measured(entry["share"], _SHARE),
+            Cell(_listed(entry.get("upos", {}))),
+            Cell(_listed(entry.get("relations", {}))),
+            Cell(_listed(entry.get("labels", {}))),
+            Cell(" · ".join(entry["words"])),
+        ]
+        for name, entry in entries
+    ]
+    columns = [
+        Column(first),
+        Column("Words", _SHARE),
+        *plain("UPOS", "Relations", "Target", "Typical words"),
+    ]
+    return Table(title, columns, rows, caption)
+
+
+def tag_tree_section(runs: Sequence[Run]) -> Section:
+    panes = [
+        Pane(run.name, from_document(run, "hierarchy", _tag_tree), run=run.name) for run in runs
+    ]
+    findings = [
+        f"On {run.treebank}, annealing ({run.name}) grew {count:.0f} tags, which keep "
+        f"{kept:.0%} of the entropy of UPOS."
+        for run in runs
+        if (count := run.value("anneal/k")) and (kept := run.value("probe/upos_retained"))
+    ]
+    return Section("Tag tree", panes=panes, findings=findings)
+
+
+def _tag_tree(root: dict[str, Any]) -> list[Block]:
+    def shown(node: dict[str, Any]) -> dict[str, Any]:
+        return {
+            "path": node["path"] or "all",
+            "share": f"{node['share']:.1%}",
+            "split": f"split at β={node['beta']:.3g}" if node["children"] else "",
+            "upos": _listed(node["upos"]),
+            "relations": _listed(node["relations"]),
+            "words": [str(word) for word in node["words"]],
+            "children": [shown(child) for child in node["children"]],
+        }
+
+    def leaves(node: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        if not node["children"]:
+            yield node["path"] or "all", node
+        for child in node["children"]:
+            yield from leaves(child)
+
+    caption = (
+        "Annealing starts from one tag, and splits tags as β falls, so early splits are the ones "
+        "that the task needs most. Each node has its path, its share of dev words, their UPOS and "
+        "relations, and its most typical words."
+    )
+    table = _tag_table("Leaves of the tag tree", "Path", list(leaves(root)), "The final tags.")
+    table.folded = True
+    tree = TagTree(
+        "Tag hierarchy", shown(root), lambda: figure_svg(hierarchy_figure(root)), caption
+    )
+    return [tree, table]
+
+
+def dictionary_section(runs: Sequence[Run]) -> Section:
+    panes = [
+        Pane(
+            run.name,
+            [*from_document(run, "tag_dictionary", _dictionary), _languages(run)],
+            run=run.name,
+        )
+        for run in runs
+    ]
+    return Section("Tag dictionary", panes=panes)
+
+
+def _dictionary(content: dict[str, Any]) -> list[Block]:
+    tags = content["tags"]
+    caption = (
+        f"{len(tags)} of {content['size']} tags are in use, as the likeliest tag of some dev word. "
+        "Typical words are both frequent in a tag and particular to it."
+    )
+    return [_tag_table("Tag dictionary", "Tag", [(str(tag["tag"]), tag) for tag in tags], caption)]
+
+
+def _languages(run: Run) -> Table:
+    rows = run.table("tag_languages", ["share"], ["tag", "owner"])
+    treebanks = [
+        name for name in (rows[0] if rows else ()) if name not in ("tag", "share", "owner")
+    ]
+    part = Measure("Part of the tag", PERCENT, "How much of a tag's use falls to one treebank.", 1)
+    body = [
+        [
+            Cell(row["tag"]),
+            measured(row["share"], _SHARE),
+            Cell(row["owner"] or "shared"),
+            *(measured(row.get(name), part) for name in treebanks),
+        ]
+        for row in rows
+    ]
+    owned = sum(row["owner"] in treebanks for row in rows)
+    caption = f"{len(rows) - owned} tags are shared between treebanks, and {owned} belong to one."
+    caption += " Treebanks weigh alike, whatever their size."
+    columns = [Column("Tag"), Column("Words", _SHARE), Column("Belongs to")]
+    return Table(
+        "Tags by language", [*columns, *(Column(n, part) for n in treebanks)], body, caption
+    )
+
+
+def errors_section(runs: Sequence[Run], detail: Detail) -> Section:
+    panes = [
+        Pane(
+            run.name,
+            [
+                *_errors(run),
+                _confusions(run),
+                *from_document(run, "sentences", partial(_sentences, detail=detail)),
+            ],
+            run=run.name,
+        )
+        for run in runs
+    ]
+    return Section("Errors and trees", panes=panes)
+
+
+def _errors(run: Run) -> list[Block]:
+    rows = run.table("errors", ["words"], ["by", "group"])
+    scores = list(
+        dict.fromkeys(k for row in rows for k in row if k not in ("by", "group", "words"))
+    )
+    if not scores:
+        return []
+    main = run.score if run.score in scores else scores[0]
+    charts = []
+    for by, groups in grouped(rows, lambda row: row["by"]).items():
+        shown = [row for row in groups if is_number(row.get(main))][:_BARS]
+        bars = [Point(row[main], y, f"{row['words']:,.0f} words") for y, row in enumerate(shown)]
+        name = _GROUPINGS.get(by, by)
+        x = Axis(measure(f"val/{main}"), limits=(0, 1))
+        y = Axis.counting(name if len(shown) > 6 else "", [row["group"] for row in shown])
+        charts.append(Chart(f"By {name[0].lower()}{name[1:]}", x, y, [Series(bars, mark="bars")]))
+    caption = (
+        "Dev scores for each group of words; a short bar is a weak spot. Labels come commonest "
+        f"first, up to {_BARS} of them. The table below has them all."
+    )
+    body = [
+        [
+            Cell(_GROUPINGS.get(row["by"], row["by"])),
+            Cell(row["group"]),
+            measured(row["words"], _COUNT),
+            *(measured(row.get(score), measure(f"val/{score}")) for score in scores),
+        ]
+        for row in rows
+    ]
+    columns = [*plain("By", "Group", "Words"), *(Column.of(f"val/{score}") for score in scores)]
+    table = Table("Scores by group", columns, body, "Groups go by the gold.", folded=True)
+    return [Figure("Where the errors are", charts, caption), table]
+
+
+def _confusions(run: Run) -> Table:
+    rows = run.table("confusions", ["count"], ["kind", "gold", "predicted"])
+    body = [
+        [*(Cell(row[key]) for key in ("kind", "gold", "predicted")), cell(int(row["count"]))]
+        for row in rows
+    ]
+    caption = "The labels that were most often given in another's place, on dev."
+    return Table(
+        "Commonest confusions", plain("Label", "Gold", "Predicted", "Words"), body, caption
+    )
+
+
+def _sentences(sentences: list[dict[str, Any]], detail: Detail) -> list[Block]:
+    shown = detail.first(sentences, 2)
+    drawings: list[Block] = []
+    for sentence in shown:
+        caption = ""
+        if not drawings:
+            caption = (
+                "Gold arcs run above the words, and predicted ones below. What is wrong is red. "
+                "Under each word stand its likeliest tag, if discrete, and the nats it cost."
+            ) + detail.notice(len(shown), len(sentences), "sentences")
+        drawings.append(Drawing(f"Dev sentence {sentence['number']}", _drawn(sentence), caption))
+    return drawings
+
+
+def _drawn(sentence: dict[str, Any]) -> str:
+    rows = []
+    if "tags" in sentence:
+        rows.append(Row("tag", [str(tag) for tag in sentence["tags"]]))
+    if "nats" in sentence:
+        rows.append(Row("nats", [f"{nats:.1f}" for nats in sentence["nats"]]))
+    for target, labels in sentence.get("labels", {}).items():
+        pairs = list(zip(labels["gold"], labels["predicted"], strict=True))
+        rows.append(Row(target.rpartition(":")[2], labels["gold"]))
+        rows.append(Row("predicted", labels["predicted"], [one != other for one, other in pairs]))
+    gold = [Arc(head, relation) for head, relation in sentence.get("gold", [])]
+    predicted = []
+    for arc, (head, relation) in zip(gold, sentence.get("predicted", []), strict=True):
+        right = head == arc.head and base_relation(relation) == base_relation(arc.relation)
+        predicted.append(Arc(head, relation, wrong=arc.head >= 0 and not right))
+    return sentence_svg(sentence["forms"], rows, gold, predicted)

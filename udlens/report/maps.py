@@ -1,0 +1,110 @@
+"""Maps of tags: a run's own, and three side by side from least to most compressed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from udlens.figures.chart import Axis, Chart, Point, Series, Style
+from udlens.figures.maps import METHOD_NAMES
+from udlens.figures.style import upos_colour
+from udlens.report.blocks import Figure, Pane, Section
+from udlens.report.compression import ALONG, CHEAP_LOSS, place_on_curve
+from udlens.report.detail import Detail
+from udlens.report.grouping import contests
+from udlens.results import Run
+from udlens.results.comparison import grouped, labels
+from udlens.results.measures import Measure, measure
+from udlens.results.run import SEED
+
+_CAPTION = (
+    "Each dot is a dev word, coloured by its gold UPOS. Near dots have like tags; the axes mean "
+    "nothing. Token tags see the sentence, and type tags only the word."
+)
+_LEAST_POINTS = 150
+
+
+def _map_names(run: Run) -> list[str]:
+    """Its tables of maps, such as `map_tsne_token`, without those along a curve."""
+    return sorted(name for name in run.files("tables/map_*_*.csv") if name.count("_") == 2)
+
+
+def _title(table: str) -> str:
+    _, method, level = table.split("_")
+    return f"{METHOD_NAMES.get(method, method)} of {level} tags"
+
+
+def _figure(title: str, maps: list[tuple[str, Run, str]], detail: Detail) -> Figure:
+    """Each map is a chart's title, a run, and one of its tables."""
+    charts, notice = [], ""
+    place = Axis(Measure(""), hidden=True)
+    for name, run, table in maps:
+        rows = run.table(table, ["x", "y"], ["upos"])
+        shown = detail.first(rows, _LEAST_POINTS)
+        notice = detail.notice(len(shown), len(rows), "dots")
+        series = [
+            Series(
+                [Point(round(row["x"], 2), round(row["y"], 2)) for row in members],
+                Style(upos, upos_colour(upos)),
+                "cloud",
+            )
+            for upos, members in sorted(grouped(shown, lambda row: row["upos"]).items())
+        ]
+        charts.append(Chart(name, place, place, series))
+    return Figure(title, charts, _CAPTION + notice)
+
+
+def own_maps(run: Run, detail: Detail) -> Figure:
+    return _figure("Maps of tags", [(_title(name), run, name) for name in _map_names(run)], detail)
+
+
+@dataclass
+class _Stop:
+    """One place along a curve that has maps, whose tables' names end in `suffix`."""
+
+    label: str
+    rate: float
+    score: float
+    run: Run
+    suffix: str = ""
+
+
+def maps_section(runs: Sequence[Run], detail: Detail) -> Section:
+    panes = []
+    mapped = [run for run in runs if run.value("val/i_xt") is not None and _map_names(run)]
+    for contest in contests([run for run in mapped if not run.annealed], runs):
+        sweeps = grouped((group[0] for group in contest.groups), lambda r: r.signature(*ALONG))
+        curves = [stops for sweep in sweeps.values() if len(stops := _stops(sweep)) > 1]
+        names = labels([stops[0].run for stops in curves], SEED, *ALONG, with_method=True)
+        for name, stops in zip(names, curves, strict=True):
+            for table in _map_names(stops[0].run):
+                maps = [
+                    (head, stop.run, table + stop.suffix) for head, stop in _three(stops).items()
+                ]
+                title = _title(table)
+                panes.append(
+                    Pane(f"{title}: {name} on {contest.name}", [_figure(title, maps, detail)])
+                )
+    return Section("Maps", panes=panes)
+
+
+def _stops(sweep: list[Run]) -> list[_Stop]:
+    first, sampled = sweep[0], f"{sweep[0].score}_sampled"
+    tables = first.files("tables/map_*_point*.csv")
+    along = [
+        _Stop(f"β={row['beta']:.3g}", row["i_xt"], row[sampled], first, suffix)
+        for row in (first.table("curve", ["point", "beta", "i_xt", sampled]) if tables else [])
+        if _map_names(first)[0] + (suffix := f"_point{row['point']:.0f}") in tables
+    ]
+    return along or [
+        _Stop(
+            place_on_curve(run), run.value("val/i_xt") or 0, run.value(f"val/{sampled}") or 0, run
+        )
+        for run in sweep
+    ]
+
+
+def _three(stops: list[_Stop]) -> dict[str, _Stop]:
+    """The least compression, the most that is still cheap, and the most of all, by their titles."""
+    least, *between, most = sorted(stops, key=lambda stop: -stop.rate)
+    cheap = [stop for stop in between if stop.score >= least.score - CHEAP_LOSS]
+    shown = [least, *(cheap or between[:1])[-1:], most]
+    return {f"{measure('val/i_xt').text(stop.rate)} ({stop.label})": stop for stop in shown}

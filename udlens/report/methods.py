@@ -1,0 +1,158 @@
+"""Accuracy by method and language, with significance."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from udlens.report.blocks import Block, Cell, Column, Section, Table, mean_cell, plain
+from udlens.report.grouping import Group, contests
+from udlens.results import Run
+from udlens.results.comparison import (
+    best_on_dev,
+    describe,
+    differing,
+    grouped,
+    mean_of,
+    setting_text,
+)
+from udlens.results.measures import SPLIT_NAMES, measure
+from udlens.results.run import SEED
+from udlens.stats.significance import ALPHA, paired_permutation_test
+
+#: Whether the tags are discrete, the method, and the vectors.
+Row = tuple[bool, str, str]
+
+_CAPTION = (
+    "From the mean or likeliest tag. Where a method has several settings, the one with the best "
+    "dev score stands for it. Seeds are averaged, with a 95% interval."
+)
+_BOLD = (
+    " Bold: the best of its kind of tag on a treebank, and all that are not significantly worse "
+    "(paired permutation test over sentences, p ≥ 0.05). A method with no rival is never bold."
+)
+
+
+@dataclass
+class _Entries:
+    """One treebank's column: the run that stands for each method, and the split that all have."""
+
+    name: str
+    split: str
+    chosen: dict[Row, Group]
+    keys: list[str]
+
+
+def vectors_of(run: Run) -> str:
+    return str(run.settings.get("data.embeddings") or "").rstrip("/").rpartition("/")[2]
+
+
+def _row_of(run: Run) -> Row:
+    layers = run.info.get("layers")
+    source = f"{vectors_of(run)}, layer {setting_text(layers)}" if layers else ""
+    others = "+".join(run.targets[1:])
+    method = f"{run.method}, with {others}" if others else run.method
+    return bool(run.info.get("discrete")), method, source
+
+
+def _by_sentence(group: Group, split: str, score: str) -> np.ndarray | None:
+    """The words that are right in each sentence, averaged over seeds."""
+    counts = [[row.get(score) for row in run.table(f"{split}_sentences")] for run in group]
+    usable = all(isinstance(count, float) for column in counts for count in column)
+    if not usable or len({len(column) for column in counts}) > 1 or not counts[0]:
+        return None
+    return np.array(counts).mean(0)
+
+
+def _p_values(entries: _Entries, rivals: list[Row], score: str) -> dict[Row, float]:
+    """Each rival against the best, which comes first. Nothing, unless there is a test to make."""
+    found = {row: _by_sentence(entries.chosen[row], entries.split, score) for row in rivals}
+    counts = {row: column for row, column in found.items() if column is not None}
+    if len(rivals) < 2 or len(counts) < len(rivals) or len({*map(len, counts.values())}) > 1:
+        return {}
+    ranked = sorted(counts, key=lambda row: -counts[row].sum())
+    return {row: paired_permutation_test(counts[row], counts[ranked[0]]) for row in ranked}
+
+
+def _cells(entries: _Entries, score: str) -> tuple[dict[Row, Cell], list[str]]:
+    cells, findings = {}, []
+    key = f"{entries.split}/{score}"
+    for rivals in grouped(entries.chosen, lambda row: row[0]).values():
+        p_values = _p_values(entries, rivals, score)
+        for row in rivals:
+            group, cell = entries.chosen[row], mean_cell(entries.chosen[row], key)
+            test = ""
+            if row in p_values:
+                cell.strong = p_values[row] >= ALPHA
+                best = row == next(iter(p_values))
+                test = "The best." if best else f"p = {p_values[row]:.4f} against the best."
+            cell.hint = f"{test} {describe(group[0], entries.keys)}".strip()
+            cell.run, cells[row] = group[0].name, cell
+        findings += [_finding(entries, p_values, key)] if p_values else []
+    return cells, findings
+
+
+def _finding(entries: _Entries, p_values: dict[Row, float], key: str) -> str:
+    best, *others = p_values
+    by_source = len({row[2] for row in p_values if row[2]}) > 1
+
+    def named(row: Row) -> str:
+        source = f" on {row[2]}" if by_source and row[2] else ""
+        return f"{row[1]}{source} ({measure(key).text(mean_of(entries.chosen[row], key) or 0)})"
+
+    tied = [row for row in others if p_values[row] >= ALPHA]
+    rest = f" or {len(tied) - 2} more" if len(tied) > 2 else ""
+    verdict = (
+        f"but not significantly ahead of {' or '.join(map(named, tied[:2]))}{rest}"
+        if tied
+        else f"significantly ahead of {named(others[0])}{' and the rest' * (len(others) > 1)}"
+    )
+    kind = "discrete" if best[0] else "continuous"
+    return (
+        f"Among {kind} tags on {entries.name}, {named(best)} has the best "
+        f"{SPLIT_NAMES[entries.split]} {measure(key).name}, {verdict}."
+    )
+
+
+def _table(columns: list[_Entries], score: str) -> tuple[Table, list[str]]:
+    results = [_cells(entries, score) for entries in columns]
+    body = [
+        [
+            Cell("discrete" if row[0] else "continuous"),
+            Cell(row[1]),
+            Cell(row[2]),
+            *(cells.get(row, Cell()) for cells, _ in results),
+        ]
+        for row in sorted({row for entries in columns for row in entries.chosen})
+    ]
+    headings = [
+        Column.of(f"{e.split}/{score}", f"{e.name}, {SPLIT_NAMES[e.split]}") for e in columns
+    ]
+    caption = _CAPTION + _BOLD * any(cell.strong for row in body for cell in row)
+    title = measure(f"val/{score}").name
+    table = Table(title, [*plain("Tags", "Method", "Vectors"), *headings], body, caption)
+    return table, [finding for _, findings in results for finding in findings]
+
+
+def methods_section(runs: Sequence[Run]) -> Section:
+    by_score: dict[str, list[_Entries]] = {}
+    for contest in contests([run for run in runs if run.task == "parser"], runs):
+        rivals = grouped(contest.groups, lambda group: _row_of(group[0]))
+        chosen = {row: best_on_dev(groups) for row, groups in rivals.items()}
+        settings = differing([group[0] for group in contest.groups], SEED)
+        for split in ("test", "val"):
+            if all(mean_of(g, f"{split}/{contest.score}") is not None for g in chosen.values()):
+                entries = _Entries(contest.name, split, chosen, settings)
+                by_score.setdefault(contest.score, []).append(entries)
+                break
+    blocks: list[Block] = []
+    findings = []
+    for score, columns in by_score.items():
+        if len(columns) > 1 or len(columns[0].chosen) > 1:
+            columns.sort(key=lambda entries: entries.name)
+            table, said = _table(columns, score)
+            blocks.append(table)
+            findings += said
+            if score == "las":
+                blocks.append(_table(columns, "uas")[0])
+    return Section("Methods", blocks, findings=findings)

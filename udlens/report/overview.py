@@ -1,0 +1,243 @@
+"""The views that every run takes part in: the table of runs, and learning curves."""
+
+from collections.abc import Sequence
+
+from udlens.figures.chart import Axis, Chart, Point, Series, Style
+from udlens.report.blocks import (
+    Block,
+    Cell,
+    Column,
+    Figure,
+    Section,
+    Table,
+    cell,
+    mean_cell,
+    measured,
+    plain,
+    run_cell,
+    setting_cell,
+)
+from udlens.report.grouping import contests, legend_styles
+from udlens.results import Run
+from udlens.results.comparison import (
+    best_on_dev,
+    data_names,
+    describe,
+    differing,
+    grouped,
+    labels,
+    mean_of,
+    seed_groups,
+    setting_names,
+    setting_text,
+)
+from udlens.results.measures import SCORE, measure
+from udlens.results.run import SEED
+
+#: More differing settings than this would push the results out of view.
+SHOWN_SETTINGS = 3
+_MORE_RESULTS, _MORE_SETTINGS = "Every result", "Every setting"
+
+
+def _kind(runs: Sequence[Run]) -> str:
+    """What to call some runs of one task."""
+    if runs[0].task != "parser":
+        return "Taggers" if runs[0].task == "tagger" else f"{runs[0].task.capitalize()} runs"
+    kinds = {"parsers" if "tree" in run.targets else "label models" for run in runs}
+    return " and ".join(sorted(kinds, reverse=True)).capitalize()
+
+
+def _headlines(runs: Sequence[Run]) -> dict[str, Column]:
+    """The results that a table shows at first, by keys in which {} stands for a run's own score."""
+    scores = {run.score for run in runs}
+    own = {"val/{}": "Score, dev", "test/{}": "Score, test", "val/{}_sampled": "Sampled score, dev"}
+    if len(scores) == 1:
+        columns = {key: Column.of(key.format(*scores)) for key in own}
+    else:
+        columns = {key: Column(name, SCORE) for key, name in own.items()}
+    others = ("val/i_xt", "val/i_yt", "val/i_yt_old", "val/ufeats", "pdi/mass_excess")
+    return columns | {key: Column.of(key) for key in others}
+
+
+def _headline_cells(group: list[Run], headlines: dict[str, Column]) -> list[Cell]:
+    score = group[0].score
+    return [mean_cell(group, key.format(score), own.measure) for key, own in headlines.items()]
+
+
+def runs_section(runs: Sequence[Run]) -> Section:
+    blocks: list[Block] = []
+    for task, members in grouped(runs, lambda run: run.task).items():
+        blocks += [_run_table(task, members, runs), _seed_table(members, runs)]
+    return Section("Runs", blocks, findings=_findings(runs))
+
+
+def _run_table(task: str, runs: list[Run], everyone: Sequence[Run]) -> Table:
+    names, varied = data_names(everyone), differing(runs, "model.targets")
+    shown = varied
+    if len(varied) > SHOWN_SETTINGS:  # those that differ within a method tell the most
+        variety = {key: count for key in varied if (count := _variety(runs, key)) > 1}
+        shown = sorted(variety, key=lambda key: -variety[key])[:SHOWN_SETTINGS]
+    settings = list(dict.fromkeys([*varied, *(key for run in runs for key in run.options)]))
+    hidden = [key for key in settings if key not in shown]
+    headlines = _headlines(runs)
+    results = dict.fromkeys(
+        key
+        for run in runs
+        for key in run.summary
+        if key not in [headline.format(run.score) for headline in headlines]
+    )
+    facts = {
+        "Method": [run.method for run in runs],
+        "Treebank": [names[run.data] for run in runs],
+        "Targets": ["+".join(run.targets) if task != "tagger" else "" for run in runs],
+        "State": [_state(run) for run in runs],
+    }
+    common = {name: values[0] for name, values in facts.items() if len(set(values)) == 1}
+    facts = {name: values for name, values in facts.items() if name not in common}
+    rows = [
+        [
+            run_cell(run),
+            *(Cell(values[number]) for values in facts.values()),
+            *(setting_cell(run.settings, key, brief=True) for key in shown),
+            *_headline_cells([run], headlines),
+            *(measured(run.summary.get(key), measure(key)) for key in results),
+            *(setting_cell(run.options, key) for key in hidden),
+        ]
+        for number, run in enumerate(runs)
+    ]
+    columns = [
+        *plain("Run", *facts),
+        *(Column(name, hint=key) for key, name in setting_names(shown).items()),
+        *headlines.values(),
+        *(Column.of(key, switch=_MORE_RESULTS) for key in results),
+        *(Column(key, switch=_MORE_SETTINGS) for key in hidden),
+    ]
+    caption = "Each run's figures at the checkpoint that dev chose."
+    caption += "".join(
+        f" {name}: {value}." for name, value in common.items() if value not in ("", "tree")
+    )
+    if more := len(varied) - len(shown):
+        caption += f" Settings that differ but start hidden: {more}."
+    return Table(_kind(runs), columns, rows, caption, choosing=True)
+
+
+def _variety(runs: Sequence[Run], key: str) -> int:
+    """The most values that a setting takes within one method."""
+    alike = grouped((run for run in runs if key in run.settings), lambda run: run.method).values()
+    return max(len({setting_text(run.settings[key]) for run in members}) for members in alike)
+
+
+def _state(run: Run) -> str:
+    if not run.finished:
+        return "unfinished"
+    return {"old": "old I(Y;T)", "corrected": "I(Y;T) corrected"}.get(run.bounds or "", "")
+
+
+def _seed_table(runs: list[Run], everyone: Sequence[Run]) -> Table:
+    groups = [group for group in seed_groups(runs) if len(group) > 1]
+    firsts, names = [group[0] for group in groups], data_names(everyone)
+    headlines = _headlines(firsts)
+    settings = differing(firsts, SEED)
+    rows = [
+        [
+            run_cell(
+                group[0], ", ".join(filter(None, [group[0].method, describe(group[0], settings)]))
+            ),
+            Cell(names[group[0].data]),
+            cell(len(group)),
+            *_headline_cells(group, headlines),
+        ]
+        for group in groups
+    ]
+    columns = [*plain("Settings", "Treebank", "Seeds"), *headlines.values()]
+    caption = "Runs that differ only in seed: the mean, with its 95% Student interval."
+    return Table(f"{_kind(runs)}, over seeds", columns, rows, caption)
+
+
+def _findings(runs: Sequence[Run]) -> list[str]:
+    findings = []
+    for task in ("parser", "tagger"):
+        for contest in contests([run for run in runs if run.task == task], runs):
+            best, score = best_on_dev(contest.groups), measure(f"val/{contest.score}")
+            splits = {"dev": f"val/{contest.score}", "test": f"test/{contest.score}"}
+            means = {name: mean_of(best, key) for name, key in splits.items()}
+            scores = [f"{score.text(m)} on {name}" for name, m in means.items() if m is not None]
+            if not scores:
+                continue
+            firsts = [group[0] for group in contest.groups]
+            who = labels(firsts, SEED, with_method=True)[firsts.index(best[0])]
+            if len(who) > 70:
+                who = best[0].name
+            count = len(firsts)
+            who = (
+                f"the best on dev of {count} settings ({who})" if count > 1 else f"the {who} model"
+            )
+            seeds = f", as a mean of {len(best)} seeds" if len(best) > 1 else ""
+            text = f"On {contest.name}, {who} has {score.name} {' and '.join(scores)}{seeds}."
+            findings.append(text + _units_finding(best))
+    return findings
+
+
+def _units_finding(group: list[Run]) -> str:
+    count, excess = mean_of(group, "pdi/significant_units"), mean_of(group, "pdi/mass_excess")
+    if count is None or excess is None:
+        return ""
+    return (
+        f" {count:.0f} of its character units tell parts of speech apart better than chance, with "
+        f"a PDI mass {excess:.1f} nats above that of shuffled tags."
+    )
+
+
+def curves_section(runs: Sequence[Run]) -> Section:
+    blocks: list[Block] = []
+    names = data_names(runs)
+    trained = grouped((r for r in runs if r.history), lambda run: (run.task, run.data, run.score))
+    for (task, data, score), members in trained.items():
+        own = labels(members)
+        seeds = grouped(members, Run.signature)
+        shared = dict(zip(seeds, labels([alike[0] for alike in seeds.values()], SEED), strict=True))
+        by_setting = [shared[run.signature()] for run in members]
+        styles = legend_styles(own, by_setting, [run.method for run in members])
+        target = "" if score == "las" or task == "tagger" else f", for {members[0].targets[0]}"
+        title = f"Learning curves: {_kind(members).lower()} on {names[data]}{target}"
+        blocks.append(learning_curves(title, members, own, styles))
+    return Section("Learning curves", blocks)
+
+
+def learning_curves(
+    title: str, runs: Sequence[Run], names: Sequence[str], styles: Sequence[Style]
+) -> Figure:
+    last = (
+        ("train/loss", "pdi/mass_excess")
+        if runs[0].task == "tagger"
+        else ("val/i_xt", "train/loss")
+    )
+    charts = []
+    for key in (f"val/{runs[0].score}", *last):
+        series = []
+        for run, name, style in zip(runs, names, styles, strict=True):
+            path = epoch_points(run, "epoch", key)
+            who = name if run.name in name else f"{name} ({run.name})"
+            series.append(
+                Series(path, style, "trace" if len(path) > 1 else "line", who, [run.name])
+            )
+        y = Axis(measure(key), "rate" if key == "val/i_xt" else "linear")
+        chart = Chart(Column.of(key).name, Axis.counting("Epoch"), y, series)
+        charts += [chart] if len(chart.points) > 1 else []
+    caption = "A ring marks the epoch whose checkpoint dev chose, and whose figures are reported."
+    return Figure(title, charts, caption)
+
+
+def epoch_points(run: Run, x: str, y: str) -> list[Point]:
+    """A point for each validation, with the reported one ringed."""
+    rows = [row for row in run.history if x in row and y in row]
+    reported = [row for row in rows if row["epoch"] == run.value("best_epoch")]
+    if len(reported) > 1:  # several validations in that epoch
+        key = f"val/{run.score}"
+        reported = [row for row in reported if abs(row.get(key, -1) - (run.value(key) or 0)) < 1e-6]
+    points = []
+    for row in rows:
+        ringed = bool(reported) and row is reported[0]
+        label = ["" if x == "epoch" else f"epoch {row['epoch']:.0f}", "the reported epoch" * ringed]
+        points.append(Point(row[x], row[y], ", ".join(filter(None, label)), ringed=ringed))
+    return points

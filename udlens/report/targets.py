@@ -1,0 +1,175 @@
+"""Runs with other targets than the tree, or with several treebanks."""
+
+from collections.abc import Sequence
+
+from udlens.figures.chart import Axis, Chart, Point, Series
+from udlens.report.blocks import (
+    Block,
+    Cell,
+    Column,
+    Figure,
+    Section,
+    Table,
+    mean_cell,
+    plain,
+    run_cell,
+)
+from udlens.report.grouping import Group
+from udlens.results import Run
+from udlens.results.comparison import data_names, describe, differing, grouped, mean_of, seed_groups
+from udlens.results.measures import SCORE, SPLIT_NAMES, measure, score_of
+from udlens.results.run import SEED
+
+_SEEDS = " Seeds are averaged, with a 95% interval."
+
+
+def targets_section(runs: Sequence[Run]) -> Section:
+    groups, names = seed_groups(run for run in runs if run.task == "parser"), data_names(runs)
+    blocks: list[Block] = []
+    findings = []
+    probed = [group for group in groups if _probed(group[0])]
+    for data, members in grouped(probed, lambda group: group[0].data).items():
+        rows = _row_names(members)
+        columns = list(dict.fromkeys(target for g in members for target in _probed(g[0])))
+        rows = dict(sorted(rows.items(), key=lambda row: _place(row[1][0], columns)))
+        blocks += [_heat_map(names[data], rows, columns), _probe_table(names[data], rows, columns)]
+        findings += _findings(names[data], rows, columns)
+    blocks.append(_target_table([g for g in groups if len(g[0].targets) > 1], names))
+    for score, members in grouped(groups, lambda group: group[0].score).items():
+        blocks.append(_treebank_table(score, members))
+    return Section("Targets and treebanks", blocks, findings=findings)
+
+
+def _probed(run: Run) -> list[str]:
+    return [
+        key.removeprefix("transfer/").removesuffix("_kept")
+        for key in run.summary
+        if key.startswith("transfer/") and key.endswith("_kept")
+    ]
+
+
+def _place(run: Run, columns: list[str]) -> int:
+    """Rows follow the columns' order, so that each target meets itself on the diagonal."""
+    name = "+".join(run.targets)
+    return columns.index(name) if name in columns else len(columns)
+
+
+def _row_names(groups: list[Group]) -> dict[str, Group]:
+    rows = {}
+    for targets, alike in grouped(groups, lambda group: "+".join(group[0].targets)).items():
+        keys = differing([group[0] for group in alike], SEED)
+        methods = len({group[0].method for group in alike}) > 1
+        for group in alike:
+            parts = [targets, group[0].method * methods, describe(group[0], keys)]
+            name = ", ".join(filter(None, parts))
+            rows[f"{name} ({group[0].name})" if name in rows else name] = group
+    return rows
+
+
+def _heat_map(data: str, rows: dict[str, Group], columns: list[str]) -> Figure:
+    cells = [
+        Point(x, y, f"{kept:.1%} of its entropy kept", [run.name for run in group], share=kept)
+        for y, group in enumerate(rows.values())
+        for x, target in enumerate(columns)
+        if (kept := mean_of(group, f"transfer/{target}_kept")) is not None
+    ]
+    x, y = Axis.counting("Probed for", columns), Axis.counting("Tags made for", list(rows))
+    caption = (
+        "Each row is one kind of tag. Each cell is the share of the column's entropy that a probe "
+        "recovers from those tags, sampled. A pale cell is something that the tags have dropped."
+    )
+    chart = Chart("Entropy kept", x, y, [Series(cells, mark="cells")])
+    return Figure(f"What tags for one target keep of the others, on {data}", [chart], caption)
+
+
+def _probe_table(data: str, rows: dict[str, Group], columns: list[str]) -> Table:
+    body = [
+        [
+            run_cell(group[0], name),
+            mean_cell(group, "val/i_xt"),
+            *(mean_cell(group, f"transfer/{target}") for target in columns),
+        ]
+        for name, group in rows.items()
+    ]
+    everyone = [run for group in rows.values() for run in group]
+    floors = [
+        mean_cell(_first_with(everyone, f"transfer/{t}_baseline"), f"transfer/{t}_baseline")
+        for t in columns
+    ]
+    if any(floor.text for floor in floors):
+        body.append([Cell("no tags"), Cell(), *floors])
+    headings = [Column(target, SCORE) for target in columns]
+    return Table(
+        f"Probe scores by target, on {data}",
+        [Column("Tags made for"), Column.of("val/i_xt"), *headings],
+        body,
+        "The score of a probe for each column's target, on each row's sampled tags." + _SEEDS,
+    )
+
+
+def _first_with(runs: Group, key: str) -> Group:
+    return [run for run in runs if key in run.summary][:1]
+
+
+def _findings(data: str, rows: dict[str, Group], columns: list[str]) -> list[str]:
+    others = [
+        (kept, name, target)
+        for name, group in rows.items()
+        for target in columns
+        if target not in group[0].targets
+        and (kept := mean_of(group, f"transfer/{target}_kept")) is not None
+    ]
+    if len(others) < 2:
+        return []
+    (most, keeper, held), (least, dropper, dropped) = max(others), min(others)
+    return [
+        f"On {data}, tags for {keeper} keep {most:.0%} of the entropy of {held}, the most of any "
+        f"other target. Tags for {dropper} keep the least, {least:.0%} of {dropped}."
+    ]
+
+
+def _target_table(groups: list[Group], names: dict[tuple[str, str], str]) -> Table:
+    rows = [
+        [
+            run_cell(group[0]),
+            Cell(names[group[0].data]),
+            Cell(target),
+            mean_cell(group, f"val/{score_of(target)}", SCORE),
+            mean_cell(group, f"test/{score_of(target)}", SCORE),
+            mean_cell(group, f"val/{score_of(target)}_sampled", SCORE),
+            mean_cell(group, f"val/i_yt/{target}"),
+            mean_cell(group, f"val/h_y/{target}"),
+        ]
+        for group in groups
+        for target in group[0].targets
+    ]
+    scores = [Column(name, SCORE) for name in ("Score, dev", "Score, test", "Sampled score, dev")]
+    columns = [
+        *plain("Run", "Treebank", "Target"),
+        *scores,
+        *map(Column.of, ("val/i_yt", "val/h_y")),
+    ]
+    caption = "Runs whose tags serve several targets at once." + _SEEDS
+    return Table("Scores for each target", columns, rows, caption)
+
+
+def _treebank_table(score: str, groups: list[Group]) -> Table:
+    keys = sorted(
+        {
+            key
+            for group in groups
+            for key in group[0].summary
+            if key.startswith((f"val/{score}/", f"test/{score}/"))
+        },
+        key=lambda key: (key.split("/", 2)[2], key.startswith("test")),
+    )
+    rows = [
+        [run_cell(group[0]), *(mean_cell(group, key) for key in keys)]
+        for group in groups
+        if any(key in group[0].summary for key in keys)
+    ]
+    columns = [
+        Column.of(key, f"{key.split('/', 2)[2]}, {SPLIT_NAMES[key.split('/')[0]]}") for key in keys
+    ]
+    title = f"{measure(f'val/{score}').name} for each treebank"
+    return Table(title, [Column("Run"), *columns], rows, "Runs on several treebanks." + _SEEDS)

@@ -1,0 +1,81 @@
+"""Which sections a report has, in what order, and where it is written."""
+
+import logging
+import mimetypes
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from udlens._util.errors import UdlensError
+from udlens._util.files import write_text
+from udlens.report.detail import Detail
+from udlens.results import Run, read_results
+
+if TYPE_CHECKING:
+    from udlens.report.blocks import Section
+
+log = logging.getLogger(__name__)
+
+
+def sections(runs: Sequence[Run], detail: Detail | None = None) -> list["Section"]:
+    """The views that these runs support. The first one's first block is the main figure."""
+    from udlens.report import (
+        characters,
+        compression,
+        each_run,
+        inspection,
+        layers,
+        maps,
+        methods,
+        overview,
+        targets,
+        units,
+    )
+    from udlens.report.blocks import Figure
+
+    detail = detail or Detail()
+    found = [
+        compression.compression_section(runs),
+        layers.layers_section(runs),
+        targets.targets_section(runs),
+        overview.runs_section(runs),
+        methods.methods_section(runs),
+        characters.character_section(runs),
+        overview.curves_section(runs),
+        maps.maps_section(runs, detail),
+        units.explorer_section(runs, detail),
+        inspection.tag_tree_section(runs),
+        inspection.dictionary_section(runs),
+        inspection.errors_section(runs, detail),
+        each_run.each_run_section(runs, detail),
+    ]
+    found = [section for section in found if section.blocks or section.panes]
+    leads = [s for s in found if s.blocks and isinstance(s.blocks[0], Figure)]
+    return sorted(found, key=lambda section: not (leads and section is leads[0]))
+
+
+def write_report(folders: Sequence[Path], output: Path, export: Path | None = None) -> None:
+    kind, packing = mimetypes.guess_type(output.name)
+    if packing or (kind and "html" not in kind):
+        raise UdlensError(
+            f"--output {output} would hold HTML under another format's name; give a name that "
+            "ends in .html, and use --export FOLDER for PDF, SVG, LaTeX and CSV"
+        )
+    if output.is_dir():
+        raise UdlensError(
+            f"--output {output} is a folder; name a file, or use --export for a folder"
+        )
+    if export and export.exists() and not export.is_dir():
+        raise UdlensError(f"--export {export} is a file; name a folder")
+    results = read_results(folders)
+    from udlens.report import export as exporting
+    from udlens.report.page import render
+
+    detail = Detail.for_page(len(results.runs))
+    shown = sections(results.runs, detail)
+    write_text(output, render(shown, results))
+    for notice in results.notices:
+        log.warning("%s", notice)
+    if export:
+        whole = shown if detail == Detail() else sections(results.runs)
+        exporting.export(whole, results.runs, export)

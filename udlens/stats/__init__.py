@@ -1,0 +1,1 @@
+"""Statistics on arrays: intervals, tests of significance, and entropies from counts."""

@@ -1,0 +1,95 @@
+"""Reading checkpoints with no Lightning."""
+
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from udlens._util.devices import own_random_state
+from udlens._util.errors import UdlensError
+from udlens.networks.tagger import TaggerNetwork, TaggerSettings
+from udlens.storage.record import Record, migrate
+from udlens.treebank.vocabulary import Vocabulary
+
+_PREFIX = "network."
+
+
+@dataclass
+class Checkpoint:
+    path: Path
+    record: Record
+    weights: dict[str, Any]
+    resumable: bool = False
+    #: The arguments of the LightningModule that wrote it.
+    hyperparameters: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, saved: dict[str, Any], path: Path) -> "Checkpoint":
+        """From what `torch.load` gave, which is migrated in place."""
+        record = migrate(saved, path)
+        weights = {
+            key.removeprefix(_PREFIX): value
+            for key, value in saved["state_dict"].items()
+            if key.startswith(_PREFIX)
+        }
+        resumable = "optimizer_states" in saved
+        return cls(path, record, weights, resumable, saved.get("hyper_parameters", {}))
+
+    @property
+    def task(self) -> str:
+        return self.record["task"]
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary.from_dict(self.record["vocabulary"])
+
+    def load_into(self, network: torch.nn.Module) -> None:
+        try:
+            network.load_state_dict(self.weights)
+        except RuntimeError as error:
+            detail = " ".join(str(error).split("\n")[1:2]).strip()[:200]
+            raise UdlensError(
+                f"the weights in {self.path} do not fit this network; "
+                f"keep its architecture options ({detail})"
+            ) from None
+
+    def tagger(self) -> TaggerNetwork:
+        if self.task != "tagger":
+            raise UdlensError(f"{self.path} is a {self.task}, and a tagger is needed here")
+        with own_random_state():
+            network = TaggerNetwork(self.vocabulary, TaggerSettings(**self.record["settings"]))
+        self.load_into(network)
+        network.temperatures = self.record.get("temperatures", {})
+        return network.eval()
+
+
+def read_checkpoint(model: str | Path) -> Checkpoint:
+    """Read a checkpoint file, or the best one of a run folder. No code in it is ever run."""
+    path = Path(model).expanduser()
+    if path.is_dir():
+        path = path / "best.ckpt"
+        if not path.exists():
+            raise UdlensError(
+                f"{model} has no best.ckpt; give a trained run's folder or a checkpoint file"
+            )
+    if not path.is_file():
+        raise UdlensError(f"there is no checkpoint or run folder at {model}")
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch itself does not verify the checksums
+            saved = (
+                None
+                if archive.testzip()
+                else torch.load(path, map_location="cpu", weights_only=True)
+            )
+    except PermissionError:
+        raise
+    except Exception:  # a cut or foreign file fails in a dozen ways, all with one meaning
+        saved = None
+    if saved is None:
+        raise UdlensError(
+            f"{path} is cut, damaged or not a udlens checkpoint; "
+            "copy it again, or use one that udlens fit wrote"
+        )
+    return Checkpoint.of(saved if isinstance(saved, dict) else {}, path)

@@ -1,0 +1,153 @@
+"""A run folder: its files, written by the reporter and read by reports and sweeps."""
+
+import csv
+import io
+import math
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from udlens._util.errors import UdlensError
+from udlens._util.files import read_json, write_json, write_text
+from udlens._util.safe_yaml import MAX_SIZE, parse_yaml
+from udlens._util.version import check_format
+
+Row = Mapping[str, Any]
+_KEY_PREFIXES = {"pdi": "pdi/", "probes": "probe/", "transfer": "transfer/"}
+_OWN_FILES = ("run.json", "config.yaml", "summary.json", "metrics.csv", "best.ckpt", "last.ckpt")
+
+
+@dataclass
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def new(cls, parent: Path, name: str) -> "RunFolder":
+        """Create a folder that no other run has, even one that starts in the same second."""
+        stem = time.strftime("%Y%m%d-%H%M%S-") + "".join(c if c.isalnum() else "-" for c in name)
+        number = 1
+        while True:
+            path = parent / (stem if number == 1 else f"{stem}-{number}")
+            try:
+                path.mkdir(parents=True)
+                return cls(path)
+            except FileExistsError:
+                number += 1
+
+    @property
+    def best(self) -> Path:
+        return self.path / "best.ckpt"
+
+    @property
+    def last(self) -> Path:
+        return self.path / "last.ckpt"
+
+    @property
+    def occupied(self) -> bool:
+        return any((self.path / name).exists() for name in _OWN_FILES)
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        """`run.json`: which run this is, on what data, and whether it has finished."""
+        info = self._read("run.json", {})
+        check_format(info.get("format_version", 0), self.path)
+        return info
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return self._read("summary.json", {})
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return read_yaml(self.path / "config.yaml")
+
+    def document(self, name: str) -> Any:
+        return self._read(f"tables/{name}.json", None)
+
+    def table(self, name: str) -> list[dict[str, str]]:
+        """The rows of a CSV file under the folder, or none if it is missing."""
+        if not (self.path / name).exists():
+            return []
+        with (self.path / name).open(encoding="utf-8-sig", newline="") as file:
+            return list(csv.DictReader(file))
+
+    def _read(self, name: str, default: Any) -> Any:
+        return read_json(self.path / name) if (self.path / name).exists() else default
+
+    def update(self, name: str, values: Row) -> None:
+        """Add to `info` or `summary`, in memory and on disk."""
+        current = getattr(self, name)
+        current.update(values)
+        write_json(self.path / ("run.json" if name == "info" else "summary.json"), current)
+
+
+def find_runs(folders: Iterable[Path]) -> list[RunFolder]:
+    """The runs under some folders, at any depth, each once."""
+    found: dict[Path, RunFolder] = {}
+    for folder in folders:
+        if not folder.is_dir():
+            raise UdlensError(f"there is no folder {folder}")
+        for file in sorted(folder.rglob("run.json")):
+            run = RunFolder(file.parent)
+            if (file.parent / "config.yaml").exists() and "format_version" in run.info:
+                found.setdefault(file.resolve(), run)
+    return list(found.values())
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        content = parse_yaml(file.read(MAX_SIZE + 1), str(path))
+    if not isinstance(content, dict):
+        raise UdlensError(f"{path} must be a YAML mapping of options")
+    return content
+
+
+def flatten(config: Row, prefix: str = "") -> dict[str, Any]:
+    """Nested settings under their dotted option names."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        if isinstance(value, dict):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def with_analyses(config: Row, later: Row) -> dict[str, Any]:
+    """A run's settings, once a later evaluation has replaced the figures of some analyses."""
+    return {
+        **config,
+        **{k: v for k, v in later.items() if isinstance(v, dict) and v.get("enabled")},
+    }
+
+
+def without_replaced(summary: Row, later: Row) -> dict[str, Any]:
+    """Drop all figures of the analyses that a later config runs again: it may give fewer."""
+    again = tuple(p for name, p in _KEY_PREFIXES.items() if later.get(name, {}).get("enabled"))
+    return {key: value for key, value in summary.items() if not key.startswith(again)}
+
+
+def columns_of(rows: Sequence[Row]) -> list[str]:
+    return list(dict.fromkeys(key for row in rows for key in row))
+
+
+def write_table(path: Path, rows: Sequence[Row]) -> None:
+    write_text(path, table_text(rows))
+
+
+def table_text(rows: Sequence[Row]) -> str:
+    """CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, str) and value[:1] in ("=", "+", "-", "@"):
+            return "'" + value
+        return "" if isinstance(value, float) and math.isnan(value) else value
+
+    text, columns = io.StringIO(), columns_of(rows)
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(cell, columns))
+    writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
+    return text.getvalue()
