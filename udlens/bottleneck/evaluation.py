@@ -23,11 +23,11 @@ from udlens.heads.calibration import (
     sampled,
     temperatures_of,
 )
+from udlens.stats.intervals import ratio_interval
 from udlens.treebank import Sentence, Treebank
 
 log = logging.getLogger(__name__)
 
-_NORMAL_95 = 1.959964
 
 #: Named sums, [sentence] each.
 Columns = dict[str, Tensor]
@@ -149,14 +149,9 @@ def information(
     if entropies is None or scored is None or not scored.any():
         return {"h_y_given_t": float(losses.sum() / words.sum())}
     words, losses, entropies = words[scored], losses[scored], entropies[scored]
-    gains, total = entropies - losses, words.sum()
-    gain = gains.sum() / total
+    total = words.sum()
+    gain, margin = ratio_interval(entropies - losses, words)
     h_y = float(entropies.sum() / total)
-    if len(words) > 1:
-        variance = np.square(gains - gain * words).sum() * len(words) / (len(words) - 1)
-        margin = _NORMAL_95 * math.sqrt(variance) / total
-    else:
-        margin = math.inf
     bounded = np.clip([gain, gain - margin, gain + margin], 0, h_y).tolist()
     return {"h_y_given_t": float(losses.sum() / total), "h_y": h_y} | dict(
         zip(("i_yt", "i_yt_low", "i_yt_high"), bounded, strict=True)

@@ -14,12 +14,12 @@ from torch import Tensor
 from udlens._util.batching import length_batches
 from udlens.lens.examples import LensBatch, LensExamples
 from udlens.lens.network import LensNetwork
+from udlens.stats.intervals import Bootstrap
 from udlens.treebank.targets import TREE
 
 Row = dict[str, str | int | float]
 
 TRUSTS = (0.0, 0.1, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.15, 1.35, 1.7, 2.5)
-RESAMPLES = 1000
 BATCH_WORDS = 500
 _CONTROL_COLUMNS = ("score", "score_low", "score_high", "information", "beyond_word")
 
@@ -88,25 +88,9 @@ def choose_on_dev(network: LensNetwork, dev: Tally) -> None:
     network.best.copy_(dev.right[:, 0, :, : len(network.sizes.layers)].sum(0).argmax(1))
 
 
-class _Resampler:
-    """Every figure sees the same resamples, so a difference between two probes is paired."""
-
-    def __init__(self, sentences: int) -> None:
-        shares = np.full(sentences, 1 / sentences)
-        self.weights = np.random.default_rng(0).multinomial(sentences, shares, RESAMPLES) * 1.0
-
-    def columns(self, name: str, sums: np.ndarray, counts: np.ndarray) -> dict[str, np.ndarray]:
-        """The mean a word of `sums` [sentence, layer], and its 95% interval. None is below 0."""
-        draws = self.weights @ sums / np.maximum(self.weights @ counts, 1)[:, None]
-        low, high = np.quantile(draws, [0.025, 0.975], axis=0)
-        mean = sums.sum(0) / max(counts.sum(), 1)
-        columns = {name: mean, f"{name}_low": low, f"{name}_high": high}
-        return {key: values.clip(min=0) for key, values in columns.items()}
-
-
 def layer_rows(network: LensNetwork, counts: Tally, trust: Tensor | None = None) -> list[Row]:
     """A row for each target and layer, by default at the network's trusts. Losses are in nats."""
-    layers, resampler = network.sizes.layers, _Resampler(len(counts.words))
+    layers, bootstrap = network.sizes.layers, Bootstrap(len(counts.words))
     trust = (network.trust if trust is None else trust).cpu().expand(len(counts.losses), -1, -1, -1)
     losses = counts.losses.gather(4, trust[..., None])[..., 0].double().numpy()
     baselines = counts.losses[:, 0, :, 0, 0].double().numpy()
@@ -120,9 +104,9 @@ def layer_rows(network: LensNetwork, counts: Tally, trust: Tensor | None = None)
             right = counts.right[:, model, i].double().numpy()
             loss = losses[:, model, owners == target].sum(1)
             alone, joint, word = np.split(loss, [len(layers), 2 * len(layers)], axis=1)
-            columns = resampler.columns("score", right[:, : len(layers)], words)
-            columns |= resampler.columns("information", nothing - alone, known)
-            columns |= resampler.columns("beyond_word", word - joint, known)
+            columns = bootstrap.columns("score", right[:, : len(layers)], words)
+            columns |= bootstrap.columns("information", nothing - alone, known)
+            columns |= bootstrap.columns("beyond_word", word - joint, known)
             columns["word_score"] = right[:, -1:].sum(0) / max(words.sum(), 1)
             plain = {"": alone, "_with_word": joint, "_word_alone": word, "_no_input": nothing}
             columns |= {f"loss{k}": v.sum(0) / max(known.sum(), 1) for k, v in plain.items()}

@@ -1,16 +1,67 @@
-"""Every 95% interval."""
+"""Every 95% interval that udlens gives.
 
-from collections.abc import Sequence
+A figure of one run is a ratio of sums over held-out sentences, and its interval is over those
+sentences. Where a setting was run with several seeds, the interval is over the seeds.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 
 import numpy as np
 
 from udlens.stats.significance import ALPHA
+
+Interval = tuple[float, float]
+
+RESAMPLES = 1000
+_NORMAL_95 = 1.959964
+
+
+def ratio_interval(sums: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
+    """The mean a word of each sentence's `sums`, and the half-width of its normal interval."""
+    total, sentences = counts.sum(), len(counts)
+    mean = sums.sum() / total
+    if sentences < 2:
+        return mean, math.inf
+    variance = np.square(sums - mean * counts).sum() * sentences / (sentences - 1)
+    return mean, _NORMAL_95 * math.sqrt(variance) / total
+
+
+class Bootstrap:
+    """Resampled sentences. Every figure sees the same resamples, so differences are paired."""
+
+    def __init__(self, sentences: int) -> None:
+        shares = np.full(sentences, 1 / sentences)
+        self._weights = np.random.default_rng(0).multinomial(sentences, shares, RESAMPLES) * 1.0
+
+    def columns(self, name: str, sums: np.ndarray, counts: np.ndarray) -> dict[str, np.ndarray]:
+        """The mean a word of `sums` [sentence, figure], with its interval. None is below 0."""
+        draws = self._weights @ sums / np.maximum(self._weights @ counts, 1)[:, None]
+        low, high = np.quantile(draws, [ALPHA / 2, 1 - ALPHA / 2], axis=0)
+        mean = sums.sum(0) / max(counts.sum(), 1)
+        columns = {name: mean, f"{name}_low": low, f"{name}_high": high}
+        return {key: values.clip(min=0) for key, values in columns.items()}
 
 
 def mean_interval(values: Sequence[float]) -> tuple[float, float | None]:
     """The mean, and the half-width of its 95% Student interval if there are several values."""
     from scipy.stats import sem, t
 
-    return float(np.mean(values)), float(
-        t.ppf(1 - ALPHA / 2, len(values) - 1) * sem(values)
-    ) if len(values) > 1 else None
+    if len(values) < 2:
+        return float(np.mean(values)), None
+    return float(np.mean(values)), float(t.ppf(1 - ALPHA / 2, len(values) - 1) * sem(values))
+
+
+def interval_of(rows: Sequence[Mapping[str, object]], key: str) -> Interval | None:
+    """From a row for each seed: over seeds if there are several, or else the run's own."""
+
+    def values(column: str) -> list[float]:
+        cells = (row.get(column) for row in rows)
+        return [cell for cell in cells if isinstance(cell, int | float) and math.isfinite(cell)]
+
+    if len(values(key)) > 1:
+        mean, half = mean_interval(values(key))
+        return mean - (half or 0), mean + (half or 0)
+    low, high = values(f"{key}_low"), values(f"{key}_high")
+    return (fmean(low), fmean(high)) if low and high else None
