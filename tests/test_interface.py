@@ -1,13 +1,17 @@
-"""Every option, config and public signature of each release is still there."""
+"""Every option, config, constant and public signature of each release is still there."""
 
 import importlib
 import inspect
 import json
+import re
 from functools import reduce
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 from released import record
+
+from udlens._compat import KEYWORDS, _with_keywords
 
 RELEASES = sorted(Path(record.__file__).parent.glob("format-*"))
 
@@ -17,9 +21,27 @@ def interface(request):
     return json.loads((request.param / "interface.json").read_text())
 
 
+def takes_keyword(function, name):
+    """Python names the first keyword that it does not know, and so the function never runs."""
+    with pytest.raises(TypeError) as error:
+        function(**{name: None, "unknown keyword": None})
+    return "'unknown keyword'" in str(error.value)
+
+
+def under_todays_names(function, released):
+    renamed = {
+        old: new
+        for path, names in KEYWORDS.items()
+        if inspect.unwrap(resolve_name(path)) is inspect.unwrap(function)
+        for old, new in names.items()
+        if takes_keyword(function, old)
+    }
+    return re.sub(r"\w+", lambda name: renamed.get(name[0], name[0]), released)
+
+
 def accepts(function, released):
     """Whether every call that fitted the released parameters still fits."""
-    signature = inspect.signature(function)
+    signature, released = inspect.signature(function), under_todays_names(function, released)
     names = [name.strip("*=") for name in released.split()]
     positional = [name.strip("=") for name in released.split() if not name.startswith("*")]
     required = [name.strip("*") for name in released.split() if not name.endswith("=")]
@@ -50,8 +72,21 @@ def test_public_signatures(interface):
     assert len(interface["signatures"]) > 500 and broken == []
 
 
-def test_options_and_configs(interface):
-    now = record.options()
+def test_a_renamed_parameter_is_kept_only_while_its_old_keyword_works(monkeypatch):
+    monkeypatch.setitem(KEYWORDS, "released.record:parameters", {"old": "function"})
+    assert not accepts(record.parameters, "old")
+    aliased = _with_keywords(record.parameters, {"old": "function"})
+    monkeypatch.setattr(record, "parameters", aliased)
+    assert accepts(aliased, "old") and not accepts(aliased, "other")
+
+
+@pytest.fixture(scope="module")
+def todays_options():
+    released = [json.loads((folder / "interface.json").read_text()) for folder in RELEASES]
+    return record.options({command for r in released for command in r["options"]} - {"configs"})
+
+
+def test_options_and_configs(interface, todays_options):
     assert "--model.beta" in interface["options"]["fit --config=vib-continuous"]
     for command, released in interface["options"].items():
-        assert set(released) - set(now[command]) == set(), command
+        assert set(released) - set(todays_options[command]) == set(), command

@@ -1,76 +1,111 @@
 """Runs that earlier releases stored predict the same bytes, resume, and appear in a report."""
 
-import csv
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from helpers import summary, udlens
+from released import record
 
-from lightning_modules import ParserModule, TaggerModule
+from lightning_modules import LensModule, ParserModule, TaggerModule
 from udlens import load
+from udlens.storage.checkpoint import read_checkpoint
 from udlens.storage.runs import RunFolder
 
-STORED = Path(__file__).parent / "released" / "format-1"
-NAMES = ["tagger", "continuous", "discrete", "annealed"]
+STORED = {number: Path(record.__file__).parent / f"format-{number}" for number in record.RUNS}
+SCORES = {"tagger": "val/upos", "labels": "val/upos"}
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_predictions_are_the_same_bytes(name, tmp_path):
-    streams = ["--input", STORED / "input.conllu", "--output", tmp_path / "out.conllu"]
-    udlens("predict", STORED / name, "--confidences", *streams)
-    assert (tmp_path / "out.conllu").read_bytes() == (STORED / f"{name}.conllu").read_bytes()
+def each_run(*left_out, formats=STORED):
+    runs = [STORED[n] / name for n in formats for name in record.RUNS[n] if name not in left_out]
+    return pytest.mark.parametrize("stored", runs, ids=lambda run: f"{run.parent.name}/{run.name}")
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_a_stopped_run_resumes_to_where_the_unbroken_one_ended(name, tmp_path):
-    run = shutil.copytree(STORED / f"stopped-{name}", tmp_path / "run")
+def assert_the_same_table(run, stored, name, **tolerance):
+    ours, theirs = (pd.read_csv(folder / "tables" / f"{name}.csv") for folder in (run, stored))
+    pd.testing.assert_frame_equal(ours[theirs.columns], theirs, **tolerance)
+
+
+@pytest.mark.parametrize(
+    "number, name", [(n, name) for n in STORED for name in record.predictions(record.RUNS[n])]
+)
+def test_predictions_are_the_same_bytes(number, name, tmp_path):
+    folder, (run, *options) = STORED[number], record.predictions(record.RUNS[number])[name]
+    streams = ["--input", folder / "input.conllu", "--output", tmp_path / "out.conllu"]
+    udlens("predict", folder / run, *options, "--confidences", *streams)
+    assert (tmp_path / "out.conllu").read_bytes() == (folder / f"{name}.conllu").read_bytes()
+
+
+@each_run()
+def test_a_stopped_run_resumes_to_where_the_unbroken_one_ended(stored, tmp_path):
+    run = shutil.copytree(stored.with_name(f"stopped-{stored.name}"), tmp_path / "run")
     udlens("fit", "--ckpt_path", run / "last.ckpt")
 
     def losses(folder):
-        with (folder / "metrics.csv").open() as file:
-            return [float(row["train/loss"]) for row in csv.DictReader(file)]
+        return pd.read_csv(folder / "metrics.csv")["train/loss"].tolist()
 
     assert RunFolder(run).info["finished"]
-    assert losses(run)[:3] == pytest.approx(losses(STORED / name)[:3], rel=1e-3)
-    if name != "annealed":  # whose rounds end by the objective, which is now calibrated
-        key = "val/upos" if name == "tagger" else "val/las"
-        assert losses(run) == pytest.approx(losses(STORED / name), rel=1e-2)
-        assert summary(run)[key] == pytest.approx(summary(STORED / name)[key], abs=0.03)
+    assert losses(run)[:3] == pytest.approx(losses(stored)[:3], rel=1e-3)
+    if stored != STORED[1] / "annealed":  # whose rounds end by the objective, since calibrated
+        key = SCORES.get(stored.name, "val/las")
+        assert losses(run) == pytest.approx(losses(stored), rel=1e-2)
+        assert summary(run)[key] == pytest.approx(summary(stored)[key], abs=0.03)
+    if stored.name in ("curve", "steered"):
+        for key in ("val/beta", "val/i_xt"):
+            assert summary(run)[key] == pytest.approx(summary(stored)[key], rel=1e-2)
+    if stored.name == "lens":
+        assert_the_same_table(run, stored, "layers", atol=0.03)
 
 
 @pytest.mark.parametrize("start", ["--ckpt_path", "--init_from"])
 def test_a_run_goes_on_under_the_recipe_that_made_it(start, tmp_path):
-    stopped = shutil.copytree(STORED / "stopped-continuous", tmp_path / "stopped")
+    stopped = shutil.copytree(STORED[1] / "stopped-continuous", tmp_path / "stopped")
     options = ["--config=vib-continuous", "--inspection.enabled=false"]
     steps = ["--trainer.max_steps=1"] if start == "--init_from" else []
     udlens("fit", start, stopped / "last.ckpt", *options, *steps, "--run_dir", tmp_path / "run")
     assert load(tmp_path / "run").network.bottleneck.gates is None
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_lightning_loads_them(name):
-    kind = TaggerModule if name == "tagger" else ParserModule
-    module = kind.load_from_checkpoint(STORED / name / "best.ckpt")
-    for ours, theirs in zip(
-        module.parameters(), load(STORED / name).network.parameters(), strict=True
-    ):
+@each_run("lens")
+def test_lightning_loads_them(stored):
+    kind = TaggerModule if stored.name == "tagger" else ParserModule
+    module = kind.load_from_checkpoint(stored / "best.ckpt")
+    for ours, theirs in zip(module.parameters(), load(stored).network.parameters(), strict=True):
         assert torch.equal(ours, theirs)
-    assert name != "annealed" or module.beta == summary(STORED / name)["anneal/beta"]
+    assert stored.name != "annealed" or module.beta == summary(stored)["anneal/beta"]
 
 
-@pytest.mark.parametrize("name", NAMES[1:])
-def test_validate_keeps_the_scores_and_corrects_the_information(name, tmp_path):
-    udlens("validate", "--ckpt_path", STORED / name, "--run_dir", tmp_path)
-    old, new = summary(STORED / name), summary(tmp_path)
+def test_lightning_loads_the_lens():
+    file = STORED[2] / "lens" / "best.ckpt"
+    module = LensModule.load_from_checkpoint(file)
+    weights = read_checkpoint(file).weights
+    torch.testing.assert_close(module.network.state_dict(), weights, atol=0, rtol=0)
+
+
+@each_run("tagger", formats=[1])
+def test_validate_keeps_the_scores_and_corrects_the_information(stored, tmp_path):
+    udlens("validate", "--ckpt_path", stored, "--run_dir", tmp_path)
+    old, new = summary(stored), summary(tmp_path)
     for key in ("val/las", "val/uas", "val/las_sampled"):
         assert new[key] == old[key]
     assert new["val/h_y"] < 0.6 * old["val/h_y"] and new["val/i_xt"] <= old["val/i_xt"] + 1e-6
     assert 0 <= new["val/i_yt_low"] <= new["val/i_yt"] <= min(new["val/h_y"], new["val/i_xt"])
 
 
-def test_a_report_has_them_all(tmp_path):
-    udlens("report", STORED, "--output", tmp_path / "report.html")
+@each_run(formats=[2])
+def test_validate_gives_the_stored_figures(stored, tmp_path):
+    analyses = ["--config", stored / "config.yaml"] * (stored.name in ("curve", "lens"))
+    udlens("validate", "--ckpt_path", stored, *analyses, "--run_dir", tmp_path)
+    old = {key: value for key, value in summary(stored).items() if key.startswith("val/")}
+    assert {key: summary(tmp_path)[key] for key in old} == pytest.approx(old, abs=1e-4)
+    for name in {"curve": ["curve"], "lens": ["layers", "units"]}.get(stored.name, []):
+        assert_the_same_table(tmp_path, stored, name, atol=1e-4)
+
+
+@pytest.mark.parametrize("number", STORED)
+def test_a_report_has_them_all(number, tmp_path):
+    udlens("report", STORED[number], "--output", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert all(page.count(name) > page.count(f"stopped-{name}") > 0 for name in NAMES)
+    assert all(page.count(name) > page.count(f"stopped-{name}") > 0 for name in record.RUNS[number])

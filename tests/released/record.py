@@ -1,20 +1,24 @@
 """Record what a release stores and offers: `python record.py FOLDER`, with that release importable.
 
-It writes tiny runs on a generated language with their predictions, and `interface.json`, the
-release's option names and public signatures.
+It writes tiny runs on a generated language with their predictions; `interface.json`, the release's
+option names and public signatures; and `docs.json`, the Python blocks of its docs. Runs remember
+FOLDER, so give a neutral one, such as /tmp/format-2, and move it here afterwards.
 """
 
+import ast
 import importlib
 import inspect
 import json
 import os
 import pkgutil
+import re
 import shutil
 import signal
 import sys
 from pathlib import Path
 
-PACKAGES = ("udlens", "callbacks", "datamodules", "lightning_modules")
+PACKAGES = ("udlens", "callbacks", "datamodules", "lightning_modules", "udlens_cli")
+SCRIPTS = ("__main__", "preload")  # which do their work when they are imported
 LANGUAGE = "generated:suffixing-agglutinative:sentences=60"
 TAGGER = (
     "--config=tagger --model.character_size=8 --model.forward_units=8 --model.backward_units=4 "
@@ -28,15 +32,31 @@ PARSER = (
 )
 DISCRETE = f"{PARSER} --model.bottleneck.embedding_size=8"
 RUNS = {
-    "tagger": TAGGER,
-    "continuous": f"--config=vib-continuous {PARSER}",
-    "discrete": f"--config=vib-discrete {DISCRETE} --config=weight-averaging",
-    "annealed": f"--config=anneal {DISCRETE} --data.epoch_words=2000 --anneal.beta_min=0.1 "
-    "--trainer.max_epochs=-1",
+    1: {
+        "tagger": TAGGER,
+        "continuous": f"--config=vib-continuous {PARSER}",
+        "discrete": f"--config=vib-discrete {DISCRETE} --config=weight-averaging",
+        "annealed": f"--config=anneal {DISCRETE} --data.epoch_words=2000 --anneal.beta_min=0.1 "
+        "--trainer.max_epochs=-1",
+    }
+}
+RUNS[2] = RUNS[1] | {
+    "curve": f"--config=vib-curve {PARSER} --model.bottleneck.components=4 --curve.points=3 "
+    "--model.bottleneck.rates=[1,4] --trainer.check_val_every_n_epoch=2",
+    "steered": f"--config=vib-continuous {PARSER} --model.target_rate=2",
+    "labels": f"--config=vib-continuous {PARSER} --model.targets=[upos,feats,deprel]",
+    "lens": "--config=lens --data.embeddings=tagger --model.targets=[tree,upos] --model.rank=4 "
+    "--data.control=true --data.batch_words=60 --lens.permutations=50 --trainer.max_epochs=6",
 }
 
 
-def record_runs(folder):
+def predictions(runs):
+    """The name of each stored prediction, with the run and the options that made it."""
+    found = {name: [name] for name in runs if name != "lens"}
+    return found | ({"curve-at-a-rate": ["curve", "--rate=1.5"]} if "curve" in runs else {})
+
+
+def record_runs(folder, runs):
     from lightning_modules import UDModule
     from udlens.treebank import load_treebank
     from udlens_cli.main import main
@@ -44,21 +64,22 @@ def record_runs(folder):
     os.chdir(folder)
     os.environ["WANDB_MODE"] = "disabled"
     Path("input.conllu").write_text("".join(s.to_conllu() for s in load_treebank(LANGUAGE).test))
-    for name, options in RUNS.items():
+    for name, options in runs.items():
         assert not main(
             ["fit", f"--data.treebank={LANGUAGE}", f"--run_dir={name}", *options.split()]
         )
+    for name, arguments in predictions(runs).items():
         streams = ["--input=input.conllu", f"--output={name}.conllu"]
-        assert not main(["predict", name, "--confidences", *streams])
+        assert not main(["predict", *arguments, "--confidences", *streams])
 
     def stop_in_the_third_epoch(module, outputs, batch, batch_idx):
         if module.current_epoch == 2 and batch_idx == 1:
             os.kill(os.getpid(), signal.SIGTERM)
 
     UDModule.on_train_batch_end = stop_in_the_third_epoch
-    for name, options in RUNS.items():
+    for name, options in runs.items():
         main(["fit", f"--data.treebank={LANGUAGE}", f"--run_dir=stopped-{name}", *options.split()])
-    for name in RUNS:  # to keep the fixtures small
+    for name in runs:  # to keep the fixtures small
         Path(name, "last.ckpt").unlink()
     for extra in (*Path().glob("*/figures"), *Path().glob("*/wandb")):
         shutil.rmtree(extra)
@@ -75,12 +96,24 @@ def parameters(function):
     )
 
 
+def constants(module):
+    """What a module assigns at its top level, but for its logger and type variables."""
+    names = set()
+    for node in ast.parse(Path(module.__file__).read_text("utf-8")).body:
+        if isinstance(node, ast.Assign | ast.AnnAssign):
+            leaves = (leaf for leaf in ast.walk(node) if isinstance(leaf, ast.Name))
+            names |= {leaf.id for leaf in leaves if isinstance(leaf.ctx, ast.Store)}
+    return sorted(n for n in names & set(vars(module)) if n[0].isupper() and len(n) > 1)
+
+
 def signatures():
-    """Functions, classes and their members. Lightning's hooks are not for users to call."""
+    """Constants, functions, classes and members. Lightning's hooks are not for users to call."""
     found = {}
     for package in map(importlib.import_module, PACKAGES):
         inner = pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
-        for module in (package, *(importlib.import_module(m.name) for m in inner)):
+        names = [m.name for m in inner if not m.name.endswith(SCRIPTS)]
+        for module in (package, *map(importlib.import_module, names)):
+            found |= dict.fromkeys(f"{module.__name__}:{name}" for name in constants(module))
             for name in sorted({*vars(module), *getattr(module, "__all__", ())}):
                 value, path = getattr(module, name), f"{module.__name__}:{name}"
                 own = getattr(value, "__module__", None) == module.__name__
@@ -98,17 +131,16 @@ def signatures():
     return found
 
 
-def options():
-    """The options of each command's help, and the shipped configs."""
+def options(commands):
+    """The options in the help of each command, and the shipped configs."""
     import contextlib
     import io
-    import re
 
     from udlens_cli import recipes
-    from udlens_cli.main import COMMANDS, main
+    from udlens_cli.main import main
 
     found = {}
-    for command in (*COMMANDS, "fit --config=tagger", "fit --config=vib-continuous"):
+    for command in commands:
         with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
             main([*command.split(), "--help"])
         found[command] = sorted(
@@ -118,9 +150,28 @@ def options():
     return found | {"configs": sorted(configs)}
 
 
+def docs(root):
+    """Each page's Python blocks, and the options that it says to use them with."""
+    found = {}
+    for page in sorted(root.glob("docs/*.md")):
+        text = page.read_text("utf-8")
+        if blocks := re.findall(r"```python\n(.*?)```", text, re.S):
+            found[page.name] = {"blocks": blocks, "uses": re.findall(r"Use it with `(.*?)`", text)}
+    return found
+
+
+def record(folder):
+    import udlens
+    from udlens_cli.main import COMMANDS
+
+    runs = RUNS[pkgutil.resolve_name("udlens.version:FORMAT_VERSION")]
+    recipes = sorted({f"fit {run.split()[0]}" for run in runs.values()})
+    interface = {"options": options([*COMMANDS, *recipes]), "signatures": signatures()}
+    folder.mkdir(parents=True)
+    for name, found in (("interface", interface), ("docs", docs(Path(udlens.__file__).parents[1]))):
+        (folder / f"{name}.json").write_text(json.dumps(found, indent=0) + "\n")
+    record_runs(folder, runs)
+
+
 if __name__ == "__main__":
-    target = Path(sys.argv[1]).resolve()
-    target.mkdir(parents=True)
-    interface = {"options": options(), "signatures": signatures()}
-    (target / "interface.json").write_text(json.dumps(interface, indent=0) + "\n")
-    record_runs(target)
+    record(Path(sys.argv[1]).resolve())
