@@ -1,18 +1,38 @@
-"""The code in the docs runs, and their links lead somewhere."""
+"""The code in the docs runs and uses the declared API, and their links lead somewhere."""
 
+import json
 import re
+import shlex
 import shutil
 from pathlib import Path
 
 from helpers import INPUTS, SMALL_PARSER, summary
 
 from udlens import load
+from udlens_cli.sweeps.definition import Sweep
 
 ROOT = Path(__file__).parents[1]
+PACKAGES = ("udlens", "callbacks", "datamodules", "lightning_modules")
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "docs/tutorial.ipynb"]
+
+
+def text_of(page):
+    """A page's Markdown. A notebook's code cells become fenced blocks, without their magics."""
+    if page.suffix == ".md":
+        return page.read_text()
+    parts = []
+    for cell in json.loads(page.read_text())["cells"]:
+        source = "".join(line for line in cell["source"] if not line.startswith("%"))
+        parts.append(f"```python\n{source}\n```" if cell["cell_type"] == "code" else source)
+    return "\n\n".join(parts)
+
+
+def blocks_in(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", text_of(ROOT / "docs" / page), re.S)
 
 
 def python_in(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S))
+    return "\n".join(blocks_in(page, "python"))
 
 
 def test_the_api_page(tagger, annealed, tmp_path, monkeypatch):
@@ -39,11 +59,31 @@ def test_the_four_extensions(train, tmp_path, monkeypatch):
     assert {"Side", "SideProb"} == set(load(run).annotate(["a"], confidences=True)[0]["misc"])
 
 
+def test_the_sweep_file_is_the_shipped_one_and_runs_the_command_shown():
+    shipped = ROOT / "configs/sweeps/beta.yaml"
+    assert blocks_in("sweeps.md", "yaml") == [shipped.read_text()]
+    (command,) = (block for block in blocks_in("sweeps.md", "sh") if "udlens fit" in block)
+    sweep = Sweep(shipped, [], [])
+    trials = [["udlens", *sweep.arguments(values)] for values in sweep.grid()]
+    assert len(trials) == 14 and shlex.split(command.replace("\\\n", "")) in trials
+
+
+def test_the_reference_has_every_package_that_declares_names():
+    declaring = {
+        ".".join(file.parent.relative_to(ROOT).parts)
+        for package in PACKAGES
+        for file in (ROOT / package).rglob("__init__.py")
+        if re.search(r"^__all__\b", file.read_text(), re.M)
+    }
+    listed = re.findall(r"^::: (\S+)", text_of(ROOT / "docs/reference.md"), re.M)
+    assert "udlens.lens" in declaring and declaring - set(listed) == set()
+
+
 def test_links():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    """`mkdocs build --strict` checks their anchors, and this that they also work in a clone."""
     links = [
         page.parent / link
-        for page in pages
-        for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
+        for page in PAGES
+        for link in re.findall(r"\]\(([^)#:]+)[)#]", text_of(page))
     ]
     assert len(links) > 10 and [link for link in links if not link.exists()] == []
