@@ -1,0 +1,90 @@
+site_name: udlens
+site_description: What neural models know about syntax, on any Universal Dependencies treebank
+use_directory_urls: false # so that the built site also opens from the disk
+
+nav:
+  - Start here:
+      - Overview: index.md
+      - Tutorial: tutorial.md
+      - Concepts: concepts.md
+      - Recipes: recipes.md
+  - Study a model:
+      - The lens: lens.md
+      - Rates and curves: curve.md
+      - Targets and treebanks: targets.md
+      - Annealing: annealing.md
+      - Encoders: encoders.md
+  - Run experiments:
+      - W&B and sweeps: sweeps.md
+      - GPUs and resuming: gpus.md
+      - Reports: report.md
+      - Using udlens from Python: python.md
+  - Results:
+      - The bottleneck study: bottleneck-study.md
+      - The character-level study: character-study.md
+      - Benchmarks: benchmarks.md
+  - Reference:
+      - Methods: methods.md
+      - Files: files.md
+      - API reference: reference.md
+      - Architecture: architecture.md
+
+hooks: [docs/mkdocs_hooks.py]
+watch: [README.md]
+exclude_docs: |
+  *.py
+  __pycache__/
+
+# `mkdocs build --strict` fails on each of these.
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false # the default fonts come from the network
+  features: [content.code.copy, navigation.footer, navigation.sections, toc.follow]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+extra_css: [site.css]
+
+markdown_extensions:
+  - admonition
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      toc_depth: 3
+      # Anchors as GitHub makes them, so that one link works in both places.
+      slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            allow_inspection: false # read the source, and import nothing
+            extensions:
+              - griffe_sphinx # `#:` comments document attributes
+              - docs/declared_api.py
+            filters: public # what `__all__` declares
+            members_order: [__all__, source]
+            show_if_no_docstring: true
+            show_root_heading: true
+            show_attribute_values: false
+            show_source: false
+            show_submodules: true
+            show_symbol_type_heading: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_signature_annotations: true
+            docstring_section_style: list
+            docstring_options:
+              warn_missing_types: false
