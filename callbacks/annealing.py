@@ -1,12 +1,11 @@
 """Deterministic annealing inside one `fit`."""
 
 import logging
-import math
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any, TypeVar
 
 import numpy as np
-import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import WeightAveraging
 
@@ -17,30 +16,20 @@ from callbacks.information_plane import plane_point
 from callbacks.modules import module_of
 from callbacks.reporter import Reporter
 from lightning_modules import ParserModule
-from udlens._util.errors import UdlensError, require_at_least, require_fraction, require_positive
-from udlens.bottleneck.annealing import Separation, separation
-from udlens.bottleneck.tags import encoded_batches, tag_words
+from udlens._util.errors import UdlensError
+from udlens.bottleneck.annealing import (
+    MERGE_THRESHOLDS,
+    Annealer,
+    MergeRule,
+    Round,
+    cluster_log_probabilities,
+)
+from udlens.bottleneck.tags import tag_words
 from udlens.figures.information import annealing_curves
 
 log = logging.getLogger(__name__)
 
-SAMPLE_WORDS = 20_000
-MERGE_THRESHOLDS = {"information": 0.004, "gap": 0.01}
-
-
-@dataclass
-class _Round:
-    """Where the loop stands. A checkpoint holds this, so a run resumes inside a round."""
-
-    beta: float
-    number: int = 0
-    phase: str = "settling"  # then "due" to split, "training", "settling" again, or "finished"
-    pairs: list[list[int]] = field(default_factory=list)
-    merges: int = 0
-    validations: int = 0
-    stale: int = 0
-    best: float = math.inf
-    log: list[dict[str, float]] = field(default_factory=list)
+T = TypeVar("T")
 
 
 class Annealing(Callback):
@@ -79,132 +68,68 @@ class Annealing(Callback):
         tolerance: float = 0.01,
         patience: int = 1,
         max_round_epochs: int = 3,
-        merge_rule: Literal["information", "gap"] = "information",
+        merge_rule: MergeRule = "information",
         merge_threshold: float | None = None,
     ) -> None:
-        require_positive(beta_start=beta_start, beta_min=beta_min)
-        require_at_least(
-            0, perturbation=perturbation, tolerance=tolerance, merge_threshold=merge_threshold
+        self.annealer = Annealer(
+            beta_start,
+            beta_min,
+            alpha,
+            max_clusters,
+            perturbation,
+            min_share,
+            tolerance,
+            patience,
+            max_round_epochs,
+            merge_rule,
+            MERGE_THRESHOLDS[merge_rule] if merge_threshold is None else merge_threshold,
         )
-        require_at_least(
-            1, max_clusters=max_clusters, patience=patience, max_round_epochs=max_round_epochs
-        )
-        require_fraction(min_share=min_share)
-        if not alpha > 1 or beta_min > beta_start:
-            raise UdlensError(
-                "beta must fall: give --anneal.alpha above 1, and beta_min no higher than "
-                "beta_start"
-            )
-        self.beta_min, self.alpha, self.max_clusters = beta_min, alpha, max_clusters
-        self.perturbation, self.min_share = perturbation, min_share
-        self.tolerance, self.patience, self.max_round_epochs = tolerance, patience, max_round_epochs
-        self.merge_rule = merge_rule
-        self.merge_threshold = (
-            MERGE_THRESHOLDS[merge_rule] if merge_threshold is None else merge_threshold
-        )
-        self.beta_start, self.round = beta_start, _Round(beta_start)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         module = module_of(pl_module, ParserModule)
-        clusters = clusters_of(module)
-        if (self.max_clusters or 0) > clusters.size:
-            raise UdlensError(
-                f"max_clusters is above the bottleneck's {clusters.size} places; "
-                "raise --model.bottleneck.size"
-            )
-        if module.beta_warmup:
+        self.annealer.grow(clusters_of(module))
+        if module.policy.warmup:
             raise UdlensError("annealing sets beta itself; leave --model.beta_warmup at 0")
         if any(isinstance(c, WeightAveraging) for c in trainer.callbacks):  # type: ignore[attr-defined]
             raise UdlensError(
                 "weights cannot be averaged across splits and merges; leave averaging out"
             )
-        self.clusters, self.cap = clusters, self.max_clusters or clusters.size
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if checkpoints := Checkpoints.find(trainer):
             checkpoints.chosen_elsewhere = True
         if not trainer.ckpt_path:
-            self.round = _Round(self.beta_start)
+            self.annealer.round = Round(self.annealer.beta_start)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        module_of(pl_module, ParserModule).beta = self.round.beta
-        trainer.should_stop = self.round.phase == "finished"
+        module_of(pl_module, ParserModule).beta = self.annealer.round.beta
+        trainer.should_stop = self.annealer.round.phase == "finished"
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.round.phase == "due":
-            self._split(trainer, module_of(pl_module, ParserModule))
+        module, annealer = module_of(pl_module, ParserModule), self.annealer
+        if annealer.round.phase == "due":
+            chosen = _decided(trainer, module, annealer.worth_splitting)
+            annealer.split(
+                chosen, trainer.optimizers[0], module.seed_for(annealer.round.number + 1)
+            )
+            module.beta = annealer.round.beta
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not after_training_validation(trainer):
             return
-        module = module_of(pl_module, ParserModule)
-        if self.round.phase == "training" and self._converged(module.results["val/objective"]):
-            self._merge(trainer, module)
-            self.round.phase = "settling"
-            if self.round.merges:
+        module, annealer = module_of(pl_module, ParserModule), self.annealer
+        if annealer.round.phase == "training" and annealer.converged(
+            module.results["val/objective"]
+        ):
+            annealer.merge(_decided(trainer, module, annealer.separations), trainer.optimizers[0])
+            if annealer.round.merges:
                 return
-        if self.round.phase == "settling":
-            self._settle(trainer, module)
+        if annealer.round.phase == "settling":
+            trainer.should_stop |= annealer.end_round()
+            self._keep_round(trainer, module)
 
-    def _converged(self, objective: float) -> bool:
-        state = self.round
-        state.validations += 1
-        state.stale = 0 if objective < state.best - self.tolerance else state.stale + 1
-        state.best = min(state.best, objective)
-        return state.stale >= self.patience or state.validations >= self.max_round_epochs
-
-    @torch.no_grad()
-    def _log_probabilities(self, module: ParserModule) -> np.ndarray:
-        training = module.training
-        batches = encoded_batches(module.network.eval(), module.examples("train"), SAMPLE_WORDS)
-        values = torch.cat([code.value.cpu() for _, code in batches]).numpy()
-        module.train(training)
-        return values
-
-    def _split(self, trainer: Trainer, module: ParserModule) -> None:
-        chosen: list[int] = []
-        if trainer.is_global_zero:  # the heaviest clusters first, if there is no room for all
-            mass = np.exp(self._log_probabilities(module)).mean(0)
-            heavy = sorted(
-                (c for c in self.clusters.paths if mass[c] >= self.min_share),
-                key=lambda c: -mass[c],
-            )
-            chosen = heavy[: self.cap - len(self.clusters.paths)]
-        state = self.round = _Round(
-            self.round.beta / self.alpha, self.round.number + 1, "training", log=self.round.log
-        )
-        module.beta = state.beta
-        noise = torch.Generator().manual_seed(module.seed_for(state.number))
-        for cluster in trainer.strategy.broadcast(chosen):
-            state.pairs.append(
-                [cluster, self.clusters.split(cluster, state.beta, self.perturbation, noise)]
-            )
-            self._reset_optimizer(trainer, *state.pairs[-1])
-
-    def _merge(self, trainer: Trainer, module: ParserModule) -> None:
-        apart: list[Separation] = []
-        if trainer.is_global_zero:
-            log_probabilities = self._log_probabilities(module)
-            apart = [separation(log_probabilities, *pair) for pair in self.round.pairs]
-        for pair, result in zip(self.round.pairs, trainer.strategy.broadcast(apart), strict=True):
-            if getattr(result, self.merge_rule) <= self.merge_threshold:
-                self.clusters.merge(pair[0], pair[1], result.share)
-                self._reset_optimizer(trainer, *pair)
-                self.round.merges += 1
-
-    def _reset_optimizer(self, trainer: Trainer, cluster: int, sibling: int) -> None:
-        """Drop the pair's momentum. The gradient's scale is kept: at zero, Adam would leap."""
-        for parameter in (*self.clusters.cluster_weights, *self.clusters.cluster_logits):
-            if moments := trainer.optimizers[0].state.get(parameter):
-                moments["exp_avg"][[cluster, sibling]] = 0
-                moments["exp_avg_sq"][sibling] = moments["exp_avg_sq"][cluster]
-
-    def _settle(self, trainer: Trainer, module: ParserModule) -> None:
-        state, k = self.round, len(self.clusters.paths)
-        last = k >= self.cap or state.beta / self.alpha < self.beta_min * (1 - 1e-9)
-        state.phase = "finished" if last else "due"
-        trainer.should_stop |= last
-        row: dict[str, float] = {}
+    def _keep_round(self, trainer: Trainer, module: ParserModule) -> None:
+        state, row = self.annealer.round, {}
         if trainer.is_global_zero:
             row = annealing_figures(module, tag_words(module.network, module.examples("dev")))
             own = {"round": state.number, "splits": len(state.pairs), "merges": state.merges}
@@ -218,13 +143,13 @@ class Annealing(Callback):
             state.beta,
             len(state.pairs),
             state.merges,
-            k,
+            row["anneal/k"],
         )
         if checkpoints := Checkpoints.find(trainer):
             checkpoints.save_best(trainer, state.number)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        reporter, rows = Reporter.of(trainer), self.round.log
+        reporter, rows = Reporter.of(trainer), self.annealer.round.log
         score = module_of(pl_module, ParserModule).heads[0].score
         if trainer.is_global_zero and rows:
             reporter.table("annealing", rows)
@@ -238,7 +163,17 @@ class Annealing(Callback):
                 reporter.chart(f"annealing_{name}", points, "i_xt", y, title)
 
     def state_dict(self) -> dict[str, Any]:
-        return asdict(self.round)
+        return asdict(self.annealer.round)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.round = _Round(**state_dict)
+        self.annealer.round = Round(**state_dict)
+
+
+def _decided(
+    trainer: Trainer, module: ParserModule, decide: Callable[[np.ndarray], list[T]]
+) -> list[T]:
+    """What the first process makes of the words' clusters. A collective."""
+    decision = []
+    if trainer.is_global_zero:
+        decision = decide(cluster_log_probabilities(module.network, module.examples("train")))
+    return trainer.strategy.broadcast(decision)

@@ -6,7 +6,6 @@ from datamodules import ParserDataModule
 from lightning_modules import ParserModule
 from udlens._util.errors import require_at_least
 from udlens.analysis import inspection
-from udlens.bottleneck import Clusters, VariationalBottleneck
 
 
 class Inspection(Analysis[ParserModule, ParserDataModule]):
@@ -28,9 +27,9 @@ class Inspection(Analysis[ParserModule, ParserDataModule]):
         reporter.table("errors", inspection.errors(inspected))
         reporter.table("confusions", inspection.confusions(inspected, self.confusions))
         reporter.document("sentences", inspection.sample_sentences(inspected, self.sentences))
-        bottleneck = module.network.bottleneck
-        flat = bottleneck.discrete and not isinstance(bottleneck, Clusters)  # those have their tree
-        if flat and isinstance(bottleneck, VariationalBottleneck):
+        bottleneck = module.network.variational
+        # Tags that form a tree are described by the hierarchy.
+        if bottleneck is not None and bottleneck.discrete and not bottleneck.tag_paths:
             tags = inspection.tag_dictionary(inspected)
             reporter.summarise({"inspection/tags_in_use": len(tags)})
             reporter.document("tag_dictionary", {"size": bottleneck.size, "tags": tags})

@@ -41,7 +41,7 @@ class Lens(Analysis[LensModule, LensDataModule]):
         from udlens.figures.lens import layers_figure
 
         counts = module.dev_counts()
-        rows = layer_rows(module.network, counts, counts.best_trust())
+        rows = layer_rows(module.network, counts, counts.best_logit_scale())
         reporter.table("layers", rows)
         reporter.figure("layers", layers_figure(rows))
         for target in module.network.labels:

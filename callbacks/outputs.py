@@ -63,14 +63,14 @@ class Outputs:
         """Add to the learning curves. Call it on every process if EarlyStopping is to read them."""
         numbers = self._monitor(values)
         epoch = self.trainer.current_epoch if self.trainer else 0
-        for logger in self._loggers(Logger):  # type: ignore[type-abstract]
+        for logger in self._loggers(Logger):
             logger.log_metrics({"epoch": epoch, **numbers}, self._step)
 
     def summarise(self, values: Mapping[str, Any]) -> None:
         """Figures of the finished model."""
         values = finite(values)
         numbers = self._monitor(values)
-        for logger in self._loggers(Logger):  # type: ignore[type-abstract]
+        for logger in self._loggers(Logger):
             if isinstance(logger, RunLogger):
                 logger.summarise(values)
             elif isinstance(logger, WandbLogger):

@@ -7,7 +7,7 @@ from datamodules.treebank import TreebankDataModule
 from udlens._util.errors import UdlensError
 from udlens.embeddings.lookup import DEFAULT_EMBEDDINGS, restore_source
 from udlens.embeddings.source import EmbeddingSource
-from udlens.storage.record import DataRecord
+from udlens.storage.record import DataRecord, SourceRecord
 
 
 class EmbeddedDataModule(TreebankDataModule):
@@ -30,7 +30,7 @@ class EmbeddedDataModule(TreebankDataModule):
     def embeddings(self) -> str:
         return self._embeddings or self._trained_on or DEFAULT_EMBEDDINGS
 
-    def _saved_source(self, saved: dict[str, Any]) -> EmbeddingSource:
+    def _saved_source(self, saved: SourceRecord) -> EmbeddingSource:
         """The source that a model was trained on. An option that names another place moves it."""
         moved = self._embeddings not in (None, saved["location"], self._trained_on)
         return restore_source(saved, self._embeddings if moved else None)

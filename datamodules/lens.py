@@ -18,6 +18,7 @@ from udlens.lens.examples import (
     labels_of,
 )
 from udlens.lens.subject import Subject
+from udlens.storage.record import SourceRecord
 from udlens.treebank import Sentence, Treebank
 
 
@@ -86,7 +87,7 @@ class LensDataModule(EmbeddedDataModule):
         source = open_source(self.embeddings, None, self.pooling, **options)
         return Subject(source, self.layers, self.stream, self.control)
 
-    def _restore(self, saved: dict[str, Any]) -> Subject:
+    def _restore(self, saved: SourceRecord) -> Subject:
         source = self._saved_source(saved)
         subject = Subject(source, **saved["lens"])
         self._check_unchanged(subject, source)

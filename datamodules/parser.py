@@ -13,6 +13,7 @@ from udlens.embeddings.joined import JoinedVectors, Vectors
 from udlens.embeddings.lookup import open_source
 from udlens.embeddings.source import EmbeddingSource, Layer, Pooling, Precision, same_source
 from udlens.heads import TreeHead
+from udlens.storage.record import SourceRecord
 from udlens.treebank import Sentence
 from udlens.treebank.gold import check_tags
 
@@ -79,7 +80,7 @@ class ParserDataModule(EmbeddedDataModule):
     def source(self, source: EmbeddingSource) -> None:
         self._own_source = source
 
-    def _restore(self, saved: dict[str, Any]) -> EmbeddingSource:
+    def _restore(self, saved: SourceRecord) -> EmbeddingSource:
         source = self._saved_source(saved)
         asked = [self.layer] if isinstance(self.layer, int) else self.layer or saved["layers"]
         if sorted(set(asked)) != saved["layers"] or self.pooling not in ("mean", saved["pooling"]):

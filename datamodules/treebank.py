@@ -271,7 +271,7 @@ class TreebankDataModule(LightningDataModule):
         return self._examples[split]
 
     def training_shards(self) -> TrainingShards:
-        trainer: Any = self.trainer
+        trainer: Any = self.trainer  # Lightning's types lack `processed`
         lengths = [len(sentence) for sentence in self.sentences("train")]
         return TrainingShards(
             lengths,

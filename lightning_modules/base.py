@@ -2,23 +2,27 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Generic
 
-import numpy as np
 import torch
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 from torch.optim import Optimizer
+from torch.optim.optimizer import ParamsT
 
 from lightning_modules.checks import check_length, check_trainer
 from lightning_modules.metrics import SentenceTotals, WordMean
-from lightning_modules.schedules import Schedule, learning_rate_factor, total_steps
+from lightning_modules.schedules import total_steps
 from lightning_modules.stored import StoredModule
+from udlens._util.devices import derived_seed
 from udlens._util.errors import UdlensError, require_at_least, require_positive
+from udlens._util.fitting import Schedule, learning_rate_factor
 from udlens._util.precision import full_precision
 from udlens.bottleneck.evaluation import Columns
+from udlens.data.examples import B
 
 
-class UDModule(StoredModule):
+class UDModule(StoredModule, Generic[B]):
     """A subclass gives a loss summed over words, and sums for each held-out sentence."""
 
     def __init__(self, learning_rate: float, weight_decay: float, schedule: Schedule) -> None:
@@ -34,11 +38,11 @@ class UDModule(StoredModule):
         self._totals: list[SentenceTotals] = []  # in a list, so that it is no submodule
         self._validated_step = -1
 
-    def summed_loss(self, batch: Any) -> tuple[Tensor, Tensor]:
+    def summed_loss(self, batch: B) -> tuple[Tensor, Tensor]:
         """What to differentiate and what to report, both summed over the batch's words."""
         raise NotImplementedError
 
-    def measure(self, batch: Any) -> Columns:
+    def measure(self, batch: B) -> Columns:
         """Sums for each sentence of the batch."""
         raise NotImplementedError
 
@@ -88,14 +92,14 @@ class UDModule(StoredModule):
         if stage == "fit":
             check_length(self.trainer, self.schedules())
 
-    def adamw(self, groups: Any, betas: tuple[float, float]) -> Optimizer:
+    def adamw(self, groups: ParamsT, betas: tuple[float, float]) -> Optimizer:
         # A fused optimiser unscales float16 gradients itself, which would be too late for clipping.
         fused = getattr(self.trainer.precision_plugin, "scaler", None) is None
         return torch.optim.AdamW(
             groups, self.learning_rate, betas, weight_decay=self.weight_decay, fused=fused
         )
 
-    def configure_optimizers(self) -> Any:
+    def configure_optimizers(self) -> OptimizerLRScheduler:
         steps = self._steps = total_steps(self.trainer, len(self.data.training_shards()))
         optimizer = self.make_optimizer()
         rates = torch.optim.lr_scheduler.LambdaLR(
@@ -122,8 +126,7 @@ class UDModule(StoredModule):
     @staticmethod
     def seed_for(*purpose: int) -> int:
         """A seed that follows from the run's own and from `purpose` alone."""
-        key = [int(os.environ.get("PL_GLOBAL_SEED", 0)), *purpose]
-        return int(np.random.SeedSequence(key).generate_state(1)[0])
+        return derived_seed(int(os.environ.get("PL_GLOBAL_SEED", 0)), *purpose)
 
     def log_results(self, results: Mapping[str, float]) -> None:
         """Log figures that are the same on every process, to the last bit. A collective."""
@@ -141,13 +144,13 @@ class UDModule(StoredModule):
         torch.manual_seed(self.seed_for(self.current_epoch, self.global_rank))
         self.train_loss.reset()
 
-    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+    def training_step(self, batch: B, batch_idx: int) -> Tensor:
         loss, reported = self.summed_loss(batch)
         if batch.weight:
             self.train_loss.update(reported, sum(batch.inputs.layout.lengths))
         return loss * self.loss_weight(batch)
 
-    def loss_weight(self, batch: Any) -> float:
+    def loss_weight(self, batch: B) -> float:
         return batch.weight
 
     def training_results(self) -> dict[str, float]:
@@ -194,13 +197,13 @@ class UDModule(StoredModule):
         self._totals = []
         self.settle()
 
-    def validation_step(self, batch: Any, batch_idx: int) -> None:
+    def validation_step(self, batch: B, batch_idx: int) -> None:
         self._evaluate(batch, "dev")
 
-    def test_step(self, batch: Any, batch_idx: int) -> None:
+    def test_step(self, batch: B, batch_idx: int) -> None:
         self._evaluate(batch, "test")
 
-    def _evaluate(self, batch: Any, split: str) -> None:
+    def _evaluate(self, batch: B, split: str) -> None:
         # Always in float32, so that the figures are those of `udlens predict`.
         with full_precision(self.device):
             values = {"words": batch.inputs.layout.sizes} | self.measure(batch)

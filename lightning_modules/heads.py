@@ -1,6 +1,6 @@
 """A bottleneck with its heads: how it is built and scored, whatever weighs its loss."""
 
-from typing import Any, cast
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -8,9 +8,9 @@ from torch.optim import Optimizer
 
 from lightning_modules.base import UDModule
 from lightning_modules.data import VectorData
-from lightning_modules.schedules import Schedule
+from udlens._util.fitting import Schedule
 from udlens._util.precision import full_precision
-from udlens.bottleneck import Bottleneck, InputSizes, VariationalBottleneck, evaluation
+from udlens.bottleneck import Bottleneck, InputSizes, evaluation
 from udlens.bottleneck.evaluation import Columns
 from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.refitting import refit_bounds
@@ -22,10 +22,10 @@ from udlens.heads import Head, restore_labels
 from udlens.models.parser import annotate
 from udlens.networks.biaffine import ParserSettings
 from udlens.networks.features import FeatureSettings
-from udlens.storage.record import Record
+from udlens.storage.record import Record, SourceRecord
 
 
-class HeadsModule(UDModule):
+class HeadsModule(UDModule[ParserBatch]):
     """A subclass sets the attributes below from its options."""
 
     network: ParserNetwork
@@ -41,7 +41,7 @@ class HeadsModule(UDModule):
     def __init__(self, learning_rate: float, weight_decay: float, schedule: Schedule) -> None:
         super().__init__(learning_rate, weight_decay, schedule)
         #: The embedding source, as it describes itself.
-        self.source: dict[str, Any] | None = None
+        self.source: SourceRecord | None = None
         self._entropies: dict[str, Columns] = {}
         self._columns: Columns = {}
 
@@ -84,7 +84,7 @@ class HeadsModule(UDModule):
             sizes = InputSizes(tokens, types, len(vocabulary.upos))
         if self.attached and self.bottleneck.reads_vectors:
             self.source = self.data.source.describe()  # which knows if it has moved
-        bands = (self.source or {}).get("bands") if self.mix_bands else None
+        bands = self.source.get("bands") if self.source and self.mix_bands else None
         features = FeatureSettings(len(bands) if bands else 1, self.character_units)
         self.network = ParserNetwork(
             vocabulary, sizes, self.bottleneck, self.settings, self.heads, features
@@ -109,9 +109,7 @@ class HeadsModule(UDModule):
         return super().record() | {"source": self.source}
 
     def make_optimizer(self) -> Optimizer:
-        groups: list[dict[str, Any]] = []
-        if isinstance(self.bottleneck, VariationalBottleneck):
-            groups += self.bottleneck.bound_groups(self.learning_rate)
+        groups = self.bottleneck.bound_groups(self.learning_rate)
         if self.finetune:
             encoder = list(self.network.encoder_weights)
             groups.append({"params": encoder, "lr": self.encoder_learning_rate})
@@ -135,7 +133,7 @@ class HeadsModule(UDModule):
         return [sentence.to_conllu() for sentence in annotated if batch.weight]
 
     def refit(self) -> None:
-        if isinstance(self.bottleneck, VariationalBottleneck):
+        if self.network.variational is not None:
             refit_bounds(self.network, self.examples("train"), self.examples("dev"))
 
     def measure(self, batch: ParserBatch) -> Columns:

@@ -8,8 +8,8 @@ from torch.optim import Optimizer
 
 from lightning_modules.base import UDModule
 from lightning_modules.data import Data
-from lightning_modules.schedules import Schedule
 from udlens._util.errors import UdlensError
+from udlens._util.fitting import Schedule
 from udlens._util.version import FORMAT_VERSION
 from udlens.bottleneck.evaluation import Columns
 from udlens.data.needs import Needs
@@ -20,7 +20,7 @@ from udlens.lens.network import LensNetwork
 from udlens.lens.scores import Tally, choose_on_dev, layer_rows, tally, tally_batch
 from udlens.lens.subject import Subject
 from udlens.probes.layers import LensSizes, ProbeSettings
-from udlens.storage.record import HeadRecord, Record
+from udlens.storage.record import HeadRecord, Record, SourceRecord
 
 
 class LensData(Data, Protocol):
@@ -30,7 +30,7 @@ class LensData(Data, Protocol):
     def examples(self, split: str) -> LensExamples: ...
 
 
-class LensModule(UDModule):
+class LensModule(UDModule[LensBatch]):
     """Linear probes on every layer. A split's figures are those of the layer that dev chose.
 
     Args:
@@ -60,7 +60,7 @@ class LensModule(UDModule):
         self.settings = ProbeSettings(rank, dropout)
         #: These name and check the targets, and hold their labels. Their own layers are not built.
         self.heads = choose_heads(DEFAULT_TARGETS if targets is None else targets)
-        self.source: dict[str, Any] | None = None
+        self.source: SourceRecord | None = None
         #: The latest validation's counts, and the fingerprint of its dev.
         self._dev: tuple[Tally, str | None] | None = None
 
@@ -82,7 +82,7 @@ class LensModule(UDModule):
         if self.initial:
             record = self.initial.record
             restore_labels(self.heads, record["heads"])
-            self.source, sizes = record["source"], LensSizes(**cast(Any, record["sizes"]))
+            self.source, sizes = record["source"], LensSizes(**record["sizes"])
         else:
             learnt = labels_of(self.data.sentences("train"), [head.name for head in self.heads])
             for head in self.heads:
@@ -126,7 +126,7 @@ class LensModule(UDModule):
     def summed_loss(self, batch: LensBatch) -> tuple[Tensor, Tensor]:
         """What is reported is the mean over probes."""
         loss = self.network.loss(batch)
-        return loss, loss / self.network.trust[:, 0].numel()
+        return loss, loss / self.network.logit_scale[:, 0].numel()
 
     def predict_step(self, batch: LensBatch, batch_idx: int = 0) -> None:
         raise UdlensError("a lens annotates nothing; train a parser or a tagger to predict")

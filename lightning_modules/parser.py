@@ -1,27 +1,28 @@
-"""The information bottleneck: its options, its loss, and the ways in which beta is set."""
+"""The information bottleneck: its options, and when its objective and beta's policy are called."""
 
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from functools import partial
 from statistics import fmean
 from typing import Any, Literal
 
-import torch
 from torch import Tensor
 
 from lightning_modules.heads import HeadsModule
-from lightning_modules.schedules import Schedule
 from udlens._util.errors import UdlensError, require_at_least, require_fraction, require_positive
-from udlens.bottleneck import Bottleneck, Gaussian, VariationalBottleneck
-from udlens.bottleneck.curve import Curve, position_for_step
-from udlens.bottleneck.policy import TargetRate
-from udlens.bottleneck.rates import RateTable, check_rate, require_survey, turn_to_rate
-from udlens.bottleneck.temperatures import fit_temperatures
+from udlens._util.fitting import Schedule
+from udlens.bottleneck import Bottleneck, Gaussian
+from udlens.bottleneck.objective import objective
+from udlens.bottleneck.policy import DEFAULT_BETA, Weights, policy_for
+from udlens.bottleneck.rates import (
+    RateTable,
+    check_rate,
+    require_rate_table,
+)
 from udlens.data.examples import ParserBatch
 from udlens.embeddings.lookup import restore_source
 from udlens.heads import Head, choose_heads
-from udlens.heads.calibration import CALIBRATION_WORDS
 from udlens.models.parser import Parser
 from udlens.networks.biaffine import ParserSettings
 from udlens.storage.checkpoint import Checkpoint
@@ -29,7 +30,6 @@ from udlens.storage.record import Record
 
 log = logging.getLogger(__name__)
 
-DEFAULT_BETA = 0.001
 _RECIPE_NAMES = {
     "Gaussian": "vib-continuous",
     "Categorical": "vib-discrete",
@@ -129,22 +129,23 @@ class ParserModule(HeadsModule):
         self.settings = ParserSettings(
             lstm_units, lstm_layers, arc_size, label_size, dropout, input_dropout, tag_dropout
         )
-        self.beta, self.gamma, self.beta_warmup, self.samples = beta, gamma, beta_warmup, samples
+        self.policy = policy_for(bottleneck, beta, gamma, beta_warmup, target_rate)
+        self.samples = samples
         self.select_by, self.mix_bands, self.character_units = select_by, mix_bands, character_units
         self.finetune, self.encoder_learning_rate = finetune, encoder_learning_rate
-        self.target = None if target_rate is None else TargetRate(target_rate, bottleneck)
-        #: For a curve model: what each rate takes, and the one to evaluate at. Unset: its highest.
-        self.survey: RateTable | None = None
-        self.rate: float | None = None
 
     @property
-    def steered(self) -> bool:
-        """Whether beta follows from a rate, and is not given."""
-        return bool(self.target) or isinstance(self.bottleneck, Curve)
+    def beta(self) -> float:
+        """The value in force, which annealing and steering move."""
+        return self.policy.beta
+
+    @beta.setter
+    def beta(self, beta: float) -> None:
+        self.policy.beta = beta
 
     def schedules(self) -> list[str]:
         own = {
-            "beta's warm-up": self.beta_warmup,
+            "beta's warm-up": self.policy.warmup,
             "the tags' temperature": self.bottleneck.scheduled,
         }
         return super().schedules() + [name for name, moves in own.items() if moves]
@@ -154,119 +155,82 @@ class ParserModule(HeadsModule):
         if stage != "fit":
             return
         callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
-        if self.steered and any(getattr(c, "ends_training", False) for c in callbacks):
+        if self.policy.steered and any(getattr(c, "ends_training", False) for c in callbacks):
             raise UdlensError("annealing sets beta itself; leave out --model.target_rate")
-        if not isinstance(self.bottleneck, VariationalBottleneck):
-            defaults = {"beta": DEFAULT_BETA, "gamma": None, "beta_warmup": 0, "samples": 1}
-            self._warn_of_unused(defaults, "has no noise and no KL")
-        elif isinstance(self.bottleneck, Curve):
-            self._warn_of_unused({"beta": DEFAULT_BETA, "beta_warmup": 0}, "steers its own betas")
-
-    def _warn_of_unused(self, defaults: Mapping[str, float | None], reason: str) -> None:
-        if unused := [name for name, usual in defaults.items() if self.hparams[name] != usual]:
-            options = " and --model.".join(unused)
-            kind = type(self.bottleneck).__name__
-            log.warning("%s %s, so --model.%s has no effect.", kind, reason, options)
+        if unused := [
+            key for key, usual in self.policy.unused.items() if self.hparams[key] != usual
+        ]:
+            kind, options = type(self.bottleneck).__name__, " and --model.".join(unused)
+            log.warning(
+                "%s %s, so --model.%s has no effect.", kind, self.policy.why_unused, options
+            )
 
     def take(self, checkpoint: Checkpoint, training: bool = False) -> None:
         super().take(checkpoint, training)
         if not training and checkpoint.hyperparameters.get("beta") == self.hparams["beta"]:
-            self.beta = checkpoint.record["beta"]  # which annealing and steering move
-        self.survey = RateTable.read(checkpoint.record)
-        self._turn_to_rate()
+            self.beta = checkpoint.record["beta"]
+        self.policy.rate_table = RateTable.read(checkpoint.record)
+        self.policy.turn(self.network)
 
     def record(self) -> Record:
-        survey = asdict(self.survey) if self.survey else None
-        return super().record() | {"beta": self.beta, "survey": survey}
+        table = self.policy.rate_table
+        return super().record() | {
+            "beta": self.beta,
+            "rate_table": table.record() if table else None,
+        }
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        if self.target:
-            checkpoint["target_rate"] = self.target.state_dict()
+        checkpoint["beta_policy"] = self.policy.state_dict()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        if self.target and "target_rate" in checkpoint:
-            self.target.load_state_dict(checkpoint["target_rate"])
+        if state := checkpoint.get("beta_policy"):
+            self.policy.load_state_dict(state)
 
     def use_rate(self, rate: float | None) -> None:
         """Have a curve model validate, test and predict at this many nats a word."""
         if self.built and rate is not None:
-            check_rate(self.survey, rate)
-        self.rate = rate
+            check_rate(self.policy.rate_table, rate)
+        self.policy.rate = rate
         if self.built:
-            self._turn_to_rate()
-
-    def _turn_to_rate(self) -> None:
-        if self.rate is not None:
-            turn_to_rate(self.network, self.survey, self.rate)
-        elif self.survey:
-            self.survey.turn(self.network, 0.0)
-        if isinstance(self.bottleneck, Curve):
-            self.beta = self.bottleneck.beta
+            self.policy.turn(self.network)
 
     @contextmanager
     def at(self, position: float) -> Iterator[None]:
         """Hold a validated curve model at a position, from 0 at its highest rate to 1."""
-        require_survey(self.survey).turn(self.network, position)
+        require_rate_table(self.policy.rate_table).turn(self.network, position)
         try:
             yield
         finally:
-            self._turn_to_rate()
+            self.policy.turn(self.network)
 
     def to_model(self) -> Parser:
         """These weights as `udlens.load` would give them."""
-        source: Any = self.network.tuned_source or (self.source and restore_source(self.source))
-        return Parser(self.network.eval(), source, self.survey)
+        source = self.network.tuned_source or (restore_source(self.source) if self.source else None)
+        return Parser(self.network.eval(), source, self.policy.rate_table)
 
     def weights(self, warming: bool = False) -> tuple[float, float]:
         """Beta and gamma."""
-        warmth = min(1.0, self.progress / self.beta_warmup) if warming and self.beta_warmup else 1.0
-        return warmth * self.beta, warmth * (self.beta if self.gamma is None else self.gamma)
+        return self.policy.weights(self.progress if warming else 1.0)
 
     def on_train_batch_start(self, batch: ParserBatch, batch_idx: int) -> None:
         super().on_train_batch_start(batch, batch_idx)
-        self.survey = None  # it was of earlier weights
-        if self.target:
-            if self.progress >= self.beta_warmup:
-                dev, step = self.examples("dev"), self.trainer.global_step
-                self.target.follow(self.network, dev, step, self._steps)
-            self.beta = self.target.beta
+        self.policy.rate_table = None  # it was of earlier weights
+        if self.policy.steered:
+            dev, step = self.examples("dev"), self.trainer.global_step
+            self.policy.follow(self.network, dev, step, self._steps)
 
     def training_step(self, batch: ParserBatch, batch_idx: int) -> Tensor:
-        curve = self.bottleneck
-        if not isinstance(curve, Curve):
-            return super().training_step(batch, batch_idx)
-        with curve.at(position_for_step(self.trainer.global_step)):
-            # Or the low rates, whose beta is large, would have most of the say in shared weights.
-            weight = 1 / (1 + curve.beta)
+        with self.policy.training_step(self.trainer.global_step) as weight:
             return weight * super().training_step(batch, batch_idx)
 
     def summed_loss(self, batch: ParserBatch) -> tuple[Tensor, Tensor]:
-        bottleneck, code = self.network.bottleneck, self.network.encode(batch.inputs)
-        if not isinstance(bottleneck, VariationalBottleneck):
-            loss = self.target_loss(bottleneck.for_training(code, self.progress), batch)
-            return loss, loss
-        drawn = (bottleneck.for_training(code, self.progress) for _ in range(self.samples))
-        prediction = torch.stack([self.target_loss(tags, batch) for tags in drawn]).mean()
-        type_code = self.network.encode_types(batch.inputs)
-        if bottleneck.samples_kl:  # both pairs of bounds below must read the same sample
-            code.noise = bottleneck.fresh_noise(code)
-        rate, context = (kl.sum() for kl in bottleneck.bounds(code, type_code))
-        beta: float | Tensor
-        gamma: float | Tensor
-        if isinstance(bottleneck, Curve):
-            beta = bottleneck.steer(self._mean_by_word(rate.detach(), batch), self._steps)
-            gamma = beta if self.gamma is None else self.gamma
-        else:
-            beta, gamma = self.weights(warming=True)
-        objective = prediction + beta * rate + gamma * context
-        # r and s get the rest of a full weight from a frozen p, so the bounds hold at any beta.
-        frozen_rate, frozen_context = (
-            kl.sum() for kl in bottleneck.bounds(code.detach(), type_code)
-        )
-        loss = objective + (1 - beta) * frozen_rate + (1 - gamma) * frozen_context
-        return loss + len(code.value) * bottleneck.penalty(), objective
+        def weigh(rate: Tensor) -> Weights:
+            batch_rate = partial(self._mean_by_word, rate, batch)
+            return self.policy.steer(self.weights(warming=True), batch_rate, self._steps)
+
+        return objective(self.network, batch, self.target_loss, weigh, self.progress, self.samples)
 
     def _mean_by_word(self, total: Tensor, batch: ParserBatch) -> Tensor:
         """Over the whole batch, of which this process may have only a part. A collective."""
@@ -275,30 +239,22 @@ class ParserModule(HeadsModule):
         return self.trainer.strategy.reduce(total * batch.weight, reduce_op="mean")
 
     def calibrate(self) -> None:
-        dev = self.examples("dev")
-        if isinstance(self.bottleneck, Curve):
-            words = CALIBRATION_WORDS if self.validating_in_training else None
-            self.survey = RateTable.of(self.network, dev, words)
-            self._turn_to_rate()
-        else:
-            self.network.temperatures = fit_temperatures(
-                self.network, dev.sample(CALIBRATION_WORDS)
-            )
+        self.policy.calibrate(self.network, self.examples("dev"), self.validating_in_training)
 
     def summarise(self, totals: dict[str, float]) -> dict[str, float]:
         results, (beta, gamma) = super().summarise(totals), self.weights()
         results["objective"] += beta * results.get("i_xt", 0) + gamma * results.get("i_context", 0)
-        return results | {"beta": beta} if self.steered else results
+        return results | {"beta": beta} if self.policy.steered else results
 
     def on_validation_end(self) -> None:
         own_dev = self.trained_on and self.trained_on["val"] == self.data.describe()["val"]
-        if self.target and own_dev and self.trainer.state.fn != "fit":
-            self.target.warn_if_missed(self.results["val/i_xt"])
+        if own_dev and self.trainer.state.fn != "fit" and "val/i_xt" in self.results:
+            self.policy.warn_if_missed(self.results["val/i_xt"])
 
     def selection_score(self) -> float | None:
-        if self.steered:  # a score can only be compared with those at the same rate
+        if self.policy.steered:  # a score can only be compared with those at the same rate
             return self.trainer.global_step
-        if self.progress < self.beta_warmup:
+        if self.progress < self.policy.warmup:
             return None
         if self.select_by == "objective":
             return -self.results["val/objective"]

@@ -1,12 +1,8 @@
-"""How long a run is, and how its learning rate moves."""
+"""How long a run is."""
 
 import math
-from typing import Literal
 
 from lightning import Trainer
-
-Schedule = Literal["one-cycle", "constant"]
-WARM_UP = 0.1
 
 
 def limited(batches: int, limit: int | float) -> int:
@@ -24,12 +20,3 @@ def total_steps(trainer: Trainer, batches: int) -> float:
     epochs = math.inf if trainer.max_epochs in (None, -1) else trainer.max_epochs or 0
     steps = math.ceil(batches / trainer.accumulate_grad_batches) * epochs
     return max(1, steps if trainer.max_steps == -1 else min(steps, trainer.max_steps))
-
-
-def learning_rate_factor(schedule: Schedule, step: int, steps: float) -> float:
-    """One cycle: a linear rise over the first tenth, then a linear fall to zero."""
-    if schedule == "constant" or math.isinf(steps):
-        return 1.0
-    return max(
-        0.0, min((step + 1) / (WARM_UP * steps + 1), (steps - step) / ((1 - WARM_UP) * steps), 1.0)
-    )

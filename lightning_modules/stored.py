@@ -11,8 +11,11 @@ from lightning import LightningModule
 from lightning_modules.data import Data
 from udlens._util.devices import cpu_by_default
 from udlens._util.errors import UdlensError
+from udlens.bottleneck.network import ParserNetwork
 from udlens.data.needs import Needs
+from udlens.lens.network import LensNetwork
 from udlens.models.records import network_record
+from udlens.networks.tagger import TaggerNetwork
 from udlens.storage.checkpoint import Checkpoint, read_checkpoint
 from udlens.storage.record import RECORD, DataRecord, Record
 from udlens.treebank.vocabulary import Vocabulary
@@ -24,7 +27,7 @@ class StoredModule(LightningModule):
     """The network is built late, because its size depends on the data or on a checkpoint."""
 
     task: ClassVar[str]
-    network: Any
+    network: TaggerNetwork | ParserNetwork | LensNetwork
 
     def __init__(self) -> None:
         super().__init__()
@@ -139,7 +142,8 @@ class StoredModule(LightningModule):
     def record(self) -> Record:
         """What a checkpoint says of its weights."""
         data = self.trained_on or self.data.describe()
-        return network_record(self.network) | {"data": data, "settled": self.settled}
+        network = cast(TaggerNetwork | ParserNetwork, self.network)  # the lens has its own record
+        return network_record(network) | {"data": data, "settled": self.settled}
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         self.settled = False

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from lightning_modules.base import UDModule
-from lightning_modules.schedules import Schedule
 from udlens._util.errors import require_positive
+from udlens._util.fitting import Schedule
 from udlens._util.precision import full_precision
 from udlens.data.examples import TaggerBatch, TaggerExamples
 from udlens.heads.calibration import CALIBRATION_WORDS, calibration_error, gaps_by_bin
@@ -18,7 +18,7 @@ from udlens.networks.tagger import TaggerNetwork, TaggerSettings
 from udlens.treebank.scoring import UNIVERSAL_FEATURES, has_ufeats
 
 
-class TaggerModule(UDModule):
+class TaggerModule(UDModule[TaggerBatch]):
     """The character-level tagger, for UPOS and every FEATS attribute.
 
     Args:

@@ -21,7 +21,7 @@ from udlens.lens import ProbeSettings, UnitSettings, probe
 from udlens.lens.ablation import silenced_accuracy
 from udlens.lens.examples import LensExamples, capped, labels_of
 from udlens.lens.network import LensNetwork
-from udlens.lens.scores import TRUSTS, layer_rows, tally
+from udlens.lens.scores import LOGIT_SCALES, layer_rows, tally
 from udlens.lens.training import train_probes
 from udlens.lens.units import unit_rows
 from udlens.networks.biaffine import distance_buckets
@@ -88,7 +88,7 @@ def test_a_trees_loss_is_its_formula_word_by_word(fitted):
     for i, sentence in enumerate(dev.sentences):
         batch = dev.batch([i])
         outputs = probes.linear(batch.inputs.trained)[1].split(
-            probes.label_sizes + probes.tree_sizes, 1
+            probes.label_sizes + probes.extra_sizes, 1
         )
         _, dependent, keys, queries, reach, as_head = outputs
         buckets = distance_buckets(len(sentence) + 1)
@@ -103,7 +103,7 @@ def test_a_trees_loss_is_its_formula_word_by_word(fitted):
             if head:
                 relations = prior + dependent[d] + as_head[head - 1]
                 total -= relations.log_softmax(0)[batch.labels[d, 1]]
-    network.trust.fill_(TRUSTS.index(1.0))
+    network.logit_scale.fill_(LOGIT_SCALES.index(1.0))
     row = layer_rows(network, tally(network, dev))[-1]
     assert (row["target"], row["layer"]) == ("tree", 3)
     assert row["loss"] == pytest.approx(float(total) / words, rel=1e-4)

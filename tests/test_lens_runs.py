@@ -8,12 +8,13 @@ import pandas as pd
 import pytest
 import torch
 from forks import Fork
-from helpers import refusal, summary, udlens, wandb_records
+from helpers import TINY_BERT, refusal, summary, udlens, wandb_records
 from lightning import Callback, Trainer
 
 from callbacks.lens import Lens
 from datamodules import LensDataModule
 from lightning_modules import LensModule
+from udlens.lens import UnitSettings, probe
 from udlens.storage.checkpoint import read_checkpoint
 
 OPTIONS = [
@@ -116,3 +117,26 @@ def test_a_plain_trainer_on_a_tagger_with_unequal_layers(train, treebank, tmp_pa
     assert table(tmp_path, "units").groupby("layer").size().tolist() == [10, 16, 16]
     layers = table(tmp_path, "layers")
     assert (layers.information > 0).all() and (layers.score != layers.control_score).any()
+
+
+def test_the_notebook_gives_the_commands_tables(coins, tmp_path, monkeypatch):
+    monkeypatch.setenv("UDLENS_CACHE", str(tmp_path / "cache"))  # only the command has to fill it
+    options = {"layers": [0, 2], "control": True, "max_words": 1200, "max_dev_words": 2500}
+    udlens(
+        "fit",
+        "--config=lens",
+        f"--data.treebank={coins}",
+        f"--data.embeddings={TINY_BERT}",
+        *(f"--data.{name}={json.dumps(value)}" for name, value in options.items()),
+        "--data.max_test_words=0",
+        "--lens.permutations=100",
+        "--seed_everything=7",
+        f"--run_dir={tmp_path / 'run'}",
+    )
+    found = probe(TINY_BERT, coins, seed=7, pdi=UnitSettings(permutations=100), **options)
+    tables = {"layers": found.layers, "units": found.units, "unit_ablation": found.ablation}
+    for name, frame in tables.items():
+        assert len(frame) > 3
+        pd.testing.assert_frame_equal(table(tmp_path / "run", name), frame, rtol=0, atol=1e-12)
+    other = probe(TINY_BERT, coins, ["tree"], seed=8, **options).layers
+    assert not other.loss.isin(found.layers.loss).any()

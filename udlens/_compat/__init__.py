@@ -53,7 +53,7 @@ def lost_name(module: ModuleType, name: str) -> Any:
 
 
 class _Member:
-    """An attribute's earlier name, or a method or property that now lives in this package."""
+    """An attribute that has another name or owner today, or whose code is now in this package."""
 
     def __init__(self, target: str) -> None:
         self.target = target
@@ -61,17 +61,16 @@ class _Member:
     def __get__(self, instance: object, owner: type) -> Any:
         if ":" in self.target:
             return resolve_name(self.target).__get__(instance, owner)
-        return (
-            getattr(owner, self.target, self)
-            if instance is None
-            else getattr(instance, self.target)
-        )
+        if instance is None:
+            return getattr(owner, self.target, self)
+        return functools.reduce(getattr, self.target.split("."), instance)
 
     def __set__(self, instance: object, value: object) -> None:
         if ":" in self.target:
             resolve_name(self.target).__set__(instance, value)
         else:
-            setattr(instance, self.target, value)
+            *owners, name = self.target.split(".")
+            setattr(functools.reduce(getattr, owners, instance), name, value)
 
 
 def _with_keywords(function: Callable[..., Any], renamed: dict[str, str]) -> Callable[..., Any]:

@@ -7,6 +7,7 @@ every device. Batches and statistics are prepared there too.
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
+import numpy as np
 import torch
 
 from udlens._util.errors import UdlensError, first_line
@@ -37,16 +38,23 @@ def evaluating_on(device: torch.device | str) -> Iterator[None]:
 
 @contextmanager
 def own_random_state(seed: int | None = None, device: torch.device | None = None) -> Iterator[None]:
-    """Draw on the CPU, and on `device` if one is given, and leave every random stream as it was.
-
-    `torch.manual_seed` would not do here: it reseeds all the GPUs of the machine.
-    """
+    """Draw on the CPU, and on `device` if one is given, and leave every random stream as it was."""
     others = [device] if device and device.type != "cpu" else []
     kind = others[0].type if others else "cpu"
     with cpu_by_default(), torch.random.fork_rng(others, device_type=kind):
         if seed is not None:
-            torch.default_generator.manual_seed(seed)
-            for other in others:
-                seeded = torch.Generator(other).manual_seed(seed)
-                torch.get_device_module(other).set_rng_state(seeded.get_state(), other)
+            reseed(seed, device)
         yield
+
+
+def reseed(seed: int, device: torch.device | None = None) -> None:
+    """Seed the CPU and one device, where `torch.manual_seed` would reseed all the GPUs."""
+    torch.default_generator.manual_seed(seed)
+    if device and device.type != "cpu":
+        seeded = torch.Generator(device).manual_seed(seed)
+        torch.get_device_module(device).set_rng_state(seeded.get_state(), device)
+
+
+def derived_seed(seed: int, *purpose: int) -> int:
+    """A seed that follows from a run's own and from `purpose` alone, such as an epoch and rank."""
+    return int(np.random.SeedSequence([seed, *purpose]).generate_state(1)[0])

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-from collections.abc import Mapping
 from typing import Any, Self, TypedDict
 
 from torch import nn
@@ -52,7 +51,7 @@ class Configurable(nn.Module):
         return {"class_path": class_path(type(self)), "init_args": dict(self.options)}
 
     @classmethod
-    def restore(cls, saved: Mapping[str, Any]) -> Self:
+    def restore(cls, saved: Description) -> Self:
         return import_class(saved["class_path"], cls)(**saved.get("init_args", {}))
 
 

@@ -1,4 +1,4 @@
-"""Deterministic annealing's decisions, and a description of the tree that it grows."""
+"""A description of the tree of tags that annealing has grown."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -15,7 +15,6 @@ import torch
 
 from udlens.analysis.dictionary import Annotation
 from udlens.analysis.errors import GROUPINGS, By, groups_of, in_order
-from udlens.bottleneck import Clusters, VariationalBottleneck
 from udlens.bottleneck.base import Code
 from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.tags import encoded_batches
@@ -76,17 +75,15 @@ def _by_sentence(members: list[Inspected], values: list[Any]) -> list[tuple[Insp
 def _add_tags(
     network: ParserNetwork, batch: ParserBatch, code: Code, members: list[Inspected]
 ) -> None:
-    bottleneck = network.bottleneck
-    if not isinstance(bottleneck, VariationalBottleneck):
+    bottleneck, bounds = network.bottleneck, network.bounds(code, batch.inputs)
+    if not bounds:
         return
-    network.sample(code, batch.inputs)  # fixes the noise, as for `i_xt`, if the KL needs a sample
-    rate, _ = bottleneck.bounds(code, network.encode_types(batch.inputs))
-    for one, nats in _by_sentence(members, rate.tolist()):
+    for one, nats in _by_sentence(members, bounds["i_xt"].tolist()):
         one.nats = nats
     if bottleneck.discrete:
         tags = bottleneck.expected(code).argmax(1).tolist()
-        if isinstance(bottleneck, Clusters):
-            tags = [bottleneck.paths[tag] or "all" for tag in tags]
+        if paths := bottleneck.tag_paths:
+            tags = [paths[tag] or "all" for tag in tags]
         for one, own in _by_sentence(members, tags):
             one.tags = own
 

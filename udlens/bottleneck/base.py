@@ -1,7 +1,8 @@
 """The interface between word vectors and the heads, and the deterministic baselines."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -50,6 +51,11 @@ class Bottleneck(Configurable):
         """Whether `for_training` depends on the progress, and so needs a run of known length."""
         return False
 
+    @property
+    def tag_paths(self) -> Mapping[int, str] | None:
+        """Where discrete tags form a tree: each tag's path of 0s and 1s from the top."""
+        return None
+
     def build(self, sizes: InputSizes) -> int:
         """Make the layers, and return the width of `embed`'s output."""
         raise NotImplementedError
@@ -75,6 +81,10 @@ class Bottleneck(Configurable):
 
     def embed(self, tags: Tensor) -> Tensor:
         return tags
+
+    def bound_groups(self, learning_rate: float) -> list[dict[str, Any]]:
+        """The optimiser's groups for r and s, if it has those, given the rest's learning rate."""
+        return []
 
 
 class Identity(Bottleneck):

@@ -33,6 +33,10 @@ class Clusters(Categorical):
         self.paths: dict[int, str] = {0: ""}
         self.split_betas: dict[str, float] = {}
 
+    @property
+    def tag_paths(self) -> dict[int, str]:
+        return self.paths
+
     def build(self, sizes: InputSizes) -> int:
         self.register_buffer("active", torch.arange(self.size) == 0)
         return super().build(sizes)

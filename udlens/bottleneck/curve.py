@@ -124,6 +124,11 @@ class Curve(VariationalBottleneck):
             {"params": self._priors(), "lr": PRIOR_SPEED * learning_rate, "weight_decay": 0.0},
         ]
 
+    def each_setting(self) -> Iterator[int]:
+        for setting, position in enumerate(positions(2 * KNOTS - 1)):
+            with self.at(position):
+                yield setting
+
     def _priors(self) -> list[nn.Parameter]:
         return [p for name, p in self.named_parameters() if name.endswith("prior")]
 

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from udlens.bottleneck.network import ParserNetwork
-from udlens.bottleneck.variational import VariationalBottleneck
 from udlens.data.examples import ParserBatch, ParserExamples
 from udlens.heads import Head
 from udlens.heads.calibration import (
@@ -47,11 +46,8 @@ def measure(network: ParserNetwork, batch: ParserBatch) -> Columns:
     bottleneck, layout = network.bottleneck, batch.inputs.layout
     code = network.encode(batch.inputs)
     likeliest = drawn = network.outputs(bottleneck.likeliest(code), layout)
-    by_word: Columns = {}
-    if isinstance(bottleneck, VariationalBottleneck):
+    if by_word := network.bounds(code, batch.inputs):
         drawn = network.outputs(network.sample(code, batch.inputs), layout)
-        type_code = network.encode_types(batch.inputs)
-        by_word["i_xt"], by_word["i_context"] = bottleneck.bounds(code, type_code)
     columns = {"words": layout.sizes}
     for i, (head, gold) in enumerate(zip(network.heads, batch.gold.answers, strict=True)):
         predicted, counted = head.decode(likeliest[i], layout), head.counted(gold)

@@ -1,7 +1,7 @@
 """Standardised word vectors, a bottleneck, and a head for each target."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol, cast
 
 import torch
@@ -12,9 +12,9 @@ from udlens.bottleneck.base import Bottleneck, Code, InputSizes
 from udlens.bottleneck.mixture import select_rows
 from udlens.bottleneck.variational import VariationalBottleneck
 from udlens.data.examples import ParserInput
+from udlens.embeddings.source import EmbeddingSource
 from udlens.heads import Head, TreeHead
 from udlens.networks.biaffine import BiaffineParser, ParserSettings, Scores
-from udlens.networks.decoding import decode
 from udlens.networks.dropout import dropout
 from udlens.networks.features import Features, FeatureSettings
 from udlens.networks.layout import Layout
@@ -32,22 +32,6 @@ class TrainingVectors(Protocol):
 
     @property
     def types(self) -> Matrix: ...
-
-
-class Encoder(Protocol):
-    """What fine-tuning needs of an embedding source."""
-
-    @property
-    def network(self) -> nn.Module: ...
-
-    def token_vectors(self, sentences: Sequence[Sequence[str]]) -> Tensor: ...
-
-
-@dataclass
-class Parse:
-    scores: Scores
-    heads: Tensor  # [word]
-    relations: Tensor  # [word]; void where the head is the root
 
 
 class Standardiser(nn.Module):
@@ -99,7 +83,7 @@ class ParserNetwork(nn.Module):
         tag_size = bottleneck.build(replace(sizes, tokens=self.features.size))
         for head in self.heads:
             head.build(tag_size, settings)
-        self.tuned_source: Encoder | None = None
+        self.tuned_source: EmbeddingSource | None = None
         #: Fitted on dev, one for each factor of a head: see `udlens.heads.calibration`.
         self.temperatures: dict[str, list[float]] = {}
 
@@ -114,7 +98,7 @@ class ParserNetwork(nn.Module):
                 total += block.t() @ block
             self.bottleneck.calibrate(total / count)
 
-    def attach_encoder(self, source: Encoder) -> None:
+    def attach_encoder(self, source: EmbeddingSource) -> None:
         """Train `source` too. Only its trainable weights join this module and its checkpoints."""
         self.tuned_source = source
         self.encoder_weights = nn.ParameterList(
@@ -124,6 +108,11 @@ class ParserNetwork(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.tokens.mean.device
+
+    @property
+    def variational(self) -> VariationalBottleneck | None:
+        """The bottleneck, if its tags are random and so have a rate."""
+        return self.bottleneck if isinstance(self.bottleneck, VariationalBottleneck) else None
 
     def vectors(self, batch: ParserInput) -> Tensor:
         """[word, feature]: what the bottleneck reads."""
@@ -142,20 +131,28 @@ class ParserNetwork(nn.Module):
 
     def encode_types(self, batch: ParserInput) -> Code:
         """s(t|type) for each word, computed once for each distinct form."""
-        assert isinstance(self.bottleneck, VariationalBottleneck)
+        assert self.variational is not None
         assert batch.types is not None and batch.form_ids is not None
-        code = self.bottleneck.encode_types(
+        code = self.variational.encode_types(
             dropout(self.types(batch.types), self.settings.input_dropout, self.training)
         )
         return select_rows(code, batch.form_ids)
 
     def sample(self, code: Code, batch: ParserInput) -> Tensor:
         """The tags that evaluation draws: the same for a sentence in any batch, on any device."""
-        if not isinstance(self.bottleneck, VariationalBottleneck):
+        if (bottleneck := self.variational) is None:
             return self.bottleneck.likeliest(code)
         if code.noise is None:
-            code.noise = self.bottleneck.sentence_noise(batch.sentences).to(self.device)
-        return self.bottleneck.sample(code, code.noise)
+            code.noise = bottleneck.sentence_noise(batch.sentences).to(self.device)
+        return bottleneck.sample(code, code.noise)
+
+    def bounds(self, code: Code, batch: ParserInput) -> dict[str, Tensor]:
+        """Each word's `i_xt` and `i_context` as evaluation reads them, if the tags have a rate."""
+        if (bottleneck := self.variational) is None:
+            return {}
+        self.sample(code, batch)  # which fixes the noise, for a KL that reads a sample
+        rate, context = bottleneck.bounds(code, self.encode_types(batch))
+        return {"i_xt": rate, "i_context": context}
 
     def outputs(self, tags: Tensor, layout: Layout) -> list[object]:
         """What each head makes of the tags."""
@@ -163,16 +160,14 @@ class ParserNetwork(nn.Module):
         return [head(embedded, layout) for head in self.heads]
 
     @property
+    def tree_head(self) -> TreeHead | None:
+        return next((head for head in self.heads if isinstance(head, TreeHead)), None)
+
+    @property
     def parser(self) -> BiaffineParser:
-        for head in self.heads:
-            if isinstance(head, TreeHead):
-                return head.parser
-        raise UdlensError("this model predicts no trees; train one with the target tree")
+        if self.tree_head is None:
+            raise UdlensError("this model predicts no trees; train one with the target tree")
+        return self.tree_head.parser
 
     def score(self, tags: Tensor, layout: Layout) -> Scores:
         return self.parser(self.bottleneck.embed(tags), layout)
-
-    def parse(self, tags: Tensor, layout: Layout) -> Parse:
-        scores = self.score(tags, layout)
-        heads = decode(scores.arcs, layout.lengths)
-        return Parse(scores, heads, self.parser.labels(scores, heads, layout).argmax(1))

@@ -1,30 +1,120 @@
-"""Training one bottleneck to a chosen rate.
+"""Where beta, the price of a nat in the tags, comes from.
 
-The rate is read on a fixed sample of dev with dropout off, since that is the one a run reports.
-Every process reads the same sample with the same weights, so they agree with no collective.
+It is given (`BetaPolicy`), steered to one rate (`TargetRate`), or steered to a range of rates
+(`RateRange`). `policy_for` chooses, and nothing else needs to know which is in force. Annealing
+sets the `beta` of the first kind between epochs.
 """
 
 import logging
 import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import ClassVar
 
 import torch
+from torch import Tensor
 
 from udlens._util.errors import UdlensError, require_positive
 from udlens._util.precision import full_precision
-from udlens.bottleneck import Bottleneck, VariationalBottleneck, steering
-from udlens.bottleneck.curve import Curve
+from udlens.bottleneck import steering
+from udlens.bottleneck.base import Bottleneck
+from udlens.bottleneck.curve import Curve, position_for_step
 from udlens.bottleneck.network import ParserNetwork
-from udlens.bottleneck.rates import mean_rate
+from udlens.bottleneck.rates import RateTable, mean_rate, turn_to_rate
+from udlens.bottleneck.temperatures import fit_temperatures
+from udlens.bottleneck.variational import VariationalBottleneck
 from udlens.data.examples import ParserExamples
+from udlens.heads.calibration import CALIBRATION_WORDS
 
 log = logging.getLogger(__name__)
 
+#: Beta and gamma.
+Weights = tuple[float | Tensor, float | Tensor]
+
+DEFAULT_BETA = 0.001
 TOLERANCE = 0.1
 _INTERVAL, _WORDS = 5, 2000
 
 
-class TargetRate:
-    def __init__(self, target: float, bottleneck: Bottleneck) -> None:
+class BetaPolicy:
+    """Beta as it is given. `warmup` is the share of training over which it rises from 0."""
+
+    #: Whether beta follows from a rate, so that scores at different times cannot be compared.
+    steered: ClassVar[bool] = False
+    #: The options that have no effect under this policy, each with its default, and the reason.
+    unused: ClassVar[Mapping[str, float | None]] = {}
+    why_unused: ClassVar[str] = ""
+    #: The value in force.
+    beta: float = DEFAULT_BETA
+
+    def __init__(self, beta: float, gamma: float | None = None, warmup: float = 0.0) -> None:
+        self.beta, self.gamma, self.warmup = beta, gamma, warmup
+        #: For a curve model: what each rate takes, and the one to evaluate at. Unset: its highest.
+        self.rate_table: RateTable | None = None
+        self.rate: float | None = None
+
+    def weights(self, progress: float = 1.0) -> tuple[float, float]:
+        """Beta and gamma, when this share of training is done."""
+        warmth = min(1.0, progress / self.warmup) if self.warmup else 1.0
+        return warmth * self.beta, warmth * (self.beta if self.gamma is None else self.gamma)
+
+    def follow(
+        self, network: ParserNetwork, dev: ParserExamples, step: int, total_steps: float
+    ) -> None:
+        """Call it before each training batch, if beta is `steered`."""
+
+    @contextmanager
+    def training_step(self, step: int) -> Iterator[float]:
+        """Set the bottleneck for one step, and give the weight of that step's loss."""
+        yield 1.0
+
+    def steer(
+        self, usual: Weights, batch_rate: Callable[[], Tensor], total_steps: float
+    ) -> Weights:
+        """The weights for a batch, once its mean rate can be asked for."""
+        return usual
+
+    def calibrate(self, network: ParserNetwork, dev: ParserExamples, quick: bool) -> None:
+        """Fit the heads' temperatures, at every rate that the model has."""
+        network.temperatures = fit_temperatures(network, dev.sample(CALIBRATION_WORDS))
+
+    def turn(self, network: ParserNetwork) -> None:
+        """Set a model to `rate`, which only a curve model can be."""
+        if self.rate is not None:
+            turn_to_rate(network, self.rate_table, self.rate)
+        elif self.rate_table:
+            self.rate_table.turn(network, 0.0)
+
+    def warn_if_missed(self, rate: float) -> None:
+        """Given the finished model's rate on its own dev."""
+
+    def state_dict(self) -> dict[str, float]:
+        """What resuming needs, beside the network's weights."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, float]) -> None:
+        pass
+
+
+class NoRate(BetaPolicy):
+    """For a deterministic bottleneck, where there is nothing for beta to weigh."""
+
+    unused = {"beta": DEFAULT_BETA, "gamma": None, "beta_warmup": 0, "samples": 1}
+    why_unused = "has no noise and no KL"
+
+
+class TargetRate(BetaPolicy):
+    """Beta is steered until the tags have one chosen rate.
+
+    The rate is read on a fixed sample of dev with dropout off, since that is the one a run reports.
+    Every process reads the same sample with the same weights, so they agree with no collective.
+    """
+
+    steered = True
+
+    def __init__(
+        self, target: float, bottleneck: Bottleneck, gamma: float | None = None, warmup: float = 0.0
+    ) -> None:
         require_positive(target_rate=target)
         name = type(bottleneck).__name__
         if isinstance(bottleneck, Curve):
@@ -44,22 +134,22 @@ class TargetRate:
         self.target = target
         self.level, self.missed = steering.first_level(torch.tensor(target)), torch.zeros(())
         self.read_at = -1
+        super().__init__(self._steered_beta(), gamma, warmup)
 
-    @property
-    def beta(self) -> float:
+    def _steered_beta(self) -> float:
         return steering.steered_beta(self.level, self.missed).item()
 
     def follow(
         self, network: ParserNetwork, dev: ParserExamples, step: int, total_steps: float
     ) -> None:
-        """Call it before each training batch. It takes a reading when one is due."""
-        if step % _INTERVAL or step == self.read_at:
-            return
-        with full_precision(network.device):
-            rate = mean_rate(network.eval(), dev.sample(_WORDS))
-        network.train()
-        self.read_at, self.missed = step, steering.miss(torch.tensor(rate), self.target)
-        self.level = steering.next_level(self.level, self.missed, _INTERVAL, total_steps)
+        due = step % _INTERVAL == 0 and step != self.read_at
+        if due and step / total_steps >= self.warmup:
+            with full_precision(network.device):
+                rate = mean_rate(network.eval(), dev.sample(_WORDS))
+            network.train()
+            self.read_at, self.missed = step, steering.miss(torch.tensor(rate), self.target)
+            self.level = steering.next_level(self.level, self.missed, _INTERVAL, total_steps)
+        self.beta = self._steered_beta()
 
     def warn_if_missed(self, rate: float) -> None:
         if abs(rate / self.target - 1) > TOLERANCE:
@@ -76,3 +166,51 @@ class TargetRate:
     def load_state_dict(self, state: dict[str, float]) -> None:
         self.level, self.missed = torch.tensor(state["level"]), torch.tensor(state["missed"])
         self.read_at = int(state["read_at"])
+        self.beta = self._steered_beta()
+
+
+class RateRange(BetaPolicy):
+    """Each step trains one position of a curve, whose own beta is steered to give its rate."""
+
+    steered = True
+    unused = {"beta": DEFAULT_BETA, "beta_warmup": 0}
+    why_unused = "steers its own betas"
+
+    def __init__(self, curve: Curve, beta: float, gamma: float | None, warmup: float) -> None:
+        super().__init__(beta, gamma, warmup)
+        self._curve = curve
+
+    @contextmanager
+    def training_step(self, step: int) -> Iterator[float]:
+        with self._curve.at(position_for_step(step)):
+            # Or the low rates, whose beta is large, would have most of the say in shared weights.
+            yield 1 / (1 + self._curve.beta)
+
+    def steer(
+        self, usual: Weights, batch_rate: Callable[[], Tensor], total_steps: float
+    ) -> Weights:
+        beta = self._curve.steer(batch_rate(), total_steps)
+        return beta, beta if self.gamma is None else self.gamma
+
+    def calibrate(self, network: ParserNetwork, dev: ParserExamples, quick: bool) -> None:
+        self.rate_table = RateTable.of(network, dev, CALIBRATION_WORDS if quick else None)
+        self.turn(network)
+
+    def turn(self, network: ParserNetwork) -> None:
+        super().turn(network)
+        self.beta = self._curve.beta
+
+
+def policy_for(
+    bottleneck: Bottleneck,
+    beta: float = DEFAULT_BETA,
+    gamma: float | None = None,
+    warmup: float = 0.0,
+    target_rate: float | None = None,
+) -> BetaPolicy:
+    if target_rate is not None:
+        return TargetRate(target_rate, bottleneck, gamma, warmup)
+    if isinstance(bottleneck, Curve):
+        return RateRange(bottleneck, beta, gamma, warmup)
+    kind = BetaPolicy if isinstance(bottleneck, VariationalBottleneck) else NoRate
+    return kind(beta, gamma, warmup)

@@ -7,7 +7,7 @@ checkpoint, with the temperatures that calibrate the heads there.
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import torch
@@ -16,10 +16,9 @@ from udlens._util.errors import UdlensError
 from udlens.bottleneck.curve import KNOTS, Curve, positions
 from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.temperatures import fit_temperatures
-from udlens.bottleneck.variational import VariationalBottleneck
 from udlens.data.examples import ParserBatch, ParserExamples
 from udlens.heads.calibration import CALIBRATION_WORDS, Temperatures
-from udlens.storage.record import Record
+from udlens.storage.record import RateRecord, Record
 
 _ALSO_IN_BITS = ("i_xt", "i_context", "i_yt")
 _RATE_POINTS = 3 * (KNOTS - 1) + 1
@@ -42,8 +41,8 @@ def with_bits(results: Mapping[str, float]) -> dict[str, float]:
 @torch.no_grad()
 def mean_rate(network: ParserNetwork, batches: Iterable[ParserBatch]) -> float:
     """`i_xt` alone, which needs no head. The network must be in evaluation mode."""
-    bottleneck, total, words = network.bottleneck, 0.0, 0
-    assert isinstance(bottleneck, VariationalBottleneck)
+    bottleneck, total, words = network.variational, 0.0, 0
+    assert bottleneck is not None
     for batch in batches:
         inputs = batch.inputs.to(network.device)
         code = network.encode(inputs)
@@ -55,7 +54,7 @@ def mean_rate(network: ParserNetwork, batches: Iterable[ParserBatch]) -> float:
 
 @dataclass
 class RateTable:
-    """Both lists run along the whole curve, in even steps."""
+    """A curve model's measured rates and temperatures, in even steps along the whole curve."""
 
     rates: list[float]
     temperatures: list[Temperatures]
@@ -63,19 +62,22 @@ class RateTable:
     @classmethod
     def of(cls, network: ParserNetwork, dev: ParserExamples, max_words: int | None) -> Self:
         """Measure a curve model in evaluation mode. Its rates are read from `max_words`."""
-        curve, survey = _curve_of(network), cls([], [])
+        curve, table = _curve_of(network), cls([], [])
         for position in positions(_RATE_POINTS):
             with curve.at(position):
-                survey.rates.append(mean_rate(network, dev.sample(max_words)))
+                table.rates.append(mean_rate(network, dev.sample(max_words)))
         for position in positions(KNOTS):
             with curve.at(position):
-                survey.temperatures.append(fit_temperatures(network, dev.sample(CALIBRATION_WORDS)))
-        return survey
+                table.temperatures.append(fit_temperatures(network, dev.sample(CALIBRATION_WORDS)))
+        return table
 
     @classmethod
     def read(cls, record: Record) -> Self | None:
-        saved = record.get("survey")
+        saved = record.get("rate_table")
         return cls(**saved) if saved else None
+
+    def record(self) -> RateRecord:
+        return {"rates": self.rates, "temperatures": self.temperatures}
 
     @property
     def span(self) -> tuple[float, float]:
@@ -98,33 +100,32 @@ class RateTable:
             network.temperatures[key] = [float(np.interp(position, places, t)) for t in by_factor]
 
 
-def require_survey(survey: RateTable | None) -> RateTable:
-    if survey is None:
+def require_rate_table(rate_table: RateTable | None) -> RateTable:
+    if rate_table is None:
         raise UdlensError(
             "this model has one rate only, or was saved between two validations; to choose a "
             "rate, use the best.ckpt of a run of --config vib-curve"
         )
-    return survey
+    return rate_table
 
 
-def check_rate(survey: RateTable | None, rate: float) -> RateTable:
-    """Refuse a rate that a model with this survey does not have."""
-    survey = require_survey(survey)
-    lowest, highest = survey.span
+def check_rate(rate_table: RateTable | None, rate: float) -> RateTable:
+    """Refuse a rate that a model with this table does not have."""
+    rate_table = require_rate_table(rate_table)
+    lowest, highest = rate_table.span
     if not lowest / _ROUNDING <= rate <= highest * _ROUNDING:
         raise UdlensError(
             f"the rate {rate:g} is outside this model's range, which is {lowest:.3g} to "
             f"{highest:.3g} nats a word; give one inside it, or train with other "
             "--model.bottleneck.rates"
         )
-    return survey
+    return rate_table
 
 
-def turn_to_rate(network: ParserNetwork, survey: RateTable | None, rate: float) -> None:
-    survey = check_rate(survey, rate)
-    survey.turn(network, survey.position_of(rate))
+def turn_to_rate(network: ParserNetwork, rate_table: RateTable | None, rate: float) -> None:
+    rate_table = check_rate(rate_table, rate)
+    rate_table.turn(network, rate_table.position_of(rate))
 
 
 def _curve_of(network: ParserNetwork) -> Curve:
-    assert isinstance(network.bottleneck, Curve)
-    return network.bottleneck
+    return cast(Curve, network.bottleneck)

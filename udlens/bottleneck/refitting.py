@@ -9,17 +9,17 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import chain, count, islice
 
 import torch
 from torch import Tensor, nn
 
+from udlens._util.fitting import Best, assign, falling_over, fit, trainable
 from udlens._util.precision import full_precision
 from udlens.bottleneck.base import Code
-from udlens.bottleneck.curve import KNOTS, Curve, positions
 from udlens.bottleneck.mixture import select_rows
 from udlens.bottleneck.network import ParserNetwork
-from udlens.bottleneck.variational import Gaussian, VariationalBottleneck
+from udlens.bottleneck.variational import VariationalBottleneck
 from udlens.data.examples import ParserExamples
 
 MAX_WORDS = 20_000
@@ -33,7 +33,7 @@ _ENCODER_LEARNING_RATE = 0.001
 class _Words:
     """What the frozen encoder makes of a sample of words."""
 
-    #: For each of `_settings`.
+    #: For each of the bottleneck's `each_setting`.
     codes: list[Code]
     #: [word, hidden unit]: p's hidden layer before its tanh.
     hidden: Tensor
@@ -56,22 +56,12 @@ class _Words:
     def score(self, bottleneck: VariationalBottleneck) -> Tensor:
         """[2]: the same over all words. A curve's settings take the words in turn."""
         everything, sums = torch.arange(len(self), device=self.types.device), []
-        for setting in _settings(bottleneck):
+        for setting in bottleneck.each_setting():
             for rows in everything[setting :: len(self.codes)].split(4 * _STEP_WORDS):
                 if len(rows):
                     means = self.bounds(bottleneck, setting, rows, self.noise[rows])
                     sums.append(len(rows) * means)
         return torch.stack(sums).sum(0) / len(self)
-
-
-def _settings(bottleneck: VariationalBottleneck) -> Iterator[int]:
-    """Turn a curve to each of several positions, and number them. Other bottlenecks have one."""
-    if not isinstance(bottleneck, Curve):
-        yield 0
-        return
-    for setting, position in enumerate(positions(2 * KNOTS - 1)):
-        with bottleneck.at(position):
-            yield setting
 
 
 def refit_bounds(
@@ -82,35 +72,33 @@ def refit_bounds(
     At most `MAX_WORDS` of each split are read. The result is the same at every call, and torch's
     random stream is left alone. A bottleneck with no bounds is left as it is.
     """
-    bottleneck = network.bottleneck
-    if not isinstance(bottleneck, VariationalBottleneck):
+    if (bottleneck := network.variational) is None:
         return
-    with torch.inference_mode(False), full_precision(network.device):
+    with trainable(), full_precision(network.device):
         was_training = network.training
         try:
             network.eval()
-            train, dev = _encode(network, train_examples), _encode(network, dev_examples)
+            train, dev = (_encode(network, bottleneck, e) for e in (train_examples, dev_examples))
             # A copy, which an optimiser's gradients and DDP's hooks know nothing of.
             fitted = copy.deepcopy(bottleneck)
         finally:
             network.train(was_training)
-        with torch.enable_grad():
-            _fit(fitted, train, dev)
+        _fit(fitted, train, dev)
     with torch.inference_mode():
-        _assign(list(bottleneck.bound_parameters()), list(fitted.bound_parameters()))
+        assign(bottleneck.bound_parameters(), fitted.bound_parameters())
 
 
 @torch.no_grad()
-def _encode(network: ParserNetwork, examples: ParserExamples) -> _Words:
-    bottleneck = network.bottleneck
-    assert isinstance(bottleneck, VariationalBottleneck)
+def _encode(
+    network: ParserNetwork, bottleneck: VariationalBottleneck, examples: ParserExamples
+) -> _Words:
     codes: dict[int, list[Code]] = defaultdict(list)
     hidden, types, noise = [], [], []
     for batch in examples.sample(MAX_WORDS):
         inputs = batch.inputs.to(network.device)
         assert inputs.types is not None
         vectors = network.vectors(inputs)
-        for setting in _settings(bottleneck):
+        for setting in bottleneck.each_setting():
             codes[setting].append(bottleneck.encode(vectors))
         hidden.append(bottleneck.token_encoder.hidden(vectors))
         types.append(network.types(inputs.types)[inputs.form_ids])
@@ -123,29 +111,13 @@ def _join(codes: Sequence[Code]) -> Code:
     return Code(torch.cat([code.value for code in codes]), torch.cat(scales) if scales else None)
 
 
-class _Best:
-    """The values of one bound's parameters at which it was lowest."""
-
-    def __init__(self, parameters: list[nn.Parameter]) -> None:
-        self.parameters, self.lowest = parameters, math.inf
-        self.values = [p.detach().clone() for p in parameters]
-
-    def offer(self, bound: float) -> None:
-        if bound < self.lowest:
-            self.lowest = bound
-            _assign(self.values, self.parameters)
-
-    def restore(self) -> None:
-        _assign(self.parameters, self.values)
-
-
 def _fit(bottleneck: VariationalBottleneck, train: _Words, dev: _Words) -> None:
     parameters = list(bottleneck.requires_grad_(False).bound_parameters())
     for parameter in parameters:
         parameter.requires_grad_()
     names = {p: name for name, p in bottleneck.named_parameters()}
     of_s = [p for p in parameters if "type_" in names[p]]
-    bests = _Best([p for p in parameters if "type_" not in names[p]]), _Best(of_s)
+    bests = Best([p for p in parameters if "type_" not in names[p]]), Best(of_s)
 
     def check() -> None:
         for best, bound in zip(bests, dev.score(bottleneck).tolist(), strict=True):
@@ -161,16 +133,14 @@ def _fit(bottleneck: VariationalBottleneck, train: _Words, dev: _Words) -> None:
     groups: list[dict] = [{"params": priors, "lr": _PRIOR_LEARNING_RATE}, {"params": encoder}]
     optimizer = torch.optim.Adam(groups, _ENCODER_LEARNING_RATE)
     steps = max(10, len(train) // _STEP_WORDS)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, _ROUNDS * steps)
     draws = _draws(train)
-    settings = chain.from_iterable(map(_settings, repeat(bottleneck)))
-    for _ in range(_ROUNDS):
-        for _ in range(steps):
-            optimizer.zero_grad()
-            train.bounds(bottleneck, next(settings), *next(draws)).sum().backward()
-            optimizer.step()
-            schedule.step()
-        check()
+    settings = chain.from_iterable(bottleneck.each_setting() for _ in count())
+
+    def loss(setting: int) -> Tensor:
+        return train.bounds(bottleneck, setting, *next(draws)).sum()
+
+    rounds = (islice(settings, steps) for _ in range(_ROUNDS))
+    fit(optimizer, loss, rounds, falling_over(_ROUNDS * steps), after_epoch=check)
     for best in bests:
         best.restore()
 
@@ -201,12 +171,4 @@ def _imitate_token_encoder(bottleneck: VariationalBottleneck, train: _Words) -> 
     for name, weights in p.named_parameters():
         if not name.startswith("hidden."):  # s may have more outputs than p
             s.get_parameter(name).zero_()[tuple(map(slice, weights.shape))] = weights
-    if isinstance(bottleneck, Gaussian) and bottleneck.components > 1:
-        # Nearly all the weight goes to the type's own Gaussian.
-        s.output.bias[-1] = bottleneck.type_prior[:, -1].logsumexp(0) + 4
-
-
-@torch.no_grad()
-def _assign(targets: Sequence[Tensor], values: Sequence[Tensor]) -> None:
-    for target, value in zip(targets, values, strict=True):
-        target.copy_(value)
+    bottleneck.favour_type_encoder()

@@ -9,7 +9,6 @@ import torch
 
 from udlens.bottleneck.base import Code
 from udlens.bottleneck.network import ParserNetwork
-from udlens.bottleneck.variational import VariationalBottleneck
 from udlens.data.examples import ParserBatch, ParserExamples
 from udlens.treebank.sentence import Sentence
 
@@ -54,7 +53,7 @@ def tag_words(
     for batch, code in encoded_batches(network, examples, max_words):
         sentences += [examples.sentences[i] for i in batch.sentence_ids]
         parts["expected"].append(bottleneck.expected(code).cpu())
-        if isinstance(bottleneck, VariationalBottleneck):
+        if network.variational is not None:
             parts["sampled"].append(network.sample(code, batch.inputs).cpu())
             parts["types"].append(bottleneck.expected(network.encode_types(batch.inputs)).cpu())
     arrays = {name: torch.cat(values).float().numpy() for name, values in parts.items()}

@@ -15,12 +15,17 @@ from udlens.bottleneck.tags import TaggedWords, tag_words
 from udlens.data.examples import ParserExamples
 from udlens.entropy import tree_model
 from udlens.entropy.tagged import TaggedTreeModel
-from udlens.heads import TreeHead
 from udlens.treebank import Sentence, Treebank
 
 _DIRECTIONS = 12
 _TRAIN_WORDS = 60_000
 _REPLACED = ("h_y_given_t", "i_yt", "i_yt_low", "i_yt_high")
+
+
+def tighter_on_dev(parser: np.ndarray, transitions: np.ndarray) -> bool:
+    """From each sentence's two losses: whether the transition model's bound is the tighter."""
+    read = ~np.isnan(transitions)
+    return bool(transitions[read].sum() < parser[read].sum())
 
 
 class TransitionBound:
@@ -37,17 +42,17 @@ class TransitionBound:
         dev: ParserExamples,
         dev_columns: Columns,
     ) -> None:
-        self._network = network
-        self._head = next(head for head in network.heads if isinstance(head, TreeHead))
+        assert network.tree_head is not None
+        self._network, self._head = network, network.tree_head
         _, *relations = self._head.labels
         self._reader = TagReader(treebanks, relations, tag_words(network, train, _TRAIN_WORDS))
-        name = evaluation.loss_column(self._head)
+        parser = dev_columns[evaluation.loss_column(self._head)].numpy()
         #: Whether the transition model is the tighter on dev.
-        self.helps = bool(self._reread(dev, dev_columns)[name].sum() < dev_columns[name].sum())
+        self.helps = tighter_on_dev(parser, self._losses(dev))
 
     @staticmethod
     def suits(network: ParserNetwork) -> bool:
-        return any(isinstance(head, TreeHead) for head in network.heads)
+        return network.tree_head is not None
 
     def results(
         self,
@@ -61,7 +66,9 @@ class TransitionBound:
         `columns` are the sums of `measure_split` for the same `examples` and `max_words`. Each of
         `spans` gives the same figures for a part of the sentences, after a slash and its name.
         """
-        heads, reread = list(self._network.heads), self._reread(examples, columns, max_words)
+        heads, column = list(self._network.heads), evaluation.loss_column(self._head)
+        losses = torch.from_numpy(self._losses(examples, max_words))
+        reread = columns | {column: losses.where(~losses.isnan(), columns[column].double())}
         parts = {"": slice(None)} | {f"/{name}": span for name, span in spans.items()}
         results = {}
         for suffix, span in parts.items():
@@ -80,16 +87,11 @@ class TransitionBound:
                         results[f"i_yt_transitions{slash}{target}{suffix}"] = transitions[key]
         return results
 
-    def _reread(
-        self, examples: ParserExamples, columns: Columns, max_words: int | None = None
-    ) -> Columns:
-        """`columns` with the transition model's loss for the parser's, wherever it has one."""
+    def _losses(self, examples: ParserExamples, max_words: int | None = None) -> np.ndarray:
+        """The transition model's, for the sampled sentences in their own order."""
         tagged = tag_words(self._network, examples, max_words)
         sampled = set(map(id, tagged.sentences))
-        sentences = [sentence for sentence in examples.sentences if id(sentence) in sampled]
-        losses = torch.from_numpy(self._reader.loss(sentences, tagged))
-        name = evaluation.loss_column(self._head)
-        return columns | {name: losses.where(~losses.isnan(), columns[name].double())}
+        return self._reader.loss([s for s in examples.sentences if id(s) in sampled], tagged)
 
 
 class TagReader:

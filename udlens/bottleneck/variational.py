@@ -90,8 +90,14 @@ class VariationalBottleneck(Bottleneck):
         yield from self.type_encoder.parameters()
 
     def bound_groups(self, learning_rate: float) -> list[dict[str, Any]]:
-        """`bound_parameters` as an optimiser's groups, given the rate at which the rest learns."""
         return [{"params": list(self.bound_parameters())}]
+
+    def each_setting(self) -> Iterator[int]:
+        """Turn to each setting at which r and s must hold, and number it. A curve has several."""
+        yield 0
+
+    def favour_type_encoder(self) -> None:
+        """Have s give what its encoder does, where it could also draw on other parts."""
 
     def penalty(self) -> Tensor | float:
         """What training adds to each word's loss, beside the objective."""
@@ -211,6 +217,11 @@ class Gaussian(VariationalBottleneck):
             {"params": list(self.type_encoder.parameters())},
             {"params": [self.prior, self.type_prior], **fast},
         ]
+
+    @torch.no_grad()
+    def favour_type_encoder(self) -> None:
+        if self.components > 1:  # nearly all the weight goes to the type's own Gaussian
+            self.type_encoder.output.bias[-1] = self.type_prior[:, -1].logsumexp(0) + 4
 
     def distribution(self, outputs: Tensor) -> Code:
         mean, spread = outputs.chunk(2, dim=1)

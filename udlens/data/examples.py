@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -19,8 +19,17 @@ from udlens.treebank.sentence import FEATS, UPOS, Sentence
 from udlens.treebank.vocabulary import Vocabulary, label_ids
 
 
+class Inputs(Protocol):
+    layout: Layout
+
+
 @dataclass(kw_only=True)
 class Batch(Movable):
+    if TYPE_CHECKING:  # each kind of batch has it as its first field
+
+        @property
+        def inputs(self) -> Inputs: ...
+
     sentence_ids: list[int]
     #: This process's factor on its summed loss. 0 marks a filler, which counts for nothing.
     weight: float = 1.0

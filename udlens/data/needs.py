@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from udlens.heads import Head
 from udlens.storage.checkpoint import Checkpoint
-from udlens.storage.record import DataRecord
+from udlens.storage.record import DataRecord, SourceRecord
 from udlens.treebank.vocabulary import Vocabulary
 
 
@@ -17,7 +17,7 @@ class Needs:
     vocabulary: Vocabulary | None = None
     trained_on: DataRecord | None = None
     #: The embedding source, as it describes itself.
-    source: dict[str, Any] | None = None
+    source: SourceRecord | None = None
     heads: Sequence[Head] = ()
     vectors: bool = True
 

@@ -66,7 +66,10 @@ class TrainingShards:
         return self.per_epoch
 
     def __iter__(self) -> Iterator[Shard]:
-        first = self.epoch() * self.per_epoch
+        yield from self.of_epoch(self.epoch())
+
+    def of_epoch(self, epoch: int) -> Iterator[Shard]:
+        first = epoch * self.per_epoch
         for step in range(first, first + self.per_epoch):
             number, place = divmod(step, self.per_pass)
             if step == first or place == 0:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from udlens._util.errors import UdlensError
 from udlens.embeddings.source import Bands, EmbeddingSource, Words, short_hash
+from udlens.storage.record import SourceRecord
 
 
 class BandedSource(EmbeddingSource):
@@ -54,5 +54,5 @@ class BandedSource(EmbeddingSource):
         plain = self.inner.key()
         return plain if len(self.bands) == 1 else short_hash([plain, self.bands])
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> SourceRecord:
         return self.inner.describe() | {"bands": self.bands}

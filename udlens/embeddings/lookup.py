@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 from udlens._util.class_paths import import_class
 from udlens._util.errors import UdlensError
@@ -12,6 +12,7 @@ from udlens.embeddings.elmo_many import ManyLangsSource, is_many_langs
 from udlens.embeddings.source import Bands, EmbeddingSource, Layer, Pooling, Precision
 from udlens.embeddings.tagger import TaggerSource
 from udlens.embeddings.transformer import TransformerSource
+from udlens.storage.record import SourceRecord
 
 DEFAULT_EMBEDDINGS = "FacebookAI/xlm-roberta-base"
 
@@ -76,7 +77,7 @@ def _find(name: str, layer: Layer, pooling: Pooling) -> EmbeddingSource:
     )
 
 
-def restore_source(saved: dict[str, Any], location: str | None = None) -> EmbeddingSource:
+def restore_source(saved: SourceRecord, location: str | None = None) -> EmbeddingSource:
     """The source that a parser was trained on, at `location` if it has moved."""
     cls = import_class(saved["class_path"], EmbeddingSource)
     folder = Path(location or saved["location"])

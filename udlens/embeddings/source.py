@@ -6,7 +6,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from udlens._util.class_paths import class_path
 from udlens._util.devices import own_random_state
 from udlens._util.errors import UdlensError
+from udlens.storage.record import SourceRecord
 
 Layer = int | list[int] | None
 Bands = list[list[int]]
@@ -166,19 +167,19 @@ class EmbeddingSource(ABC):
         options = {"precision": self.precision, "as_written": self.as_written}
         return {k: v for k, v in options.items() if v != getattr(EmbeddingSource, k)}
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> SourceRecord:
         """What a checkpoint keeps to find this source again: tensors and primitives only."""
-        return {
+        record = {
             "class_path": class_path(type(self)),
             "location": self.location,
             "version": self.version,
             "layers": self.layers,
             "pooling": self.pooling,
-            **self._options(),
         }
+        return cast(SourceRecord, record | self._options())
 
     @classmethod
-    def restore(cls, saved: dict[str, Any], location: str | None) -> "EmbeddingSource":
+    def restore(cls, saved: SourceRecord, location: str | None) -> "EmbeddingSource":
         return cls(location or saved["location"], saved["layers"], saved["pooling"])
 
 
@@ -204,7 +205,7 @@ def hash_files(files: Iterable[Path]) -> str:
     return digest.hexdigest()
 
 
-def same_source(first: dict[str, Any] | None, second: dict[str, Any] | None) -> bool:
+def same_source(first: SourceRecord | None, second: SourceRecord | None) -> bool:
     """Whether two descriptions are of the same vectors, wherever their sources lie."""
     if first is None or second is None:
         return first is second

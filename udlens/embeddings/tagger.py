@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from torch import Tensor, nn
 
@@ -12,6 +11,7 @@ from udlens._util.errors import UdlensError
 from udlens.embeddings.source import Bands, EmbeddingSource, Layer, Pooling, Words, band_means
 from udlens.networks.tagger import Speller, TaggerInput
 from udlens.storage.checkpoint import Checkpoint, read_checkpoint
+from udlens.storage.record import SourceRecord
 from udlens.treebank.vocabulary import UNKNOWN_CHARACTER
 
 _KEPT = ("task", "vocabulary", "settings")
@@ -84,14 +84,14 @@ class TaggerSource(EmbeddingSource):
             Speller(self.network.vocabulary, words).select().to(self.device)
         )
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> SourceRecord:
         record = {key: value for key, value in self.checkpoint.record.items() if key in _KEPT}
         return super().describe() | {
             "tagger": {"record": record, "weights": self.checkpoint.weights}
         }
 
     @classmethod
-    def restore(cls, saved: dict[str, Any], location: str | None) -> EmbeddingSource:
+    def restore(cls, saved: SourceRecord, location: str | None) -> EmbeddingSource:
         if location:
             return super().restore(saved, location)
         inner = Checkpoint(Path(saved["location"]), **saved["tagger"])

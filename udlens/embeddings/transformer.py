@@ -25,6 +25,7 @@ from udlens.embeddings.source import (
     hash_files,
     short_hash,
 )
+from udlens.storage.record import SourceRecord
 
 log = logging.getLogger(__name__)
 
@@ -66,11 +67,11 @@ class TransformerSource(EmbeddingSource):
         """Syntax is strongest a little above the middle: layers 5 to 9 of 12."""
         return list(range(max(1, round(depth * 5 / 12)), max(1, round(depth * 9 / 12)) + 1))
 
-    def describe(self) -> dict[str, Any]:
-        return super().describe() | ({"mended": True} if self.mended else {})
+    def describe(self) -> SourceRecord:
+        return super().describe() | {"mended": True} if self.mended else super().describe()
 
     @classmethod
-    def restore(cls, saved: dict[str, Any], location: str | None) -> EmbeddingSource:
+    def restore(cls, saved: SourceRecord, location: str | None) -> EmbeddingSource:
         if location is None and not Path(saved["location"]).is_absolute():
             location = f"{saved['location']}@{saved['version']}"
         source = cls(location or saved["location"], saved["layers"], saved["pooling"])

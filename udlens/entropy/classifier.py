@@ -22,6 +22,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import linear, relu
 
+from udlens._util import fitting
 from udlens._util.files import cache_dir, fill_once, is_writable
 from udlens.entropy.steps import Steps
 
@@ -101,36 +102,39 @@ def fit(
     order = rng.permutation(len(steps))
     held = min(math.ceil(len(steps) / 12), 12_000)
     held_out, train = steps[order[:held]], steps[order[held:]]
-    best = start or _initial_weights(train, group_sizes, rng)
+    start = start or _initial_weights(train, group_sizes, rng)
     if not len(train):
-        return best
+        return start
     epoch = len(train) // _BATCH
     check_every = min(max(epoch, 15), 500)
     updates = min(max(_MAX_EPOCHS * epoch, _MIN_UPDATES), _MAX_UPDATES)
     decay = _WEIGHT_DECAY * _DECAY_EPOCH / max(epoch, _DECAY_EPOCH)
+
+    def loss(batch: Steps) -> Tensor:
+        kept = rng.random((len(batch), _HIDDEN), dtype=np.float32) >= _DROPOUT
+        mask = torch.from_numpy(kept / np.float32(1 - _DROPOUT)).float()
+        return _losses(weights, batch, groups, mask).mean()
+
+    def follow(update: int) -> None:
+        for name, weight in weights.items():  # over about the last fifth of the updates
+            average[name].lerp_(weight.detach(), 5 / (update + 4))
+
+    def check() -> bool:
+        return best.offer(_score(average, held_out, groups).mean())
+
     with _isolated():
-        average = {name: torch.from_numpy(w.copy()) for name, w in best.items()}
+        average = {name: torch.from_numpy(w.copy()) for name, w in start.items()}
         weights = {name: w.clone().requires_grad_() for name, w in average.items()}
+        best = fitting.Best(average.values(), _PATIENCE, _MIN_GAIN)
         optimizer = torch.optim.AdamW(
             weights.values(), _LEARNING_RATE, (0.9, 0.99), weight_decay=decay, fused=True
         )
-        lowest, stale = _score(average, held_out, groups).mean(), 0
-        for update, batch in enumerate(islice(_batches(train, rng), updates), 1):
-            kept = rng.random((len(batch), _HIDDEN), dtype=np.float32) >= _DROPOUT
-            mask = torch.from_numpy(kept / np.float32(1 - _DROPOUT)).float()
-            optimizer.zero_grad()
-            _losses(weights, batch, groups, mask).mean().backward()
-            optimizer.step()
-            for name, weight in weights.items():  # over about the last fifth of the updates
-                average[name].lerp_(weight.detach(), 5 / (update + 4))
-            if update % check_every == 0 or update == updates:
-                loss = _score(average, held_out, groups).mean()
-                stale = 0 if loss < lowest - _MIN_GAIN else stale + 1
-                if loss < lowest:
-                    lowest, best = loss, {name: w.numpy().copy() for name, w in average.items()}
-                if stale == _PATIENCE:
-                    break
-    return best
+        batches = islice(_batches(train, rng), updates)
+        stretches = (islice(batches, check_every) for _ in range(0, updates, check_every))
+        check()
+        fitting.fit(optimizer, loss, stretches, after_step=follow, after_epoch=check)
+        best.restore()
+    return {name: w.numpy() for name, w in average.items()}
 
 
 @contextmanager
@@ -138,7 +142,7 @@ def _isolated() -> Iterator[None]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        with fitting.trainable(), torch.autocast("cpu", enabled=False):
             yield
     finally:
         torch.set_num_threads(threads)

@@ -34,7 +34,7 @@ class LabelModel:
         shares[common] = 0
         self._rare_shares = shares / shares.sum()
         self._stand_ins = StandIns(counts)
-        self._chooser = ActionClassifier.cached(
+        self._classifier = ActionClassifier.cached(
             {"labels": train},
             [self._rare + 1],
             lambda: self._steps(train, np.random.default_rng(0)),
@@ -47,7 +47,7 @@ class LabelModel:
             sum(self._rare_loss(i) for i in labels if i >= 0 and i not in self._outcomes)
             for labels in sequences
         ]
-        return self._chooser.loss(self._steps(sequences), len(sequences)) + among_rare
+        return self._classifier.loss(self._steps(sequences), len(sequences)) + among_rare
 
     def _rare_loss(self, label: int) -> float:
         past = label - (len(self._rare_shares) - 1)

@@ -27,13 +27,13 @@ class TaggedTreeModel:
     ) -> None:
         self._blind, self._width = blind, tags[0].shape[1]
         steps, _ = self._steps(train, tags, np.random.default_rng(0))
-        self._chooser = blind.chooser.widened(steps)
+        self._classifier = blind.classifier.widened(steps)
 
     def loss(self, sentences: Sequence[Sentence], tags: Sequence[np.ndarray]) -> np.ndarray:
         """[sentence]: -log p of its tree, in nats. NaN where the heads are not a whole tree."""
         steps, whole = self._steps(sentences, tags)
         losses = np.full(len(sentences), np.nan)
-        losses[whole] = self._chooser.loss(steps, len(whole))
+        losses[whole] = self._classifier.loss(steps, len(whole))
         return losses
 
     def _steps(

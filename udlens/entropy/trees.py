@@ -131,7 +131,7 @@ class TreeModel:
         trees = [trees[i] for i in sample([len(heads) for heads, _ in trees])]
         known = np.array([label for _, labels in trees for label in labels if label >= 0], int)
         self._describer = _Describer(np.bincount(known, minlength=max(1, len(relations))))
-        self.chooser = ActionClassifier.cached(
+        self.classifier = ActionClassifier.cached(
             {"trees": trees},
             self._describer.group_sizes,
             lambda: self._describer.steps(trees, np.random.default_rng(0)),
@@ -142,7 +142,7 @@ class TreeModel:
         whole = [i for i, sentence in enumerate(sentences) if is_tree(sentence.heads)]
         steps = self.steps([sentences[i] for i in whole])
         losses = np.full(len(sentences), np.nan)
-        losses[whole] = self.chooser.loss(steps, len(whole))
+        losses[whole] = self.classifier.loss(steps, len(whole))
         return losses
 
     def steps(self, sentences: Sequence[Sentence], rng: np.random.Generator | None = None) -> Steps:

@@ -6,7 +6,7 @@ to the head's factors in turn, each given the ones before it; any others are the
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -14,10 +14,14 @@ from torch import Tensor
 
 from udlens._util.options import Configurable
 from udlens.heads.factors import Factor
+from udlens.heads.readouts import Readout
 from udlens.networks.biaffine import ParserSettings
 from udlens.networks.layout import Layout, Movable
 from udlens.treebank.sentence import Sentence
 from udlens.treebank.vocabulary import Vocabulary
+
+#: What a head's `forward` hands to its own `factors` and `decode`.
+Output = TypeVar("Output")
 
 
 @dataclass
@@ -34,7 +38,7 @@ class Gold(Movable):
         return self.ids.split(self.widths, dim=1)
 
 
-class Head(Configurable):
+class Head(Configurable, Generic[Output]):
     """Predicts one target from the tags, and from nothing else.
 
     A subclass takes only options in its constructor, and makes its layers in `build`. `forward`
@@ -71,13 +75,13 @@ class Head(Configurable):
         """The answer of these sentences, with an id below 0 where it is unknown or unseen."""
         raise NotImplementedError
 
-    def forward(self, tags: Tensor, layout: Layout) -> Any:
+    def forward(self, tags: Tensor, layout: Layout) -> Output:
         raise NotImplementedError
 
-    def factors(self, output: Any, answer: Tensor, layout: Layout) -> list[Factor]:
+    def factors(self, output: Output, answer: Tensor, layout: Layout) -> list[Factor]:
         raise NotImplementedError
 
-    def decode(self, output: Any, layout: Layout) -> Tensor:
+    def decode(self, output: Output, layout: Layout) -> Tensor:
         """The likeliest answer."""
         raise NotImplementedError
 
@@ -91,13 +95,17 @@ class Head(Configurable):
         """
         raise NotImplementedError
 
-    def loss(self, output: Any, gold: Tensor, layout: Layout, partial: bool) -> Tensor:
+    def loss(self, output: Output, gold: Tensor, layout: Layout, partial: bool) -> Tensor:
         """[sentence]: what training minimises."""
         return torch.stack([factor.loss() for factor in self.factors(output, gold, layout)]).sum(0)
 
     def right(self, predicted: Tensor, gold: Tensor) -> dict[str, Tensor]:
         """[word] for each of `scores`."""
         return {self.score: (predicted == gold).all(1)}
+
+    def readout(self) -> Readout:
+        """How the lens's linear probes predict this target."""
+        return Readout(self)
 
     def void_scores(self, sentences: Sequence[Sentence]) -> Sequence[str]:
         """The scores that would say nothing of this gold, and are left out."""

@@ -1,12 +1,13 @@
 """From a model's options to its heads, and from data or a checkpoint to their labels."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Literal
 
 from udlens._util.errors import UdlensError
 from udlens.heads.base import Head
 from udlens.heads.labels import LabelHead
 from udlens.heads.tree import TreeHead
+from udlens.storage.record import HeadRecord
 from udlens.treebank.targets import TREE
 
 
@@ -33,7 +34,7 @@ def choose_heads(
     return heads
 
 
-def restore_labels(heads: Sequence[Head], saved: Sequence[Mapping[str, Any]]) -> None:
+def restore_labels(heads: Sequence[Head], saved: Sequence[HeadRecord]) -> None:
     """Give heads the labels of a checkpoint's, which must be for the same targets."""
     trained_for, asked = [Head.restore(head).name for head in saved], [head.name for head in heads]
     if trained_for != asked:

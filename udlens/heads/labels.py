@@ -32,7 +32,7 @@ MAX_CLASSES = 5000
 _ANY = "=*"
 
 
-class LabelHead(Head):
+class LabelHead(Head[Tensor]):
     """A softmax for each word, over its tag and a BiLSTM's view of the others.
 
     A whole FEATS cell is one label, whose score adds up those of its entries and one of its own,
@@ -71,7 +71,8 @@ class LabelHead(Head):
         if len(labels) < 2:
             raise UdlensError(
                 f"{self.name} is {labels[0] if labels else '_'} on every word of "
-                f"{train[0].source}, so there is nothing to learn; check the target's name"
+                f"{train[0].source}, so there is nothing to learn; check the target's name, "
+                f"since a model needs two or more values of {self.name}"
             )
         if len(labels) > MAX_CLASSES:
             raise UdlensError(

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from udlens.heads.base import Head
 from udlens.heads.factors import Arcs, Choice, Factor
+from udlens.heads.readouts import TreeReadout
 from udlens.networks.biaffine import BiaffineParser, ParserSettings, Scores
 from udlens.networks.decoding import decode
 from udlens.networks.layout import Layout
@@ -18,7 +19,7 @@ from udlens.treebank.targets import TREE
 from udlens.treebank.vocabulary import UNSEEN, Vocabulary, base_relation, label_ids
 
 
-class TreeHead(Head):
+class TreeHead(Head[Scores]):
     """A BiLSTM with biaffine arcs and labels.
 
     `labels` are the root's, which follows from the head, and then the relations. An answer's
@@ -89,6 +90,9 @@ class TreeHead(Head):
 
     def counted(self, gold: Tensor) -> Tensor:
         return gold[:, 0] >= 0
+
+    def readout(self) -> TreeReadout:
+        return TreeReadout(self)
 
     def write(self, sentence: Sentence, answer: Sequence[Sequence[int]]) -> Sentence:
         heads = [str(head) for head, _, _ in answer]

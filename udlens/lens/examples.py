@@ -9,14 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from udlens._util.errors import UdlensError
 from udlens.data.examples import Batch, Examples
 from udlens.embeddings.layer_cache import CachedLayers
+from udlens.heads import head_for
+from udlens.heads.readouts import Answer, Readout
 from udlens.networks.layout import Layout, Movable
 from udlens.probes.layers import Vectors
-from udlens.treebank.sentence import DEPREL, UNKNOWN_HEAD, Sentence
-from udlens.treebank.targets import TREE, Target
-from udlens.treebank.vocabulary import Vocabulary, base_relation, label_ids
+from udlens.treebank.sentence import Sentence
+from udlens.treebank.targets import TREE
+from udlens.treebank.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,6 @@ Labels = dict[str, list[str]]
 
 DEFAULT_TARGETS = (TREE, "upos")
 MAX_WORDS, MAX_DEV_WORDS = 50_000, 20_000
-MAX_LABELS = 5000
 
 
 @dataclass
@@ -41,27 +41,22 @@ class LensBatch(Batch):
     heads: Tensor  # [word]; below 0 where unknown
     labels: Tensor  # [word, target]; below 0 where not annotated, or not seen in train
 
-
-def read_target(sentences: Sequence[Sentence], target: str) -> list[str | None]:
-    if target == TREE:
-        return [base_relation(label) for s in sentences for label in s.column(DEPREL)]
-    reader = Target.named(target)
-    return [value for sentence in sentences for value in reader.read(sentence)]
+    @property
+    def answers(self) -> list[Answer]:
+        """Each target's gold."""
+        return [Answer(self.heads, labels, self.inputs.layout) for labels in self.labels.unbind(1)]
 
 
 def labels_of(train: Sequence[Sentence], targets: Sequence[str]) -> Labels:
-    labels = {}
-    for target in targets:
-        if target == TREE:
-            labels[target] = Vocabulary.of(train).base_relations
-            continue
-        labels[target] = sorted({v for v in read_target(train, target) if v is not None})
-        if not 2 <= len(labels[target]) <= MAX_LABELS:
-            raise UdlensError(
-                f"a probe needs 2 to {MAX_LABELS} values of {target}, and the training words have "
-                f"{len(labels[target])}; check the target's name, or choose another"
-            )
-    return labels
+    vocabulary = Vocabulary.of(train)
+    return {target: head_for(target).readout().learn(train, vocabulary) for target in targets}
+
+
+def readouts_for(labels: Labels) -> list[Readout]:
+    heads = [head_for(target) for target in labels]
+    for head in heads:
+        head.labels = labels[head.name]
+    return [head.readout() for head in heads]
 
 
 def capped(sentences: Sequence[Sentence], words: int | None) -> list[Sentence]:
@@ -88,15 +83,11 @@ class LensExamples(Examples[LensBatch]):
     ) -> None:
         super().__init__(sentences)
         self.trained, self.control = trained, control
-        self.heads = np.full(sum(self.lengths), UNKNOWN_HEAD)
-        if TREE in labels:
-            self.heads[:] = [head for sentence in sentences for head in sentence.heads]
-        self.labels = np.column_stack(
-            [
-                label_ids(names, (value or "" for value in read_target(sentences, target)))
-                for target, names in labels.items()
-            ]
+        heads, ids = zip(
+            *(readout.gold(sentences) for readout in readouts_for(labels)), strict=True
         )
+        # Only the tree gives heads. To any other target they are unknown, which is below 0.
+        self.heads, self.labels = np.max(heads, axis=0), np.column_stack(ids)
 
     def batch(self, sentence_ids: list[int]) -> LensBatch:
         layout, words = self._words(sentence_ids)

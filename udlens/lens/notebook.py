@@ -9,6 +9,7 @@ import torch
 
 from udlens._util.devices import evaluating_on, own_random_state, usable_device
 from udlens._util.errors import UdlensError, require_at_least
+from udlens._util.fitting import trainable
 from udlens._util.precision import full_precision
 from udlens.embeddings.layer_cache import Stream
 from udlens.embeddings.lookup import open_source
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class LensResult:
+    """What `probe` found, as tables and figures."""
+
     #: A row for each target and layer, on dev.
     layers: "DataFrame"
     #: A row for each label target, layer and unit, with each target's best units first.
@@ -40,11 +43,13 @@ class LensResult:
     ablation: "DataFrame"
 
     def plot(self) -> "Figure":
+        """Each target's score and information by layer, with their intervals."""
         from udlens.figures.lens import layers_figure
 
         return layers_figure(self.layers.to_dict("records"))
 
     def plot_units(self) -> "Figure":
+        """The units with the highest PDI for each label target."""
         from udlens.figures.lens import top_units_figure
 
         if self.units.empty:
@@ -69,6 +74,8 @@ def probe(
     device: str | torch.device = "cpu",
 ) -> LensResult:
     """Probe every layer of a model for each target, and rank its units.
+
+    With the same options and seed, the tables are those of `udlens fit --config lens`.
 
     Args:
         embeddings: A name or folder as for `--data.embeddings`, or what `open_source` made of one.
@@ -103,12 +110,11 @@ def probe(
     subject = Subject(embeddings, layers, stream, control)
     caches = subject.cache(splits, device)
     train, dev = (LensExamples(splits[i], labels, *caches[i]) for i in (0, 1))
-    with own_random_state(seed, device), full_precision(device), torch.inference_mode(False):
+    with own_random_state(seed, device), full_precision(device), trainable():
         sizes = LensSizes.of(subject.layers, train.trained)
         network = LensNetwork(labels, sizes, probes or ProbeSettings(), control)
         network.calibrate(train)
-        with torch.enable_grad():
-            train_probes(network.to(device), train, epochs)
+        train_probes(network.to(device), train, epochs, seed=seed)
     with evaluating_on(device):
         counts = tally(network, dev)
         ranked = [
@@ -117,7 +123,7 @@ def probe(
             for row in units.unit_rows(train, subject.layers, target, pdi or UnitSettings())
         ]
         return LensResult(
-            DataFrame(layer_rows(network, counts, counts.best_trust())),
+            DataFrame(layer_rows(network, counts, counts.best_logit_scale())),
             DataFrame(ranked, columns=units.COLUMNS),
             DataFrame(ablation.ablation_rows(network, dev, ranked), columns=ablation.COLUMNS),
         )

@@ -1,7 +1,8 @@
 """From each sentence's counts to a row for each layer, with intervals from resampled sentences.
 
 A probe that is surer than it should be would seem to lose information. So dev sets one number for
-each probe and choice, its trust, which scales the correction. At 0 the probe is its baseline.
+each probe and choice, its logit scale, by which the probe's correction to the baseline is
+multiplied. At 0 the probe is its baseline.
 """
 
 import math
@@ -11,16 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from udlens._util.batching import length_batches
+from udlens._util.batching import EVALUATION_WORDS, length_batches
 from udlens.lens.examples import LensBatch, LensExamples
 from udlens.lens.network import LensNetwork
 from udlens.stats.intervals import Bootstrap
-from udlens.treebank.targets import TREE
 
 Row = dict[str, str | int | float]
 
-TRUSTS = (0.0, 0.1, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.15, 1.35, 1.7, 2.5)
-BATCH_WORDS = 500
+LOGIT_SCALES = (0.0, 0.1, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.15, 1.35, 1.7, 2.5)
 _CONTROL_COLUMNS = ("score", "score_low", "score_high", "information", "beyond_word")
 
 
@@ -31,7 +30,7 @@ class Tally:
     words: Tensor  # [sentence, target]: how many are scored
     known: Tensor  # [sentence, target]: how many have a loss
     right: Tensor  # [sentence, model, target, probe]
-    losses: Tensor  # [sentence, model, choice, probe, trust]
+    losses: Tensor  # [sentence, model, choice, probe, logit scale]
 
     @classmethod
     def joined(cls, parts: list[tuple[list[int], "Tally"]]) -> "Tally":
@@ -46,13 +45,13 @@ class Tally:
 
     @classmethod
     def from_flat(cls, columns: list[Tensor], network: LensNetwork) -> "Tally":
-        (models, choices, probes), targets = network.trust.shape, len(network.labels)
+        (models, choices, probes), targets = network.logit_scale.shape, len(network.labels)
         shapes = [[targets], [targets], [models, targets, probes]]
-        shapes.append([models, choices, probes, len(TRUSTS)])
+        shapes.append([models, choices, probes, len(LOGIT_SCALES)])
         fields = torch.stack(columns, dim=1).split([*map(math.prod, shapes)], dim=1)
         return cls(*(f.unflatten(1, shape) for f, shape in zip(fields, shapes, strict=True)))
 
-    def best_trust(self) -> Tensor:
+    def best_logit_scale(self) -> Tensor:
         return self.losses.double().sum(0).argmin(-1)
 
 
@@ -66,16 +65,17 @@ def tally_batch(network: LensNetwork, batch: LensBatch) -> Tally:
         assert probes is not None
         right.append(probes.right(reading, batch))
         losses.append(
-            torch.stack([torch.stack([c.loss(t) for t in TRUSTS], 1) for c in reading.choices])
+            torch.stack(
+                [torch.stack([c.loss(t) for t in LOGIT_SCALES], 1) for c in reading.choices]
+            )
         )
-    is_tree = torch.tensor([[target == TREE] for target in network.labels], device=network.device)
-    has_head = batch.heads >= 0
-    words, known = has_head | ~is_tree, has_head.where(is_tree, batch.labels.t() >= 0)
+    pairs = zip(network.trained.readouts, batch.answers, strict=True)
+    words, known = map(torch.stack, zip(*(own.counted(gold) for own, gold in pairs), strict=True))
     return Tally(*map(by_sentence, (words, known, torch.stack(right), torch.stack(losses))))
 
 
 def tally(network: LensNetwork, examples: LensExamples) -> Tally:
-    batches = length_batches(examples.lengths, BATCH_WORDS)
+    batches = length_batches(examples.lengths, EVALUATION_WORDS)
     network.eval()
     return Tally.joined(
         [(ids, tally_batch(network, examples.batch(ids).to(network.device))) for ids in batches]
@@ -83,18 +83,19 @@ def tally(network: LensNetwork, examples: LensExamples) -> Tally:
 
 
 def choose_on_dev(network: LensNetwork, dev: Tally) -> None:
-    """Set the network's trusts and best layers."""
-    network.trust.copy_(dev.best_trust())
+    """Set the network's logit scales and best layers."""
+    network.logit_scale.copy_(dev.best_logit_scale())
     network.best.copy_(dev.right[:, 0, :, : len(network.sizes.layers)].sum(0).argmax(1))
 
 
-def layer_rows(network: LensNetwork, counts: Tally, trust: Tensor | None = None) -> list[Row]:
-    """A row for each target and layer, by default at the network's trusts. Losses are in nats."""
+def layer_rows(network: LensNetwork, counts: Tally, logit_scale: Tensor | None = None) -> list[Row]:
+    """A row for each target and layer, by default at the network's scales. Losses are in nats."""
     layers, bootstrap = network.sizes.layers, Bootstrap(len(counts.words))
-    trust = (network.trust if trust is None else trust).cpu().expand(len(counts.losses), -1, -1, -1)
-    losses = counts.losses.gather(4, trust[..., None])[..., 0].double().numpy()
+    chosen = (network.logit_scale if logit_scale is None else logit_scale).cpu()
+    places = chosen.expand(len(counts.losses), -1, -1, -1)
+    losses = counts.losses.gather(4, places[..., None])[..., 0].double().numpy()
     baselines = counts.losses[:, 0, :, 0, 0].double().numpy()
-    owners = np.array([t for t in network.labels for _ in range(1 + (t == TREE))])
+    owners = np.array(network.choices)
     rows: list[Row] = []
     for i, target in enumerate(network.labels):
         words, known = (part[:, i].double().numpy() for part in (counts.words, counts.known))

@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
 from udlens._util.errors import UdlensError
 from udlens.embeddings.layer_cache import CachedFeedForward, CachedLayers, Stream
 from udlens.embeddings.source import EmbeddingSource, same_source
+from udlens.storage.record import LensRecord, SourceRecord
 from udlens.treebank.sentence import Sentence
 
 log = logging.getLogger(__name__)
@@ -56,10 +56,14 @@ class Subject:
             model.unload()
         return caches
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> SourceRecord:
         """The source's own description, with this class's other arguments under `lens`."""
-        options = {"layers": self.layers, "stream": self.stream, "control": self.control}
+        options: LensRecord = {
+            "layers": self.layers,
+            "stream": self.stream,
+            "control": self.control,
+        }
         return self.source.describe() | {"lens": options}
 
-    def matches(self, saved: dict[str, Any]) -> bool:
+    def matches(self, saved: SourceRecord) -> bool:
         return same_source(self.describe(), saved)

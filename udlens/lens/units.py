@@ -13,9 +13,9 @@ import numpy as np
 
 from udlens._util.errors import require_at_least
 from udlens.analysis import pdi
-from udlens.lens.examples import LensExamples, read_target
+from udlens.heads import LabelHead, head_for
+from udlens.lens.examples import LensExamples
 from udlens.lens.scores import Row
-from udlens.treebank.targets import TREE
 from udlens.treebank.vocabulary import ABSENT
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,8 @@ class TypeSample:
 
 def sample_types(examples: LensExamples, target: str, settings: UnitSettings) -> TypeSample:
     """A type with several labels gets one by lot, in proportion to its uses."""
-    values = read_target(examples.sentences, target)
+    head = LabelHead(target)
+    values = [value for sentence in examples.sentences for value in head.read(sentence)]
     left_out = set(pdi.EXCLUDED_TAGS if target == "upos" else ())
     # Otherwise the units of Case would mostly be those that find nouns.
     if len(set(values) - {None, ABSENT}) > 1:
@@ -103,7 +104,7 @@ def unit_rows(
     """
     from scipy.stats import false_discovery_control
 
-    if target == TREE:
+    if not isinstance(head_for(target), LabelHead):
         return []
     sample = sample_types(train, target, settings)
     if len(sample.forms) < pdi.MIN_TYPES or len(set(sample.labels)) < 2:

@@ -10,7 +10,7 @@ import torch
 
 from udlens._util.batching import EVALUATION_WORDS, chunks, length_batches
 from udlens._util.devices import evaluating_on, own_random_state
-from udlens.bottleneck import Bottleneck, Clusters, Code, InputSizes
+from udlens.bottleneck import Bottleneck, Code, InputSizes
 from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.rates import RateTable, turn_to_rate
 from udlens.data.examples import ParserInput
@@ -51,9 +51,9 @@ class Parser(Model):
         self,
         network: ParserNetwork,
         source: EmbeddingSource | None,
-        survey: RateTable | None = None,
+        rate_table: RateTable | None = None,
     ) -> None:
-        self.network, self.source, self.survey = network, source, survey
+        self.network, self.source, self.rate_table = network, source, rate_table
         self.columns = tuple(dict.fromkeys(c for head in network.heads for c in head.columns))
         self.named_columns = tuple(name for head in network.heads for name in head.named_columns)
         self.confidence_keys = tuple(k for head in network.heads for k in head.confidence_keys)
@@ -65,7 +65,7 @@ class Parser(Model):
     @property
     def rates(self) -> tuple[float, float] | None:
         """A curve model's lowest and highest rate on its dev, in nats a word."""
-        return self.survey.span if self.survey else None
+        return self.rate_table.span if self.rate_table else None
 
     def with_rate(self, rate: float | None) -> Self:
         """A curve model at a rate within `rates`. It shares this one's weights and encoder."""
@@ -74,8 +74,8 @@ class Parser(Model):
         network = self.network
         shared = (*network.parameters(), *network.buffers(), network.vocabulary, self.source)
         network = copy.deepcopy(network, {id(part): part for part in shared})
-        turn_to_rate(network, self.survey, rate)
-        return type(self)(network, self.source, self.survey)
+        turn_to_rate(network, self.rate_table, rate)
+        return type(self)(network, self.source, self.rate_table)
 
     @classmethod
     def restore(
@@ -83,7 +83,7 @@ class Parser(Model):
     ) -> "Parser":
         record = checkpoint.record
         source = restore_source(record["source"], embeddings) if record["source"] else None
-        heads = [Head.restore(saved) for saved in record["heads"]]
+        heads: list[Head] = [Head.restore(saved) for saved in record["heads"]]
         restore_labels(heads, record["heads"])
         with own_random_state():
             network = ParserNetwork(
@@ -98,9 +98,9 @@ class Parser(Model):
         if source and record["finetune"]:
             network.attach_encoder(source)
         checkpoint.load_into(network)
-        if survey := RateTable.read(record):
-            survey.turn(network, 0.0)
-        return cls(network.to(device).eval(), source, survey)
+        if rate_table := RateTable.read(record):
+            rate_table.turn(network, 0.0)
+        return cls(network.to(device).eval(), source, rate_table)
 
     def _words(self, sentences: Sequence[Sentence]) -> torch.Tensor:
         if self.source is None:
@@ -166,8 +166,8 @@ class Parser(Model):
                 )
                 if bottleneck.discrete:
                     tags.ids = tags.vectors.argmax(1).tolist()
-                if isinstance(bottleneck, Clusters):
-                    tags.paths = [bottleneck.paths[tag] for tag in tags.ids or ()]
+                if paths := bottleneck.tag_paths:
+                    tags.paths = [paths[tag] for tag in tags.ids or ()]
         return [found[i] for i in range(len(sentences))]
 
 

@@ -1,19 +1,18 @@
-"""Classifiers that ask what the tags still know. Each is fitted on train and scored held out.
+"""Probes that ask what a bottleneck's tags still know. Each is fitted on train and scored held out.
 
 A probe's main figure reads sampled tags, because the mean vector carries more than the KL pays
 for. `_mean` is the same probe on the mean vector or the likeliest tag, and `_baseline` is what
 always giving the commonest training label scores.
 """
 
-import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.special import rel_entr
 
 from udlens.bottleneck.tags import TaggedWords
-from udlens.probes.classifiers import tanh_guesses
+from udlens.probes import classifiers
+from udlens.probes.classifiers import Classifier, commonest
 from udlens.stats.granularity import (
     conditional_cross_entropy,
     cross_entropy,
@@ -63,26 +62,38 @@ SYNTACTIC_PROBES = {
 
 
 def _readings(
-    name: str, train: TaggedWords, held_out: TaggedWords
+    train: TaggedWords, held_out: TaggedWords
 ) -> Iterator[tuple[list[str], np.ndarray, np.ndarray]]:
-    """The figures' names, and the tags that they are measured on."""
+    """The suffixes of the figures' names, and the tags that those are measured on."""
     if train.sampled is train.expected:
-        yield [name, f"{name}_mean"], train.sampled, held_out.sampled
+        yield ["", "_mean"], train.sampled, held_out.sampled
     else:
-        yield [name], train.sampled, held_out.sampled
-        yield [f"{name}_mean"], train.likeliest, held_out.likeliest
+        yield [""], train.sampled, held_out.sampled
+        yield ["_mean"], train.likeliest, held_out.likeliest
 
 
-def _commonest(labels: np.ndarray) -> str:
-    return Counter(labels.tolist()).most_common(1)[0][0]
+def _judge(
+    classifier: Classifier,
+    train: TaggedWords,
+    held_out: TaggedWords,
+    labels: tuple[np.ndarray, np.ndarray],
+    words: tuple[np.ndarray, np.ndarray],
+) -> dict[str, np.ndarray]:
+    """By the suffix of each figure's name: which of the chosen held-out words were guessed.
+
+    `labels` has those of all words, and `words` chooses among them, in train and held out.
+    """
+    (rows, tests), known, asked = words, labels[0][words[0]], labels[1][words[1]]
+    right = {"_baseline": asked == commonest(known)}
+    for suffixes, fitted, scored in _readings(train, held_out):
+        right |= dict.fromkeys(suffixes, classifier(fitted[rows], known, scored[tests]) == asked)
+    return right
 
 
 def syntactic_probe(
     name: str, train: TaggedWords, held_out: TaggedWords, max_examples: int = 4000
 ) -> dict[str, float]:
     """Accuracy of an RBF SVM on one of `SYNTACTIC_PROBES`."""
-    from sklearn.svm import SVC
-
     known, asked = (
         np.array([label or "" for s in words.sentences for label in SYNTACTIC_PROBES[name](s)])
         for words in (train, held_out)
@@ -96,11 +107,8 @@ def syntactic_probe(
             f"it needs {MIN_EXAMPLES} words marked for {name} in train and held out, with two "
             "values"
         )
-    figures = {f"{name}_baseline": float((asked[tests] == _commonest(known[rows])).mean())}
-    for keys, fitted, scored in _readings(name, train, held_out):
-        predicted = SVC(kernel="rbf").fit(fitted[rows], known[rows]).predict(scored[tests])
-        figures |= dict.fromkeys(keys, float((predicted == asked[tests]).mean()))
-    return figures
+    judged = _judge(classifiers.svm_guesses, train, held_out, (known, asked), (rows, tests))
+    return {name + suffix: float(right.mean()) for suffix, right in judged.items()}
 
 
 def upos_probe(train: TaggedWords, held_out: TaggedWords) -> dict[str, float]:
@@ -117,14 +125,14 @@ def upos_probe(train: TaggedWords, held_out: TaggedWords) -> dict[str, float]:
     if len(set(known)) < 2 or len(set(asked)) < 2:
         raise Unsupported("it needs words with two or more UPOS tags")
     figures = upos_entropies(train.sentences, held_out.sentences)
-    figures["upos_baseline"] = float((asked == _commonest(known)).mean())
-    for suffixes, fitted, scored in _readings("", train, held_out):
+    figures["upos_baseline"] = float((asked == commonest(known)).mean())
+    for suffixes, fitted, scored in _readings(train, held_out):
         if held_out.discrete:
             conditional = conditional_cross_entropy(
                 known, fitted[rows].argmax(1), asked, scored[tests].argmax(1)
             )
         else:
-            truth = _true_label_log_probabilities(fitted[rows], known, scored[tests], asked)
+            truth = classifiers.log_probabilities(fitted[rows], known, scored[tests], asked)
             conditional, retained = -float(truth.mean()), retained_by_classifier(truth, asked)
             figures |= {f"upos_retained{suffix}": retained for suffix in suffixes}
         share = kept(conditional, figures["h_upos"])
@@ -143,7 +151,7 @@ def tag_entropies(train: TaggedWords, held_out: TaggedWords) -> dict[str, float]
     """
     figures: dict[str, float] = {}
     forms, asked_forms = train.column(FORM), held_out.column(FORM)
-    for suffixes, fitted, scored in _readings("", train, held_out):
+    for suffixes, fitted, scored in _readings(train, held_out):
         known, asked = fitted.argmax(1), scored.argmax(1)
         given_type = conditional_cross_entropy(known, forms, asked, asked_forms)
         figures |= {f"h_tag{suffix}": cross_entropy(known, asked) for suffix in suffixes}
@@ -154,23 +162,6 @@ def tag_entropies(train: TaggedWords, held_out: TaggedWords) -> dict[str, float]
         figures["entropy_gap"] = abs(figures["h_tag_given_type"] - gold["h_upos_given_type"])
         figures["rate_gap"] = abs(float(rate) - gold["h_upos"])
     return figures
-
-
-def _true_label_log_probabilities(
-    fitted: np.ndarray, known: np.ndarray, scored: np.ndarray, asked: np.ndarray
-) -> np.ndarray:
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
-
-    # One common scale, so that dimensions which the bottleneck has shut are not blown up again.
-    mean, scale = fitted.mean(0), np.sqrt(fitted.var(0).sum()) + 1e-12
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # a bound is a bound at any iteration
-        model = LogisticRegression(C=30, max_iter=150).fit((fitted - mean) / scale, known)
-    probability = (
-        model.predict_proba((scored - mean) / scale) * (asked[:, None] == model.classes_)
-    ).sum(1)
-    return np.log(np.maximum(probability, 1 / (len(known) + 1)))  # the floor prices unseen labels
 
 
 def stemmer_for(treebank: str) -> str | None:
@@ -188,7 +179,7 @@ def stem_probe(train: TaggedWords, held_out: TaggedWords, stemmer: str | None) -
     """
     column = FORM if stemmer else LEMMA
     known, asked = (_stemmed(words.column(column), stemmer) for words in (train, held_out))
-    guess = _commonest_by_tag if train.discrete else _linear_discriminant
+    guess = classifiers.tag_guesses if train.discrete else classifiers.discriminant_guesses
     return _stem_errors("stem", train, held_out, known, asked, guess)
 
 
@@ -202,7 +193,7 @@ def lemma_stem_probe(
     train than the tag's commonest stem, so that is the guess.
     """
     known, asked = (_stemmed(words.column(LEMMA), stemmer) for words in (train, held_out))
-    guess = _commonest_by_tag if train.discrete else tanh_guesses
+    guess = classifiers.tag_guesses if train.discrete else classifiers.tanh_guesses
     return _stem_errors("lemma_stem", train, held_out, known, asked, guess)
 
 
@@ -212,21 +203,16 @@ def _stem_errors(
     held_out: TaggedWords,
     known: np.ndarray,
     asked: np.ndarray,
-    guess: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray],
+    guess: Classifier,
 ) -> dict[str, float]:
     rows = known != ABSENT
     seen = np.isin(asked, known[rows])
     if seen.sum() < MIN_EXAMPLES or len(set(known[rows])) < 2:
         needs = "a Snowball stemmer or a LEMMA column" if name == "stem" else "a LEMMA column"
         raise Unsupported(f"it needs {needs}, and stems that recur")
-    figures = {
-        f"{name}_unseen": float(1 - seen.sum() / (asked != ABSENT).sum()),
-        f"{name}_error_baseline": float((asked[seen] != _commonest(known[rows])).mean()),
-    }
-    for keys, fitted, scored in _readings(f"{name}_error", train, held_out):
-        guesses = guess(fitted[rows], known[rows], scored[seen])
-        figures |= dict.fromkeys(keys, float((guesses != asked[seen]).mean()))
-    return figures
+    judged = _judge(guess, train, held_out, (known, asked), (rows, seen))
+    errors = {f"{name}_error{suffix}": float((~right).mean()) for suffix, right in judged.items()}
+    return {f"{name}_unseen": float(1 - seen.sum() / (asked != ABSENT).sum()), **errors}
 
 
 def _stemmed(words: np.ndarray, stemmer: str | None) -> np.ndarray:
@@ -237,34 +223,3 @@ def _stemmed(words: np.ndarray, stemmer: str | None) -> np.ndarray:
     types, places = np.unique(words, return_inverse=True)
     stems = snowballstemmer.stemmer(stemmer).stemWords([word.lower() for word in types])
     return np.array(stems)[places]
-
-
-def _commonest_by_tag(fitted: np.ndarray, known: np.ndarray, scored: np.ndarray) -> np.ndarray:
-    tags = fitted.argmax(1)
-    best = [
-        _commonest(known[tags == tag] if (tags == tag).any() else known)
-        for tag in range(fitted.shape[1])
-    ]
-    return np.array(best)[scored.argmax(1)]
-
-
-def _linear_discriminant(fitted: np.ndarray, known: np.ndarray, scored: np.ndarray) -> np.ndarray:
-    """Gaussian classes with one shared covariance: a closed form, even for thousands of stems.
-
-    Scikit-learn's version fits a covariance for each class, which at this size takes minutes.
-    """
-    stems, classes, counts = np.unique(known, return_inverse=True, return_counts=True)
-    centres = np.zeros((len(stems), fitted.shape[1]), dtype=np.float32)
-    np.add.at(centres, classes, fitted)
-    centres /= counts[:, None]
-    residuals = fitted - centres[classes]
-    within = residuals.T @ residuals / max(1, len(known) - len(stems))
-    within += np.eye(len(within)) * (1e-3 * fitted.var(0).mean() + 1e-12)
-    weights = np.linalg.solve(within, centres.T).astype(np.float32)
-    offsets = np.log(counts) - (centres * weights.T).sum(1) / 2
-    return np.concatenate(
-        [
-            stems[(part @ weights + offsets).argmax(1)]
-            for part in np.array_split(scored, len(scored) // 2000 + 1)
-        ]
-    )

@@ -6,8 +6,6 @@ another target say little of the tree, where a parser's bound is loose, so the t
 reads them too and the tighter bound stands.
 """
 
-import copy
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,13 +15,15 @@ from torch import Tensor
 
 from udlens._util.batching import EVALUATION_WORDS, length_batches
 from udlens._util.devices import own_random_state
+from udlens._util.fitting import Best, falling_over, fit, trainable
 from udlens.bottleneck.evaluation import information
 from udlens.bottleneck.tags import TaggedWords
-from udlens.bottleneck.transition_bound import TagReader
+from udlens.bottleneck.transition_bound import TagReader, tighter_on_dev
 from udlens.heads import Head, TreeHead, head_for
 from udlens.heads.calibration import best_temperature
 from udlens.networks.biaffine import ParserSettings
 from udlens.networks.layout import Layout
+from udlens.probes.classifiers import scaler
 from udlens.treebank import Sentence, Treebank
 from udlens.treebank.vocabulary import Vocabulary
 
@@ -35,7 +35,9 @@ _HELD_OUT = 10
 
 
 @dataclass(frozen=True)
-class Kept:
+class TransferResult:
+    """What a bottleneck's tags keep of a target."""
+
     score: float
     #: The score of the same head with no tags to read.
     baseline: float
@@ -57,34 +59,35 @@ def transfer_probe(
     held_out: TaggedWords,
     treebank: Treebank,
     epochs: int = 8,
-) -> Kept:
-    """`train` may be a sample of the treebank's, to all of which H(Y) is fitted."""
+) -> TransferResult:
+    """Train a small head for `target` on the tags of `train`, and score it on `held_out`.
+
+    `train` may be a sample of the treebank's, to all of which H(Y) is fitted.
+    """
     head, whole_train = head_for(target), treebank.train
     head.check(whole_train)
     head.check(held_out.sentences)
     head.labels = head.learn(whole_train, Vocabulary.of(whole_train))
-    # One common scale, so that dimensions which the bottleneck has shut are not blown up again.
-    mean, spread = train.sampled.mean(0), np.sqrt(train.sampled.var(0).mean()) + 1e-12
+    width = train.sampled.shape[1]
+    scaled = scaler(train.sampled, variance=width)
     scores = []
     for heard in (0.0, 1.0):
-        with torch.inference_mode(False), torch.enable_grad(), own_random_state(0):
+        with trainable(), own_random_state(0):
             fitted, scored = (
-                _batches(head, words.sentences, heard * (words.sampled - mean) / spread, budget)
+                _batches(head, words.sentences, heard * scaled(words.sampled), budget)
                 for words, budget in ((train, _STEP_WORDS), (held_out, EVALUATION_WORDS))
             )
-            head.build(len(mean), _SETTINGS)
+            head.build(width, _SETTINGS)
             _fit(head, fitted, epochs if heard else max(1, epochs // 3))
         scores.append(_score(head, scored))
     losses = _losses(head, scored)
     if isinstance(head, TreeHead):
         reread = TagReader([treebank], head.labels[1:], train).loss(held_out.sentences, held_out)
-        whole = ~np.isnan(reread)
-        if reread[whole].sum() < losses[whole].sum():
-            losses = reread
+        losses = reread if tighter_on_dev(losses, reread) else losses
     lengths = np.array([len(sentence) for sentence in held_out.sentences])
     figures = information(lengths, losses, head.entropy(whole_train, held_out.sentences))
     share = figures["i_yt"] / figures["h_y"] if figures.get("h_y") else float("nan")
-    return Kept(scores[1], scores[0], share)
+    return TransferResult(scores[1], scores[0], share)
 
 
 def _batches(
@@ -109,21 +112,20 @@ def _fit(head: Head, batches: list[_Batch], epochs: int) -> None:
     held = slice(_HELD_OUT // 2, None, _HELD_OUT)
     checked, fitted = batches[held], batches.copy()
     del fitted[held]
+    best = Best(head.parameters())
+
+    def loss(batch: _Batch) -> Tensor:
+        output, partial = head.train()(batch.tags, batch.layout), bool((batch.gold[:, 0] < 0).any())
+        return head.loss(output, batch.gold, batch.layout, partial).sum() / len(batch.tags)
+
+    def check() -> None:
+        if checked:
+            best.offer(_losses(head, checked).sum())
+
     optimizer = torch.optim.AdamW(head.parameters(), _LEARNING_RATE, (0.9, 0.9), fused=True)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, epochs * len(fitted))
-    lowest, best = math.inf, head.state_dict()
-    for _ in range(epochs):
-        for batch in (fitted[i] for i in torch.randperm(len(fitted))):
-            output = head.train()(batch.tags, batch.layout)
-            partial = bool((batch.gold[:, 0] < 0).any())
-            loss = head.loss(output, batch.gold, batch.layout, partial).sum()
-            optimizer.zero_grad()
-            (loss / len(batch.tags)).backward()
-            optimizer.step()
-            schedule.step()
-        if checked and (held_out_loss := _losses(head, checked).sum()) < lowest:
-            lowest, best = held_out_loss, copy.deepcopy(head.state_dict())
-    head.load_state_dict(best)
+    shuffles = ([fitted[i] for i in torch.randperm(len(fitted))] for _ in range(epochs))
+    fit(optimizer, loss, shuffles, falling_over(epochs * len(fitted)), after_epoch=check)
+    best.restore()
 
 
 @torch.no_grad()

@@ -4,8 +4,9 @@ A checkpoint is a Lightning checkpoint of tensors and primitives with one more e
 """
 
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
+from udlens._util.class_paths import with_todays_paths
 from udlens._util.errors import UdlensError
 from udlens._util.options import Description
 from udlens._util.version import FORMAT_VERSION, check_format
@@ -27,25 +28,55 @@ class DataRecord(TypedDict):
     embeddings: NotRequired[str]
 
 
+class SourceRecord(TypedDict):
+    """What finds an embedding source again. A user's own class may add entries."""
+
+    class_path: str
+    location: str
+    version: str
+    layers: list[int]
+    pooling: Literal["mean", "first", "last"]
+    precision: NotRequired[Literal["32", "bf16"]]
+    as_written: NotRequired[bool]
+    bands: NotRequired[list[list[int]]]
+    #: A transformer's: whether faults of its tokenizer were mended.
+    mended: NotRequired[bool]
+    #: A tagger's own record and weights.
+    tagger: NotRequired[dict[str, Any]]
+    #: What the lens reads of it.
+    lens: NotRequired["LensRecord"]
+
+
+class LensRecord(TypedDict):
+    layers: list[int]
+    stream: Literal["residual", "feed_forward"]
+    control: bool
+
+
+class RateRecord(TypedDict):
+    rates: list[float]
+    temperatures: list[dict[str, list[float]]]
+
+
 class Record(TypedDict, total=False):
     format_version: int
     task: str
     # What rebuilds the network.
     vocabulary: dict[str, Any]
     settings: dict[str, Any]
-    sizes: dict[str, int]
+    sizes: dict[str, Any]
     features: dict[str, int]
     bottleneck: Description
     heads: list[HeadRecord]
     finetune: bool
-    source: dict[str, Any] | None
+    source: SourceRecord | None
     temperatures: dict[str, list[float]]
     #: Whether all that is fitted to frozen weights, after training, has been fitted to these.
     settled: bool
     #: The value in force, which annealing moves.
     beta: float
     #: A curve model's rates and temperatures: see `udlens.bottleneck.rates`.
-    survey: dict[str, Any] | None
+    rate_table: RateRecord | None
     # Where the weights came from.
     data: DataRecord
     config: dict[str, Any]
@@ -65,6 +96,8 @@ def migrate(checkpoint: dict[str, Any], path: Path | str = "the checkpoint") -> 
     check_format(record["format_version"], Path(path))
     if record["format_version"] == 1:
         _from_format_1(checkpoint, record)
+    if record["format_version"] <= 2:
+        _from_format_2(checkpoint, record)
     record["format_version"] = FORMAT_VERSION
     return checkpoint[RECORD]
 
@@ -103,3 +136,23 @@ def _spread_keywords(options: dict[str, Any]) -> None:
         del options["args"]
     if isinstance(options.get("kwargs"), dict):
         options |= options.pop("kwargs")
+
+
+def _from_format_2(checkpoint: dict[str, Any], record: dict[str, Any]) -> None:
+    """Bottlenecks got a package of their own, and three entries got plainer names."""
+    for holder, key in (
+        (record, "bottleneck"),
+        (record, "config"),
+        (checkpoint, "hyper_parameters"),
+    ):
+        if key in holder:
+            holder[key] = with_todays_paths(holder[key])
+    _rename(record, "survey", "rate_table")
+    _rename(checkpoint, "target_rate", "beta_policy")
+    for name in {"state_dict", "current_model_state"} & set(checkpoint):
+        _rename(checkpoint[name], "network.trust", "network.logit_scale")
+
+
+def _rename(entries: dict[str, Any], old: str, new: str) -> None:
+    if old in entries:
+        entries[new] = entries.pop(old)

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from udlens._util.class_paths import with_todays_paths
 from udlens._util.errors import UdlensError
 from udlens._util.files import read_json, write_json, write_text
 from udlens._util.safe_yaml import MAX_SIZE, parse_yaml
@@ -62,7 +63,7 @@ class RunFolder:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        return read_yaml(self.path / "config.yaml")
+        return with_todays_paths(read_yaml(self.path / "config.yaml"))
 
     def document(self, name: str) -> Any:
         return self._read(f"tables/{name}.json", None)

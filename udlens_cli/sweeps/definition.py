@@ -104,7 +104,14 @@ class Sweep:
         names = self._given("-c", "--config")
         if "config" in self.parameters:
             names += map(str, self.parameters["config"].values or [])
-        return {name: hashlib.sha256(find_config(name).read_bytes()).hexdigest() for name in names}
+        contents = {name: find_config(name).read_bytes() for name in names}
+        # Stored sweeps hold hashes of recipes that named their bottlenecks by the earlier path.
+        return {
+            name: hashlib.sha256(
+                content.replace(b"udlens.bottleneck.", b"udlens.networks.")
+            ).hexdigest()
+            for name, content in contents.items()
+        }
 
     def grid(self, count: int | None = None) -> list[Values]:
         """Every combination of values, or the first `count`."""

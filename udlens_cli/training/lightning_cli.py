@@ -21,7 +21,8 @@ from callbacks.progress import EpochLines, VanishingBar
 from callbacks.reporter import Reporter, WandbOptions
 from callbacks.sections import SECTIONS
 from callbacks.stopping import StopBetweenBatches
-from datamodules import ParserDataModule
+from datamodules import ParserDataModule, TreebankDataModule
+from lightning_modules import UDModule
 from lightning_modules.schedules import limited
 from udlens._util.errors import UdlensError, first_line, require_at_least
 from udlens_cli.training.launchers import place_processes
@@ -47,6 +48,7 @@ _NOISE = (
     ".*Found .* module.* in eval mode",
     ".*to use `Trainer\\(devices=1, num_nodes=1\\)`",
     ".*The ``compute`` method of metric WordMean",
+    r"(?s).*from 'udlens\.\w+\.(\w+)' to 'udlens\.\w+\.\1'",  # two paths of one class
     ".*`lr_scheduler.step\\(\\)` before",  # float16 skips a first step whose gradients overflow
 )
 
@@ -148,8 +150,8 @@ class UdlensCLI(LightningCLI):
             if isinstance(error.__cause__, UdlensError):
                 raise error.__cause__ from None
             raise
-        self.model: Any = self.config_init.model
-        self.datamodule: Any = self.config_init.data
+        self.model: UDModule = self.config_init.model
+        self.datamodule: TreebankDataModule = self.config_init.data
         for name in SECTIONS[self.request.task]:
             given = {
                 a.partition("=")[0] for a in self.request.arguments if a.startswith(f"--{name}.")
@@ -205,8 +207,9 @@ class UdlensCLI(LightningCLI):
     def vectors_key(self) -> str | None:
         """What tells the word vectors that the model reads from any others."""
         data = self.datamodule
-        reads_vectors = isinstance(data, ParserDataModule) and data.with_vectors
-        return data.source.key() if reads_vectors else None
+        return (
+            data.source.key() if isinstance(data, ParserDataModule) and data.with_vectors else None
+        )
 
     def _trainer_options(self) -> dict[str, Any]:
         options = dict(vars(self.config_init.trainer))

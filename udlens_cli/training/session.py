@@ -12,6 +12,8 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException, SI
 from lightning.pytorch.utilities.rank_zero import rank_zero_only
 
 from callbacks.checkpoints import rewrite
+from callbacks.modules import module_of
+from lightning_modules import ParserModule
 from udlens._util.errors import UdlensError, first_line
 from udlens.storage.checkpoint import Checkpoint, read_checkpoint
 from udlens.storage.runs import RunFolder
@@ -141,7 +143,7 @@ def _evaluate(cli: UdlensCLI) -> None:
     reporter.info |= {"weights": weights_id(request.checkpoint), "evaluation": True}
     if request.rate is not None:
         reporter.info["rate"] = request.rate
-        cli.model.use_rate(request.rate)
+        module_of(cli.model, ParserModule).use_rate(request.rate)
     if request.run_dir and reporter.folder.occupied:
         if reporter.folder.info["fingerprints"] != cli.datamodule.fingerprints():
             raise UdlensError(

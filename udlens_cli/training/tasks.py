@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from datamodules import TreebankDataModule
+    from lightning_modules import UDModule
 
 
 @dataclass(frozen=True)
@@ -10,7 +14,7 @@ class Task:
     module: str
     data: str
 
-    def classes(self) -> tuple[Any, Any]:
+    def classes(self) -> tuple[type["UDModule"], type["TreebankDataModule"]]:
         return resolve_name(self.module), resolve_name(self.data)
 
 

@@ -1,0 +1,41 @@
+"""Released members of the parser, whose work `TreeHead.decode` and the beta policy now do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from torch import Tensor, nn
+
+from udlens.bottleneck.network import ParserNetwork
+from udlens.bottleneck.policy import TargetRate
+from udlens.networks.biaffine import Scores
+from udlens.networks.decoding import decode
+from udlens.networks.layout import Layout
+
+
+class Encoder(Protocol):
+    """What fine-tuning needs of an embedding source."""
+
+    @property
+    def network(self) -> nn.Module: ...
+    def token_vectors(self, sentences: Sequence[Sequence[str]]) -> Tensor: ...
+
+
+@dataclass
+class Parse:
+    scores: Scores
+    heads: Tensor  # [word]
+    relations: Tensor  # [word]; void where the head is the root
+
+
+def parse(self: ParserNetwork, tags: Tensor, layout: Layout) -> Parse:
+    scores = self.score(tags, layout)
+    heads = decode(scores.arcs, layout.lengths)
+    return Parse(scores, heads, self.parser.labels(scores, heads, layout).argmax(1))
+
+
+def _target(module: Any) -> TargetRate | None:
+    return module.policy if isinstance(module.policy, TargetRate) else None
+
+
+target = property(_target)

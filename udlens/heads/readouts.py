@@ -1,0 +1,191 @@
+"""How a linear probe predicts a head's target. Many probes are read at once, on a `probe` axis.
+
+For every word there are some choices, and a probe's output corrects the baseline of each. A label
+is one choice. The tree is two: the head, by a low-rank bilinear score and a preference for side and
+distance; and the relation, linear in the word and its head.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from udlens.heads.baselines import distance_baseline, label_baseline
+from udlens.networks.biaffine import DISTANCE_BUCKETS, distance_buckets
+from udlens.networks.decoding import decode
+from udlens.networks.layout import Layout
+from udlens.treebank.sentence import UNKNOWN_HEAD, Sentence
+from udlens.treebank.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from udlens.heads.base import Head
+
+_BARRED = -1e9
+
+
+@dataclass
+class Correction:
+    """One choice for each word, as all probes see it."""
+
+    target: str
+    baseline: Tensor  # [word, option] or [option]
+    correction: Tensor  # [probe, word, option]
+    gold: Tensor  # [word]; below 0 where there is nothing to learn
+
+    def loss(self, logit_scale: float = 1.0) -> Tensor:
+        """[probe, word]: -log p of the gold option, with the correction scaled."""
+        logits = self.baseline.add(self.correction, alpha=logit_scale)
+        gold = self.gold.clamp(min=-1).repeat(len(logits))
+        losses = cross_entropy(logits.flatten(0, 1), gold, ignore_index=-1, reduction="none")
+        return losses.view(len(logits), -1)
+
+
+@dataclass
+class Reading:
+    """One batch as one model's probes see it."""
+
+    choices: list[Correction]
+    #: [probe, word, relation]: what a word adds to the relation of each of its dependents.
+    as_head: Tensor | None = None
+    as_dependent: Tensor | None = None
+
+    def of(self, target: str) -> list[Correction]:
+        return [choice for choice in self.choices if choice.target == target]
+
+
+class Baseline(NamedTuple):
+    """The logits of a probe with no input."""
+
+    frequencies: Tensor  # [label]
+    distances: Tensor  # [bucket]
+
+
+class Answer(NamedTuple):
+    """A target's gold for a batch. An id is below 0 where it is unknown or unseen."""
+
+    heads: Tensor  # [word]
+    labels: Tensor  # [word]
+    layout: Layout
+
+
+class Readout:
+    """For a target that is one label a word."""
+
+    choices: ClassVar[int] = 1
+
+    def __init__(self, head: "Head") -> None:
+        self.head = head
+
+    def learn(self, train: Sequence[Sentence], vocabulary: Vocabulary) -> list[str]:
+        return self.head.learn(train, vocabulary)
+
+    def gold(self, sentences: Sequence[Sentence]) -> tuple[np.ndarray, np.ndarray]:
+        """Each word's head, as far as this target gives it, and its label."""
+        labels = self.head.gold(sentences)[:, 0]
+        return np.full_like(labels, UNKNOWN_HEAD), labels
+
+    def extra_outputs(self, rank: int) -> list[Tensor]:
+        """What a probe gives beyond a logit for each label, as the size of its first weights."""
+        return []
+
+    def fit_baseline(
+        self, baseline: Baseline, heads: np.ndarray, labels: np.ndarray, lengths: list[int]
+    ) -> None:
+        baseline.frequencies.copy_(label_baseline(labels, len(self.head.labels)))
+
+    def read(
+        self, reading: Reading, outputs: Sequence[Tensor], baseline: Baseline, gold: Answer
+    ) -> None:
+        """Add this target's choices, from its logits and then its `extra_outputs`."""
+        (logits,) = outputs
+        reading.choices.append(
+            Correction(self.head.name, baseline.frequencies, logits, gold.labels)
+        )
+
+    def right(self, reading: Reading, gold: Answer) -> Tensor:
+        """[probe, word]: whether the likeliest answer is right, by the head's first score."""
+        (choice,) = reading.of(self.head.name)
+        return (choice.baseline + choice.correction).argmax(2) == gold.labels
+
+    def counted(self, gold: Answer) -> tuple[Tensor, Tensor]:
+        """[word]: whether it counts in the score, and whether it has a loss."""
+        return torch.ones_like(gold.labels, dtype=torch.bool), gold.labels >= 0
+
+
+class TreeReadout(Readout):
+    """Its labels are the relations without their subtypes, the root's first."""
+
+    choices = 2
+
+    def learn(self, train: Sequence[Sentence], vocabulary: Vocabulary) -> list[str]:
+        return vocabulary.base_relations
+
+    def gold(self, sentences: Sequence[Sentence]) -> tuple[np.ndarray, np.ndarray]:
+        heads, _, base_relations = self.head.gold(sentences).T
+        return heads, base_relations
+
+    def extra_outputs(self, rank: int) -> list[Tensor]:
+        """A head's key, a dependent's query, its reach, and a head's part in the relation."""
+        keys = torch.ones(rank)  # a product of two zeros would never move
+        return [keys, *map(torch.zeros, (rank, DISTANCE_BUCKETS, len(self.head.labels)))]
+
+    def fit_baseline(
+        self, baseline: Baseline, heads: np.ndarray, labels: np.ndarray, lengths: list[int]
+    ) -> None:
+        super().fit_baseline(baseline, heads, labels[heads > 0], lengths)
+        baseline.distances.copy_(distance_baseline(heads, lengths))
+
+    def read(
+        self, reading: Reading, outputs: Sequence[Tensor], baseline: Baseline, gold: Answer
+    ) -> None:
+        as_dependent, keys, queries, reach, as_head = outputs
+        reading.as_dependent, reading.as_head = as_dependent, as_head
+        reading.choices.append(self._heads(keys, queries, reach, baseline.distances, gold))
+        logits = as_dependent + as_head.index_select(1, _head_rows(gold.heads, gold.layout))
+        below_root = gold._replace(labels=gold.labels.masked_fill(gold.heads <= 0, -1))
+        super().read(reading, [logits], baseline, below_root)
+
+    def _heads(
+        self, keys: Tensor, queries: Tensor, reach: Tensor, distances: Tensor, gold: Answer
+    ) -> Correction:
+        """The options are positions. The root has no key, and is scored by reach alone."""
+        layout, width = gold.layout, len(gold.layout.running) + 1
+        own, position = layout.offset + 1, torch.arange(width, device=keys.device)
+        products = _padded(queries, layout) @ _padded(keys, layout).transpose(2, 3)
+        bilinear = products.flatten(1, 2).index_select(1, layout.owner * width + own)
+        buckets = distance_buckets(width, keys.device).t()[own]
+        preferred = reach.gather(2, buckets.expand(len(reach), -1, -1))
+        barred = (position > layout.sizes[layout.owner, None]) | (position == own[:, None])
+        baseline = distances[buckets].masked_fill(barred, _BARRED)
+        correction = preferred.add(bilinear, alpha=keys.shape[2] ** -0.5)
+        return Correction(self.head.name, baseline, correction, gold.heads)
+
+    def right(self, reading: Reading, gold: Answer) -> Tensor:
+        assert reading.as_head is not None and reading.as_dependent is not None
+        (arc, relation), layout = reading.of(self.head.name), gold.layout
+        logits = arc.baseline + arc.correction
+        arcs = _padded(logits.log_softmax(2), layout).flatten(0, 1).transpose(1, 2)
+        heads = decode(arcs, layout.lengths * len(logits)).view(len(logits), -1)
+        rows = _head_rows(heads, layout)[:, :, None].expand_as(reading.as_head)
+        scores = relation.baseline + reading.as_dependent + reading.as_head.gather(1, rows)
+        relations = scores.argmax(2).masked_fill(heads == 0, 0)
+        return (heads == gold.heads) & (relations == gold.labels)
+
+    def counted(self, gold: Answer) -> tuple[Tensor, Tensor]:
+        return gold.heads >= 0, gold.heads >= 0
+
+
+def _head_rows(heads: Tensor, layout: Layout) -> Tensor:
+    return layout.first[layout.owner] + (heads - 1).clamp(min=0)
+
+
+def _padded(flat: Tensor, layout: Layout) -> Tensor:
+    """[probe, word, ·] to [probe, sentence, position, ·]."""
+    count, width = len(layout.lengths), len(layout.running) + 1
+    padded = flat.new_zeros(len(flat), count * width, flat.shape[2])
+    places = layout.owner * width + layout.offset + 1
+    return padded.index_copy_(1, places, flat).unflatten(1, (count, width))
