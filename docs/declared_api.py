@@ -27,8 +27,8 @@ class DeclaredOnly(griffe.Extension):
     def on_attribute(self, *, attr, **_):
         """A class shows its properties, and only those attributes that it documents."""
         if attr.parent.is_class and not (attr.docstring or "property" in attr.labels):
-            attr.public = False
+            attr.parent.del_member(attr.name)
 
     def on_function(self, *, func, **_):
         if func.parent.is_class and HOOKS.fullmatch(func.name):
-            func.public = False
+            func.parent.del_member(func.name)
