@@ -110,11 +110,9 @@ def _trace(
             _, columns = measure_split(network, dev, treebanks, "dev", max_words)
             results = evaluation.summarise(module.heads, columns)
             if tighten:
-                tightener = TransitionBound(
-                    network, treebanks, module.examples("train"), dev, columns
-                )
-                results |= tightener.results(dev, columns)
-                tighten = tightener.helps
+                bound = TransitionBound(network, treebanks, module.examples("train"), dev, columns)
+                results |= bound.results(dev, columns)
+                tighten = bound.helps
             rows.append({"point": point, "beta": _curve_of(module).beta} | with_bits(results))
     return rows[::-1]
 

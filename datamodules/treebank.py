@@ -16,7 +16,6 @@ from udlens._util.errors import UdlensError, require_at_least
 from udlens.data.examples import Examples
 from udlens.data.needs import Consumer, Needs
 from udlens.data.sharding import TrainingShards
-from udlens.storage.checkpoint import Checkpoint
 from udlens.storage.record import DataRecord
 from udlens.treebank import Sentence, Treebank, load_treebank
 from udlens.treebank.download import DEFAULT_RELEASE
@@ -121,10 +120,6 @@ class TreebankDataModule(LightningDataModule):
     def serve(self, needs: Needs, training: bool = False) -> None:
         """Prepare for a model with no Trainer. Under one, its module is asked instead."""
         self._served, self._training = needs, training
-
-    def adopt(self, checkpoint: Checkpoint, training: bool = False) -> None:
-        """Use a checkpoint's vocabularies, whatever this treebank holds."""
-        self.serve(Needs.of(checkpoint), training)
 
     @property
     def needs(self) -> Needs:

@@ -1,4 +1,4 @@
-"""Released members of the parser, whose work `TreeHead.decode` and the beta policy now do."""
+"""Released members of the parser's network, module and data, which udlens no longer calls."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,9 +8,11 @@ from torch import Tensor, nn
 
 from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.policy import TargetRate
+from udlens.data.needs import Needs
 from udlens.networks.biaffine import Scores
 from udlens.networks.decoding import decode
 from udlens.networks.layout import Layout
+from udlens.storage.checkpoint import Checkpoint
 
 
 class Encoder(Protocol):
@@ -39,3 +41,8 @@ def _target(module: Any) -> TargetRate | None:
 
 
 target = property(_target)
+
+
+def adopt(data: Any, checkpoint: Checkpoint, training: bool = False) -> None:
+    """Have a DataModule use a checkpoint's vocabularies, whatever its treebank holds."""
+    data.serve(Needs.of(checkpoint), training)

@@ -1,4 +1,4 @@
-"""Several treebanks as one: their sentences in order, and their cached vectors likewise."""
+"""The cached vectors of several treebanks, read as if they were one's."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
