@@ -14,6 +14,8 @@ from udlens.networks.perceptron import Perceptron
 
 @dataclass(frozen=True)
 class InputSizes:
+    """The widths of a word's vector in context and on its own, and the number of UPOS tags."""
+
     tokens: int
     types: int
     upos: int

@@ -14,6 +14,7 @@ from udlens.treebank.targets import TREE
 def head_for(
     target: str, normalise: Literal["tree", "head"] = "tree", label_layers: int = 1
 ) -> Head:
+    """The head of a target that `--model.targets` can name."""
     return TreeHead(normalise) if target == TREE else LabelHead(target, label_layers)
 
 
@@ -23,6 +24,7 @@ def choose_heads(
     normalise: Literal["tree", "head"] = "tree",
     label_layers: int = 1,
 ) -> tuple[Head, ...]:
+    """A head for each target, after the user's `own`. With neither, the tree's."""
     if targets is None:
         targets = [] if own else [TREE]
     named = [targets] if isinstance(targets, str) else targets

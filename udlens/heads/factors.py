@@ -13,6 +13,8 @@ from udlens.networks.matrix_tree import arc_marginals, log_probability
 
 
 class Factor(Protocol):
+    """One part of a head's probability, such as that of the arcs or of their labels."""
+
     def loss(self, temperature: float = 1.0) -> Tensor:
         """[sentence]: -log q of the answer."""
 

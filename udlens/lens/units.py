@@ -26,6 +26,8 @@ COLUMNS = "target layer unit pdi excess p_value q_value label side top_words wor
 
 @dataclass(frozen=True)
 class UnitSettings:
+    """How units are ranked by PDI. `callbacks.Lens` has the same options, and describes them."""
+
     occurrences: int = 3
     max_types: int = 2000
     bins: int = 16

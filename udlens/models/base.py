@@ -18,6 +18,8 @@ Words = Sequence[str] | conllu.TokenList
 
 
 class Model(ABC):
+    """What a `Tagger` and a `Parser` share: annotating sentences."""
+
     task: ClassVar[str]
     #: The columns that this model fills in.
     columns: tuple[int, ...]

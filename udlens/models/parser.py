@@ -43,6 +43,8 @@ class Tags:
 
 
 class Parser(Model):
+    """A trained bottleneck with its heads. It annotates sentences, and gives their tags."""
+
     task = "parser"
     columns = TreeHead.columns
     confidence_keys = TreeHead.confidence_keys

@@ -31,6 +31,8 @@ class Activations:
 
 
 class Tagger(Model):
+    """A trained character-level tagger. It gives UPOS and FEATS, and its own activations."""
+
     task = "tagger"
     columns = (UPOS, FEATS)
     confidence_keys = ("UposProb", "FeatsProb")

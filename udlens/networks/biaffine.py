@@ -18,6 +18,8 @@ DISTANCE_BUCKETS = 2 * len(_DISTANCE_STEPS) + 1
 
 @dataclass(frozen=True)
 class ParserSettings:
+    """The sizes and dropout rates from which every head builds its layers."""
+
     lstm_units: int = 200
     lstm_layers: int = 2
     arc_size: int = 200

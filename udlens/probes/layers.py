@@ -22,6 +22,8 @@ _ROWS_AT_ONCE = 1000
 
 @dataclass(frozen=True)
 class ProbeSettings:
+    """The rank of the bilinear score between a word and its head, and the dropout on inputs."""
+
     rank: int = 32
     dropout: float = 0.2
 

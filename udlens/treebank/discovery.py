@@ -34,6 +34,8 @@ _UD_NAME = re.compile(r"(?:UD_)?([A-Z][A-Za-z_]+(?:-[A-Za-z0-9]+)?)")
 
 @dataclass
 class Treebank:
+    """A treebank's sentences, by split."""
+
     name: str
     #: What finds this treebank again, from any working directory.
     location: str
