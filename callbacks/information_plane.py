@@ -16,7 +16,7 @@ from udlens.bottleneck import evaluation
 from udlens.bottleneck.evaluation import measure_split
 from udlens.bottleneck.transition_bound import TransitionBound
 from udlens.figures.information import information_plane
-from udlens.figures.style import AXIS_NAMES, score_name
+from udlens.results.measures import chart_title
 
 log = logging.getLogger(__name__)
 
@@ -119,14 +119,11 @@ class InformationPlane(Analysis[ParserModule, ParserDataModule]):
     def _draw(self, score: str, reporter: Outputs) -> None:
         reporter.table("information_plane", self.rows)
         reporter.figure("information_plane", information_plane(self.rows, score))
-        limits = f"At most I(X;T), and at most H(Y) = {self.rows[-1]['h_y']:.2f}"
-        for name, y, title in (
-            ("i_yt", "i_yt", f"I(Y;T), a lower bound if H(Y) is tight, against {{}}. {limits}"),
-            (score, f"{score}_sampled", f"{score_name(score)} on sampled tags against {{}}"),
-        ):
+        limits = f". At most I(X;T), and at most H(Y) = {self.rows[-1]['h_y']:.2f}"
+        for name, y, note in (("i_yt", "i_yt", limits), (score, f"{score}_sampled", "")):
             for x in ("i_xt", "i_context"):
-                filled = title.replace("{}", AXIS_NAMES[x])
-                reporter.chart(f"{name}_vs_{x}", self.rows, x, y, filled)
+                title = chart_title(f"val/{x}", f"val/{y}") + note
+                reporter.chart(f"{name}_vs_{x}", self.rows, x, y, title)
 
     def state_dict(self) -> dict[str, Any]:
         return {"rows": self.rows}

@@ -2,17 +2,16 @@
 
 import logging
 import time
-from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.utilities.types import STEP_OUTPUT
 
 from callbacks.modules import module_of
 from callbacks.reporter import Reporter
+from udlens.results.measures import each_epoch_keys
 
 log = logging.getLogger(__name__)
-
-_AFTER_SCORES = ("val/i_xt", "val/i_yt", "pdi/mass_excess", "anneal/k")
 
 
 class EpochLines(Callback):
@@ -30,7 +29,7 @@ class EpochLines(Callback):
         scores = [f"val/{name}" for name in module_of(pl_module).score_names]
         length = f"/{trainer.max_epochs}" if (trainer.max_epochs or 0) > 0 else ""
         for row in history[self._printed :]:
-            keys = [key for key in ("train/loss", *scores, *_AFTER_SCORES) if key in row]
+            keys = [key for key in ("train/loss", *scores, *each_epoch_keys()) if key in row]
             if shown := "  ".join(f"{key} {row[key]:.4g}" for key in keys):
                 seconds = time.monotonic() - self._started
                 log.info("Epoch %d%s  %s  (%.0f s)", row["epoch"], length, shown, seconds)
@@ -40,21 +39,26 @@ class EpochLines(Callback):
 class VanishingBar(TQDMProgressBar):
     """Shows progress within an epoch, and then makes way for its line."""
 
-    def on_train_epoch_start(self, trainer: Trainer, *_: Any) -> None:
+    def on_train_epoch_start(self, trainer: Trainer, *_: object) -> None:
         self.train_progress_bar = self.init_train_tqdm()
         self.train_progress_bar.leave = False
         super().on_train_epoch_start(trainer)
         self.train_progress_bar.set_description(f"Epoch {trainer.current_epoch + 1}")
 
-    def on_train_start(self, *_: Any) -> None:
+    def on_train_start(self, *_: object) -> None:
         pass
 
     def on_train_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: STEP_OUTPUT,
+        batch: object,
+        batch_idx: int,
     ) -> None:
         super().on_train_batch_end(trainer, pl_module, outputs, batch, batch_idx)
         if trainer.is_last_batch:
             self.train_progress_bar.close()
 
-    def on_train_end(self, *_: Any) -> None:
+    def on_train_end(self, *_: object) -> None:
         pass

@@ -2,12 +2,17 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from udlens._util.errors import UdlensError, first_line
+from udlens.results.measures import PROBES, measure
 from udlens.treebank.targets import TREE, Target
 from udlens_cli.main import Parser
 from udlens_cli.training.commands import refuse_shadowing
+
+if TYPE_CHECKING:
+    from wandb_workspaces.reports.v2.interface import PanelTypes as Panel
+    from wandb_workspaces.workspaces import Section
 
 _TARGETS = ("upos", "xpos", "feats", "deprel")
 #: The score of any label target, whatever attribute, key or column it names.
@@ -69,33 +74,42 @@ def dashboard(arguments: list[str]) -> None:
         raise UdlensError(f"W&B did not save the workspace: {first_line(error)}") from None
 
 
-def _title(panel: Any) -> str:
+def _title(panel: "Panel") -> str:
     return panel.chart_strings["title"] if hasattr(panel, "chart_strings") else panel.title
 
 
-def sections(targets: Sequence[str] = ()) -> list[Any]:
+def _axis(key: str) -> str | None:
+    """An axis's title, or None to show the key. A round of annealing repeats dev's figures."""
+    known = (measure(key.replace("anneal/", "val/")), measure(key))
+    return next((found.stored_axis for found in known if found.definition), None)
+
+
+def sections(targets: Sequence[str] = ()) -> list["Section"]:
     import wandb_workspaces.reports.v2 as panels
     import wandb_workspaces.workspaces as workspaces
 
-    def scatter(x: str, y: str, log_x: bool = False) -> Any:
+    def scatter(x: str, y: str, log_x: bool = False) -> "Panel":
         """One point a run, from the summary of its best checkpoint."""
         axis = panels.SummaryMetric(x) if "/" in x else panels.Config(x)
         return panels.ScatterPlot(
             title=f"{y} against {x}", x=axis, y=panels.SummaryMetric(y), log_x=log_x
         )
 
-    def line(x: str, y: str) -> Any:
-        return panels.LinePlot(title=f"{y} by {x}", x=x, y=[y], max_runs_to_show=50)
+    def line(x: str, y: str) -> "Panel":
+        return panels.LinePlot(
+            title=f"{y} by {x}", x=x, y=[y], title_x=_axis(x), title_y=_axis(y), max_runs_to_show=50
+        )
 
-    def bars(metric: str, by: str) -> Any:
+    def bars(metric: str, by: str) -> "Panel":
         return panels.BarPlot(
             title=f"{metric} by {by}",
             metrics=[metric],
+            title_x=_axis(metric),
             groupby=panels.Config(by),
             groupby_aggfunc="mean",
         )
 
-    def table_lines(table: str, x: str, y: str, each: str | None = None) -> Any:
+    def table_lines(table: str, x: str, y: str, each: str | None = None) -> "Panel":
         """A line for each run, or for each value of the column `each`, from a logged table."""
         return panels.CustomChart(
             query={"summaryTable": {"tableKey": f"tables/{table}"}},
@@ -104,10 +118,10 @@ def sections(targets: Sequence[str] = ()) -> list[Any]:
             chart_strings={"title": f"{y} by {x}"},
         )
 
-    def matching(title: str, pattern: str) -> Any:
+    def matching(title: str, pattern: str) -> "Panel":
         return panels.LinePlot(title=title, x="epoch", metric_regex=pattern, max_runs_to_show=50)
 
-    def target_panels(target: str) -> list[Any]:
+    def target_panels(target: str) -> list["Panel"]:
         sampled = f"val/{target}_sampled"
         return [
             line("epoch", f"val/{target}"),
@@ -116,7 +130,6 @@ def sections(targets: Sequence[str] = ()) -> list[Any]:
         ]
 
     information = ("val/i_xt", "val/i_context")
-    probes = ("upos_retained", "transitivity", "tense", "number", "stem_error")
     content = {
         "Information plane": [
             scatter(x, y, log_x=True) for y in ("val/i_yt", "val/las_sampled") for x in information
@@ -134,9 +147,7 @@ def sections(targets: Sequence[str] = ()) -> list[Any]:
         ],
         **{f"Target {target}": target_panels(target) for target in targets},
         "Beta": [scatter("model.beta", y, log_x=True) for y in ("val/las", "val/i_xt")],
-        "Probes against compression": [
-            scatter("val/i_xt", f"probe/{name}", log_x=True) for name in probes
-        ],
+        "Probes against compression": [scatter("val/i_xt", key, log_x=True) for key in PROBES],
         "Learning curves": [
             line("epoch", y)
             for y in (

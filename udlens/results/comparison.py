@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from statistics import fmean
 from typing import TypeVar
 
+from udlens.results.measures import measure
 from udlens.results.run import BETA, SEED, TARGET_RATE, Run
 
 T = TypeVar("T")
@@ -51,8 +52,13 @@ def mean_of(group: Iterable[Run], key: str) -> float | None:
 
 
 def best_on_dev(groups: Iterable[list[Run]]) -> list[Run]:
-    """The seed group with the highest mean of its own score on dev."""
-    return max(groups, key=lambda group: mean_of(group, f"val/{group[0].score}") or 0)
+    """The seed group with the best mean of its own score on dev."""
+
+    def merit(group: list[Run]) -> float:
+        key = f"val/{group[0].score}"
+        return measure(key).merit(mean_of(group, key) or 0)
+
+    return max(groups, key=merit)
 
 
 def differing(runs: Sequence[Run], *ignored: str) -> list[str]:

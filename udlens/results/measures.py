@@ -1,13 +1,26 @@
-"""Every logged key has one plain name, one scale and one definition, wherever it is shown."""
+"""The registry of measures: each logged key's name, unit, direction and definition.
 
+The terminal, the tables, the figures, the report and the dashboard all read it, so a new measure
+needs one entry here and no more.
+"""
+
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Literal
 
 PERCENT, NATS = "%", "nats a word"
+BITS_IN_A_NAT = 1 / math.log(2)
 SPLIT_NAMES = {"train": "train", "val": "dev", "test": "test"}
+
+#: In the words of a sweep file's `metric.goal`.
+Goal = Literal["maximize", "minimize"]
 
 
 @dataclass(frozen=True)
 class Measure:
+    """What a logged number means, and how it is shown. Values are stored unscaled."""
+
     name: str
     unit: str = ""
     definition: str = ""
@@ -16,15 +29,34 @@ class Measure:
     bound: str = ""
     #: The glossary entry that defines it, if that has another name.
     term: str = ""
+    #: Which way is better, if either is.
+    goal: Goal | None = None
+    #: Whether each epoch's line in the terminal has it, after the scores.
+    each_epoch: bool = False
+    #: Whether a command prints it when it ends, beside the scores.
+    headline: bool = False
+    #: Whether a curve's table repeats it in bits.
+    also_in_bits: bool = False
 
     @property
     def scale(self) -> int:
+        """What a stored value is multiplied by when it is shown."""
         return 100 if self.unit == PERCENT else 1
 
     @property
     def axis(self) -> str:
+        """The title of an axis that shows scaled values."""
         title = ", ".join(filter(None, (self.name, self.unit)))
         return f"{title} ({self.bound})" if self.bound else title
+
+    @property
+    def stored_axis(self) -> str:
+        """The title of an axis that shows values as they are stored, as W&B does."""
+        return (replace(self, unit="") if self.unit == PERCENT else self).axis
+
+    def merit(self, value: float) -> float:
+        """A key to sort by, which is higher for a better value."""
+        return -value if self.goal == "minimize" else value
 
     def text(self, value: float) -> str:
         """A stored value in a sentence."""
@@ -32,8 +64,8 @@ class Measure:
         return number + (self.unit if self.unit in (PERCENT, "") else f" {self.unit}")
 
 
-def _share(name: str, definition: str) -> Measure:
-    return Measure(name, PERCENT, definition)
+def _share(name: str, definition: str, goal: Goal | None = "maximize") -> Measure:
+    return Measure(name, PERCENT, definition, goal=goal)
 
 
 def _count(name: str, definition: str) -> Measure:
@@ -58,6 +90,10 @@ _BY_SPLIT = {
         "I(X;T), what a tag keeps of its word's vector. Lower is more compressed. It is an upper "
         "bound. A nat is 1.44 bits.",
         bound="upper bound on I(X;T)",
+        goal="minimize",
+        each_epoch=True,
+        headline=True,
+        also_in_bits=True,
     ),
     "i_context": Measure(
         "Context",
@@ -65,6 +101,8 @@ _BY_SPLIT = {
         "I(T;X | word type), the part of the rate that a tag takes from other words. It is an "
         "upper bound.",
         bound="upper bound",
+        goal="minimize",
+        also_in_bits=True,
     ),
     "i_yt": Measure(
         "I(Y;T)",
@@ -72,6 +110,10 @@ _BY_SPLIT = {
         "What the tags tell of the target: H(Y) minus H(Y|T). It is a lower bound as far as H(Y) "
         "is tight, and in theory exceeds neither H(Y) nor the rate.",
         bound="lower bound if H(Y) is tight",
+        goal="maximize",
+        each_epoch=True,
+        headline=True,
+        also_in_bits=True,
     ),
     "i_yt_low": Measure("I(Y;T), low end", NATS, "Of its 95% interval over sentences."),
     "i_yt_high": Measure("I(Y;T), high end", NATS, "Of its 95% interval over sentences."),
@@ -90,30 +132,63 @@ _BY_SPLIT = {
         NATS,
         "How uncertain the target stays, given sampled tags. It is an upper bound.",
         bound="upper bound",
+        goal="minimize",
     ),
     "i_yt_old": Measure("Old I(Y;T), too high", NATS, _OLD),
     "h_y_old": Measure("Old H(Y), too high", NATS, _OLD),
     "calibration_error": _share(
-        "Calibration error", "The mean gap between a prediction's confidence and its accuracy."
+        "Calibration error",
+        "The mean gap between a prediction's confidence and its accuracy.",
+        "minimize",
     ),
-    "objective": Measure("Objective", NATS, "H(Y|T), plus β times the rate and γ times context."),
+    "objective": Measure(
+        "Objective", NATS, "H(Y|T), plus β times the rate and γ times context.", goal="minimize"
+    ),
     "beta": Measure("β", "", "The price of a nat of rate in the loss. Higher compresses more.", 4),
-    "loss": Measure("Loss", NATS, "What training minimises."),
+    "loss": Measure("Loss", NATS, "What training minimises.", goal="minimize"),
     "best_layer": _count("Best layer", "The layer whose linear probe scores highest on dev."),
     "information": Measure(
         "Usable information",
         NATS,
         "What a linear probe on a layer gains over one with no input. It is not Shannon's "
         "information, and does not belong on the information plane.",
+        goal="maximize",
     ),
     "beyond_word": Measure(
         "Beyond the word",
         NATS,
         "What a probe gains from a layer when it already has the word's context-free vector.",
+        goal="maximize",
     ),
     "words": _count("Words scored", "The size of the split."),
 }
-_MEASURES = {
+#: The probes of tags that figures and the dashboard chart, in their order.
+PROBES = {
+    "probe/upos_retained": Measure(
+        "UPOS kept",
+        PERCENT,
+        "The share of H(UPOS) that the tags account for.",
+        goal="maximize",
+        headline=True,
+    ),
+    "probe/upos_kept": _share(
+        "UPOS kept, fitted on train", "The same share, from a model that is scored on unseen words."
+    ),
+    "probe/transitivity": _share("Transitivity probe", "Whether a verb has an object, by its tag."),
+    "probe/tense": _share("Tense probe", "The accuracy of guessing a verb's Tense from its tag."),
+    "probe/number": _share(
+        "Number probe", "The accuracy of guessing a noun's Number from its tag."
+    ),
+    "probe/stem_error": _share(
+        "Stem error", "Stems that cannot be rebuilt from the tag.", "minimize"
+    ),
+    "probe/lemma_stem_error": _share(
+        "Lemma stem error",
+        "Stems of lemmas that a tanh network cannot rebuild from the tag.",
+        "minimize",
+    ),
+}
+_MEASURES = PROBES | {
     "best_epoch": _count("Reported epoch", "The epoch of the checkpoint that dev chose."),
     "curve/lowest_rate": Measure("Lowest rate", NATS, "Of those that a curve model covers."),
     "curve/highest_rate": Measure("Highest rate", NATS, "Of those that a curve model covers."),
@@ -122,9 +197,12 @@ _MEASURES = {
         "nats",
         "A unit's PDI is the information between its activation and a word type's label. The mass "
         "is the sum over units. It grows as word types get fewer.",
+        headline=True,
     ),
     "pdi/mass_null": Measure("Shuffled mass", "nats", "PDI mass with the labels shuffled."),
-    "pdi/mass_excess": Measure("Excess mass", "nats", "PDI mass above the shuffled mass."),
+    "pdi/mass_excess": Measure(
+        "Excess mass", "nats", "PDI mass above the shuffled mass.", each_epoch=True, headline=True
+    ),
     "pdi/untrained_mass": Measure("Untrained mass", "nats", "PDI mass before any training."),
     "pdi/untrained_excess": Measure("Untrained excess", "nats", "Excess mass before any training."),
     "pdi/equal_mass": Measure("Mass on equal types", "nats", "On equally many word types."),
@@ -137,53 +215,71 @@ _MEASURES = {
         "Significant units", "Units whose PDI beats chance at a false discovery rate of 5%."
     ),
     "pdi/head_size": _count("Head size", "The top units that hold half of the PDI mass."),
-    "pdi/head_forwardness": _share("Head forwardness", "The share of those that read forward."),
-    "pdi/excess_forwardness": _share("Excess forwardness", "The same, ranking units by excess."),
-    "anneal/k": _count("Annealed tags", "The tags that annealing had grown when it ended."),
-    "anneal/beta": Measure("Final β", "", "The β at which annealing ended.", 4),
-    "probe/upos_retained": _share("UPOS kept", "The share of H(UPOS) that the tags account for."),
-    "probe/upos_kept": _share(
-        "UPOS kept, fitted on train", "The same share, from a model that is scored on unseen words."
+    "pdi/head_forwardness": _share(
+        "Head forwardness", "The share of those that read forward.", None
     ),
+    "pdi/excess_forwardness": _share(
+        "Excess forwardness", "The same, ranking units by excess.", None
+    ),
+    "anneal/k": Measure(
+        "Annealed tags",
+        "",
+        "The tags that annealing had grown when it ended.",
+        0,
+        each_epoch=True,
+        headline=True,
+    ),
+    "anneal/beta": Measure("Final β", "", "The β at which annealing ended.", 4),
     "probe/h_upos": Measure("H(UPOS)", NATS, "The entropy of gold UPOS."),
     "probe/h_upos_given_type": Measure(
         "H(UPOS | type)", NATS, "What the word's form leaves of it."
     ),
     "probe/h_tag": Measure("H(tag)", NATS, "The entropy of the discrete tags."),
     "probe/h_tag_given_type": Measure("H(tag | type)", NATS, "What the word's form leaves of it."),
-    "probe/rate_gap": Measure("Rate gap", NATS, "Between discrete tags' rate and H(UPOS)."),
-    "probe/entropy_gap": Measure("Entropy gap", NATS, "Between H(tag | type) and H(UPOS | type)."),
+    "probe/rate_gap": Measure(
+        "Rate gap", NATS, "Between discrete tags' rate and H(UPOS).", goal="minimize"
+    ),
+    "probe/entropy_gap": Measure(
+        "Entropy gap", NATS, "Between H(tag | type) and H(UPOS | type).", goal="minimize"
+    ),
     "probe/upos": _share("UPOS probe", "The accuracy of guessing UPOS from the tag."),
-    "probe/transitivity": _share("Transitivity probe", "Whether a verb has an object, by its tag."),
-    "probe/tense": _share("Tense probe", "The accuracy of guessing a verb's Tense from its tag."),
-    "probe/number": _share(
-        "Number probe", "The accuracy of guessing a noun's Number from its tag."
+    "probe/lemma_stem_unseen": _share(
+        "Unseen lemma stems", "Those that the network never saw.", None
     ),
-    "probe/stem_error": _share("Stem error", "Stems that cannot be rebuilt from the tag."),
-    "probe/lemma_stem_error": _share(
-        "Lemma stem error", "Stems of lemmas that a tanh network cannot rebuild from the tag."
-    ),
-    "probe/lemma_stem_unseen": _share("Unseen lemma stems", "Those that the network never saw."),
     "probe/stemmer": Measure("Stemmer", "", "The Snowball stemmer that gave the stems, or lemma."),
     "inspection/tags_in_use": _count(
         "Tags in use", "Those that are some dev word's likeliest tag."
     ),
     "languages/tags": _count("Tags over all treebanks", "Those in use on any treebank's dev."),
     "languages/shared_tags": _count("Shared tags", "Those that belong to no one treebank."),
-    "languages/shared_words": _share("Words with shared tags", "With all treebanks weighed alike."),
-    "probe/stem_unseen": _share("Unseen stems", "Words whose stem the probe never saw."),
+    "languages/shared_words": _share(
+        "Words with shared tags", "With all treebanks weighed alike.", None
+    ),
+    "probe/stem_unseen": _share("Unseen stems", "Words whose stem the probe never saw.", None),
     "lens/significant_units": _count(
         "Significant units", "Units whose PDI beats chance at a false discovery rate of 5%."
     ),
     "transfer": _share("Entropy kept", "The share of a target's entropy that a probe recovers."),
 }
 SCORE = _share("Score", "LAS for the tree, and accuracy for any other target.")
+#: The columns of the tables of units.
+PDI = Measure(
+    "PDI", "nats", "The information between a unit's activation and a word type's label.", 3
+)
+PPDI = Measure("PPDI", "", "A unit's mean base measure on one tag minus that on another.", 3)
+EXCESS = Measure("Excess", "nats", "PDI above its mean with the labels shuffled.", 3)
+Q_VALUE = Measure("q", "", "The false discovery rate at which a unit beats chance.", 4)
+LAYER = Measure("Layer", digits=0)
+
 _READINGS = {"_sampled": "sampled tags", "_mean": "mean tags", "_baseline": "majority class"}
 _SAMPLED = "The same from a tag drawn at random, which is what the rate pays for."
 
 
 def measure(key: str) -> Measure:
-    """For a key such as `val/las`, `test/las/Tamil-TTB` or `probe/tense`, whatever its split."""
+    """Look up what a key means, such as `val/las`, `test/las/Tamil-TTB` or `probe/tense`.
+
+    A key that udlens does not know gives a measure with that name and no definition.
+    """
     if key in _MEASURES:
         return _MEASURES[key]
     family, _, rest = key.partition("/")
@@ -216,6 +312,31 @@ def heading(key: str) -> str:
     return f"{measure(key).name}, {split}" if split else measure(key).name
 
 
+def score_name(score: str) -> str:
+    """The name of a score such as `las` or `feats:Case`, with its target in full."""
+    return _BY_SPLIT[score].name if score in _BY_SPLIT else f"{score} accuracy"
+
+
+def chart_title(x: str, y: str) -> str:
+    """For a chart of one key against another, whose axes show only the keys."""
+    return f"{measure(y).stored_axis} against {measure(x).stored_axis}"
+
+
+def each_epoch_keys() -> list[str]:
+    on_dev = {f"val/{name}": found for name, found in _BY_SPLIT.items()}
+    return [key for key, found in (on_dev | _MEASURES).items() if found.each_epoch]
+
+
+def with_bits(results: Mapping[str, float]) -> dict[str, float]:
+    """One split's results, with a `_bits` column after each of the main figures in nats."""
+    row = {}
+    for name, value in results.items():
+        row[name] = value
+        if measure(f"val/{name}").also_in_bits:
+            row[f"{name}_bits"] = value / math.log(2)
+    return row
+
+
 def _by_split(name: str) -> Measure | None:
     if name in _BY_SPLIT:
         return _BY_SPLIT[name]
@@ -228,4 +349,6 @@ def _by_split(name: str) -> Measure | None:
 
 
 def _variant(base: Measure, name: str) -> Measure:
-    return replace(base, name=name, term=base.term or base.name)
+    """One part or reading of a measure, which the terminal and the bits leave to the whole."""
+    term = base.term or base.name
+    return replace(base, name=name, term=term, each_epoch=False, headline=False, also_in_bits=False)

@@ -4,10 +4,9 @@ import logging
 import shlex
 import signal
 from pathlib import Path
-from typing import Any
 
 import torch
-from lightning.pytorch.callbacks import WeightAveraging
+from lightning.pytorch.callbacks import Callback, WeightAveraging
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 from lightning.pytorch.utilities.rank_zero import rank_zero_only
 
@@ -15,6 +14,7 @@ from callbacks.checkpoints import rewrite
 from callbacks.modules import module_of
 from lightning_modules import ParserModule
 from udlens._util.errors import UdlensError, first_line
+from udlens.results.measures import measure
 from udlens.storage.checkpoint import Checkpoint, read_checkpoint
 from udlens.storage.runs import RunFolder
 from udlens_cli.main import set_log_level
@@ -23,8 +23,6 @@ from udlens_cli.training.lightning_cli import UdlensCLI, quieten_lightning
 from udlens_cli.training.request import Request
 
 log = logging.getLogger(__name__)
-
-_HEADLINE = ("i_xt", "i_yt", "mass", "mass_excess", "k", "upos_retained")
 
 
 def run(request: Request) -> int:
@@ -77,7 +75,7 @@ def run(request: Request) -> int:
             launcher.kill(signal.SIGKILL)
     if cli.trainer.is_global_zero:
         for key, value in cli.reporter.folder.summary.items():
-            if key.partition("/")[2] in (*cli.model.score_names, *_HEADLINE):
+            if key.partition("/")[2] in cli.model.score_names or measure(key).headline:
                 print(f"{key:<22}{value:.4f}" if isinstance(value, float) else f"{key:<22}{value}")
         print(f"Results are in {cli.reporter.folder.path}")
     return 0
@@ -155,8 +153,9 @@ def _evaluate(cli: UdlensCLI) -> None:
 
 def _score(cli: UdlensCLI, dev: bool, test: bool) -> None:
     """Score every sentence, with no callback that could swap the weights."""
-    trainer: Any = cli.trainer
-    trainer.callbacks = [c for c in trainer.callbacks if not isinstance(c, WeightAveraging)]
+    trainer = cli.trainer
+    callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
+    callbacks[:] = [c for c in callbacks if not isinstance(c, WeightAveraging)]
     limits = (trainer.limit_val_batches, trainer.limit_test_batches)
     if any(isinstance(limit, int) or limit < 1 for limit in limits):
         log.info("The final figures cover every sentence, whatever limit is set on batches.")
