@@ -2,10 +2,11 @@
 
 import logging
 from collections import Counter
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from lightning import LightningModule, Trainer
+from lightning.pytorch.utilities.types import STEP_OUTPUT
 
 from callbacks.analysis import Analysis, after_training_validation
 from callbacks.modules import module_of
@@ -119,8 +120,8 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
         self,
         trainer: Trainer,
         pl_module: LightningModule,
-        outputs: Any,
-        batch: Any,
+        outputs: STEP_OUTPUT,
+        batch: object,
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
@@ -169,25 +170,16 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
             )
         reporter.summarise(summary)
         reporter.figure("pdi", figures.sorted_pdi(result, data.treebank.name))
-        columns = {
-            "pdi": result.pdi,
-            "null": result.null.mean(0),
-            "p": result.p_values,
-            "q": result.q_values,
-        }
+        columns = {"p": result.p_values, "q": result.q_values}
         try:
             columns["ppdi"] = pdi.pairwise(values, tags, *self.pair)
             reporter.figure("ppdi", figures.ppdi(columns["ppdi"], result.forward_units, self.pair))
         except UdlensError as reason:
             log.warning("PPDI is skipped: %s.", reason)
-        reporter.table(
-            "pdi_units",
-            [
-                {"unit": unit, "direction": figures.direction(unit, result.forward_units)}
-                | {name: float(column[unit]) for name, column in columns.items()}
-                for unit in range(len(result.pdi))
-            ],
+        rows = figures.unit_table(
+            result.forward_units, pdi=result.pdi, null=result.null.mean(0), **columns
         )
+        reporter.table("pdi_units", rows)
         self._show_words(network, data, types, result, reporter)
         if self.ablation:
             curve = ablation_curve(network, cast(TaggerExamples, data.examples("dev")), result.pdi)

@@ -7,7 +7,9 @@ import pytest
 from matplotlib.collections import PolyCollection
 from scipy import stats
 
+from udlens.figures import information, plane, style
 from udlens.figures.information import annealing_curves, information_plane, trade_off
+from udlens.figures.lens import top_units_figure
 
 
 def row(i_xt, i_yt, score="las", **more):
@@ -79,3 +81,40 @@ def test_old_rows_are_marked_and_any_target_is_named_as_it_is(draw):
     figure = draw([row(3, 1.2, r"misc:$\x$", epoch=0, beta=1.0, k=2)], r"misc:$\x$")
     assert "H(Y) (upper bound)" in key(figure)
     assert figure.axes[2].get_ylabel().startswith(r"misc:$\x$ accuracy")
+
+
+def test_rows_from_a_notebook_may_hold_numpy_numbers_and_gaps():
+    rows = [row(np.float32(1), np.float32(0.5)), row(2, 1.0) | {"i_yt": None}, row(np.nan, 1.0)]
+    assert curves(trade_off({"a": rows}).axes[0]) == [[[1, 0.5]]]
+
+
+def test_curves_on_other_data_each_have_their_entropy():
+    figure = trade_off({"a": [row(1, 0.6)], "b": [row(2, 0.6, h_y=1.0)]})
+    assert [line.get_ydata()[0] for line in figure.axes[0].lines[2:]] == [2, 1]
+    assert "H(Y) of b" in key(figure) and not shaded(figure.axes[0], 1.9, 1.5)
+
+
+@pytest.mark.filterwarnings("error")
+def test_long_words_in_a_script_with_no_font_leave_room_for_the_bars(monkeypatch):
+    monkeypatch.setattr(style, "_family_for", lambda c: "DejaVu Sans" if c.isascii() else None)
+    unit = {"target": "upos", "layer": 1, "unit": 7, "excess": 0.1, "side": "high", "label": "X"}
+    figure = top_units_figure([unit | {"top_words": "பெங்களூரில் " * 8}])
+    figure.savefig(io.BytesIO())
+    (axis,) = figure.axes
+    assert axis.get_position().width > 0.25 and axis.texts[0].get_text().endswith("…")
+    assert axis.texts[0].get_window_extent().x1 < figure.bbox.x1
+
+
+def test_retired_figures_still_draw():
+    rows = [row(rate, 0.5, epoch=rate, tense=0.7, tense_mean=0.8) for rate in (1, 2)]
+    (history,) = information.learning_curves({"a": rows}, ["las"]).axes
+    assert curves(history) == [[[1, 0.9], [2, 0.9]]]
+    probed = information.probes_against_compression({"a": rows})
+    assert curves(probed.axes[0]) == [[[1, 0.7], [2, 0.7]], [[1, 0.8], [2, 0.8]]]
+    figure, (axis,) = style.canvas()
+    panel = plane.Panel(axis, "i_xt", "las", rows)
+    panel.curve(rows, "red", linewidth=3)
+    panel.finish()
+    plane.add_key(figure, [panel], {"a": "red"})
+    assert panel.coordinates(rows)[0] == [1, 2] and len(curves(axis)) == 1
+    assert "sampled" in axis.get_ylabel() and key(figure) == ["a"]

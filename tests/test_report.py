@@ -15,6 +15,7 @@ from made_up_runs import HOSTILE, RELEASED
 from scipy import stats
 
 from udlens.figures import style
+from udlens.figures.plotting import plot
 from udlens.figures.vega import specification
 from udlens.report import latex, page
 from udlens.report.blocks import Cell, Column, Table
@@ -241,6 +242,19 @@ def test_real_runs_are_read_whole(tagger, parser, discrete, annealed):
     assert results.notices == [] and cautions(results.runs) == []
     keys = {key for run in results.runs for key in run.summary}
     assert [key for key in keys if not measure(key).definition] == []
+
+
+def test_matplotlib_draws_the_charts_of_the_report_too(tmp_path):
+    kept = {"transfer/upos_kept": 0.9, "transfer/tree_kept": 0.3}
+    made_up.parser(tmp_path / "run", bulk=20, summary=kept)
+    made_up.tagger(tmp_path / "tagger")
+    charts = [c for block in blocks(tmp_path).values() for c in getattr(block, "charts", ())]
+    marks = {series.mark: chart for chart in charts for series in chart.series}
+    assert set(marks) == {"line", "trace", "cloud", "bars", "cells"}
+    figure = plot(list(marks.values()), columns=3)
+    figure.savefig(tmp_path / "all.png")
+    for axis, chart in zip(figure.axes, marks.values(), strict=False):
+        assert axis.has_data() and axis.get_xlabel() == chart.x.measure.axis
 
 
 def test_damaged_files_cost_a_notice_each(tmp_path, monkeypatch, capsys):

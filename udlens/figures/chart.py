@@ -1,19 +1,22 @@
 """A chart as plain data: axes, and series of points that remember which runs they stand for.
 
-`udlens.figures.vega` turns one into a Vega-Lite specification. The report's page and its PDF and
-SVG files all draw that one specification.
+A figure's data is prepared once, as charts, and two renderers draw them: `udlens.figures.plotting`
+with matplotlib, for run folders and notebooks, and `udlens.figures.vega` for the report.
 """
 
+import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from udlens.figures.style import PALETTE
 from udlens.results.measures import Measure
+from udlens.stats.intervals import Interval
+
+__all__ = ["Axis", "Chart", "Point", "Series", "Style"]
 
 #: A `line` has markers and a `trace` has none. A `cloud` is many small dots.
 Mark = Literal["line", "trace", "cloud", "bars", "cells"]
-Interval = tuple[float, float]
 
 DASHES = ((), (6, 3), (2, 2))
 #: Past this many entries, a legend no longer tells series apart.
@@ -22,7 +25,10 @@ MAX_LEGEND = 2 * len(PALETTE)
 
 @dataclass(frozen=True)
 class Axis:
-    """Values are stored ones, which the measure scales. With `names`, they index that list."""
+    """What one direction of a chart shows.
+
+    Values are stored ones, which the measure scales. With `names`, they index that list.
+    """
 
     measure: Measure
     #: `rate` turns logarithmic where values span decades, and still shows zero.
@@ -33,11 +39,20 @@ class Axis:
 
     @classmethod
     def counting(cls, name: str, names: Sequence[str] = ()) -> "Axis":
+        """An axis of whole numbers, such as layers."""
         return cls(Measure(name, digits=0), names=names)
+
+    @property
+    def title_lines(self) -> list[str]:
+        """The title, with a line of its own for a bound, since an upright axis is short."""
+        bound = self.measure.bound
+        return [replace(self.measure, bound="").axis, *([f"({bound})"] if bound else [])]
 
 
 @dataclass(frozen=True)
 class Point:
+    """One marker, bar or cell."""
+
     x: float
     y: float
     label: str = ""
@@ -52,7 +67,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Style:
-    """One entry of a legend. With no name it stays out of the legend."""
+    """How a series looks, and its entry in the legend. With no name it stays out of the legend."""
 
     name: str = ""
     colour: str = PALETTE[0]
@@ -61,6 +76,8 @@ class Style:
 
 @dataclass
 class Series:
+    """Points that are drawn alike, such as one line."""
+
     points: Sequence[Point]
     style: Style = Style()
     mark: Mark = "line"
@@ -68,18 +85,26 @@ class Series:
     name: str = ""
     #: The runs behind all of its points.
     runs: Sequence[str] = ()
+    #: What its points' intervals span, such as `95% interval over seeds`.
+    spread: str = ""
 
 
 @dataclass
 class Chart:
+    """One panel of a figure. Series with no points are left out."""
+
     title: str
     x: Axis
     y: Axis
     series: list[Series]
     #: Named heights, each drawn as a line across.
     levels: dict[str, float] = field(default_factory=dict)
-    #: Shade all that lies above both this height and the diagonal y = x.
+    #: Shade all that lies above this height, as impossible.
     ceiling: float | None = None
+    #: Whether a ceiling also shades all that lies above y = x.
+    diagonal: bool = True
+    #: How much of a step along its axis one bar covers.
+    bar_width: float = 0.8
 
     def __post_init__(self) -> None:
         self.series = [series for series in self.series if series.points]
@@ -91,6 +116,16 @@ class Chart:
     @property
     def styles(self) -> list[Style]:
         return list(dict.fromkeys(series.style for series in self.series))
+
+    def highest_possible(self, x: float) -> float:
+        """The lower edge of the shaded region."""
+        ceiling = math.inf if self.ceiling is None else self.ceiling
+        return min(x, ceiling) if self.diagonal else ceiling
+
+
+def spans_decades(values: Sequence[float]) -> bool:
+    """Whether a `rate` axis turns logarithmic for these values."""
+    return bool(values) and max(values) > 8 * max(1, min(values))
 
 
 def styles_for(names: Iterable[str]) -> dict[str, Style]:

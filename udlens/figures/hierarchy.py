@@ -6,9 +6,11 @@ from matplotlib.figure import Figure
 
 from udlens.figures.style import GREY, canvas, literal, upos_colour
 
+__all__ = ["hierarchy_figure"]
 
-def _leaves(node: dict[str, Any]) -> list[dict[str, Any]]:
-    return [leaf for child in node["children"] for leaf in _leaves(child)] or [node]
+
+def leaves(node: dict[str, Any]) -> list[dict[str, Any]]:
+    return [leaf for child in node["children"] for leaf in leaves(child)] or [node]
 
 
 def _top(shares: dict[str, float]) -> str:
@@ -16,11 +18,14 @@ def _top(shares: dict[str, float]) -> str:
 
 
 def hierarchy_figure(tree: dict[str, Any]) -> Figure:
-    """A dendrogram with each split's beta, and each leaf's share, UPOS, relation and words."""
-    leaves = _leaves(tree)
-    depth = max(1, *(len(leaf["path"]) for leaf in leaves))
-    figure, (axis,) = canvas(size=(10.5, 0.5 + 0.2 * len(leaves)))
-    rows = iter(range(len(leaves)))
+    """Draw the `tables/hierarchy.json` of an annealed run, to see what its tags stand for.
+
+    It is a dendrogram with each split's beta, and each leaf's share, UPOS, relation and words.
+    """
+    final = leaves(tree)
+    depth = max(1, *(len(leaf["path"]) for leaf in final))
+    figure, (axis,) = canvas(size=(10.5, 0.5 + 0.2 * len(final)))
+    rows = iter(range(len(final)))
 
     def draw(node: dict[str, Any]) -> tuple[float, float]:
         if not node["children"]:
@@ -65,6 +70,6 @@ def hierarchy_figure(tree: dict[str, Any]) -> Figure:
         (0.665, "typical words"),
     ):
         axis.text(x, -1.1, heading, va="center", fontsize=8, fontweight="bold")
-    axis.set(xlim=(0, 1), ylim=(len(leaves) - 0.4, -1.7))
+    axis.set(xlim=(0, 1), ylim=(len(final) - 0.4, -1.7))
     axis.axis("off")
     return figure

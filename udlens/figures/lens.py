@@ -1,77 +1,123 @@
-"""One model's layers, and its top units."""
+"""Figures of the lens: what each of a model's layers knows, and its top units."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from udlens.figures.style import BLUE, GREY, ORANGE, canvas, literal, title
-from udlens.treebank.targets import TREE
+from udlens.figures.chart import Axis, Chart, Point, Series, Style
+from udlens.figures.plotting import plot
+from udlens.figures.readings import Reading, Rows, plain_rows, series_of
+from udlens.figures.style import ORANGE, literal
+from udlens.results import Run
+from udlens.results.comparison import grouped
+from udlens.results.measures import EXCESS, LAYER, measure, score_of
+from udlens.storage.runs import Row
 
-Rows = Sequence[Mapping[str, Any]]
+__all__ = ["layers_figure", "top_units_figure"]
 
-_PANELS = {
-    "score": "accuracy",
-    "information": "usable information, nats a word",
-    "beyond_word": "beyond the word, nats a word",
-}
 _SHOWN_UNITS = 12
+#: The part of the figure's width that the bars take. The units' words have the rest.
+_BARS_WIDTH = 0.45
 
 
-def _by_target(rows: Rows) -> dict[str, list[Mapping[str, Any]]]:
-    grouped: dict[str, list[Mapping[str, Any]]] = {}
-    for row in rows:
-        grouped.setdefault(row["target"], []).append(row)
-    return grouped
+@dataclass
+class Profile:
+    """One model on one treebank, for one target: a reading for each layer."""
+
+    name: str
+    style: Style
+    target: str
+    readings: list[Reading]
+
+    @property
+    def best(self) -> Reading:
+        return max(self.readings, key=lambda reading: reading.mean("score") or 0)
+
+
+def profiles_of(name: str, style: Style, rows: Sequence[tuple[Run | None, Row]]) -> list[Profile]:
+    """A profile for each target, from rows of `tables/layers.csv` and the run that gave each."""
+    profiles = []
+    for target, own in grouped(rows, lambda pair: pair[1]["target"]).items():
+        readings = [
+            Reading("", [run for run, _ in seeds if run], [row for _, row in seeds])
+            for _, seeds in sorted(grouped(own, lambda pair: pair[1]["layer"]).items())
+        ]
+        profiles.append(Profile(name, style, target, readings))
+    return profiles
+
+
+def layer_charts(profiles: Sequence[Profile], control: Style | None = None) -> list[Chart]:
+    """The score and both kinds of information by layer, for some profiles of one target.
+
+    `control` is the style of the model with random weights. Unset: each profile's own, dotted.
+    """
+    measures = {
+        "score": measure(f"val/{score_of(profiles[0].target)}"),
+        "information": measure("val/information"),
+        "beyond_word": measure("val/beyond_word"),
+    }
+    charts = []
+    for key, what in measures.items():
+        series = []
+        for profile in profiles:
+            dotted = replace(profile.style, name=f"{profile.style.name}: random weights", dash=2)
+            series += [
+                series_of(profile.readings, "layer", key, profile.style, profile.name),
+                series_of(profile.readings, "layer", f"control_{key}", control or dotted),
+            ]
+        charts.append(Chart(what.name, Axis(LAYER), Axis(what), series))
+    if len(profiles) == 1 and (alone := profiles[0].best.mean("word_score")) is not None:
+        charts[0].levels = {"the word alone": alone}
+    return charts
 
 
 def layers_figure(rows: Rows) -> Figure:
-    """A row of panels for each target, with 95% intervals as bands."""
-    targets = _by_target(rows)
-    figure, axes = canvas(len(targets), len(_PANELS), size=(3.8, 2.9))
-    panels = iter(axes)
-    for target, own in targets.items():
-        columns = {name: [row[name] for row in own] for name in own[0]}
-        layers = columns["layer"]
-        for name, label in _PANELS.items():
-            axis = next(panels)
-            low, high = columns[f"{name}_low"], columns[f"{name}_high"]
-            axis.fill_between(layers, low, high, color=BLUE, alpha=0.25, linewidth=0)
-            axis.plot(layers, columns[name], "o-", color=BLUE, markersize=3, label="the layer")
-            if control := columns.get(f"control_{name}"):
-                axis.plot(layers, control, "s-", color=ORANGE, markersize=3, label="random weights")
-            axis.set(xlabel="layer", ylabel="LAS" if (name, target) == ("score", TREE) else label)
-            axis.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-            title(axis, target)
-            if name == "score":
-                axis.axhline(own[0]["word_score"], color=GREY, linestyle=":", label="word alone")
-                axis.yaxis.set_major_formatter(PercentFormatter(1))
-            else:
-                axis.set_ylim(0, max(1.05 * axis.get_ylim()[1], 0.01))
-    axes[0].legend(frameon=False, fontsize=8)
+    """Show which layers know each target, from the rows of a lens's `tables/layers.csv`.
+
+    Each target has a row of panels, with 95% intervals as bands.
+    """
+    profiles = profiles_of("", Style("the layer"), [(None, row) for row in plain_rows(rows)])
+    charts = [
+        replace(chart, title=profile.target)
+        for profile in profiles
+        for chart in layer_charts([profile], Style("random weights", ORANGE))
+    ]
+    columns = len(charts) // len(profiles)
+    figure = plot(charts, columns, (3.8, 3.0), bands=True)
+    for number, axis in enumerate(figure.axes):
+        if number % columns:  # information is read against zero
+            axis.set_ylim(0, max(1.05 * axis.get_ylim()[1], 0.01))
     return figure
 
 
 def top_units_figure(rows: Rows) -> Figure:
-    """Each target's top units at their best layers, with their words. `rows` is best first."""
-    targets = _by_target(rows)
-    figure, axes = canvas(len(targets), 1, size=(9.5, 3.6))
-    for axis, (target, own) in zip(axes, targets.items(), strict=True):
-        # The residual stream carries a unit through many layers, which would fill the list.
-        firsts: dict[int, Mapping[str, Any]] = {}
-        for row in own:
-            firsts.setdefault(row["unit"], row)
-        best = list(firsts.values())[:_SHOWN_UNITS]
-        excesses = [row["excess"] for row in best]
-        axis.barh(range(len(best)), excesses, color=BLUE)
-        axis.set_yticks(range(len(best)), [f"layer {r['layer']}, unit {r['unit']}" for r in best])
-        for place, row in enumerate(best):
-            text, font = literal(f"{row['side']} on {row['label']}: {row['top_words']}")
-            beside = axis.get_yaxis_transform()
-            axis.text(1.02, place, text, transform=beside, va="center", fontsize=8, **font)
-        axis.invert_yaxis()
+    """Show each target's top units and their words, from a lens's `tables/units.csv`.
+
+    `rows` is best first. Each unit stands once, at its best layer.
+    """
+    targets = grouped(rows, lambda row: row["target"])
+    charts = [_units_chart(target, own) for target, own in targets.items()]
+    figure = plot(charts, 1, (9.5, 3.6))
+    figure.set_layout_engine(ConstrainedLayoutEngine(rect=(0, 0, _BARS_WIDTH, 1)))
+    for axis, chart in zip(figure.axes, charts, strict=True):
         axis.tick_params(labelsize=8)
-        axis.set_xlabel("PDI over its null, nats")
-        title(axis, target)
+        for point in chart.points:
+            text, font = literal(point.label)
+            words = axis.text(1.02, point.y, text, va="center", fontsize=8, **font)
+            # Words of a wide script would otherwise squeeze the bars to nothing.
+            words.set(transform=axis.get_yaxis_transform(), in_layout=False)
     return figure
+
+
+def _units_chart(target: str, rows: Rows) -> Chart:
+    # The residual stream carries a unit through many layers, which would fill the list.
+    best = [layers[0] for layers in grouped(rows, lambda row: row["unit"]).values()][:_SHOWN_UNITS]
+    bars = [
+        Point(row["excess"], place, f"{row['side']} on {row['label']}: {row['top_words']}")
+        for place, row in enumerate(best)
+    ]
+    names = [f"layer {row['layer']}, unit {row['unit']}" for row in best]
+    excess = replace(EXCESS, name=f"{EXCESS.name} PDI")
+    return Chart(target, Axis(excess), Axis.counting("", names), [Series(bars, mark="bars")])

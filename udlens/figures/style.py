@@ -2,9 +2,12 @@
 
 import unicodedata
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 from matplotlib import font_manager
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 
@@ -21,12 +24,6 @@ PALETTE = (
     "#7b4fa3",
     "#999999",
 )
-AXIS_NAMES = {
-    "i_xt": "I(X;T), nats a word (upper bound)",
-    "i_context": "I(T;X | type), nats a word (upper bound)",
-    "i_yt": "I(Y;T), nats a word\n(lower bound if H(Y) is tight)",
-    "las": "LAS",
-}
 _BASE_FONT = "DejaVu Sans"
 _UPOS_COLOURS = {
     "NOUN": "#1f77b4", "PROPN": "#17becf", "PRON": "#aec7e8", "VERB": "#d62728", "AUX": "#ff9896",
@@ -43,20 +40,13 @@ def upos_colour(tag: str) -> str:
 
 def canvas(
     rows: int = 1, columns: int = 1, size: tuple[float, float] = (4.2, 3.2)
-) -> tuple[Figure, list[Any]]:
+) -> tuple[Figure, list[Axes]]:
     """A figure and its axes in reading order, each of `size` inches."""
     figure = Figure((size[0] * columns, size[1] * rows), dpi=110, layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False).flat)
     for axis in axes:
         axis.spines[["top", "right"]].set_visible(False)
     return figure, axes
-
-
-def compression_axis(axis: Any, values: list[float]) -> None:
-    """Logarithmic where the values span decades, but still able to show zero."""
-    if values and max(values) > 20 * max(min(values), 0.05) and max(values) > 8:
-        axis.set_xscale("symlog", linthresh=1, linscale=0.4)
-        axis.xaxis.set_major_formatter("{x:g}")
 
 
 @cache
@@ -95,19 +85,20 @@ def _short_name(character: str) -> str:
     )
 
 
-def literal(text: str, limit: int = 80) -> tuple[str, dict[str, Any]]:
+def literal(text: str, limit: int | None = 80) -> tuple[str, dict[str, Any]]:
     """Text and the properties that draw it as it is, in whatever installed fonts cover it.
 
     A character that no font has is spelled by its Unicode name, so nothing is ever an empty box.
+    `limit` counts what is shown, which such names make several times as long.
     """
-    text = text if len(text) <= limit else text[: limit - 1] + "…"
     families = [_family_for(character) for character in text]
-    shown = "".join(
-        c if family else f"‹{_short_name(c)}›" for c, family in zip(text, families, strict=True)
-    )
+    parts = [c if _family_for(c) else f"‹{_short_name(c)}›" for c in text]
+    if limit is not None and sum(map(len, parts)) > limit:
+        fitting = sum(length < limit for length in accumulate(map(len, parts)))
+        parts, families = [*parts[:fitting], "…"], families[:fitting]
     # A script's own font goes first, so that its marks are shaped together with their base.
     own = [family for family in dict.fromkeys(families) if family and family != _BASE_FONT]
-    return shown, {"fontfamily": [*own, _BASE_FONT], "parse_math": False}
+    return "".join(parts), {"fontfamily": [*own, _BASE_FONT], "parse_math": False}
 
 
 def visible(character: str) -> str:
@@ -117,25 +108,19 @@ def visible(character: str) -> str:
     return "␣" if character.isspace() else character
 
 
-def title(axis: Any, text: str) -> None:
+def title(axis: Axes, text: str) -> None:
     shown, properties = literal(text)
     axis.set_title(shown, fontsize=11, **properties)
 
 
-def score_name(score: str) -> str:
-    """What an axis calls a target's headline score, such as `las` or `feats:Case`."""
-    names = {"las": "LAS", "uas": "UAS", "upos": "UPOS accuracy", "xpos": "XPOS accuracy"}
-    return names.get(score, f"{score} accuracy")
-
-
-def axis_names(axis: Any, x: str, y: str) -> None:
+def axis_names(axis: Axes, x: str, y: str) -> None:
     """Names of one or more lines, which may hold users' text."""
     for setter, name in ((axis.set_xlabel, x), (axis.set_ylabel, y)):
         shown = "\n".join(literal(line)[0] for line in name.split("\n"))
         setter(shown, **literal(name)[1])
 
 
-def legend(owner: Any, handles: list[Any], labels: list[str], **options: Any) -> None:
+def legend(owner: Figure | Axes, handles: list[Artist], labels: list[str], **options: Any) -> None:
     """A legend whose labels may be users' text."""
     drawn = owner.legend(handles, ["label"] * len(labels), frameon=False, fontsize=8, **options)
     for text, label in zip(drawn.get_texts(), labels, strict=True):

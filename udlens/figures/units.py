@@ -1,13 +1,24 @@
 """Figures of a tagger's character units."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
-from udlens.analysis.pdi import Discrimination, head
-from udlens.figures.style import BLUE, GREY, ORANGE, PALETTE, canvas, literal, title, visible
+from udlens.figures.chart import Axis, Chart, Point, Series, Style
+from udlens.figures.plotting import add_legend, draw, plot
+from udlens.figures.readings import Rows
+from udlens.figures.style import BLUE, GREY, ORANGE, PALETTE, canvas, literal, visible
+from udlens.results.measures import PDI, PPDI, Measure, measure
+from udlens.results.run import is_number
+from udlens.storage.runs import Row
+
+if TYPE_CHECKING:
+    from udlens.analysis.pdi import Discrimination
+
+__all__ = ["ablation", "activation", "ppdi", "sorted_pdi"]
 
 _COLOURS = {"forward": BLUE, "backward": ORANGE}
 _MAX_CHARACTERS = 40
@@ -17,82 +28,107 @@ def direction(unit: int, forward_units: int) -> str:
     return "forward" if unit < forward_units else "backward"
 
 
-def _direction_keys() -> list[Patch]:
-    return [Patch(color=colour, label=name) for name, colour in _COLOURS.items()]
+def unit_table(forward_units: int, **columns: np.ndarray) -> list[Row]:
+    """A row for each unit, as in `tables/pdi_units.csv`."""
+    return [
+        {"unit": unit, "direction": direction(unit, forward_units)}
+        | dict(zip(columns, map(float, values), strict=True))
+        for unit, values in enumerate(zip(*columns.values(), strict=True))
+    ]
 
 
-def sorted_pdi(result: Discrimination, name: str) -> Figure:
-    figure, (axis,) = canvas(size=(7.5, 3.4))
-    order = np.argsort(-result.pdi, kind="stable")
-    axis.bar(
-        range(len(order)),
-        result.pdi[order],
-        0.85,
-        color=[_COLOURS[direction(u, result.forward_units)] for u in order],
+def _bars(key: str, placed: Sequence[tuple[float, Row]]) -> list[Series]:
+    series = []
+    for side, colour in _COLOURS.items():
+        bars = [
+            Point(x, row[key], f"unit {row['unit']:.0f}")
+            for x, row in placed
+            if row["direction"] == side and is_number(row.get(key))
+        ]
+        series.append(Series(bars, Style(side, colour), "bars"))
+    return series
+
+
+def pdi_chart(units: Rows, null: Sequence[float] = ()) -> Chart:
+    """The units by rank, over a line of the `null` at each rank. Unset: each unit's own."""
+    ranked = list(enumerate(sorted(units, key=lambda row: -row["pdi"]), 1))
+    line = [Point(*at) for at in enumerate(null or [row["null"] for _, row in ranked], 1)]
+    shuffled = Series(line, Style("shuffled", "#000000"), "trace")
+    return Chart(
+        "Units by PDI", Axis.counting("Rank"), Axis(PDI), [*_bars("pdi", ranked), shuffled]
     )
+
+
+def sorted_pdi(result: "Discrimination", name: str) -> Figure:
+    """Show how well each unit tells parts of speech apart, best first, against shuffled tags.
+
+    `name`, such as the treebank's, goes into the title.
+    """
+    from udlens.analysis.pdi import head  # which brings numba, and the report needs none
+
     # Sorting lifts the top of pure noise too, so each shuffle is sorted in the same way.
-    null = axis.plot(-np.sort(-result.null, axis=1).mean(0), color="black", label="tags shuffled")
-    half = axis.axvline(
-        len(head(result.pdi)) - 0.5, color="black", linestyle=":", label="half the mass"
-    )
-    keys = [*_direction_keys(), *null, half]
-    figure.legend(handles=keys, frameon=False, ncols=4, fontsize=9, loc="outside lower center")
-    axis.set(xlabel="units, by PDI", ylabel="PDI, nats", xlim=(-1, len(order)))
+    null = -np.sort(-result.null, axis=1).mean(0)
+    chart = pdi_chart(unit_table(result.forward_units, pdi=result.pdi), null.tolist())
     masses = f"mass {result.mass:.1f}, shuffled {result.mass_null:.1f}"
-    title(axis, f"{name[:34]}: {masses}, excess {result.mass_excess:.1f}")
+    chart.title = f"{literal(name, 34)[0]}: {masses}, excess {result.mass_excess:.1f}"
+    chart.x = replace(chart.x, limits=(0, len(result.pdi) + 1))
+    figure, (axis,) = canvas(size=(7.5, 3.4))
+    half = axis.axvline(len(head(result.pdi)) + 0.5, color="black", linestyle=":")
+    add_legend(figure, draw(axis, chart) | {"half the mass": half})
     return figure
+
+
+def ppdi_chart(units: Rows, pair: Sequence[str]) -> Chart:
+    bars = _bars("ppdi", [(row["unit"], row) for row in units])
+    return Chart(f"PPDI: {' minus '.join(map(str, pair))}", Axis.counting("Unit"), Axis(PPDI), bars)
 
 
 def ppdi(values: np.ndarray, forward_units: int, pair: Sequence[str]) -> Figure:
-    figure, (axis,) = canvas(size=(7.5, 3.0))
-    axis.bar(
-        range(len(values)),
-        values,
-        0.85,
-        color=[_COLOURS[direction(u, forward_units)] for u in range(len(values))],
-    )
-    figure.legend(handles=_direction_keys(), frameon=False, fontsize=9, loc="outside right upper")
-    axis.set(xlabel="unit", ylabel="PPDI", xlim=(-1, len(values)))
-    title(axis, f"Mean base measure on {pair[0]} minus that on {pair[1]}")
-    return figure
+    """Show which units tell the two tags of `pair` apart, from each unit's pairwise PDI."""
+    chart = ppdi_chart(unit_table(forward_units, ppdi=values), pair)
+    chart.title = f"Mean base measure on {pair[0]} minus that on {pair[1]}"
+    return plot([chart], size=(7.5, 3.2))
+
+
+def activation_chart(
+    title: str, characters: Sequence[str], values: Iterable[float], colour: str = BLUE
+) -> Chart:
+    path = Series([Point(*at) for at in enumerate(values)], Style("", colour))
+    across = Axis.counting("Character", characters)
+    return Chart(title, across, Axis(Measure("Activation"), limits=(-1, 1)), [path])
 
 
 def activation(word: str, values: np.ndarray, unit: int, forward_units: int) -> Figure:
-    figure, (axis,) = canvas(size=(7.5, 3.0))
+    """Follow one unit along a word, from its activation after each character."""
     side, shown = direction(unit, forward_units), word[:_MAX_CHARACTERS]
+    title = f"Unit {unit} ({side}) along {word if literal(word)[0] == word else 'a word'}"
+    chart = activation_chart(title, [*map(visible, shown)], values[: len(shown)], _COLOURS[side])
+    figure = plot([chart], size=(7.5, 3.2))
+    (axis,) = figure.axes
+    for line in axis.lines:
+        line.set(marker=">" if side == "forward" else "<", markersize=6, clip_on=False)
     axis.axhline(0, color=GREY, linewidth=0.6)
-    axis.plot(values[: len(shown)], marker=">" if side == "forward" else "<", color=_COLOURS[side])
-    labels = [literal(visible(character)) for character in shown]
-    axis.set_xticks(range(len(shown)), [text for text, _ in labels], parse_math=False)
-    for tick, (text, properties) in zip(axis.get_xticklabels(), labels, strict=True):
-        tick.set(
-            fontsize=15 if len(text) <= 2 else 8, rotation=0 if len(text) <= 6 else 30, **properties
-        )
-    axis.set(ylabel="activation", ylim=(-1.05, 1.05), xlim=(-0.5, len(shown) - 0.5))
-    covered = literal(word)[0] == word
-    title(axis, f"Unit {unit} ({side}) along {word if covered else 'a word'}")
+    for tick in axis.get_xticklabels():
+        tick.set_fontsize(15 if len(tick.get_text()) <= 2 else 8)
     return figure
 
 
-def ablation(curve: Sequence[Mapping[str, float]]) -> Figure:
-    figure, (axis,) = canvas(size=(5.5, 3.4))
-    columns = {key: [row[key] for row in curve] for key in curve[0]}
-    axis.fill_between(
-        columns["silenced"],
-        columns["random_min"],
-        columns["random_max"],
-        color=GREY,
-        alpha=0.25,
-        linewidth=0,
-    )
-    for key, label, colour in (
-        ("highest_first", "highest PDI first", PALETTE[4]),
-        ("lowest_first", "lowest PDI first", PALETTE[2]),
-        ("random", "random (mean and range)", GREY),
-    ):
-        axis.plot(
-            columns["silenced"], columns[key], marker="o", markersize=3, color=colour, label=label
-        )
-    axis.set(xlabel="units silenced", ylabel="dev UPOS accuracy")
-    axis.legend(frameon=False, fontsize=9)
-    return figure
+def ablation_chart(curve: Rows) -> Chart:
+    def line(key: str, name: str, colour: str) -> Series:
+        return Series([Point(row["silenced"], row[key]) for row in curve], Style(name, colour))
+
+    ranges = [
+        Point(row["silenced"], row["random"], y_interval=(row["random_min"], row["random_max"]))
+        for row in curve
+    ]
+    series = [
+        line("highest_first", "highest PDI first", PALETTE[4]),
+        line("lowest_first", "lowest PDI first", PALETTE[2]),
+        Series(ranges, Style("random", GREY), spread="range over random orders"),
+    ]
+    return Chart("Dev accuracy", Axis.counting("Units silenced"), Axis(measure("val/upos")), series)
+
+
+def ablation(curve: Rows) -> Figure:
+    """Check that PDI finds the units that matter, from a tagger's `tables/ablation.csv`."""
+    return plot([ablation_chart(curve)], size=(5.5, 3.8), bands=True)

@@ -57,7 +57,7 @@ def to_pdf(svg: str) -> bytes:
     root = ElementTree.fromstring(svg)
     for element in root.iter():
         if element.text and not element.text.isascii():
-            element.text = literal(element.text, len(element.text))[0]
+            element.text = literal(element.text, None)[0]
     return vl_convert.svg_to_pdf(ElementTree.tostring(root, "unicode"))
 
 

@@ -4,13 +4,13 @@ Every axis is quantitative, and names are looked up in parameters by index. So u
 ever data, and never a field name or part of an expression.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from udlens.figures.chart import DASHES, Axis, Chart, Interval, Point, Series
+from udlens.figures.chart import DASHES, Axis, Chart, Point, Series, spans_decades
 from udlens.results.measures import NATS
+from udlens.stats.intervals import Interval
 
 Spec = dict[str, Any]
 
@@ -123,12 +123,12 @@ def _channel(name: str, axis: Axis, limits: Interval | None, chart: Chart) -> Sp
     low, high = min(values), max(values)
     scale: Spec = {"zero": axis.scale == "rate"}
     guide: Spec = {"title": axis.measure.axis or None, "tickCount": 5, "format": ".4~g"}
-    if name == "y" and axis.measure.bound:  # too long for one line
-        guide["title"] = [replace(axis.measure, bound="").axis, f"({axis.measure.bound})"]
+    if name == "y" and axis.measure.bound:
+        guide["title"] = axis.title_lines
     if axis.scale == "log" and low > 0:
         scale = {"type": "log", "nice": False, "padding": 8}
         guide["grid"] = False
-    elif axis.scale == "rate" and high > max(8, 8 * low):
+    elif axis.scale == "rate" and spans_decades(values):
         limits = limits or (0, 1.08 * high)
         scale["type"] = "symlog"
         del guide["tickCount"]
@@ -171,7 +171,8 @@ def _backdrop(chart: Chart, x_limits: Interval | None, y_limits: Interval | None
     if chart.ceiling is not None and x_limits and y_limits:
         xs = [*np.linspace(0, chart.ceiling, 24).tolist(), x_limits[1]]
         edge = [
-            {"x": _rounded(x), "y": _rounded(min(x, chart.ceiling)), "top": y_limits[1]} for x in xs
+            {"x": _rounded(x), "y": _rounded(chart.highest_possible(x)), "top": y_limits[1]}
+            for x in xs
         ]
         layers += [
             {
@@ -248,7 +249,7 @@ def _layers(chart: Chart, mark: str) -> list[Spec]:
             f"{along}2": {"datum": 0},
         }
         bars = layer({"type": "rect"}, **ends)
-        bars["transform"] += _sides(across, 0.4, "a", "b")
+        bars["transform"] += _sides(across, chart.bar_width / 2, "a", "b")
         return [bars]
     line: Spec = {"detail": {"field": "s"}}
     if any(style.dash for style in styles):

@@ -1,7 +1,6 @@
 """What a report is made of. The page and the exported files are both drawn from these."""
 
 import json
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,11 +8,10 @@ from typing import Any
 from udlens.figures.chart import Chart, Style
 from udlens.results import Run
 from udlens.results.comparison import setting_text, values_of
-from udlens.results.measures import NATS, Measure, heading, measure
+from udlens.results.measures import BITS_IN_A_NAT, NATS, Measure, heading, measure
 from udlens.results.run import is_number
 from udlens.stats.intervals import mean_interval
 
-BITS_IN_A_NAT = 1 / math.log(2)
 _BRIEF = 32
 
 
@@ -235,5 +233,5 @@ def mean_cell(group: Iterable[Run], key: str, what: Measure | None = None) -> Ce
 def spread_cell(values: Sequence[float], what: Measure) -> Cell:
     if not values:
         return Cell()
-    mean, half = mean_interval(values) if len(values) > 1 else (values[0], None)
+    mean, half = mean_interval(values)
     return measured(mean, what, half)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from udlens.figures.chart import Axis, Chart, Series, Style
-from udlens.figures.probes import PROBE_NAMES
+from udlens.figures.chart import Series, Style
+from udlens.figures.plane import add_ceiling, rate_chart
+from udlens.figures.probes import reading_keys
+from udlens.figures.readings import Reading, series_of
 from udlens.report.blocks import (
-    BITS_IN_A_NAT,
     Block,
     Cell,
     Column,
@@ -19,10 +20,10 @@ from udlens.report.blocks import (
     run_cell,
     spread_cell,
 )
-from udlens.report.grouping import Contest, Group, Reading, contests, legend_styles, points
+from udlens.report.grouping import Benchmark, Group, benchmarks, legend_styles
 from udlens.results import Run
 from udlens.results.comparison import best_on_dev, describe, grouped, labels, mean_of
-from udlens.results.measures import SPLIT_NAMES, measure
+from udlens.results.measures import BITS_IN_A_NAT, PROBES, SPLIT_NAMES, measure
 from udlens.results.run import BETA, SEED, TARGET_RATE
 
 #: The settings that move a run along its curve.
@@ -43,31 +44,31 @@ class Curve:
         if variant:
             style = replace(style, name=f"{style.name}: {variant}", dash=dash)
         name = f"{self.name}: {variant}" if variant else self.name
-        return Series(points(self.readings, x, y), style, name=name)
+        return series_of(self.readings, x, y, style, name)
 
 
 def compression_section(runs: Sequence[Run]) -> Section:
     blocks: list[Block] = []
     findings = []
-    for contest in contests([run for run in runs if run.task == "parser"], runs):
-        curves = _curves(contest)
+    for benchmark in benchmarks([run for run in runs if run.task == "parser"], runs):
+        curves = _curves(benchmark)
         if sum(len(curve.readings) for curve in curves) > 1:
             blocks += [
-                _trade_off(contest, curves),
-                _points_table(contest, curves),
-                _by_split(contest, curves),
-                _context(contest, curves),
-                _probes(contest, curves),
+                _trade_off(benchmark, curves),
+                _points_table(benchmark, curves),
+                _by_split(benchmark, curves),
+                _context(benchmark, curves),
+                _probes(benchmark, curves),
             ]
-            findings += _findings(contest, curves)
+            findings += _findings(benchmark, curves)
     return Section("Trade-off", blocks, findings=findings)
 
 
-def _curves(contest: Contest) -> list[Curve]:
+def _curves(benchmark: Benchmark) -> list[Curve]:
     """Old, corrected and current bounds differ in signature, so they never share a curve."""
     found: list[list[Reading]] = []
     single: list[Group] = []
-    for group in contest.groups:
+    for group in benchmark.groups:
         if own := _own_curve(group):
             found.append(own)
         elif mean_of(group, _RATE) is not None:
@@ -121,28 +122,23 @@ def _summary_key(column: str) -> str:
     return f"val/{column}"
 
 
-def _chart(title: str, x: str, y: str, series: list[Series]) -> Chart:
-    return Chart(title, Axis(measure(x), "rate"), Axis(measure(y)), series)
-
-
-def _trade_off(contest: Contest, curves: list[Curve]) -> Figure:
-    sampled = f"val/{contest.score}_sampled"
+def _trade_off(benchmark: Benchmark, curves: list[Curve]) -> Figure:
+    sampled = f"val/{benchmark.score}_sampled"
     score, plane = (
-        _chart(title, _RATE, y, [curve.series(_RATE, y) for curve in curves])
+        rate_chart(title, _RATE, y, [curve.series(_RATE, y) for curve in curves])
         for title, y in (("Score against rate", sampled), ("Information plane", "val/i_yt"))
     )
     caption = (
         "Dev figures, with a point for each β. Up and to the left is better: a higher score from "
         "fewer nats. Scores are from sampled tags, which are what the rate pays for."
     )
-    if baselines := [group for group in contest.groups if _is_baseline(group, contest.score)]:
+    if baselines := [group for group in benchmark.groups if _is_baseline(group, benchmark.score)]:
         best = best_on_dev(baselines)
-        score.levels = {best[0].method: mean_of(best, f"val/{contest.score}") or 0}
+        score.levels = {best[0].method: mean_of(best, f"val/{benchmark.score}") or 0}
         caption += " The dashed level is the best method with no bottleneck noise."
     readings = [reading for curve in curves for reading in curve.readings]
     if entropies := [h for reading in readings if (h := _entropy(reading)) is not None]:
-        plane.ceiling = max(entropies)
-        plane.levels = {"H(Y)": plane.ceiling}
+        add_ceiling(plane, max(entropies))
         caption += " Theory forbids the shaded region, where I(Y;T) would pass the rate or H(Y)."
     if any(point.y_interval for point in (*score.points, *plane.points)):
         caption += " Bars are 95% intervals: over seeds if there are several, else over sentences."
@@ -150,7 +146,7 @@ def _trade_off(contest: Contest, curves: list[Curve]) -> Figure:
         caption += " A point inside the shaded region shows that the estimate of H(Y) is loose."
     if any(run.bounds == "old" for reading in readings for run in reading.runs):
         caption += " Runs whose I(Y;T) is old are left off the information plane."
-    return Figure(f"Trade-off on {contest.name}", [score, plane], caption)
+    return Figure(f"Trade-off on {benchmark.name}", [score, plane], caption)
 
 
 def _is_baseline(group: Group, score: str) -> bool:
@@ -163,11 +159,11 @@ def _entropy(reading: Reading) -> float | None:
     return mean_of(reading.runs, "val/h_y") if own is None else own
 
 
-def _by_split(contest: Contest, curves: list[Curve]) -> Figure:
+def _by_split(benchmark: Benchmark, curves: list[Curve]) -> Figure:
     trained = [c for c in curves if sum(bool(r.values("train/i_xt")) for r in c.readings) > 1]
     dashes = {"val": 0, "train": 1, "test": 2}
     charts = [
-        _chart(
+        rate_chart(
             title,
             _RATE,
             f"val/{y}",
@@ -177,37 +173,36 @@ def _by_split(contest: Contest, curves: list[Curve]) -> Figure:
                 for split, dash in dashes.items()
             ],
         )
-        for title, y in (("Score against rate", f"{contest.score}_sampled"), ("I(Y;T)", "i_yt"))
+        for title, y in (("Score against rate", f"{benchmark.score}_sampled"), ("I(Y;T)", "i_yt"))
     ]
     caption = (
         "The same tags on the sentences that they were trained on, and on held-out ones. A gap "
         "that closes to the left means that compression curbs overfitting. On train, I(Y;T) is "
         "no bound: both of its terms were fitted there, so it may lie on either side of dev's."
     )
-    return Figure(f"Train and held-out on {contest.name}", charts, caption)
+    return Figure(f"Train and held-out on {benchmark.name}", charts, caption)
 
 
-def _context(contest: Contest, curves: list[Curve]) -> Figure:
-    x, sampled = "val/i_context", f"val/{contest.score}_sampled"
+def _context(benchmark: Benchmark, curves: list[Curve]) -> Figure:
+    x, sampled = "val/i_context", f"val/{benchmark.score}_sampled"
     charts = [
-        _chart(title, x, y, [curve.series(x, y) for curve in curves])
+        rate_chart(title, x, y, [curve.series(x, y) for curve in curves])
         for title, y in (("Score against context", sampled), ("I(Y;T) against context", "val/i_yt"))
     ]
     caption = "The same points, against only the nats that a tag takes from other words."
-    return Figure(f"Context on {contest.name}", charts, caption)
+    return Figure(f"Context on {benchmark.name}", charts, caption)
 
 
-def _probes(contest: Contest, curves: list[Curve]) -> Figure:
+def _probes(benchmark: Benchmark, curves: list[Curve]) -> Figure:
     charts = []
-    for name in PROBE_NAMES:
-        key, series = f"probe/{name}", []
+    for key, probe in PROBES.items():
+        series = []
         for curve in curves:
-            # Counts of discrete tags keep the plain key for the likeliest tag.
-            counted = curve.readings[0].runs[0].info.get("discrete") and name == "upos_retained"
-            sampled, mean = (f"{key}_sampled", key) if counted else (key, f"{key}_mean")
+            discrete = bool(curve.readings[0].runs[0].info.get("discrete"))
+            sampled, mean = reading_keys(key, discrete)
             series.append(curve.series(_RATE, sampled, "sampled", 0))
             series.append(curve.series(_RATE, mean, "mean or likeliest", 1))
-        chart = _chart(measure(key).name, _RATE, key, series)
+        chart = rate_chart(probe.name, _RATE, key, series)
         if all(point.y >= 0 for point in chart.points):  # one scale, so that the probes compare
             chart.y = replace(chart.y, limits=(0, 1))
         readings = (reading for curve in curves for reading in curve.readings)
@@ -218,11 +213,11 @@ def _probes(contest: Contest, curves: list[Curve]) -> Figure:
         "What else the tags still know as the rate falls, on dev. Solid lines read sampled tags. "
         "Dashed ones read the mean or likeliest tag, which can carry more than the rate pays for."
     )
-    return Figure(f"Probes against compression on {contest.name}", charts, caption)
+    return Figure(f"Probes against compression on {benchmark.name}", charts, caption)
 
 
-def _points_table(contest: Contest, curves: list[Curve]) -> Table:
-    names = ("i_xt", f"{contest.score}_sampled", contest.score, "i_yt", "i_context")
+def _points_table(benchmark: Benchmark, curves: list[Curve]) -> Table:
+    names = ("i_xt", f"{benchmark.score}_sampled", benchmark.score, "i_yt", "i_context")
     keys = [f"val/{name}" for name in names]
 
     seeded = any(len(reading.runs) > 1 for curve in curves for reading in curve.readings)
@@ -238,11 +233,11 @@ def _points_table(contest: Contest, curves: list[Curve]) -> Table:
     ]
     columns = [*plain("Curve", "Point"), *map(Column.of, keys), Column("Seeds")]
     caption = "The points of the trade-off. Seeds are averaged, with a 95% interval."
-    return Table(f"Trade-off points on {contest.name}", columns, rows, caption, folded=True)
+    return Table(f"Trade-off points on {benchmark.name}", columns, rows, caption, folded=True)
 
 
-def _findings(contest: Contest, curves: list[Curve]) -> list[str]:
-    key = f"val/{contest.score}_sampled"
+def _findings(benchmark: Benchmark, curves: list[Curve]) -> list[str]:
+    key = f"val/{benchmark.score}_sampled"
     score = measure(key)
     found = [
         (point, f"{curve.name}, {reading.label}")
@@ -260,7 +255,7 @@ def _findings(contest: Contest, curves: list[Curve]) -> list[str]:
     near = [pair for pair in found if pair[0].y >= best.y - CHEAP_LOSS]
     cheap, cheap_who = min(near, key=lambda pair: pair[0].x)
     name = score.name[0].lower() + score.name[1:]
-    text = f"On {contest.name}, {name} on dev peaks at {score.text(best.y)}, at {nats(best.x)}"
+    text = f"On {benchmark.name}, {name} on dev peaks at {score.text(best.y)}, at {nats(best.x)}"
     text += f" ({who})."
     if cheap is not best:
         return [f"{text} It is still {score.text(cheap.y)} at {nats(cheap.x)} ({cheap_who})."]

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from fnmatch import fnmatch
 
-from udlens.figures.chart import Axis, Chart, Point, Series, Style
+from udlens.figures.chart import Series
+from udlens.figures.information import annealing_charts
+from udlens.figures.plane import rate_chart
 from udlens.figures.vector import picture_svg
 from udlens.report.blocks import (
     Block,
@@ -90,40 +92,14 @@ def _path(run: Run) -> Figure:
     charts = []
     for key in (f"val/{run.score}_sampled", "val/i_yt"):
         path = epoch_points(run, "val/i_xt", key)
-        rate, what = Axis(measure("val/i_xt"), "rate"), measure(key)
-        charts += [Chart(what.name, rate, Axis(what), [Series(path)])] if len(path) > 1 else []
+        if len(path) > 1:
+            charts.append(rate_chart(measure(key).name, "val/i_xt", key, [Series(path)]))
     caption = "Dev figures at each validation, joined in order. A ring marks the reported epoch."
     return Figure("The path of training", charts, caption)
 
 
 def _annealing(run: Run) -> Figure:
-    rounds = [row for row in run.history if "anneal/beta" in row and "anneal/k" in row]
-    axes = {
-        "anneal/beta": Axis(measure("val/beta"), "log"),
-        "anneal/k": Axis.counting("Tags"),
-        "probe/upos_retained": Axis(measure("probe/upos_retained")),
-    }
-    charts = [
-        Chart(
-            title,
-            axes[x],
-            axes[y],
-            [
-                Series(
-                    [
-                        Point(row[x], row[y], f"epoch {row['epoch']:.0f}")
-                        for row in rounds
-                        if y in row
-                    ],
-                    Style(),
-                )
-            ],
-        )
-        for title, x, y in (
-            ("Tags as β falls", "anneal/beta", "anneal/k"),
-            ("UPOS kept", "anneal/k", "probe/upos_retained"),
-        )
-    ]
+    charts = annealing_charts(run.history)
     return Figure("Annealing", charts, "A point for each round. β falls from right to left.")
 
 

@@ -14,7 +14,6 @@ from udlens._util.files import atomic_write, write_text
 from udlens.figures.vector import chart_svg, to_pdf
 from udlens.report import latex
 from udlens.report.blocks import (
-    BITS_IN_A_NAT,
     Block,
     Drawing,
     Explorer,
@@ -24,6 +23,7 @@ from udlens.report.blocks import (
     TagTree,
 )
 from udlens.results import Run, tidy_rows
+from udlens.results.measures import BITS_IN_A_NAT
 from udlens.storage.runs import table_text, write_table
 
 _LONGEST_NAME = 80

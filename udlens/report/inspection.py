@@ -1,12 +1,12 @@
 """A look inside single runs: what their tags stand for, and where they go wrong."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from udlens.figures.arcs import Arc, Row, sentence_svg
 from udlens.figures.chart import Axis, Chart, Point, Series
-from udlens.figures.hierarchy import hierarchy_figure
+from udlens.figures.hierarchy import hierarchy_figure, leaves
 from udlens.figures.vector import figure_svg
 from udlens.report.blocks import (
     Block,
@@ -92,18 +92,13 @@ def _tag_tree(root: dict[str, Any]) -> list[Block]:
             "children": [shown(child) for child in node["children"]],
         }
 
-    def leaves(node: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-        if not node["children"]:
-            yield node["path"] or "all", node
-        for child in node["children"]:
-            yield from leaves(child)
-
     caption = (
         "Annealing starts from one tag, and splits tags as β falls, so early splits are the ones "
         "that the task needs most. Each node has its path, its share of dev words, their UPOS and "
         "relations, and its most typical words."
     )
-    table = _tag_table("Leaves of the tag tree", "Path", list(leaves(root)), "The final tags.")
+    final = [(leaf["path"] or "all", leaf) for leaf in leaves(root)]
+    table = _tag_table("Leaves of the tag tree", "Path", final, "The final tags.")
     table.folded = True
     tree = TagTree(
         "Tag hierarchy", shown(root), lambda: figure_svg(hierarchy_figure(root)), caption

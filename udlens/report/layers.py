@@ -1,10 +1,10 @@
 """Lens runs: what each layer of a model knows, overlaid by model and language."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from udlens.figures.chart import Axis, Chart, Series, Style
+from udlens.figures.lens import Profile, layer_charts, profiles_of
 from udlens.report.blocks import (
     Block,
     Cell,
@@ -17,36 +17,21 @@ from udlens.report.blocks import (
     plain,
     run_cell,
 )
-from udlens.report.grouping import Group, Reading, legend_styles, points
+from udlens.report.grouping import Group, legend_styles
 from udlens.report.methods import vectors_of
-from udlens.report.units import PDI
 from udlens.results import Run
 from udlens.results.comparison import data_names, describe, differing, grouped, seed_groups
-from udlens.results.measures import SCORE, Measure, measure, score_of
+from udlens.results.measures import EXCESS, LAYER, PDI, Q_VALUE, SCORE, Measure, measure, score_of
 from udlens.results.run import SEED
 
 _TOP_UNITS = 10
 _UNIT_MEASURES = {
-    "layer": Measure("Layer", digits=0),
+    "layer": LAYER,
     "unit": Measure("Unit", digits=0),
     "pdi": PDI,
-    "excess": Measure("Excess", "nats", "PDI above its mean with the labels shuffled.", 3),
-    "q_value": Measure("q", "", "The false discovery rate at which a unit beats chance.", 4),
+    "excess": EXCESS,
+    "q_value": Q_VALUE,
 }
-
-
-@dataclass
-class _Profile:
-    """One model on one treebank, for one target: a reading for each layer."""
-
-    name: str
-    style: Style
-    target: str
-    readings: list[Reading]
-
-    @property
-    def best(self) -> Reading:
-        return max(self.readings, key=lambda reading: reading.mean("score") or 0)
 
 
 def _layers(run: Run) -> list[dict[str, Any]]:
@@ -59,14 +44,7 @@ def layers_section(runs: Sequence[Run]) -> Section:
     styles = legend_styles(names, [vectors_of(group[0]) for group in groups])
     profiles = []
     for group, name, style in zip(groups, names, styles, strict=True):
-        rows = [(run, row) for run in group for row in _layers(run)]
-        for target, members in grouped(rows, lambda pair: pair[1]["target"]).items():
-            by_layer = sorted(grouped(members, lambda pair: pair[1]["layer"]).items())
-            readings = [
-                Reading("", [run for run, _ in pairs], [row for _, row in pairs])
-                for _, pairs in by_layer
-            ]
-            profiles.append(_Profile(name, style, target, readings))
+        profiles += profiles_of(name, style, [(run, row) for run in group for row in _layers(run)])
     by_target = grouped(profiles, lambda profile: profile.target)
     blocks: list[Block] = [_figure(target, members) for target, members in by_target.items()]
     findings = [_finding(target, members) for target, members in by_target.items()]
@@ -87,33 +65,16 @@ def _names(groups: list[Group], everyone: Sequence[Run]) -> list[str]:
     return names
 
 
-def _figure(target: str, profiles: list[_Profile]) -> Figure:
-    measures = {
-        "score": measure(f"val/{score_of(target)}"),
-        "information": measure("val/information"),
-        "beyond_word": measure("val/beyond_word"),
-    }
-    charts = []
-    for key, what in measures.items():
-        series = []
-        for profile in profiles:
-            control = replace(profile.style, name=f"{profile.style.name}: random weights", dash=2)
-            series += [
-                Series(points(profile.readings, "layer", key), profile.style, name=profile.name),
-                Series(points(profile.readings, "layer", f"control_{key}"), control),
-            ]
-        charts.append(Chart(what.name, Axis.counting("Layer"), Axis(what), series))
-    if len(profiles) == 1 and (alone := profiles[0].best.mean("word_score")) is not None:
-        charts[0].levels = {"the word alone": alone}
+def _figure(target: str, profiles: list[Profile]) -> Figure:
     caption = (
         "Linear probes on each layer, on dev. A high score may come from the word's identity "
         "alone; the nats beyond the word cannot. Bars are 95% intervals: over seeds if there are "
         "several, else over sentences."
     )
-    return Figure(f"Probes for {target}, by layer", charts, caption)
+    return Figure(f"Probes for {target}, by layer", layer_charts(profiles), caption)
 
 
-def _best_table(profiles: list[_Profile]) -> Table:
+def _best_table(profiles: list[Profile]) -> Table:
     rows = []
     for profile in profiles:
         best = profile.best
@@ -122,7 +83,7 @@ def _best_table(profiles: list[_Profile]) -> Table:
             [
                 run_cell(best.runs[0], profile.name),
                 Cell(profile.target),
-                measured(best.mean("layer"), Measure("Layer", digits=0)),
+                measured(best.mean("layer"), LAYER),
                 *(
                     measured(value, SCORE)
                     for value in (best.mean("score"), low, high, best.mean("word_score"))
@@ -142,7 +103,7 @@ def _best_table(profiles: list[_Profile]) -> Table:
     return Table("Best layers", columns, rows, caption)
 
 
-def _finding(target: str, profiles: list[_Profile]) -> str:
+def _finding(target: str, profiles: list[Profile]) -> str:
     score = measure(f"val/{score_of(target)}")
     ranked = sorted(profiles, key=lambda profile: -(profile.best.mean("score") or 0))
     peaks = [
@@ -176,7 +137,7 @@ def top_units(run: Run) -> Table:
 
 def unit_ablation(run: Run) -> Table:
     measures = {
-        "layer": Measure("Layer", digits=0),
+        "layer": LAYER,
         "silenced": Measure("Units silenced", digits=0),
         "score": replace(SCORE, name="With all", term=SCORE.name),
         "score_top": replace(SCORE, name="Top silenced", term=SCORE.name),

@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from udlens.figures.chart import Axis, Chart, Point, Series, Style
-from udlens.figures.maps import METHOD_NAMES
-from udlens.figures.style import upos_colour
+from udlens.figures.maps import map_chart, map_title
 from udlens.report.blocks import Figure, Pane, Section
 from udlens.report.compression import ALONG, CHEAP_LOSS, place_on_curve
 from udlens.report.detail import Detail
-from udlens.report.grouping import contests
+from udlens.report.grouping import benchmarks
 from udlens.results import Run
 from udlens.results.comparison import grouped, labels
-from udlens.results.measures import Measure, measure
+from udlens.results.measures import measure
 from udlens.results.run import SEED
 
 _CAPTION = (
@@ -29,26 +27,18 @@ def _map_names(run: Run) -> list[str]:
 
 def _title(table: str) -> str:
     _, method, level = table.split("_")
-    return f"{METHOD_NAMES.get(method, method)} of {level} tags"
+    return map_title(method, level)
 
 
 def _figure(title: str, maps: list[tuple[str, Run, str]], detail: Detail) -> Figure:
     """Each map is a chart's title, a run, and one of its tables."""
     charts, notice = [], ""
-    place = Axis(Measure(""), hidden=True)
     for name, run, table in maps:
         rows = run.table(table, ["x", "y"], ["upos"])
         shown = detail.first(rows, _LEAST_POINTS)
         notice = detail.notice(len(shown), len(rows), "dots")
-        series = [
-            Series(
-                [Point(round(row["x"], 2), round(row["y"], 2)) for row in members],
-                Style(upos, upos_colour(upos)),
-                "cloud",
-            )
-            for upos, members in sorted(grouped(shown, lambda row: row["upos"]).items())
-        ]
-        charts.append(Chart(name, place, place, series))
+        dots = [(round(row["x"], 2), round(row["y"], 2), row["upos"]) for row in shown]
+        charts.append(map_chart(name, dots))
     return Figure(title, charts, _CAPTION + notice)
 
 
@@ -70,8 +60,8 @@ class _Stop:
 def maps_section(runs: Sequence[Run], detail: Detail) -> Section:
     panes = []
     mapped = [run for run in runs if run.value("val/i_xt") is not None and _map_names(run)]
-    for contest in contests([run for run in mapped if not run.annealed], runs):
-        sweeps = grouped((group[0] for group in contest.groups), lambda r: r.signature(*ALONG))
+    for benchmark in benchmarks([run for run in mapped if not run.annealed], runs):
+        sweeps = grouped((group[0] for group in benchmark.groups), lambda r: r.signature(*ALONG))
         curves = [stops for sweep in sweeps.values() if len(stops := _stops(sweep)) > 1]
         names = labels([stops[0].run for stops in curves], SEED, *ALONG, with_method=True)
         for name, stops in zip(names, curves, strict=True):
@@ -81,7 +71,7 @@ def maps_section(runs: Sequence[Run], detail: Detail) -> Section:
                 ]
                 title = _title(table)
                 panes.append(
-                    Pane(f"{title}: {name} on {contest.name}", [_figure(title, maps, detail)])
+                    Pane(f"{title}: {name} on {benchmark.name}", [_figure(title, maps, detail)])
                 )
     return Section("Maps", panes=panes)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from udlens.report.blocks import Block, Cell, Column, Section, Table, mean_cell, plain
-from udlens.report.grouping import Group, contests
+from udlens.report.grouping import Group, benchmarks
 from udlens.results import Run
 from udlens.results.comparison import (
     best_on_dev,
@@ -136,14 +136,14 @@ def _table(columns: list[_Entries], score: str) -> tuple[Table, list[str]]:
 
 def methods_section(runs: Sequence[Run]) -> Section:
     by_score: dict[str, list[_Entries]] = {}
-    for contest in contests([run for run in runs if run.task == "parser"], runs):
-        rivals = grouped(contest.groups, lambda group: _row_of(group[0]))
+    for benchmark in benchmarks([run for run in runs if run.task == "parser"], runs):
+        rivals = grouped(benchmark.groups, lambda group: _row_of(group[0]))
         chosen = {row: best_on_dev(groups) for row, groups in rivals.items()}
-        settings = differing([group[0] for group in contest.groups], SEED)
+        settings = differing([group[0] for group in benchmark.groups], SEED)
         for split in ("test", "val"):
-            if all(mean_of(g, f"{split}/{contest.score}") is not None for g in chosen.values()):
-                entries = _Entries(contest.name, split, chosen, settings)
-                by_score.setdefault(contest.score, []).append(entries)
+            if all(mean_of(g, f"{split}/{benchmark.score}") is not None for g in chosen.values()):
+                entries = _Entries(benchmark.name, split, chosen, settings)
+                by_score.setdefault(benchmark.score, []).append(entries)
                 break
     blocks: list[Block] = []
     findings = []

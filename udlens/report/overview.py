@@ -17,7 +17,7 @@ from udlens.report.blocks import (
     run_cell,
     setting_cell,
 )
-from udlens.report.grouping import contests, legend_styles
+from udlens.report.grouping import benchmarks, legend_styles
 from udlens.results import Run
 from udlens.results.comparison import (
     best_on_dev,
@@ -157,14 +157,14 @@ def _seed_table(runs: list[Run], everyone: Sequence[Run]) -> Table:
 def _findings(runs: Sequence[Run]) -> list[str]:
     findings = []
     for task in ("parser", "tagger"):
-        for contest in contests([run for run in runs if run.task == task], runs):
-            best, score = best_on_dev(contest.groups), measure(f"val/{contest.score}")
-            splits = {"dev": f"val/{contest.score}", "test": f"test/{contest.score}"}
+        for benchmark in benchmarks([run for run in runs if run.task == task], runs):
+            best, score = best_on_dev(benchmark.groups), measure(f"val/{benchmark.score}")
+            splits = {"dev": f"val/{benchmark.score}", "test": f"test/{benchmark.score}"}
             means = {name: mean_of(best, key) for name, key in splits.items()}
             scores = [f"{score.text(m)} on {name}" for name, m in means.items() if m is not None]
             if not scores:
                 continue
-            firsts = [group[0] for group in contest.groups]
+            firsts = [group[0] for group in benchmark.groups]
             who = labels(firsts, SEED, with_method=True)[firsts.index(best[0])]
             if len(who) > 70:
                 who = best[0].name
@@ -173,7 +173,7 @@ def _findings(runs: Sequence[Run]) -> list[str]:
                 f"the best on dev of {count} settings ({who})" if count > 1 else f"the {who} model"
             )
             seeds = f", as a mean of {len(best)} seeds" if len(best) > 1 else ""
-            text = f"On {contest.name}, {who} has {score.name} {' and '.join(scores)}{seeds}."
+            text = f"On {benchmark.name}, {who} has {score.name} {' and '.join(scores)}{seeds}."
             findings.append(text + _units_finding(best))
     return findings
 
