@@ -1,9 +1,11 @@
 """Run folders as one table: which folders make a run, and what is said of old and damaged ones."""
 
 import json
+import math
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import made_up_runs as made_up
 import pytest
@@ -14,7 +16,8 @@ import udlens
 from udlens.entropy import tree_model
 from udlens.results import read_results
 from udlens.results.comparison import labels, natural_order, seed_groups, setting_text
-from udlens.results.measures import heading, measure
+from udlens.results.measures import each_epoch_keys, heading, measure, with_bits
+from udlens.storage.runs import read_yaml
 from udlens.treebank import load_treebank
 from udlens.treebank.vocabulary import Vocabulary
 
@@ -143,6 +146,29 @@ def test_every_released_key_has_a_name_and_a_definition():
     assert [key for key in keys if not measure(key).definition] == []
     assert heading("val/feats:Case_sampled") == "Sampled Case accuracy, dev"
     assert heading("test/las/Tamil-TTB") == "LAS (Tamil-TTB), test"
+
+
+def test_the_terminal_and_the_bits_take_whole_measures_only():
+    assert each_epoch_keys() == ["val/i_xt", "val/i_yt", "pdi/mass_excess", "anneal/k"]
+    assert measure("test/i_yt").headline and measure("probe/upos_retained").headline
+    assert not (measure("val/i_yt/upos").headline or measure("probe/upos_retained_mean").headline)
+    row = with_bits({"i_xt": math.log(2), "i_yt/upos": 1.0, "h_y": 2.0})
+    assert list(row) == ["i_xt", "i_xt_bits", "i_yt/upos", "h_y"] and row["i_xt_bits"] == 1
+
+
+def test_our_sweeps_seek_what_the_registry_calls_better():
+    files = (Path(udlens.__file__).parents[1] / "configs" / "sweeps").glob("*.yaml")
+    metrics = [metric for file in files if (metric := read_yaml(file).get("metric"))]
+    assert metrics and all(measure(m["name"]).goal == m["goal"] for m in metrics)
+
+
+def test_the_report_needs_no_torch(tmp_path):
+    made_up.tagger(tmp_path / "runs" / "a")
+    code = (
+        "import sys; from udlens.report import page, write_report; page.PDF_BYTES = 0; "
+        "write_report(['runs'], 'a.html'); assert not {'torch', 'numba'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)
 
 
 def test_the_notebook_lines_of_the_docs(tmp_path, monkeypatch, capsys):

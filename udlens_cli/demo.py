@@ -91,7 +91,7 @@ def demo(arguments: list[str]) -> int:
     steps = _steps(folder / "tagger")
     if any((folder / name).exists() for name in (*steps, "report.html")):
         raise UdlensError(f"{folder} already holds a demo; choose another --run_dir")
-    from udlens.report.writing import write_report
+    from udlens.report import write_report
     from udlens_cli.training.commands import fit
 
     started = time.monotonic()

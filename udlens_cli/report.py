@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from udlens.report.writing import write_report
+from udlens.report import write_report
 from udlens_cli.main import Parser
 
 

@@ -54,7 +54,17 @@ def sections(runs: Sequence[Run], detail: Detail | None = None) -> list["Section
     return sorted(found, key=lambda section: not (leads and section is leads[0]))
 
 
-def write_report(folders: Sequence[Path], output: Path, export: Path | None = None) -> None:
+def write_report(
+    folders: Sequence[str | Path], output: str | Path, export: str | Path | None = None
+) -> None:
+    """Compare the runs under some folders on one HTML page, which needs no server or network.
+
+    Args:
+        folders: Searched for runs at any depth.
+        output: The page's file.
+        export: A folder to get every table as CSV and LaTeX, and every figure as PDF and SVG.
+    """
+    output, export = Path(output), Path(export) if export else None
     kind, packing = mimetypes.guess_type(output.name)
     if packing or (kind and "html" not in kind):
         raise UdlensError(

@@ -1,7 +1,8 @@
-"""Run folders as results: one `Run` for each set of weights, and one tidy table of them all."""
+"""Run folders as results: a `Run` for each set of weights, and what each logged key means."""
 
 from udlens.results.collection import Results, read_results
+from udlens.results.measures import Measure, measure
 from udlens.results.run import Run
 from udlens.results.table import load_runs, tidy_rows
 
-__all__ = ["Results", "Run", "load_runs", "read_results", "tidy_rows"]
+__all__ = ["Measure", "Results", "Run", "load_runs", "measure", "read_results", "tidy_rows"]

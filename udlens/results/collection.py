@@ -22,6 +22,8 @@ _MAY_CHANGE = (
 
 @dataclass
 class Results:
+    """The runs that `read_results` found, and what it had to leave out."""
+
     runs: list[Run]
     #: One sentence for each folder that was left out.
     skipped: list[str]
@@ -37,7 +39,7 @@ class Results:
 
 
 def read_results(folders: Iterable[str | Path], correct: bool = True) -> Results:
-    """The runs under some folders, at any depth, each once.
+    """Read the runs under some folders, at any depth, to get at their tables and histories.
 
     With `correct`, an old I(Y;T) is corrected wherever its data is at hand.
     """

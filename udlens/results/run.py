@@ -47,7 +47,10 @@ def settings_of(config: dict[str, Any]) -> dict[str, Any]:
 
 @dataclass(eq=False)
 class Run:
-    """`folders` has the run's own folder first, then later evaluations of the same weights."""
+    """One trained model's settings, figures and tables, as its folders hold them.
+
+    `folders` has the run's own folder first, then later evaluations of the same weights.
+    """
 
     name: str
     folders: list[RunFolder]
@@ -116,6 +119,7 @@ class Run:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
+        """The final figures by key, such as `val/las`."""
         return with_entropy(self.stored, self.entropies)
 
     @property
@@ -128,6 +132,7 @@ class Run:
         return "current" if "val/i_yt" in self.summary else None
 
     def value(self, key: str) -> float | None:
+        """One figure of the summary, or None unless it is there and is a finite number."""
         value = self.summary.get(key)
         return value if is_number(value) else None
 

@@ -17,7 +17,10 @@ log = logging.getLogger(__name__)
 
 
 def tidy_rows(runs: Sequence[Run]) -> list[dict[str, Any]]:
-    """What each run is, then its options and its summary under their own keys and scales."""
+    """The rows of `load_runs`, without pandas.
+
+    Each says what a run is, then gives its options and its summary under their own keys and scales.
+    """
     names = data_names(runs)
     return [
         {
