@@ -154,6 +154,10 @@ class Pane:
     def __post_init__(self) -> None:
         self.blocks = filled(self.blocks)
 
+    @classmethod
+    def of(cls, run: Run, *blocks: Block, note: str = "") -> "Pane":
+        return cls(run.name, list(blocks), note, run.name)
+
 
 @dataclass
 class Section:

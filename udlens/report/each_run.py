@@ -53,7 +53,7 @@ def _pane(run: Run, detail: Detail) -> Pane:
         "" if run.finished else "It has not finished.",
         str(run.info.get("note") or ""),
     ]
-    return Pane(run.name, blocks, " ".join(filter(None, notes)), run.name)
+    return Pane.of(run, *blocks, note=" ".join(filter(None, notes)))
 
 
 def _results(run: Run) -> Table:

@@ -68,9 +68,7 @@ def _tag_table(title: str, first: str, entries: list[tuple[str, Any]], caption: 
 
 
 def tag_tree_section(runs: Sequence[Run]) -> Section:
-    panes = [
-        Pane(run.name, from_document(run, "hierarchy", _tag_tree), run=run.name) for run in runs
-    ]
+    panes = [Pane.of(run, *from_document(run, "hierarchy", _tag_tree)) for run in runs]
     findings = [
         f"On {run.treebank}, annealing ({run.name}) grew {count:.0f} tags, which keep "
         f"{kept:.0%} of the entropy of UPOS."
@@ -108,11 +106,7 @@ def _tag_tree(root: dict[str, Any]) -> list[Block]:
 
 def dictionary_section(runs: Sequence[Run]) -> Section:
     panes = [
-        Pane(
-            run.name,
-            [*from_document(run, "tag_dictionary", _dictionary), _languages(run)],
-            run=run.name,
-        )
+        Pane.of(run, *from_document(run, "tag_dictionary", _dictionary), _languages(run))
         for run in runs
     ]
     return Section("Tag dictionary", panes=panes)
@@ -152,16 +146,9 @@ def _languages(run: Run) -> Table:
 
 
 def errors_section(runs: Sequence[Run], detail: Detail) -> Section:
+    drawn = partial(_sentences, detail=detail)
     panes = [
-        Pane(
-            run.name,
-            [
-                *_errors(run),
-                _confusions(run),
-                *from_document(run, "sentences", partial(_sentences, detail=detail)),
-            ],
-            run=run.name,
-        )
+        Pane.of(run, *_errors(run), _confusions(run), *from_document(run, "sentences", drawn))
         for run in runs
     ]
     return Section("Errors and trees", panes=panes)

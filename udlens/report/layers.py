@@ -48,7 +48,7 @@ def layers_section(runs: Sequence[Run]) -> Section:
     by_target = grouped(profiles, lambda profile: profile.target)
     blocks: list[Block] = [_figure(target, members) for target, members in by_target.items()]
     findings = [_finding(target, members) for target, members in by_target.items()]
-    panes = [Pane(run.name, [top_units(run), unit_ablation(run)], run=run.name) for run in runs]
+    panes = [Pane.of(run, top_units(run), unit_ablation(run)) for run in runs]
     return Section("Layers", [*blocks, _best_table(profiles)], panes, findings)
 
 

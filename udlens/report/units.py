@@ -1,6 +1,7 @@
 """A tagger's character units: the explorer, and the charts of their PDI."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,8 @@ _LEAST_WORDS = 6
 
 
 def explorer_section(runs: Sequence[Run], detail: Detail) -> Section:
-    panes = [
-        Pane(
-            run.name,
-            from_document(run, "activations", lambda a: _explorer(a, detail)),
-            run=run.name,
-        )
-        for run in runs
-    ]
+    explorer = partial(_explorer, detail=detail)
+    panes = [Pane.of(run, *from_document(run, "activations", explorer)) for run in runs]
     return Section("Unit explorer", panes=panes)
 
 
