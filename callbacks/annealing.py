@@ -26,6 +26,7 @@ from udlens.bottleneck.annealing import (
 )
 from udlens.bottleneck.tags import tag_words
 from udlens.figures.information import annealing_curves
+from udlens.results.measures import chart_title
 
 log = logging.getLogger(__name__)
 
@@ -154,12 +155,9 @@ class Annealing(Callback):
         if trainer.is_global_zero and rows:
             reporter.table("annealing", rows)
             reporter.figure("annealing", annealing_curves(rows, score))
-            for name, y, title in (
-                ("i_yt", "i_yt", "I(Y;T), at least"),
-                (score, f"{score}_sampled", f"{score} of sampled tags"),
-            ):
+            for name, y in (("i_yt", "i_yt"), (score, f"{score}_sampled")):
+                title = f"Annealing: {chart_title('val/i_xt', f'val/{y}')}"
                 points = [row for row in rows if y in row]
-                title = f"Annealing: {title}, against I(X;T), at most"
                 reporter.chart(f"annealing_{name}", points, "i_xt", y, title)
 
     def state_dict(self) -> dict[str, Any]:

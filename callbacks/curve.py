@@ -20,10 +20,10 @@ from udlens._util.precision import full_precision
 from udlens.bottleneck import evaluation
 from udlens.bottleneck.curve import KNOTS, Curve, positions
 from udlens.bottleneck.evaluation import measure_split
-from udlens.bottleneck.rates import with_bits
 from udlens.bottleneck.transition_bound import TransitionBound
 from udlens.figures.information import trade_off
 from udlens.heads.calibration import CALIBRATION_WORDS
+from udlens.results.measures import chart_title, with_bits
 from udlens.storage.runs import Row
 
 if TYPE_CHECKING:
@@ -118,10 +118,9 @@ def _trace(
 
 
 def _chart(module: ParserModule, reporter: Outputs, rows: Sequence[Row], suffix: str = "") -> None:
-    score = module.heads[0].score
-    for y, name in (("i_yt", "I(Y;T)"), (f"{score}_sampled", f"{score} of sampled tags")):
+    for y in ("i_yt", f"{module.heads[0].score}_sampled"):
         if y in rows[0]:
-            title = f"The curve: {name} against I(X;T)"
+            title = f"The curve: {chart_title('val/i_xt', f'val/{y}')}"
             reporter.chart(f"curve_{y}{suffix}", rows, "i_xt", y, title)
 
 

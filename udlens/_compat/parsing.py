@@ -43,6 +43,6 @@ def _target(module: Any) -> TargetRate | None:
 target = property(_target)
 
 
-def adopt(data: Any, checkpoint: Checkpoint, training: bool = False) -> None:
+def adopt(self: Any, checkpoint: Checkpoint, training: bool = False) -> None:
     """Have a DataModule use a checkpoint's vocabularies, whatever its treebank holds."""
-    data.serve(Needs.of(checkpoint), training)
+    self.serve(Needs.of(checkpoint), training)

@@ -5,7 +5,7 @@ checkpoint, with the temperatures that calibrate the heads there.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self, cast
 
@@ -20,22 +20,11 @@ from udlens.data.examples import ParserBatch, ParserExamples
 from udlens.heads.calibration import CALIBRATION_WORDS, Temperatures
 from udlens.storage.record import RateRecord, Record
 
-_ALSO_IN_BITS = ("i_xt", "i_context", "i_yt")
 _RATE_POINTS = 3 * (KNOTS - 1) + 1
 #: So that a rate is accepted as the refusal prints it, to three digits.
 _ROUNDING = 1.005
 #: Where logarithms stop. A sampled estimate of no information may even be below zero.
 _LEAST_RATE = 1e-3
-
-
-def with_bits(results: Mapping[str, float]) -> dict[str, float]:
-    """The same, with a `_bits` column after each of the main figures in nats."""
-    row = {}
-    for key, value in results.items():
-        row[key] = value
-        if key in _ALSO_IN_BITS:
-            row[f"{key}_bits"] = value / math.log(2)
-    return row
 
 
 @torch.no_grad()
