@@ -4,6 +4,7 @@ from callbacks.analysis import Analysis
 from callbacks.outputs import Outputs
 from datamodules.lens import LensDataModule
 from lightning_modules.lens import LensModule
+from udlens.figures.lens import layers_figure, top_units_figure
 from udlens.lens.ablation import ablation_rows
 from udlens.lens.examples import LensExamples
 from udlens.lens.scores import layer_rows
@@ -38,8 +39,6 @@ class Lens(Analysis[LensModule, LensDataModule]):
         self.settings = UnitSettings(occurrences, max_types, bins, permutations)
 
     def analyse(self, module: LensModule, data: LensDataModule, reporter: Outputs) -> None:
-        from udlens.figures.lens import layers_figure
-
         counts = module.dev_counts()
         rows = layer_rows(module.network, counts, counts.best_logit_scale())
         reporter.table("layers", rows)
@@ -54,8 +53,6 @@ class Lens(Analysis[LensModule, LensDataModule]):
             self._units(module, ranking, reporter)
 
     def _units(self, module: LensModule, ranking: LensExamples, reporter: Outputs) -> None:
-        from udlens.figures.lens import top_units_figure
-
         network, units, top = module.network, [], []
         for target in network.labels:
             if own := unit_rows(ranking, network.sizes.layers, target, self.settings):

@@ -10,13 +10,7 @@ from udlens.embeddings.layer_cache import Stream
 from udlens.embeddings.lookup import open_source
 from udlens.embeddings.source import EmbeddingSource, Pooling, Precision
 from udlens.lens import training
-from udlens.lens.examples import (
-    MAX_DEV_WORDS,
-    MAX_WORDS,
-    LensExamples,
-    capped,
-    labels_of,
-)
+from udlens.lens.examples import MAX_DEV_WORDS, MAX_WORDS, LensExamples, capped, labels_of
 from udlens.lens.subject import Subject
 from udlens.storage.record import SourceRecord
 from udlens.treebank import Sentence, Treebank

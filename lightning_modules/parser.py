@@ -15,11 +15,7 @@ from udlens._util.fitting import Schedule
 from udlens.bottleneck import Bottleneck, Gaussian
 from udlens.bottleneck.objective import objective
 from udlens.bottleneck.policy import DEFAULT_BETA, Weights, policy_for
-from udlens.bottleneck.rates import (
-    RateTable,
-    check_rate,
-    require_rate_table,
-)
+from udlens.bottleneck.rates import RateTable, check_rate, require_rate_table
 from udlens.data.examples import ParserBatch
 from udlens.embeddings.lookup import restore_source
 from udlens.heads import Head, choose_heads

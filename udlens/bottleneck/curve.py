@@ -10,7 +10,6 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +17,7 @@ from torch import Tensor, nn
 from udlens._util.errors import UdlensError, require_positive
 from udlens.bottleneck import steering
 from udlens.bottleneck.base import InputSizes
-from udlens.bottleneck.variational import PRIOR_SPEED, Categorical, Gaussian, VariationalBottleneck
+from udlens.bottleneck.variational import Categorical, Gaussian, VariationalBottleneck
 from udlens.networks.dropout import dropout
 from udlens.networks.perceptron import Perceptron
 
@@ -113,16 +112,6 @@ class Curve(VariationalBottleneck):
     def embed(self, tags: Tensor) -> Tensor:
         """The tag, and a signal of the position: the same for all words, and so of no rate."""
         return super().embed(tags) + self.dial.read(self.signal) * _SPEED
-
-    def bound_parameters(self) -> Iterator[nn.Parameter]:
-        yield from self.type_encoder.parameters()
-        yield from self._priors()
-
-    def bound_groups(self, learning_rate: float) -> list[dict[str, Any]]:
-        return [
-            {"params": list(self.type_encoder.parameters())},
-            {"params": self._priors(), "lr": PRIOR_SPEED * learning_rate, "weight_decay": 0.0},
-        ]
 
     def each_setting(self) -> Iterator[int]:
         for setting, position in enumerate(positions(2 * KNOTS - 1)):

@@ -15,7 +15,7 @@ from udlens.bottleneck.gates import Gates
 from udlens.bottleneck.mixture import Mixture, sampled_kl
 from udlens.networks.perceptron import Perceptron
 
-#: A mixture's components must keep up with the tags, which a whole network moves.
+#: A prior with many parts must keep up with the tags, which a whole network moves.
 PRIOR_SPEED = 5
 _LEAST_NOISE = 2**-25
 
@@ -84,13 +84,21 @@ class VariationalBottleneck(Bottleneck):
         rate = self.kl(_scale_gradient(code, beta), self.marginal())
         return rate, self.kl(_scale_gradient(code, gamma), type_code)
 
+    def _priors(self) -> list[nn.Parameter]:
+        return [self.prior]
+
     def bound_parameters(self) -> Iterator[nn.Parameter]:
         """Those of r and s, which only the KLs train."""
-        yield self.prior
+        yield from self._priors()
         yield from self.type_encoder.parameters()
 
     def bound_groups(self, learning_rate: float) -> list[dict[str, Any]]:
-        return [{"params": list(self.bound_parameters())}]
+        if len(self._priors()) == 1:
+            return [{"params": list(self.bound_parameters())}]
+        return [
+            {"params": list(self.type_encoder.parameters())},
+            {"params": self._priors(), "lr": PRIOR_SPEED * learning_rate, "weight_decay": 0.0},
+        ]
 
     def each_setting(self) -> Iterator[int]:
         """Turn to each setting at which r and s must hold, and number it. A curve has several."""
@@ -204,19 +212,8 @@ class Gaussian(VariationalBottleneck):
         logits = logits + pad(rows[:, -1], (0, 1))
         return Mixture.of(logits, self._gated(rows[:, :-1]), self._gated(own))
 
-    def bound_parameters(self) -> Iterator[nn.Parameter]:
-        yield from super().bound_parameters()
-        if self.components > 1:
-            yield self.type_prior
-
-    def bound_groups(self, learning_rate: float) -> list[dict[str, Any]]:
-        if self.components == 1:
-            return super().bound_groups(learning_rate)
-        fast = {"lr": PRIOR_SPEED * learning_rate, "weight_decay": 0.0}
-        return [
-            {"params": list(self.type_encoder.parameters())},
-            {"params": [self.prior, self.type_prior], **fast},
-        ]
+    def _priors(self) -> list[nn.Parameter]:
+        return [self.prior, self.type_prior] if self.components > 1 else [self.prior]
 
     @torch.no_grad()
     def favour_type_encoder(self) -> None:

@@ -145,7 +145,7 @@ class TreeReadout(Readout):
         as_dependent, keys, queries, reach, as_head = outputs
         reading.as_dependent, reading.as_head = as_dependent, as_head
         reading.choices.append(self._heads(keys, queries, reach, baseline.distances, gold))
-        logits = as_dependent + as_head.index_select(1, _head_rows(gold.heads, gold.layout))
+        logits = as_dependent + as_head.index_select(1, gold.layout.rows_of(gold.heads))
         below_root = gold._replace(labels=gold.labels.masked_fill(gold.heads <= 0, -1))
         super().read(reading, [logits], baseline, below_root)
 
@@ -170,17 +170,13 @@ class TreeReadout(Readout):
         logits = arc.baseline + arc.correction
         arcs = _padded(logits.log_softmax(2), layout).flatten(0, 1).transpose(1, 2)
         heads = decode(arcs, layout.lengths * len(logits)).view(len(logits), -1)
-        rows = _head_rows(heads, layout)[:, :, None].expand_as(reading.as_head)
+        rows = layout.rows_of(heads)[:, :, None].expand_as(reading.as_head)
         scores = relation.baseline + reading.as_dependent + reading.as_head.gather(1, rows)
         relations = scores.argmax(2).masked_fill(heads == 0, 0)
         return (heads == gold.heads) & (relations == gold.labels)
 
     def counted(self, gold: Answer) -> tuple[Tensor, Tensor]:
         return gold.heads >= 0, gold.heads >= 0
-
-
-def _head_rows(heads: Tensor, layout: Layout) -> Tensor:
-    return layout.first[layout.owner] + (heads - 1).clamp(min=0)
 
 
 def _padded(flat: Tensor, layout: Layout) -> Tensor:

@@ -92,8 +92,7 @@ class BiaffineParser(nn.Module):
 
     def labels(self, scores: Scores, heads: Tensor, layout: Layout) -> Tensor:
         """[word, relation]: log-probabilities given each word's head. Void under the root."""
-        head_rows = layout.first[layout.owner] + (heads - 1).clamp(min=0)
-        head = pad(scores.as_head.index_select(0, head_rows), (0, 1), value=1.0)
+        head = pad(scores.as_head.index_select(0, layout.rows_of(heads)), (0, 1), value=1.0)
         dependent = pad(scores.as_dependent, (0, 1), value=1.0)
         asked = (dependent @ self.label.flatten(1)).unflatten(1, self.label.shape[1:])
         return (head[:, None] @ asked)[:, 0].float().log_softmax(1)

@@ -93,6 +93,10 @@ class Layout(Movable):
     def unpad(self, padded: Tensor) -> Tensor:
         return padded[self.owner, self.offset + 1]
 
+    def rows_of(self, heads: Tensor) -> Tensor:
+        """[..., word]: the flat position of each word's head. Void for the root or no head."""
+        return self.first[self.owner] + (heads - 1).clamp(min=0)
+
     def sum(self, flat: Tensor) -> Tensor:
         """[word, ...] to [sentence, ...]."""
         return flat.new_zeros(len(self.lengths), *flat.shape[1:]).index_add(0, self.owner, flat)

@@ -13,12 +13,7 @@ from scipy.special import rel_entr
 from udlens.bottleneck.tags import TaggedWords
 from udlens.probes import classifiers
 from udlens.probes.classifiers import Classifier, commonest
-from udlens.stats.granularity import (
-    conditional_cross_entropy,
-    cross_entropy,
-    kept,
-    upos_entropies,
-)
+from udlens.stats.granularity import conditional_cross_entropy, cross_entropy, kept, upos_entropies
 from udlens.stats.information import retained_by_classifier, retained_by_counts
 from udlens.treebank.sentence import DEPREL, FEATS, FORM, LEMMA, UNKNOWN_HEAD, UPOS, Sentence
 from udlens.treebank.vocabulary import ABSENT, attribute_of, base_relation, split_features
