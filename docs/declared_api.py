@@ -1,5 +1,6 @@
 """A Griffe extension that keeps the reference page to what udlens declares."""
 
+import ast
 import re
 
 import griffe
@@ -12,6 +13,13 @@ HOOKS = re.compile(
 
 
 class DeclaredOnly(griffe.Extension):
+    def on_module_members(self, *, node, mod, **_):
+        """Griffe overlooks constants that are unpacked, as in `ID, FORM = range(2)`."""
+        for statement in node.body:
+            if isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Tuple):
+                for name in statement.targets[0].elts:
+                    mod.set_member(name.id, griffe.Attribute(name.id, lineno=name.lineno))
+
     def on_module(self, *, mod, **_):
         """Griffe takes every submodule for public. Ours is so only if its package lists it."""
         if mod.parent:

@@ -1,11 +1,17 @@
 """The code in the docs runs and uses the declared API, and their links lead somewhere."""
 
+import ast
+import functools
+import importlib
+import inspect
 import json
+import pkgutil
 import re
 import shlex
 import shutil
 from pathlib import Path
 
+import pytest
 from helpers import INPUTS, SMALL_PARSER, summary
 
 from udlens import load
@@ -33,6 +39,55 @@ def blocks_in(page, language):
 
 def python_in(page):
     return "\n".join(blocks_in(page, "python"))
+
+
+def declared_in(module):
+    """Its `__all__`. A declared submodule that has none declares what it defines."""
+    own = [
+        name
+        for name, value in vars(module).items()
+        if getattr(value, "__module__", None) == module.__name__ and not name.startswith("_")
+    ]
+    return vars(module).get("__all__", own)
+
+
+def is_declared(path):
+    """Whether each step of a dotted path is a public package, or is declared by the one before."""
+    package, *names = path.split(".")
+    found = importlib.import_module(package)
+    for name in names:
+        if not inspect.ismodule(found):
+            return hasattr(found, name)
+        inner = f"{found.__name__}.{name}"
+        if inner not in declaring_packages() and name not in declared_in(found):
+            return False
+        found = pkgutil.resolve_name(inner)
+    return True
+
+
+@functools.cache
+def declaring_packages():
+    return sorted(
+        ".".join(file.parent.relative_to(ROOT).parts)
+        for package in PACKAGES
+        for file in (ROOT / package).rglob("__init__.py")
+        if re.search(r"^__all__\b", file.read_text(), re.M)
+    )
+
+
+def paths_in(page):
+    """Dotted paths of ours that a page imports, reads from an import, or quotes in its prose."""
+    nodes, imported = list(ast.walk(ast.parse(python_in(page)))), {}
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom):
+            imported |= {a.asname or a.name: f"{node.module}.{a.name}" for a in node.names}
+        elif isinstance(node, ast.Import):
+            imported |= {a.asname or a.name: a.name for a in node.names}
+    paths = set(imported.values()) | set(re.findall(r"`(\w+(?:\.\w+)+)[`(]", text_of(page)))
+    for node in nodes:
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in imported:
+            paths.add(f"{imported[node.value.id]}.{node.attr}")
+    return sorted(path for path in paths if path.partition(".")[0] in PACKAGES)
 
 
 def test_the_api_page(tagger, annealed, tmp_path, monkeypatch):
@@ -69,14 +124,19 @@ def test_the_sweep_file_is_the_shipped_one_and_runs_the_command_shown():
 
 
 def test_the_reference_has_every_package_that_declares_names():
-    declaring = {
-        ".".join(file.parent.relative_to(ROOT).parts)
-        for package in PACKAGES
-        for file in (ROOT / package).rglob("__init__.py")
-        if re.search(r"^__all__\b", file.read_text(), re.M)
-    }
     listed = re.findall(r"^::: (\S+)", text_of(ROOT / "docs/reference.md"), re.M)
-    assert "udlens.lens" in declaring and declaring - set(listed) == set()
+    assert sorted(listed) == declaring_packages()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_only_declared_names_are_used(page):
+    assert [path for path in paths_in(page) if not is_declared(path)] == []
+
+
+def test_private_and_aliased_names_do_not_pass_for_declared():
+    assert all(map(is_declared, ["udlens.load", "udlens.lens.probe", "callbacks.Reporter.of"]))
+    others = ["udlens.embeddings.lookup.open_source", "udlens.networks.Gaussian", "udlens.nothing"]
+    assert not any(map(is_declared, [*others, "udlens.analysis.pdi.np"]))
 
 
 def test_links():
