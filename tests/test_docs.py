@@ -103,6 +103,13 @@ def test_the_api_page(tagger, annealed, tmp_path, monkeypatch):
     assert "café" in Path("parsed.conllu").read_text(encoding="utf-8")
 
 
+def test_the_page_on_rates():
+    code = python_in("curve.md").replace('"runs/curve"', "CURVE")
+    names = {"CURVE": ROOT / "tests/released/format-2/curve"}  # its rates end at 2.6 nats
+    exec(code.replace("rate=3", "rate=1").replace("rate=5", "rate=2"), names)
+    assert names["coarse"].rates == names["model"].rates
+
+
 def test_the_four_extensions(train, tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text(python_in("architecture.md"))
     monkeypatch.syspath_prepend(tmp_path)
