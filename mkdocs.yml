@@ -71,9 +71,7 @@ plugins:
           paths: [.]
           options:
             allow_inspection: false # read the source, and import nothing
-            extensions:
-              - griffe_sphinx # `#:` comments document attributes
-              - docs/declared_api.py
+            extensions: [docs/declared_api.py]
             filters: public # what `__all__` declares
             members_order: [__all__, source]
             show_if_no_docstring: true

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from itertools import takewhile
 
 import griffe
 
@@ -13,6 +14,12 @@ HOOKS = re.compile(
 
 
 class DeclaredOnly(griffe.Extension):
+    def on_attribute_instance(self, *, attr, agent, **_):
+        """The `#:` comment above an attribute is its docstring."""
+        above = map(str.strip, reversed(agent.code.splitlines()[: attr.lineno - 1]))
+        if comment := [line[3:] for line in takewhile(lambda line: line[:2] == "#:", above)]:
+            attr.docstring = griffe.Docstring("\n".join(reversed(comment)), parent=attr)
+
     def on_module_members(self, *, node, mod, **_):
         """Griffe overlooks constants that are unpacked, as in `ID, FORM = range(2)`."""
         for statement in node.body:
