@@ -9,6 +9,8 @@ from udlens.treebank.gold import check_tags
 
 
 class TaggerDataModule(TreebankDataModule):
+    """A treebank for the tagger. It takes the options of `TreebankDataModule`."""
+
     def check_annotation(self, sentences: Sequence[Sentence]) -> None:
         check_tags(sentences)
 

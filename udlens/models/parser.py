@@ -62,6 +62,7 @@ class Parser(Model):
 
     @property
     def targets(self) -> list[str]:
+        """What it predicts, by the names of `--model.targets`."""
         return [head.name for head in self.network.heads]
 
     @property
@@ -83,6 +84,7 @@ class Parser(Model):
     def restore(
         cls, checkpoint: Checkpoint, embeddings: str | None, device: str | torch.device
     ) -> "Parser":
+        """From a checkpoint that has been read. `udlens.load` does both."""
         record = checkpoint.record
         source = restore_source(record["source"], embeddings) if record["source"] else None
         heads: list[Head] = [Head.restore(saved) for saved in record["heads"]]
@@ -144,6 +146,7 @@ class Parser(Model):
         return [annotated[i] for i in range(len(sentences))]
 
     def tags(self, words: Words, rate: float | None = None) -> Tags:
+        """The compressed tags of one sentence. `rate` is in nats a word, for a curve model."""
         return next(self.stream_tags([words], rate))
 
     def stream_tags(

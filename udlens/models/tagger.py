@@ -38,6 +38,7 @@ class Tagger(Model):
     confidence_keys = ("UposProb", "FeatsProb")
 
     def __init__(self, network: TaggerNetwork) -> None:
+        #: The torch module. Its `activations(forms)` gives what `udlens.analysis.pdi` reads.
         self.network = network
 
     def _input(self, sentences: Sequence[Sentence]) -> TaggerInput:
@@ -73,6 +74,7 @@ class Tagger(Model):
         return annotated
 
     def activations(self, words: Words) -> Activations:
+        """What each character unit and each layer computes for one sentence."""
         sentence = as_sentence(words)
         with evaluating_on(self.network.device):
             layers = self.network(self._input([sentence])).layers
