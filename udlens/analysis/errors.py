@@ -4,8 +4,9 @@ Words are grouped by their gold annotation, so the groups' counts add up to the 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Literal, get_args
 
 from udlens._util.errors import UdlensError
@@ -16,6 +17,8 @@ from udlens.treebank.vocabulary import base_relation
 
 By = Literal["relation", "upos", "length", "distance"]
 GROUPINGS: tuple[By, ...] = get_args(By)
+#: One sentence: each word's group, and by score whether each word is right. None is unknown.
+Judged = tuple[Sequence[str | None], Mapping[str, Sequence[bool | None]]]
 
 _LENGTHS = ("1-10", "11-20", "21-30", "31-40", "41-50", "51+")
 _DISTANCES = ("root", "1", "2", "3-6", "7+")
@@ -66,33 +69,35 @@ def break_down(
     if needed is not None and not is_annotated(gold, needed):
         lacking = "UPOS" if needed == UPOS else "trees"
         raise UdlensError(f"the gold has no {lacking} to group words by {by}; group by length")
-    words: Counter[str] = Counter()
-    verdicts: dict[str, Counter[tuple[str, bool | None]]] = defaultdict(Counter)
-    for one, other in zip(gold, predicted, strict=True):
-        groups = groups_of(one, by)
-        words.update(group for group in groups if group is not None)
-        for name in names:
-            for group, verdict in zip(groups, judge(name, one, other), strict=True):
-                if group is not None:
-                    verdicts[group][name, verdict] += 1
+    judged = (
+        (groups_of(one, by), {name: judge(name, one, other) for name in names})
+        for one, other in zip(gold, predicted, strict=True)
+    )
+    groups = score_groups(judged, by)
     kinds = {"relation": any(name in TREE_SCORES for name in names), "upos": "upos" in names}
-    return Breakdown(
-        by,
-        [_group(group, words[group], verdicts[group], names) for group in in_order(words, by)],
-        {kind: _confusions(gold, predicted, kind)[:confusions] for kind in kinds if kinds[kind]},
-    )
+    found = {kind: _confusions(gold, predicted, kind)[:confusions] for kind in kinds if kinds[kind]}
+    return Breakdown(by, groups, found)
 
 
-def _group(
-    name: str, words: int, verdicts: Counter[tuple[str, bool | None]], scores: Sequence[str]
-) -> Group:
-    judged = {score: verdicts[score, True] + verdicts[score, False] for score in scores}
-    return Group(
-        name,
-        words,
-        {score: verdicts[score, True] / count for score, count in judged.items() if count},
-        {score: verdicts[score, False] for score, count in judged.items() if count},
-    )
+def score_groups(sentences: Iterable[Judged], by: By) -> list[Group]:
+    words: Counter[str] = Counter()
+    verdicts: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
+    for groups, right in sentences:
+        for word, group in enumerate(groups):
+            if group is not None:
+                words[group] += 1
+                for score in right:
+                    if (verdict := right[score][word]) is not None:
+                        verdicts[group][score].append(verdict)
+    return [
+        Group(
+            group,
+            words[group],
+            {score: fmean(right) for score, right in verdicts[group].items()},
+            {score: right.count(False) for score, right in verdicts[group].items()},
+        )
+        for group in in_order(words, by)
+    ]
 
 
 def in_order(words: Counter[str], by: By) -> list[str]:

@@ -7,14 +7,13 @@ Predictions read the mean or likeliest tag, so the errors add up to the reported
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 import torch
 
 from udlens.analysis.dictionary import Annotation
-from udlens.analysis.errors import GROUPINGS, By, groups_of, in_order
+from udlens.analysis.errors import GROUPINGS, groups_of, score_groups
 from udlens.bottleneck.base import Code
 from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.tags import encoded_batches
@@ -112,23 +111,11 @@ def tag_dictionary(inspected: Sequence[Inspected]) -> list[Row]:
 
 def errors(inspected: Sequence[Inspected]) -> list[Row]:
     """Each score for each group of words, by all the groupings that the gold allows."""
-    return [row for by in GROUPINGS for row in _errors_by(inspected, by)]
-
-
-def _errors_by(inspected: Sequence[Inspected], by: By) -> list[Row]:
-    words: Counter[str] = Counter()
-    verdicts: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
-    for one in inspected:
-        for word, group in enumerate(groups_of(one.gold, by)):
-            if group is not None and group != ABSENT:
-                words[group] += 1
-                for score, right in one.right.items():
-                    if (verdict := right[word]) is not None:
-                        verdicts[group][score].append(verdict)
     return [
-        {"by": by, "group": group, "words": words[group]}
-        | {score: fmean(right) for score, right in verdicts[group].items()}
-        for group in in_order(words, by)
+        {"by": by, "group": group.name, "words": group.words} | group.scores
+        for by in GROUPINGS
+        for group in score_groups(((groups_of(one.gold, by), one.right) for one in inspected), by)
+        if group.name != ABSENT
     ]
 
 
