@@ -40,28 +40,12 @@ class TagHeads(nn.Module):
         self.output = nn.Linear(sum(sizes), sum(sizes))
         with torch.no_grad():
             self.hidden.weight.mul_(2)
-            spread = (3 / torch.tensor(sizes)[self.owner]).sqrt()
-            self.output.weight.uniform_(-4, 4).mul_(self.blocks * spread)
+            spread = (3 / torch.tensor(sizes)[self._indices.owner]).sqrt()
+            self.output.weight.uniform_(-4, 4).mul_(self._indices.blocks * spread)
 
     @property
     def _indices(self) -> _Index:
         return _index(tuple(self.sizes), self.output.weight.device, self.output.weight.dtype)
-
-    @property
-    def owner(self) -> Tensor:
-        return self._indices.owner
-
-    @property
-    def starts(self) -> Tensor:
-        return self._indices.starts
-
-    @property
-    def blocks(self) -> Tensor:
-        return self._indices.blocks
-
-    @property
-    def members(self) -> Tensor:
-        return self._indices.members
 
     @torch.no_grad()
     def start_from_frequencies(self, tags: Tensor) -> None:
@@ -69,12 +53,13 @@ class TagHeads(nn.Module):
 
         Otherwise the narrow tanh layers saturate to learn those, and training stalls for epochs.
         """
-        counts = torch.bincount((tags + self.starts)[tags >= 0], minlength=len(self.owner))
+        counts = torch.bincount((tags + self._indices.starts)[tags >= 0], minlength=sum(self.sizes))
         self.output.bias.copy_(((counts + 1) / len(tags)).log())
 
     def forward(self, states: Tensor) -> Tensor:
         hidden = 2 * torch.sigmoid(2 * self.hidden(states)) - 1  # tanh, in its faster form
-        return self._normalise(linear(hidden, self.output.weight * self.blocks, self.output.bias))
+        weight = self.output.weight * self._indices.blocks
+        return self._normalise(linear(hidden, weight, self.output.bias))
 
     def _normalise(self, logits: Tensor) -> Tensor:
         owner, _, _, members = self._indices
@@ -93,14 +78,14 @@ class TagHeads(nn.Module):
 
     def pick(self, log_probabilities: Tensor, tags: Tensor) -> Tensor:
         """[word, tag set]: the log-probability of the given values, and 0 for unseen ones."""
-        return log_probabilities.gather(1, tags.clamp(min=0) + self.starts) * (tags >= 0)
+        return log_probabilities.gather(1, tags.clamp(min=0) + self._indices.starts) * (tags >= 0)
 
     def confidences(
         self, log_probabilities: Tensor, tags: Tensor, temperatures: Sequence[float] | None = None
     ) -> Tensor:
         """[2, word]: the probability of the given UPOS, and of all the given features together."""
         if temperatures:
-            by_tag = torch.where(self.owner == 0, temperatures[0], temperatures[1])
+            by_tag = torch.where(self._indices.owner == 0, temperatures[0], temperatures[1])
             log_probabilities = self._normalise(log_probabilities / by_tag)
         picked = self.pick(log_probabilities, tags)
         return torch.stack([picked[:, 0], picked[:, 1:].sum(1)]).exp()
