@@ -1,22 +1,11 @@
 """The three commands that run a Trainer."""
 
 import importlib.util
+from functools import partial
 from pathlib import Path
 
 from udlens._util.errors import UdlensError
 from udlens_cli.training.request import Request
-
-
-def fit(arguments: list[str]) -> int:
-    return _run("fit", arguments)
-
-
-def validate(arguments: list[str]) -> int:
-    return _run("validate", arguments)
-
-
-def test(arguments: list[str]) -> int:
-    return _run("test", arguments)
 
 
 def _run(command: str, arguments: list[str]) -> int:
@@ -25,6 +14,11 @@ def _run(command: str, arguments: list[str]) -> int:
     from udlens_cli.training.session import run
 
     return run(request)
+
+
+fit = partial(_run, "fit")
+validate = partial(_run, "validate")
+test = partial(_run, "test")
 
 
 def refuse_shadowing() -> None:

@@ -43,9 +43,9 @@ def check_folder(request: Request, folder: RunFolder) -> None:
         raise UdlensError(f"--run_dir {folder.path} is a file; name a folder")
     if not folder.occupied:
         return
-    if checkpoint and request.resuming:
-        same_fork = folder.info.get("forked_from") == weights_id(checkpoint)
-        if _made_by(checkpoint, folder) or same_fork:
+    if resumed := request.resumed:
+        same_fork = folder.info.get("forked_from") == weights_id(resumed)
+        if _made_by(resumed, folder) or same_fork:
             return
     scoring = request.command != "fit" and folder.info.get("rate") == request.rate
     if checkpoint and scoring and folder.info.get("weights") == weights_id(checkpoint):

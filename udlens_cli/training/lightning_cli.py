@@ -176,8 +176,7 @@ class UdlensCLI(LightningCLI):
         if unbounded and self.request.command == "fit":
             words = self.datamodule.train_words
             options["max_epochs"] = scaled_epochs(self.config.base_epochs, words)
-        new_run = self.request.command == "fit" and not self.request.resuming
-        if self.config.scale_batch and new_run and processes > 1:
+        if self.config.scale_batch and self.request.new_run and processes > 1:
             self._scale_batch(processes, options)
         self.reporter = Reporter(
             self.request.run_dir, self.settings, wandb=self.config_init.wandb, keep_open=True
@@ -190,17 +189,12 @@ class UdlensCLI(LightningCLI):
         data.serve(self.model.needs(), training=request.command == "fit")
         if request.command == "fit":
             data.check_splits()
-        if (
-            request.checkpoint
-            and request.resuming
-            and any(
-                data.describe()[s] != request.checkpoint.record["data"][s] for s in ("train", "val")
-            )
+        if request.resumed and any(
+            data.describe()[s] != request.resumed.record["data"][s] for s in ("train", "val")
         ):
             raise UdlensError(
                 f"the train or dev data at {data.treebank.location} is not what this run began "
-                "with; "
-                "restore it, or start a new run with --init_from"
+                "with; restore it, or start a new run with --init_from"
             )
         self.settings["data"] |= data.locations()
 

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from udlens.storage.checkpoint import Checkpoint
 
 _INHERITED = ("task", "seed_everything", "base_epochs", "model", "data")
+_FIXED_IN_SCORING = ("model.", "data.split_seed")
+_FIXED_ON_RESUME = ("model.", "data.", "anneal.", "seed_everything")
 _FREE_ON_RESUME = {"data.treebank", "data.embeddings", "data.base_url", "data.num_workers"}
 _GATED = "model.bottleneck.init_args.gated"
 
@@ -65,6 +67,14 @@ class Request:
     checkpoint: "Checkpoint | None"
     resuming: bool
     rate: float | None = None
+
+    @property
+    def resumed(self) -> "Checkpoint | None":
+        return self.checkpoint if self.resuming else None
+
+    @property
+    def new_run(self) -> bool:
+        return self.command == "fit" and not self.resuming
 
     @classmethod
     def parse(cls, command: str, arguments: list[str]) -> "Request":
@@ -128,13 +138,9 @@ class Request:
 
     def check_unchanged(self, config: dict[str, Any]) -> None:
         """Refuse an option that the checkpoint's weights or optimiser would silently overrule."""
-        if self.checkpoint is None or (self.command == "fit" and not self.resuming):
+        if self.checkpoint is None or self.new_run:
             return
-        fixed = (
-            ("model.", "data.", "anneal.", "seed_everything")
-            if self.resuming
-            else ("model.", "data.split_seed")
-        )
+        fixed = _FIXED_ON_RESUME if self.resuming else _FIXED_IN_SCORING
         asked = flatten(config)
         for key, value in flatten(self.checkpoint.record["config"]).items():
             same = _spelled(key, asked.get(key)) == _spelled(key, value)

@@ -83,8 +83,8 @@ def run(request: Request) -> int:
 
 def _has_finished(cli: UdlensCLI) -> bool:
     """Whether a resume has nothing to do, and so must leave the folder's later analyses alone."""
-    resumed = cli.request.checkpoint
-    if not (resumed and cli.request.resuming and cli.reporter.folder.info.get("finished")):
+    resumed = cli.request.resumed
+    if not (resumed and cli.reporter.folder.info.get("finished")):
         return False
     return resumed.record["config"]["trainer"] == cli.settings["trainer"]
 
@@ -92,7 +92,7 @@ def _has_finished(cli: UdlensCLI) -> bool:
 def _origin(cli: UdlensCLI, checkpoint: Checkpoint) -> dict[str, str]:
     """What sets these weights apart from ones trained from scratch on this very treebank."""
     record = checkpoint.record
-    if cli.request.command == "fit" and not cli.request.resuming:
+    if cli.request.new_run:
         return {"init_from": weights_id(checkpoint)}
     origin = dict(record.get("origin", {}))
     if record["data"]["train"] != cli.datamodule.describe()["train"]:
@@ -103,8 +103,7 @@ def _origin(cli: UdlensCLI, checkpoint: Checkpoint) -> dict[str, str]:
 
 
 def _fit(cli: UdlensCLI) -> None:
-    trainer, reporter, checkpoint = cli.trainer, cli.reporter, cli.request.checkpoint
-    resumed = checkpoint if cli.request.resuming else None
+    trainer, reporter, resumed = cli.trainer, cli.reporter, cli.request.resumed
     if resumed:
         reporter.info |= resumed_identity(resumed, reporter.folder)
         if trainer.is_global_zero:
@@ -127,17 +126,18 @@ def _fit(cli: UdlensCLI) -> None:
     if trainer.is_global_zero:
         reporter.folder.update("info", {"weights": weights_id(best)})
     reporter.summarise({"best_epoch": best.record["epoch"]})
-    _score(cli, dev=True, test=False)
+    _score(cli, "dev")
     if trainer.is_global_zero:
         rewrite(reporter.folder.best, cli.model)
     if cli.datamodule.treebank.test:
-        _score(cli, dev=False, test=True)
+        _score(cli, "test")
 
 
 def _evaluate(cli: UdlensCLI) -> None:
     request, reporter = cli.request, cli.reporter
     assert request.checkpoint is not None
-    cli.datamodule.sentences("test" if request.command == "test" else "dev")
+    split = "test" if request.command == "test" else "dev"
+    cli.datamodule.sentences(split)
     reporter.info |= {"weights": weights_id(request.checkpoint), "evaluation": True}
     if request.rate is not None:
         reporter.info["rate"] = request.rate
@@ -148,10 +148,10 @@ def _evaluate(cli: UdlensCLI) -> None:
                 f"{request.run_dir} holds figures for other data; choose another --run_dir"
             )
         reporter.info["id"] = reporter.folder.info["id"]
-    _score(cli, dev=request.command == "validate", test=request.command == "test")
+    _score(cli, split)
 
 
-def _score(cli: UdlensCLI, dev: bool, test: bool) -> None:
+def _score(cli: UdlensCLI, split: str) -> None:
     """Score every sentence, with no callback that could swap the weights."""
     trainer = cli.trainer
     callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
@@ -160,7 +160,5 @@ def _score(cli: UdlensCLI, dev: bool, test: bool) -> None:
     if any(isinstance(limit, int) or limit < 1 for limit in limits):
         log.info("The final figures cover every sentence, whatever limit is set on batches.")
     trainer.limit_val_batches = trainer.limit_test_batches = 1.0
-    if dev:
-        trainer.validate(cli.model, datamodule=cli.datamodule, verbose=False)
-    if test:
-        trainer.test(cli.model, datamodule=cli.datamodule, verbose=False)
+    loop = trainer.test if split == "test" else trainer.validate
+    loop(cli.model, datamodule=cli.datamodule, verbose=False)
