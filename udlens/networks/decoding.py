@@ -62,11 +62,9 @@ def _best_tree(scores: np.ndarray, n: int) -> np.ndarray:
             parent[member] = count
             given_up = weight[member, chosen[member]]
             for h in range(n):
-                if weight[member, h] - given_up > weight[count, h]:
-                    weight[count, h], target[count, h] = (
-                        weight[member, h] - given_up,
-                        target[member, h],
-                    )
+                gain = weight[member, h] - given_up
+                if gain > weight[count, h]:
+                    weight[count, h], target[count, h] = gain, target[member, h]
         for h in range(1, n):
             if parent[group[h]] == count:
                 group[h] = count

@@ -31,9 +31,8 @@ def _tanh_coefficients(depth: int = 13) -> tuple[np.ndarray, np.ndarray]:
     upper, lower = Polynomial([2.0 * depth - 1]), Polynomial([1.0])
     for odd in range(2 * depth - 3, 0, -2):
         upper, lower = odd * upper + Polynomial([0, 1]) * lower, upper
-    return (lower.coef[::-1] / upper.coef[0]).astype("f"), (
-        upper.coef[::-1] / upper.coef[0]
-    ).astype("f")
+    numerator, denominator = ((p.coef[::-1] / upper.coef[0]).astype("f") for p in (lower, upper))
+    return numerator, denominator
 
 
 _NUMERATOR, _DENOMINATOR = _tanh_coefficients()

@@ -45,6 +45,9 @@ def _tile(_: Any, left: Any, start: Any, panels: Any, panel: Any, result: Any, r
             array = context.make_array(kind)(context, builder, arguments[argument])
             return cgutils.get_item_pointer(context, builder, kind, array, indices)
 
+        def vector_at(argument: int, *indices: Any) -> Any:
+            return builder.bitcast(address(argument, *indices), vector.as_pointer())
+
         inner = builder.extract_value(
             context.make_array(left)(context, builder, arguments[0]).shape, 1
         )
@@ -52,12 +55,7 @@ def _tile(_: Any, left: Any, start: Any, panels: Any, panel: Any, result: Any, r
         for total in sums:
             builder.store(vector(None), total)
         with cgutils.for_range(builder, inner) as loop:
-            weights = builder.load(
-                builder.bitcast(
-                    address(2, arguments[3], loop.index, index(0)), vector.as_pointer()
-                ),
-                align=4,
-            )
+            weights = builder.load(vector_at(2, arguments[3], loop.index, index(0)), align=4)
             for i, total in enumerate(sums):
                 value = builder.load(address(0, builder.add(arguments[1], index(i)), loop.index))
                 first = builder.insert_element(vector(None), value, ir.IntType(32)(0))
@@ -67,12 +65,10 @@ def _tile(_: Any, left: Any, start: Any, panels: Any, panel: Any, result: Any, r
                 product = builder.fmul(spread, weights, flags=["contract"])
                 builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
         for i, total in enumerate(sums):
-            target = address(
+            target = vector_at(
                 4, builder.add(arguments[5], index(i)), builder.mul(arguments[3], index(COLUMNS))
             )
-            builder.store(
-                builder.load(total), builder.bitcast(target, vector.as_pointer()), align=4
-            )
+            builder.store(builder.load(total), target, align=4)
 
     return types.void(left, types.intp, panels, types.intp, result, types.intp), generate
 
