@@ -7,7 +7,7 @@ from pathlib import Path
 
 from udlens._util.errors import UdlensError
 from udlens.storage.runs import RunFolder
-from udlens.treebank import load_treebank
+from udlens.treebank import check_trees, load_treebank
 from udlens_cli.main import Parser
 
 log = logging.getLogger(__name__)
@@ -31,38 +31,31 @@ _QUICK = {
 def _steps(tagger: Path) -> dict[str, tuple[str, list[str]]]:
     """Each run's folder, what it shows, and its options."""
     on_tagger = ["--config=demo-parser", f"--data.embeddings={tagger}"]
-    steps = {
+    curve = [
+        "--base_epochs=10",
+        "--model.bottleneck.size=16",
+        "--model.bottleneck.components=16",
+        "--model.bottleneck.rates=[0.8, 10]",
+        "--curve.points=7",
+        "--curve.analysed_points=3",
+        "--config=probes",
+        "--probes.train_words=5000",
+        "--config=maps",
+        "--maps.methods=[tsne]",
+        "--maps.points=400",
+        "--trainer.check_val_every_n_epoch=12",
+    ]
+    anneal = ["--model.bottleneck.size=12", "--data.epoch_words=8000", "--anneal.beta_min=0.03"]
+    return {
         "tagger": (
             "the character tagger, with PDI",
             ["--config=tagger", "--base_epochs=8", "--pdi.ablation=true"],
-        )
-    }
-    steps["curve"] = (
-        "the bottleneck on the tagger's vectors, with its whole curve from one run",
-        [
-            "--config=vib-curve",
-            *on_tagger,
-            "--base_epochs=10",
-            "--model.bottleneck.size=16",
-            "--model.bottleneck.components=16",
-            "--model.bottleneck.rates=[0.8, 10]",
-            "--curve.points=7",
-            "--curve.analysed_points=3",
-            "--config=probes",
-            "--probes.train_words=5000",
-            "--config=maps",
-            "--maps.methods=[tsne]",
-            "--maps.points=400",
-            "--trainer.check_val_every_n_epoch=12",
-        ],
-    )
-    annealing = [
-        "--model.bottleneck.size=12",
-        "--data.epoch_words=8000",
-        "--anneal.beta_min=0.03",
-    ]
-    return steps | {
-        "anneal": ("a hierarchy of tags, by annealing", ["--config=anneal", *on_tagger, *annealing])
+        ),
+        "curve": (
+            "the bottleneck on the tagger's vectors, with its whole curve from one run",
+            ["--config=vib-curve", *on_tagger, *curve],
+        ),
+        "anneal": ("a hierarchy of tags, by annealing", ["--config=anneal", *on_tagger, *anneal]),
     }
 
 
@@ -84,8 +77,6 @@ def demo(arguments: list[str]) -> int:
     )
     options = parser.parse_args(arguments)
     treebank = load_treebank(options.treebank or (_QUICK_LANGUAGE if options.quick else LANGUAGE))
-    from udlens.treebank.gold import check_trees
-
     check_trees([*treebank.train, *treebank.dev, *treebank.test])
     folder = options.run_dir or RunFolder.new(Path("runs"), "demo").path
     steps = _steps(folder / "tagger")

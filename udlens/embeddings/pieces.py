@@ -39,15 +39,11 @@ def find_faults(tokenizer: Any, config: Any) -> list[Fault]:
 
 
 def _is_decoder(config: Any) -> bool:
-    from transformers.models.auto.modeling_auto import (
-        MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as CAUSAL,
-    )
-    from transformers.models.auto.modeling_auto import (
-        MODEL_FOR_MASKED_LM_MAPPING_NAMES as MASKED,
-    )
+    from transformers.models.auto import modeling_auto as auto
 
     kind = config.model_type
-    causal = kind in CAUSAL and kind not in MASKED and kind != "xlnet"
+    masked = kind in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES or kind == "xlnet"
+    causal = kind in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and not masked
     return getattr(config, "is_decoder", False) or (causal and not config.is_encoder_decoder)
 
 

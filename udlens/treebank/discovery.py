@@ -118,7 +118,9 @@ def _read_splits(
     for split, paths in files.items():
         parts = [read_file(file) for file in paths]
         if not any(parts):
-            raise _all_faulty(str(paths[0]), faults) if faults else _empty(paths[0])
+            if faults:
+                raise _all_faulty(str(paths[0]), faults)
+            raise UdlensError(f"{paths[0]} has no sentences; fill it or move it away")
         if split == DOCUMENTS:
             _refuse_copies(parts)
         splits[split] = [sentence for part in parts for sentence in part]
@@ -213,7 +215,3 @@ def _refuse(fault: FormatError) -> NoReturn:
 
 def _all_faulty(what: str, faults: Sequence[FormatError]) -> UdlensError:
     return UdlensError(f"{what} has no sound sentence; the last fault is at {faults[-1]}")
-
-
-def _empty(file: Path) -> UdlensError:
-    return UdlensError(f"{file} has no sentences; fill it or move it away")
