@@ -1,7 +1,36 @@
 """Figures of results, for notebooks and for the files of a run folder.
 
 Each function returns a matplotlib figure, and none of them touches pyplot or a global style. To
-make a figure of your own, describe it with `chart` and draw it with `plotting`.
+make a figure of your own, describe it as a `Chart` and draw it with `plot`.
 """
 
-__all__ = ["chart", "hierarchy", "information", "lens", "maps", "plotting", "probes", "units"]
+from udlens.figures.chart import Axis, Chart, Point, Series, Style
+from udlens.figures.hierarchy import hierarchy_figure
+from udlens.figures.information import annealing_curves, information_plane, trade_off
+from udlens.figures.lens import layers_figure, top_units_figure
+from udlens.figures.maps import side_by_side, tag_map
+from udlens.figures.plotting import plot
+from udlens.figures.probes import probe_bars
+from udlens.figures.units import ablation, activation, ppdi, sorted_pdi
+
+__all__ = [
+    "Axis",
+    "Chart",
+    "Point",
+    "Series",
+    "Style",
+    "ablation",
+    "activation",
+    "annealing_curves",
+    "hierarchy_figure",
+    "information_plane",
+    "layers_figure",
+    "plot",
+    "ppdi",
+    "probe_bars",
+    "side_by_side",
+    "sorted_pdi",
+    "tag_map",
+    "top_units_figure",
+    "trade_off",
+]

@@ -13,8 +13,6 @@ from udlens.figures.style import PALETTE
 from udlens.results.measures import Measure
 from udlens.stats.intervals import Interval
 
-__all__ = ["Axis", "Chart", "Point", "Series", "Style"]
-
 #: A `line` has markers and a `trace` has none. A `cloud` is many small dots.
 Mark = Literal["line", "trace", "cloud", "bars", "cells"]
 

@@ -6,8 +6,6 @@ from matplotlib.figure import Figure
 
 from udlens.figures.style import GREY, canvas, literal, upos_colour
 
-__all__ = ["hierarchy_figure"]
-
 
 def leaves(node: dict[str, Any]) -> list[dict[str, Any]]:
     return [leaf for child in node["children"] for leaf in leaves(child)] or [node]

@@ -19,8 +19,6 @@ from udlens.figures.readings import Rows
 from udlens.figures.style import GREY, PALETTE
 from udlens.results.measures import measure
 
-__all__ = ["annealing_curves", "information_plane", "trade_off"]
-
 #: The columns of `tables/annealing.csv`, and the keys that they are logged under.
 _ANNEALING = {"beta": "anneal/beta", "k": "anneal/k", "upos_retained": "probe/upos_retained"}
 

@@ -15,8 +15,6 @@ from udlens.results.comparison import grouped
 from udlens.results.measures import EXCESS, LAYER, measure, score_of
 from udlens.storage.runs import Row
 
-__all__ = ["layers_figure", "top_units_figure"]
-
 _SHOWN_UNITS = 12
 #: The part of the figure's width that the bars take. The units' words have the rest.
 _BARS_WIDTH = 0.45

@@ -11,8 +11,6 @@ from udlens.figures.style import canvas, upos_colour
 from udlens.results.comparison import grouped
 from udlens.results.measures import Measure
 
-__all__ = ["side_by_side", "tag_map"]
-
 METHOD_NAMES = {"tsne": "t-SNE", "umap": "UMAP"}
 _NAMED_TAGS = 24
 

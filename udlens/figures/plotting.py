@@ -17,8 +17,6 @@ from udlens.figures.chart import Axis, Chart, Mark, Series, Style, spans_decades
 from udlens.figures.style import GREY, axis_names, canvas, legend, literal, title
 from udlens.results.measures import PERCENT
 
-__all__ = ["plot"]
-
 #: What a legend has to explain, by name.
 Key = dict[str, Artist]
 

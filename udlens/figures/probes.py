@@ -9,8 +9,6 @@ from udlens.figures.plotting import plot
 from udlens.figures.style import BLUE, GREY, ORANGE
 from udlens.results.measures import PERCENT, PROBES, Measure
 
-__all__ = ["probe_bars"]
-
 _READINGS = (
     Style("sampled tags", BLUE),
     Style("mean or likeliest tag", ORANGE),

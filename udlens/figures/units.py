@@ -18,8 +18,6 @@ from udlens.storage.runs import Row
 if TYPE_CHECKING:
     from udlens.analysis.pdi import Discrimination
 
-__all__ = ["ablation", "activation", "ppdi", "sorted_pdi"]
-
 _COLOURS = {"forward": BLUE, "backward": ORANGE}
 _MAX_CHARACTERS = 40
 
