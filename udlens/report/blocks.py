@@ -1,18 +1,20 @@
 """What a report is made of. The page and the exported files are both drawn from these."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from udlens.figures.chart import Chart, Style
 from udlens.results import Run
 from udlens.results.comparison import setting_text, values_of
-from udlens.results.measures import BITS_IN_A_NAT, NATS, Measure, heading, measure
+from udlens.results.measures import BITS_IN_A_NAT, NATS, SCORE, Measure, heading, measure
 from udlens.results.run import is_number
 from udlens.stats.intervals import mean_interval
 
 _BRIEF = 32
+#: The headings under which unlike scores stand together, by keys in which {} is the score.
+SCORES = {"val/{}": "Score, dev", "test/{}": "Score, test", "val/{}_sampled": "Sampled score, dev"}
 
 
 @dataclass
@@ -52,6 +54,11 @@ class Column:
     def shown_unit(self) -> str:
         return "nats (bits) a word" if self.with_bits else self.unit
 
+    def show(self, value: object) -> Cell:
+        if isinstance(value, Cell):
+            return value
+        return measured(value, self.measure) if self.measure else cell(value)
+
     def bits(self, cell: Cell) -> str:
         if not self.with_bits or cell.number is None:
             return ""
@@ -77,6 +84,15 @@ class Table:
         kept = [i for i in range(len(self.columns)) if any(row[i].text for row in self.rows)]
         self.columns = [self.columns[i] for i in kept]
         self.rows = [[row[i] for i in kept] for row in self.rows]
+
+    @classmethod
+    def of(
+        cls, title: str, rows: Sequence[Mapping[Any, object]], caption: str, **options: Any
+    ) -> "Table":
+        """Each row maps a `Column`, or just its name, to a `Cell` or to a value as it is stored."""
+        columns = {key: Column(key) if isinstance(key, str) else key for row in rows for key in row}
+        cells = [[column.show(row.get(key)) for key, column in columns.items()] for row in rows]
+        return cls(title, list(columns.values()), cells, caption, **options)
 
     @property
     def measures(self) -> list[Measure]:
@@ -185,10 +201,6 @@ def definitions(measures: Iterable[Measure]) -> dict[str, str]:
     return {m.term or m.name: m.definition for m in measures if m.definition}
 
 
-def plain(*names: str) -> list[Column]:
-    return [Column(name) for name in names]
-
-
 def cell(value: object) -> Cell:
     """A setting, a count or a name."""
     if value is None:
@@ -232,6 +244,15 @@ def measured(value: object, what: Measure, half: float | None = None) -> Cell:
 def mean_cell(group: Iterable[Run], key: str, what: Measure | None = None) -> Cell:
     """The mean over seeds, with its 95% interval where there are several."""
     return spread_cell(values_of(group, key), what or measure(key))
+
+
+def means(group: Sequence[Run], *keys: str) -> dict[Column, Cell]:
+    return {Column.of(key): mean_cell(group, key) for key in keys}
+
+
+def mean_scores(group: Sequence[Run], score: str) -> dict[Column, Cell]:
+    keys = {Column(name, SCORE): key.format(score) for key, name in SCORES.items()}
+    return {column: mean_cell(group, key, SCORE) for column, key in keys.items()}
 
 
 def spread_cell(values: Sequence[float], what: Measure) -> Cell:

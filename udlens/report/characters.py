@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from udlens.analysis.balance import Split, by_category
-from udlens.report.blocks import Block, Cell, Column, Section, Table, cell, mean_cell, plain
+from udlens.report.blocks import Block, Cell, Column, Section, Table, cell, mean_cell, means
 from udlens.report.grouping import Group
 from udlens.results import Run
 from udlens.results.comparison import (
@@ -45,8 +45,9 @@ class Study:
     def base(self) -> Group:
         return self.groups.get(BASE, [])
 
-    def paper(self, *fields: str) -> list[Cell]:
-        return [cell(getattr(LANGUAGES.get(self.treebank), field, None)) for field in fields]
+    def quoted(self, field: str) -> Cell:
+        """What the paper says of its language."""
+        return cell(getattr(LANGUAGES.get(self.treebank), field, None))
 
 
 def _studies(runs: Sequence[Run]) -> list[Study]:
@@ -73,38 +74,34 @@ def character_section(runs: Sequence[Run]) -> Section:
         {split for study in studies for split in study.groups},
         key=lambda split: (-split[0] / sum(split), -sum(split)),
     )
+    columns = {split: Column.of("val/upos", _label(split)) for split in splits}
     bases = [study for study in studies if study.base]
     blocks: list[Block] = [_accuracy_table(bases)]
     if len(splits) > 1:
-        blocks += [_category_table(studies, splits), _split_table(studies, splits)]
+        blocks += [_category_table(studies, columns), _split_table(studies, columns)]
     blocks.append(_pdi_table([s for s in bases if mean_of(s.base, "pdi/mass") is not None]))
     return Section("Character study", blocks, findings=_findings(studies))
 
 
 def _accuracy_table(studies: list[Study]) -> Table:
-    keys = ("val/upos", "test/upos")
     rows = [
-        [
-            Cell(study.name),
-            *study.paper("affixation", "synthesis"),
-            *(mean_cell(study.base, key) for key in keys),
-            *study.paper("dev", "test"),
-            cell(len(study.base)),
-            Cell(study.settings),
-        ]
+        {
+            "Treebank": study.name,
+            "Affixation": study.quoted("affixation"),
+            "Synthesis": study.quoted("synthesis"),
+            **means(study.base, "val/upos", "test/upos"),
+            Column.of("val/upos", "Paper's dev"): study.quoted("dev"),
+            Column.of("val/upos", "Paper's test"): study.quoted("test"),
+            "Seeds": len(study.base),
+            "Settings": study.settings,
+        }
         for study in studies
     ]
-    columns = [
-        *plain("Treebank", "Affixation", "Synthesis"),
-        *map(Column.of, keys),
-        *(Column.of("val/upos", f"Paper's {split}") for split in ("dev", "test")),
-        *plain("Seeds", "Settings"),
-    ]
     caption = "With 64 forward and 64 backward character units, as in Pinter et al. (2019)." + _EACH
-    return Table("Table 1: UPOS accuracy at 64/64", columns, rows, caption)
+    return Table.of("Table 1: UPOS accuracy at 64/64", rows, caption)
 
 
-def _category_table(studies: list[Study], splits: list[Split]) -> Table:
+def _category_table(studies: list[Study], columns: dict[Split, Column]) -> Table:
     rivals = grouped(studies, lambda study: study.treebank)
     chosen = [
         max(alike, key=lambda study: (len(study.groups), mean_of(study.base, "val/upos") or 0))
@@ -124,8 +121,8 @@ def _category_table(studies: list[Study], splits: list[Split]) -> Table:
         for split, (gain, p) in category.gains.items():
             hint = "no test" if p is None else f"p = {p:.3f}"
             cells[split] = Cell(f"{gain:+.2f}", gain, strong=p is not None and p < ALPHA, hint=hint)
-        by_split = (cells.get(split, Cell()) for split in splits)
-        rows.append([Cell(category.name), cell(category.languages), *by_split])
+        by_split = {column: cells.get(split) for split, column in columns.items()}
+        rows.append({"Category": category.name, "Languages": category.languages} | by_split)
     caption = (
         "Dev UPOS accuracy at 64/64, and each other split's gain over it in points. Bold: p < 0.05 "
         "by a two-tailed t-test paired over languages. One language gets no test."
@@ -137,58 +134,41 @@ def _category_table(studies: list[Study], splits: list[Split]) -> Table:
         )
     if len({study.settings for study in chosen}) > 1:
         caption += " These languages were not all run alike; Table 3 gives their settings."
-    columns = [*plain("Category", "Languages"), *(Column.of("val/upos", _label(s)) for s in splits)]
-    return Table("Table 2: balance by kind of language", columns, rows, caption)
+    return Table.of("Table 2: balance by kind of language", rows, caption)
 
 
-def _split_table(studies: list[Study], splits: list[Split]) -> Table:
-    rows = [
-        [
-            Cell(study.name),
-            *(mean_cell(study.groups.get(split, []), "val/upos") for split in splits),
-            Cell(study.settings),
-        ]
-        for study in studies
-    ]
-    by_split = [Column.of("val/upos", _label(split)) for split in splits]
-    return Table(
-        "Table 3: dev UPOS by forward/backward units",
-        [Column("Treebank"), *by_split, Column("Settings")],
-        rows,
-        "Dev UPOS accuracy for each split of the character units." + _EACH,
-    )
+def _split_table(studies: list[Study], columns: dict[Split, Column]) -> Table:
+    rows = []
+    for study in studies:
+        scores = {columns[s]: mean_cell(study.groups.get(s, []), "val/upos") for s in columns}
+        rows.append({"Treebank": study.name} | scores | {"Settings": study.settings})
+    caption = "Dev UPOS accuracy for each split of the character units." + _EACH
+    return Table.of("Table 3: dev UPOS by forward/backward units", rows, caption)
 
 
 def _pdi_table(studies: list[Study]) -> Table:
-    keys = [f"pdi/{name}" for name in _PDI]
     rows = [
-        [
-            Cell(study.name),
-            *(mean_cell(study.base, key) for key in keys),
-            *study.paper("mass", "forwardness"),
-            Cell(study.settings),
-        ]
+        {
+            "Treebank": study.name,
+            **means(study.base, *(f"pdi/{name}" for name in _PDI)),
+            Column.of("pdi/mass", "Paper's mass"): study.quoted("mass"),
+            Column.of("pdi/head_forwardness", "Paper's forwardness"): study.quoted("forwardness"),
+            "Settings": study.settings,
+        }
         for study in sorted(studies, key=lambda study: -(mean_of(study.base, "pdi/mass") or 0))
-    ]
-    columns = [
-        Column("Treebank"),
-        *map(Column.of, keys),
-        Column.of("pdi/mass", "Paper's mass"),
-        Column.of("pdi/head_forwardness", "Paper's forwardness"),
-        Column("Settings"),
     ]
     caption = (
         "Raw mass grows as word types get fewer, so compare languages by the excess on equal types."
     )
-    return Table("Table 4: PDI at 64/64", columns, rows, caption + _EACH)
+    return Table.of("Table 4: PDI at 64/64", rows, caption + _EACH)
 
 
 def _findings(studies: list[Study]) -> list[str]:
     """How the direction of reading matters, wherever it was varied."""
     findings = []
     for study in studies:
-        means = {split: mean_of(group, "val/upos") for split, group in study.groups.items()}
-        ranked = sorted(((m, split) for split, m in means.items() if m is not None), reverse=True)
+        scores = {split: mean_of(group, "val/upos") for split, group in study.groups.items()}
+        ranked = sorted(((m, split) for split, m in scores.items() if m is not None), reverse=True)
         if len(ranked) > 1:
             best, worst = (
                 f"{_label(split)} ({measure('val/upos').text(mean)})"

@@ -8,18 +8,7 @@ from udlens.figures.chart import Series, Style
 from udlens.figures.plane import add_ceiling, rate_chart
 from udlens.figures.probes import reading_keys
 from udlens.figures.readings import Reading, series_of
-from udlens.report.blocks import (
-    Block,
-    Cell,
-    Column,
-    Figure,
-    Section,
-    Table,
-    cell,
-    plain,
-    run_cell,
-    spread_cell,
-)
+from udlens.report.blocks import Block, Column, Figure, Section, Table, run_cell, spread_cell
 from udlens.report.grouping import Benchmark, Group, benchmarks, legend_styles
 from udlens.results import Run
 from udlens.results.comparison import best_on_dev, describe, grouped, labels, mean_of
@@ -219,21 +208,19 @@ def _probes(benchmark: Benchmark, curves: list[Curve]) -> Figure:
 def _points_table(benchmark: Benchmark, curves: list[Curve]) -> Table:
     names = ("i_xt", f"{benchmark.score}_sampled", benchmark.score, "i_yt", "i_context")
     keys = [f"val/{name}" for name in names]
-
     seeded = any(len(reading.runs) > 1 for curve in curves for reading in curve.readings)
     rows = [
-        [
-            Cell(curve.name),
-            run_cell(reading.runs[0], reading.label),
-            *(spread_cell(reading.values(key), measure(key)) for key in keys),
-            cell(len(reading.runs) if seeded else None),
-        ]
+        {
+            "Curve": curve.name,
+            "Point": run_cell(reading.runs[0], reading.label),
+            **{Column.of(key): spread_cell(reading.values(key), measure(key)) for key in keys},
+            "Seeds": len(reading.runs) if seeded else None,
+        }
         for curve in curves
         for reading in curve.readings
     ]
-    columns = [*plain("Curve", "Point"), *map(Column.of, keys), Column("Seeds")]
     caption = "The points of the trade-off. Seeds are averaged, with a 95% interval."
-    return Table(f"Trade-off points on {benchmark.name}", columns, rows, caption, folded=True)
+    return Table.of(f"Trade-off points on {benchmark.name}", rows, caption, folded=True)
 
 
 def _findings(benchmark: Benchmark, curves: list[Curve]) -> list[str]:

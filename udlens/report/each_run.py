@@ -16,8 +16,6 @@ from udlens.report.blocks import (
     Pane,
     Section,
     Table,
-    measured,
-    plain,
     setting_cell,
 )
 from udlens.report.detail import Detail
@@ -63,29 +61,22 @@ def _results(run: Run) -> Table:
         family, _, rest = key.partition("/")
         split, name = (family, rest) if family in SPLIT_NAMES else ("val", key)
         by_name.setdefault(name, {})[split] = key
-    splits = ("val", "test", "train")
     rows, measures = [], []
     for name, keys in by_name.items():
-        column = Column.of(next(iter(keys.values())))
-        what = measure(column.hint)
-        cells = [measured(run.summary.get(keys.get(split, "")), what) for split in splits]
-        for shown in cells:
+        what = measure(next(iter(keys.values())))
+        column, row = Column(name, what), {"Measure": Cell(what.name, hint=what.definition)}
+        for split in ("val", "test", "train"):
+            shown = column.show(run.summary.get(keys.get(split, "")))
             shown.text = f"{shown.text} {column.bits(shown)}".strip()
-        rows.append(
-            [Cell(what.name, hint=what.definition), *cells, Cell(column.shown_unit), Cell(name)]
-        )
+            row[SPLIT_NAMES[split].capitalize()] = shown
+        rows.append({**row, "Unit": column.shown_unit, "Key": name})
         measures.append(what)
-    columns = plain(
-        "Measure", *(SPLIT_NAMES[split].capitalize() for split in splits), "Unit", "Key"
-    )
-    return Table("Results", columns, rows, "At the reported epoch.", defined=measures)
+    return Table.of("Results", rows, "At the reported epoch.", defined=measures)
 
 
 def _settings(run: Run) -> Table:
-    rows = [[Cell(key), setting_cell(run.options, key)] for key in run.options]
-    return Table(
-        "Settings", plain("Option", "Value"), rows, "Every option that it used.", folded=True
-    )
+    rows = [{"Option": key, "Value": setting_cell(run.options, key)} for key in run.options]
+    return Table.of("Settings", rows, "Every option that it used.", folded=True)
 
 
 def _path(run: Run) -> Figure:

@@ -8,20 +8,7 @@ from udlens.figures.arcs import Arc, Row, sentence_svg
 from udlens.figures.chart import Axis, Chart, Point, Series
 from udlens.figures.hierarchy import hierarchy_figure, leaves
 from udlens.figures.vector import figure_svg
-from udlens.report.blocks import (
-    Block,
-    Cell,
-    Column,
-    Drawing,
-    Figure,
-    Pane,
-    Section,
-    Table,
-    TagTree,
-    cell,
-    measured,
-    plain,
-)
+from udlens.report.blocks import Block, Column, Drawing, Figure, Pane, Section, Table, TagTree
 from udlens.report.detail import Detail, from_document
 from udlens.results import Run
 from udlens.results.comparison import grouped
@@ -30,6 +17,7 @@ from udlens.results.run import is_number
 from udlens.treebank.vocabulary import base_relation
 
 _SHARE = Measure("Share of words", PERCENT, "The dev words whose likeliest tag this is.", 1)
+_PART = Measure("Part of the tag", PERCENT, "How much of a tag's use falls to one treebank.", 1)
 _GROUPINGS = {
     "relation": "Gold relation",
     "upos": "Gold UPOS",
@@ -40,7 +28,6 @@ _GROUPINGS = {
 _BARS = 14
 #: A label is listed for a tag if it has this share of the tag's words.
 _LISTED = 0.1
-_COUNT = Measure("Words", digits=0)
 
 
 def _listed(shares: dict[str, float]) -> str:
@@ -49,22 +36,17 @@ def _listed(shares: dict[str, float]) -> str:
 
 def _tag_table(title: str, first: str, entries: list[tuple[str, Any]], caption: str) -> Table:
     rows = [
-        [
-            Cell(name),
-            measured(entry["share"], _SHARE),
-            Cell(_listed(entry.get("upos", {}))),
-            Cell(_listed(entry.get("relations", {}))),
-            Cell(_listed(entry.get("labels", {}))),
-            Cell(" · ".join(entry["words"])),
-        ]
+        {
+            first: name,
+            Column("Words", _SHARE): entry["share"],
+            "UPOS": _listed(entry.get("upos", {})),
+            "Relations": _listed(entry.get("relations", {})),
+            "Target": _listed(entry.get("labels", {})),
+            "Typical words": " · ".join(entry["words"]),
+        }
         for name, entry in entries
     ]
-    columns = [
-        Column(first),
-        Column("Words", _SHARE),
-        *plain("UPOS", "Relations", "Target", "Typical words"),
-    ]
-    return Table(title, columns, rows, caption)
+    return Table.of(title, rows, caption)
 
 
 def tag_tree_section(runs: Sequence[Run]) -> Section:
@@ -123,26 +105,20 @@ def _dictionary(content: dict[str, Any]) -> list[Block]:
 
 def _languages(run: Run) -> Table:
     rows = run.table("tag_languages", ["share"], ["tag", "owner"])
-    treebanks = [
-        name for name in (rows[0] if rows else ()) if name not in ("tag", "share", "owner")
-    ]
-    part = Measure("Part of the tag", PERCENT, "How much of a tag's use falls to one treebank.", 1)
+    treebanks = [name for row in rows[:1] for name in row if name not in ("tag", "share", "owner")]
     body = [
-        [
-            Cell(row["tag"]),
-            measured(row["share"], _SHARE),
-            Cell(row["owner"] or "shared"),
-            *(measured(row.get(name), part) for name in treebanks),
-        ]
+        {
+            "Tag": row["tag"],
+            Column("Words", _SHARE): row["share"],
+            "Belongs to": row["owner"] or "shared",
+            **{Column(name, _PART): row.get(name) for name in treebanks},
+        }
         for row in rows
     ]
     owned = sum(row["owner"] in treebanks for row in rows)
     caption = f"{len(rows) - owned} tags are shared between treebanks, and {owned} belong to one."
     caption += " Treebanks weigh alike, whatever their size."
-    columns = [Column("Tag"), Column("Words", _SHARE), Column("Belongs to")]
-    return Table(
-        "Tags by language", [*columns, *(Column(n, part) for n in treebanks)], body, caption
-    )
+    return Table.of("Tags by language", body, caption)
 
 
 def errors_section(runs: Sequence[Run], detail: Detail) -> Section:
@@ -175,29 +151,26 @@ def _errors(run: Run) -> list[Block]:
         f"first, up to {_BARS} of them. The table below has them all."
     )
     body = [
-        [
-            Cell(_GROUPINGS.get(row["by"], row["by"])),
-            Cell(row["group"]),
-            measured(row["words"], _COUNT),
-            *(measured(row.get(score), measure(f"val/{score}")) for score in scores),
-        ]
+        {
+            "By": _GROUPINGS.get(row["by"], row["by"]),
+            "Group": row["group"],
+            "Words": round(row["words"]),
+            **{Column.of(f"val/{score}"): row.get(score) for score in scores},
+        }
         for row in rows
     ]
-    columns = [*plain("By", "Group", "Words"), *(Column.of(f"val/{score}") for score in scores)]
-    table = Table("Scores by group", columns, body, "Groups go by the gold.", folded=True)
+    table = Table.of("Scores by group", body, "Groups go by the gold.", folded=True)
     return [Figure("Where the errors are", charts, caption), table]
 
 
 def _confusions(run: Run) -> Table:
-    rows = run.table("confusions", ["count"], ["kind", "gold", "predicted"])
-    body = [
-        [*(Cell(row[key]) for key in ("kind", "gold", "predicted")), cell(int(row["count"]))]
-        for row in rows
+    texts = {"kind": "Label", "gold": "Gold", "predicted": "Predicted"}
+    rows = [
+        {name: row[key] for key, name in texts.items()} | {"Words": int(row["count"])}
+        for row in run.table("confusions", ["count"], list(texts))
     ]
     caption = "The labels that were most often given in another's place, on dev."
-    return Table(
-        "Commonest confusions", plain("Label", "Gold", "Predicted", "Words"), body, caption
-    )
+    return Table.of("Commonest confusions", rows, caption)
 
 
 def _sentences(sentences: list[dict[str, Any]], detail: Detail) -> list[Block]:

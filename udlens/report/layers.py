@@ -1,22 +1,10 @@
 """Lens runs: what each layer of a model knows, overlaid by model and language."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from udlens.figures.lens import Profile, layer_charts, profiles_of
-from udlens.report.blocks import (
-    Block,
-    Cell,
-    Column,
-    Figure,
-    Pane,
-    Section,
-    Table,
-    measured,
-    plain,
-    run_cell,
-)
+from udlens.report.blocks import Block, Column, Figure, Pane, Section, Table, run_cell
 from udlens.report.grouping import Group, legend_styles
 from udlens.report.methods import vectors_of
 from udlens.results import Run
@@ -25,12 +13,26 @@ from udlens.results.measures import EXCESS, LAYER, PDI, Q_VALUE, SCORE, Measure,
 from udlens.results.run import SEED
 
 _TOP_UNITS = 10
-_UNIT_MEASURES = {
-    "layer": LAYER,
-    "unit": Measure("Unit", digits=0),
-    "pdi": PDI,
-    "excess": EXCESS,
-    "q_value": Q_VALUE,
+#: How the columns of `tables/units.csv` and `tables/unit_ablation.csv` are shown.
+_UNITS = {
+    "target": "Target",
+    "layer": Column("Layer", LAYER),
+    "unit": Column("Unit", Measure("Unit", digits=0)),
+    "pdi": Column("PDI", PDI),
+    "excess": Column("Excess", EXCESS),
+    "q_value": Column("q", Q_VALUE),
+    "label": "Label",
+    "side": "Where it is",
+    "top_words": "Top words",
+}
+_ABLATION = {
+    "target": "Target",
+    "layer": Column("Layer", LAYER),
+    "silenced": Column("Units silenced", Measure("Units silenced", digits=0)),
+    "score": Column("With all", SCORE),
+    "score_top": Column("Top silenced", SCORE),
+    "score_random": Column("Random silenced", SCORE),
+    "p_value": Column("p", Measure("p", digits=4)),
 }
 
 
@@ -80,27 +82,20 @@ def _best_table(profiles: list[Profile]) -> Table:
         best = profile.best
         low, high = best.interval("score") or (None, None)
         rows.append(
-            [
-                run_cell(best.runs[0], profile.name),
-                Cell(profile.target),
-                measured(best.mean("layer"), LAYER),
-                *(
-                    measured(value, SCORE)
-                    for value in (best.mean("score"), low, high, best.mean("word_score"))
-                ),
-                *(
-                    measured(best.mean(key), measure(f"val/{key}"))
-                    for key in ("information", "beyond_word")
-                ),
-            ]
+            {
+                "Model": run_cell(best.runs[0], profile.name),
+                "Target": profile.target,
+                "Best layer": best.mean("layer"),
+                Column("Score, dev", SCORE): best.mean("score"),
+                Column("Low", SCORE): low,
+                Column("High", SCORE): high,
+                Column("The word alone", SCORE): best.mean("word_score"),
+                Column.of("val/information"): best.mean("information"),
+                Column.of("val/beyond_word"): best.mean("beyond_word"),
+            }
         )
-    columns = [
-        *plain("Model", "Target", "Best layer"),
-        *(Column(name, SCORE) for name in ("Score, dev", "Low", "High", "The word alone")),
-        *map(Column.of, ("val/information", "val/beyond_word")),
-    ]
     caption = "The layer with the best dev score, and that score's 95% interval."
-    return Table("Best layers", columns, rows, caption)
+    return Table.of("Best layers", rows, caption)
 
 
 def _finding(target: str, profiles: list[Profile]) -> str:
@@ -115,39 +110,22 @@ def _finding(target: str, profiles: list[Profile]) -> str:
 
 
 def top_units(run: Run) -> Table:
-    texts = {"target": "Target", "label": "Label", "side": "Where it is", "top_words": "Top words"}
-    rows = run.table("units", ["layer", "unit", "pdi", "excess"], list(texts))
+    texts = ["target", "label", "side", "top_words"]
+    rows = run.table("units", ["layer", "unit", "pdi", "excess"], texts)
     body = [
-        [
-            Cell(row["target"]),
-            *(measured(row.get(key), what) for key, what in _UNIT_MEASURES.items()),
-            *(Cell(row[key]) for key in ("label", "side", "top_words")),
-        ]
+        {column: row.get(key) for key, column in _UNITS.items()}
         for members in grouped(rows, lambda row: row["target"]).values()
         for row in sorted(members, key=lambda row: -row["excess"])[:_TOP_UNITS]
     ]
-    target, *others = plain(*texts.values())
-    columns = [target, *(Column(what.name, what) for what in _UNIT_MEASURES.values()), *others]
     caption = (
         "The units with the most PDI above chance, each with the label that it marks and the words "
         f"that drive it. tables/units.csv has all {len(rows):,}."
     )
-    return Table("Top units", columns, body, caption)
+    return Table.of("Top units", body, caption)
 
 
 def unit_ablation(run: Run) -> Table:
-    measures = {
-        "layer": LAYER,
-        "silenced": Measure("Units silenced", digits=0),
-        "score": replace(SCORE, name="With all", term=SCORE.name),
-        "score_top": replace(SCORE, name="Top silenced", term=SCORE.name),
-        "score_random": replace(SCORE, name="Random silenced", term=SCORE.name),
-        "p_value": Measure("p", digits=4),
-    }
-    body = [
-        [Cell(row["target"]), *(measured(row.get(key), what) for key, what in measures.items())]
-        for row in run.table("unit_ablation", texts=["target"])
-    ]
-    columns = [Column("Target"), *(Column(what.name, what) for what in measures.values())]
+    rows = run.table("unit_ablation", texts=["target"])
+    body = [{column: row.get(key) for key, column in _ABLATION.items()} for row in rows]
     caption = "The probe's dev score without its top units, and without as many random ones."
-    return Table("Ablation of the top units", columns, body, caption)
+    return Table.of("Ablation of the top units", body, caption)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from udlens.report.blocks import Block, Cell, Column, Section, Table, mean_cell, plain
+from udlens.report.blocks import Block, Cell, Column, Section, Table, mean_cell
 from udlens.report.grouping import Group, benchmarks
 from udlens.results import Run
 from udlens.results.comparison import (
@@ -20,8 +20,8 @@ from udlens.results.measures import SPLIT_NAMES, measure
 from udlens.results.run import SEED
 from udlens.stats.significance import ALPHA, paired_permutation_test
 
-#: Whether the tags are discrete, the method, and the vectors.
-Row = tuple[bool, str, str]
+#: The kind of tag, the method, and the vectors.
+Row = tuple[str, str, str]
 
 _CAPTION = (
     "From the mean or likeliest tag. Where a method has several settings, the one with the best "
@@ -52,7 +52,7 @@ def _row_of(run: Run) -> Row:
     source = f"{vectors_of(run)}, layer {setting_text(layers)}" if layers else ""
     others = "+".join(run.targets[1:])
     method = f"{run.method}, with {others}" if others else run.method
-    return bool(run.info.get("discrete")), method, source
+    return "discrete" if run.info.get("discrete") else "continuous", method, source
 
 
 def _by_sentence(group: Group, split: str, score: str) -> np.ndarray | None:
@@ -107,31 +107,25 @@ def _finding(entries: _Entries, p_values: dict[Row, float], key: str) -> str:
         if tied
         else f"significantly ahead of {named(others[0])}{' and the rest' * (len(others) > 1)}"
     )
-    kind = "discrete" if best[0] else "continuous"
     return (
-        f"Among {kind} tags on {entries.name}, {named(best)} has the best "
+        f"Among {best[0]} tags on {entries.name}, {named(best)} has the best "
         f"{SPLIT_NAMES[entries.split]} {measure(key).name}, {verdict}."
     )
 
 
 def _table(columns: list[_Entries], score: str) -> tuple[Table, list[str]]:
-    results = [_cells(entries, score) for entries in columns]
+    cells, findings = {}, []
+    for entries in columns:
+        name = f"{entries.name}, {SPLIT_NAMES[entries.split]}"
+        cells[Column.of(f"{entries.split}/{score}", name)], said = _cells(entries, score)
+        findings += said
     body = [
-        [
-            Cell("discrete" if row[0] else "continuous"),
-            Cell(row[1]),
-            Cell(row[2]),
-            *(cells.get(row, Cell()) for cells, _ in results),
-        ]
+        {"Tags": row[0], "Method": row[1], "Vectors": row[2]}
+        | {heading: own.get(row) for heading, own in cells.items()}
         for row in sorted({row for entries in columns for row in entries.chosen})
     ]
-    headings = [
-        Column.of(f"{e.split}/{score}", f"{e.name}, {SPLIT_NAMES[e.split]}") for e in columns
-    ]
-    caption = _CAPTION + _BOLD * any(cell.strong for row in body for cell in row)
-    title = measure(f"val/{score}").name
-    table = Table(title, [*plain("Tags", "Method", "Vectors"), *headings], body, caption)
-    return table, [finding for _, findings in results for finding in findings]
+    caption = _CAPTION + _BOLD * any(cell.strong for own in cells.values() for cell in own.values())
+    return Table.of(measure(f"val/{score}").name, body, caption), findings
 
 
 def methods_section(runs: Sequence[Run]) -> Section:

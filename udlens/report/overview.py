@@ -4,16 +4,15 @@ from collections.abc import Sequence
 
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.report.blocks import (
+    SCORES,
     Block,
     Cell,
     Column,
     Figure,
     Section,
     Table,
-    cell,
-    mean_cell,
-    measured,
-    plain,
+    mean_scores,
+    means,
     run_cell,
     setting_cell,
 )
@@ -31,12 +30,14 @@ from udlens.results.comparison import (
     setting_names,
     setting_text,
 )
-from udlens.results.measures import SCORE, measure
+from udlens.results.measures import measure
 from udlens.results.run import SEED
 
 #: More differing settings than this would push the results out of view.
 SHOWN_SETTINGS = 3
 _MORE_RESULTS, _MORE_SETTINGS = "Every result", "Every setting"
+#: The results that a table shows at first, after the scores.
+_HEADLINES = ("val/i_xt", "val/i_yt", "val/i_yt_old", "val/ufeats", "pdi/mass_excess")
 
 
 def _kind(runs: Sequence[Run]) -> str:
@@ -47,21 +48,15 @@ def _kind(runs: Sequence[Run]) -> str:
     return " and ".join(sorted(kinds, reverse=True)).capitalize()
 
 
-def _headlines(runs: Sequence[Run]) -> dict[str, Column]:
-    """The results that a table shows at first, by keys in which {} stands for a run's own score."""
-    scores = {run.score for run in runs}
-    own = {"val/{}": "Score, dev", "test/{}": "Score, test", "val/{}_sampled": "Sampled score, dev"}
-    if len(scores) == 1:
-        columns = {key: Column.of(key.format(*scores)) for key in own}
-    else:
-        columns = {key: Column(name, SCORE) for key, name in own.items()}
-    others = ("val/i_xt", "val/i_yt", "val/i_yt_old", "val/ufeats", "pdi/mass_excess")
-    return columns | {key: Column.of(key) for key in others}
+def _headline_keys(run: Run) -> list[str]:
+    return [*(key.format(run.score) for key in SCORES), *_HEADLINES]
 
 
-def _headline_cells(group: list[Run], headlines: dict[str, Column]) -> list[Cell]:
-    score = group[0].score
-    return [mean_cell(group, key.format(score), own.measure) for key, own in headlines.items()]
+def _headlines(group: list[Run], among: Sequence[Run]) -> dict[Column, Cell]:
+    """A score goes by its own name only if the whole table has that score."""
+    if len({run.score for run in among}) == 1:
+        return means(group, *_headline_keys(group[0]))
+    return mean_scores(group, group[0].score) | means(group, *_HEADLINES)
 
 
 def runs_section(runs: Sequence[Run]) -> Section:
@@ -79,13 +74,7 @@ def _run_table(task: str, runs: list[Run], everyone: Sequence[Run]) -> Table:
         shown = sorted(variety, key=lambda key: -variety[key])[:SHOWN_SETTINGS]
     settings = list(dict.fromkeys([*varied, *(key for run in runs for key in run.options)]))
     hidden = [key for key in settings if key not in shown]
-    headlines = _headlines(runs)
-    results = dict.fromkeys(
-        key
-        for run in runs
-        for key in run.summary
-        if key not in [headline.format(run.score) for headline in headlines]
-    )
+    results = dict.fromkeys(k for run in runs for k in run.summary if k not in _headline_keys(run))
     facts = {
         "Method": [run.method for run in runs],
         "Treebank": [names[run.data] for run in runs],
@@ -93,24 +82,19 @@ def _run_table(task: str, runs: list[Run], everyone: Sequence[Run]) -> Table:
         "State": [_state(run) for run in runs],
     }
     common = {name: values[0] for name, values in facts.items() if len(set(values)) == 1}
-    facts = {name: values for name, values in facts.items() if name not in common}
     rows = [
-        [
-            run_cell(run),
-            *(Cell(values[number]) for values in facts.values()),
-            *(setting_cell(run.settings, key, brief=True) for key in shown),
-            *_headline_cells([run], headlines),
-            *(measured(run.summary.get(key), measure(key)) for key in results),
-            *(setting_cell(run.options, key) for key in hidden),
-        ]
+        {
+            "Run": run_cell(run),
+            **{name: values[number] for name, values in facts.items() if name not in common},
+            **{
+                Column(name, hint=key): setting_cell(run.settings, key, brief=True)
+                for key, name in setting_names(shown).items()
+            },
+            **_headlines([run], runs),
+            **{Column.of(key, switch=_MORE_RESULTS): run.summary.get(key) for key in results},
+            **{Column(k, switch=_MORE_SETTINGS): setting_cell(run.options, k) for k in hidden},
+        }
         for number, run in enumerate(runs)
-    ]
-    columns = [
-        *plain("Run", *facts),
-        *(Column(name, hint=key) for key, name in setting_names(shown).items()),
-        *headlines.values(),
-        *(Column.of(key, switch=_MORE_RESULTS) for key in results),
-        *(Column(key, switch=_MORE_SETTINGS) for key in hidden),
     ]
     caption = "Each run's figures at the checkpoint that dev chose."
     caption += "".join(
@@ -118,7 +102,7 @@ def _run_table(task: str, runs: list[Run], everyone: Sequence[Run]) -> Table:
     )
     if more := len(varied) - len(shown):
         caption += f" Settings that differ but start hidden: {more}."
-    return Table(_kind(runs), columns, rows, caption, choosing=True)
+    return Table.of(_kind(runs), rows, caption, choosing=True)
 
 
 def _variety(runs: Sequence[Run], key: str) -> int:
@@ -136,22 +120,14 @@ def _state(run: Run) -> str:
 def _seed_table(runs: list[Run], everyone: Sequence[Run]) -> Table:
     groups = [group for group in seed_groups(runs) if len(group) > 1]
     firsts, names = [group[0] for group in groups], data_names(everyone)
-    headlines = _headlines(firsts)
     settings = differing(firsts, SEED)
-    rows = [
-        [
-            run_cell(
-                group[0], ", ".join(filter(None, [group[0].method, describe(group[0], settings)]))
-            ),
-            Cell(names[group[0].data]),
-            cell(len(group)),
-            *_headline_cells(group, headlines),
-        ]
-        for group in groups
-    ]
-    columns = [*plain("Settings", "Treebank", "Seeds"), *headlines.values()]
+    rows = []
+    for group in groups:
+        name = ", ".join(filter(None, [group[0].method, describe(group[0], settings)]))
+        facts = {"Settings": run_cell(group[0], name), "Treebank": names[group[0].data]}
+        rows.append(facts | {"Seeds": len(group)} | _headlines(group, firsts))
     caption = "Runs that differ only in seed: the mean, with its 95% Student interval."
-    return Table(f"{_kind(runs)}, over seeds", columns, rows, caption)
+    return Table.of(f"{_kind(runs)}, over seeds", rows, caption)
 
 
 def _findings(runs: Sequence[Run]) -> list[str]:
@@ -160,8 +136,8 @@ def _findings(runs: Sequence[Run]) -> list[str]:
         for benchmark in benchmarks([run for run in runs if run.task == task], runs):
             best, score = best_on_dev(benchmark.groups), measure(f"val/{benchmark.score}")
             splits = {"dev": f"val/{benchmark.score}", "test": f"test/{benchmark.score}"}
-            means = {name: mean_of(best, key) for name, key in splits.items()}
-            scores = [f"{score.text(m)} on {name}" for name, m in means.items() if m is not None]
+            found = {name: mean_of(best, key) for name, key in splits.items()}
+            scores = [f"{score.text(m)} on {name}" for name, m in found.items() if m is not None]
             if not scores:
                 continue
             firsts = [group[0] for group in benchmark.groups]

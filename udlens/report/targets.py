@@ -5,18 +5,26 @@ from collections.abc import Sequence
 from udlens.figures.chart import Axis, Chart, Point, Series
 from udlens.report.blocks import (
     Block,
-    Cell,
     Column,
     Figure,
     Section,
     Table,
     mean_cell,
-    plain,
+    mean_scores,
+    means,
     run_cell,
 )
 from udlens.report.grouping import Group
 from udlens.results import Run
-from udlens.results.comparison import data_names, describe, differing, grouped, mean_of, seed_groups
+from udlens.results.comparison import (
+    data_names,
+    describe,
+    differing,
+    grouped,
+    mean_of,
+    seed_groups,
+    values_of,
+)
 from udlens.results.measures import SCORE, SPLIT_NAMES, measure, score_of
 from udlens.results.run import SEED
 
@@ -83,32 +91,21 @@ def _heat_map(data: str, rows: dict[str, Group], columns: list[str]) -> Figure:
 
 
 def _probe_table(data: str, rows: dict[str, Group], columns: list[str]) -> Table:
+    scores = {Column(target, SCORE): f"transfer/{target}" for target in columns}
     body = [
-        [
-            run_cell(group[0], name),
-            mean_cell(group, "val/i_xt"),
-            *(mean_cell(group, f"transfer/{target}") for target in columns),
-        ]
+        {
+            "Tags made for": run_cell(group[0], name),
+            **means(group, "val/i_xt"),
+            **{column: mean_cell(group, key) for column, key in scores.items()},
+        }
         for name, group in rows.items()
     ]
     everyone = [run for group in rows.values() for run in group]
-    floors = [
-        mean_cell(_first_with(everyone, f"transfer/{t}_baseline"), f"transfer/{t}_baseline")
-        for t in columns
-    ]
-    if any(floor.text for floor in floors):
-        body.append([Cell("no tags"), Cell(), *floors])
-    headings = [Column(target, SCORE) for target in columns]
-    return Table(
-        f"Probe scores by target, on {data}",
-        [Column("Tags made for"), Column.of("val/i_xt"), *headings],
-        body,
-        "The score of a probe for each column's target, on each row's sampled tags." + _SEEDS,
-    )
-
-
-def _first_with(runs: Group, key: str) -> Group:
-    return [run for run in runs if key in run.summary][:1]
+    floors = {column: values_of(everyone, f"{key}_baseline") for column, key in scores.items()}
+    if any(floors.values()):
+        body.append({"Tags made for": "no tags", **{c: own[0] for c, own in floors.items() if own}})
+    caption = "The score of a probe for each column's target, on each row's sampled tags." + _SEEDS
+    return Table.of(f"Probe scores by target, on {data}", body, caption)
 
 
 def _findings(data: str, rows: dict[str, Group], columns: list[str]) -> list[str]:
@@ -130,46 +127,32 @@ def _findings(data: str, rows: dict[str, Group], columns: list[str]) -> list[str
 
 def _target_table(groups: list[Group], names: dict[tuple[str, str], str]) -> Table:
     rows = [
-        [
-            run_cell(group[0]),
-            Cell(names[group[0].data]),
-            Cell(target),
-            mean_cell(group, f"val/{score_of(target)}", SCORE),
-            mean_cell(group, f"test/{score_of(target)}", SCORE),
-            mean_cell(group, f"val/{score_of(target)}_sampled", SCORE),
-            mean_cell(group, f"val/i_yt/{target}"),
-            mean_cell(group, f"val/h_y/{target}"),
-        ]
+        {
+            "Run": run_cell(group[0]),
+            "Treebank": names[group[0].data],
+            "Target": target,
+            **mean_scores(group, score_of(target)),
+            Column.of("val/i_yt"): mean_cell(group, f"val/i_yt/{target}"),
+            Column.of("val/h_y"): mean_cell(group, f"val/h_y/{target}"),
+        }
         for group in groups
         for target in group[0].targets
     ]
-    scores = [Column(name, SCORE) for name in ("Score, dev", "Score, test", "Sampled score, dev")]
-    columns = [
-        *plain("Run", "Treebank", "Target"),
-        *scores,
-        *map(Column.of, ("val/i_yt", "val/h_y")),
-    ]
     caption = "Runs whose tags serve several targets at once." + _SEEDS
-    return Table("Scores for each target", columns, rows, caption)
+    return Table.of("Scores for each target", rows, caption)
 
 
 def _treebank_table(score: str, groups: list[Group]) -> Table:
-    keys = sorted(
-        {
-            key
-            for group in groups
-            for key in group[0].summary
-            if key.startswith((f"val/{score}/", f"test/{score}/"))
-        },
-        key=lambda key: (key.split("/", 2)[2], key.startswith("test")),
-    )
+    prefixes = f"val/{score}/", f"test/{score}/"
+    keys = {key for group in groups for key in group[0].summary if key.startswith(prefixes)}
+    columns = {
+        key: Column.of(key, f"{key.split('/', 2)[2]}, {SPLIT_NAMES[key.split('/')[0]]}")
+        for key in sorted(keys, key=lambda key: (key.split("/", 2)[2], key.startswith("test")))
+    }
     rows = [
-        [run_cell(group[0]), *(mean_cell(group, key) for key in keys)]
+        {"Run": run_cell(group[0]), **{columns[key]: mean_cell(group, key) for key in columns}}
         for group in groups
-        if any(key in group[0].summary for key in keys)
-    ]
-    columns = [
-        Column.of(key, f"{key.split('/', 2)[2]}, {SPLIT_NAMES[key.split('/')[0]]}") for key in keys
+        if keys & group[0].summary.keys()
     ]
     title = f"{measure(f'val/{score}').name} for each treebank"
-    return Table(title, [Column("Run"), *columns], rows, "Runs on several treebanks." + _SEEDS)
+    return Table.of(title, rows, "Runs on several treebanks." + _SEEDS)
