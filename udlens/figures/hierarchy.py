@@ -6,6 +6,10 @@ from matplotlib.figure import Figure
 
 from udlens.figures.style import GREY, canvas, literal, upos_colour
 
+#: Across the figure, from 0 to 1: where the leaves end, and where each column of text begins.
+_LEAVES = 0.36
+_COLUMNS = {"words": 0.375, "UPOS": 0.425, "relation": 0.525, "typical words": 0.665}
+
 
 def leaves(node: dict[str, Any]) -> list[dict[str, Any]]:
     return [leaf for child in node["children"] for leaf in leaves(child)] or [node]
@@ -28,45 +32,27 @@ def hierarchy_figure(tree: dict[str, Any]) -> Figure:
     def draw(node: dict[str, Any]) -> tuple[float, float]:
         if not node["children"]:
             row = next(rows)
-            axis.plot(
-                0.36,
-                row,
-                "o",
-                markersize=5,
-                color=upos_colour(next(iter(node["upos"]), "")),
-                zorder=3,
-            )
+            colour = upos_colour(next(iter(node["upos"]), ""))
+            axis.plot(_LEAVES, row, "o", markersize=5, color=colour, zorder=3)
             cells = (
                 f"{node['share']:.1%}",
                 _top(node["upos"]),
                 _top(node["relations"]),
                 "  ".join(node["words"][:6]),
             )
-            for x, cell in zip((0.375, 0.425, 0.525, 0.665), cells, strict=True):
+            for x, cell in zip(_COLUMNS.values(), cells, strict=True):
                 text, properties = literal(cell, 52 if x > 0.6 else 19)
                 axis.text(x, row, text, va="center", fontsize=8, clip_on=True, **properties)
-            return 0.36, row
+            return _LEAVES, row
         x = 0.03 + 0.33 * len(node["path"]) / depth
         (left, top), (right, bottom) = (draw(child) for child in node["children"])
         axis.plot([left, x, x, right], [top, top, bottom, bottom], color=GREY, linewidth=0.9)
-        axis.text(
-            x - 0.002,
-            (top + bottom) / 2,
-            f"{node['beta']:.2g}",
-            ha="right",
-            va="bottom",
-            fontsize=6,
-        )
-        return x, (top + bottom) / 2
+        middle = (top + bottom) / 2
+        axis.text(x - 0.002, middle, f"{node['beta']:.2g}", ha="right", va="bottom", fontsize=6)
+        return x, middle
 
     draw(tree)
-    for x, heading in (
-        (0.0, "splits, with their beta"),
-        (0.375, "words"),
-        (0.425, "UPOS"),
-        (0.525, "relation"),
-        (0.665, "typical words"),
-    ):
+    for heading, x in ({"splits, with their beta": 0.0} | _COLUMNS).items():
         axis.text(x, -1.1, heading, va="center", fontsize=8, fontweight="bold")
     axis.set(xlim=(0, 1), ylim=(len(final) - 0.4, -1.7))
     axis.axis("off")

@@ -150,20 +150,14 @@ def _entropy(reading: Reading) -> float | None:
 
 def _by_split(benchmark: Benchmark, curves: list[Curve]) -> Figure:
     trained = [c for c in curves if sum(bool(r.values("train/i_xt")) for r in c.readings) > 1]
-    dashes = {"val": 0, "train": 1, "test": 2}
-    charts = [
-        rate_chart(
-            title,
-            _RATE,
-            f"val/{y}",
-            [
-                curve.series(f"{split}/i_xt", f"{split}/{y}", SPLIT_NAMES[split], dash)
-                for curve in trained
-                for split, dash in dashes.items()
-            ],
-        )
-        for title, y in (("Score against rate", f"{benchmark.score}_sampled"), ("I(Y;T)", "i_yt"))
-    ]
+    charts = []
+    for title, y in (("Score against rate", f"{benchmark.score}_sampled"), ("I(Y;T)", "i_yt")):
+        series = [
+            curve.series(f"{split}/i_xt", f"{split}/{y}", SPLIT_NAMES[split], dash)
+            for curve in trained
+            for dash, split in enumerate(("val", "train", "test"))
+        ]
+        charts.append(rate_chart(title, _RATE, f"val/{y}", series))
     caption = (
         "The same tags on the sentences that they were trained on, and on held-out ones. A gap "
         "that closes to the left means that compression curbs overfitting. On train, I(Y;T) is "

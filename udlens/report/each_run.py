@@ -8,7 +8,6 @@ from udlens.figures.information import annealing_charts
 from udlens.figures.plane import rate_chart
 from udlens.figures.vector import picture_svg
 from udlens.report.blocks import (
-    Block,
     Cell,
     Column,
     Drawing,
@@ -38,7 +37,9 @@ def each_run_section(runs: Sequence[Run], detail: Detail) -> Section:
 
 
 def _pane(run: Run, detail: Detail) -> Pane:
-    blocks: list[Block] = [
+    notes = "" if run.finished else "It has not finished.", str(run.info.get("note") or "")
+    return Pane.of(
+        run,
         _results(run),
         _annealing(run) if run.annealed else _path(run),
         pdi_figure(run),
@@ -46,12 +47,8 @@ def _pane(run: Run, detail: Detail) -> Pane:
         own_maps(run, detail),
         *_pictures(run),
         _settings(run),
-    ]
-    notes = [
-        "" if run.finished else "It has not finished.",
-        str(run.info.get("note") or ""),
-    ]
-    return Pane.of(run, *blocks, note=" ".join(filter(None, notes)))
+        note=" ".join(filter(None, notes)),
+    )
 
 
 def _results(run: Run) -> Table:

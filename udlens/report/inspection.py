@@ -173,17 +173,13 @@ def _confusions(run: Run) -> Table:
     return Table.of("Commonest confusions", rows, caption)
 
 
-def _sentences(sentences: list[dict[str, Any]], detail: Detail) -> list[Block]:
+def _sentences(sentences: list[dict[str, Any]], detail: Detail) -> list[Drawing]:
     shown = detail.first(sentences, 2)
-    drawings: list[Block] = []
-    for sentence in shown:
-        caption = ""
-        if not drawings:
-            caption = (
-                "Gold arcs run above the words, and predicted ones below. What is wrong is red. "
-                "Under each word stand its likeliest tag, if discrete, and the nats it cost."
-            ) + detail.notice(len(shown), len(sentences), "sentences")
-        drawings.append(Drawing(f"Dev sentence {sentence['number']}", _drawn(sentence), caption))
+    drawings = [Drawing(f"Dev sentence {own['number']}", _drawn(own)) for own in shown]
+    drawings[0].caption = (
+        "Gold arcs run above the words, and predicted ones below. What is wrong is red. "
+        "Under each word stand its likeliest tag, if discrete, and the nats it cost."
+    ) + detail.notice(len(shown), len(sentences), "sentences")
     return drawings
 
 

@@ -20,14 +20,10 @@ _CAPTION = (
 _LEAST_POINTS = 150
 
 
-def _map_names(run: Run) -> list[str]:
-    """Its tables of maps, such as `map_tsne_token`, without those along a curve."""
-    return sorted(name for name in run.files("tables/map_*_*.csv") if name.count("_") == 2)
-
-
-def _title(table: str) -> str:
-    _, method, level = table.split("_")
-    return map_title(method, level)
+def _titles(run: Run) -> dict[str, str]:
+    """Of its tables of maps, such as `map_tsne_token`, without those along a curve."""
+    tables = sorted(name for name in run.files("tables/map_*_*.csv") if name.count("_") == 2)
+    return {table: map_title(*table.split("_")[1:]) for table in tables}
 
 
 def _figure(title: str, maps: list[tuple[str, Run, str]], detail: Detail) -> Figure:
@@ -43,7 +39,8 @@ def _figure(title: str, maps: list[tuple[str, Run, str]], detail: Detail) -> Fig
 
 
 def own_maps(run: Run, detail: Detail) -> Figure:
-    return _figure("Maps of tags", [(_title(name), run, name) for name in _map_names(run)], detail)
+    maps = [(title, run, table) for table, title in _titles(run).items()]
+    return _figure("Maps of tags", maps, detail)
 
 
 @dataclass
@@ -59,20 +56,17 @@ class _Stop:
 
 def maps_section(runs: Sequence[Run], detail: Detail) -> Section:
     panes = []
-    mapped = [run for run in runs if run.value("val/i_xt") is not None and _map_names(run)]
+    mapped = [run for run in runs if run.value("val/i_xt") is not None and _titles(run)]
     for benchmark in benchmarks([run for run in mapped if not run.annealed], runs):
         sweeps = grouped((group[0] for group in benchmark.groups), lambda r: r.signature(*ALONG))
         curves = [stops for sweep in sweeps.values() if len(stops := _stops(sweep)) > 1]
         names = labels([stops[0].run for stops in curves], SEED, *ALONG, with_method=True)
         for name, stops in zip(names, curves, strict=True):
-            for table in _map_names(stops[0].run):
-                maps = [
-                    (head, stop.run, table + stop.suffix) for head, stop in _three(stops).items()
-                ]
-                title = _title(table)
-                panes.append(
-                    Pane(f"{title}: {name} on {benchmark.name}", [_figure(title, maps, detail)])
-                )
+            shown = _three(stops)
+            for table, title in _titles(stops[0].run).items():
+                maps = [(head, stop.run, table + stop.suffix) for head, stop in shown.items()]
+                figure = _figure(title, maps, detail)
+                panes.append(Pane(f"{title}: {name} on {benchmark.name}", [figure]))
     return Section("Maps", panes=panes)
 
 
@@ -82,7 +76,7 @@ def _stops(sweep: list[Run]) -> list[_Stop]:
     along = [
         _Stop(f"β={row['beta']:.3g}", row["i_xt"], row[sampled], first, suffix)
         for row in (first.table("curve", ["point", "beta", "i_xt", sampled]) if tables else [])
-        if _map_names(first)[0] + (suffix := f"_point{row['point']:.0f}") in tables
+        if min(_titles(first)) + (suffix := f"_point{row['point']:.0f}") in tables
     ]
     return along or [
         _Stop(

@@ -55,21 +55,15 @@ def _row_of(run: Run) -> Row:
     return "discrete" if run.info.get("discrete") else "continuous", method, source
 
 
-def _by_sentence(group: Group, split: str, score: str) -> np.ndarray | None:
-    """The words that are right in each sentence, averaged over seeds."""
-    counts = [[row.get(score) for row in run.table(f"{split}_sentences")] for run in group]
-    usable = all(isinstance(count, float) for column in counts for count in column)
-    if not usable or len({len(column) for column in counts}) > 1 or not counts[0]:
-        return None
-    return np.array(counts).mean(0)
-
-
 def _p_values(entries: _Entries, rivals: list[Row], score: str) -> dict[Row, float]:
     """Each rival against the best, which comes first. Nothing, unless there is a test to make."""
-    found = {row: _by_sentence(entries.chosen[row], entries.split, score) for row in rivals}
-    counts = {row: column for row, column in found.items() if column is not None}
-    if len(rivals) < 2 or len(counts) < len(rivals) or len({*map(len, counts.values())}) > 1:
+    runs = [run for row in rivals for run in entries.chosen[row]]
+    table = f"{entries.split}_sentences"
+    right = {run: [sentence.get(score) for sentence in run.table(table)] for run in runs}
+    usable = all(own and all(isinstance(count, float) for count in own) for own in right.values())
+    if len(rivals) < 2 or not usable or len({*map(len, right.values())}) > 1:
         return {}
+    counts = {row: np.array([right[run] for run in entries.chosen[row]]).mean(0) for row in rivals}
     ranked = sorted(counts, key=lambda row: -counts[row].sum())
     return {row: paired_permutation_test(counts[row], counts[ranked[0]]) for row in ranked}
 

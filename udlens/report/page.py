@@ -35,6 +35,7 @@ class _Page:
     def __init__(self, sections: Sequence[Section], results: Results) -> None:
         self.sections, self.results = sections, results
         self.pdf_bytes_left, self.pane_bytes_left = PDF_BYTES, PANE_BYTES
+        self.data_names = data_names(results.runs)
         names = Names()
         self.anchors = {section.title: names(section.title) for section in sections}
         self.links = {run.name: names(f"run {run.name}") for run in results.runs}
@@ -104,16 +105,9 @@ class _Page:
 
     def labels(self) -> dict[str, str]:
         """What sets each run apart, to stand beside its folder's name."""
-        runs = self.results.runs
-        names = data_names(runs)
-        settings = contrasts(runs)
         labels = {}
-        for run in runs:
-            parts = (
-                run.method,
-                names[run.data] * (len(names) > 1),
-                settings[run],
-            )
+        for run, settings in contrasts(self.results.runs).items():
+            parts = run.method, self.data_names[run.data] * (len(self.data_names) > 1), settings
             labels[run.name] = ", ".join(part for part in parts if part not in ("", run.name))
         return labels
 
@@ -134,7 +128,7 @@ class _Page:
         measures = [
             m for block in blocks if isinstance(block, Table | Figure) for m in block.measures
         ]
-        first, *others = data_names(self.results.runs).values()
+        first, *others = self.data_names.values()
         treebank = "" if others else first
         page = self.environment.get_template("page.html").render(
             sections=list(zip(self.sections, bodies, strict=True)),

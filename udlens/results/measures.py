@@ -188,6 +188,9 @@ PROBES = {
         "minimize",
     ),
 }
+_SIGNIFICANT = _count(
+    "Significant units", "Units whose PDI beats chance at a false discovery rate of 5%."
+)
 _MEASURES = PROBES | {
     "best_epoch": _count("Reported epoch", "The epoch of the checkpoint that dev chose."),
     "curve/lowest_rate": Measure("Lowest rate", NATS, "Of those that a curve model covers."),
@@ -211,9 +214,7 @@ _MEASURES = PROBES | {
     ),
     "pdi/equal_types": _count("Equal types", "The word types in each draw for those figures."),
     "pdi/word_types": _count("Word types", "The frequent, unambiguous types that PDI reads."),
-    "pdi/significant_units": _count(
-        "Significant units", "Units whose PDI beats chance at a false discovery rate of 5%."
-    ),
+    "pdi/significant_units": _SIGNIFICANT,
     "pdi/head_size": _count("Head size", "The top units that hold half of the PDI mass."),
     "pdi/head_forwardness": _share(
         "Head forwardness", "The share of those that read forward.", None
@@ -256,9 +257,7 @@ _MEASURES = PROBES | {
         "Words with shared tags", "With all treebanks weighed alike.", None
     ),
     "probe/stem_unseen": _share("Unseen stems", "Words whose stem the probe never saw.", None),
-    "lens/significant_units": _count(
-        "Significant units", "Units whose PDI beats chance at a false discovery rate of 5%."
-    ),
+    "lens/significant_units": _SIGNIFICANT,
     "transfer": _share("Entropy kept", "The share of a target's entropy that a probe recovers."),
 }
 SCORE = _share("Score", "LAS for the tree, and accuracy for any other target.")
@@ -272,7 +271,6 @@ Q_VALUE = Measure("q", "", "The false discovery rate at which a unit beats chanc
 LAYER = Measure("Layer", digits=0)
 
 _READINGS = {"_sampled": "sampled tags", "_mean": "mean tags", "_baseline": "majority class"}
-_SAMPLED = "The same from a tag drawn at random, which is what the rate pays for."
 
 
 def measure(key: str) -> Measure:
@@ -341,7 +339,8 @@ def _by_split(name: str) -> Measure | None:
     if name in _BY_SPLIT:
         return _BY_SPLIT[name]
     if name.endswith("_sampled") and (found := _by_split(name.removesuffix("_sampled"))):
-        return _share(f"Sampled {found.name}", _SAMPLED.replace("The same", found.name))
+        definition = f"{found.name} from a tag drawn at random, which is what the rate pays for."
+        return _share(f"Sampled {found.name}", definition)
     kind, _, label = name.partition(":")
     if label and kind in ("feats", "misc", "column"):
         return _share(f"{label} accuracy", f"Words with the right value of {name}, or its absence.")
