@@ -7,16 +7,8 @@ from udlens.analysis.balance import Split, by_category
 from udlens.report.blocks import Block, Cell, Column, Section, Table, cell, mean_cell, means
 from udlens.report.grouping import Group
 from udlens.results import Run
-from udlens.results.comparison import (
-    data_names,
-    describe,
-    differing,
-    grouped,
-    mean_of,
-    seed_groups,
-)
+from udlens.results.comparison import apart, data_names, grouped, mean_of, seed_groups
 from udlens.results.measures import measure
-from udlens.results.run import SEED
 from udlens.stats.significance import ALPHA
 from udlens.treebank.typology import LANGUAGES
 
@@ -55,12 +47,12 @@ def _studies(runs: Sequence[Run]) -> list[Study]:
         r for r in runs if r.task == "tagger" and not r.origin and {*_UNITS} <= {*r.settings}
     ]
     families = grouped(seed_groups(taggers), lambda group: group[0].signature(*_UNITS)).values()
-    keys, names = differing([family[0][0] for family in families], SEED, *_UNITS), data_names(runs)
+    settings, names = apart([family[0] for family in families], *_UNITS), data_names(runs)
     studies = []
     for family in families:
         first = family[0][0]
         groups = {(g[0].settings[_UNITS[0]], g[0].settings[_UNITS[1]]): g for g in family}
-        studies.append(Study(first.treebank, names[first.data], describe(first, keys), groups))
+        studies.append(Study(first.treebank, names[first.data], settings[first], groups))
     return sorted(studies, key=lambda study: study.name)
 
 

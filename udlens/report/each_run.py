@@ -7,16 +7,7 @@ from udlens.figures.chart import Series
 from udlens.figures.information import annealing_charts
 from udlens.figures.plane import rate_chart
 from udlens.figures.vector import picture_svg
-from udlens.report.blocks import (
-    Cell,
-    Column,
-    Drawing,
-    Figure,
-    Pane,
-    Section,
-    Table,
-    setting_cell,
-)
+from udlens.report.blocks import Cell, Column, Drawing, Figure, Pane, Section, Table, setting_cell
 from udlens.report.detail import Detail
 from udlens.report.maps import own_maps
 from udlens.report.overview import epoch_points

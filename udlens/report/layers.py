@@ -8,9 +8,8 @@ from udlens.report.blocks import Block, Column, Figure, Pane, Section, Table, ru
 from udlens.report.grouping import Group, legend_styles
 from udlens.report.methods import vectors_of
 from udlens.results import Run
-from udlens.results.comparison import data_names, describe, differing, grouped, seed_groups
+from udlens.results.comparison import apart, data_names, grouped, seed_groups
 from udlens.results.measures import EXCESS, LAYER, PDI, Q_VALUE, SCORE, Measure, measure, score_of
-from udlens.results.run import SEED
 
 _TOP_UNITS = 10
 #: How the columns of `tables/units.csv` and `tables/unit_ablation.csv` are shown.
@@ -56,15 +55,13 @@ def layers_section(runs: Sequence[Run]) -> Section:
 
 def _names(groups: list[Group], everyone: Sequence[Run]) -> list[str]:
     """The model and the treebank, and other settings only where those two are alike."""
-    data = data_names(everyone)
-    firsts = [group[0] for group in groups]
-    alike = grouped(firsts, lambda run: (vectors_of(run), run.data))
-    names = []
-    for run in firsts:
-        settings = describe(run, differing(alike[vectors_of(run), run.data], SEED))
-        model = f"{vectors_of(run)} on {data[run.data]}" if len(data) > 1 else vectors_of(run)
-        names.append(", ".join(filter(None, [model, settings])))
-    return names
+    data, names = data_names(everyone), {}
+    alike = grouped(groups, lambda group: (vectors_of(group[0]), group[0].data))
+    for (vectors, own), members in alike.items():
+        model = f"{vectors} on {data[own]}" if len(data) > 1 else vectors
+        for run, settings in apart(members).items():
+            names[run] = ", ".join(filter(None, [model, settings]))
+    return [names[group[0]] for group in groups]
 
 
 def _figure(target: str, profiles: list[Profile]) -> Figure:

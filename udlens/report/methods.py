@@ -8,16 +8,8 @@ import numpy as np
 from udlens.report.blocks import Block, Cell, Column, Section, Table, mean_cell
 from udlens.report.grouping import Group, benchmarks
 from udlens.results import Run
-from udlens.results.comparison import (
-    best_on_dev,
-    describe,
-    differing,
-    grouped,
-    mean_of,
-    setting_text,
-)
+from udlens.results.comparison import apart, best_on_dev, grouped, mean_of, setting_text
 from udlens.results.measures import SPLIT_NAMES, measure
-from udlens.results.run import SEED
 from udlens.stats.significance import ALPHA, paired_permutation_test
 
 #: The kind of tag, the method, and the vectors.
@@ -40,7 +32,7 @@ class _Entries:
     name: str
     split: str
     chosen: dict[Row, Group]
-    keys: list[str]
+    settings: dict[Run, str]
 
 
 def vectors_of(run: Run) -> str:
@@ -80,7 +72,7 @@ def _cells(entries: _Entries, score: str) -> tuple[dict[Row, Cell], list[str]]:
                 cell.strong = p_values[row] >= ALPHA
                 best = row == next(iter(p_values))
                 test = "The best." if best else f"p = {p_values[row]:.4f} against the best."
-            cell.hint = f"{test} {describe(group[0], entries.keys)}".strip()
+            cell.hint = f"{test} {entries.settings[group[0]]}".strip()
             cell.run, cells[row] = group[0].name, cell
         findings += [_finding(entries, p_values, key)] if p_values else []
     return cells, findings
@@ -127,10 +119,9 @@ def methods_section(runs: Sequence[Run]) -> Section:
     for benchmark in benchmarks([run for run in runs if run.task == "parser"], runs):
         rivals = grouped(benchmark.groups, lambda group: _row_of(group[0]))
         chosen = {row: best_on_dev(groups) for row, groups in rivals.items()}
-        settings = differing([group[0] for group in benchmark.groups], SEED)
         for split in ("test", "val"):
             if all(mean_of(g, f"{split}/{benchmark.score}") is not None for g in chosen.values()):
-                entries = _Entries(benchmark.name, split, chosen, settings)
+                entries = _Entries(benchmark.name, split, chosen, apart(benchmark.groups))
                 by_score.setdefault(benchmark.score, []).append(entries)
                 break
     blocks: list[Block] = []

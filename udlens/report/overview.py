@@ -19,9 +19,9 @@ from udlens.report.blocks import (
 from udlens.report.grouping import benchmarks, legend_styles
 from udlens.results import Run
 from udlens.results.comparison import (
+    apart,
     best_on_dev,
     data_names,
-    describe,
     differing,
     grouped,
     labels,
@@ -119,13 +119,16 @@ def _state(run: Run) -> str:
 
 def _seed_table(runs: list[Run], everyone: Sequence[Run]) -> Table:
     groups = [group for group in seed_groups(runs) if len(group) > 1]
-    firsts, names = [group[0] for group in groups], data_names(everyone)
-    settings = differing(firsts, SEED)
-    rows = []
-    for group in groups:
-        name = ", ".join(filter(None, [group[0].method, describe(group[0], settings)]))
-        facts = {"Settings": run_cell(group[0], name), "Treebank": names[group[0].data]}
-        rows.append(facts | {"Seeds": len(group)} | _headlines(group, firsts))
+    settings, names = apart(groups), data_names(everyone)
+    rows = [
+        {
+            "Settings": run_cell(run, ", ".join(filter(None, [run.method, settings[run]]))),
+            "Treebank": names[run.data],
+            "Seeds": len(group),
+            **_headlines(group, list(settings)),
+        }
+        for run, group in zip(settings, groups, strict=True)
+    ]
     caption = "Runs that differ only in seed: the mean, with its 95% Student interval."
     return Table.of(f"{_kind(runs)}, over seeds", rows, caption)
 

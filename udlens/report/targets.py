@@ -16,17 +16,8 @@ from udlens.report.blocks import (
 )
 from udlens.report.grouping import Group
 from udlens.results import Run
-from udlens.results.comparison import (
-    data_names,
-    describe,
-    differing,
-    grouped,
-    mean_of,
-    seed_groups,
-    values_of,
-)
+from udlens.results.comparison import apart, data_names, grouped, mean_of, seed_groups, values_of
 from udlens.results.measures import SCORE, SPLIT_NAMES, measure, score_of
-from udlens.results.run import SEED
 
 _SEEDS = " Seeds are averaged, with a 95% interval."
 
@@ -65,11 +56,9 @@ def _place(run: Run, columns: list[str]) -> int:
 def _row_names(groups: list[Group]) -> dict[str, Group]:
     rows = {}
     for targets, alike in grouped(groups, lambda group: "+".join(group[0].targets)).items():
-        keys = differing([group[0] for group in alike], SEED)
         methods = len({group[0].method for group in alike}) > 1
-        for group in alike:
-            parts = [targets, group[0].method * methods, describe(group[0], keys)]
-            name = ", ".join(filter(None, parts))
+        for group, settings in zip(alike, apart(alike).values(), strict=True):
+            name = ", ".join(filter(None, [targets, group[0].method * methods, settings]))
             rows[f"{name} ({group[0].name})" if name in rows else name] = group
     return rows
 

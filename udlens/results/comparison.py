@@ -106,6 +106,13 @@ def describe(run: Run, keys: Iterable[str]) -> str:
     )
 
 
+def apart(groups: Sequence[list[Run]], *ignored: str) -> dict[Run, str]:
+    """Every setting that sets each seed group apart from the others, by the group's first run."""
+    firsts = [group[0] for group in groups]
+    keys = differing(firsts, SEED, *ignored)
+    return {run: describe(run, keys) for run in firsts}
+
+
 def contrasts(runs: Sequence[Run], *ignored: str) -> dict[Run, str]:
     """What sets each run apart from the others of its method.
 
