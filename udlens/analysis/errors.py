@@ -26,6 +26,8 @@ _DISTANCES = ("root", "1", "2", "3-6", "7+")
 
 @dataclass(frozen=True)
 class Group:
+    """The words that share a gold label or a length, and the scores on them."""
+
     #: A relation without its subtype, a UPOS, a range of sentence lengths, or of arc lengths.
     name: str
     words: int
@@ -37,6 +39,8 @@ class Group:
 
 @dataclass(frozen=True)
 class Confusion:
+    """How often one label was given in place of another."""
+
     gold: str
     predicted: str
     count: int
@@ -44,6 +48,8 @@ class Confusion:
 
 @dataclass(frozen=True)
 class Breakdown:
+    """What `break_down` finds."""
+
     by: By
     #: Labels come commonest first, and ranges in their order.
     groups: list[Group]

@@ -1,7 +1,7 @@
 """A chart as plain data: axes, and series of points that remember which runs they stand for.
 
-A figure's data is prepared once, as charts, and two renderers draw them: `udlens.figures.plotting`
-with matplotlib, for run folders and notebooks, and `udlens.figures.vega` for the report.
+A figure's data is prepared once, as charts, and two renderers draw them: `plotting`
+with matplotlib, for run folders and notebooks, and `vega` for the report.
 """
 
 import math

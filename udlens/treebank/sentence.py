@@ -33,6 +33,7 @@ class Sentence:
 
     @classmethod
     def from_words(cls, words: Sequence[str], source: str = "<words>", line: int = 1) -> "Sentence":
+        """A sentence with these forms and no annotation."""
         if not words:
             raise FormatError(source, line, "a sentence needs at least one word")
         for number, word in enumerate(words, 1):
@@ -130,6 +131,7 @@ class Sentence:
         return ["\t".join(row) for row in cells]
 
     def to_conllu(self) -> str:
+        """Its lines, with the blank line that ends a sentence."""
         return "\n".join(self.lines) + "\n\n"
 
     def error(self, word: int, cause: str) -> FormatError:
