@@ -1,36 +1,53 @@
+import gc
 import os
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-import planted
+import drawing
 import pytest
 from helpers import DEVICE, SMALL_PARSER, SMALL_TAGGER, SMALL_TAGS, TINY_BERT, udlens, write_conllu
 from hypothesis import settings
+from sharing import changed_folders, made_once
 
 from udlens.treebank.generated import Language
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(50_000, 10, 10)  # or collecting takes a fifth of the imports' time
 
 if DEVICE == "sim":
     import second_device  # noqa: F401
 
+#: These take longest, so they start first, and no worker is left with one of them at the end.
+FIRST = ("test_the_gpu_tests_pass_on_the_simulated_device",)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.name not in FIRST)
+
+
+def pytest_collection_finish():
+    drawing.install()
+    gc.freeze()  # or every full collection would walk all that was imported
+
+
+@pytest.fixture(scope="session")
+def common(tmp_path_factory, pytestconfig):
+    """The folder that all of xdist's workers share."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if hasattr(pytestconfig, "workerinput") else own
+
 
 @pytest.fixture(scope="session", autouse=True)
-def isolated(tmp_path_factory, pytestconfig):
+def isolated(tmp_path_factory, pytestconfig, common):
     """No test touches the user's cache, W&B account or working folder."""
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("WANDB_")]:
             patch.delenv(name)
-        for name in (
-            "UDLENS_CACHE",
-            "WANDB_DATA_DIR",
-            "WANDB_CACHE_DIR",
-            "WANDB_CONFIG_DIR",
-            "NETRC",
-        ):
+        for name in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "NETRC"):
             patch.setenv(name, str(home / name.lower()))
+        patch.setenv("UDLENS_CACHE", str(common / "udlens_cache"))
         patch.setenv("WANDB_MODE", "disabled")
         patch.setenv("WANDB_ERROR_REPORTING", "false")
         patch.setenv("UDLENS_UD_URL", "none")
@@ -40,52 +57,95 @@ def isolated(tmp_path_factory, pytestconfig):
         yield
 
 
+@pytest.fixture(autouse=True)
+def figures_only_where_asked(request):
+    with drawing.rendered(bool(request.node.get_closest_marker("figures"))):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def shared_folders_are_only_read():
+    yield
+    assert changed_folders() == [], "copy a shared run before writing to it"
+
+
 @pytest.fixture(scope="session")
-def treebank(tmp_path_factory):
-    """A generated language, with an odd number of dev and test sentences."""
-    folder = tmp_path_factory.mktemp("data") / "UD_Toy-Test"
+def once(common):
+    """`once(name, fill)` is a folder that `fill(folder)` made for all workers. Only read it."""
+
+    def folder(name, fill):
+        return made_once(common / "once" / name, fill)
+
+    return folder
+
+
+def toy(folder, test):
     language = Language("suffixing-agglutinative")
-    for split, count in (("train", 300), ("dev", 61), ("test", 251)):
+    for split, count in (("train", 300), ("dev", 61), ("test", test)):
         write_conllu(folder / f"toy-ud-{split}.conllu", language.sample(split, count))
-    return folder
 
 
 @pytest.fixture(scope="session")
-def coins(tmp_path_factory):
+def treebank(once):
+    """A generated language, with an odd number of dev and test sentences."""
+    return once("UD_Toy-Test", lambda folder: toy(folder, test=251))
+
+
+@pytest.fixture(scope="session")
+def short_test(once):
+    """`treebank` with the same train and dev, and a test split that takes no time to score."""
+    return once("UD_Toy-Short", lambda folder: toy(folder, test=21))
+
+
+@pytest.fixture(scope="session")
+def coins(once):
     """A treebank in which each word has the coin of `planted.Planted` in MISC."""
-    folder = tmp_path_factory.mktemp("coins")
-    for split, count in (("train", 400), ("dev", 121), ("test", 31)):
-        sentences = Language("isolating").sample(split, count)
-        marked = [s.with_misc("Coin", planted.marks(s.forms)) for s in sentences]
-        write_conllu(folder / f"{split}.conllu", marked)
-    return folder
+    import planted  # here, since xdist's controller loads this file and has no use for torch
+
+    def write(folder):
+        for split, count in (("train", 400), ("dev", 121), ("test", 31)):
+            sentences = Language("isolating").sample(split, count)
+            marked = [s.with_misc("Coin", planted.marks(s.forms)) for s in sentences]
+            write_conllu(folder / f"{split}.conllu", marked)
+
+    return once("coins", write)
+
+
+def fitted(run, treebank, options, epochs):
+    given = [f"--data.treebank={treebank}", f"--run_dir={run}", f"--trainer.max_epochs={epochs}"]
+    udlens("fit", *given, *options)
+    return run
 
 
 @pytest.fixture(scope="session")
-def train(tmp_path_factory, treebank):
+def train(tmp_path_factory, short_test):
     def fit(name, *options, epochs=3):
-        run = tmp_path_factory.mktemp("runs") / name
-        udlens(
-            "fit",
-            f"--data.treebank={treebank}",
-            f"--run_dir={run}",
-            f"--trainer.max_epochs={epochs}",
-            *options,
-        )
-        return run
+        return fitted(tmp_path_factory.mktemp("runs") / name, short_test, options, epochs)
 
     return fit
 
 
 @pytest.fixture(scope="session")
-def tagger(train):
-    return train("tagger", *SMALL_TAGGER, "--config=ablation", "--wandb.mode=offline", epochs=4)
+def train_once(once, treebank):
+    """As `train`, for all workers, with the whole test split and real figures."""
+
+    def fit(name, *options, epochs=3):
+        with drawing.rendered(True):
+            return once(name, lambda run: fitted(run, treebank, options, epochs))
+
+    return fit
 
 
 @pytest.fixture(scope="session")
-def parser(train):
+def tagger(train_once):
+    options = [*SMALL_TAGGER, "--config=ablation", "--wandb.mode=offline"]
+    return train_once("tagger", *options, epochs=4)
+
+
+@pytest.fixture(scope="session")
+def parser(train_once):
     options = [*SMALL_PARSER, *SMALL_TAGS, f"--data.embeddings={TINY_BERT}", "--wandb.mode=offline"]
-    return train("parser", "--config=vib-continuous", *options)
+    return train_once("parser", "--config=vib-continuous", *options)
 
 
 @pytest.fixture(scope="session")
@@ -94,8 +154,8 @@ def on_tagger(tagger):
 
 
 @pytest.fixture(scope="session")
-def discrete(train, on_tagger):
-    return train("discrete", "--config=vib-discrete", *on_tagger, *SMALL_TAGS)
+def discrete(train_once, on_tagger):
+    return train_once("discrete", "--config=vib-discrete", *on_tagger, *SMALL_TAGS)
 
 
 @pytest.fixture(scope="session")
@@ -112,5 +172,5 @@ def annealing(on_tagger):
 
 
 @pytest.fixture(scope="session")
-def annealed(train, annealing):
-    return train("anneal", *annealing, epochs=-1)
+def annealed(train_once, annealing):
+    return train_once("anneal", *annealing, epochs=-1)

@@ -2,16 +2,23 @@
 
 import os
 import resource
+import runpy
+import socket
+import sys
 import tempfile
 from pathlib import Path
 
+import drawing
+
 from udlens_cli.sweeps import workers
-from udlens_cli.sweeps.local import run_command
 
 
 def _run(arguments, file_size):
     from lightning.pytorch.utilities.rank_zero import rank_zero_only
 
+    from udlens_cli.sweeps.local import run_command
+
+    drawing.install()
     rank_zero_only.rank = int(os.environ.get("SLURM_PROCID", 0))  # as Lightning's import has it
     if file_size:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_size, file_size))
@@ -19,16 +26,22 @@ def _run(arguments, file_size):
     run_command(arguments, "second_device" if simulated else "udlens_cli")
 
 
-class Fork:
-    """Keywords are environment variables, and None unsets one."""
+def _run_module(arguments, name):
+    sys.argv = [name, *arguments]
+    runpy.run_module(name, run_name="__main__", alter_sys=True)
 
-    def __init__(self, *arguments, file_size=None, **variables):
+
+class Fork:
+    """`udlens`, or `python -m module`. Other keywords are environment variables; None unsets."""
+
+    def __init__(self, *arguments, module=None, file_size=None, **variables):
         changed = os.environ | {"WANDB_SERVICE": None} | variables
         environment = {name: str(value) for name, value in changed.items() if value is not None}
         self.folder = tempfile.TemporaryDirectory()
         self.output = Path(self.folder.name) / "output"
+        function, option = (_run_module, module) if module else (_run, file_size)
         self.process = workers.start(
-            _run, list(map(str, arguments)), file_size, environment=environment, output=self.output
+            function, list(map(str, arguments)), option, environment=environment, output=self.output
         )
 
     def result(self):
@@ -42,3 +55,13 @@ class Fork:
         status, output = self.result()
         assert status == 0, output
         return output
+
+
+def two_tasks(*arguments, **variables):
+    """What each of two processes printed, which started as `srun` starts them."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": probe.getsockname()[1]}
+    job |= {"SLURM_NTASKS": 2, "SLURM_NTASKS_PER_NODE": 2, "SLURM_NODEID": 0} | variables
+    tasks = [Fork(*arguments, **job, SLURM_PROCID=rank, SLURM_LOCALID=rank) for rank in (0, 1)]
+    return [task.succeeds() for task in tasks]

@@ -1,10 +1,12 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from forks import Fork
 
 from udlens_cli.main import main
 
@@ -16,9 +18,15 @@ SMALL_TAGGER = [
     "--pdi.permutations=200",
     "--pdi.min_count=3",
 ]
+#: For tests in which it need not learn much.
+TINY_TAGGER = [
+    *SMALL_TAGGER,
+    *(f"--model.{part}_units=16" for part in ("forward", "backward", "word")),
+]
 QUICK_TAGGER = [
     "--config=tagger",
     "--model.character_size=16",
+    *TINY_TAGGER[-3:],
     "--pdi.enabled=false",
     "--data.treebank=generated:isolating:sentences=60",
     "--trainer.max_epochs=2",
@@ -47,6 +55,13 @@ def shared(name):
     if not root or not (Path(root) / name).exists():
         pytest.skip(f"set UDLENS_TEST_DATA to a folder that holds {name}")
     return Path(root) / name
+
+
+def program(*names):
+    """The path of the first of these that is installed. Only outside CI may all be missing."""
+    if not (path := next(filter(None, map(shutil.which, names)), None)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not on PATH")
+    return path
 
 
 def udlens(*arguments):
@@ -93,10 +108,5 @@ def assert_single_root_tree(heads):
 def wandb_records(run):
     """What the real client stored, read back by W&B's own inspector."""
     (file,) = run.glob("wandb/offline-run-*/*.wandb")
-    result = subprocess.run(
-        [sys.executable, "-m", "wandb", "leet", "inspect", "--json", file],
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    return [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
+    output = Fork("leet", "inspect", "--json", file, module="wandb").succeeds()
+    return [json.loads(line) for line in output.splitlines() if line.startswith("{")]

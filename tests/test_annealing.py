@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import pytest
 from helpers import summary, udlens
 
 from udlens import load
@@ -17,6 +18,7 @@ def rounds(run):
     ]
 
 
+@pytest.mark.figures
 def test_one_cluster_stays_one_at_a_high_beta(train, annealing):
     run = train("hot", *annealing, "--anneal.beta_start=50", "--anneal.beta_min=8", epochs=-1)
     assert [(r["k"], r["splits"], r["merges"]) for r in rounds(run)] == [

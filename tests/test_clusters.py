@@ -3,13 +3,12 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from forks import Fork
+from forks import Fork, two_tasks
 from helpers import QUICK_TAGGER, SMALL_PARSER, refusal, summary, wandb_records
 
 import udlens
@@ -71,17 +70,10 @@ def test_a_job_that_does_not_fit_the_trainer_is_refused(variables, option, cause
 
 
 def test_two_srun_tasks_make_one_run_and_wait_out_a_long_analysis(tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": probe.getsockname()[1]}
-    job |= {"SLURM_NTASKS": 2, "SLURM_NTASKS_PER_NODE": 2, "SLURM_NODEID": 0}
     slow = {"class_path": "spies.SlowAnalysis", "init_args": {"file": str(tmp_path / "done")}}
     fit = ["fit", *QUICK_TAGGER, "--trainer.devices=2", f"--trainer.callbacks={json.dumps(slow)}"]
-    tasks = [
-        Fork(*fit, "--run_dir", tmp_path / "run", **job, SLURM_PROCID=rank, SLURM_LOCALID=rank)
-        for rank in (0, 1)
-    ]
-    assert ["Results are in" in task.succeeds() for task in tasks] == [True, False]
+    outputs = two_tasks(*fit, "--run_dir", tmp_path / "run")
+    assert ["Results are in" in output for output in outputs] == [True, False]
     assert (tmp_path / "done").exists()
 
 

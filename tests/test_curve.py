@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from forks import Fork
+from forks import two_tasks
 from helpers import SMALL_TAGS, refusal, summary, udlens, wandb_records
 from lightning import Callback, Trainer
 from safetensors.numpy import load_file
@@ -38,8 +38,8 @@ def table(run, name="curve"):
 
 
 @pytest.fixture(scope="module")
-def curve(train, on_tagger):
-    return train(
+def curve(train_once, on_tagger):
+    return train_once(
         "curve",
         "--config=vib-curve",
         *on_tagger,
@@ -198,11 +198,11 @@ class StopAfterAnEpoch(Callback):
         ["--config=vib-discrete", "--model.target_rate=1"],
     ],
 )
-def test_steering_resumes_exactly(recipe, train, on_tagger, treebank, tmp_path, monkeypatch):
+def test_steering_resumes_exactly(recipe, train, on_tagger, short_test, tmp_path, monkeypatch):
     options = [*recipe, *on_tagger, *SMALL_TAGS, "--inspection.enabled=false"]
     whole = train("whole", *options, epochs=2)
     stopping = f"--trainer.callbacks={__name__}.StopAfterAnEpoch"
-    place = [f"--data.treebank={treebank}", f"--run_dir={tmp_path}"]
+    place = [f"--data.treebank={short_test}", f"--run_dir={tmp_path}"]
     assert main(["fit", *options, *place, "--trainer.max_epochs=2", stopping]) == 130
     monkeypatch.setattr(StopAfterAnEpoch, "armed", False)
     udlens("fit", "--ckpt_path", tmp_path / "last.ckpt")
@@ -212,11 +212,11 @@ def test_steering_resumes_exactly(recipe, train, on_tagger, treebank, tmp_path, 
         assert table(tmp_path) == table(whole) and "upos_sampled" in table(whole)[0]
 
 
-def test_two_processes_train_a_curve_that_one_reads_alike(on_tagger, treebank, tmp_path):
+def test_two_processes_train_a_curve_that_one_reads_alike(on_tagger, short_test, tmp_path):
     options = ["--config=vib-curve", *on_tagger, *SMALL_TAGS, "--curve.points=2"]
     options += ["--curve.tighten=false", "--inspection.enabled=false", "--trainer.max_epochs=2"]
     two = ["--trainer.devices=2", "--trainer.accelerator=cpu", f"--run_dir={tmp_path / 'two'}"]
-    Fork("fit", *options, *two, f"--data.treebank={treebank}").succeeds()
+    two_tasks("fit", *options, *two, f"--data.treebank={short_test}")
     lowest = table(tmp_path / "two")[-1]
     one = [f"--rate={lowest['i_xt']}", f"--run_dir={tmp_path / 'one'}"]
     udlens("validate", "--ckpt_path", tmp_path / "two", *one)
@@ -227,6 +227,7 @@ def test_two_processes_train_a_curve_that_one_reads_alike(on_tagger, treebank, t
 @pytest.mark.parametrize("recipe, rate", [("vib-continuous", 3.0), ("vib-discrete", 1.2)])
 def test_a_run_lands_on_its_target_rate(recipe, rate, train, on_tagger):
     options = [*on_tagger, *TINY_CURVE[:-1], "--trainer.check_val_every_n_epoch=100"]
+    options += ["--inspection.enabled=false", "--plane.enabled=false"]
     run = train("target", f"--config={recipe}", f"--model.target_rate={rate}", *options, epochs=6)
     assert summary(run)["val/i_xt"] == pytest.approx(rate, rel=0.1)
 
@@ -255,6 +256,7 @@ def test_options_that_contradict_steering_are_refused(options, cause, treebank, 
     assert cause in refusal(capsys, "fit", *options, *on_tagger, f"--data.treebank={treebank}")
 
 
+@pytest.mark.figures
 def test_the_quick_demo_ends_in_a_report_of_possible_figures(tmp_path):
     udlens("demo", "--quick", "--run_dir", tmp_path)
     points = table(tmp_path / "curve")

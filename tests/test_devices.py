@@ -36,10 +36,11 @@ VOCABULARY = Vocabulary.of(SENTENCES)
 def test_the_gpu_tests_pass_on_the_simulated_device(pytestconfig, tmp_path):
     """In a process of their own, since a device cannot be taken out of torch again."""
     options = ["-m", "gpu and not thorough", "--tb=short", f"--basetemp={tmp_path}", "tests/gpu"]
+    variables = {"UDLENS_TEST_ACCELERATOR": "sim", "PYTHONPATH": os.pathsep.join(sys.path)}
     result = subprocess.run(
-        [sys.executable, "-m", "pytest", *options],
+        [sys.executable, "-P", "-m", "pytest", *options],
         cwd=pytestconfig.rootpath,
-        env=os.environ | {"UDLENS_TEST_ACCELERATOR": "sim"},
+        env=os.environ | variables,
         capture_output=True,
         text=True,
     )

@@ -5,8 +5,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
-import sys
 import threading
 
 import h5py
@@ -21,6 +19,7 @@ from udlens.embeddings.cache import CachedVectors
 from udlens.embeddings.lookup import open_source, restore_source
 from udlens.embeddings.transformer import overlapping_windows
 from udlens.treebank.generated import Language
+from udlens_cli.sweeps import workers
 
 WORDS = ["The", "unhappiest", "otters", "sleep", "."]
 SENTENCES = Language().sample("train", 30)
@@ -164,20 +163,18 @@ def test_a_full_disk_leaves_nothing_and_a_cut_file_is_not_trusted(source, monkey
     assert_right(CachedVectors(source, SENTENCES), source)
 
 
-def test_a_kill_while_filling_is_survived(source):
-    script = f"""
-import os, signal, torch
-from udlens.embeddings.cache import CachedVectors
-from udlens.embeddings.lookup import open_source
-from udlens.treebank.generated import Language
-source = open_source({TINY_BERT!r}, 1)
-source.load = torch.nn.Identity
-source.token_vectors = lambda sentences: torch.zeros(sum(map(len, sentences)), 128)
-source.type_vectors = lambda words: os.kill(os.getpid(), signal.SIGKILL)
-CachedVectors(source, Language().sample("train", 30))
-"""
-    assert (
-        subprocess.run([sys.executable, "-c", script], capture_output=True).returncode
-        == -signal.SIGKILL
+def die_while_filling():
+    source = open_source(TINY_BERT, 1)
+    source.load = torch.nn.Identity
+    source.token_vectors = lambda sentences: torch.zeros(sum(map(len, sentences)), 128)
+    source.type_vectors = lambda words: os.kill(os.getpid(), signal.SIGKILL)
+    CachedVectors(source, SENTENCES)
+
+
+def test_a_kill_while_filling_is_survived(source, tmp_path):
+    process = workers.start(
+        die_while_filling, environment=dict(os.environ), output=tmp_path / "log"
     )
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
     assert_right(CachedVectors(source, SENTENCES), source)

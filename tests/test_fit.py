@@ -3,8 +3,6 @@
 import csv
 import json
 import shutil
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -15,6 +13,7 @@ from helpers import (
     SMALL_TAGGER,
     SMALL_TAGS,
     TINY_BERT,
+    TINY_TAGGER,
     refusal,
     shared,
     summary,
@@ -23,6 +22,7 @@ from helpers import (
     write_conllu,
 )
 
+from callbacks.wandb_logger import wandb_logged_in
 from lightning_modules import TaggerModule
 from udlens import load
 from udlens.bottleneck import Bottleneck, Code
@@ -30,6 +30,7 @@ from udlens.storage.checkpoint import read_checkpoint
 from udlens.storage.runs import flatten
 from udlens.treebank import read
 from udlens.treebank.sentence import DEPREL, UPOS
+from udlens_cli.sweeps import workers
 
 
 def history(run):
@@ -109,15 +110,15 @@ def test_wandb_gets_what_the_run_folder_has(name, request):
 
 def test_with_no_login_wandb_goes_offline_in_one_line(train, monkeypatch, capsys, tmp_path):
     monkeypatch.delenv("WANDB_MODE")
-    run = train("offline", *SMALL_TAGGER, "--pdi.enabled=false", epochs=1)
+    run = train("offline", *TINY_TAGGER, "--pdi.enabled=false", epochs=1)
     assert capsys.readouterr().err.count("W&B is offline (not logged in)") == 1 and wandb_records(
         run
     )
     (tmp_path / "netrc").write_text("machine api.wandb.ai login user password " + "0" * 40)
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     # In another process, because a login lasts, and no later test may go online.
-    script = "from callbacks.wandb_logger import wandb_logged_in; assert wandb_logged_in()"
-    subprocess.run([sys.executable, "-c", script], check=True)
+    monkeypatch.delenv("WANDB_SERVICE", raising=False)
+    assert workers.call(wandb_logged_in)
 
 
 @pytest.mark.parametrize("recipe", ["iden", "pca", "mlp", "gold-pos", "finetune"])
@@ -200,6 +201,7 @@ def test_a_users_bottleneck_on_elmo_and_ud_v1_labels(train, treebank, tmp_path):
     )
 
 
+@pytest.mark.figures
 @pytest.mark.parametrize(
     "options",
     [
@@ -255,7 +257,7 @@ def test_mixed_precision_and_weight_averaging_report_what_predict_gives(
 
 
 def test_a_high_beta_compresses_and_warm_up_epochs_are_not_chosen(train, on_tagger):
-    options = ["--config=vib-continuous", *on_tagger, *SMALL_TAGS]
+    options = ["--config=vib-continuous", *on_tagger, *SMALL_TAGS, "--inspection.enabled=false"]
     free, tight = (
         train("free", *options, "--model.beta=0"),
         train("tight", *options, "--model.beta=3", "--model.beta_warmup=0.8"),
@@ -267,11 +269,14 @@ def test_a_high_beta_compresses_and_warm_up_epochs_are_not_chosen(train, on_tagg
     assert summary(tight)["best_epoch"] == 3
 
 
-def test_analyses_give_the_same_figures_later(train, on_tagger, tmp_path, capsys):
+@pytest.mark.figures
+def test_analyses_give_the_same_figures_later(train, on_tagger, tmp_path, capsys, monkeypatch):
     analyses = ["--config=probes", "--config=maps", "--maps.points=60", "--maps.methods=[tsne]"]
     run = train("analysed", "--config=vib-discrete", *on_tagger, *SMALL_TAGS, *analyses, epochs=2)
     assert "partly measure" in capsys.readouterr().err
     threads = torch.get_num_threads()
+    # UMAP takes over a minute to compile its loops, and seconds to interpret them on a few points.
+    monkeypatch.setattr("numba.config.DISABLE_JIT", True)
     udlens(
         "test",
         "--ckpt_path",
@@ -280,6 +285,7 @@ def test_analyses_give_the_same_figures_later(train, on_tagger, tmp_path, capsys
         tmp_path,
         *analyses,
         "--maps.methods=[umap]",
+        "--maps.points=16",
     )
     assert torch.get_num_threads() == threads
     later = summary(tmp_path)
@@ -338,7 +344,7 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_best(treebank, tmp_path, monkeyp
         lambda m, b: [x * (torch.nan if m.current_epoch else 1) for x in sound(m, b)],
     )
     assert "NaN" in refusal(
-        capsys, "fit", *SMALL_TAGGER, "--data.treebank", treebank, "--run_dir", tmp_path
+        capsys, "fit", *TINY_TAGGER, "--data.treebank", treebank, "--run_dir", tmp_path
     )
     for name in ("best.ckpt", "last.ckpt"):
         checkpoint = read_checkpoint(tmp_path / name)
@@ -407,7 +413,7 @@ def test_a_repeated_analysis_leaves_no_stale_figure_and_a_finished_run_is_left_a
 
 @pytest.mark.parametrize("limit", ["--trainer.max_steps=25", "--trainer.check_val_every_n_epoch=5"])
 def test_the_last_weights_are_always_validated(train, limit):
-    run = train("last", *SMALL_TAGGER, "--pdi.enabled=false", limit, epochs=2)
+    run = train("last", *TINY_TAGGER, "--pdi.enabled=false", limit, epochs=2)
     assert (
         summary(run)["best_epoch"] == 2 and summary(run)["val/upos"] == history(run)[-1]["val/upos"]
     )

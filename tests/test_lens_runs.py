@@ -1,13 +1,11 @@
 """The lens as an ordinary run: its folder, W&B, resuming, two processes and a plain Trainer."""
 
 import json
-import os
-from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
-from forks import Fork
+from forks import two_tasks
 from helpers import TINY_BERT, refusal, summary, udlens, wandb_records
 from lightning import Callback, Trainer
 
@@ -50,10 +48,8 @@ def fit(coins):
 
 
 @pytest.fixture(scope="module")
-def run(fit, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lens") / "run"
-    udlens(*fit, f"--run_dir={folder}", "--wandb.mode=offline")
-    return folder
+def run(fit, once):
+    return once("lens", lambda folder: udlens(*fit, f"--run_dir={folder}", "--wandb.mode=offline"))
 
 
 def table(run, name):
@@ -89,9 +85,8 @@ def test_a_stopped_run_resumes_to_the_same_weights(run, fit, tmp_path, monkeypat
 
 
 def test_two_processes_give_the_same_table(run, fit, tmp_path):
-    path = os.pathsep.join(map(str, Path(__file__).parents[:2]))
     options = [f"--run_dir={tmp_path / 'two'}", "--trainer.devices=2", "--lens.units=false"]
-    Fork(*fit, *options, PYTHONPATH=path).succeeds()
+    two_tasks(*fit, *options)
     pd.testing.assert_frame_equal(
         table(tmp_path / "two", "layers"), table(run, "layers"), atol=0.01
     )

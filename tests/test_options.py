@@ -3,14 +3,14 @@
 import json
 
 import pytest
-from helpers import SMALL_TAGGER, refusal, summary
+from helpers import TINY_TAGGER, refusal, summary
 from lightning import Callback
 from lightning.pytorch.loggers import WandbLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from udlens.storage.runs import RunFolder
 
-QUICK = [*SMALL_TAGGER, "--pdi.enabled=false", "--data.batch_words=400"]
+QUICK = [*TINY_TAGGER, "--pdi.enabled=false", "--data.batch_words=400"]
 
 
 def by_path(option, path, **arguments):
@@ -36,7 +36,7 @@ class Witness(Callback):
 def test_another_logger_gets_curves_and_figures_and_callbacks_see_the_test(train, tmp_path):
     board = by_path("logger", "TensorBoardLogger", save_dir=str(tmp_path))
     monitor = by_path("callbacks+", "LearningRateMonitor", logging_interval="epoch")
-    run = train("board", *SMALL_TAGGER, board, monitor, "--trainer.callbacks+=test_options.Witness")
+    run = train("board", *TINY_TAGGER, board, monitor, "--trainer.callbacks+=test_options.Witness")
     events = EventAccumulator(str(tmp_path / "lightning_logs/version_0")).Reload()
     assert [e.value for e in events.Scalars("train/loss")] == pytest.approx(
         column(run, "train/loss")

@@ -4,18 +4,18 @@ import json
 import os
 import signal
 import socket
-import subprocess
 import sys
 
 import pytest
 import torch
-from forks import Fork
-from helpers import INPUTS, SMALL_TAGGER, SMALL_TAGS, summary, udlens
+from forks import Fork, two_tasks
+from helpers import INPUTS, SMALL_TAGS, TINY_TAGGER, summary, udlens
 
 from udlens.storage.runs import RunFolder
 
 #: The environment of a SLURM job that has one task on each machine.
 ONE_TASK = {"SLURM_NTASKS": "1", "SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_NODEID": "0"}
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
 TWO = ["--trainer.devices=2", "--trainer.accelerator=cpu"]
 
 
@@ -28,15 +28,16 @@ def spies_importable(monkeypatch):
 @pytest.fixture
 def recipes(on_tagger, annealing):
     return {
-        "tagger": [*SMALL_TAGGER, "--trainer.max_epochs=3", "--trainer.val_check_interval=0.5"],
+        "tagger": [*TINY_TAGGER, "--trainer.max_epochs=3", "--trainer.val_check_interval=0.5"],
         "parser": [
             "--config=vib-continuous",
             "--config=probes",
+            "--probes.train_words=600",
             *on_tagger,
             *SMALL_TAGS,
             "--trainer.max_epochs=3",
         ],
-        "anneal": [*annealing, "--anneal.beta_min=0.1"],
+        "anneal": [*annealing, "--anneal.beta_min=0.1", "--data.epoch_words=2000"],
     }
 
 
@@ -51,17 +52,11 @@ def test_two_processes_agree_with_each_other_and_with_one(
     """Dev is one batch, so one process has none of it; test is 251 sentences in two batches."""
     spy = json.dumps({"class_path": "spies.SaveWeights", "init_args": {"folder": str(tmp_path)}})
     monkeypatch.chdir(tmp_path)
-    Fork(
-        "fit",
-        *recipes[name],
-        *TWO,
-        "--data.treebank",
-        treebank,
-        "--trainer.callbacks",
-        spy,
-        "--wandb.mode=offline",
-        **(ONE_TASK if name == "tagger" else {}),
-    ).succeeds()
+    fit = ["fit", *recipes[name], *TWO, f"--data.treebank={treebank}", "--wandb.mode=offline"]
+    if name == "tagger":  # Lightning starts the second process, which is slower than a fork
+        Fork(*fit, "--trainer.callbacks", spy, **ONE_TASK).succeeds()
+    else:
+        two_tasks(*fit, "--trainer.callbacks", spy)
     (run,) = (tmp_path / "runs").iterdir()
     assert len(list(run.glob("wandb/offline-run-*"))) == 1
     first, second = (torch.load(tmp_path / f"rank{rank}.pt") for rank in (0, 1))
@@ -73,14 +68,13 @@ def test_two_processes_agree_with_each_other_and_with_one(
     assert name != "anneal" or summary(run)["anneal/k"] > 1
 
 
-def test_two_torchrun_nodes_in_a_slurm_job_train_on_fewer_sentences_than_processes(tmp_path):
+def test_two_torchrun_nodes_in_a_slurm_job_train_on_fewer_sentences_than_processes(
+    tmp_path, monkeypatch
+):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
         "--nnodes=2",
         "--master-addr=127.0.0.1",
         f"--master-port={port}",
@@ -97,18 +91,11 @@ def test_two_torchrun_nodes_in_a_slurm_job_train_on_fewer_sentences_than_process
     nodes = []
     for rank in (0, 1):  # in folders of their own, as with no shared disk
         (tmp_path / str(rank)).mkdir()
-        nodes.append(
-            subprocess.Popen(
-                [*torchrun, f"--node-rank={rank}", *fit],
-                cwd=tmp_path / str(rank),
-                env=os.environ | ONE_TASK | {"GLOO_SOCKET_IFNAME": "lo"},
-            )
-        )
-    try:
-        assert [node.wait(timeout=300) for node in nodes] == [0, 0]
-    finally:
-        for node in nodes:
-            node.kill()
+        monkeypatch.chdir(tmp_path / str(rank))
+        arguments, variables = [*torchrun, f"--node-rank={rank}", *fit], ONE_TASK | LOOPBACK
+        nodes.append(Fork(*arguments, module="torch.distributed.run", **variables))
+    results = [node.result() for node in nodes]
+    assert [status for status, _ in results] == [0, 0], results
     (run,) = tmp_path.glob("*/runs/*")
     assert summary(run)["val/words"] in (3, 4)
 
@@ -124,9 +111,14 @@ def test_two_torchrun_nodes_in_a_slurm_job_train_on_fewer_sentences_than_process
     ],
 )
 def test_a_stopped_run_resumes_to_the_figures_of_an_unbroken_one(
-    name, epoch, stop, recipes, treebank, tmp_path
+    name, epoch, stop, recipes, short_test, once, tmp_path
 ):
-    fit = ["fit", *recipes[name], f"--data.treebank={treebank}", "--trainer.callbacks=spies.Signal"]
+    fit = [
+        "fit",
+        *recipes[name],
+        f"--data.treebank={short_test}",
+        "--trainer.callbacks=spies.Signal",
+    ]
     if stop == signal.SIGTERM:
         fit.append("--data.num_workers=1")  # whose prefetching starts before the epoch does
     broken = tmp_path / "broken run"
@@ -137,12 +129,13 @@ def test_a_stopped_run_resumes_to_the_figures_of_an_unbroken_one(
     assert status == (-stop if stop == signal.SIGKILL else 128 + stop) and "Traceback" not in output
     assert stop == signal.SIGKILL or f"--ckpt_path '{broken}/last.ckpt'" in output
     assert not RunFolder(broken).info["finished"]
-    udlens(*fit, "--run_dir", tmp_path / "whole")
+    whole = once(f"unbroken-{name}", lambda folder: udlens(*fit, "--run_dir", folder))
     udlens("fit", "--ckpt_path", broken / "last.ckpt")
-    assert summary(broken) == summary(tmp_path / "whole")
-    assert (broken / "metrics.csv").read_text() == (tmp_path / "whole/metrics.csv").read_text()
+    assert summary(broken) == summary(whole)
+    assert name != "anneal" or summary(whole)["anneal/k"] > 1
+    assert (broken / "metrics.csv").read_text() == (whole / "metrics.csv").read_text()
     assert {path.name for path in broken.glob("wandb/offline-run-*/*.wandb")} == {
         f"run-{RunFolder(broken).info['id']}.wandb"
     }
     udlens("fit", "--ckpt_path", broken / "last.ckpt")  # a finished run trains no further
-    assert summary(broken) == summary(tmp_path / "whole")
+    assert summary(broken) == summary(whole)

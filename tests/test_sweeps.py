@@ -115,7 +115,7 @@ def sweep_file(tmp_path, method, parameters, metric="val/upos"):
     return tmp_path / "sweep.yaml"
 
 
-def test_a_local_grid_survives_a_failure_and_skips_finished_trials(treebank, tmp_path, capsys):
+def test_a_local_grid_survives_a_failure_and_skips_finished_trials(short_test, tmp_path, capsys):
     file = sweep_file(tmp_path, "grid", {"model.learning_rate": {"values": [-1, 1e-6, 0.02]}})
     command = [
         "sweep",
@@ -126,7 +126,7 @@ def test_a_local_grid_survives_a_failure_and_skips_finished_trials(treebank, tmp
         *SMALL_TAGGER,
         "--pdi.enabled=false",
         "--wandb.mode=offline",
-        f"--data.treebank={treebank}",
+        f"--data.treebank={short_test}",
         "--trainer.max_epochs=1",
     ]
     udlens(*command)

@@ -2,13 +2,12 @@
 
 import csv
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 import wandb
+from forks import Fork
 from helpers import summary, udlens
 from lightning import Trainer, seed_everything
 from lightning.pytorch.callbacks import EarlyStopping, EMAWeightAveraging, ModelCheckpoint
@@ -66,6 +65,7 @@ ALONE = {
 }
 
 
+@pytest.mark.figures
 @pytest.mark.parametrize("name", ALONE)
 def test_each_callback_works_alone_and_the_result_loads(name, tagger, tmp_path):
     make, key, figure = ALONE[name]
@@ -201,7 +201,7 @@ class Counting(TaggerModule):
         self.seen += batch.sentence_ids if batch.weight else []
         return super().training_step(batch, batch_idx)
 
-module, data = Counting(character_size=8), TaggerDataModule(sys.argv[1])
+module, data = Counting(character_size=8, word_units=16), TaggerDataModule(sys.argv[1])
 trainer = Trainer(devices=2, strategy="ddp", accelerator="cpu", max_epochs=1, logger=False)
 trainer.fit(module, datamodule=data)
 (results,) = trainer.test(module, datamodule=data)
@@ -209,9 +209,11 @@ json.dump([module.seen, results], open(f"{trainer.global_rank}.json", "w"))
 """
 
 
-def test_two_plain_processes_count_every_word_once(treebank, tmp_path):
+def test_two_plain_processes_count_every_word_once(treebank, tmp_path, monkeypatch):
     (tmp_path / "train.py").write_text(SCRIPT)
-    subprocess.run([sys.executable, "train.py", treebank], cwd=tmp_path, check=True, timeout=400)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    Fork(treebank, module="train").succeeds()
     (first, results), (second, _) = (json.loads((tmp_path / f"{r}.json").read_text()) for r in "01")
     assert sorted(first + second) == list(range(300))
     (path,) = tmp_path.glob("checkpoints/*.ckpt")

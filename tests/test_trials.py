@@ -10,7 +10,7 @@ import time
 
 import pytest
 import yaml
-from helpers import COMMAND, QUICK_TAGGER, SMALL_PARSER, SMALL_TAGGER, refusal, udlens, write_conllu
+from helpers import COMMAND, QUICK_TAGGER, SMALL_PARSER, TINY_TAGGER, refusal, udlens, write_conllu
 from spies import describe_process
 
 from udlens.storage.runs import RunFolder
@@ -30,7 +30,7 @@ def sweep(small, tmp_path):
     content = {
         "method": "grid",
         "metric": {"name": "val/upos", "goal": "maximize"},
-        "command": ["udlens", "fit", *SMALL_TAGGER, "--pdi.enabled=false", "${args}"],
+        "command": ["udlens", "fit", *TINY_TAGGER, "--pdi.enabled=false", "${args}"],
         "parameters": {"seed_everything": {"values": [1, 2, 3]}},
     }
     (tmp_path / "sweep.yaml").write_text(yaml.safe_dump(content))
@@ -53,7 +53,7 @@ def test_a_worker_has_the_imports_and_its_own_environment(tmp_path):
 def test_a_trial_has_the_figures_of_the_same_command_run_alone(sweep, small, tmp_path):
     udlens(*sweep, "--count=2")
     options = [f"--data.treebank={small}", "--trainer.max_epochs=1", "--seed_everything=2"]
-    udlens("fit", *SMALL_TAGGER, "--pdi.enabled=false", *options, "--run_dir", tmp_path / "alone")
+    udlens("fit", *TINY_TAGGER, "--pdi.enabled=false", *options, "--run_dir", tmp_path / "alone")
     first, second = (RunFolder(tmp_path / f"sweep/trial-00{n}") for n in (1, 2))
     assert first.summary != second.summary == RunFolder(tmp_path / "alone").summary
     assert first.info["id"] != second.info["id"]

@@ -3,7 +3,6 @@
 import json
 import signal
 import socket
-import subprocess
 import sys
 
 import pytest
@@ -54,7 +53,7 @@ def test_a_resumed_offline_run_keeps_counting_after_a_sync(server, tmp_path):
     udlens("fit", "--ckpt_path=run", "--trainer.max_epochs=3")
     assert not server.runs
     starts = sorted(tmp_path.glob("run/wandb/offline-run-*"))
-    subprocess.run([sys.executable, "-m", "wandb", "sync", *starts], check=True, timeout=200)
+    Fork("sync", *starts, module="wandb").succeeds()
     assert_has_the_run(server, tmp_path / "run", epochs=3)
 
 

@@ -131,6 +131,7 @@ def test_a_seed_gives_the_same_starting_weights(recipe, small, tmp_path, capsys)
     torch.testing.assert_close(*starts, atol=0, rtol=0)
 
 
+@pytest.mark.figures
 @pytest.mark.parametrize("recipe", ANALYSES)
 def test_each_analysis_finds_what_it_finds_on_the_cpu(recipe, small, tmp_path):
     udlens(*small(recipe), *ANALYSES[recipe], *ON_DEVICE, "--run_dir", tmp_path / "run")
