@@ -89,7 +89,7 @@ class Annealing(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         module = module_of(pl_module, ParserModule)
         self.annealer.grow(clusters_of(module))
-        if module.policy.warmup:
+        if module.beta_policy.warmup:
             raise UdlensError("annealing sets beta itself; leave --model.beta_warmup at 0")
         if any(isinstance(c, WeightAveraging) for c in trainer.callbacks):  # type: ignore[attr-defined]
             raise UdlensError(

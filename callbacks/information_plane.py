@@ -46,7 +46,7 @@ class InformationPlane(Analysis[ParserModule, ParserDataModule]):
         require_at_least(0, train_words=train_words)
         self.train_words, self.tighten = train_words, tighten
         self.rows: list[dict[str, float]] = []
-        self._tightener: TransitionBound | None = None
+        self._bound: TransitionBound | None = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.global_step == 0:
@@ -67,7 +67,7 @@ class InformationPlane(Analysis[ParserModule, ParserDataModule]):
         self._report_tightened(module, "test", "test", module.by_sentence)
 
     def analyse(self, module: ParserModule, data: ParserDataModule, reporter: Outputs) -> None:
-        self._tightener = None
+        self._bound = None
         if (self.tighten or self.train_words) and not data.treebank.train:
             log.warning(
                 "--plane.tighten and --plane.train_words are skipped: %s has no train.",
@@ -75,19 +75,19 @@ class InformationPlane(Analysis[ParserModule, ParserDataModule]):
             )
         else:
             if self.tighten:
-                self._fit_tightener(module, data)
+                self._fit_bound(module, data)
             if self.train_words:
                 self._report_train(module, data, reporter)
         if self.rows:  # there are none for a deterministic bottleneck, or with no training
             self._draw(module.heads[0].score, reporter)
 
-    def _fit_tightener(self, module: ParserModule, data: ParserDataModule) -> None:
+    def _fit_bound(self, module: ParserModule, data: ParserDataModule) -> None:
         if not TransitionBound.suits(module.network):
             log.warning("--plane.tighten is skipped: it needs the tree among the targets.")
             return
         _, dev = measure_split(module.network, module.examples("dev"), data.parts, "dev")
         train = module.examples("train")
-        self._tightener = TransitionBound(
+        self._bound = TransitionBound(
             module.network, data.parts, train, module.examples("dev"), dev
         )
         if module.trainer.state.fn == "fit":
@@ -96,10 +96,10 @@ class InformationPlane(Analysis[ParserModule, ParserDataModule]):
     def _report_tightened(
         self, module: ParserModule, prefix: str, split: str, columns: evaluation.Columns
     ) -> None:
-        if self._tightener is None:
+        if self._bound is None:
             return
         spans = module.data.spans(split) if len(module.data.parts) > 1 else {}
-        results = self._tightener.results(module.examples(split), columns, spans=spans)
+        results = self._bound.results(module.examples(split), columns, spans=spans)
         evaluation.warn_if_impossible(evaluation.summarise(module.heads, columns) | results)
         Reporter.of(module.trainer).summarise({f"{prefix}/{k}": v for k, v in results.items()})
 
@@ -111,8 +111,8 @@ class InformationPlane(Analysis[ParserModule, ParserDataModule]):
             module.network, train, data.parts, "train", self.train_words
         )
         results = evaluation.summarise(module.heads, columns)
-        if self._tightener:
-            results |= self._tightener.results(train, columns, self.train_words)
+        if self._bound:
+            results |= self._bound.results(train, columns, self.train_words)
         results["words"] = sum(map(len, sentences))
         reporter.summarise({f"train/{key}": value for key, value in results.items()})
 

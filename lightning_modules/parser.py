@@ -125,23 +125,28 @@ class ParserModule(HeadsModule):
         self.settings = ParserSettings(
             lstm_units, lstm_layers, arc_size, label_size, dropout, input_dropout, tag_dropout
         )
-        self.policy = policy_for(bottleneck, beta, gamma, beta_warmup, target_rate)
-        self.samples = samples
+        self.beta_policy = policy_for(bottleneck, beta, gamma, beta_warmup, target_rate)
+        self.beta, self.samples = beta, samples
         self.select_by, self.mix_bands, self.character_units = select_by, mix_bands, character_units
         self.finetune, self.encoder_learning_rate = finetune, encoder_learning_rate
 
     @property
     def beta(self) -> float:
         """The value in force, which annealing and steering move."""
-        return self.policy.beta
+        return self.beta_policy.beta
 
     @beta.setter
     def beta(self, beta: float) -> None:
-        self.policy.beta = beta
+        self.beta_policy.beta = beta
+
+    @property
+    def steered(self) -> bool:
+        """Whether beta follows from a rate, and is not given."""
+        return self.beta_policy.steered
 
     def schedules(self) -> list[str]:
         own = {
-            "beta's warm-up": self.policy.warmup,
+            "beta's warm-up": self.beta_policy.warmup,
             "the tags' temperature": self.bottleneck.scheduled,
         }
         return super().schedules() + [name for name, moves in own.items() if moves]
@@ -151,25 +156,22 @@ class ParserModule(HeadsModule):
         if stage != "fit":
             return
         callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
-        if self.policy.steered and any(getattr(c, "ends_training", False) for c in callbacks):
+        if self.steered and any(getattr(c, "ends_training", False) for c in callbacks):
             raise UdlensError("annealing sets beta itself; leave out --model.target_rate")
-        if unused := [
-            key for key, usual in self.policy.unused.items() if self.hparams[key] != usual
-        ]:
+        policy = self.beta_policy
+        if unused := [key for key, usual in policy.unused.items() if self.hparams[key] != usual]:
             kind, options = type(self.bottleneck).__name__, " and --model.".join(unused)
-            log.warning(
-                "%s %s, so --model.%s has no effect.", kind, self.policy.why_unused, options
-            )
+            log.warning("%s %s, so --model.%s has no effect.", kind, policy.why_unused, options)
 
     def take(self, checkpoint: Checkpoint, training: bool = False) -> None:
         super().take(checkpoint, training)
         if not training and checkpoint.hyperparameters.get("beta") == self.hparams["beta"]:
             self.beta = checkpoint.record["beta"]
-        self.policy.rate_table = RateTable.read(checkpoint.record)
-        self.policy.turn(self.network)
+        self.beta_policy.rate_table = RateTable.read(checkpoint.record)
+        self.beta_policy.turn(self.network)
 
     def record(self) -> Record:
-        table = self.policy.rate_table
+        table = self.beta_policy.rate_table
         return super().record() | {
             "beta": self.beta,
             "rate_table": table.record() if table else None,
@@ -177,54 +179,54 @@ class ParserModule(HeadsModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint["beta_policy"] = self.policy.state_dict()
+        checkpoint["beta_policy"] = self.beta_policy.state_dict()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         if state := checkpoint.get("beta_policy"):
-            self.policy.load_state_dict(state)
+            self.beta_policy.load_state_dict(state)
 
     def use_rate(self, rate: float | None) -> None:
         """Have a curve model validate, test and predict at this many nats a word."""
         if self.built and rate is not None:
-            check_rate(self.policy.rate_table, rate)
-        self.policy.rate = rate
+            check_rate(self.beta_policy.rate_table, rate)
+        self.beta_policy.rate = rate
         if self.built:
-            self.policy.turn(self.network)
+            self.beta_policy.turn(self.network)
 
     @contextmanager
     def at(self, position: float) -> Iterator[None]:
         """Hold a validated curve model at a position, from 0 at its highest rate to 1."""
-        require_rate_table(self.policy.rate_table).turn(self.network, position)
+        require_rate_table(self.beta_policy.rate_table).turn(self.network, position)
         try:
             yield
         finally:
-            self.policy.turn(self.network)
+            self.beta_policy.turn(self.network)
 
     def to_model(self) -> Parser:
         """These weights as `udlens.load` would give them."""
         source = self.network.tuned_source or (restore_source(self.source) if self.source else None)
-        return Parser(self.network.eval(), source, self.policy.rate_table)
+        return Parser(self.network.eval(), source, self.beta_policy.rate_table)
 
     def weights(self, warming: bool = False) -> tuple[float, float]:
         """Beta and gamma."""
-        return self.policy.weights(self.progress if warming else 1.0)
+        return self.beta_policy.weights(self.progress if warming else 1.0)
 
     def on_train_batch_start(self, batch: ParserBatch, batch_idx: int) -> None:
         super().on_train_batch_start(batch, batch_idx)
-        self.policy.rate_table = None  # it was of earlier weights
-        if self.policy.steered:
+        self.beta_policy.rate_table = None  # it was of earlier weights
+        if self.steered:
             dev, step = self.examples("dev"), self.trainer.global_step
-            self.policy.follow(self.network, dev, step, self._steps)
+            self.beta_policy.follow(self.network, dev, step, self._steps)
 
     def training_step(self, batch: ParserBatch, batch_idx: int) -> Tensor:
-        with self.policy.training_step(self.trainer.global_step) as weight:
+        with self.beta_policy.training_step(self.trainer.global_step) as weight:
             return weight * super().training_step(batch, batch_idx)
 
     def summed_loss(self, batch: ParserBatch) -> tuple[Tensor, Tensor]:
         def weigh(rate: Tensor) -> Weights:
             batch_rate = partial(self._mean_by_word, rate, batch)
-            return self.policy.steer(self.weights(warming=True), batch_rate, self._steps)
+            return self.beta_policy.steer(self.weights(warming=True), batch_rate, self._steps)
 
         return objective(self.network, batch, self.target_loss, weigh, self.progress, self.samples)
 
@@ -235,22 +237,22 @@ class ParserModule(HeadsModule):
         return self.trainer.strategy.reduce(total * batch.weight, reduce_op="mean")
 
     def calibrate(self) -> None:
-        self.policy.calibrate(self.network, self.examples("dev"), self.validating_in_training)
+        self.beta_policy.calibrate(self.network, self.examples("dev"), self.validating_in_training)
 
     def summarise(self, totals: dict[str, float]) -> dict[str, float]:
         results, (beta, gamma) = super().summarise(totals), self.weights()
         results["objective"] += beta * results.get("i_xt", 0) + gamma * results.get("i_context", 0)
-        return results | {"beta": beta} if self.policy.steered else results
+        return results | {"beta": beta} if self.steered else results
 
     def on_validation_end(self) -> None:
         own_dev = self.trained_on and self.trained_on["val"] == self.data.describe()["val"]
         if own_dev and self.trainer.state.fn != "fit" and "val/i_xt" in self.results:
-            self.policy.warn_if_missed(self.results["val/i_xt"])
+            self.beta_policy.warn_if_missed(self.results["val/i_xt"])
 
     def selection_score(self) -> float | None:
-        if self.policy.steered:  # a score can only be compared with those at the same rate
+        if self.steered:  # a score can only be compared with those at the same rate
             return self.trainer.global_step
-        if self.progress < self.policy.warmup:
+        if self.progress < self.beta_policy.warmup:
             return None
         if self.select_by == "objective":
             return -self.results["val/objective"]

@@ -5,15 +5,20 @@ import pickle
 import subprocess
 import sys
 from pkgutil import resolve_name
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 import udlens
 from callbacks import Annealing
 from lightning_modules import ParserModule
 from udlens import _compat
-from udlens.bottleneck import Gaussian
+from udlens._util.class_paths import with_todays_paths
+from udlens.bottleneck import Gaussian, VariationalBottleneck
+from udlens.bottleneck.policy import TargetRate
 from udlens.bottleneck.rates import RateTable
+from udlens.heads import LabelHead
 
 
 def test_every_alias_leads_to_todays_own_object():
@@ -56,3 +61,57 @@ def test_a_users_package_of_the_same_name_is_left_alone(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
     assert done.stdout.split() == [b"True", b"True"], done.stderr
+
+
+def test_an_old_path_serves_two_threads_and_the_first_package_imported():
+    script = """
+import datamodules, sys, threading, time
+print(datamodules.sharding.Share.__name__)
+import udlens.storage.runs
+
+class Slow:
+    def find_spec(name, *_):
+        time.sleep(0.5 * (name == "udlens.analysis.balance"))
+
+sys.meta_path.insert(0, Slow)
+udlens._compat.MODULES["udlens.balance"] = "udlens.analysis.balance"
+def read():
+    from udlens.balance import by_category
+    print(by_category.__name__, flush=True)
+
+for thread in [threading.Thread(target=read) for _ in range(2)]:
+    thread.start()
+    time.sleep(0.1)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.count("by_category") == 2 and "Shard" in done.stdout, done.stderr
+
+
+def test_subclasses_keep_their_own_names_and_hooks():
+    class Module(ParserModule):
+        steered, policy = True, "mine"
+
+    class OwnPrior(VariationalBottleneck):
+        def bound_parameters(self):
+            yield self.centre
+
+    class OwnLayer(LabelHead):
+        def build(self, input_size, settings):
+            self.readout = torch.nn.Linear(input_size, 2)
+
+    module, bottleneck, head = Module(beta=0.5, gamma=0.1), OwnPrior(2, 2, 0.0), OwnLayer()
+    module.trainer = SimpleNamespace(global_step=7)
+    assert module.selection_score() == 7 and module.weights() == (0.5, 0.1)
+    module.target = TargetRate(3.0, module.bottleneck)
+    assert module.target.target == 3.0 and module.weights() == (0.5, 0.1)
+    bottleneck.centre = torch.nn.Parameter(torch.zeros(2))
+    assert bottleneck.bound_groups(0.1) == [{"params": [bottleneck.centre]}]
+    head.build(3, None)
+    assert head.readout(torch.zeros(3)).shape == (2,)
+
+
+def test_only_the_moved_bottlenecks_get_new_paths_in_stored_settings():
+    stored = {"a": {"b": "udlens.networks.bottleneck.MLP"}, "c": "udlens.networks.GaussianCurve"}
+    today = {"a": {"b": "udlens.bottleneck.base.MLP"}, "c": "udlens.bottleneck.GaussianCurve"}
+    stayed = {"cell": "udlens.networks.lstm.BiLSTM"}
+    assert with_todays_paths(stored | stayed) == today | stayed

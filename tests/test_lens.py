@@ -28,7 +28,7 @@ from udlens.networks.biaffine import distance_buckets
 from udlens.probes.layers import LensSizes
 from udlens.treebank import Sentence, load_treebank
 from udlens.treebank.generated import Language
-from udlens.treebank.sentence import HEAD, UPOS
+from udlens.treebank.sentence import FEATS, HEAD, UPOS
 
 TARGETS = ["tree", "upos", "misc:Coin"]
 
@@ -221,3 +221,9 @@ def test_the_docs_notebook(treebank, tmp_path, monkeypatch):
     assert len(names["best"]) == 3 and (tmp_path / "layers.png").exists()
     exec(python_in("encoders.md"), names)
     assert names["vectors"].shape == (3, 256)
+
+
+def test_feats_are_probed_as_written_even_with_identifiers():
+    cells = [f"Id={number}" for number in range(600)]
+    sentences = [Sentence.from_words(["a"]).with_columns({FEATS: [cell]}) for cell in cells]
+    assert labels_of(sentences, ["feats"]) == {"feats": sorted(cells)}

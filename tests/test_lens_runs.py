@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -133,5 +134,5 @@ def test_the_notebook_gives_the_commands_tables(coins, tmp_path, monkeypatch):
     for name, frame in tables.items():
         assert len(frame) > 3
         pd.testing.assert_frame_equal(table(tmp_path / "run", name), frame, rtol=0, atol=1e-12)
-    other = probe(TINY_BERT, coins, ["tree"], seed=8, **options).layers
+    other = probe(TINY_BERT, coins, ["tree"], seed=np.int64(8), **options).layers
     assert not other.loss.isin(found.layers.loss).any()

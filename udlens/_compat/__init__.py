@@ -105,7 +105,14 @@ class _Moved(SourceFileLoader):
     """The old path gives the very module of the new one, so patching either patches both."""
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[self.name] = importlib.import_module(MODULES[self.name])
+        today = sys.modules[self.name] = importlib.import_module(MODULES[self.name])
+        # Another thread may have taken this stand-in while it waited for the import.
+        vars(module)["__getattr__"] = functools.partial(getattr, today)
+
+
+def _is_ours(file: str | None) -> bool:
+    """`callbacks` and `datamodules` are common names, and a user's own are left alone."""
+    return file is not None and Path(file).is_relative_to(_HERE.parents[1])
 
 
 class _Finder:
@@ -118,10 +125,13 @@ class _Finder:
         spec = PathFinder.find_spec(name, path)
         if spec is None:
             return ModuleSpec(name, _Moved(name, __file__)) if name in MODULES else None
-        # `callbacks` and `datamodules` are common names, and a user's own are left alone.
-        if spec.origin and Path(spec.origin).is_relative_to(_HERE.parents[1]):
+        if spec.origin and _is_ours(spec.origin):
             spec.loader = _WithAliases(name, spec.origin)
         return spec
 
 
 sys.meta_path.insert(0, _Finder)
+# A package that imports udlens as its first line was found before the hook was there.
+for _package in filter(None, map(sys.modules.get, ("datamodules", "lightning_modules"))):
+    if _is_ours(getattr(_package, "__file__", None)):
+        _add_aliases(_package)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from torch import Tensor, nn
 
 from udlens.bottleneck.network import ParserNetwork
-from udlens.bottleneck.policy import TargetRate
+from udlens.bottleneck.policy import TargetRate, policy_for
 from udlens.data.needs import Needs
 from udlens.networks.biaffine import Scores
 from udlens.networks.decoding import decode
@@ -37,10 +37,16 @@ def parse(self: ParserNetwork, tags: Tensor, layout: Layout) -> Parse:
 
 
 def _target(module: Any) -> TargetRate | None:
-    return module.policy if isinstance(module.policy, TargetRate) else None
+    return module.beta_policy if isinstance(module.beta_policy, TargetRate) else None
 
 
-target = property(_target)
+def _set_target(module: Any, target: TargetRate | None) -> None:
+    given = module.beta, module.gamma, module.beta_warmup
+    module.beta_policy = target or policy_for(module.bottleneck)
+    module.beta, module.gamma, module.beta_warmup = given
+
+
+target = property(_target, _set_target)
 
 
 def adopt(self: Any, checkpoint: Checkpoint, training: bool = False) -> None:

@@ -8,7 +8,10 @@ from udlens._util.errors import UdlensError
 
 T = TypeVar("T")
 
-_EARLIER_BOTTLENECK = re.compile(r"udlens\.networks\.((?:\w+\.)?\w+)")
+_EARLIER_BOTTLENECK = re.compile(
+    r"udlens\.networks\.((?:(?:bottleneck|variational|clusters|curve)\.)?"
+    r"(?:Identity|PCA|MLP|GoldPOS|Clusters|(?:Gaussian|Categorical)(?:Curve)?))"
+)
 
 
 def class_path(cls: type) -> str:

@@ -43,7 +43,7 @@ def own_random_state(seed: int | None = None, device: torch.device | None = None
     kind = others[0].type if others else "cpu"
     with cpu_by_default(), torch.random.fork_rng(others, device_type=kind):
         if seed is not None:
-            reseed(seed, device)
+            reseed(int(seed), device)
         yield
 
 

@@ -118,7 +118,7 @@ class Curve(VariationalBottleneck):
             with self.at(position):
                 yield setting
 
-    def _priors(self) -> list[nn.Parameter]:
+    def _fast_priors(self) -> list[nn.Parameter]:
         return [p for name, p in self.named_parameters() if name.endswith("prior")]
 
     def target_at(self, position: float) -> float:

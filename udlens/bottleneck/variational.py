@@ -84,20 +84,21 @@ class VariationalBottleneck(Bottleneck):
         rate = self.kl(_scale_gradient(code, beta), self.marginal())
         return rate, self.kl(_scale_gradient(code, gamma), type_code)
 
-    def _priors(self) -> list[nn.Parameter]:
-        return [self.prior]
+    def _fast_priors(self) -> list[nn.Parameter]:
+        """The priors' parameters, where they have many parts and so learn at `PRIOR_SPEED`."""
+        return []
 
     def bound_parameters(self) -> Iterator[nn.Parameter]:
         """Those of r and s, which only the KLs train."""
-        yield from self._priors()
+        yield from self._fast_priors() or [self.prior]
         yield from self.type_encoder.parameters()
 
     def bound_groups(self, learning_rate: float) -> list[dict[str, Any]]:
-        if len(self._priors()) == 1:
+        if not (fast := self._fast_priors()):
             return [{"params": list(self.bound_parameters())}]
         return [
             {"params": list(self.type_encoder.parameters())},
-            {"params": self._priors(), "lr": PRIOR_SPEED * learning_rate, "weight_decay": 0.0},
+            {"params": fast, "lr": PRIOR_SPEED * learning_rate, "weight_decay": 0.0},
         ]
 
     def each_setting(self) -> Iterator[int]:
@@ -212,8 +213,8 @@ class Gaussian(VariationalBottleneck):
         logits = logits + pad(rows[:, -1], (0, 1))
         return Mixture.of(logits, self._gated(rows[:, :-1]), self._gated(own))
 
-    def _priors(self) -> list[nn.Parameter]:
-        return [self.prior, self.type_prior] if self.components > 1 else [self.prior]
+    def _fast_priors(self) -> list[nn.Parameter]:
+        return [self.prior, self.type_prior] if self.components > 1 else []
 
     @torch.no_grad()
     def favour_type_encoder(self) -> None:

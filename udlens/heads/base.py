@@ -103,7 +103,7 @@ class Head(Configurable, Generic[Output]):
         """[word] for each of `scores`."""
         return {self.score: (predicted == gold).all(1)}
 
-    def readout(self) -> Readout:
+    def lens_readout(self) -> Readout:
         """How the lens's linear probes predict this target."""
         return Readout(self)
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from udlens._util.errors import UdlensError, require_at_least
 from udlens.heads.base import Head
 from udlens.heads.factors import Choice, Factor
+from udlens.heads.readouts import Readout
 from udlens.networks.biaffine import ParserSettings
 from udlens.networks.dropout import dropout
 from udlens.networks.layout import Layout
@@ -65,8 +66,14 @@ class LabelHead(Head[Tensor]):
         self.target.check(sentences)
 
     def learn(self, train: Sequence[Sentence], vocabulary: Vocabulary) -> list[str]:
+        return self._labels_in(train, mask_identifiers=self._whole_cells)
+
+    def lens_readout(self) -> Readout:
+        return _LabelReadout(self)
+
+    def _labels_in(self, train: Sequence[Sentence], mask_identifiers: bool) -> list[str]:
         labels = sorted({label for s in train for label in self.read(s) if label is not None})
-        if self._whole_cells:
+        if mask_identifiers:
             labels = sorted({*_masked(labels, learnable_features(labels)[1])})
         if len(labels) < 2:
             raise UdlensError(
@@ -149,6 +156,14 @@ class LabelHead(Head[Tensor]):
             return [part.tolist() for part in np.split(self.gold(sentences)[:, 0], ends[:-1])]
 
         return label_model(sequences(train)).loss(sequences(held_out))
+
+
+class _LabelReadout(Readout):
+    head: LabelHead
+
+    def learn(self, train: Sequence[Sentence], vocabulary: Vocabulary) -> list[str]:
+        """The lens probes for FEATS cells as they are written."""
+        return self.head._labels_in(train, mask_identifiers=False)
 
 
 def _masked(cells: list[str], attributes: Collection[str]) -> list[str]:

@@ -91,7 +91,7 @@ class TreeHead(Head[Scores]):
     def counted(self, gold: Tensor) -> Tensor:
         return gold[:, 0] >= 0
 
-    def readout(self) -> TreeReadout:
+    def lens_readout(self) -> TreeReadout:
         return TreeReadout(self)
 
     def write(self, sentence: Sentence, answer: Sequence[Sequence[int]]) -> Sentence:

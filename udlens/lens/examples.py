@@ -49,14 +49,14 @@ class LensBatch(Batch):
 
 def labels_of(train: Sequence[Sentence], targets: Sequence[str]) -> Labels:
     vocabulary = Vocabulary.of(train)
-    return {target: head_for(target).readout().learn(train, vocabulary) for target in targets}
+    return {target: head_for(target).lens_readout().learn(train, vocabulary) for target in targets}
 
 
 def readouts_for(labels: Labels) -> list[Readout]:
     heads = [head_for(target) for target in labels]
     for head in heads:
         head.labels = labels[head.name]
-    return [head.readout() for head in heads]
+    return [head.lens_readout() for head in heads]
 
 
 def capped(sentences: Sequence[Sentence], words: int | None) -> list[Sentence]:

@@ -37,7 +37,7 @@ def train_probes(
     seed: int | None = None,
 ) -> None:
     """One cycle of the learning rate. With no `seed`, one is drawn from torch's random state."""
-    run_seed = int(torch.randint(2**32, ())) if seed is None else seed % 2**64
+    run_seed = int(torch.randint(2**32, ())) if seed is None else int(seed) % 2**64
     device, budget = network.device, batch_words(sum(train.lengths))
     shards = TrainingShards(train.lengths, budget, run_seed, epoch=lambda: 0)
     steps = epochs * len(shards)
