@@ -1,5 +1,6 @@
 """How released names are kept. That none is missing is checked in test_interface."""
 
+import hashlib
 import importlib
 import pickle
 import subprocess
@@ -19,6 +20,7 @@ from udlens.bottleneck import Gaussian, VariationalBottleneck
 from udlens.bottleneck.policy import TargetRate
 from udlens.bottleneck.rates import RateTable
 from udlens.heads import LabelHead
+from udlens_cli.sweeps.definition import Sweep
 
 
 def test_every_alias_leads_to_todays_own_object():
@@ -115,3 +117,14 @@ def test_only_the_moved_bottlenecks_get_new_paths_in_stored_settings():
     today = {"a": {"b": "udlens.bottleneck.base.MLP"}, "c": "udlens.bottleneck.GaussianCurve"}
     stayed = {"cell": "udlens.networks.lstm.BiLSTM"}
     assert with_todays_paths(stored | stayed) == today | stayed
+
+
+def test_a_stored_sweep_still_knows_a_recipe_whose_bottleneck_moved(tmp_path):
+    recipe, file = tmp_path / "recipe.yaml", tmp_path / "sweep.yaml"
+    stored = b"model: {bottleneck: {class_path: udlens.networks.Gaussian}}\n"
+    recipe.write_bytes(stored.replace(b"networks", b"bottleneck"))
+    file.write_text(
+        "{method: grid, parameters: {model.beta: {values: [1]}}, command: [fit, '${args}']}"
+    )
+    hashes = Sweep(file, [f"--config={recipe}"], []).config_hashes()
+    assert hashes == {str(recipe): hashlib.sha256(stored).hexdigest()}
