@@ -105,7 +105,8 @@ def test_validate_gives_the_stored_figures(stored, tmp_path):
 
 
 @pytest.mark.parametrize("number", STORED)
-def test_a_report_has_them_all(number, tmp_path):
+def test_a_report_has_them_all(number, tmp_path, monkeypatch):
+    monkeypatch.setattr("udlens.report.page.PDF_BYTES", 0)  # the downloads take longest
     udlens("report", STORED[number], "--output", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert all(page.count(name) > page.count(f"stopped-{name}") > 0 for name in record.RUNS[number])
