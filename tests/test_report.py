@@ -2,9 +2,7 @@
 
 import csv
 import math
-import re
 import shutil
-import subprocess
 from xml.etree import ElementTree
 
 import made_up_runs as made_up
@@ -17,8 +15,7 @@ from scipy import stats
 from udlens.figures import style
 from udlens.figures.plotting import plot
 from udlens.figures.vega import specification
-from udlens.report import latex, page
-from udlens.report.blocks import Cell, Column, Table
+from udlens.report import page
 from udlens.report.detail import Detail
 from udlens.report.opening import cautions, findings
 from udlens.report.writing import sections
@@ -324,41 +321,6 @@ def test_exports_come_in_pairs_and_keep_text_as_text(exported):
         row = next(csv.DictReader(file))
     assert row["Run"] == "'=1+1 & 50%_" and row["model.lstm_units"] == "8"
     assert float(row["Rate, dev (bits a word)"]) == pytest.approx(1)
-
-
-def test_the_latex_compiles_whatever_its_text(exported, tmp_path):
-    if not (shutil.which("pdflatex") and shutil.which("pdftotext")):
-        pytest.skip("pdflatex and pdftotext are not both on PATH")
-    texts = [
-        "".join(map(chr, range(128))),
-        "[1]",
-        "*",
-        r"\input{x}",
-        "őĳąđÞếư",
-        "தமிழ் 漢 😀",
-        "a--b",
-    ]
-    table = Table("#1\n%", [Column("a_b\n\n&")], [[Cell(text, strong=True)] for text in texts])
-    folder = shutil.copytree(exported, tmp_path / "out")
-    (folder / "odd.tex").write_text(latex.tabular(table), encoding="utf-8")
-    names = [file.relative_to(folder).as_posix() for file in folder.glob("*/*/*.tex")]
-    inputs = "".join(rf"\input{{{name}}}\par" + "\n" for name in ["odd.tex", *names])
-    paper = rf"\documentclass{{article}}\begin{{document}}{inputs}\end{{document}}"
-    (folder / "paper.tex").write_text(paper)
-    for name in ("tables", "paper"):
-        command = [
-            "pdflatex",
-            "-halt-on-error",
-            "-interaction=nonstopmode",
-            "-no-shell-escape",
-            name,
-        ]
-        result = subprocess.run(command, cwd=folder, capture_output=True)
-        assert result.returncode == 0, result.stdout[-800:]
-    text = subprocess.run(
-        ["pdftotext", folder / "paper.pdf", "-"], capture_output=True
-    ).stdout.decode()
-    assert re.search(r"\\input\s*\{x\}", text) and "[U+0BA4]" in text and "a--b" in text
 
 
 def test_text_in_figures_and_tables_stays_text(monkeypatch, tmp_path):

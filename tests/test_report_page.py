@@ -1,12 +1,11 @@
 """The report's page, in a real browser with no network."""
 
 import math
-import shutil
 from xml.etree import ElementTree
 
 import made_up_runs as made_up
 import pytest
-from helpers import udlens
+from helpers import program, udlens
 from made_up_runs import HOSTILE
 
 from udlens.report import page as rendering
@@ -35,14 +34,12 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    if not (program := next(filter(None, map(shutil.which, names)), None)):
-        pytest.skip("Chromium is not on PATH")
+    path = program("chromium", "chromium-browser", "google-chrome")
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
+        yield playwright.chromium.launch(executable_path=path, args=FLAGS)
 
 
 @pytest.fixture

@@ -157,7 +157,7 @@ def test_the_terminal_and_the_bits_take_whole_measures_only():
 
 
 def test_our_sweeps_seek_what_the_registry_calls_better():
-    files = (Path(udlens.__file__).parents[1] / "configs" / "sweeps").glob("*.yaml")
+    files = (Path(__file__).parents[1] / "configs" / "sweeps").glob("*.yaml")
     metrics = [metric for file in files if (metric := read_yaml(file).get("metric"))]
     assert metrics and all(measure(m["name"]).goal == m["goal"] for m in metrics)
 
