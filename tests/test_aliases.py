@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib
+import logging
 import pickle
 import subprocess
 import sys
@@ -39,6 +40,7 @@ def test_every_way_of_reaching_a_released_name():
     assert names["Survey"] is RateTable and names["Gaussian"] is Gaussian
     assert udlens.errors.UdlensError is udlens.UdlensError
     assert pickle.loads(b"cudlens.rates\nSurvey\n.") is RateTable
+    assert logging.getLogger("udlens.evaluation") is resolve_name("udlens.evaluation:log")
     table = RateTable([4.0, 1.0], [{}, {}])
     assert names["check_rate"](survey=table, rate=2.0) is table
     with pytest.raises(ImportError):

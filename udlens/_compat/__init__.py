@@ -7,6 +7,7 @@ modules here hold released code that udlens itself no longer calls. Nothing else
 import functools
 import importlib
 import inspect
+import logging
 import sys
 import tomllib
 from collections.abc import Callable, Sequence
@@ -17,11 +18,8 @@ from types import ModuleType
 from typing import Any
 
 _HERE = Path(__file__).parent
-_TABLES = [tomllib.loads(file.read_text("utf-8")) for file in sorted(_HERE.glob("*.toml"))]
-MODULES, NAMES, MEMBERS, KEYWORDS = (
-    {key: value for table in _TABLES for key, value in table.get(section, {}).items()}
-    for section in ("modules", "names", "members", "keywords")
-)
+_TABLE = tomllib.loads((_HERE / "aliases.toml").read_text("utf-8"))
+MODULES, NAMES, MEMBERS, KEYWORDS = (_TABLE[k] for k in ("modules", "names", "members", "keywords"))
 
 
 def _lost_names() -> dict[str, dict[str, str]]:
@@ -131,6 +129,9 @@ class _Finder:
 
 
 sys.meta_path.insert(0, _Finder)
+# Both names are one logger, so a level or a handler that was set by either holds.
+for _old, _new in _TABLE["loggers"].items():
+    logging.root.manager.loggerDict.setdefault(_new, logging.getLogger(_old))
 # A package that imports udlens as its first line was found before the hook was there.
 for _package in filter(None, map(sys.modules.get, ("datamodules", "lightning_modules"))):
     if _is_ours(getattr(_package, "__file__", None)):
