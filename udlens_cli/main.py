@@ -1,6 +1,7 @@
 """The command's entry: its help, its dispatch, and how mistakes are reported."""
 
 import argparse
+import gc
 import importlib
 import logging
 import os
@@ -102,4 +103,5 @@ def run() -> NoReturn:
     # Threads that spin while they wait make a run ten times slower once its cores are shared.
     # OpenMP reads this as it loads, so nothing above may import torch.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    gc.set_threshold(50_000)  # at the usual 700, collecting takes a fifth of the imports' time
     sys.exit(main(sys.argv[1:]))

@@ -23,6 +23,7 @@ _MODULES = (
 
 # Without this, a module that asks whether there is a GPU starts CUDA.
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+gc.set_threshold(50_000)  # as the command does
 for _name in _MODULES:
     importlib.import_module(_name)
 decode(torch.zeros(1, 2, 2), [1])  # Numba loads its own tables with the first compiled loop
