@@ -141,7 +141,9 @@ class UdlensCLI(LightningCLI):
             raise UdlensError("--seed_everything must be from 0 to 4294967295")
 
     def instantiate_classes(self) -> None:
-        self.settings = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
+        # Parsing has validated it.
+        dumped = self.parser.dump(self.config, skip_unset=False, skip_validation=True)
+        self.settings = yaml.safe_load(dumped)
         self.request.check_unchanged(self.settings)
         require_at_least(1, base_epochs=self.config.base_epochs)
         try:
