@@ -36,6 +36,8 @@ class Generator(_CpuGenerator, metaclass=_AnyGenerator):
 
 
 class _Backend(_DummyBackendModule):
+    forked = False
+
     def manual_seed_all(self, seed):
         _stream.manual_seed(seed)
 
@@ -49,7 +51,7 @@ class _Backend(_DummyBackendModule):
         return [torch.bfloat16, torch.float16]
 
     def _is_in_bad_fork(self):
-        return os.getpid() != _owner
+        return self.forked
 
 
 @contextmanager
@@ -67,5 +69,6 @@ def own_random_stream():
 os.environ["USE_HUB_KERNELS"] = "0"  # transformers has none for this device
 _setup_privateuseone_for_python_backend("sim", _Backend())
 SIM, CPU = torch.device("sim", 0), torch.device("cpu")
-_owner, _stream = os.getpid(), Generator(SIM)
+_stream = Generator(SIM)
+os.register_at_fork(after_in_child=lambda: setattr(_Backend, "forked", True))
 torch.Generator = Generator

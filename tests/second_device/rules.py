@@ -1,8 +1,11 @@
 """What CUDA refuses of an operation, and the CPU lets pass."""
 
+from functools import cache
+
 import torch
 
 aten = torch.ops.aten
+SEQUENCES = (list, tuple)
 
 #: These take their indices, or their lengths, from the CPU as well.
 _SECOND_ON_THE_HOST = {
@@ -32,17 +35,24 @@ def check(op, args, kwargs):
     """Raise if CUDA would. At least one of the arguments is on the device."""
     if torch.sim._is_in_bad_fork():
         raise RuntimeError(f"{op}: sim cannot be used in a forked process")
-    if op is aten.copy_.default:
+    copies, multiplies, second_on_the_host = _kind(op)
+    if copies:
         return
-    generator, kind = kwargs.get("generator"), op.overloadpacket
+    generator = kwargs.get("generator")
     if generator is not None and generator.device.type == "cpu":
         raise RuntimeError(f"{op}: a CPU generator cannot draw on sim")
-    if kind in _PRODUCTS and not (args[1].is_floating_point() or args[1].is_complex()):
+    if multiplies and not (args[1].is_floating_point() or args[1].is_complex()):
         raise RuntimeError(f"{op} is not implemented for {args[1].dtype} on sim")
-    checked = [args[0], *args[2:]] if kind in _SECOND_ON_THE_HOST else args
-    for tensor in tensors_in([*checked, *kwargs.values()]):
+    checked = [args[0], *args[2:]] if second_on_the_host else args
+    for tensor in tensors_in([*checked, *kwargs.values()] if kwargs else checked):
         if tensor.is_cpu and not _is_read_as_a_number(op, tensor, args):
             raise RuntimeError(f"{op}: expected all tensors on one device, but found sim and cpu")
+
+
+@cache
+def _kind(op):
+    packet = op.overloadpacket
+    return op is aten.copy_.default, packet in _PRODUCTS, packet in _SECOND_ON_THE_HOST
 
 
 def _is_read_as_a_number(op, tensor, args):
@@ -56,5 +66,5 @@ def tensors_in(values):
     for value in values:
         if isinstance(value, torch.Tensor):
             yield value
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, SEQUENCES):
             yield from tensors_in(value)

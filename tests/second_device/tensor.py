@@ -1,6 +1,5 @@
 """A tensor that says it is on the device, and holds a CPU tensor that does the work."""
 
-from contextlib import nullcontext
 from functools import cache
 
 import torch
@@ -12,6 +11,7 @@ from .lstm import packed_lstm
 
 aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_COPY, _LSTM, _PACK = aten.copy_.default, aten.lstm.data, aten._pack_padded_sequence.default
 
 
 class SimTensor(torch.Tensor):
@@ -19,11 +19,12 @@ class SimTensor(torch.Tensor):
 
     @staticmethod
     def __new__(cls, held):
-        same_mode = held.is_inference() == torch.is_inference_mode_enabled()
-        with nullcontext() if same_mode else torch.inference_mode(held.is_inference()):
-            self = torch.Tensor._make_wrapper_subclass(
-                cls, held.shape, held.stride(), held.storage_offset(), dtype=held.dtype, device=SIM
-            )
+        if held.is_inference() != torch.is_inference_mode_enabled():
+            with torch.inference_mode(held.is_inference()):
+                return cls.__new__(cls, held)
+        self = torch.Tensor._make_wrapper_subclass(
+            cls, held.shape, held.stride(), held.storage_offset(), dtype=held.dtype, device=SIM
+        )
         self.held = held
         return self
 
@@ -59,18 +60,24 @@ class SimTensor(torch.Tensor):
     @classmethod
     def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        if op is aten.lstm.data:
+        if op is _LSTM:
             return packed_lstm(*args)
-        composite, random, aliasing = _traits(op)
+        composite, random, aliasing, in_place = _traits(op)
         if composite and torch.is_inference_mode_enabled():
             return op._op_dk(_COMPOSITE, *args, **kwargs)  # autograd would have taken it apart
         rules.check(op, args, kwargs)
-        leaves = kwargs.get("device") == CPU or (op is aten.copy_.default and args[0].is_cpu)
-        with own_random_stream() if random and not leaves else nullcontext():
-            result = op(*on_cpu(args), **{name: on_cpu(value) for name, value in kwargs.items()})
+        leaves = args[0].is_cpu if op is _COPY else "device" in kwargs and kwargs["device"] == CPU
+        options = dict(zip(kwargs, on_cpu(tuple(kwargs.values())), strict=True)) if kwargs else {}
+        if random and not leaves:
+            with own_random_stream():
+                result = op._op(*on_cpu(args), **options)
+        else:
+            result = op._op(*on_cpu(args), **options)
         if leaves or result is None:
             return result
-        if op is aten._pack_padded_sequence.default:  # whose sizes stay on the CPU
+        if in_place:
+            return args[0]
+        if op is _PACK:  # whose sizes stay on the CPU
             return SimTensor(result[0]), result[1]
         result = _on_sim(result)
         return return_and_correct_aliasing(op, args, kwargs, result) if aliasing else result
@@ -78,25 +85,29 @@ class SimTensor(torch.Tensor):
 
 @cache
 def _traits(op):
+    aliases = [returned.alias_info for returned in op._schema.returns]
+    first = op._schema.arguments[0].alias_info
+    returns_first = len(aliases) == 1 and aliases[0] and first and first.is_write
     return (
         op.has_kernel_for_dispatch_key(_COMPOSITE),
         torch.Tag.nondeterministic_seeded in op.tags,
-        any(returned.alias_info for returned in op._schema.returns),
+        any(aliases),
+        bool(returns_first) and torch.Tag.inplace_view not in op.tags,
     )
 
 
 def on_cpu(value):
-    if isinstance(value, SimTensor):
-        return value.held
-    if isinstance(value, list | tuple):
-        return [on_cpu(part) for part in value]
-    return CPU if isinstance(value, torch.device) else value
+    if isinstance(value, rules.SEQUENCES):
+        return [part.held if type(part) is SimTensor else on_cpu(part) for part in value]
+    if type(value) is torch.device:
+        return CPU
+    return value.held if isinstance(value, SimTensor) else value
 
 
 def _on_sim(value):
-    if isinstance(value, list | tuple):
-        return type(value)(map(_on_sim, value))
-    return SimTensor(value) if isinstance(value, torch.Tensor) else value
+    if isinstance(value, torch.Tensor):
+        return SimTensor(value)
+    return type(value)(map(_on_sim, value)) if isinstance(value, rules.SEQUENCES) else value
 
 
 def _keeping_parameters(module, move, recurse=True, usual=torch.nn.Module._apply):
