@@ -69,6 +69,10 @@ def test_a_users_package_of_the_same_name_is_left_alone(tmp_path):
 
 def test_an_old_path_serves_two_threads_and_the_first_package_imported():
     script = """
+import atexit, gc
+gc.disable()  # collecting would take a third of the time
+atexit.register(gc.freeze)
+
 import datamodules, sys, threading, time
 print(datamodules.sharding.Share.__name__)
 import udlens.storage.runs

@@ -28,7 +28,7 @@ def test_it_ends_in_a_figure_and_its_table(notebook, treebank, tmp_path, monkeyp
         assert f"{name} = " in parameters.source
         parameters.source += f"\n{name} = {value!r}"
 
-    NotebookClient(notebook, timeout=300).execute(cwd=tmp_path)
+    NotebookClient(notebook, timeout=300, shutdown_kernel="immediate").execute(cwd=tmp_path)
 
     outputs = {cell.id: cell.get("outputs") for cell in notebook.cells}
     for drawing in ("plot", "figure"):
