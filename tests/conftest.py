@@ -5,6 +5,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import drawing
 import pytest
+import shortcuts
 from helpers import DEVICE, SMALL_PARSER, SMALL_TAGGER, SMALL_TAGS, TINY_BERT, udlens, write_conllu
 from hypothesis import settings
 from sharing import changed_folders, made_once
@@ -28,7 +29,12 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     drawing.install()
+    shortcuts.install()
     gc.freeze()  # or every full collection would walk all that was imported
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # or pytest and then Python would take seconds to collect what the exit frees
 
 
 @pytest.fixture(scope="session")

@@ -5,15 +5,14 @@ shapes but no values, so any read of a value back to the host fails there, but f
 one, which is left out. Below that are the other things that only a GPU is given.
 """
 
-import os
-import subprocess
-import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
 import torch
+from forks import Fork
 from helpers import QUICK_TAGGER, udlens
+from shortcuts import BRIEF
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from datamodules.loaders import Loaders
@@ -33,18 +32,13 @@ VOCABULARY = Vocabulary.of(SENTENCES)
 @pytest.mark.skipif(
     not torch.__version__.startswith("2.13."), reason="the simulated device needs torch 2.13"
 )
-def test_the_gpu_tests_pass_on_the_simulated_device(pytestconfig, tmp_path):
+def test_the_gpu_tests_pass_on_the_simulated_device(pytestconfig, tmp_path, monkeypatch):
     """In a process of their own, since a device cannot be taken out of torch again."""
     options = ["-m", "gpu and not thorough", "--tb=short", f"--basetemp={tmp_path}", "tests/gpu"]
-    variables = {"UDLENS_TEST_ACCELERATOR": "sim", "PYTHONPATH": os.pathsep.join(sys.path)}
-    result = subprocess.run(
-        [sys.executable, "-P", "-m", "pytest", *options],
-        cwd=pytestconfig.rootpath,
-        env=os.environ | variables,
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0 and "skipped" not in result.stdout.splitlines()[-1], result.stdout
+    monkeypatch.chdir(pytestconfig.rootpath)
+    variables = {"UDLENS_TEST_ACCELERATOR": "sim", BRIEF: 1}
+    output = Fork(*options, module="pytest", **variables).succeeds()
+    assert "skipped" not in output.splitlines()[-1], output
 
 
 def assert_a_step_reaches_every_parameter(module, batch):

@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 
+import forks
 import pytest
 import torch
 from forks import Fork, two_tasks
@@ -78,10 +79,11 @@ def test_two_torchrun_nodes_in_a_slurm_job_train_on_fewer_sentences_than_process
         "--nnodes=2",
         "--master-addr=127.0.0.1",
         f"--master-port={port}",
+        "--start-method=fork",
+        "--run-path",
     ]
     fit = [
-        "-m",
-        "udlens_cli",
+        forks.__file__,
         "fit",
         "--config=tagger",
         "--config=multi-node",

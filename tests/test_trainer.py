@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import wandb
-from forks import Fork
+from forks import two_tasks
 from helpers import summary, udlens
 from lightning import Trainer, seed_everything
 from lightning.pytorch.callbacks import EarlyStopping, EMAWeightAveraging, ModelCheckpoint
@@ -213,7 +213,7 @@ def test_two_plain_processes_count_every_word_once(treebank, tmp_path, monkeypat
     (tmp_path / "train.py").write_text(SCRIPT)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    Fork(treebank, module="train").succeeds()
+    two_tasks(treebank, module="train")
     (first, results), (second, _) = (json.loads((tmp_path / f"{r}.json").read_text()) for r in "01")
     assert sorted(first + second) == list(range(300))
     (path,) = tmp_path.glob("checkpoints/*.ckpt")

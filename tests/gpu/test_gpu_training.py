@@ -9,8 +9,9 @@ import pandas as pd
 import pytest
 import torch
 from filelock import FileLock
-from forks import Fork
+from forks import Fork, two_tasks
 from helpers import DEVICE, INPUTS, ON_DEVICE, refusal, summary, udlens
+from shortcuts import BRIEF
 from test_docs import python_in
 
 from callbacks.sections import SECTIONS
@@ -197,7 +198,11 @@ def test_a_killed_run_resumes_on_either_device(recipe, small, trained, tmp_path)
 @pytest.mark.parametrize("recipe", quick_ones(RECIPES, "vib-curve"))
 def test_two_devices_stay_in_step(recipe, small, on_two, tmp_path):
     run, weights = tmp_path / "run", spy("SaveWeights", folder=tmp_path)
-    Fork(*small(recipe), *ANALYSES.get(recipe, []), *on_two, weights, "--run_dir", run).succeeds()
+    fit = [*small(recipe), *ANALYSES.get(recipe, []), *on_two, weights, "--run_dir", run]
+    if os.environ.get(BRIEF):  # which would not reach a process that Lightning starts
+        two_tasks(*fit)
+    else:
+        Fork(*fit).succeeds()
     first, second = (torch.load(tmp_path / f"rank{n}.pt", map_location="cpu") for n in (0, 1))
     for key, value in first.items():
         assert torch.equal(value, second[key]) if torch.is_tensor(value) else value == second[key]
