@@ -103,5 +103,5 @@ def run() -> NoReturn:
     # Threads that spin while they wait make a run ten times slower once its cores are shared.
     # OpenMP reads this as it loads, so nothing above may import torch.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    gc.set_threshold(50_000)  # at the usual 700, collecting takes a fifth of the imports' time
+    gc.set_threshold(50_000)  # at the usual 700, collections slow the imports down
     sys.exit(main(sys.argv[1:]))

@@ -6,7 +6,6 @@ modules here hold released code that udlens itself no longer calls. Nothing else
 
 import functools
 import importlib
-import inspect
 import logging
 import sys
 import tomllib
@@ -90,7 +89,7 @@ def _add_aliases(module: ModuleType) -> None:
     for path in (path for path in KEYWORDS if path.startswith(own)):
         *classes, name = path.removeprefix(own).split(".")
         owner = functools.reduce(getattr, classes, module)
-        setattr(owner, name, _with_keywords(inspect.getattr_static(owner, name), KEYWORDS[path]))
+        setattr(owner, name, _with_keywords(vars(owner)[name], KEYWORDS[path]))
 
 
 class _WithAliases(SourceFileLoader):

@@ -24,9 +24,8 @@ def project(points: np.ndarray, method: Method, seed: int = 0) -> np.ndarray:
     threads = torch.get_num_threads()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        import_module(
-            "udlens._util.compiled"
-        )  # which gives umap's loops a cache that it can write to
+        # This gives umap's loops a cache that it can write to.
+        import_module("udlens._util.compiled")
         from umap import UMAP
 
         places = UMAP(

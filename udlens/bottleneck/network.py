@@ -142,15 +142,20 @@ class ParserNetwork(nn.Module):
         """The tags that evaluation draws: the same for a sentence in any batch, on any device."""
         if (bottleneck := self.variational) is None:
             return self.bottleneck.likeliest(code)
+        return bottleneck.sample(code, self.fix_noise(code, batch))
+
+    def fix_noise(self, code: Code, batch: ParserInput) -> Tensor:
+        """Give `code` the noise behind `sample`, which a KL that is estimated reads too."""
+        assert self.variational is not None
         if code.noise is None:
-            code.noise = bottleneck.sentence_noise(batch.sentences).to(self.device)
-        return bottleneck.sample(code, code.noise)
+            code.noise = self.variational.sentence_noise(batch.sentences).to(self.device)
+        return code.noise
 
     def bounds(self, code: Code, batch: ParserInput) -> dict[str, Tensor]:
         """Each word's `i_xt` and `i_context` as evaluation reads them, if the tags have a rate."""
         if (bottleneck := self.variational) is None:
             return {}
-        self.sample(code, batch)  # which fixes the noise, for a KL that reads a sample
+        self.fix_noise(code, batch)
         rate, context = bottleneck.bounds(code, self.encode_types(batch))
         return {"i_xt": rate, "i_context": context}
 

@@ -35,7 +35,7 @@ def mean_rate(network: ParserNetwork, batches: Iterable[ParserBatch]) -> float:
     for batch in batches:
         inputs = batch.inputs.to(network.device)
         code = network.encode(inputs)
-        code.noise = bottleneck.sentence_noise(inputs.sentences).to(network.device)
+        network.fix_noise(code, inputs)
         total += bottleneck.kl(code, bottleneck.marginal()).double().sum().item()
         words += len(code.value)
     return total / words

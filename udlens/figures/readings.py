@@ -30,7 +30,7 @@ class Reading:
         return fmean(values) if (values := self.values(key)) else None
 
     def interval(self, key: str) -> Interval | None:
-        return interval_of(self.rows, key)
+        return interval_of(self.values(key), self.values(f"{key}_low"), self.values(f"{key}_high"))
 
     def point(self, x: str, y: str) -> Point | None:
         across, up = self.mean(x), self.mean(y)

@@ -161,7 +161,7 @@ class LabelHead(Head[Tensor]):
 class _LabelReadout(Readout):
     head: LabelHead
 
-    def learn(self, train: Sequence[Sentence], vocabulary: Vocabulary) -> list[str]:
+    def learn(self, train: Sequence[Sentence]) -> list[str]:
         """The lens probes for FEATS cells as they are written."""
         return self.head._labels_in(train, mask_identifiers=False)
 

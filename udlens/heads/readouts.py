@@ -80,8 +80,8 @@ class Readout:
     def __init__(self, head: "Head") -> None:
         self.head = head
 
-    def learn(self, train: Sequence[Sentence], vocabulary: Vocabulary) -> list[str]:
-        return self.head.learn(train, vocabulary)
+    def learn(self, train: Sequence[Sentence]) -> list[str]:
+        return self.head.learn(train, Vocabulary.of(train))
 
     def gold(self, sentences: Sequence[Sentence]) -> tuple[np.ndarray, np.ndarray]:
         """Each word's head, as far as this target gives it, and its label."""
@@ -121,8 +121,8 @@ class TreeReadout(Readout):
 
     choices = 2
 
-    def learn(self, train: Sequence[Sentence], vocabulary: Vocabulary) -> list[str]:
-        return vocabulary.base_relations
+    def learn(self, train: Sequence[Sentence]) -> list[str]:
+        return Vocabulary.of(train).base_relations
 
     def gold(self, sentences: Sequence[Sentence]) -> tuple[np.ndarray, np.ndarray]:
         heads, _, base_relations = self.head.gold(sentences).T

@@ -17,7 +17,6 @@ from udlens.networks.layout import Layout, Movable
 from udlens.probes.layers import Vectors
 from udlens.treebank.sentence import Sentence
 from udlens.treebank.targets import TREE
-from udlens.treebank.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +47,7 @@ class LensBatch(Batch):
 
 
 def labels_of(train: Sequence[Sentence], targets: Sequence[str]) -> Labels:
-    vocabulary = Vocabulary.of(train)
-    return {target: head_for(target).lens_readout().learn(train, vocabulary) for target in targets}
+    return {target: head_for(target).lens_readout().learn(train) for target in targets}
 
 
 def readouts_for(labels: Labels) -> list[Readout]:

@@ -43,9 +43,10 @@ class ModelProbes(nn.Module):
     def forward(self, vectors: Vectors, batch: LensBatch) -> Reading:
         outputs = self.linear(vectors).split(self.label_sizes + self.extra_sizes, dim=2)
         extras, reading = iter(outputs[len(self.readouts) :]), Reading([])
-        for i, (readout, gold) in enumerate(zip(self.readouts, batch.answers, strict=True)):
+        targets = zip(self.readouts, self._baselines, batch.answers, strict=True)
+        for i, (readout, baseline, gold) in enumerate(targets):
             own = [outputs[i], *islice(extras, self._extra_counts[i])]
-            readout.read(reading, own, self._baselines[i], gold)
+            readout.read(reading, own, baseline, gold)
         return reading
 
     def right(self, reading: Reading, batch: LensBatch) -> Tensor:

@@ -16,6 +16,8 @@ from udlens.networks.tagger import TaggerInput, TaggerNetwork
 from udlens.treebank.sentence import FEATS, UPOS, Sentence
 from udlens.treebank.vocabulary import normalise_form
 
+TAGGER_KEY = "tags"
+
 
 @dataclass
 class Activations:
@@ -84,9 +86,6 @@ class Tagger(Model):
             self.network.settings.forward_units,
             [layer.cpu().numpy() for layer in layers],
         )
-
-
-TAGGER_KEY = "tags"
 
 
 def tagger_right(predicted: Tensor, gold: Tensor) -> Tensor:

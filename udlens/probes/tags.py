@@ -78,7 +78,8 @@ def _judge(
 
     `labels` has those of all words, and `words` chooses among them, in train and held out.
     """
-    (rows, tests), known, asked = words, labels[0][words[0]], labels[1][words[1]]
+    rows, tests = words
+    known, asked = labels[0][rows], labels[1][tests]
     right = {"_baseline": asked == commonest(known)}
     for suffixes, fitted, scored in _readings(train, held_out):
         right |= dict.fromkeys(suffixes, classifier(fitted[rows], known, scored[tests]) == asked)

@@ -5,7 +5,7 @@ sentences. Where a setting was run with several seeds, the interval is over the 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 
 import numpy as np
@@ -53,15 +53,11 @@ def mean_interval(values: Sequence[float]) -> tuple[float, float | None]:
     return float(np.mean(values)), float(t.ppf(1 - ALPHA / 2, len(values) - 1) * sem(values))
 
 
-def interval_of(rows: Sequence[Mapping[str, object]], key: str) -> Interval | None:
-    """From a row for each seed: over seeds if there are several, or else the run's own."""
-
-    def values(column: str) -> list[float]:
-        cells = (row.get(column) for row in rows)
-        return [cell for cell in cells if isinstance(cell, int | float) and math.isfinite(cell)]
-
-    if len(values(key)) > 1:
-        mean, half = mean_interval(values(key))
+def interval_of(
+    values: Sequence[float], lows: Sequence[float], highs: Sequence[float]
+) -> Interval | None:
+    """From each seed's figure and its ends: over seeds if there are several, or else its own."""
+    if len(values) > 1:
+        mean, half = mean_interval(values)
         return mean - (half or 0), mean + (half or 0)
-    low, high = values(f"{key}_low"), values(f"{key}_high")
-    return (fmean(low), fmean(high)) if low and high else None
+    return (fmean(lows), fmean(highs)) if lows and highs else None
