@@ -18,7 +18,7 @@ from benchmarks.long_sentences import confidences, long_training, step_operation
 from udlens._util.batching import EVALUATION_WORDS, length_batches
 from udlens.bottleneck import VariationalBottleneck
 from udlens.data.examples import ParserExamples, TaggerExamples
-from udlens.embeddings.cache import CachedVectors
+from udlens.embeddings.store import StoredVectors
 from udlens.networks.decoding import decode
 from udlens.treebank import read
 from udlens.treebank.vocabulary import Vocabulary
@@ -80,7 +80,7 @@ def parser_epoch(bench: Bench) -> str:
     parser = udlens.load(bench.model("vib-continuous", HUNGARIAN))
     assert isinstance(parser, udlens.Parser) and parser.source
     for file in bench.train_file(ENGLISH).parent.glob("*.conllu"):  # what a first run leaves
-        CachedVectors(parser.source, list(read(file)))
+        StoredVectors(parser.source, list(read(file))).fill()
     usage, full = bench.fit(f"vib-continuous-{ENGLISH}", "vib-continuous", ENGLISH)
     _, tenth = bench.fit("tenth", "vib-continuous", ENGLISH, "--trainer.limit_train_batches=0.1")
     growth = 10 * (full["seconds"] / full["words"]) / (tenth["seconds"] / tenth["words"])
@@ -97,7 +97,7 @@ def _english_parser(bench: Bench, split: str) -> tuple[udlens.Parser, ParserExam
     (file,) = bench.train_file(ENGLISH).parent.glob(f"*-{split}.conllu")
     sentences = list(read(file))
     return parser, ParserExamples(
-        sentences, parser.network.vocabulary, CachedVectors(parser.source, sentences)
+        sentences, parser.network.vocabulary, StoredVectors(parser.source, sentences).fill()
     )
 
 

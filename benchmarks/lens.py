@@ -21,7 +21,10 @@ class EncoderClock:
     def __init__(self) -> None:
         self.seconds = 0.0
         nn.modules.module.register_module_forward_pre_hook(lambda m, _: self._tick(m, -1))
-        nn.modules.module.register_module_forward_hook(lambda m, *_: self._tick(m, 1))
+        # A pass that stops below the top layer ends in an exception.
+        nn.modules.module.register_module_forward_hook(
+            lambda m, *_: self._tick(m, 1), always_call=True
+        )
 
     def _tick(self, module: nn.Module, sign: int) -> None:
         if hasattr(module, "save_pretrained"):

@@ -1,17 +1,33 @@
-"""What the DataModules that read an embedding source share: finding a trained model's own."""
+"""What the DataModules that read an embedding source share: opening it, and filling the store."""
 
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from datamodules.treebank import TreebankDataModule
 from udlens._util.errors import UdlensError
-from udlens.embeddings.lookup import DEFAULT_EMBEDDINGS, restore_source
-from udlens.embeddings.source import EmbeddingSource
+from udlens.embeddings.languages import language_of_file
+from udlens.embeddings.lookup import DEFAULT_EMBEDDINGS, open_source, restore_source, transformer_of
+from udlens.embeddings.source import Bands, EmbeddingSource, Layer, Pooling, Precision
+from udlens.embeddings.spec import DeviceMap
+from udlens.embeddings.store import Team
 from udlens.storage.record import DataRecord, SourceRecord
+
+_SPLITS = {"fit": ("train", "dev", "test"), "validate": ("dev",), "test": ("test",)}
 
 
 class EmbeddedDataModule(TreebankDataModule):
+    """A subclass sets the attributes below from its options."""
+
     _embeddings: str | None
+    pooling: Pooling
+    encoder_precision: Precision
+    as_written: bool | None
+    language: str | None = None
+    encoder_device_map: DeviceMap | None = None
+    #: The splits whose vectors all processes are about to compute together.
+    _due: tuple[str, ...] = ()
 
     def _ask_for(self, embeddings: str | None) -> None:
         """Keep the option in a form that works from any folder."""
@@ -30,10 +46,35 @@ class EmbeddedDataModule(TreebankDataModule):
     def embeddings(self) -> str:
         return self._embeddings or self._trained_on or DEFAULT_EMBEDDINGS
 
+    def _named_source(self, layer: Layer = None, bands: Bands | None = None) -> EmbeddingSource:
+        """The source that the options name."""
+        source = open_source(
+            self.embeddings,
+            layer,
+            self.pooling,
+            bands=bands,
+            precision=self.encoder_precision,
+            as_written=self.as_written,
+            language=self.language,
+            device_map=self.encoder_device_map,
+        )
+        if (transformer := transformer_of(source)) and "language" in transformer.faults:
+            languages = {language_of_file(s.source) for s in self.treebank.train}
+            transformer.usual_language = languages.pop() if len(languages) == 1 else None
+        return source
+
     def _saved_source(self, saved: SourceRecord) -> EmbeddingSource:
         """The source that a model was trained on. An option that names another place moves it."""
         moved = self._embeddings not in (None, saved["location"], self._trained_on)
-        return restore_source(saved, self._embeddings if moved else None)
+        source = restore_source(saved, self._embeddings if moved else None)
+        self._refuse_changes(
+            ("encoder_precision", self.encoder_precision, "32", source.precision),
+            ("as_written", self.as_written, None, source.as_written),
+        )
+        if transformer := transformer_of(source):
+            transformer.device_map = self.encoder_device_map or transformer.device_map
+            transformer.language = self.language or transformer.language
+        return source
 
     @staticmethod
     def _refuse_changes(*options: tuple[str, object, object, object]) -> None:
@@ -41,6 +82,36 @@ class EmbeddedDataModule(TreebankDataModule):
         for name, given, usual, trained in options:
             if given not in (usual, trained):
                 raise UdlensError(f"this model was trained with --data.{name} {trained}; keep it")
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        # Not yet: the module and the callbacks should refuse a run before the encoder's long pass.
+        self._due = _SPLITS.get(stage, ())
+
+    def _fill(self, splits: list[str]) -> None:
+        """Fill the store for these splits with `_team`, while the encoder is loaded once."""
+
+    def _fill_due(self) -> None:
+        """A collective the first time after `setup`, which Lightning reaches on every process."""
+        due, self._due = self._due, ()
+        if splits := [split for split in due if getattr(self.treebank, split)]:
+            self._fill(splits)
+
+    @property
+    def _device(self) -> torch.device:
+        return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+
+    def _team(self, source: EmbeddingSource) -> Team:
+        if (trainer := self.trainer) is None:
+            return Team()
+        meet, transformer = trainer.strategy.barrier, transformer_of(source)
+        if transformer and transformer.device_map:  # one copy takes all of a machine's devices
+            return Team(None if trainer.local_rank else trainer.node_rank, trainer.num_nodes, meet)
+        return Team(trainer.global_rank, trainer.world_size, meet)
+
+    def examples(self, split: str) -> Any:
+        self._fill_due()
+        return super().examples(split)
 
     def describe(self) -> DataRecord:
         return {**super().describe(), "embeddings": self.embeddings}

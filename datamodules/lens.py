@@ -6,11 +6,11 @@ from typing import Any
 
 from datamodules.embedded import EmbeddedDataModule
 from udlens._util.errors import UdlensError, require_at_least
-from udlens.embeddings.layer_cache import Stream
-from udlens.embeddings.lookup import open_source
+from udlens.embeddings.sites import Stream
 from udlens.embeddings.source import EmbeddingSource, Pooling, Precision
+from udlens.embeddings.spec import DeviceMap
 from udlens.lens import training
-from udlens.lens.examples import MAX_DEV_WORDS, MAX_WORDS, LensExamples, capped, labels_of
+from udlens.lens.examples import MAX_DEV_WORDS, MAX_WORDS, LensExamples, capped
 from udlens.lens.subject import Subject
 from udlens.storage.record import SourceRecord
 from udlens.treebank import Sentence, Treebank
@@ -29,8 +29,13 @@ class LensDataModule(EmbeddedDataModule):
         max_dev_words: The same for dev.
         max_test_words: The same for test. 0 leaves test out.
         pooling: How a word's pieces become one vector.
-        encoder_precision: bf16 runs a transformer faster, on hardware that has it.
-        as_written: Give a transformer no space after a word with SpaceAfter=No.
+        encoder_precision: bf16 loads a transformer in half the memory, and runs it faster on
+            hardware that has it.
+        as_written: Whether a transformer reads each sentence's text whole, or its words one by one
+            with a space before each. Unset: as in training, or else whole.
+        language: For a model that marks each text with its language, such as NLLB. Unset: the
+            one that the names of the treebank's files give.
+        encoder_device_map: Spread a transformer that is too large for one device over several.
     """
 
     def __init__(
@@ -45,7 +50,9 @@ class LensDataModule(EmbeddedDataModule):
         max_test_words: int | None = MAX_DEV_WORDS,
         pooling: Pooling = "mean",
         encoder_precision: Precision = "32",
-        as_written: bool = False,
+        as_written: bool | None = None,
+        language: str | None = None,
+        encoder_device_map: DeviceMap | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(treebank, **kwargs)
@@ -54,11 +61,9 @@ class LensDataModule(EmbeddedDataModule):
         self._ask_for(embeddings)
         self._caps = (max_words, max_dev_words, max_test_words)
         self.layers, self.stream, self.control = layers, stream, control
-        self.pooling, self.encoder_precision, self.as_written = (
-            pooling,
-            encoder_precision,
-            as_written,
-        )
+        self.pooling, self.encoder_precision = pooling, encoder_precision
+        self.as_written, self.language = as_written, language
+        self.encoder_device_map = encoder_device_map
         self._subject: Subject | None = None
 
     def sample(self, part: Treebank) -> Treebank:
@@ -74,12 +79,7 @@ class LensDataModule(EmbeddedDataModule):
         return self._subject
 
     def _open(self) -> Subject:
-        options: dict[str, Any] = {
-            "precision": self.encoder_precision,
-            "as_written": self.as_written,
-        }
-        source = open_source(self.embeddings, None, self.pooling, **options)
-        return Subject(source, self.layers, self.stream, self.control)
+        return Subject(self._named_source(), self.layers, self.stream, self.control)
 
     def _restore(self, saved: SourceRecord) -> Subject:
         source = self._saved_source(saved)
@@ -93,8 +93,6 @@ class LensDataModule(EmbeddedDataModule):
             ("stream", self.stream, "residual", subject.stream),
             ("control", self.control, False, subject.control),
             ("pooling", self.pooling, "mean", source.pooling),
-            ("encoder_precision", self.encoder_precision, "32", source.precision),
-            ("as_written", self.as_written, False, source.as_written),
         )
 
     def usual_batch_words(self) -> int:
@@ -104,19 +102,12 @@ class LensDataModule(EmbeddedDataModule):
         for head in self.needs.heads:
             head.check(sentences)
 
-    def prepare_data(self) -> None:
-        """Fill the cache for every split, with each model loaded once."""
-        super().prepare_data()
-        if self.trainer and self.trainer.state.fn == "fit":
-            self._training, treebank = True, self.treebank
-            if not self.needs.source:  # a misspelt target should not wait for the encoder
-                labels_of(self.sentences("train"), [head.name for head in self.needs.heads])
-            splits = [split for split in (treebank.train, treebank.dev, treebank.test) if split]
-            self.subject.cache(splits, self.trainer.strategy.root_device)
+    def _fill(self, splits: list[str]) -> None:
+        texts, subject = [self.sentences(split) for split in splits], self.subject
+        subject.fill(texts, self._device, self._team(subject.source))
 
     def make_examples(self, sentences: Sequence[Sentence]) -> LensExamples:
         if not self.needs.heads:
             raise UdlensError("a LensDataModule serves a LensModule; give both to one Trainer")
-        device = self.trainer.strategy.root_device if self.trainer else "cpu"
-        (caches,) = self.subject.cache([sentences], device)
+        (caches,) = self.subject.cache([sentences], self._device)
         return LensExamples(sentences, {h.name: h.labels for h in self.needs.heads}, *caches)

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from datamodules.embedded import EmbeddedDataModule
 from udlens._util.errors import UdlensError
 from udlens.data.examples import ParserExamples
-from udlens.embeddings.cache import CachedVectors
 from udlens.embeddings.joined import JoinedVectors, Vectors
-from udlens.embeddings.lookup import open_source
 from udlens.embeddings.source import EmbeddingSource, Layer, Pooling, Precision, same_source
+from udlens.embeddings.spec import DeviceMap
+from udlens.embeddings.store import StoredVectors, fill_together
 from udlens.heads import TreeHead
 from udlens.storage.record import SourceRecord
 from udlens.treebank import Sentence
@@ -28,8 +26,13 @@ class ParserDataModule(EmbeddedDataModule):
             ELMo or a tagger.
         pooling: How a word's pieces become one vector.
         bands: Lists of layers, in place of layer. A word gets each list's mean, side by side.
-        encoder_precision: bf16 runs a transformer faster, on hardware that has it.
-        as_written: Give a transformer no space after a word with SpaceAfter=No.
+        encoder_precision: bf16 loads a transformer in half the memory, and runs it faster on
+            hardware that has it.
+        as_written: Whether a transformer reads each sentence's text whole, or its words one by one
+            with a space before each. Unset: as in training, or else whole.
+        language: For a model that marks each text with its language, such as NLLB. Unset: the
+            one that the names of the treebank's files give.
+        encoder_device_map: Spread a transformer that is too large for one device over several.
     """
 
     def __init__(
@@ -40,16 +43,18 @@ class ParserDataModule(EmbeddedDataModule):
         pooling: Pooling = "mean",
         bands: list[list[int]] | None = None,
         encoder_precision: Precision = "32",
-        as_written: bool = False,
+        as_written: bool | None = None,
+        language: str | None = None,
+        encoder_device_map: DeviceMap | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(treebank, **kwargs)
         self._ask_for(embeddings)
         self.layer, self.pooling = layer, pooling
         self.bands, self.encoder_precision, self.as_written = bands, encoder_precision, as_written
+        self.language, self.encoder_device_map = language, encoder_device_map
         self._own_source: EmbeddingSource | None = None
         self._restored: EmbeddingSource | None = None
-        self._fill_all = False
 
     @property
     def with_vectors(self) -> bool:
@@ -61,14 +66,7 @@ class ParserDataModule(EmbeddedDataModule):
         """The one that the model was trained on, or else the one that the options name."""
         if (saved := self.needs.source) is None:
             if self._own_source is None:
-                self._own_source = open_source(
-                    self.embeddings,
-                    self.layer,
-                    self.pooling,
-                    bands=self.bands,
-                    precision=self.encoder_precision,
-                    as_written=self.as_written,
-                )
+                self._own_source = self._named_source(self.layer, self.bands)
             return self._own_source
         for source in (self._own_source, self._restored):
             if source and same_source(source.describe(), saved):
@@ -90,8 +88,6 @@ class ParserDataModule(EmbeddedDataModule):
             )
         self._refuse_changes(
             ("bands", self.bands and [sorted({*band}) for band in self.bands], None, source.bands),
-            ("encoder_precision", self.encoder_precision, "32", source.precision),
-            ("as_written", self.as_written, False, source.as_written),
         )
         return source
 
@@ -101,36 +97,35 @@ class ParserDataModule(EmbeddedDataModule):
         if not self.with_vectors:
             check_tags(sentences)
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        # Not yet: the module and the callbacks should refuse a run before the encoder's long pass.
-        self._fill_all = stage == "fit"
-
     def prepare_vectors(self) -> None:
-        """Fill the cache for every split while the encoder is loaded, and then free it."""
-        self._fill_all = False
+        """Fill the store for every split while the encoder is loaded, and then free it."""
+        self._due = ("train", "dev", "test")
+        self._fill_due()
+
+    def _fill(self, splits: list[str]) -> None:
         if self.with_vectors:
-            for split in ("train", "dev", "test"):
-                if getattr(self.treebank, split):
-                    self.vectors(split)
+            texts = [
+                StoredVectors(self.source, own) for s in splits for own in self._by_treebank(s)
+            ]
+            fill_together(texts, self._device, self._team(self.source))
             self.source.unload()
 
-    def vectors(self, split: str) -> Vectors:
-        """One process of each machine fills the cache, while the others wait on its lock."""
-        if self._fill_all:
-            self.prepare_vectors()
+    def _by_treebank(self, split: str) -> list[Sequence[Sentence]]:
         sentences = self.sentences(split)
-        parts = [self._cached(sentences[span]) for span in self.spans(split).values()]
+        return [sentences[span] for span in self.spans(split).values()]
+
+    def vectors(self, split: str) -> Vectors:
+        self._fill_due()
+        parts = [self._stored(sentences) for sentences in self._by_treebank(split)]
         return parts[0] if len(parts) == 1 else JoinedVectors(parts)
 
-    def _cached(self, sentences: Sequence[Sentence]) -> CachedVectors:
-        device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
-        return CachedVectors(self.source, sentences, device)
+    def _stored(self, sentences: Sequence[Sentence]) -> StoredVectors:
+        return StoredVectors(self.source, sentences).fill(self._device)
 
     def make_examples(self, sentences: Sequence[Sentence]) -> ParserExamples:
         vectors = None
         if self.with_vectors:
             splits = (s for s in ("train", "dev", "test") if getattr(self.treebank, s) is sentences)
             split = next(splits, None)
-            vectors = self.vectors(split) if split else self._cached(sentences)
+            vectors = self.vectors(split) if split else self._stored(sentences)
         return ParserExamples(sentences, self.vocabulary, vectors, self.needs.heads)

@@ -13,6 +13,7 @@ from udlens._util.fitting import Schedule
 from udlens._util.version import FORMAT_VERSION
 from udlens.bottleneck.evaluation import Columns
 from udlens.data.needs import Needs
+from udlens.embeddings.spec import reading_of
 from udlens.heads import choose_heads, restore_labels
 from udlens.lens import training
 from udlens.lens.examples import DEFAULT_TARGETS, LensBatch, LensExamples, labels_of
@@ -171,4 +172,5 @@ class LensModule(UDModule[LensBatch]):
 
     def describe(self) -> dict[str, Any]:
         targets = [head.name for head in self.heads]
-        return super().describe() | {"targets": targets, "layers": self.network.sizes.layers}
+        own = {"layers": self.network.sizes.layers, "reading": reading_of(self.source)}
+        return super().describe() | {"targets": targets} | own

@@ -18,6 +18,7 @@ from udlens.bottleneck.policy import DEFAULT_BETA, Weights, policy_for
 from udlens.bottleneck.rates import RateTable, check_rate, require_rate_table
 from udlens.data.examples import ParserBatch
 from udlens.embeddings.lookup import restore_source
+from udlens.embeddings.spec import reading_of
 from udlens.heads import Head, choose_heads
 from udlens.models.parser import Parser
 from udlens.networks.biaffine import ParserSettings
@@ -265,4 +266,5 @@ class ParserModule(HeadsModule):
             "targets": [head.name for head in self.heads],
             "discrete": self.bottleneck.discrete,
             "layers": self.source and self.source["layers"],
+            "reading": reading_of(self.source),
         }

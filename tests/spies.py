@@ -16,6 +16,7 @@ from lightning import Callback
 from torch.distributed.distributed_c10d import _set_pg_timeout
 
 from callbacks.analysis import Analysis
+from udlens.embeddings import EmbeddingSource
 
 
 class SaveWeights(Callback):
@@ -104,6 +105,24 @@ class SlowAnalysis(Analysis):
 class FailFirstStep(Callback):
     def on_train_batch_start(self, *_):
         raise OSError(12, "Cannot allocate memory")
+
+
+class Tallied(EmbeddingSource):
+    """Each process adds a byte for each word that it reads to a file of its own in `location`."""
+
+    def identify(self):
+        return "tallied", 0
+
+    def load(self):
+        return torch.nn.Identity()
+
+    def type_vectors(self, words):
+        return torch.tensor([[len(word), ord(word[0])] for word in words]).float()
+
+    def token_vectors(self, sentences):
+        with Path(self.location, f"{os.getpid()}.words").open("ab") as tally:
+            tally.write(bytes(sum(map(len, sentences))))
+        return self.type_vectors([word for sentence in sentences for word in sentence])
 
 
 def describe_process():

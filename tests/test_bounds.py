@@ -13,8 +13,8 @@ from udlens.bottleneck.mixture import select_rows
 from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.refitting import refit_bounds
 from udlens.data.examples import ParserExamples
-from udlens.embeddings.cache import CachedVectors
 from udlens.embeddings.source import EmbeddingSource
+from udlens.embeddings.store import StoredVectors
 from udlens.networks.biaffine import ParserSettings
 from udlens.treebank.generated import Language
 from udlens.treebank.vocabulary import Vocabulary
@@ -107,7 +107,7 @@ def untrained(bottleneck, layer):
     language = Language("suffixing-agglutinative")
     splits = language.sample("train", 200), language.sample("dev", 60)
     vocabulary, source = Vocabulary.of(splits[0]), Spelling("spelling", layer)
-    train, dev = (ParserExamples(s, vocabulary, CachedVectors(source, s)) for s in splits)
+    train, dev = (ParserExamples(s, vocabulary, StoredVectors(source, s).fill()) for s in splits)
     network = ParserNetwork(vocabulary, SIZES, bottleneck, ParserSettings(4, 1, 4, 4))
     network.calibrate(train.vectors)
     with torch.no_grad():

@@ -1,11 +1,7 @@
-"""The embedding sources against their originals, and the cache under bad luck."""
+"""The embedding sources against their originals."""
 
-import errno
 import json
-import os
 import shutil
-import signal
-import threading
 
 import h5py
 import numpy as np
@@ -15,14 +11,10 @@ from helpers import TINY_BERT, shared
 from transformers import AutoModel, AutoTokenizer
 
 from udlens import UdlensError
-from udlens.embeddings.cache import CachedVectors
+from udlens.embeddings.alignment import overlapping_windows
 from udlens.embeddings.lookup import open_source, restore_source
-from udlens.embeddings.transformer import overlapping_windows
-from udlens.treebank.generated import Language
-from udlens_cli.sweeps import workers
 
 WORDS = ["The", "unhappiest", "otters", "sleep", "."]
-SENTENCES = Language().sample("train", 30)
 
 
 @pytest.fixture(autouse=True)
@@ -109,72 +101,3 @@ def test_elmo_matches_tensorflow():
     for stream, actual in enumerate(vectors):
         with h5py.File(folder / f"lm_embeddings_{stream}.hdf5") as file:
             np.testing.assert_allclose(actual, np.concatenate(file["0"][...], axis=1), atol=1e-5)
-
-
-@pytest.fixture
-def source(tmp_path, monkeypatch):
-    monkeypatch.setenv("UDLENS_CACHE", str(tmp_path))
-    return open_source(TINY_BERT, 1)
-
-
-def assert_right(vectors, source):
-    expected = source.token_vectors([s.forms for s in SENTENCES])
-    torch.testing.assert_close(
-        torch.cat(list(vectors.tokens.blocks())).float(), expected, atol=5e-3, rtol=0
-    )
-
-
-def test_a_second_run_never_loads_the_encoder(source, monkeypatch):
-    first = CachedVectors(source, SENTENCES)
-    others = [open_source(TINY_BERT, 2), open_source(TINY_BERT, 1, "last")]
-    paths = {CachedVectors(other, SENTENCES).tokens.path for other in others} | {
-        CachedVectors(source, SENTENCES[1:]).tokens.path
-    }
-    assert len(paths - {first.tokens.path}) == 3
-    monkeypatch.setattr(type(source), "load", None)
-    assert_right(CachedVectors(open_source(TINY_BERT, 1), SENTENCES), source)
-
-
-def test_two_runs_at_once_fill_it_once(source, monkeypatch):
-    calls, compute, results = [], source.token_vectors, []
-    source.network.eval()
-    monkeypatch.setattr(source, "token_vectors", lambda s: calls.append(1) or compute(s))
-    threads = [
-        threading.Thread(target=lambda: results.append(CachedVectors(source, SENTENCES)))
-        for _ in range(2)
-    ]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert len(calls) == 1 and len(results) == 2
-    assert_right(results[1], source)
-
-
-def test_a_full_disk_leaves_nothing_and_a_cut_file_is_not_trusted(source, monkeypatch, tmp_path):
-    def full(_):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    with monkeypatch.context() as patch, pytest.raises(UdlensError, match="No space.*UDLENS_CACHE"):
-        patch.setattr(source, "type_vectors", full)
-        CachedVectors(source, SENTENCES)
-    assert not list(tmp_path.rglob("tokens"))
-    os.truncate(CachedVectors(source, SENTENCES).tokens.path, 1000)
-    assert_right(CachedVectors(source, SENTENCES), source)
-
-
-def die_while_filling():
-    source = open_source(TINY_BERT, 1)
-    source.load = torch.nn.Identity
-    source.token_vectors = lambda sentences: torch.zeros(sum(map(len, sentences)), 128)
-    source.type_vectors = lambda words: os.kill(os.getpid(), signal.SIGKILL)
-    CachedVectors(source, SENTENCES)
-
-
-def test_a_kill_while_filling_is_survived(source, tmp_path):
-    process = workers.start(
-        die_while_filling, environment=dict(os.environ), output=tmp_path / "log"
-    )
-    process.join()
-    assert process.exitcode == -signal.SIGKILL
-    assert_right(CachedVectors(source, SENTENCES), source)

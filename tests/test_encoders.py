@@ -12,10 +12,10 @@ from helpers import TINY_BERT
 from huggingface_hub import hf_hub_download
 
 from udlens import UdlensError
-from udlens.embeddings.cache import CachedVectors
 from udlens.embeddings.lookup import open_source, restore_source
 from udlens.embeddings.source import short_hash
 from udlens.embeddings.spacing import SpacedWords
+from udlens.embeddings.store import StoredVectors
 from udlens.embeddings.transformer import TransformerSource
 from udlens.treebank import Sentence
 
@@ -84,14 +84,14 @@ def text_of(source, words):
     ).strip()
 
 
-def released(source):
-    """The source as a checkpoint of the first release records it."""
+def released(source, **more):
+    """The source as a checkpoint of the first release records it, or with `mended` the second."""
     keys = ("class_path", "location", "version", "layers", "pooling")
-    return restore_source({key: source.describe()[key] for key in keys})
+    return restore_source({key: source.describe()[key] for key in keys} | more)
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_an_encoder_is_fed_the_sentence_and_only_a_change_gets_a_new_key(kind, encoders, caplog):
+def test_an_encoder_is_fed_the_sentence_and_a_released_one_what_it_knows(kind, encoders, caplog):
     folder, model = encoders[kind]
     source = open_source(folder, 2, "last")
     assert text_of(source, WORDS[:4]).lower() == "the otters sleep soundly"
@@ -104,8 +104,10 @@ def test_an_encoder_is_fed_the_sentence_and_only_a_change_gets_a_new_key(kind, e
 
     faults = KINDS[kind][-1]
     old_key = short_hash([source.describe()["class_path"], source.version, [2], "last"])
-    assert source.faults == faults and (source.key() == old_key) == (not faults)
-    assert restore_source(source.describe()).key() == source.key()
+    second = released(source, mended=True)
+    assert second.faults == faults and (second.key() == old_key) == (not faults)
+    assert restore_source(source.describe()).key() == source.key() != second.key()
+    assert fed(open_source(folder, 2, as_written=False), WORDS)[0] == fed(second, WORDS)[0]
     assert "wrong reading" not in caplog.text
     old = released(source)
     assert old.key() == restore_source(old.describe()).key() == old_key
@@ -113,18 +115,33 @@ def test_an_encoder_is_fed_the_sentence_and_only_a_change_gets_a_new_key(kind, e
     if faults == ["spaces"]:
         assert text_of(old, WORDS) == "Theotterssleepsoundly."
     else:
-        assert fed(old, WORDS)[0] == ids[len(faults) :]
+        assert fed(old, WORDS)[0] == fed(second, WORDS)[0][len(faults) :]
+
+
+@pytest.mark.parametrize("precision", ["32", "bf16"])
+def test_a_released_checkpoint_keeps_its_top_layer_and_its_mixed_precision(precision, encoders):
+    folder, model = encoders["decoder"]
+    source = released(open_source(folder, 3, "last"), mended=True, precision=precision)
+    ids, vectors = fed(source, WORDS)
+    with torch.autocast("cpu", enabled=precision == "bf16"):
+        normed = model(input_ids=torch.tensor([ids])).last_hidden_state
+    torch.testing.assert_close(vectors[-1], normed[0, -1].float())
+    trained = {name for name, p in source.network.named_parameters() if p.requires_grad}
+    assert trained == {name for name, _ in model.named_parameters()} - {"wte.weight"}
+    assert source.network.dtype == torch.float32
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_words_as_written_and_in_bands(kind, encoders):
     folder, model = encoders[kind]
     words = SpacedWords(["otters", "can", "not", "(", "yet", ")", "."], [1, 0, 1, 0, 0, 0, 1])
-    source = open_source(folder, bands=[[0], [3, 2], [2]], as_written=True)
+    source = open_source(folder, bands=[[0], [3, 2], [2]])
     spaced = "otters cannot ( yet )." if kind == "wordpiece" else "otters cannot (yet)."
     assert text_of(source.inner, words) == spaced
-    assert text_of(open_source(folder), words).startswith("otters can not ( yet )")
-    singles = [open_source(folder, band, as_written=True) for band in source.bands]
+    assert text_of(released(source.inner, mended=True, as_written=True), words) == spaced
+    apart = open_source(folder, as_written=False)
+    assert text_of(apart, words).startswith("otters can not ( yet )")
+    singles = [open_source(folder, band) for band in source.bands]
     expected = torch.cat([single.token_vectors([WORDS, words]) for single in singles], dim=1)
     torch.testing.assert_close(source.token_vectors([WORDS, words]), expected)
 
@@ -141,8 +158,8 @@ def test_spacing_comes_from_words_and_multiword_tokens():
 
 def test_each_option_has_its_own_cache_and_survives_a_checkpoint(encoders):
     folder = encoders["decoder"][0]
-    options = [{}, {"as_written": True}, {"precision": "bf16"}, {"bands": [[1], [2]]}]
-    options.append({"bands": [[2], [1]], "as_written": True, "precision": "bf16"})
+    options = [{}, {"as_written": False}, {"precision": "bf16"}, {"bands": [[1], [2]]}]
+    options.append({"bands": [[2], [1]], "as_written": False, "precision": "bf16"})
     sources = [open_source(folder, **option) for option in options]
     keys = [source.key() for source in sources]
     assert len(set(keys)) == len(keys)
@@ -151,8 +168,8 @@ def test_each_option_has_its_own_cache_and_survives_a_checkpoint(encoders):
     assert rounded.dtype == torch.float32 and 0 < (exact - rounded).abs().max() < 0.01
     apart = Sentence.from_words(WORDS)
     joined = apart.with_misc("SpaceAfter", ["No"] * 5)
-    for source, count in zip(sources[:2], (1, 2), strict=True):
-        caches = [CachedVectors(source, [sentence]) for sentence in (apart, joined)]
+    for source, count in zip(sources[:2], (2, 1), strict=True):
+        caches = [StoredVectors(source, [sentence]).fill() for sentence in (apart, joined)]
         assert len({next(c.tokens.blocks()).numpy().tobytes() for c in caches}) == count
     for wrong in ({"bands": []}, {"bands": [[9]]}, {"bands": [[1]], "layer": 1}, {"precision": 16}):
         with pytest.raises(UdlensError):
@@ -238,15 +255,15 @@ def test_what_cannot_be_read_is_refused_and_nothing_prompts(encoders, tmp_path, 
     }
     for kind, cause in causes.items():
         with pytest.raises(UdlensError, match=cause):
-            CachedVectors(open_source(str(tmp_path / kind)), [Sentence.from_words(WORDS)])
+            StoredVectors(open_source(str(tmp_path / kind)), [Sentence.from_words(WORDS)]).fill()
 
 
 def test_many_unknown_words_are_warned_of_even_from_the_cache(encoders, caplog):
     source = open_source(encoders["wordpiece"][0])
-    CachedVectors(source, [Sentence.from_words(WORDS)])
+    StoredVectors(source, [Sentence.from_words(WORDS)]).fill()
     assert "unknown" not in caplog.text
     for _ in range(2):
-        CachedVectors(source, [Sentence.from_words(["ⲛⲟⲩⲧⲉ", "ⲛⲟⲩⲧⲉ", "ⲣⲱⲙⲉ", "."])])
+        StoredVectors(source, [Sentence.from_words(["ⲛⲟⲩⲧⲉ", "ⲛⲟⲩⲧⲉ", "ⲣⲱⲙⲉ", "."])]).fill()
     assert caplog.text.count("75% of the words are unknown") == 2
 
 

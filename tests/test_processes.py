@@ -141,3 +141,20 @@ def test_a_stopped_run_resumes_to_the_figures_of_an_unbroken_one(
     }
     udlens("fit", "--ckpt_path", broken / "last.ckpt")  # a finished run trains no further
     assert summary(broken) == summary(whole)
+
+
+@pytest.mark.parametrize("recipe", ["lens", "iden"])
+def test_two_processes_fill_the_same_store_as_one_and_half_each(recipe, tmp_path, monkeypatch):
+    language = "generated:isolating:sentences=1500"
+    fit = ["fit", f"--config={recipe}", f"--data.treebank={language}", "--trainer.max_steps=1"]
+    fit += [f"--data.embeddings=spies.Tallied={tmp_path}", "--model.targets=[upos]"]
+    fit += ["--lens.enabled=false"] if recipe == "lens" else ["--inspection.enabled=false"]
+    stores = []
+    for name, run in (("two", lambda *a: two_tasks(*a, *TWO)), ("one", udlens)):
+        monkeypatch.setenv("UDLENS_CACHE", str(tmp_path / name))
+        run(*fit, "--trainer.val_check_interval=1", "--run_dir", tmp_path / f"run-{name}")
+        stores.append({f.parent.name: f.read_bytes() for f in (tmp_path / name).rglob("rows")})
+    words = {int(f.stem): len(f.read_bytes()) for f in tmp_path.glob("*.words")}
+    alone = words.pop(os.getpid())
+    assert stores[0] == stores[1] and len(stores[0]) == 6 and sum(words.values()) == alone
+    assert len(words) == 2 and min(words.values()) > 0.4 * alone

@@ -9,13 +9,14 @@ import torch
 from helpers import DEVICE, INPUTS, udlens, write_conllu
 from lightning import Trainer
 from safetensors.numpy import load_file
+from transformers import AutoModel, AutoTokenizer
 
 from callbacks.inspection import Inspection
 from datamodules import ParserDataModule, TaggerDataModule
 from lightning_modules import ParserModule, TaggerModule
 from udlens import UdlensError, load
 from udlens.bottleneck import Identity
-from udlens.lens import ProbeSettings, UnitSettings, probe
+from udlens.lens import ProbeSettings, UnitSettings, activations, probe
 from udlens.treebank import read
 from udlens.treebank.sentence import FEATS, HEAD
 
@@ -158,3 +159,29 @@ def test_a_checkpoint_may_be_mapped_to_the_device(small, trained, tmp_path):
     module = ParserModule.load_from_checkpoint(tmp_path, map_location=DEVICE)
     assert module.device.type == DEVICE
     assert module.to_model().annotate(WORDS) == load(tmp_path).annotate(WORDS)
+
+
+@pytest.mark.parametrize("stream", ["residual", "feed_forward", "attention"])
+def test_activations_by_name_and_of_a_model_that_stays_on_its_device(stream, encoder):
+    model = AutoModel.from_pretrained(encoder).to(DEVICE)
+    tokenizer = AutoTokenizer.from_pretrained(encoder)
+    expected = activations(encoder, INPUT, stream=stream)
+    with as_a_caller_left_it(DEVICE):
+        named = activations(encoder, INPUT, stream=stream, device=DEVICE)
+        own = activations(model, INPUT, stream=stream, tokenizer=tokenizer)
+    for found in (named, own):
+        for part in ("vectors", "attention"):
+            pair = getattr(found, part), getattr(expected, part)
+            torch.testing.assert_close(*pair, atol=2e-3, rtol=2e-3)
+    assert model.device.type == DEVICE
+
+
+def test_the_lens_of_a_model_in_memory_with_its_control(encoder):
+    model = AutoModel.from_pretrained(encoder).to(DEVICE)
+    options = {"layers": [1], "control": True, "epochs": 1}
+    own = probe(
+        model, TREEBANK, ["tree"], tokenizer=AutoTokenizer.from_pretrained(encoder), **options
+    )
+    named = probe(encoder, TREEBANK, ["tree"], **options)
+    assert model.device.type == DEVICE
+    assert own.layers.information.item() == pytest.approx(named.layers.information.item(), abs=0.02)

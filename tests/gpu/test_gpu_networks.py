@@ -6,9 +6,8 @@ import torch
 from helpers import DEVICE
 
 from udlens._util.precision import without_tf32
-from udlens.embeddings.cache import CachedVectors
-from udlens.embeddings.layer_cache import CachedFeedForward, CachedLayers
 from udlens.embeddings.lookup import open_source
+from udlens.embeddings.store import StoredVectors
 from udlens.networks.layout import Layout
 from udlens.networks.lstm import BiLSTM
 from udlens.networks.matrix_tree import log_partition, log_probability
@@ -65,11 +64,13 @@ def test_each_source_fills_the_cache_alike(name, encoder, trained, tmp_path, mon
         opened = open_source(str(encoder), **options.get(name, {}))
         return opened.randomised() if name == "random" else opened
 
-    kind = {"layers": CachedLayers, "feed_forward": CachedFeedForward}.get(name, CachedVectors)
+    stream = {"layers": "residual", "feed_forward": "feed_forward"}.get(name)
     filled = []
     for device in ("cpu", DEVICE):
         monkeypatch.setenv("UDLENS_CACHE", str(tmp_path / device))
-        cache = kind(reader := source(), Language().sample("train", 5), device)
+        cache = StoredVectors(reader := source(), Language().sample("train", 5), stream).fill(
+            device
+        )
         assert reader.device.type == device
         filled.append([*cache.tokens.blocks(), *cache.types.blocks()])
     torch.testing.assert_close(*filled, atol=0.05 if name == "bf16" else 2e-3, rtol=2e-3)

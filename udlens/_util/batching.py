@@ -1,9 +1,15 @@
 """Grouping sentences by a word budget."""
 
-from collections.abc import Iterable, Iterator, Sequence, Sized
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import TypeVar
 
+from udlens._util.errors import UdlensError
+
+log = logging.getLogger(__name__)
+
 T = TypeVar("T", bound=Sized)
+R = TypeVar("R")
 
 CHUNK_WORDS = 10_000
 EVALUATION_WORDS = 2000
@@ -41,3 +47,46 @@ def length_batches(
         batches[-1].append(index)
         size += lengths[index]
     return batches
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """A GPU's error has a class of its own, and the CPU's has only its message."""
+    return type(error).__name__ == "OutOfMemoryError" or (
+        isinstance(error, RuntimeError) and "can't allocate memory" in str(error)
+    )
+
+
+def out_of_memory(model: str) -> UdlensError:
+    return UdlensError(
+        f"the device has too little memory for {model}. Free some, read fewer layers, or give "
+        "--data.encoder_precision bf16 or --data.encoder_device_map auto (in Python, precision= "
+        "and device_map=)"
+    )
+
+
+class Shrinking:
+    """Runs batches, and halves them from then on whenever the device runs out of memory."""
+
+    def __init__(self, model: str) -> None:
+        self.model = model
+        self._budget: int | None = None
+
+    def map(
+        self, run: Callable[[Sequence[int]], R], batch: Sequence[int], lengths: Sequence[int]
+    ) -> Iterator[tuple[Sequence[int], R]]:
+        """Parts of `batch` in order, each with its result. `batch` holds places in `lengths`."""
+        while batch:
+            budget = self._budget
+            part = batch if budget is None else length_batches(lengths, budget, batch)[0]
+            try:
+                result = run(part)
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+                if len(part) == 1:
+                    raise out_of_memory(self.model) from None
+                self._budget = sum(lengths[i] for i in part) // 2
+                log.info("The device ran out of memory, so batches are halved")
+                continue
+            yield part, result
+            batch = batch[len(part) :]

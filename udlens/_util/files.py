@@ -1,13 +1,15 @@
 """Writes that either finish or leave the old file alone, and the user's cache folder."""
 
 import errno
+import hashlib
 import json
 import logging
 import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -23,6 +25,45 @@ def cache_dir() -> Path:
     import platformdirs
 
     return Path(os.environ.get("UDLENS_CACHE") or platformdirs.user_cache_dir("udlens"))
+
+
+@contextmanager
+def writing_cache(folder: Path) -> Iterator[None]:
+    """Turn a failure to write under `folder`, which is part of the cache, into advice."""
+    if not is_writable(folder):
+        raise UdlensError(
+            f"cannot write the cache at {folder}; set UDLENS_CACHE to a folder that you can "
+            "write to"
+        )
+    try:
+        yield
+    except OSError as error:
+        raise UdlensError(
+            f"cannot write the cache at {folder}: {error.strerror or error}. "
+            "Free some space, or set UDLENS_CACHE to another folder"
+        ) from None
+
+
+class Scratch:
+    """A folder that lasts as long as this object. It is in the cache, as /tmp may be small."""
+
+    def __init__(self) -> None:
+        with writing_cache(cache_dir() / "scratch"):
+            self.path = Path(tempfile.mkdtemp(dir=cache_dir() / "scratch"))
+        weakref.finalize(self, _remove_own, self.path, os.getpid())
+
+
+def _remove_own(folder: Path, process: int) -> None:
+    if os.getpid() == process:  # and not a forked worker
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def hash_files(files: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for file in files:
+        with file.open("rb") as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()
 
 
 def is_writable(folder: Path) -> bool:
@@ -117,34 +158,25 @@ def fill_once(folder: Path, fill: Callable[[Path], None], whole: Callable[[Path]
 
     if folder.is_dir() and whole(folder):
         return folder
-    if not is_writable(folder.parent):
-        raise UdlensError(
-            f"cannot write the cache at {folder.parent}; set UDLENS_CACHE to a folder that you can "
-            "write to"
-        )
     partial = folder.with_name(folder.name + ".partial")
     lock = FileLock(folder.with_name(folder.name + ".lock"))
-    try:
-        lock.acquire(timeout=1)
-    except Timeout:
-        log.info("Waiting for another process to fill %s", folder)
-        lock.acquire()
-    try:
-        if not (folder.is_dir() and whole(folder)):
+    with writing_cache(folder.parent):
+        try:
+            lock.acquire(timeout=1)
+        except Timeout:
+            log.info("Waiting for another process to fill %s", folder)
+            lock.acquire()
+        try:
+            if not (folder.is_dir() and whole(folder)):
+                shutil.rmtree(partial, ignore_errors=True)
+                partial.mkdir()
+                fill(partial)
+                for file in partial.iterdir():
+                    with file.open("rb+") as stream:
+                        os.fsync(stream.fileno())
+                shutil.rmtree(folder, ignore_errors=True)
+                partial.rename(folder)
+        finally:
             shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
-            fill(partial)
-            for file in partial.iterdir():
-                with file.open("rb+") as stream:
-                    os.fsync(stream.fileno())
-            shutil.rmtree(folder, ignore_errors=True)
-            partial.rename(folder)
-    except OSError as error:
-        raise UdlensError(
-            f"cannot write the cache at {folder.parent}: {error.strerror or error}. "
-            "Free some space, or set UDLENS_CACHE to another folder"
-        ) from None
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-        lock.release()
+            lock.release()
     return folder

@@ -101,9 +101,7 @@ class ParserNetwork(nn.Module):
     def attach_encoder(self, source: EmbeddingSource) -> None:
         """Train `source` too. Only its trainable weights join this module and its checkpoints."""
         self.tuned_source = source
-        self.encoder_weights = nn.ParameterList(
-            p for p in source.network.parameters() if p.requires_grad
-        )
+        self.encoder_weights = nn.ParameterList(source.trainable_parameters())
 
     @property
     def device(self) -> torch.device:

@@ -1,7 +1,8 @@
-"""Word vectors from a transformer, ELMo or a trained tagger, and their cache."""
+"""Word vectors from a transformer, ELMo, a tagger or a file, and the store that keeps them."""
 
+from udlens.embeddings.alignment import Alignment
 from udlens.embeddings.lookup import open_source
 from udlens.embeddings.source import EmbeddingSource
 from udlens.embeddings.spacing import SpacedWords
 
-__all__ = ["EmbeddingSource", "SpacedWords", "open_source"]
+__all__ = ["Alignment", "EmbeddingSource", "SpacedWords", "open_source"]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from udlens._util.errors import UdlensError
+from udlens.embeddings.alignment import Alignment
 from udlens.embeddings.source import Bands, EmbeddingSource, Words, short_hash
 from udlens.storage.record import SourceRecord
 
@@ -22,7 +23,8 @@ class BandedSource(EmbeddingSource):
         self.bands = [source.check_layers(band) for band in bands]
         self.inner = source.with_layers(chain(*self.bands))
         super().__init__(source.location, self.inner.layers, source.pooling)
-        self.supervised = source.supervised
+        self.supervised, self.reproducible = source.supervised, source.reproducible
+        self._largest_value = source._largest_value
         self.precision, self.as_written = source.precision, source.as_written
 
     def identify(self) -> tuple[str, int]:
@@ -30,6 +32,20 @@ class BandedSource(EmbeddingSource):
 
     def load(self) -> nn.Module:
         return self.inner.network
+
+    @property
+    def network(self) -> nn.Module:
+        return self.load()
+
+    @property
+    def device(self) -> torch.device:
+        return self.inner.device
+
+    def move_to(self, device: torch.device | str) -> None:
+        self.inner.move_to(device)
+
+    def trainable_parameters(self) -> list[nn.Parameter]:
+        return self.inner.trainable_parameters()
 
     def unload(self) -> None:
         super().unload()
@@ -48,6 +64,9 @@ class BandedSource(EmbeddingSource):
 
     def find_unknown(self, words: Words) -> list[bool]:
         return self.inner.find_unknown(words)
+
+    def alignments(self, sentences: Sequence[Words]) -> list[Alignment]:
+        return self.inner.alignments(sentences)
 
     def key(self) -> str:
         """One band is the plain mean of its layers, and shares that source's cache."""

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from udlens._util.errors import UdlensError, first_line
-from udlens._util.files import read_json
+from udlens._util.files import hash_files, read_json
 from udlens._util.precision import without_tf32
-from udlens.embeddings.source import Bands, EmbeddingSource, Words, band_means, hash_files
+from udlens.embeddings.source import Bands, EmbeddingSource, Words, band_means
 from udlens.networks.layout import Layout
 
 SENTENCE_START, SENTENCE_END, WORD_START, WORD_END, PADDING = range(256, 261)

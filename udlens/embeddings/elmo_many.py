@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from udlens._util.errors import UdlensError, first_line
-from udlens._util.files import read_json
+from udlens._util.files import hash_files, read_json
 from udlens.embeddings.elmo import CharacterCNN, Elmo, ElmoSource
-from udlens.embeddings.source import Words, hash_files
+from udlens.embeddings.source import Words
 
 Weights = dict[str, np.ndarray]
 

@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from udlens.embeddings.cache import CachedVectors, VectorFile
+from udlens.embeddings.rows import Matrix
+from udlens.embeddings.store import StoredVectors
 
 
 class JoinedRows:
     """Matrices on disk, read as if they were stacked."""
 
-    def __init__(self, files: Sequence[VectorFile]) -> None:
+    def __init__(self, files: Sequence[Matrix]) -> None:
         self.files = files
         self.starts = np.cumsum([0, *(file.shape[0] for file in files)])
         self.shape = (int(self.starts[-1]), *files[0].shape[1:])
@@ -32,7 +33,7 @@ class JoinedRows:
 class JoinedVectors:
     """Each treebank keeps a cache entry of its own, which its other runs share."""
 
-    def __init__(self, parts: Sequence[CachedVectors]) -> None:
+    def __init__(self, parts: Sequence[StoredVectors]) -> None:
         self.tokens = JoinedRows([part.tokens for part in parts])
         self.types = JoinedRows([part.types for part in parts])
         self.type_ids = np.concatenate(
@@ -40,4 +41,4 @@ class JoinedVectors:
         )
 
 
-Vectors = CachedVectors | JoinedVectors
+Vectors = StoredVectors | JoinedVectors

@@ -2,53 +2,113 @@
 
 import re
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
+
+from torch import nn
 
 from udlens._util.class_paths import import_class
 from udlens._util.errors import UdlensError
 from udlens.embeddings.bands import BandedSource
 from udlens.embeddings.elmo import ElmoSource
 from udlens.embeddings.elmo_many import ManyLangsSource, is_many_langs
+from udlens.embeddings.hub import ADAPTER_CONFIG, CONFIG
+from udlens.embeddings.loaded import LoadedSource
+from udlens.embeddings.ready import SUFFIXES, FileSource, FunctionSource, VectorFunction
 from udlens.embeddings.source import Bands, EmbeddingSource, Layer, Pooling, Precision
+from udlens.embeddings.spec import DeviceMap
 from udlens.embeddings.tagger import TaggerSource
 from udlens.embeddings.transformer import TransformerSource
 from udlens.storage.record import SourceRecord
 
 DEFAULT_EMBEDDINGS = "FacebookAI/xlm-roberta-base"
 
+Encoder = str | Path | nn.Module | VectorFunction
+
 
 def open_source(
-    name: str,
+    name: Encoder,
     layer: Layer = None,
     pooling: Pooling = "mean",
     *,
     bands: Bands | None = None,
     precision: Precision = "32",
-    as_written: bool = False,
+    as_written: bool | None = None,
+    tokenizer: Any = None,
+    language: str | None = None,
+    device_map: DeviceMap | None = None,
 ) -> EmbeddingSource:
-    """From a hub name, a model's folder, a tagger's run or checkpoint, or `my.Class=location`.
+    """Open an encoder, to get word vectors from it.
 
     Args:
+        name: Anything that `--data.embeddings` takes, a `transformers` or PEFT model in memory, or
+            a function from a sentence's words to their vectors.
         bands: Lists of layers, in place of `layer`. A word gets each list's mean, side by side.
-        precision: What a transformer computes in.
-        as_written: Give a transformer no space where `SpacedWords` say that the text had none.
+        precision: What a transformer is loaded in, and computes in.
+        as_written: Whether a transformer reads each sentence's text whole, which is the default,
+            or its words one by one with a space before each.
+        tokenizer: That of a model in memory.
+        language: For a model that marks each text with its language, such as NLLB. Unset: the
+            language that the name of each sentence's file gives.
+        device_map: How `accelerate` spreads a transformer that is too large for one device.
     """
     if bands is not None and layer is not None:
         raise UdlensError("layer and bands both choose layers; give only one of them")
     if precision not in get_args(Precision):
         raise UdlensError(f"an encoder has no precision {precision!r}; give '32' or 'bf16'")
-    return _with_options(_find(name, layer, pooling), bands, precision, as_written)
+    if pooling not in get_args(Pooling):
+        raise UdlensError(f"there is no pooling {pooling!r}; give mean, first or last")
+    if device_map not in (None, *get_args(DeviceMap)):
+        raise UdlensError(f"device_map is {device_map!r}; give {', '.join(get_args(DeviceMap))}")
+    source: EmbeddingSource
+    if isinstance(name, nn.Module):
+        if precision != "32" or device_map:
+            raise UdlensError(
+                "a model in memory keeps its own precision and devices; leave those options out"
+            )
+        source = LoadedSource(name, tokenizer, layer, pooling)
+    elif tokenizer is not None:
+        raise UdlensError("tokenizer= goes with a model in memory; load the model, or leave it out")
+    elif callable(name):
+        _refuse_pooling(pooling, "a function")
+        source = FunctionSource(name, layer)
+    else:
+        source = _find(str(name), layer, pooling)
+    if isinstance(source, TransformerSource):
+        source.language, source.device_map = language, device_map
+    return _with_options(source, bands, precision, as_written)
+
+
+def source_of(encoder: "Encoder | EmbeddingSource", **options: Any) -> EmbeddingSource:
+    """For a notebook's call, which also takes an open source. None leaves an option unset."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if not isinstance(encoder, EmbeddingSource):
+        return open_source(encoder, **given)
+    if given:
+        raise UdlensError(f"this source is already open; give {min(given)}= to open_source")
+    return encoder
+
+
+def transformer_of(source: EmbeddingSource) -> TransformerSource | None:
+    inner = source.inner if isinstance(source, BandedSource) else source
+    return inner if isinstance(inner, TransformerSource) else None
 
 
 def _with_options(
-    source: EmbeddingSource, bands: Bands | None, precision: Precision, as_written: bool
+    source: EmbeddingSource, bands: Bands | None, precision: Precision, as_written: bool | None
 ) -> EmbeddingSource:
     # A default is left unset, since a user's class may have its own use for the name.
     if precision != EmbeddingSource.precision:
         source.precision = precision
-    if as_written:
-        source.as_written = True
+    if as_written or (as_written is False and isinstance(source, TransformerSource)):
+        source.as_written = as_written
     return source if bands is None else BandedSource(source, bands)
+
+
+def _refuse_pooling(pooling: Pooling, name: str) -> None:
+    if pooling != "mean":
+        raise UdlensError(
+            f"pooling applies to a transformer's word pieces, and {name} has none; leave it out"
+        )
 
 
 def _find(name: str, layer: Layer, pooling: Pooling) -> EmbeddingSource:
@@ -56,15 +116,14 @@ def _find(name: str, layer: Layer, pooling: Pooling) -> EmbeddingSource:
     if not path.exists():
         if custom := re.fullmatch(r"((?:\w+\.)+\w+)=(.*)", name):
             return import_class(custom[1], EmbeddingSource)(custom[2], layer, pooling)
-        if path.is_absolute() or name.startswith(".") or name.endswith(".ckpt"):
+        if path.is_absolute() or name.startswith(".") or name.endswith((".ckpt", *SUFFIXES)):
             raise UdlensError(f"there are no embeddings at {name}; check the path")
         return TransformerSource(name, layer, pooling)
-    if (path / "config.json").exists() and not is_many_langs(path):
+    if any((path / file).exists() for file in (CONFIG, ADAPTER_CONFIG)) and not is_many_langs(path):
         return TransformerSource(str(path), layer, pooling)
-    if pooling != "mean":
-        raise UdlensError(
-            f"pooling applies to a transformer's word pieces, and {name} has none; leave it out"
-        )
+    _refuse_pooling(pooling, name)
+    if path.suffix in SUFFIXES:
+        return FileSource(str(path), layer)
     if is_many_langs(path):
         return ManyLangsSource(str(path), layer)
     if (path / "options.json").exists() or any(path.glob("*_options.json")):

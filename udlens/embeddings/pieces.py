@@ -1,16 +1,22 @@
-"""From words to the pieces that an encoder would have seen in running text.
+"""A tokenizer's faults, and cutting a sentence word by word, so that no two words share a piece.
 
-Words are cut one at a time, so that each has pieces of its own. A probe sentence shows whether
-that loses anything against cutting the sentence whole, and each such fault has a mend.
+A probe sentence shows what that loses against cutting the sentence whole, and each such fault has
+a mend.
 """
 
+import unicodedata
 from collections.abc import Collection, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, Literal
 
+from udlens.embeddings.alignment import Alignment
+from udlens.embeddings.hub import text_config
+from udlens.embeddings.languages import language_codes
 from udlens.embeddings.source import Words
-from udlens.embeddings.spacing import joined_to_previous
+from udlens.embeddings.spacing import joined_to_previous, written
+from udlens.embeddings.special_tokens import SpecialsAsText
 
-Fault = Literal["vocabulary", "spaces", "start", "text"]
+Fault = Literal["vocabulary", "spaces", "start", "text", "language"]
 
 #: What goes wrong when a word is handed to the tokenizer as it is.
 FAULTS: dict[Fault, str] = {
@@ -18,6 +24,7 @@ FAULTS: dict[Fault, str] = {
     "spaces": "its words run together with no spaces",
     "start": "it is a decoder with no start token, so each first word's vector is an outlier",
     "text": "its tokenizer cuts words into pieces that do not spell their sentence",
+    "language": "it marks every text as being in one language",
 }
 PROBE = ["The", "otters", "sleep", "here"]
 #: Stand-ins for a previous word, for when a piece would span it and the next.
@@ -35,38 +42,65 @@ def find_faults(tokenizer: Any, config: Any) -> list[Fault]:
         faults.append("spaces" if mended else "text")
     if not plain.prefix and _is_decoder(config):
         faults.append("start")
+    if language_codes(tokenizer):
+        faults.append("language")
     return faults
 
 
 def _is_decoder(config: Any) -> bool:
     from transformers.models.auto import modeling_auto as auto
 
-    kind = config.model_type
-    masked = kind in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES or kind == "xlnet"
-    causal = kind in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and not masked
+    kinds = {config.model_type, text_config(config).model_type}
+    masked = kinds & {*auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES, "xlnet"}
+    causal = bool(kinds & set(auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)) and not masked
     return getattr(config, "is_decoder", False) or (causal and not config.is_encoder_decoder)
+
+
+def special_pieces(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """The ids that the tokenizer puts before a text, and after it."""
+    probe = tokenizer("a", return_special_tokens_mask=True)
+    inner = [i for i, special in enumerate(probe["special_tokens_mask"]) if not special]
+    # An empty tokenizer may give no piece at all between its special ones.
+    first, last = (inner[0], inner[-1] + 1) if inner else (1, 1)
+    return probe["input_ids"][:first], probe["input_ids"][last:]
 
 
 class WordTokenizer:
     """`prefix` and `suffix` are the special pieces that go around a sentence."""
 
+    #: Unset for a checkpoint of an earlier release, which was trained without it.
+    specials: SpecialsAsText | None = None
+
     def __init__(self, tokenizer: Any, config: Any, mends: Collection[Fault] = ()) -> None:
         self.tokenizer, self.adds_space = tokenizer, "spaces" in mends
-        probe = tokenizer("a", return_special_tokens_mask=True)
-        inner = [i for i, special in enumerate(probe["special_tokens_mask"]) if not special]
-        ids = probe["input_ids"]
-        # An empty tokenizer may give no piece at all between its special ones.
-        first, last = (inner[0], inner[-1] + 1) if inner else (1, 1)
-        self.prefix: list[int] = ids[:first]
-        self.suffix: list[int] = ids[last:]
+        self.unknown: list[int] = [tokenizer.unk_token_id or 0]
+        self.prefix, self.suffix = special_pieces(tokenizer)
         if "start" in mends:
-            own = getattr(config, "bos_token_id", None)
-            starts = (tokenizer.bos_token_id, own, tokenizer.eos_token_id)
-            self.prefix = [i for i in starts if i is not None][:1] or self._cut(["\n"])[0]
+            text = text_config(config)
+            starts = (tokenizer.bos_token_id, getattr(text, "bos_token_id", None))
+            rows = getattr(text, "vocab_size", None) or len(tokenizer)
+            usable = [i for i in (*starts, tokenizer.eos_token_id) if i is not None and i < rows]
+            self.prefix = usable[:1] or self._cut(["\n"])[0]
+
+    def _encode(self, texts: Sequence[str], apart: bool = False, **options: bool) -> Any:
+        if self.specials:
+            self.specials.prepare_for(texts)
+        return self.tokenizer(
+            [[text] for text in texts] if apart else list(texts),
+            is_split_into_words=apart,
+            add_special_tokens=False,
+            verbose=False,  # of a text that is too long, which windows see to
+            **options,
+        )
 
     def _cut(self, texts: Sequence[str]) -> list[list[int]]:
-        rows = [[" " + text if self.adds_space else text] for text in texts]
-        return self.tokenizer(rows, is_split_into_words=True, add_special_tokens=False)["input_ids"]
+        return self._encode([" " * self.adds_space + t for t in texts], apart=True)["input_ids"]
+
+    def _differs_from_nfc(self, text: str) -> bool:
+        if unicodedata.is_normalized("NFC", text):
+            return False
+        own, usual = self._encode([text, unicodedata.normalize("NFC", text)])["input_ids"]
+        return own != usual
 
     def spells_the_probe(self) -> bool:
         apart = [piece for word in self._cut(PROBE) for piece in word]
@@ -76,8 +110,8 @@ class WordTokenizer:
     def words(self, words: Words) -> dict[str, list[int]]:
         """The piece ids of each distinct word. A word that gives none gets the unknown piece."""
         distinct = list(dict.fromkeys(words))
-        unknown = [self.tokenizer.unk_token_id or 0]
-        return {w: ids or unknown for w, ids in zip(distinct, self._cut(distinct), strict=True)}
+        cut = zip(distinct, self._cut(distinct), strict=True)
+        return {word: ids or self.unknown for word, ids in cut}
 
     def sentences(self, sentences: Sequence[Words], as_written: bool) -> list[list[list[int]]]:
         """[sentence][word][piece]."""
@@ -88,6 +122,16 @@ class WordTokenizer:
                 if joined:
                     pieces[i] = self._joined(sentence[i - 1], sentence[i]) or pieces[i]
         return cut
+
+    def align(self, sentences: Sequence[Words], as_written: bool = False) -> list[Alignment]:
+        found = []
+        for words, cut in zip(sentences, self.sentences(sentences, as_written), strict=True):
+            text, spans = written(list(words))
+            ends = accumulate(map(len, cut), initial=0)
+            places = [list(range(start, end)) for start, end in pairwise(ends)]
+            ids, odd = [piece for word in cut for piece in word], self._differs_from_nfc(text)
+            found.append(Alignment(text, spans, ids, places, self.prefix, self.suffix, odd))
+        return found
 
     def _joined(self, previous: str, word: str) -> list[int]:
         """What `word` adds to the pieces of the text right before it, if those stay as they are."""

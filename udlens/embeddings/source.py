@@ -5,15 +5,17 @@ import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any, Literal, Self, cast
 
 import torch
 from torch import Tensor, nn
 
+from udlens._util.batching import is_out_of_memory, out_of_memory
 from udlens._util.class_paths import class_path
 from udlens._util.devices import own_random_state
 from udlens._util.errors import UdlensError
+from udlens.embeddings.alignment import Alignment
+from udlens.embeddings.sites import Stream
 from udlens.storage.record import SourceRecord
 
 Layer = int | list[int] | None
@@ -38,6 +40,12 @@ class EmbeddingSource(ABC):
     as_written: bool = False
     #: If set, the network has the trained one's architecture and random weights from this seed.
     random_seed: int | None = None
+    #: Whether `version` decides the vectors. If not, they are computed anew for every use.
+    reproducible: bool = True
+    #: Where stored values are clipped, which only a checkpoint of an earlier release asks for.
+    _largest_value = torch.inf
+    #: Weights that a user changed in memory, which take the place of the loaded ones.
+    _edits: dict[str, Tensor] | None = None
 
     def __init_subclass__(cls) -> None:
         # A parent's fast `band_vectors` knows nothing of a child's own `token_vectors`.
@@ -70,23 +78,30 @@ class EmbeddingSource(ABC):
     def band_vectors(self, sentences: Sequence[Words], bands: Bands) -> list[Tensor]:
         """For each band of `self.layers`, [word, feature]: the mean over its layers.
 
-        This makes a source for each band, and so a pass for each. Override it to make one pass.
+        This takes a pass for each band. Override it to make one pass.
         """
         if bands == [self.layers]:
             return [self.token_vectors(sentences)]
-        if self._network is not None and self._network.training:
+        if self.network.training:
             raise UdlensError(
                 f"{class_path(type(self))} cannot be fine-tuned in several bands; "
                 "give it a band_vectors method, or use one band"
             )
-        vectors = []
-        for band in bands:
-            single = self.restore(self.describe() | {"layers": band}, None)
-            single.precision, single.as_written = self.precision, self.as_written
-            single.random_seed = self.random_seed
-            single.network.to(self.device)
-            vectors.append(single.token_vectors(sentences))
-        return vectors
+        singles = [copy.copy(self) for _ in bands]  # which share the loaded network
+        for single, band in zip(singles, bands, strict=True):
+            single.layers = band
+        vectors = [single.token_vectors(sentences) for single in singles]
+        if any(not torch.equal(vectors[0], other) for other in vectors[1:]):
+            return vectors
+        # The class has built its layers into its network, so each band needs one of its own.
+        return [self._loaded_for(band).token_vectors(sentences) for band in bands]
+
+    def _loaded_for(self, band: list[int]) -> "EmbeddingSource":
+        single = self.restore(self.describe() | {"layers": band}, None)
+        single.precision, single.as_written = self.precision, self.as_written
+        single.random_seed = self.random_seed
+        single.move_to(self.device)
+        return single
 
     def feed_forward_vectors(self, sentences: Sequence[Words]) -> list[Tensor]:
         """For each of `self.layers`, [word, unit]: the hidden units of its feed-forward block."""
@@ -98,6 +113,10 @@ class EmbeddingSource(ABC):
     def find_unknown(self, words: Words) -> list[bool]:
         """For each word, whether the source reads it, or a part of it, as an unknown symbol."""
         return [False] * len(words)
+
+    def alignments(self, sentences: Sequence[Words]) -> list[Alignment]:
+        """Each sentence's pieces, and those of each word. A source of whole words gives none."""
+        return []
 
     def default_layers(self, depth: int) -> list[int]:
         return [min(1, depth)]
@@ -121,7 +140,7 @@ class EmbeddingSource(ABC):
     def randomised(self, seed: int = 0) -> Self:
         """A copy with random weights, as a control for what training gave."""
         other = self.with_layers(self.layers)
-        other.random_seed = seed
+        other.random_seed, other._edits = seed, None
         return other
 
     @torch.no_grad()
@@ -142,11 +161,27 @@ class EmbeddingSource(ABC):
             with torch.inference_mode(False), own_random_state(self.random_seed):
                 load = self.load if self.random_seed is None else self.load_random
                 self._network = load().eval()
+                if self._edits:
+                    self._network.load_state_dict(self._edits, strict=False)
         return self._network
 
     @property
     def device(self) -> torch.device:
-        return next(self.network.parameters(), torch.empty(0)).device
+        held = (p for p in self.network.parameters() if not p.is_meta)  # and not left on the disk
+        return next(held, torch.empty(0)).device
+
+    def move_to(self, device: torch.device | str) -> None:
+        """Load the network if need be, and put it on a device, unless it has a place of its own."""
+        try:
+            self.network.to(device)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            raise out_of_memory(self.location) from None
+
+    def trainable_parameters(self) -> list[nn.Parameter]:
+        """Make the network ready for fine-tuning, and return what that may change."""
+        return [p for p in self.network.parameters() if p.requires_grad]
 
     def unload(self) -> None:
         self._network = None
@@ -187,27 +222,47 @@ def band_means(states: Sequence[Tensor], bands: Bands) -> list[Tensor]:
     return [torch.stack([states[layer] for layer in band]).mean(0) for band in bands]
 
 
-def as_stored(vectors: Tensor) -> Tensor:
-    """Half precision, as in the cache. Prediction rounds too, and so sees what evaluation saw."""
-    largest = torch.finfo(torch.float16).max
-    return vectors.clamp(-largest, largest).half()
+def read_layers(
+    source: EmbeddingSource, sentences: Sequence[Words], stream: Stream
+) -> list[Tensor]:
+    """[word, unit] for each of the source's layers."""
+    if stream == "feed_forward":
+        return source.feed_forward_vectors(sentences)
+    return source.band_vectors(sentences, [[layer] for layer in source.layers])
+
+
+def clipped(source: EmbeddingSource, vectors: Tensor) -> Tensor:
+    """The vectors themselves, unless the source is one that a checkpoint knew only as clipped."""
+    largest = source._largest_value
+    return vectors if largest == torch.inf else vectors.clamp(-largest, largest)
+
+
+def with_edits(source: EmbeddingSource, layers: Iterable[int]) -> EmbeddingSource:
+    """`source.with_layers`, keeping any weights that were changed since the source was loaded."""
+    other = source.with_layers(layers)
+    if source._network is None or not source.reproducible:
+        return other
+    original = source.with_layers(source.layers).network.state_dict()
+    present = source.network.state_dict()
+    if {k: v.shape for k, v in present.items()} != {k: v.shape for k, v in original.items()}:
+        raise UdlensError(
+            f"the network of {source.location} was rebuilt in memory, which a source does not "
+            "keep; pass the model itself, with tokenizer="
+        )
+    held = {name: value for name, value in present.items() if not value.is_meta}
+    if edits := {k: v for k, v in held.items() if not torch.equal(v.cpu(), original[k].cpu())}:
+        other._edits, other.reproducible = edits, False
+    return other
 
 
 def short_hash(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
 
 
-def hash_files(files: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for file in files:
-        with file.open("rb") as stream:
-            digest.update(hashlib.file_digest(stream, "sha256").digest())
-    return digest.hexdigest()
-
-
 def same_source(first: SourceRecord | None, second: SourceRecord | None) -> bool:
     """Whether two descriptions are of the same vectors, wherever their sources lie."""
     if first is None or second is None:
         return first is second
-    incidental = {"location", "tagger"}  # the second is a copy of weights that `version` covers
+    # `tagger` is a copy of weights that `version` covers.
+    incidental = {"location", "revision", "device_map", "tagger"}
     return all(first.get(key) == second.get(key) for key in {*first, *second} - incidental)

@@ -1,15 +1,24 @@
-"""Words that know where their text had spaces, and are a plain list to whoever does not care."""
+"""Words that know how their text was written, and are a plain list to whoever does not care."""
 
 import re
 from collections.abc import Iterable, Sequence
 
+from udlens.embeddings.languages import language_of_file
 from udlens.treebank.sentence import FORM, ID, MISC, Sentence
 
 _RANGE = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
 
+#: Where something starts and ends in a text, in characters.
+Span = tuple[int, int]
+
 
 class SpacedWords(list[str]):
     """`spaces[i]` says whether a space follows word i."""
+
+    #: The first and last word and the form of each multiword token that its words do not spell.
+    contractions: Sequence[tuple[int, int, str]] = ()
+    #: The language that the name of the sentence's file gives.
+    language: str | None = None
 
     def __init__(self, words: Iterable[str], spaces: Iterable[bool]) -> None:
         super().__init__(words)
@@ -18,17 +27,21 @@ class SpacedWords(list[str]):
     @classmethod
     def of(cls, sentence: Sentence) -> "SpacedWords":
         """The words of a multiword token are joined if they spell it: do + n't, but not de + el."""
-        spaces = [_space_after(cell) for cell in sentence.column(MISC)]
+        spaces, contractions = [_space_after(cell) for cell in sentence.column(MISC)], []
         id_place, form_place, misc_place = (sentence.columns.usual[c] for c in (ID, FORM, MISC))
         for line in sentence.lines if len(sentence.lines) > len(sentence) else ():
             cells: dict[int | None, str] = dict(enumerate(line.split("\t")))
             if span := _RANGE.fullmatch(cells.get(id_place, "")):
-                first, last = int(span[1]) - 1, int(span[2]) - 1
+                first, last, form = int(span[1]) - 1, int(span[2]) - 1, cells.get(form_place, "_")
                 if 0 <= first < last < len(spaces):
-                    spelled = "".join(sentence.forms[first : last + 1]) == cells.get(form_place)
+                    spelled = "".join(sentence.forms[first : last + 1]) == form
                     spaces[first:last] = [not spelled] * (last - first)
                     spaces[last] &= _space_after(cells.get(misc_place, "_"))
-        return cls(sentence.forms, spaces)
+                    if not spelled and form.strip() not in ("", "_"):
+                        contractions.append((first, last, form))
+        words = cls(sentence.forms, spaces)
+        words.contractions, words.language = contractions, language_of_file(sentence.source)
+        return words
 
 
 def _space_after(misc: str) -> bool:
@@ -40,3 +53,16 @@ def joined_to_previous(words: Sequence[str]) -> list[bool]:
     if not isinstance(words, SpacedWords):
         return [False] * len(words)
     return [False, *(not space for space in words.spaces[:-1])]
+
+
+def written(words: Sequence[str]) -> tuple[str, list[Span]]:
+    """The sentence's text, and each word's span. The words of a contraction all span all of it."""
+    contractions = words.contractions if isinstance(words, SpacedWords) else ()
+    tokens = {first: (last, form) for first, last, form in contractions}
+    joined, text = joined_to_previous(words), ""
+    spans: list[Span] = []
+    while (first := len(spans)) < len(words):
+        last, form = tokens.get(first, (first, words[first]))
+        text += form if joined[first] or not first else " " + form
+        spans += [(len(text) - len(form), len(text))] * (last + 1 - first)
+    return text, spans

@@ -1,82 +1,98 @@
-"""Word vectors from any Hugging Face encoder or decoder."""
+"""Word vectors from any Hugging Face encoder or decoder: its text, its backbone, and pooling."""
 
 import json
 import logging
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from importlib.metadata import version as installed_version
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from udlens._util.batching import length_batches
+from udlens._util.batching import is_out_of_memory
 from udlens._util.errors import UdlensError, first_line
-from udlens._util.files import cache_dir, read_json, write_json
-from udlens.embeddings import blocks, hub
-from udlens.embeddings.pieces import FAULTS, PROBE, Fault, WordTokenizer, find_faults
-from udlens.embeddings.source import (
-    Bands,
-    EmbeddingSource,
-    Words,
-    band_means,
-    hash_files,
-    short_hash,
-)
+from udlens._util.files import cache_dir, write_json
+from udlens.embeddings import blocks, hub, loading
+from udlens.embeddings.alignment import Alignment, pool, pool_attention
+from udlens.embeddings.backbone import Backbone
+from udlens.embeddings.languages import choose_code, language_codes
+from udlens.embeddings.pieces import FAULTS, Fault, WordTokenizer, find_faults, special_pieces
+from udlens.embeddings.sites import Site, choose_layers
+from udlens.embeddings.source import Bands, EmbeddingSource, Words, short_hash
+from udlens.embeddings.spec import EDITION, DeviceMap, Spec
+from udlens.embeddings.special_tokens import SpecialsAsText, leave_out_added
+from udlens.embeddings.whole_text import TextTokenizer
+from udlens.embeddings.windows import Windows, longest_window
 from udlens.storage.record import SourceRecord
 
 log = logging.getLogger(__name__)
 
-MAX_WINDOW = 512
-BATCH_PIECES = 768
-_MODEL_FILES = {".json", ".safetensors", ".bin", ".model", ".txt"}
-_DEPTH_KEYS = ("num_hidden_layers", "n_layers", "n_layer", "num_layers", "encoder_layers")
-
-#: From piece ids and their mask, both [window, piece], to several [window, piece, feature].
-Reader = Callable[[Tensor, Tensor], list[Tensor]]
+_CURES: dict[Fault, str] = {
+    "vocabulary": "save the model's tokenizer beside its weights",
+    "text": "choose another model",
+}
 
 
 class TransformerSource(EmbeddingSource):
-    """`location` is a folder, a hub name, or `name@revision`."""
+    """`location` is a folder, a hub name, or `name@revision`, of a model or of a PEFT adapter."""
 
-    #: Cleared for a model trained by udlens 0.1, which must go on reading text with its faults.
-    mended = True
+    as_written = True
+    #: These three are explained in `Spec`.
+    edition = EDITION
+    language: str | None = None
+    usual_language: str | None = None
+    #: How `accelerate` spreads the model over the devices. Unset: it goes whole to one.
+    device_map: DeviceMap | None = None
+    _tuned = False
+    _windows: Windows | None = None
 
     def identify(self) -> tuple[str, int]:
-        folder = Path(self.location)
-        self.is_local = folder.is_dir()
-        if self.is_local:
-            self.location = str(folder.resolve())
-            config = folder / "config.json"
-            version = hash_files(f for f in sorted(folder.iterdir()) if f.suffix in _MODEL_FILES)
-        else:
-            self.location, _, revision = self.location.partition("@")
-            config = hub.hub_config(self.location, revision or None)
-            version = config.parent.name
-        settings = read_json(config)
-        depths = (settings.get(key) for key in _DEPTH_KEYS if isinstance(settings, dict))
-        depth = next((depth for depth in depths if isinstance(depth, int)), None)
-        if depth is None:
-            raise UdlensError(f"{self.location} is not a text encoder: its config names no layers")
-        self._revision = None if self.is_local else version
-        return version, depth
+        self.files = hub.ModelFiles.find(self.location)
+        self.location, self.is_local = self.files.location, self.files.revision is None
+        return self.files.version, self.files.depth()
 
     def default_layers(self, depth: int) -> list[int]:
         """Syntax is strongest a little above the middle: layers 5 to 9 of 12."""
         return list(range(max(1, round(depth * 5 / 12)), max(1, round(depth * 9 / 12)) + 1))
 
+    @property
+    def spec(self) -> Spec:
+        reading = (self.precision, self.as_written, self.language, self.usual_language)
+        return Spec(self.files, *reading, self.random_seed, self.edition)
+
+    def key_options(self) -> dict[str, object]:
+        mends = self._mends()
+        return super().key_options() | ({"mends": mends} if mends else {}) | self.spec.options()
+
     def describe(self) -> SourceRecord:
-        return super().describe() | {"mended": True} if self.mended else super().describe()
+        more = {
+            "mended": self.edition > 1,
+            "device_map": self.device_map,
+            "revision": self.files.base and self.files.revision,  # which `version` then is not
+        }
+        given = {name: value for name, value in more.items() if value}
+        return cast(SourceRecord, super().describe() | given | self.spec.options())
 
     @classmethod
     def restore(cls, saved: SourceRecord, location: str | None) -> EmbeddingSource:
         if location is None and not Path(saved["location"]).is_absolute():
-            location = f"{saved['location']}@{saved['version']}"
+            location = f"{saved['location']}@{saved.get('revision', saved['version'])}"
         source = cls(location or saved["location"], saved["layers"], saved["pooling"])
-        source.mended = saved.get("mended", False)
-        if not source.mended and source.version == saved["version"] and source.faults:
+        source.edition = saved.get("edition", 2 if saved.get("mended") else 1)
+        source.as_written, source.device_map = (
+            bool(saved.get("as_written")),
+            saved.get("device_map"),
+        )
+        source.language, source.usual_language = saved.get("language"), saved.get("usual_language")
+        if source.spec.outdated:
+            source._largest_value = torch.finfo(torch.float16).max
+        if source.edition == 1 and source.version == saved["version"] and source.faults:
             log.warning(
                 "This model was trained on a wrong reading of %s: %s. It goes on reading text "
                 "that way; train it again for better results.",
@@ -85,69 +101,114 @@ class TransformerSource(EmbeddingSource):
             )
         return source
 
+    # The text.
+
     @cached_property
     def config(self) -> Any:
-        return hub.pretrained("AutoConfig", self.location, self._revision)
+        config = self.files.config()
+        blocks.refuse_other_input(loading.model_class(config, self.location), config, self.location)
+        return config
 
     @cached_property
     def tokenizer(self) -> Any:
-        options = {"add_prefix_space": True, "split_special_tokens": True}
-        return hub.pretrained("AutoTokenizer", self.location, self._revision, **options)
+        files, config = self.files, self.config
+        if files.base and not any(map(files.has, ("tokenizer_config.json", "tokenizer.json"))):
+            files = files.base
+        options = {"add_prefix_space": True} if self.spec.outdated else {"config": config}
+        return hub.pretrained(
+            "AutoTokenizer", files.location, files.revision, split_special_tokens=True, **options
+        )
 
     @cached_property
     def faults(self) -> list[Fault]:
         """Noted on disk, so that a run with cached vectors need not import transformers."""
-        name = short_hash([self.version, installed_version("transformers")])
+        outdated = self.spec.outdated
+        name = short_hash([self.version, installed_version("transformers"), outdated])
         note = cache_dir() / "tokenizers" / f"{name}.json"
         with suppress(OSError, ValueError):
             return json.loads(note.read_text())
-        config = self.config
-        faults = find_faults(self.tokenizer, config)
+        faults = find_faults(self.tokenizer, self.config)
+        faults = [fault for fault in faults if not (outdated and fault == "language")]
         if "vocabulary" not in faults:  # which a download may yet cure
             with suppress(OSError):
                 write_json(note, faults)
         return faults
 
     def _mends(self) -> list[Fault]:
-        if not self.mended:
+        if self.edition == 1:
             return []
-        cures: dict[Fault, str] = {
-            "vocabulary": "save the model's tokenizer beside its weights",
-            "text": "choose another model",
-        }
-        for fault in cures.keys() & self.faults:
-            raise UdlensError(f"cannot read {self.location}: {FAULTS[fault]}; {cures[fault]}")
-        return self.faults
+        of_single_words = ("spaces", "text") if self.spec.whole_text else ()
+        mends = [fault for fault in self.faults if fault not in of_single_words]
+        for fault in _CURES.keys() & mends:
+            raise UdlensError(f"cannot read {self.location}: {FAULTS[fault]}; {_CURES[fault]}")
+        return mends
 
     @cached_property
     def word_tokenizer(self) -> WordTokenizer:
-        mends = self._mends()
-        return WordTokenizer(self.tokenizer, self.config, mends)
+        kind, mends = TextTokenizer if self.spec.whole_text else WordTokenizer, self._mends()
+        cutter = kind(self.tokenizer, self.config, mends)
+        if not self.spec.outdated:
+            leave_out_added(self.tokenizer, self._table_rows())
+            cutter.specials = SpecialsAsText(self.tokenizer)
+        return cutter
 
-    def key_options(self) -> dict[str, object]:
-        mends = self._mends()
-        return super().key_options() | ({"mends": mends} if mends else {})
+    def _table_rows(self) -> int:
+        if self.files.has(hub.ADAPTER_CONFIG):  # an adapter may bring a larger table
+            return len(self.backbone.table.weight)
+        return getattr(hub.text_config(self.config), "vocab_size", None) or len(self.tokenizer)
+
+    def alignments(self, sentences: Sequence[Words]) -> list[Alignment]:
+        found = self.word_tokenizer.align(sentences, self.as_written)
+        if "language" not in self._mends():
+            return found
+        named = [getattr(words, "language", None) or self.usual_language for words in sentences]
+        return [
+            replace(alignment, prefix=prefix, suffix=suffix)
+            for alignment, (prefix, suffix) in zip(found, map(self._marks, named), strict=True)
+        ]
+
+    @cached_property
+    def _marks_by_language(self) -> dict[str | None, tuple[list[int], list[int]]]:
+        return {}
+
+    def _marks(self, named: str | None) -> tuple[list[int], list[int]]:
+        """The special pieces around a text of this language, among which is its code."""
+        if named not in self._marks_by_language:
+            tokenizer, default = self.tokenizer, self.tokenizer.src_lang
+            code = choose_code(language_codes(tokenizer), self.language, named, default)
+            tokenizer.src_lang = code
+            self._marks_by_language[named] = special_pieces(tokenizer)
+            tokenizer.src_lang = default
+        return self._marks_by_language[named]
+
+    def find_unknown(self, words: Words) -> list[bool]:
+        return self.word_tokenizer.find_unknown(words)
+
+    # The model.
 
     def load(self) -> nn.Module:
         log.info("Loading %s", self.location)
-        self.prefix, self.suffix = self.word_tokenizer.prefix, self.word_tokenizer.suffix
-        if self.random_seed is None:
-            model, unloaded = hub.trained_model(self.location, self._revision, self.config)
+        spec, config, top = self.spec, self.config, self.layers[-1]
+        self._mends()
+        dtype = torch.float32 if self._mixed_precision else loading.DTYPES[spec.precision]
+        kept, missing = None if spec.outdated else top, set[int]()
+        if spec.random_seed is None:
+            model, missing = loading.load_trained(
+                spec.files, config, dtype, kept, self.device_map, adapt=not spec.outdated
+            )
         else:
-            model, unloaded = hub.untrained_model(self.config), set()
-        positions = getattr(model.config, "max_position_embeddings", 0) or 0
-        # RoBERTa's position table has two rows that no piece may use.
-        longest = min(
-            MAX_WINDOW,
-            self.tokenizer.model_max_length,
-            positions - 2 if positions > 2 else MAX_WINDOW,
-        )
-        self.window = longest - len(self.prefix) - len(self.suffix)
-        self._check(model.eval())
-        self._stack = blocks.block_stack(model)
-        if self._stack is not None:
-            blocks.trim(self._stack, self.layers[-1], lambda: self._probe(model))
-        if unloaded & blocks.freeze_unused(model, lambda: self._probe(model)):
+            kind = loading.model_class(config, self.location)
+            model = loading.load_untrained(kind, config, dtype, kept, self.device_map)
+        blocks.without_layer_drop(model.eval())
+        backbone = self._examine(model)
+        probe = partial(backbone.probe, self.layers)
+        if spec.outdated and backbone.stack is not None:
+            blocks.trim(backbone.stack, top, probe)
+        if self.device_map:  # a graph would hold every weight that is fetched for the pass
+            used = {id(p) for name, p in model.named_parameters() if "pooler" not in name}
+        else:
+            used = blocks.freeze_unused(model, probe)
+        if missing & used:
             raise UdlensError(
                 f"{self.location} lacks some of its encoder's weights; fetch it again"
             )
@@ -156,126 +217,117 @@ class TransformerSource(EmbeddingSource):
     def load_random(self) -> nn.Module:
         return self.load()
 
-    def unload(self) -> None:
-        super().unload()
-        self._stack = None
-
-    def _probe_ids(self) -> Tensor:
-        return torch.tensor([self.prefix + self._pieces(PROBE)[PROBE[0]] + self.suffix])
-
-    def _probe(self, model: Any) -> Tensor:
-        ids = self._probe_ids().to(next(model.parameters()).device)
-        return band_means(_states(model, ids, torch.ones_like(ids)), [self.layers])[0]
-
-    @torch.no_grad()
-    def _check(self, model: Any) -> None:
+    def _examine(self, model: Any) -> Backbone:
         """Refuse a model that does not turn piece ids alone into a vector for each piece."""
+        spec, tokenizer = self.spec, self.tokenizer
         try:
-            rows = len(model.get_input_embeddings().weight)
-            if self._probe(model).shape[:2] != self._probe_ids().shape:
-                raise ValueError("its layers do not have one vector for each piece")
-            if self.mended and self.tokenizer.vocab_size > rows:
+            backbone = Backbone(model, self.location, own_states=spec.outdated)
+            rows = len(backbone.table.weight)
+            backbone.autocast = self._mixed_precision
+            backbone.examine(self.layers[-1])
+            if self.edition > 1 and tokenizer.vocab_size > rows:
                 raise ValueError(f"its tokenizer has more pieces than its {rows} embeddings")
         except Exception as error:  # each architecture objects in its own way
+            if is_out_of_memory(error):
+                raise
+            cure = (
+                "give --data.encoder_precision 32"
+                if self.precision == "bf16" and re.search("(?i)bfloat16|dtype", str(error))
+                else "choose one that looks its pieces up in a table and needs no other input, "
+                "such as BERT, XLM-R, T5 or GPT-2"
+            )
             raise UdlensError(
                 f"cannot read {self.location}, a {self.config.model_type} model "
-                f"({first_line(error)}); choose one that looks its pieces up in a table and "
-                "needs no other input, such as BERT, XLM-R, T5 or GPT-2"
+                f"({first_line(error)}); {cure}"
             ) from None
+        longest = longest_window(backbone.text.config, tokenizer, spec.outdated)
+        pad = tokenizer.pad_token_id or 0
+        self._windows = Windows(backbone, longest, pad if pad < rows else 0)
+        return backbone
+
+    @property
+    def windows(self) -> Windows:
+        """What runs the network, which a subclass's `load` may have wrapped."""
+        network = self.network
+        if self._windows is None or self._windows.backbone.text not in network.modules():
+            self._examine(blocks.transformer_in(network))
+        assert self._windows is not None
+        return self._windows
+
+    @property
+    def backbone(self) -> Backbone:
+        return self.windows.backbone
+
+    def unload(self) -> None:
+        super().unload()
+        self._windows = None
+
+    def move_to(self, device: torch.device | str) -> None:
+        if not self.device_map:
+            super().move_to(device)
+
+    def trainable_parameters(self) -> list[nn.Parameter]:
+        if self.device_map:
+            raise UdlensError(
+                "a model that is spread over devices cannot be fine-tuned; "
+                "leave out --data.encoder_device_map"
+            )
+        if self.precision == "bf16" and not self._tuned:
+            self._tuned = True
+            self.unload()
+        return super().trainable_parameters()
+
+    @property
+    def _mixed_precision(self) -> bool:
+        """Weights that are trained stay in float32, since bfloat16 would round their steps away."""
+        return self.precision == "bf16" and (self._tuned or self.spec.outdated)
+
+    def _running(self) -> AbstractContextManager[object]:
+        """What a subclass sets up around each pass."""
+        return nullcontext()
+
+    # The vectors.
+
+    def _word_vectors(self, sentences: Sequence[Words], groups: list[list[Site]]) -> list[Tensor]:
+        """For each group, [word, unit]: the mean over its sites."""
+        windows, alignments = self.windows, self.alignments(sentences)
+        with self._running():
+            pieces = windows.vectors(alignments, groups)
+        starts = accumulate((len(alignment.pieces) for alignment in alignments), initial=0)
+        places = [
+            [start + place for place in own]
+            for alignment, start in zip(alignments, starts, strict=False)
+            for own in alignment.word_pieces
+        ]
+        return [pool(vectors, places, self.pooling) for vectors in pieces]
+
+    def token_vectors(self, sentences: Sequence[Words]) -> Tensor:
+        return self._word_vectors(sentences, [[Site("residual", i) for i in self.layers]])[0]
+
+    def band_vectors(self, sentences: Sequence[Words], bands: Bands) -> list[Tensor]:
+        return self._word_vectors(sentences, [[Site("residual", i) for i in b] for b in bands])
+
+    def feed_forward_vectors(self, sentences: Sequence[Words]) -> list[Tensor]:
+        layers = choose_layers("feed_forward", self.layers, self.depth, self.location)
+        return self._word_vectors(sentences, [[Site("feed_forward", i)] for i in layers])
+
+    def attention(self, sentences: Sequence[Words]) -> list[list[Tensor]]:
+        """For each sentence and each of `self.layers`, [head, from word, to word]."""
+        windows, alignments = self.windows, self.alignments(sentences)
+        with self._running():
+            found = windows.attention(alignments, self.layers)
+        return [
+            [pool_attention(weights, alignment.word_pieces) for weights in layers]
+            for alignment, layers in zip(alignments, found, strict=True)
+        ]
 
     def _pieces(self, words: Words) -> dict[str, list[int]]:
         return self.word_tokenizer.words(words)
 
-    def _pool(self, vectors: Tensor, counts: list[int]) -> Tensor:
-        lengths = torch.tensor(counts)
-        ends = lengths.cumsum(0)
-        if self.pooling != "mean":
-            return vectors[
-                (ends - lengths if self.pooling == "first" else ends - 1).to(vectors.device)
-            ]
-        owner = torch.repeat_interleave(lengths).to(vectors.device)
-        sums = vectors.new_zeros(len(counts), vectors.shape[1]).index_add(0, owner, vectors)
-        return sums / lengths.to(vectors)[:, None]
-
-    def _arithmetic(self) -> AbstractContextManager[object]:
-        if self.precision == "bf16":
-            return torch.autocast(self.device.type, torch.bfloat16)
-        return nullcontext()
-
-    def _word_vectors(self, sentences: Sequence[Words], read: Reader) -> list[Tensor]:
-        """Each output of `read` as [word, feature], through windows that drop no piece."""
-        device = self.device
-        cut = self.word_tokenizer.sentences(sentences, self.as_written)
-        windows: list[list[int]] = []
-        kept: list[slice] = []
-        for sentence in cut:
-            ids = [piece for word in sentence for piece in word]
-            for start, first, last in overlapping_windows(len(ids), self.window):
-                windows.append(self.prefix + ids[start : start + self.window] + self.suffix)
-                offset = len(self.prefix) - start
-                kept.append(slice(first + offset, last + offset))
-        parts: dict[int, list[Tensor]] = {}
-        pad = self.tokenizer.pad_token_id or 0
-        budget = BATCH_PIECES if device.type == "cpu" else 16 * BATCH_PIECES
-        for batch in length_batches([len(window) for window in windows], budget):
-            width = len(windows[batch[-1]])
-            padded = torch.tensor([windows[i] + [pad] * (width - len(windows[i])) for i in batch])
-            mask = torch.arange(width) < torch.tensor([[len(windows[i])] for i in batch])
-            with self._arithmetic():
-                outputs = read(padded.to(device), mask.long().to(device))
-            for row, i in enumerate(batch):
-                parts[i] = [output[row, kept[i]] for output in outputs]
-        counts = [len(word) for sentence in cut for word in sentence]
-        by_output = zip(*(parts[i] for i in range(len(windows))), strict=True)
-        return [self._pool(torch.cat(pieces).float(), counts) for pieces in by_output]
-
-    def _band_reader(self, bands: Bands) -> Reader:
-        return lambda ids, mask: band_means(_states(self.network, ids, mask), bands)
-
-    def token_vectors(self, sentences: Sequence[Words]) -> Tensor:
-        return self._word_vectors(sentences, self._band_reader([self.layers]))[0]
-
-    def band_vectors(self, sentences: Sequence[Words], bands: Bands) -> list[Tensor]:
-        return self._word_vectors(sentences, self._band_reader(bands))
-
-    def feed_forward_vectors(self, sentences: Sequence[Words]) -> list[Tensor]:
-        if self.layers[0] == 0:
-            raise UdlensError("layer 0 has no feed-forward block; choose layers from 1 up")
-        model = self.network
-        chosen = [] if self._stack is None else [self._stack[layer - 1] for layer in self.layers]
-        found = (blocks.feed_forward_exit(block, lambda: self._probe(model)) for block in chosen)
-        exits = [module for module in found if module is not None]
-        if len(exits) < len(self.layers):
-            return super().feed_forward_vectors(sentences)
-
-        def read(ids: Tensor, mask: Tensor) -> list[Tensor]:
-            with blocks.inputs_of(exits) as seen:
-                _states(model, ids, mask)
-            # Some models flatten the windows, and some pad them further.
-            units = (seen[module] for module in exits)
-            return [u.reshape(len(ids), -1, u.shape[-1]) for u in units]
-
-        return self._word_vectors(sentences, read)
-
     def type_vectors(self, words: Words) -> Tensor:
-        table = self.network.get_input_embeddings()
-        pieces = self._pieces(words)
-        ids = torch.tensor([piece for word in words for piece in pieces[word]], device=self.device)
-        return self._pool(table(ids), [len(pieces[word]) for word in words])
-
-    def find_unknown(self, words: Words) -> list[bool]:
-        return self.word_tokenizer.find_unknown(words)
-
-
-def _states(model: Any, ids: Tensor, mask: Tensor) -> Sequence[Tensor]:
-    return model(input_ids=ids, attention_mask=mask, output_hidden_states=True).hidden_states
-
-
-def overlapping_windows(length: int, size: int) -> list[tuple[int, int, int]]:
-    """(start, first, last): run pieces `start:start + size`, and keep the vectors of `first:last`.
-
-    Windows overlap by half, and each piece is read from the window where it has most context.
-    """
-    starts = [*range(0, length - size, max(1, size // 2)), max(0, length - size)]
-    cuts = [(left + size + right) // 2 for left, right in zip(starts, starts[1:], strict=False)]
-    return list(zip(starts, [0, *cuts], [*cuts, length], strict=True))
+        table, device, pieces = self.backbone.table, self.backbone.device, self._pieces(words)
+        ids = torch.tensor([piece for word in words for piece in pieces[word]], device=device)
+        ends = [*accumulate((len(pieces[word]) for word in words), initial=0)]
+        with self._running():
+            vectors = table(ids).to(device, torch.float32)
+        return pool(vectors, [*map(range, ends, ends[1:])], self.pooling)

@@ -2,6 +2,7 @@
 
 from udlens.lens.notebook import LensResult, probe
 from udlens.lens.units import UnitSettings
+from udlens.lens.vectors import WordActivations, activations
 from udlens.probes.layers import ProbeSettings
 
-__all__ = ["LensResult", "ProbeSettings", "UnitSettings", "probe"]
+__all__ = ["LensResult", "ProbeSettings", "UnitSettings", "WordActivations", "activations", "probe"]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from udlens.data.examples import Batch, Examples
-from udlens.embeddings.layer_cache import CachedLayers
+from udlens.embeddings.store import StoredVectors
 from udlens.heads import head_for
 from udlens.heads.readouts import Answer, Readout
 from udlens.networks.layout import Layout, Movable
@@ -76,8 +76,8 @@ class LensExamples(Examples[LensBatch]):
         self,
         sentences: Sequence[Sentence],
         labels: Labels,
-        trained: CachedLayers,
-        control: CachedLayers | None = None,
+        trained: StoredVectors,
+        control: StoredVectors | None = None,
     ) -> None:
         super().__init__(sentences)
         self.trained, self.control = trained, control
@@ -98,6 +98,6 @@ class LensExamples(Examples[LensBatch]):
         )
 
 
-def _select(cache: CachedLayers, words: np.ndarray) -> Vectors:
+def _select(cache: StoredVectors, words: np.ndarray) -> Vectors:
     forms, form_ids = np.unique(cache.type_ids[words], return_inverse=True)
     return Vectors(cache.tokens.rows(words), cache.types.rows(forms), torch.from_numpy(form_ids))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -11,8 +11,8 @@ from udlens._util.devices import evaluating_on, own_random_state, usable_device
 from udlens._util.errors import UdlensError, require_at_least
 from udlens._util.fitting import trainable
 from udlens._util.precision import full_precision
-from udlens.embeddings.layer_cache import Stream
-from udlens.embeddings.lookup import open_source
+from udlens.embeddings.lookup import Encoder, source_of
+from udlens.embeddings.sites import Stream
 from udlens.embeddings.source import EmbeddingSource
 from udlens.heads import choose_heads
 from udlens.lens import ablation, examples, units
@@ -58,7 +58,7 @@ class LensResult:
 
 
 def probe(
-    embeddings: str | Path | EmbeddingSource,
+    embeddings: Encoder | EmbeddingSource,
     treebank: str | Path | Treebank,
     targets: Sequence[str] = DEFAULT_TARGETS,
     *,
@@ -72,16 +72,20 @@ def probe(
     pdi: UnitSettings | None = None,
     seed: int = 1,
     device: str | torch.device = "cpu",
+    tokenizer: Any = None,
 ) -> LensResult:
     """Probe every layer of a model for each target, and rank its units.
 
     With the same options and seed, the tables are those of `udlens fit --config lens`.
 
     Args:
-        embeddings: A name or folder as for `--data.embeddings`, or what `open_source` made of one.
+        embeddings: A name or folder as for `--data.embeddings`, a `transformers` or PEFT model in
+            memory, a function from words to vectors, or what `open_source` made of any of these.
         treebank: A name, folder or file as for `--data.treebank`, or a loaded treebank.
         layers: Unset: all.
         control: Also probe the same architecture with random weights.
+        device: Where the probes train, and where a model that is given by name runs.
+        tokenizer: That of a model in memory.
     """
     from pandas import DataFrame
 
@@ -105,10 +109,9 @@ def probe(
         examples.capped(treebank.dev, max_dev_words),
     ]
     labels = examples.labels_of(splits[0], [head.name for head in heads])
-    if not isinstance(embeddings, EmbeddingSource):
-        embeddings = open_source(str(embeddings))
-    subject = Subject(embeddings, layers, stream, control)
-    caches = subject.cache(splits, device)
+    with own_random_state(device=device):  # a user's function may draw
+        subject = Subject(source_of(embeddings, tokenizer=tokenizer), layers, stream, control)
+        caches = subject.cache(splits, device)
     train, dev = (LensExamples(splits[i], labels, *caches[i]) for i in (0, 1))
     with own_random_state(seed, device), full_precision(device), trainable():
         sizes = LensSizes.of(subject.layers, train.trained)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import torch
 
 from udlens._util.errors import UdlensError
-from udlens.embeddings.layer_cache import CachedFeedForward, CachedLayers, Stream
-from udlens.embeddings.source import EmbeddingSource, same_source
+from udlens.embeddings.sites import Stream, choose_layers
+from udlens.embeddings.source import EmbeddingSource, same_source, with_edits
+from udlens.embeddings.store import StoredVectors, Team, fill_together
 from udlens.storage.record import LensRecord, SourceRecord
 from udlens.treebank.sentence import Sentence
 
@@ -24,37 +25,38 @@ class Subject:
         stream: Stream = "residual",
         control: bool = False,
     ) -> None:
-        if stream not in ("residual", "feed_forward"):
-            raise UdlensError(f"there is no stream {stream!r}; give residual or feed_forward")
         if source.bands:
             raise UdlensError("the lens reads single layers; open the source with no bands")
-        if layers is None:
-            layers = range(min(source.depth, stream == "feed_forward"), source.depth + 1)
-        if not layers or not all(0 <= layer <= source.depth for layer in layers):
-            raise UdlensError(
-                f"layers is {list(layers)}; choose among those of {source.location}, "
-                f"0 to {source.depth}"
-            )
+        self.layers = choose_layers(stream, layers, source.depth, source.location, Stream)
         if source.supervised:
             log.warning(
                 "%s was trained on UPOS and FEATS, so probes partly measure that.", source.location
             )
         self.source, self.stream, self.control = source, stream, control
-        self.layers = sorted(set(layers))
-        trained = source.with_layers(layers)
+        trained = with_edits(source, self.layers)
         self._models = [trained, trained.randomised()] if control else [trained]
+
+    def fill(
+        self,
+        splits: Sequence[Sequence[Sentence]],
+        device: torch.device | str = "cpu",
+        team: Team | None = None,
+    ) -> list[list[StoredVectors]]:
+        """For each split, the trained model's vectors and then the control's. Each loads once."""
+        stored = [[StoredVectors(m, split, self.stream) for m in self._models] for split in splits]
+        for i, model in enumerate(self._models):
+            fill_together([own[i] for own in stored], device, team)
+            model.unload()
+        return stored
 
     def cache(
         self, splits: Sequence[Sequence[Sentence]], device: torch.device | str = "cpu"
-    ) -> list[list[CachedLayers]]:
-        """For each split, the trained model's vectors and then the control's."""
-        kind = CachedFeedForward if self.stream == "feed_forward" else CachedLayers
-        caches: list[list[CachedLayers]] = [[] for _ in splits]
-        for model in self._models:
-            for own, sentences in zip(caches, splits, strict=True):
-                own.append(kind(model, sentences, device))
-            model.unload()
-        return caches
+    ) -> list[list[StoredVectors]]:
+        """As `fill`, and say how well the model covers each split."""
+        stored = self.fill(splits, device)
+        for trained, *_ in stored:
+            trained.report()
+        return stored
 
     def describe(self) -> SourceRecord:
         """The source's own description, with this class's other arguments under `lens`."""

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
+from unicodedata import is_normalized
 
 import numpy as np
 import torch
@@ -14,8 +15,10 @@ from udlens.bottleneck import Bottleneck, Code, InputSizes
 from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.rates import RateTable, turn_to_rate
 from udlens.data.examples import ParserInput
+from udlens.embeddings.coverage import warn_of_nfc
 from udlens.embeddings.lookup import restore_source
-from udlens.embeddings.source import EmbeddingSource, as_stored
+from udlens.embeddings.rows import as_stored
+from udlens.embeddings.source import EmbeddingSource, clipped
 from udlens.embeddings.spacing import SpacedWords
 from udlens.heads import Head, TreeHead, restore_labels
 from udlens.heads.calibration import confidence
@@ -48,6 +51,7 @@ class Parser(Model):
     task = "parser"
     columns = TreeHead.columns
     confidence_keys = TreeHead.confidence_keys
+    _warned = False
 
     def __init__(
         self,
@@ -120,10 +124,20 @@ class Parser(Model):
                     self.network.vocabulary.upos, (tag for s in sentences for tag in s.column(UPOS))
                 )
             )
+        text = [*map(SpacedWords.of, sentences)]
+        self._check_normal_form(self.source, text, sentences[0].source)
         if self.network.tuned_source:  # the network runs its own encoder
             return torch.empty(sum(map(len, sentences)), 0)
-        self.source.network.to(self.network.device)
-        return as_stored(self.source.token_vectors([*map(SpacedWords.of, sentences)]))
+        self.source.move_to(self.network.device)
+        return as_stored(clipped(self.source, self.source.token_vectors(text)))
+
+    def _check_normal_form(
+        self, source: EmbeddingSource, text: list[SpacedWords], file: str
+    ) -> None:
+        odd = [words for words in text if not is_normalized("NFC", " ".join(words))]
+        if odd and not self._warned and any(a.differs_from_nfc for a in source.alignments(odd)):
+            self._warned = True
+            warn_of_nfc(file, source.location)
 
     def _encoded(self, sentences: Sequence[Sentence]) -> Iterator[tuple[list[int], Layout, Code]]:
         lengths = [len(sentence) for sentence in sentences]

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from udlens._util.errors import require_at_least, require_fraction
-from udlens.embeddings.layer_cache import CachedLayers
+from udlens.embeddings.store import StoredVectors
 from udlens.networks.dropout import dropout_mask
 from udlens.networks.layout import Movable
 
@@ -39,7 +39,7 @@ class LensSizes:
     types: int
 
     @classmethod
-    def of(cls, layers: list[int], cache: CachedLayers) -> "LensSizes":
+    def of(cls, layers: list[int], cache: StoredVectors) -> "LensSizes":
         return cls(list(layers), cache.widths, cache.types.shape[1])
 
 
@@ -64,7 +64,7 @@ class _Scaler(nn.Module):
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("scale", torch.ones(shape))
 
-    def fit(self, cache: CachedLayers, of_types: bool) -> None:
+    def fit(self, cache: StoredVectors, of_types: bool) -> None:
         words = torch.arange(len(cache.type_ids))
         total, squares = torch.zeros(2, *self.mean.shape, dtype=torch.float64)
         origin = None
@@ -105,7 +105,7 @@ class LayerProbes(nn.Module):
         self.word_again = nn.Parameter(on_type.clone())
         self.bias = nn.Parameter(torch.zeros(2 * count + 1, 1, len(spread)))
 
-    def calibrate(self, train: CachedLayers) -> None:
+    def calibrate(self, train: StoredVectors) -> None:
         self.tokens.fit(train, of_types=False)
         self.types.fit(train, of_types=True)
 

@@ -19,7 +19,8 @@ TARGET_RATE = "model.target_rate"
 _INCIDENTAL = (
     "task", "wandb.", "plane.", "maps.", "hierarchy.", "probes.", "inspection.", "transfer.",
     "pdi.ablation", "pdi.words", "data.treebank", "data.base_url", "data.num_workers",
-    "trainer.enable_", "trainer.default_root_dir", "trainer.log", "trainer.profiler",
+    "data.encoder_device_map", "trainer.enable_", "trainer.default_root_dir", "trainer.log",
+    "trainer.profiler",
     "scale_batch",  # the batch and the rate that it chose stand under their own names
 )  # fmt: skip
 _DETERMINISTIC = ("iden", "pca", "mlp", "gold-pos")
@@ -156,11 +157,17 @@ class Run:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The options that bear on the results."""
-        return self.origin | {
+        settings = self.origin | {
             key: value
             for key, value in self.options.items()
             if not key.startswith(_INCIDENTAL) and not key.endswith(".enabled")
         }
+        if reading := self.info.get("reading"):  # which the option, if it was unset, does not say
+            settings.pop("data.as_written", None)
+            settings["reading"] = reading
+        elif "reading" not in self.info and "data.embeddings" in settings:
+            settings["reading"] = "of an earlier release"
+        return settings
 
     def signature(self, *ignored: str) -> str:
         """Equal for runs on the same data whose settings differ in seed and `ignored` at most."""

@@ -41,6 +41,13 @@ class SourceRecord(TypedDict):
     bands: NotRequired[list[list[int]]]
     #: A transformer's: whether faults of its tokenizer were mended.
     mended: NotRequired[bool]
+    #: A transformer's too: see `udlens.embeddings.spec`.
+    edition: NotRequired[int]
+    language: NotRequired[str]
+    usual_language: NotRequired[str]
+    device_map: NotRequired[Literal["auto", "balanced", "balanced_low_0", "sequential"]]
+    #: The commit of an adapter on the hub, whose `version` covers its base model too.
+    revision: NotRequired[str]
     #: A tagger's own record and weights.
     tagger: NotRequired[dict[str, Any]]
     #: What the lens reads of it.

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 _INHERITED = ("task", "seed_everything", "base_epochs", "model", "data")
 _FIXED_IN_SCORING = ("model.", "data.split_seed")
 _FIXED_ON_RESUME = ("model.", "data.", "anneal.", "seed_everything")
-_FREE_ON_RESUME = {"data.treebank", "data.embeddings", "data.base_url", "data.num_workers"}
+_FREE_ON_RESUME = {
+    f"data.{name}"
+    for name in ("treebank", "embeddings", "base_url", "num_workers", "encoder_device_map")
+}
 _GATED = "model.bottleneck.init_args.gated"
 
 

@@ -1,0 +1,175 @@
+"""The activation store: shared, resumed, and under bad luck."""
+
+import errno
+import os
+import signal
+import threading
+
+import architectures
+import numpy as np
+import pytest
+import torch
+from helpers import TINY_BERT
+from udlens.embeddings.cache import CachedVectors
+
+from udlens import UdlensError
+from udlens.embeddings.lookup import open_source, restore_source
+from udlens.embeddings.rows import as_stored
+from udlens.embeddings.store import StoredVectors
+from udlens.treebank.generated import Language
+from udlens_cli.sweeps import workers
+
+SENTENCES = Language().sample("train", 30)
+
+
+@pytest.fixture(autouse=True)
+def no_gradients():
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    monkeypatch.setenv("UDLENS_CACHE", str(tmp_path))
+    return open_source(TINY_BERT, 1)
+
+
+def assert_right(vectors, source):
+    expected = source.token_vectors([s.forms for s in SENTENCES])
+    torch.testing.assert_close(
+        torch.cat(list(vectors.tokens.blocks())).float(), expected, atol=5e-3, rtol=0
+    )
+
+
+def test_a_second_run_never_loads_the_encoder(source, monkeypatch):
+    first = CachedVectors(source, SENTENCES)
+    others = [open_source(TINY_BERT, 2), open_source(TINY_BERT, 1, "last")]
+    paths = {CachedVectors(other, SENTENCES).tokens.path for other in others} | {
+        CachedVectors(source, SENTENCES[1:]).tokens.path
+    }
+    assert len(paths - {first.tokens.path}) == 3
+    monkeypatch.setattr(type(source), "load", None)
+    assert_right(CachedVectors(open_source(TINY_BERT, 1), SENTENCES), source)
+
+
+def test_two_runs_at_once_fill_it_once(source, monkeypatch):
+    calls, compute, results = [], source.token_vectors, []
+    source.network.eval()
+    monkeypatch.setattr(source, "token_vectors", lambda s: calls.append(1) or compute(s))
+    threads = [
+        threading.Thread(target=lambda: results.append(CachedVectors(source, SENTENCES)))
+        for _ in range(2)
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert len(calls) == 1 and len(results) == 2
+    assert_right(results[1], source)
+
+
+def test_a_full_disk_leaves_nothing_and_a_cut_file_is_not_trusted(source, monkeypatch, tmp_path):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch, pytest.raises(UdlensError, match="No space.*UDLENS_CACHE"):
+        patch.setattr(source, "type_vectors", full)
+        CachedVectors(source, SENTENCES)
+    assert not list(tmp_path.rglob("rows"))
+    os.truncate(CachedVectors(source, SENTENCES).tokens.path, 1000)
+    assert_right(CachedVectors(source, SENTENCES), source)
+
+
+def die_while_filling():
+    source = open_source(TINY_BERT, 1)
+    source.load = torch.nn.Identity
+    source.token_vectors = lambda sentences: torch.zeros(sum(map(len, sentences)), 128)
+    source.type_vectors = lambda words: os.kill(os.getpid(), signal.SIGKILL)
+    CachedVectors(source, SENTENCES)
+
+
+def test_a_kill_while_filling_is_survived(source, tmp_path):
+    process = workers.start(
+        die_while_filling, environment=dict(os.environ), output=tmp_path / "log"
+    )
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
+    assert_right(CachedVectors(source, SENTENCES), source)
+
+
+def test_the_lens_and_a_parser_of_one_layer_share_its_file(source):
+    layers = StoredVectors(source.with_layers([0, 1, 2]), SENTENCES, "residual").fill()
+    assert StoredVectors(source, SENTENCES).tokens.path == layers.tokens.files[1].path
+    assert_right(StoredVectors(source, SENTENCES), source)
+
+
+def test_an_interrupted_fill_goes_on_from_where_it_stopped(source, tmp_path, monkeypatch):
+    monkeypatch.setattr("udlens.embeddings.store.PART_WORDS", 60)
+    compute, read = source.token_vectors, []
+
+    def until_the_third_part(sentences):
+        read.append(len(sentences))
+        if len(read) == 3:
+            raise KeyboardInterrupt
+        return compute(sentences)
+
+    monkeypatch.setattr(source, "token_vectors", until_the_third_part)
+    with pytest.raises(KeyboardInterrupt):
+        StoredVectors(source, SENTENCES).fill()
+    resumed = StoredVectors(source, SENTENCES).fill()
+    assert sum(read) - read[2] == len(SENTENCES) and len(read) > 4
+    monkeypatch.setenv("UDLENS_CACHE", str(tmp_path / "other"))
+    unbroken = StoredVectors(source, SENTENCES).fill()
+    assert resumed.tokens.path.read_bytes() == unbroken.tokens.path.read_bytes()
+
+
+def test_batches_shrink_until_they_fit(source, tmp_path, monkeypatch):
+    expected, fits = source.token_vectors([s.forms for s in SENTENCES]), [4]
+
+    def limit(_, inputs):
+        if len(inputs[0]) > fits[0]:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    with source.network.get_input_embeddings().register_forward_pre_hook(limit):
+        torch.testing.assert_close(source.token_vectors([s.forms for s in SENTENCES]), expected)
+        fits[0] = 0
+        with pytest.raises(UdlensError, match="too little memory.*encoder_device_map auto"):
+            StoredVectors(source, SENTENCES).fill()
+
+
+def test_the_batches_of_any_other_source_shrink_too(source):
+    def few_at_a_time(sentences):
+        if len(sentences) > 7:
+            raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
+        return type(source).token_vectors(source, sentences)
+
+    source.token_vectors = few_at_a_time
+    stored = StoredVectors(source, SENTENCES).fill()
+    del source.token_vectors
+    assert_right(stored, source)
+
+
+def test_rounding_keeps_eleven_bits_at_any_size():
+    vectors = torch.randn(50, 8) * torch.logspace(0, 30, 50)[:, None]
+    vectors[:, 0] = 4 * vectors.abs().amax(1)
+    assert ((as_stored(vectors) - vectors).abs() <= vectors[:, :1] * 2**-11).all()
+    assert torch.equal(as_stored(vectors[:3]), vectors[:3].half())
+
+
+def test_large_values_are_clipped_only_for_a_released_checkpoint(source, tmp_path):
+    model = architectures.tiny_model("t5")
+    model.encoder.block[0].layer[1].DenseReluDense.wo.weight *= 3e5
+    source = open_source(architectures.saved(model, tmp_path / "t5"), [0, 2])
+    exact = torch.stack(source.band_vectors([s.forms for s in SENTENCES], [[0], [2]]), dim=1)
+    stored = StoredVectors(source, SENTENCES, "residual").fill().tokens
+    assert exact.abs().max() > 1e5
+    torch.testing.assert_close(stored.rows(np.arange(len(exact))), exact, rtol=2e-3, atol=1)
+    saved = {key: value for key, value in source.describe().items() if key != "edition"}
+    old = StoredVectors(restore_source(saved), SENTENCES, "residual").fill().tokens
+    assert next(old.blocks()).abs().max() == 65504
+
+
+def test_what_is_not_a_number_is_refused(source):
+    source.network.encoder.layer[0].output.dense.bias[0] = torch.inf
+    with pytest.raises(UdlensError, match="NaN or infinity"):
+        StoredVectors(source, SENTENCES).fill()

@@ -1,0 +1,269 @@
+"""One loaded transformer, and the one call that runs it.
+
+Layer 0 is what enters the first block, and layer k is what leaves block k, before any final norm.
+Hooks on the blocks read those, since a model's own `hidden_states` count and normalise in ways that
+differ between families. The hooks last for one pass, which ends at the last site that is wanted.
+"""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from threading import get_ident
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from udlens._util.errors import UdlensError
+from udlens.embeddings import blocks
+from udlens.embeddings.hub import depth_of
+from udlens.embeddings.sites import Site
+
+#: From a site's activations to those that the model goes on with.
+Edit = Callable[[Tensor], Tensor]
+#: Which windows may share a batch without changing each other's vectors.
+Batching = Literal["any", "equal", "alone"]
+
+#: These pad a batch further, on the right, to whole windows of attention.
+_SELF_PADDING = ("longformer", "led", "big_bird", "bigbird_pegasus", "pegasus_x")
+_PIECES_FIRST = ("xlnet",)
+_PROBE_PIECES = 7
+
+
+@dataclass
+class Output:
+    #: In float32: [window, piece, unit], or for attention [window, head, from piece, to piece].
+    activations: dict[Site, Tensor] = field(default_factory=dict)
+    logits: Tensor | None = None
+
+
+class _Enough(Exception):
+    """Ends a pass that has reached its last site."""
+
+
+class Backbone:
+    """`model` is any `transformers` model. It is never changed, and runs in the mode that it is in.
+
+    With `own_states`, the residual stream is the model's `hidden_states`, whatever those hold.
+    """
+
+    def __init__(self, model: Any, name: str, own_states: bool = False) -> None:
+        self.model, self.name = model, name
+        self.text = blocks.text_model(model)
+        self.stack = blocks.block_stack(self.text)
+        self.depth = depth_of(self.text.config, name)
+        self.own_states = own_states or self.stack is None
+        self.batching: Batching = "any"
+        #: Whether it runs in mixed precision. If not, it runs in its own, or in its caller's.
+        self.autocast = False
+        self._exits: dict[int, nn.Module | None] = {}
+
+    @property
+    def table(self) -> Any:
+        """The embeddings of the pieces."""
+        return self.text.get_input_embeddings()
+
+    @property
+    def device(self) -> torch.device:
+        """Where inputs go, and where activations come back."""
+        weight = self.table.weight
+        return torch.device("cpu") if weight.is_meta else weight.device
+
+    def run(
+        self,
+        ids: Tensor,
+        mask: Tensor,
+        sites: Iterable[Site] = (),
+        logits: bool = False,
+        edits: Mapping[Site, Edit] | None = None,
+    ) -> Output:
+        """One batch: `ids` and `mask` are [window, piece], padded on the right.
+
+        A site that is both edited and asked for comes back as edited.
+        """
+        sites, edits = set(sites), edits or {}
+        kinds = {site.kind for site in (*sites, *edits)}
+        if logits and self.model.get_output_embeddings() is None:
+            raise UdlensError(f"{self.name} has no language-model head, and so gives no logits")
+        if any(site.kind == "attention" or self.own_states for site in edits):
+            raise UdlensError(f"udlens cannot edit {self.name} at {', '.join(map(str, edits))}")
+        model, own_states = self.model if logits else self.text, self.own_states and bool(sites)
+        named = inspect.signature(model.forward).parameters
+        wanted = {"use_cache": False, "output_attentions": "attention" in kinds}
+        options = {name: value for name, value in wanted.items() if name in named}
+        if own_states:
+            options["output_hidden_states"] = True
+        whole = logits or own_states or Site("residual", self.depth) in sites
+        watch = _Watch(self, ids.shape, sites, edits, to_the_end=whole)
+        with ExitStack() as hooks, suppress(_Enough):
+            watch.attach(hooks)
+            if self.autocast:
+                hooks.enter_context(torch.autocast(self.device.type, torch.bfloat16))
+            if "attention" in kinds:
+                hooks.enter_context(self._eager_attention())
+            given = model(
+                input_ids=ids.to(self.device), attention_mask=mask.to(self.device), **options
+            )
+            if logits:
+                watch.output.logits = given.logits.to(self.device, torch.float32)
+            for site in sites if own_states else ():
+                if site.kind == "residual":
+                    watch.output.activations[site] = given.hidden_states[site.layer]
+        if missed := sites - watch.output.activations.keys():
+            raise UdlensError(f"{self.name} has no {min(missed)} that udlens can read")
+        return watch.output
+
+    @contextmanager
+    def _eager_attention(self) -> Iterator[None]:
+        """Fused kernels give no weights."""
+        config = self.text.config
+        before, config._attn_implementation = config._attn_implementation, "eager"
+        try:
+            yield
+        finally:
+            config._attn_implementation = before
+
+    def feed_forward_exit(self, layer: int) -> nn.Module:
+        """The linear map that reads this layer's feed-forward units."""
+        if layer not in self._exits and self.stack:
+            block = self.stack[min(layer, len(self.stack)) - 1]  # ALBERT has one for all layers
+            self._exits[layer] = blocks.feed_forward_exit(block, partial(self.probe, [layer]))
+        if (found := self._exits.get(layer)) is None:
+            raise UdlensError(
+                f"{self.name} has no feed-forward blocks that udlens can read; "
+                "use the residual stream"
+            )
+        return found
+
+    def _probe_ids(self, first: int, count: int = _PROBE_PIECES) -> list[int]:
+        """Ordinary pieces, as special ones stand at either end of the table."""
+        rows = len(self.table.weight)
+        return [(rows // 3 + first + i) % rows for i in range(count)]
+
+    def probe(self, layers: Iterable[int], *windows: tuple[list[int], int]) -> Tensor:
+        """[layer, piece, unit] for a short text. `windows` have their ids and unmasked length."""
+        windows = windows or ((self._probe_ids(0), _PROBE_PIECES),)
+        ids, lengths = map(torch.tensor, zip(*windows, strict=True))
+        mask = (torch.arange(ids.shape[1]) < lengths[:, None]).long()
+        sites = [Site("residual", layer) for layer in layers]
+        found = self.run(ids, mask, sites).activations
+        if any(found[site].shape[:-1] != ids.shape for site in sites):
+            raise ValueError("its layers do not have one vector for each piece")
+        return torch.cat([found[site][0, :_PROBE_PIECES] for site in sites], dim=1).float()
+
+    @torch.no_grad()
+    def examine(self, top: int) -> None:
+        """Find out how the model must be run, up to layer `top`. Its own errors pass through."""
+        try:
+            self._find_batching(top)
+        except RuntimeError:
+            if self.autocast or self.table.weight.dtype != torch.bfloat16:
+                raise
+            self.autocast = True  # some, such as XLNet, make tensors in float32 whatever they hold
+            self._find_batching(top)
+
+    def _find_batching(self, top: int) -> None:
+        """Try whether padding, or another window of the batch, reaches a window's vectors."""
+        size, layers = _PROBE_PIECES, [top]
+        text, alone = self._probe_ids(0), self.probe(layers)
+        first, second = (
+            self.probe(layers, (text + self._probe_ids(i), size), (self._probe_ids(i, 14), 14))
+            for i in (20, 40)
+        )
+        # Batches of one shape round alike, so they show even a small leak. Others do not.
+        rounding = torch.finfo(self.table.weight.dtype).eps * alone.abs().max()
+        noise = torch.maximum(8 * rounding, 1e-3 * alone.abs().max())
+        if (first - second).abs().max() > 2 * rounding or (first - alone).abs().max() > noise:
+            beside = self.probe(layers, (text, size), (self._probe_ids(20), size))
+            self.batching = "equal" if (beside - alone).abs().max() <= noise else "alone"
+
+
+class _Watch:
+    """The hooks of one pass. They count the blocks that have run, as ALBERT repeats one."""
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        shape: torch.Size,
+        sites: set[Site],
+        edits: Mapping[Site, Edit],
+        to_the_end: bool,
+    ) -> None:
+        self.backbone, self.shape, self.sites, self.edits = backbone, shape, sites, edits
+        self.to_the_end, self.thread = to_the_end, get_ident()
+        self.output, self.finished_blocks = Output(), 0
+
+    def attach(self, hooks: ExitStack) -> None:
+        backbone, stack = self.backbone, self.backbone.stack or ()
+        every = {*self.sites, *self.edits}
+        exits = {backbone.feed_forward_exit(s.layer) for s in every if s.kind == "feed_forward"}
+        for module in exits:
+            hooks.enter_context(module.register_forward_pre_hook(self._units))
+        if any(site.kind == "attention" for site in every):
+            for module in {inner for block in stack for inner in block.modules()}:
+                hooks.enter_context(module.register_forward_hook(self._attention))
+        for block in dict.fromkeys(stack):
+            hooks.enter_context(block.register_forward_pre_hook(self._entering, with_kwargs=True))
+            hooks.enter_context(block.register_forward_hook(self._leaving))
+
+    def _entering(self, _: nn.Module, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
+        site = Site("residual", 0)
+        if self.finished_blocks or not self._concerns(site):
+            return args, kwargs
+        if args:
+            return (self._visit(site, args[0]), *args[1:]), kwargs
+        return args, kwargs | {"hidden_states": self._visit(site, kwargs["hidden_states"])}
+
+    def _leaving(self, _: nn.Module, __: tuple, output: Any) -> Any:
+        self.finished_blocks += get_ident() == self.thread
+        if not self._concerns(site := Site("residual", self.finished_blocks)):
+            return None
+        return self._visit_first(site, output)
+
+    def _visit_first(self, site: Site, output: Any) -> Any:
+        """A block may return other things after the residual stream."""
+        if isinstance(output, Tensor):
+            return self._visit(site, output)
+        return type(output)([self._visit_first(site, output[0]), *output[1:]])
+
+    def _units(self, _: nn.Module, args: tuple) -> tuple | None:
+        site = Site("feed_forward", self.finished_blocks + 1)
+        return (self._visit(site, args[0]), *args[1:]) if self._concerns(site) else None
+
+    def _attention(self, _: nn.Module, __: tuple, output: object) -> None:
+        site = Site("attention", self.finished_blocks + 1)
+        if self._concerns(site) and site not in self.output.activations:
+            weights = blocks.attention_weights(output, self.shape[1])
+            if weights is not None:
+                self._keep(site, weights)
+
+    def _concerns(self, site: Site) -> bool:
+        hooked = site.kind != "residual" or not self.backbone.own_states
+        return hooked and get_ident() == self.thread and (site in self.sites or site in self.edits)
+
+    def _visit(self, site: Site, native: Tensor) -> Tensor:
+        """Edit and keep a site's activations, and return them in the model's own layout."""
+        family, (count, length) = self.backbone.text.config.model_type, self.shape
+        if site in self.edits:
+            native = native.clone()  # an earlier site or another branch may hold the original
+        view = native.transpose(0, 1) if family in _PIECES_FIRST else native
+        if view.dim() == 2:  # some models flatten the windows
+            view = view.unflatten(0, (count, -1))
+        if family in _SELF_PADDING:
+            view = view[:, :length]
+        if site in self.edits:
+            view.copy_(self.edits[site](self._plain(view)))
+        if site in self.sites:
+            self._keep(site, view)
+        return native
+
+    def _plain(self, activations: Tensor) -> Tensor:
+        """A copy, as the model may go on to change the original in place."""
+        return activations.to(self.backbone.device, torch.float32, copy=True)
+
+    def _keep(self, site: Site, activations: Tensor) -> None:
+        self.output.activations[site] = self._plain(activations)
+        if not self.to_the_end and len(self.output.activations) == len(self.sites):
+            raise _Enough

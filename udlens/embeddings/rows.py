@@ -1,0 +1,117 @@
+"""A matrix on the disk that is written in parts, by any number of processes, and read by row.
+
+Values take two bytes each. A row is divided by the power of two that brings it into float16's
+range, and has that power in a last cell, so that no value is clipped.
+"""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from filelock import FileLock
+from torch import Tensor
+from torch.nn.functional import pad
+
+from udlens._util.batching import CHUNK_WORDS
+from udlens._util.files import write_json
+
+_LARGEST = torch.finfo(torch.float16).max
+
+
+def as_stored(vectors: Tensor) -> Tensor:
+    """Rounded as in the store. Prediction rounds too, and so sees what evaluation saw.
+
+    The result is in half precision, unless a value would not fit.
+    """
+    return _unpacked(_packed(vectors))
+
+
+def _packed(vectors: Tensor) -> Tensor:
+    vectors = vectors.float()
+    peak = vectors.abs().amax(-1, keepdim=True)
+    power = (torch.frexp(peak).exponent - 15).where(peak > _LARGEST, 0).float()
+    return torch.cat([vectors / power.exp2(), power], dim=-1).half()
+
+
+def _unpacked(rows: Tensor) -> Tensor:
+    values, power = rows[..., :-1], rows[..., -1:]
+    return values.float() * power.float().exp2() if power.any() else values
+
+
+class Matrix:
+    shape: tuple[int, ...]
+
+    def rows(self, index: np.ndarray, column: int | slice = slice(None)) -> Tensor:
+        raise NotImplementedError
+
+    def blocks(self) -> Iterator[Tensor]:
+        """All rows, a few at a time."""
+        for start in range(0, self.shape[0], CHUNK_WORDS):
+            yield self.rows(np.arange(start, min(start + CHUNK_WORDS, self.shape[0])))
+
+
+class RowFile(Matrix):
+    """`folder` holds the rows, and a record of their width and of the parts that are written."""
+
+    def __init__(self, folder: Path, count: int) -> None:
+        self.folder, self.path, self.count = folder, folder / "rows", count
+        self.refresh()
+
+    def refresh(self) -> None:
+        """See what other processes have written. A file of the wrong size counts as empty."""
+        self.record: dict[str, Any] = {"width": 0, "parts": []}
+        try:
+            record = json.loads((self.folder / "parts.json").read_text())
+            if self.path.stat().st_size == 2 * self.count * (record["width"] + 1):
+                self.record = {**record, "parts": list(record["parts"])}
+        except (OSError, ValueError, KeyError, TypeError):
+            pass
+        self.shape = (self.count, self.record["width"])
+
+    def has(self, part: int) -> bool:
+        return part in self.record["parts"]
+
+    def write(self, part: int, index: np.ndarray, vectors: Tensor, **notes: object) -> None:
+        """A part counts as written only once its rows are on the disk."""
+        rows = _packed(vectors).cpu().numpy()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        # One writer at a time, since a network file system may not merge writes to one page.
+        with FileLock(self.folder / "write.lock"):
+            self.refresh()
+            if self.has(part):
+                return
+            # Plain writes, because writing through a mapping turns a full disk into a bus error.
+            with self.path.open("r+b" if self.record["parts"] else "wb") as stream:
+                stream.truncate(self.count * rows[0].nbytes)
+                for run in np.split(np.arange(len(index)), np.flatnonzero(np.diff(index) != 1) + 1):
+                    stream.seek(index[run[0]] * rows[0].nbytes)
+                    stream.write(rows[run].tobytes())
+                stream.flush()
+                os.fsync(stream.fileno())
+            parts = sorted([*self.record["parts"], part])
+            record = self.record | notes | {"width": vectors.shape[1], "parts": parts}
+            write_json(self.folder / "parts.json", record, indent=None)
+            self.refresh()
+
+    def rows(self, index: np.ndarray, column: int | slice = slice(None)) -> Tensor:
+        """Each read maps the file anew, so that no page stays charged to the process."""
+        mapped = np.memmap(self.path, np.float16, "r", shape=(self.count, self.shape[1] + 1))
+        return _unpacked(torch.from_numpy(np.asarray(mapped[index])))[:, column].contiguous()
+
+
+class StackedRows(Matrix):
+    """[row, file, unit], with zeros after the units of a narrower file."""
+
+    def __init__(self, files: Sequence[RowFile]) -> None:
+        self.files = files
+        self.shape = (files[0].count, len(files), max(file.shape[1] for file in files))
+
+    def rows(self, index: np.ndarray, column: int | slice = slice(None)) -> Tensor:
+        if isinstance(column, slice):
+            return torch.stack([self.rows(index, i) for i in range(len(self.files))[column]], dim=1)
+        rows = self.files[column].rows(index)
+        return pad(rows, (0, lacking)) if (lacking := self.shape[2] - rows.shape[1]) else rows

@@ -1,0 +1,85 @@
+"""From a sentence to the pieces of its text, cut whole as the model saw text in its training."""
+
+from collections.abc import Collection, Sequence
+from os.path import commonprefix
+from typing import Any
+
+from udlens.embeddings.alignment import Alignment, overlaps, with_neighbours
+from udlens.embeddings.pieces import Fault, WordTokenizer
+from udlens.embeddings.source import Words
+from udlens.embeddings.spacing import Span, written
+
+
+class TextTokenizer(WordTokenizer):
+    """Pieces are aligned to words by their offsets."""
+
+    def __init__(self, tokenizer: Any, config: Any, mends: Collection[Fault] = ()) -> None:
+        super().__init__(tokenizer, config, mends)
+        self._blank: dict[int, bool] = {}
+
+    def words(self, words: Words) -> dict[str, list[int]]:
+        """The piece ids of each distinct word, as it is cut after a space."""
+        distinct = list(dict.fromkeys(words))
+        cut = self._cut_whole([written(["a", word]) for word in distinct])
+        return {
+            word: [ids[place] for place in places[1]] or self.unknown
+            for word, (ids, places) in zip(distinct, cut, strict=True)
+        }
+
+    def align(self, sentences: Sequence[Words], as_written: bool = True) -> list[Alignment]:
+        texts = [written(words) for words in sentences]
+        return [
+            Alignment(
+                text,
+                spans,
+                ids or self.unknown,
+                with_neighbours(places),
+                self.prefix,
+                self.suffix,
+                self._differs_from_nfc(text),
+            )
+            for (text, spans), (ids, places) in zip(texts, self._cut_whole(texts), strict=True)
+        ]
+
+    def _cut_whole(
+        self, texts: Sequence[tuple[str, list[Span]]]
+    ) -> list[tuple[list[int], list[list[int]]]]:
+        """Each text's piece ids, and each word's places among them, of which it may have none."""
+        fast = getattr(self.tokenizer, "is_fast", False)
+        encoded = self._encode([text for text, _ in texts], return_offsets_mapping=fast)
+        found = []
+        for row, (text, spans) in enumerate(texts):
+            ids = encoded["input_ids"][row]
+            if fast:
+                offsets = [_trimmed(text, span) for span in encoded["offset_mapping"][row]]
+                places = overlaps(spans, offsets)
+            else:
+                places = self._by_prefixes(text, spans, ids)
+            found.append((ids, [[i for i in own if not self._is_blank(ids[i])] for own in places]))
+        return found
+
+    def _by_prefixes(self, text: str, spans: list[Span], ids: list[int]) -> list[list[int]]:
+        """With no offsets, a word's pieces are those that it adds to the text before it."""
+        ends = sorted({end for _, end in spans})
+        prefixes = self._encode([text[:end] for end in ends])["input_ids"]
+        places, first = {}, 0
+        for end, prefix in zip(ends, prefixes, strict=True):
+            agreed = len(commonprefix([prefix, ids]))
+            # If the prefix ends in other pieces, the next piece of the whole text spans its end.
+            places[end] = list(range(first, min(len(ids), agreed + (agreed < len(prefix)))))
+            first = max(first, agreed)
+        return [places[end] for _, end in spans]
+
+    def _is_blank(self, piece: int) -> bool:
+        """White space alone, which a tokenizer that adds it gives the offsets of the next word."""
+        if piece not in self._blank:
+            token = self.tokenizer.convert_ids_to_tokens(piece) or "?"
+            self._blank[piece] = not token.strip("▁") or self.tokenizer.decode([piece]).isspace()
+        return self._blank[piece]
+
+
+def _trimmed(text: str, span: Span) -> Span:
+    """Without its leading white space, and of one character at least."""
+    start, end = span
+    start = end - len(text[start:end].lstrip())
+    return min(start, max(end - 1, span[0])), max(end, span[0] + 1)

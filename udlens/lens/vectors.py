@@ -1,0 +1,131 @@
+"""A model's activations word by word, for an analysis of the user's own."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from udlens._util.batching import chunks
+from udlens._util.devices import evaluating_on, own_random_state, usable_device
+from udlens._util.errors import UdlensError
+from udlens.embeddings import Alignment, EmbeddingSource, SpacedWords
+from udlens.embeddings.coverage import coverage, report_coverage
+from udlens.embeddings.lookup import Encoder, source_of, transformer_of
+from udlens.embeddings.sites import Kind, choose_layers
+from udlens.embeddings.source import Pooling, Words, read_layers, with_edits
+from udlens.embeddings.store import PART_WORDS
+from udlens.treebank import Sentence, Treebank, load_treebank, read
+from udlens.treebank.splits import is_treebank_file
+
+Split = Literal["train", "dev", "test"]
+Text = str | Path | Treebank | Iterable[Sentence | Words]
+
+
+@dataclass
+class WordActivations:
+    """What `activations` found. Tensors are on the CPU, in float32."""
+
+    #: Each sentence's words.
+    words: list[list[str]]
+    #: Each sentence's text and pieces, and which are each word's. Only a transformer has them.
+    alignments: list[Alignment]
+    #: By layer, [word, unit], with a row for every word of every sentence in order.
+    vectors: dict[int, Tensor] = field(default_factory=dict)
+    #: By layer, [head, from word, to word] for each sentence, if the stream is `attention`. A row
+    #: lacks what goes to special tokens, and so sums to less than 1.
+    attention: dict[int, list[Tensor]] = field(default_factory=dict)
+
+    @property
+    def pieces(self) -> list[list[int]]:
+        """Each sentence's piece ids, with no special ones."""
+        return [alignment.pieces for alignment in self.alignments]
+
+    def by_sentence(self, layer: int) -> list[Tensor]:
+        """A layer's vectors as [word, unit] for each sentence."""
+        return list(self.vectors[layer].split([len(words) for words in self.words]))
+
+
+def activations(
+    embeddings: Encoder | EmbeddingSource,
+    text: Text,
+    layers: Sequence[int] | None = None,
+    *,
+    stream: Kind = "residual",
+    pooling: Pooling | None = None,
+    split: Split | None = None,
+    device: str | torch.device = "cpu",
+    tokenizer: Any = None,
+) -> WordActivations:
+    """Run a model over a text, and return each word's activations. Nothing is cached or rounded.
+
+    Args:
+        embeddings: As for `probe`. For more options, such as the precision, use `open_source`.
+        text: A CoNLL-U file, a treebank, or sentences: those of a split, or lists of words.
+        layers: Unset: all.
+        stream: Each layer's output, the units of its feed-forward block, or its attention.
+        pooling: Whether a word takes the mean of its pieces, which is the default, or one of them.
+        split: Of a treebank. Unset: dev.
+        device: Where a model that is given by name runs.
+        tokenizer: That of a model in memory.
+    """
+    device, (name, sentences) = usable_device(device), _read(text, split)
+    with own_random_state(device=device):
+        source = source_of(embeddings, tokenizer=tokenizer, pooling=pooling)
+        if source.bands:
+            raise UdlensError("activations are of single layers; open the source with no bands")
+        source = with_edits(source, choose_layers(stream, layers, source.depth, source.location))
+        source.move_to(device)
+        report_coverage(coverage(source, sentences), name, source.location)
+        found = WordActivations([*map(list, sentences)], source.alignments(sentences))
+        with evaluating_on(source.device):
+            if stream == "attention":
+                found.attention = _attention(source, sentences)
+            else:
+                parts = [
+                    [layer.to("cpu", torch.float32) for layer in read_layers(source, chunk, stream)]
+                    for chunk in chunks(sentences, PART_WORDS)
+                ]
+                by_layer = zip(source.layers, *parts, strict=True)
+                found.vectors = {layer: torch.cat(own) for layer, *own in by_layer}
+    return found
+
+
+def _attention(source: EmbeddingSource, sentences: Sequence[Words]) -> dict[int, list[Tensor]]:
+    if (transformer := transformer_of(source)) is None:
+        raise UdlensError(f"{source.location} has no attention; use the residual stream")
+    found: dict[int, list[Tensor]] = {layer: [] for layer in source.layers}
+    for chunk in chunks(sentences, PART_WORDS):
+        for layers in transformer.attention(chunk):
+            for layer, weights in zip(source.layers, layers, strict=True):
+                found[layer].append(weights.cpu())
+    return found
+
+
+def _read(text: Text, split: Split | None) -> tuple[str, list[Words]]:
+    """What to call the text in a message, and its sentences."""
+    if isinstance(text, str | Path):
+        path = Path(text).expanduser()
+        whole_file = split is None and is_treebank_file(path)
+        text = read(path) if whole_file else load_treebank(text)
+    elif split and not isinstance(text, Treebank):
+        raise UdlensError("split chooses among a treebank's sentences; leave it out for a list")
+    if isinstance(text, Treebank):
+        if split not in (None, "train", "dev", "test"):
+            raise UdlensError(f"there is no split {split!r}; give train, dev or test")
+        text = getattr(text, split or "dev")
+    name, sentences = "the text", list[Words]()
+    for number, given in enumerate(text, 1):
+        if isinstance(given, str):
+            raise UdlensError(
+                f"sentence {number} is a string; give lists of words, such as [['Otters', 'swim']]"
+            )
+        if isinstance(given, Sentence):
+            name, given = given.source, SpacedWords.of(given)
+        Sentence.from_words(given, line=number)  # which checks them
+        sentences.append(given)
+    if not sentences:
+        raise UdlensError("there are no sentences to read; give a text or a split that has some")
+    return name, sentences
