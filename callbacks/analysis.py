@@ -1,25 +1,19 @@
 """The base of callbacks that study a finished model."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import timedelta
 from typing import ClassVar, Generic, TypeVar, cast
 
 from lightning import Callback, LightningModule, Trainer
-from torch import distributed
 
 from callbacks.modules import module_of
 from callbacks.outputs import Outputs
 from callbacks.reporter import Reporter
 from datamodules import TreebankDataModule
 from lightning_modules import UDModule
-from udlens._util.devices import evaluating_on
+from udlens._util.devices import ending_together, evaluating_on
 
 M = TypeVar("M", bound=UDModule)
 D = TypeVar("D", bound=TreebankDataModule)
-
-_PATIENCE = timedelta(days=7)
 
 
 class Analysis(Callback, Generic[M, D]):
@@ -54,7 +48,7 @@ class Analysis(Callback, Generic[M, D]):
 
     def _run_once(self, trainer: Trainer, module: UDModule) -> None:
         training = module.training
-        with evaluating_on(module.device), _others_waiting(trainer):
+        with evaluating_on(module.device), ending_together(trainer.world_size):
             module.eval().settle()
             if trainer.is_global_zero and (subject := _digest(module)) != self._analysed:
                 self.analyse(cast(M, module), cast(D, module.data), Reporter.of(trainer))
@@ -67,18 +61,6 @@ def _digest(module: UDModule) -> str:
     for weights in module.parameters():
         digest.update(weights.detach().cpu().numpy().tobytes())
     return digest.hexdigest()
-
-
-@contextmanager
-def _others_waiting(trainer: Trainer) -> Iterator[None]:
-    """Hold all processes at the block's end, for longer than an ordinary collective would wait."""
-    if trainer.world_size == 1:
-        yield
-        return
-    group = distributed.new_group(backend="gloo", timeout=_PATIENCE)
-    yield
-    distributed.barrier(group)
-    distributed.destroy_process_group(group)
 
 
 def after_training_validation(trainer: Trainer) -> bool:

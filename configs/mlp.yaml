@@ -8,3 +8,5 @@ inspection:
   enabled: true
 trainer:
   gradient_clip_val: 5.0
+data:
+  as_written: false # word by word, which parses better than the whole text does

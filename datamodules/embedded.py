@@ -88,26 +88,27 @@ class EmbeddedDataModule(TreebankDataModule):
         # Not yet: the module and the callbacks should refuse a run before the encoder's long pass.
         self._due = _SPLITS.get(stage, ())
 
-    def _fill(self, splits: list[str]) -> None:
-        """Fill the store for these splits with `_team`, while the encoder is loaded once."""
+    def _fill(self, splits: list[str], together: bool) -> None:
+        """Fill the store for these splits, while the encoder is loaded once."""
 
-    def _fill_due(self) -> None:
+    def _fill_due(self, together: bool = True) -> None:
         """A collective the first time after `setup`, which Lightning reaches on every process."""
         due, self._due = self._due, ()
         if splits := [split for split in due if getattr(self.treebank, split)]:
-            self._fill(splits)
+            self._fill(splits, together)
 
     @property
     def _device(self) -> torch.device:
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
 
-    def _team(self, source: EmbeddingSource) -> Team:
-        if (trainer := self.trainer) is None:
+    def _team(self, source: EmbeddingSource, together: bool) -> Team:
+        if (trainer := self.trainer) is None or not together:
             return Team()
-        meet, transformer = trainer.strategy.barrier, transformer_of(source)
+        transformer = transformer_of(source)
         if transformer and transformer.device_map:  # one copy takes all of a machine's devices
-            return Team(None if trainer.local_rank else trainer.node_rank, trainer.num_nodes, meet)
-        return Team(trainer.global_rank, trainer.world_size, meet)
+            rank = None if trainer.local_rank else trainer.node_rank
+            return Team(rank, trainer.num_nodes, trainer.world_size)
+        return Team(trainer.global_rank, trainer.world_size, trainer.world_size)
 
     def examples(self, split: str) -> Any:
         self._fill_due()

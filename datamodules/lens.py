@@ -102,9 +102,9 @@ class LensDataModule(EmbeddedDataModule):
         for head in self.needs.heads:
             head.check(sentences)
 
-    def _fill(self, splits: list[str]) -> None:
+    def _fill(self, splits: list[str], together: bool) -> None:
         texts, subject = [self.sentences(split) for split in splits], self.subject
-        subject.fill(texts, self._device, self._team(subject.source))
+        subject.fill(texts, self._device, self._team(subject.source, together))
 
     def make_examples(self, sentences: Sequence[Sentence]) -> LensExamples:
         if not self.needs.heads:

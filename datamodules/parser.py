@@ -100,14 +100,14 @@ class ParserDataModule(EmbeddedDataModule):
     def prepare_vectors(self) -> None:
         """Fill the store for every split while the encoder is loaded, and then free it."""
         self._due = ("train", "dev", "test")
-        self._fill_due()
+        self._fill_due(together=False)
 
-    def _fill(self, splits: list[str]) -> None:
+    def _fill(self, splits: list[str], together: bool) -> None:
         if self.with_vectors:
             texts = [
                 StoredVectors(self.source, own) for s in splits for own in self._by_treebank(s)
             ]
-            fill_together(texts, self._device, self._team(self.source))
+            fill_together(texts, self._device, self._team(self.source, together))
             self.source.unload()
 
     def _by_treebank(self, split: str) -> list[Sequence[Sentence]]:

@@ -97,12 +97,18 @@ def test_each_layer_is_its_blocks_own_alone_and_in_a_batch(kind, path, tmp_path)
                 torch.testing.assert_close(actual, pooled(own, alignment), atol=1e-4, rtol=1e-4)
 
 
-def test_the_table_is_long():
-    assert len(TABLE) >= 40
+@pytest.mark.parametrize("precision", ["32", "bf16"])
+@pytest.mark.parametrize(
+    "kind, batching", [("convbert", "equal"), ("bert", "any"), ("llama", "any")]
+)
+def test_only_a_model_whose_padding_leaks_goes_without_it(kind, batching, precision, tmp_path):
+    source = open_source(saved(tiny_model(kind), tmp_path), DEPTH, precision=precision)
+    assert source.backbone.batching == batching
 
 
-def test_a_model_with_no_list_of_blocks_is_read_by_its_own_states():
-    model = tiny_model("xlm")
+@pytest.mark.parametrize("kind, options", [("xlm", {}), ("deberta-v2", {"conv_kernel_size": 3})])
+def test_a_model_that_is_no_plain_list_of_blocks_is_read_by_its_own_states(kind, options):
+    model = tiny_model(kind, **options)
     found = activations(model, SENTENCES, tokenizer=tokenizer())
     ids = torch.tensor([tokenizer()("Otters sleep .")["input_ids"]])
     for layer, own in enumerate(model(ids, output_hidden_states=True).hidden_states):

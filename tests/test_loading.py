@@ -17,7 +17,10 @@ from udlens import UdlensError, load
 from udlens.embeddings import open_source
 from udlens.embeddings.lookup import restore_source
 from udlens.lens import activations
+from udlens.results.comparison import seed_groups
+from udlens.results.run import Run
 from udlens.storage.checkpoint import read_checkpoint
+from udlens.storage.runs import RunFolder
 
 SENTENCES = [["Otters", "sleep", "."], ["a", "longer", "sentence", "here"]]
 QUICK = ["--config=iden", "--inspection.enabled=false", *SMALL_PARSER]
@@ -140,7 +143,10 @@ def test_an_adapter_is_applied_alone_beside_its_base_and_in_memory(options, tmp_
     assert not torch.allclose(in_memory.vectors[1], muted.vectors[1], atol=1e-2)
     both = shutil.copytree(tmp_path / "base", tmp_path / "both")
     shutil.copytree(tmp_path / "adapter", both, dirs_exist_ok=True)
-    for folder in (tmp_path / "adapter", both):
+    with_config = shutil.copytree(
+        both, tmp_path / "config", ignore=lambda *_: ["model.safetensors"]
+    )
+    for folder in (tmp_path / "adapter", both, with_config):
         assert_same(
             activations(restore_source(open_source(folder).describe()), SENTENCES), in_memory
         )
@@ -163,13 +169,19 @@ def test_an_adapter_follows_its_base_and_is_refused_if_it_does_not_fit(tmp_path)
         open_source(folder)
 
 
-def test_an_adapter_of_prompts_is_refused(tmp_path):
-    base = saved(tiny_model("gpt2", "AutoModelForCausalLM"), tmp_path / "base")
-    config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
+@pytest.mark.parametrize(
+    "config, cause",
+    [
+        (peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2), "learned prompts"),
+        (peft.LoraConfig(task_type="CAUSAL_LM", alora_invocation_tokens=[5]), "by the input"),
+    ],
+)
+def test_an_adapter_that_works_around_the_model_is_refused(config, cause, tmp_path):
+    base = saved(tiny_model("llama", "AutoModelForCausalLM"), tmp_path / "base")
     model = peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained(base), config)
     model.save_pretrained(tmp_path / "adapter")
     for given, options in ((tmp_path / "adapter", {}), (model, {"tokenizer": tokenizer()})):
-        with pytest.raises(UdlensError, match="learned prompts"):
+        with pytest.raises(UdlensError, match=cause):
             activations(given, SENTENCES, **options)
 
 
@@ -201,3 +213,17 @@ def test_an_adapter_on_the_hub_is_found_by_its_own_config(tmp_path, monkeypatch)
     source = open_source("maker/lora")
     assert source.depth == DEPTH and source.files.base.location == str(tmp_path / "base")
     assert restore_source(source.describe()).version == source.version and asked[-1] == "a" * 40
+
+
+def test_a_recipes_reading_is_for_new_weights_and_runs_say_which_they_had(train, tmp_path, capsys):
+    options = [*QUICK, FEW, f"--data.embeddings={saved(tiny_model('bert'), tmp_path / 'bert')}"]
+    words = train("words", *options, epochs=1)
+    whole = train("whole", *options, "--data.as_written=true", "--seed_everything=2", epochs=1)
+    again = train("again", *options, "--init_from", whole, epochs=1)
+    readings = [RunFolder(run).info["reading"] for run in (words, whole, again)]
+    assert readings == ["word by word", "whole text", "whole text"]
+    assert len(seed_groups(Run(run.name, [RunFolder(run)]) for run in (words, whole))) == 2
+    changed = ["--data.as_written=false", "--run_dir", tmp_path / "run"]
+    assert "trained with --data.as_written True" in refusal(
+        capsys, "test", "--ckpt_path", whole, *changed
+    )

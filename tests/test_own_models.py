@@ -3,6 +3,7 @@
 import copy
 import gc
 
+import conllu
 import numpy as np
 import planted
 import pytest
@@ -77,11 +78,32 @@ def test_weights_edited_in_an_open_source_are_used_and_never_cached(tmp_path):
     assert not table(source).equals(plain) and table(folder).equals(plain)
 
 
+def test_an_open_source_is_not_loaded_again_and_keeps_its_hooks(tmp_path, monkeypatch):
+    source = open_source(saved(tiny_model("bert"), tmp_path), 2)
+    source.network.encoder.layer[0].register_forward_hook(lambda *io: 0 * io[2])
+    with pytest.raises(UdlensError, match="hooked in memory"):
+        activations(source, SENTENCES, [3])
+    monkeypatch.setattr(type(source), "load", None)
+    found = activations(source, SENTENCES, np.arange(2))
+    assert found.vectors[0].any() and not found.vectors[1].any()
+
+
+@pytest.mark.parametrize("kind, options", [("rwkv", {"rescale_every": 1}), ("big_bird", {})])
+def test_a_model_that_changes_itself_as_it_runs_is_put_back(kind, options):
+    model = tiny_model(kind, **options).train()
+    before = copy.deepcopy(state_of(model)), str(model)
+    activations(model, SENTENCES, tokenizer=tokenizer())
+    assert (state_of(model), str(model)) == before
+
+
 def test_activations_take_a_file_a_split_or_words():
     source, file = open_source(tiny_model("bert"), tokenizer=tokenizer()), INPUTS / "clean.conllu"
     found = activations(source, file, [0, 2])
     assert list(found.vectors) == [0, 2] and found.words == [list(s.forms) for s in read(file)]
     assert torch.equal(found.vectors[2], activations(source, read(file)).vectors[2])
+    written = INPUTS / "written" / "contraction.conllu"
+    token_lists = activations(source, conllu.parse(written.read_text()), [0])
+    assert token_lists.alignments == activations(source, written, [0]).alignments
     bank = load_treebank(TREEBANK)
     for text, split in ((bank, None), (TREEBANK, "dev"), (bank.dev, None)):
         assert activations(source, text, [0], split=split).words == [s.forms for s in bank.dev]
@@ -94,7 +116,7 @@ def test_activations_take_a_file_a_split_or_words():
     "text, options, cause",
     [
         (SENTENCES, {"tokenizer": None}, "needs its tokenizer"),
-        (["Otters sleep"], {}, "sentence 1 is a string"),
+        (["Otters sleep"], {}, "a list of words, not as one string"),
         ([], {}, "no sentences"),
         ([["a"], []], {}, "at least one word"),
         (SENTENCES, {"layers": [4]}, "0 to 3"),
@@ -142,10 +164,18 @@ def test_ready_vectors_of_the_wrong_kind_are_refused(tmp_path):
         open_source(lambda words: np.zeros((len(words) + 2, 4)))
     with pytest.raises(UdlensError, match=r"shape \(3, 3\).*give \(1, 3, 1\)"):
         activations(lambda words: np.zeros((len(words), len(words))), SENTENCES)
+    with pytest.raises(UdlensError, match="must take any words"):
+        open_source(lambda words: {}[tuple(words)])
     for name in ("cut.npz", "cut.safetensors"):
         (tmp_path / name).write_bytes(b"PK\x03\x04 and no more")
         with pytest.raises(UdlensError, match="cannot read the arrays"):
             open_source(tmp_path / name)
+
+
+def test_a_function_may_give_a_list_of_layers_in_a_buffer_that_it_uses_again():
+    buffer = torch.empty(2, 9, planted.WIDTH)
+    found = activations(lambda w: [*buffer[:, : len(w)].copy_(two_layers(w))], SENTENCES, 1)
+    assert torch.equal(found.vectors[1], torch.cat([two_layers(words)[1] for words in SENTENCES]))
 
 
 class Counted(EmbeddingSource):

@@ -59,8 +59,8 @@ def is_out_of_memory(error: BaseException) -> bool:
 def out_of_memory(model: str) -> UdlensError:
     return UdlensError(
         f"the device has too little memory for {model}. Free some, read fewer layers, or give "
-        "--data.encoder_precision bf16 or --data.encoder_device_map auto (in Python, precision= "
-        "and device_map=)"
+        "--data.encoder_precision bf16 or --data.encoder_device_map auto (in Python, the options "
+        "precision and device_map of open_source)"
     )
 
 

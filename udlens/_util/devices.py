@@ -6,12 +6,15 @@ every device. Batches and statistics are prepared there too.
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from datetime import timedelta
 
 import numpy as np
 import torch
 
 from udlens._util.errors import UdlensError, first_line
 from udlens._util.precision import full_precision
+
+_PATIENCE = timedelta(days=7)
 
 
 def usable_device(name: str | torch.device) -> torch.device:
@@ -58,3 +61,15 @@ def reseed(seed: int, device: torch.device | None = None) -> None:
 def derived_seed(seed: int, *purpose: int) -> int:
     """A seed that follows from a run's own and from `purpose` alone, such as an epoch and rank."""
     return int(np.random.SeedSequence([seed, *purpose]).generate_state(1)[0])
+
+
+@contextmanager
+def ending_together(processes: int) -> Iterator[None]:
+    """Hold all processes at the block's end, for longer than an ordinary collective would wait."""
+    if processes == 1:
+        yield
+        return
+    group = torch.distributed.new_group(backend="gloo", timeout=_PATIENCE)
+    yield
+    torch.distributed.barrier(group)
+    torch.distributed.destroy_process_group(group)

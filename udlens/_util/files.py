@@ -38,6 +38,9 @@ def writing_cache(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        elsewhere = error.filename is None or not Path(error.filename).is_relative_to(folder)
+        if elsewhere and error.errno not in (*NO_ROOM, errno.EIO, errno.ENOLCK):
+            raise
         raise UdlensError(
             f"cannot write the cache at {folder}: {error.strerror or error}. "
             "Free some space, or set UDLENS_CACHE to another folder"

@@ -7,7 +7,7 @@ differ between families. The hooks last for one pass, which ends at the last sit
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from threading import get_ident
@@ -54,7 +54,9 @@ class Backbone:
         self.text = blocks.text_model(model)
         self.stack = blocks.block_stack(self.text)
         self.depth = depth_of(self.text.config, name)
-        self.own_states = own_states or self.stack is None
+        # The large DeBERTas add a convolution to the first block's output, outside any block.
+        between = any(name == "encoder.conv" for name, _ in self.text.named_modules())
+        self.own_states = own_states or self.stack is None or between
         self.batching: Batching = "any"
         #: Whether it runs in mixed precision. If not, it runs in its own, or in its caller's.
         self.autocast = False
@@ -99,8 +101,7 @@ class Backbone:
         watch = _Watch(self, ids.shape, sites, edits, to_the_end=whole)
         with ExitStack() as hooks, suppress(_Enough):
             watch.attach(hooks)
-            if self.autocast:
-                hooks.enter_context(torch.autocast(self.device.type, torch.bfloat16))
+            hooks.enter_context(self._arithmetic())
             if "attention" in kinds:
                 hooks.enter_context(self._eager_attention())
             given = model(
@@ -114,6 +115,9 @@ class Backbone:
         if missed := sites - watch.output.activations.keys():
             raise UdlensError(f"{self.name} has no {min(missed)} that udlens can read")
         return watch.output
+
+    def _arithmetic(self) -> AbstractContextManager[object]:
+        return torch.autocast(self.device.type, torch.bfloat16) if self.autocast else nullcontext()
 
     @contextmanager
     def _eager_attention(self) -> Iterator[None]:
@@ -129,7 +133,8 @@ class Backbone:
         """The linear map that reads this layer's feed-forward units."""
         if layer not in self._exits and self.stack:
             block = self.stack[min(layer, len(self.stack)) - 1]  # ALBERT has one for all layers
-            self._exits[layer] = blocks.feed_forward_exit(block, partial(self.probe, [layer]))
+            with self._arithmetic():
+                self._exits[layer] = blocks.feed_forward_exit(block, partial(self.probe, [layer]))
         if (found := self._exits.get(layer)) is None:
             raise UdlensError(
                 f"{self.name} has no feed-forward blocks that udlens can read; "
@@ -172,10 +177,14 @@ class Backbone:
             self.probe(layers, (text + self._probe_ids(i), size), (self._probe_ids(i, 14), 14))
             for i in (20, 40)
         )
-        # Batches of one shape round alike, so they show even a small leak. Others do not.
-        rounding = torch.finfo(self.table.weight.dtype).eps * alone.abs().max()
-        noise = torch.maximum(8 * rounding, 1e-3 * alone.abs().max())
-        if (first - second).abs().max() > 2 * rounding or (first - alone).abs().max() > noise:
+        largest = alone.abs().max()
+        ulp = torch.finfo(torch.bfloat16 if self.autocast else self.table.weight.dtype).eps
+        noise = max(8 * ulp, 1e-3) * largest
+        # Batches of one shape round alike, and so show even a small leak. Experts are the
+        # exception, since the other pieces decide how many rows each of them multiplies.
+        routed = any("expert" in name for name, _ in self.text.named_parameters())
+        rounding = 2 * (ulp if routed else torch.finfo(torch.float32).eps) * largest
+        if (first - second).abs().max() > rounding or (first - alone).abs().max() > noise:
             beside = self.probe(layers, (text, size), (self._probe_ids(20), size))
             self.batching = "equal" if (beside - alone).abs().max() <= noise else "alone"
 

@@ -57,9 +57,12 @@ def drop_unused(model: Any, top: int | None) -> None:
     for module in list(model.modules()):
         if isinstance(module, nn.ModuleList) and module not in own:
             del module[:]
-    if stack is not None and len(stack) == depth_of(text.config, text.name_or_path):
+    depth = depth_of(text.config, text.name_or_path)
+    if stack is not None and len(stack) == depth:
         del stack[max(1, top) :]
         vars(stack)["was_cut"] = True
+        if top < depth:  # or its `hidden_states` would end in the final norm of a middle layer
+            text.config.tie_last_hidden_states = False
 
 
 @torch.no_grad()
@@ -129,12 +132,39 @@ def refuse_other_input(kind: Any, config: Any, location: str) -> None:
         )
 
 
-def refuse_prompts(adapter: Any, location: str) -> None:
-    if adapter.is_prompt_learning:
+def refuse_wrapping(adapter: Any, location: str) -> None:
+    """Some adapters do their work around the model, in PEFT's own `forward`, which is not run."""
+    routed = adapter.peft_type in ("XLORA", "POLY") or getattr(
+        adapter, "alora_invocation_tokens", False
+    )
+    if adapter.is_prompt_learning or routed:
+        does = "switches its weights by the input" if routed else "adds learned prompts to the text"
         raise UdlensError(
-            f"{location} is a PEFT adapter that adds learned prompts to the text, which udlens "
-            "cannot read; choose one that changes the model's layers, such as LoRA"
+            f"{location} is a PEFT adapter that {does}, which udlens cannot read; choose one that "
+            "only changes the model's layers, such as plain LoRA"
         )
+
+
+@contextmanager
+def left_as_found(model: nn.Module) -> Iterator[None]:
+    """Run a user's model with no dropout and no graph, and undo what running does to it."""
+    parts: list[Any] = list(model.modules())
+    modes = {name: part.training for name, part in model.named_modules()}
+    unscaled = [part for part in parts if vars(part).get("layers_are_rescaled") is False]  # RWKV
+    sparse = [part for part in parts if vars(part).get("attention_type") == "block_sparse"]
+    try:
+        for part in parts:
+            part.training = False
+        with torch.no_grad():
+            yield
+    finally:
+        for part in unscaled:
+            part.training = True  # in which mode it scales its weights back
+            part._rescale_layers()
+        for part in sparse[:1]:  # BigBird turns to full attention for a short text, and stays so
+            part.set_attention_type("block_sparse")
+        for name, part in model.named_modules():
+            part.training = modes.get(name, model.training)
 
 
 @contextmanager

@@ -37,7 +37,7 @@ def report_coverage(found: Mapping[str, float], text: str, model: str) -> None:
         log.warning(
             "%s: %.1f%% of the words share all their pieces, and so their vector, with another "
             "word, and no probe can tell the two apart. --data.as_written false (in Python, "
-            "as_written=False) gives each word pieces of its own.",
+            "an option of open_source) gives each word pieces of its own.",
             text,
             100 * found["shared"],
         )

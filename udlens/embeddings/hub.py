@@ -11,6 +11,7 @@ from udlens._util.errors import UdlensError, first_line
 from udlens._util.files import hash_files, read_json
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
+WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
 _MODEL_FILES = {".json", ".safetensors", ".bin", ".model", ".txt"}
 _DEPTH_KEYS = ("num_hidden_layers", "n_layers", "n_layer", "num_layers", "encoder_layers")
 
@@ -40,7 +41,9 @@ class ModelFiles:
             location, _, asked = name.partition("@")
             folder = hub_config(location, asked or None).parent
             version = revision = folder.name
-        if (folder / CONFIG).exists() or not (may_adapt and (folder / ADAPTER_CONFIG).exists()):
+        # Of a repository, only the config has been fetched so far.
+        whole = (folder / CONFIG).exists() and (revision or has_weights(folder))
+        if whole or not (may_adapt and (folder / ADAPTER_CONFIG).exists()):
             return cls(location, revision, version, folder)
         adapter = read_json(folder / ADAPTER_CONFIG)
         named = "@".join(filter(None, map(adapter.get, ("base_model_name_or_path", "revision"))))
@@ -84,6 +87,10 @@ class ModelFiles:
         )
         with loading("the encoder", self.location):
             return bool(cached_file(self.location, name, revision=self.revision, **quiet))
+
+
+def has_weights(folder: Path) -> bool:
+    return any(file for pattern in WEIGHT_FILES for file in folder.glob(pattern))
 
 
 def text_config(config: Any) -> Any:

@@ -40,7 +40,7 @@ def choose_code(codes: list[str], asked: str | None, named: str | None, default:
         log.warning(
             "The model marks each text with its language, and the name of this one's file gives "
             "none, so it is read as %s. If that is wrong, give --data.language (in Python, "
-            "language=).",
+            "an option of open_source).",
             default,
         )
         return default
@@ -48,7 +48,7 @@ def choose_code(codes: list[str], asked: str | None, named: str | None, default:
         raise UdlensError(
             f"the model marks each text with its language, and has no code for {language!r}; "
             f"choose another model, or give the nearest of its codes, such as {default}, with "
-            "--data.language (in Python, language=)"
+            "--data.language (in Python, an option of open_source)"
         )
     if own not in (None, code):
         log.warning("The text is read as %s, as asked, though its file's name says %s.", code, own)

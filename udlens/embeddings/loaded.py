@@ -1,8 +1,7 @@
 """A transformer that the user has in memory, which is read as it is and left as it was."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -35,10 +34,10 @@ class LoadedSource(TransformerSource):
                 "as transformers.AutoTokenizer loads it"
             )
         for wrapper in model.modules():
+            for adapter in getattr(wrapper, "peft_config", {}).values():
+                blocks.refuse_wrapping(adapter, name)
             if wrapper is self.model:
                 break
-            for adapter in getattr(wrapper, "peft_config", {}).values():
-                blocks.refuse_prompts(adapter, name)
         blocks.refuse_other_input(self.model, self.model.config, name)
         self.config, self.tokenizer = self.model.config, copy.deepcopy(tokenizer)
         self.tokenizer.split_special_tokens = True
@@ -81,15 +80,5 @@ class LoadedSource(TransformerSource):
         with self._running():
             return super()._examine(model)
 
-    @contextmanager
-    def _running(self) -> Iterator[None]:
-        """With no dropout and no graph."""
-        training = [module for module in self.given.modules() if module.training]
-        try:
-            for module in training:
-                module.training = False
-            with torch.no_grad():
-                yield
-        finally:
-            for module in training:
-                module.training = True
+    def _running(self) -> AbstractContextManager[object]:
+        return blocks.left_as_found(self.given)

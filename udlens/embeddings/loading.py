@@ -136,8 +136,13 @@ def _without_adapter(files: ModelFiles, folder: Path) -> Path:
     if files.revision:
         from huggingface_hub import snapshot_download
 
-        patterns = ["*.json", "model*.safetensors", "pytorch_model*.bin"]
+        patterns = ["*.json", *hub.WEIGHT_FILES]
         snapshot_download(files.location, revision=files.revision, allow_patterns=patterns)
+        if not hub.has_weights(files.folder):
+            raise UdlensError(
+                f"{files.location} has a PEFT adapter and a model's config, but no model; "
+                "download it with `hf download`, and give that folder"
+            )
     for file in files.folder.iterdir():
         if file.name != ADAPTER_CONFIG:
             (folder / file.name).symlink_to(file)
@@ -159,7 +164,7 @@ def _load_adapted(
     pinned = {"revision": files.revision} if files.revision else {}
     with hub.loading("the adapter", files.location):
         adapter = peft.PeftConfig.from_pretrained(files.location, **pinned)
-        blocks.refuse_prompts(adapter, files.location)
+        blocks.refuse_wrapping(adapter, files.location)
         weights = peft.load_peft_weights(files.location, device="cpu", **pinned)
         _fit_table(model, weights)
         # The task's head is never run, and its number of labels is not recorded.

@@ -147,6 +147,8 @@ def restore_source(saved: SourceRecord, location: str | None = None) -> Embeddin
             "(in Python, udlens.load(model, embeddings=...))"
         )
     source = cls.restore(saved, location)
+    if isinstance(source, TransformerSource):  # whose subclass may have a `restore` of its own
+        source.read_as(saved)
     if source.version != saved["version"]:
         raise UdlensError(
             f"{source.location} is not what the parser was trained on: its hash or revision is "

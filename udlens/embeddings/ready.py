@@ -34,10 +34,13 @@ class _ReadySource(EmbeddingSource):
         """[layer, word, unit] for each sentence."""
         for words, array in zip(sentences, self._arrays(sentences), strict=True):
             try:
-                given = array.detach() if isinstance(array, Tensor) else torch.tensor(array)
+                given = _tensor_of(array)
             except (TypeError, ValueError, RuntimeError):
-                given = torch.empty(0)
-            vectors = (given[None] if given.dim() == 2 else given).to("cpu", torch.float32)
+                raise UdlensError(
+                    f"{self.location} gives a {type(array).__name__} for {_quoted(words)} that is "
+                    "no array of numbers; give one with a row for each word"
+                ) from None
+            vectors = given[None] if given.dim() == 2 else given
             if vectors.dim() == 3:
                 self._sizes = self._sizes or (len(vectors), vectors.shape[2])
             layers, units = self._sizes or ("layers", "units")
@@ -81,7 +84,14 @@ class FunctionSource(_ReadySource):
         )
 
     def _arrays(self, sentences: Sequence[Words]) -> Iterator[Any]:
-        return map(self.function, map(list, sentences))
+        for words in sentences:
+            try:
+                yield self.function(list(words))
+            except LookupError as error:
+                raise UdlensError(
+                    f"{self.location} has no vectors for {_quoted(words)} ({error!r}). It must "
+                    "take any words, also one alone; save fixed vectors to a file instead"
+                ) from error
 
     def type_vectors(self, words: Words) -> Tensor:
         return torch.cat([layers[0] for layers in self._layers([[word] for word in words])])
@@ -149,6 +159,13 @@ class FileSource(_ReadySource):
                 "sentence's array by its words, with tabs between them, and give it a row for each"
             )
         return torch.stack([torch.stack(sums[word]).mean(0) for word in words])
+
+
+def _tensor_of(array: Any) -> Tensor:
+    """A copy, since a function may use its buffer again."""
+    if isinstance(array, list | tuple):
+        return torch.stack([*map(_tensor_of, array)])
+    return torch.as_tensor(array).detach().to("cpu", torch.float32, copy=True)
 
 
 def _words_of(name: str, shape: Sequence[int]) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """The places in a model that can be read."""
 
 from collections.abc import Iterable
+from operator import index
 from typing import Literal, NamedTuple, get_args
 
 from udlens._util.errors import UdlensError
@@ -27,7 +28,11 @@ def choose_layers(
     if kind not in get_args(kinds):
         raise UdlensError(f"there is no stream {kind!r}; give {' or '.join(get_args(kinds))}")
     lowest = min(depth, int(kind != "residual"))
-    layers = list(range(lowest, depth + 1) if layers is None else layers)
+    try:
+        given = range(lowest, depth + 1) if layers is None else layers
+        layers = [index(layer) for layer in (given if isinstance(given, Iterable) else [given])]
+    except TypeError:
+        raise UdlensError(f"layers is {layers!r}; give whole numbers, such as [0, 4]") from None
     if lowest and 0 in layers:
         block = "feed-forward block" if kind == "feed_forward" else kind
         raise UdlensError(f"layer 0 has no {block}; choose layers from 1 up")

@@ -44,8 +44,8 @@ class EmbeddingSource(ABC):
     reproducible: bool = True
     #: Where stored values are clipped, which only a checkpoint of an earlier release asks for.
     _largest_value = torch.inf
-    #: Weights that a user changed in memory, which take the place of the loaded ones.
-    _edits: dict[str, Tensor] | None = None
+    #: A network that a user may have changed in memory, which takes the place of a loaded one.
+    _borrowed: nn.Module | None = None
 
     def __init_subclass__(cls) -> None:
         # A parent's fast `band_vectors` knows nothing of a child's own `token_vectors`.
@@ -137,10 +137,14 @@ class EmbeddingSource(ABC):
         other.unload()
         return other
 
+    def _serves(self, layers: list[int]) -> bool:
+        """Whether the network that was loaded for `self.layers` can give these too."""
+        return layers == self.layers
+
     def randomised(self, seed: int = 0) -> Self:
         """A copy with random weights, as a control for what training gave."""
         other = self.with_layers(self.layers)
-        other.random_seed, other._edits = seed, None
+        other.random_seed, other._borrowed = seed, None
         return other
 
     @torch.no_grad()
@@ -160,9 +164,7 @@ class EmbeddingSource(ABC):
             # Loading must not draw from the run's random stream: a warm cache would skip the draw.
             with torch.inference_mode(False), own_random_state(self.random_seed):
                 load = self.load if self.random_seed is None else self.load_random
-                self._network = load().eval()
-                if self._edits:
-                    self._network.load_state_dict(self._edits, strict=False)
+                self._network = (load() if self._borrowed is None else self._borrowed).eval()
         return self._network
 
     @property
@@ -238,21 +240,37 @@ def clipped(source: EmbeddingSource, vectors: Tensor) -> Tensor:
 
 
 def with_edits(source: EmbeddingSource, layers: Iterable[int]) -> EmbeddingSource:
-    """`source.with_layers`, keeping any weights that were changed since the source was loaded."""
+    """`source.with_layers`, keeping whatever a user has done to a network that is loaded."""
     other = source.with_layers(layers)
     if source._network is None or not source.reproducible:
         return other
-    original = source.with_layers(source.layers).network.state_dict()
-    present = source.network.state_dict()
-    if {k: v.shape for k, v in present.items()} != {k: v.shape for k, v in original.items()}:
+    if source._serves(other.layers):
+        other._borrowed, other.reproducible = source._network, False
+        return other
+    fresh = source.with_layers(source.layers).network
+    if _structure(fresh) != _structure(source.network):
         raise UdlensError(
-            f"the network of {source.location} was rebuilt in memory, which a source does not "
-            "keep; pass the model itself, with tokenizer="
+            f"the network of {source.location} was rebuilt or hooked in memory, and it was loaded "
+            f"only for layers {source.layers}; open it with all the layers that you want to read, "
+            "or pass the model itself, with tokenizer="
         )
-    held = {name: value for name, value in present.items() if not value.is_meta}
+    original = fresh.state_dict()
+    held = {k: v for k, v in source.network.state_dict().items() if not v.is_meta}
     if edits := {k: v for k, v in held.items() if not torch.equal(v.cpu(), original[k].cpu())}:
-        other._edits, other.reproducible = edits, False
+        other.network.load_state_dict(edits, strict=False)
+        other._borrowed, other.reproducible = other.network, False
     return other
+
+
+def _structure(network: nn.Module) -> tuple[object, ...]:
+    """The shapes of its weights, and how many hooks it has beside those that transformers adds."""
+    hooks = [
+        hook
+        for module in network.modules()
+        for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+        if not getattr(hook, "__module__", "").startswith("transformers.")
+    ]
+    return {name: value.shape for name, value in network.state_dict().items()}, len(hooks)
 
 
 def short_hash(value: object) -> str:

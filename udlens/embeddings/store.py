@@ -20,7 +20,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from udlens._util.batching import CHUNK_WORDS, Shrinking, length_batches
-from udlens._util.devices import evaluating_on
+from udlens._util.devices import ending_together, evaluating_on
 from udlens._util.errors import UdlensError
 from udlens._util.files import Scratch, cache_dir, writing_cache
 from udlens.embeddings.coverage import coverage, report_coverage
@@ -44,9 +44,9 @@ class Team:
 
     #: This one's place among those that do the work, or None if it only waits.
     rank: int | None = 0
-    size: int = 1
-    #: Returns once every process has called it.
-    meet: Callable[[], object] = lambda: None
+    workers: int = 1
+    #: All of torch's process group, or 1 for a process that acts alone.
+    processes: int = 1
 
 
 @dataclass(eq=False)
@@ -210,12 +210,12 @@ def fill_together(
     vectors take their turns through the parts' locks.
     """
     team, parts = team or Team(), [part for text in texts for part in text.parts()]
-    working = team.rank is not None
     # The largest first, so that each share gets its part of the large and of the small.
-    shares = sorted(parts, key=lambda part: -len(part.index)) if team.size > 1 else parts
-    for mine in (shares[team.rank :: team.size] if working else [], parts if working else []):
-        _fill([part for part in mine if not part.done], device, quiet=bool(team.rank))
-        team.meet()
+    shares = sorted(parts, key=lambda part: -len(part.index)) if team.workers > 1 else parts
+    for mine in (shares[team.rank :: team.workers], parts):
+        with ending_together(team.processes):
+            if team.rank is not None:
+                _fill([part for part in mine if not part.done], device, quiet=team.rank > 0)
         for file in {file for part in parts if not part.done for file in part.files}:
             file.refresh()
 

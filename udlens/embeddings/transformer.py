@@ -84,14 +84,7 @@ class TransformerSource(EmbeddingSource):
         if location is None and not Path(saved["location"]).is_absolute():
             location = f"{saved['location']}@{saved.get('revision', saved['version'])}"
         source = cls(location or saved["location"], saved["layers"], saved["pooling"])
-        source.edition = saved.get("edition", 2 if saved.get("mended") else 1)
-        source.as_written, source.device_map = (
-            bool(saved.get("as_written")),
-            saved.get("device_map"),
-        )
-        source.language, source.usual_language = saved.get("language"), saved.get("usual_language")
-        if source.spec.outdated:
-            source._largest_value = torch.finfo(torch.float16).max
+        source.read_as(saved)
         if source.edition == 1 and source.version == saved["version"] and source.faults:
             log.warning(
                 "This model was trained on a wrong reading of %s: %s. It goes on reading text "
@@ -100,6 +93,14 @@ class TransformerSource(EmbeddingSource):
                 "; ".join(FAULTS[fault] for fault in source.faults),
             )
         return source
+
+    def read_as(self, saved: SourceRecord) -> None:
+        """Read text and model as they were read when a checkpoint was trained."""
+        self.edition = saved.get("edition", 2 if saved.get("mended") else 1)
+        self.as_written, self.device_map = bool(saved.get("as_written")), saved.get("device_map")
+        self.language, self.usual_language = saved.get("language"), saved.get("usual_language")
+        if self.spec.outdated:
+            self._largest_value = torch.finfo(torch.float16).max
 
     # The text.
 
@@ -191,7 +192,9 @@ class TransformerSource(EmbeddingSource):
         spec, config, top = self.spec, self.config, self.layers[-1]
         self._mends()
         dtype = torch.float32 if self._mixed_precision else loading.DTYPES[spec.precision]
-        kept, missing = None if spec.outdated else top, set[int]()
+        # A subclass may read the model's own `hidden_states`, whose last entry a cut would change.
+        whole = spec.outdated or type(self) is not TransformerSource
+        kept, missing = None if whole else top, set[int]()
         if spec.random_seed is None:
             model, missing = loading.load_trained(
                 spec.files, config, dtype, kept, self.device_map, adapt=not spec.outdated
@@ -225,8 +228,6 @@ class TransformerSource(EmbeddingSource):
             rows = len(backbone.table.weight)
             backbone.autocast = self._mixed_precision
             backbone.examine(self.layers[-1])
-            if self.edition > 1 and tokenizer.vocab_size > rows:
-                raise ValueError(f"its tokenizer has more pieces than its {rows} embeddings")
         except Exception as error:  # each architecture objects in its own way
             if is_out_of_memory(error):
                 raise
@@ -240,6 +241,11 @@ class TransformerSource(EmbeddingSource):
                 f"cannot read {self.location}, a {self.config.model_type} model "
                 f"({first_line(error)}); {cure}"
             ) from None
+        if self.edition > 1 and tokenizer.vocab_size > rows:
+            raise UdlensError(
+                f"cannot read {self.location}: its tokenizer has more pieces than its {rows} "
+                "embeddings; give the model its own tokenizer"
+            )
         longest = longest_window(backbone.text.config, tokenizer, spec.outdated)
         pad = tokenizer.pad_token_id or 0
         self._windows = Windows(backbone, longest, pad if pad < rows else 0)
@@ -261,6 +267,9 @@ class TransformerSource(EmbeddingSource):
     def unload(self) -> None:
         super().unload()
         self._windows = None
+
+    def _serves(self, layers: list[int]) -> bool:
+        return layers[-1] <= self.layers[-1]
 
     def move_to(self, device: torch.device | str) -> None:
         if not self.device_map:

@@ -19,6 +19,7 @@ from udlens.embeddings.source import Pooling, Words, read_layers, with_edits
 from udlens.embeddings.store import PART_WORDS
 from udlens.treebank import Sentence, Treebank, load_treebank, read
 from udlens.treebank.splits import is_treebank_file
+from udlens.treebank.token_lists import as_sentence
 
 Split = Literal["train", "dev", "test"]
 Text = str | Path | Treebank | Iterable[Sentence | Words]
@@ -63,7 +64,8 @@ def activations(
 
     Args:
         embeddings: As for `probe`. For more options, such as the precision, use `open_source`.
-        text: A CoNLL-U file, a treebank, or sentences: those of a split, or lists of words.
+        text: A CoNLL-U file, a treebank, or sentences: those of a split, lists of words,
+            or `conllu` TokenLists.
         layers: Unset: all.
         stream: Each layer's output, the units of its feed-forward block, or its attention.
         pooling: Whether a word takes the mean of its pieces, which is the default, or one of them.
@@ -116,16 +118,11 @@ def _read(text: Text, split: Split | None) -> tuple[str, list[Words]]:
         if split not in (None, "train", "dev", "test"):
             raise UdlensError(f"there is no split {split!r}; give train, dev or test")
         text = getattr(text, split or "dev")
-    name, sentences = "the text", list[Words]()
+    name, sentences = "", list[Words]()
     for number, given in enumerate(text, 1):
-        if isinstance(given, str):
-            raise UdlensError(
-                f"sentence {number} is a string; give lists of words, such as [['Otters', 'swim']]"
-            )
-        if isinstance(given, Sentence):
-            name, given = given.source, SpacedWords.of(given)
-        Sentence.from_words(given, line=number)  # which checks them
-        sentences.append(given)
+        sentence = as_sentence(given, number)
+        name = sentence.source
+        sentences.append(given if isinstance(given, SpacedWords) else SpacedWords.of(sentence))
     if not sentences:
         raise UdlensError("there are no sentences to read; give a text or a split that has some")
     return name, sentences

@@ -7,11 +7,12 @@ from typing import Any, ClassVar, Self, overload
 
 import conllu
 from conllu.parser import parse_dict_value
-from conllu.serializer import serialize_field
 
 from udlens._util.batching import CHUNK_WORDS, chunks
 from udlens._util.errors import UdlensError
-from udlens.treebank.sentence import COLUMNS, FEATS, HEAD, MISC, UPOS, Sentence
+from udlens.treebank.sentence import COLUMNS, FEATS, HEAD, MISC, Sentence
+from udlens.treebank.token_lists import as_sentence as as_sentence
+from udlens.treebank.token_lists import words_of
 
 #: One sentence.
 Words = Sequence[str] | conllu.TokenList
@@ -80,7 +81,7 @@ class Model(ABC):
             result = conllu.TokenList(
                 [conllu.Token(blank | {"id": i, "form": form}) for i, form in enumerate(given, 1)]
             )
-        words = _words_of(result)
+        words = words_of(result)
         for column in (c for c in self.columns if c != MISC):
             for token, cell in zip(words, sentence.column(column), strict=True):
                 token[COLUMNS[column].lower()] = (
@@ -105,31 +106,6 @@ def _updated(misc: dict[str, Any], old: str, new: str) -> dict[str, Any]:
     before, after = parse_dict_value(old) or {}, parse_dict_value(new) or {}
     kept = {key: value for key, value in misc.items() if key in after or key not in before}
     return kept | {key: value for key, value in after.items() if before.get(key) != value}
-
-
-def _words_of(tokens: conllu.TokenList) -> list[conllu.Token]:
-    return [token for token in tokens if isinstance(token.get("id"), int)]
-
-
-def as_sentence(words: Words | Sentence, number: int = 1) -> Sentence:
-    if isinstance(words, Sentence):
-        return words
-    if isinstance(words, str):
-        raise UdlensError("give each sentence as a list of words, not as one string")
-    if not isinstance(words, conllu.TokenList):
-        return Sentence.from_words(list(words), "<sentences>", number)
-    tokens = _words_of(words)
-    sentence = Sentence.from_words(
-        [token.get("form", "") for token in tokens], "<sentences>", number
-    )
-    return sentence.with_columns(
-        {
-            column: [
-                serialize_field(token.get(COLUMNS[column].lower()) or None) for token in tokens
-            ]
-            for column in (UPOS, FEATS, MISC)
-        }
-    )
 
 
 def with_probabilities(

@@ -41,11 +41,11 @@ def check_options(sweep: Sweep) -> None:
 def _fingerprints(arguments: list[str]) -> Fingerprints:
     cli = _parsed(arguments)
     cli.datamodule.serve(cli.model.needs(), training=True)
-    return cli.datamodule.fingerprints() | {"vectors": cli.vectors_key()}
+    return cli.datamodule.fingerprints() | {"vectors": cli.vectors_key(), "reading": cli.reading()}
 
 
 def _recorded(run: RunFolder) -> Fingerprints:
-    return run.info["fingerprints"] | {"vectors": run.info.get("vectors")}
+    return run.info["fingerprints"] | {key: run.info.get(key) for key in ("vectors", "reading")}
 
 
 class SameData:
@@ -75,6 +75,11 @@ class SameData:
         run = self.search.run(trial)
         then = _recorded(run)
         changed = [name for name in then | now if then.get(name) != now.get(name)]
+        if "reading" in changed:
+            raise UdlensError(
+                f"{run.path} comes from a release of udlens that read transformers in another way, "
+                "so the trials cannot be ranked together; choose another --run_dir"
+            )
         if changed == ["vectors"] and not (then["vectors"] and now["vectors"]):
             return
         if changed:

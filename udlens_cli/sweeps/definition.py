@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import math
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -104,14 +105,8 @@ class Sweep:
         names = self._given("-c", "--config")
         if "config" in self.parameters:
             names += map(str, self.parameters["config"].values or [])
-        contents = {name: find_config(name).read_bytes() for name in names}
-        # Stored sweeps hold hashes of recipes that named their bottlenecks by the earlier path.
-        return {
-            name: hashlib.sha256(
-                content.replace(b"udlens.bottleneck.", b"udlens.networks.")
-            ).hexdigest()
-            for name, content in contents.items()
-        }
+        contents = {name: _as_released(find_config(name).read_bytes()) for name in names}
+        return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
 
     def grid(self, count: int | None = None) -> list[Values]:
         """Every combination of values, or the first `count`."""
@@ -134,3 +129,12 @@ class Sweep:
             for part in command[command.index("fit") :]
             for a in (flags if part == "${args}" else [part])
         ]
+
+
+def _as_released(config: bytes) -> bytes:
+    """Stored sweeps hold hashes of recipes that said the same in other words.
+
+    They named their bottlenecks by an earlier path, and read word by word without saying so.
+    """
+    config = re.sub(rb"(data:\n)?  as_written: false # word by word.*\n", b"", config)
+    return config.replace(b"udlens.bottleneck.", b"udlens.networks.")

@@ -21,10 +21,11 @@ from callbacks.progress import EpochLines, VanishingBar
 from callbacks.reporter import Reporter, WandbOptions
 from callbacks.sections import SECTIONS
 from callbacks.stopping import StopBetweenBatches
-from datamodules import ParserDataModule, TreebankDataModule
+from datamodules import LensDataModule, ParserDataModule, TreebankDataModule
 from lightning_modules import UDModule
 from lightning_modules.schedules import limited
 from udlens._util.errors import UdlensError, first_line, require_at_least
+from udlens.embeddings.spec import reading_of
 from udlens_cli.training.launchers import place_processes
 from udlens_cli.training.request import Request
 from udlens_cli.training.tasks import TASKS
@@ -206,6 +207,14 @@ class UdlensCLI(LightningCLI):
         return (
             data.source.key() if isinstance(data, ParserDataModule) and data.with_vectors else None
         )
+
+    def reading(self) -> str | None:
+        """How a transformer will read the text, as run.json says it."""
+        data = self.datamodule
+        if isinstance(data, LensDataModule):
+            return reading_of(data.subject.describe())
+        reads = isinstance(data, ParserDataModule) and data.with_vectors and data.source
+        return reading_of(reads.describe()) if reads else None
 
     def _trainer_options(self) -> dict[str, Any]:
         options = dict(vars(self.config_init.trainer))

@@ -22,6 +22,7 @@ _FREE_ON_RESUME = {
     for name in ("treebank", "embeddings", "base_url", "num_workers", "encoder_device_map")
 }
 _GATED = "model.bottleneck.init_args.gated"
+_AS_WRITTEN = "data.as_written"
 
 
 def _parser(command: str) -> Parser:
@@ -107,6 +108,10 @@ class Request:
             )
             if _predates_gates(checkpoint) and any(_GATED in flatten(read_yaml(f)) for f in files):
                 options = [f"--{_GATED}=false", *options]
+            shipped = [flatten(read_yaml(f)) for f in files if f.parent == recipes.RECIPES]
+            if any(_AS_WRITTEN in recipe for recipe in shipped):  # which is for new weights only
+                trained = flatten(checkpoint.record["config"]).get(_AS_WRITTEN)
+                options = [f"--{_AS_WRITTEN}={json.dumps(trained)}", *options]
         if len(tasks) > 1:
             raise UdlensError(
                 "these configs and checkpoints are for different tasks "
