@@ -14,6 +14,7 @@ nav:
       - Targets and treebanks: targets.md
       - Annealing: annealing.md
       - Encoders: encoders.md
+      - Your own model: own-models.md
   - Run experiments:
       - W&B and sweeps: sweeps.md
       - GPUs and resuming: gpus.md

@@ -1,6 +1,7 @@
 """Data for a bottleneck model: each head's gold answers, and word vectors from the cache."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from datamodules.embedded import EmbeddedDataModule
@@ -55,6 +56,7 @@ class ParserDataModule(EmbeddedDataModule):
         self.language, self.encoder_device_map = language, encoder_device_map
         self._own_source: EmbeddingSource | None = None
         self._restored: EmbeddingSource | None = None
+        self._reported: set[Path] = set()
 
     @property
     def with_vectors(self) -> bool:
@@ -120,7 +122,12 @@ class ParserDataModule(EmbeddedDataModule):
         return parts[0] if len(parts) == 1 else JoinedVectors(parts)
 
     def _stored(self, sentences: Sequence[Sentence]) -> StoredVectors:
-        return StoredVectors(self.source, sentences).fill(self._device)
+        stored = StoredVectors(self.source, sentences)
+        fill_together([stored], self._device)
+        if stored.types.folder not in self._reported:  # train is asked for more than once
+            self._reported.add(stored.types.folder)
+            stored.report()
+        return stored
 
     def make_examples(self, sentences: Sequence[Sentence]) -> ParserExamples:
         vectors = None

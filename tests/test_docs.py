@@ -12,6 +12,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from architectures import saved, tiny_model
 from helpers import INPUTS, SMALL_PARSER, summary
 
 from udlens import load
@@ -154,3 +155,12 @@ def test_links():
         for link in re.findall(r"\]\(([^)#:]+)[)#]", text_of(page))
     ]
     assert len(links) > 10 and [link for link in links if not link.exists()] == []
+
+
+def test_the_page_on_ones_own_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = saved(tiny_model("gpt2", "AutoModelForCausalLM"), tmp_path / "model")
+    code, names = python_in("own-models.md").replace("distilbert/distilgpt2", folder), {}
+    exec(code.replace("English-EWT", "generated:isolating:sentences=40"), names)
+    assert names["found"].vectors[2].shape == (3, 16) and len(names["result"].layers) == 4
+    assert len(names["baseline"].layers) == 1
