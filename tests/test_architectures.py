@@ -103,7 +103,7 @@ def test_each_layer_is_its_blocks_own_alone_and_in_a_batch(kind, path, tmp_path)
 )
 def test_only_a_model_whose_padding_leaks_goes_without_it(kind, batching, precision, tmp_path):
     source = open_source(saved(tiny_model(kind), tmp_path), DEPTH, precision=precision)
-    assert source.backbone.batching == batching
+    assert source._runner.backbone.batching == batching
 
 
 @pytest.mark.parametrize("kind, options", [("xlm", {}), ("deberta-v2", {"conv_kernel_size": 3})])
@@ -120,7 +120,7 @@ def test_a_model_that_is_no_plain_list_of_blocks_is_read_by_its_own_states(kind,
 def test_bf16_weights_give_nearly_the_same(kind, tmp_path):
     folder = saved(tiny_model(kind), tmp_path)
     exact, rounded = (open_source(folder, 2, precision=p) for p in ("32", "bf16"))
-    assert rounded.backbone.table.weight.dtype == torch.bfloat16
+    assert rounded.network.get_input_embeddings().weight.dtype == torch.bfloat16
     expected = exact.token_vectors(SENTENCES)
     error = (rounded.token_vectors(SENTENCES) - expected).abs().max() / expected.abs().max()
     assert 0 < error < 0.05

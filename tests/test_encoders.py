@@ -128,7 +128,7 @@ def test_a_released_checkpoint_keeps_its_top_layer_and_its_mixed_precision(preci
     torch.testing.assert_close(vectors[-1], normed[0, -1].float())
     trained = {name for name, p in source.network.named_parameters() if p.requires_grad}
     assert trained == {name for name, _ in model.named_parameters()} - {"wte.weight"}
-    assert source.network.dtype == torch.float32 and source.backbone.batching == "any"
+    assert source.network.dtype == torch.float32 and source._runner.backbone.batching == "any"
     assert source.feed_forward_vectors([WORDS])[0].shape == (5, 32)
 
 
@@ -147,7 +147,7 @@ def test_a_subclass_that_reads_and_restores_in_its_own_way_gets_what_it_got(enco
     own = model(torch.tensor([[5, 6]]), output_hidden_states=True).hidden_states[1][0]
     torch.testing.assert_close(OwnWays(folder, 1).token_vectors([]), own)
     torch.testing.assert_close(OwnWays.token_vectors(open_source(folder, 1), []), own)
-    assert released(OwnWays(folder, 1), mended=True).spec.edition == 2
+    assert released(OwnWays(folder, 1), mended=True).edition == 2
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -17,7 +17,7 @@ def _mend(source: Any, mended: bool) -> None:
 
 
 mended = property(lambda source: source.edition > 1, _mend)
-window = property(lambda source: source.windows.longest - len(source.prefix + source.suffix))
+window = property(lambda source: source._runner.longest - len(source.prefix + source.suffix))
 
 
 def trained_model(location: str, revision: str | None, config: Any) -> tuple[Any, set[int]]:

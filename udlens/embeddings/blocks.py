@@ -134,9 +134,8 @@ def refuse_other_input(kind: Any, config: Any, location: str) -> None:
 
 def refuse_wrapping(adapter: Any, location: str) -> None:
     """Some adapters do their work around the model, in PEFT's own `forward`, which is not run."""
-    routed = adapter.peft_type in ("XLORA", "POLY") or getattr(
-        adapter, "alora_invocation_tokens", False
-    )
+    invoked = getattr(adapter, "alora_invocation_tokens", None)
+    routed = bool(invoked) or adapter.peft_type in ("XLORA", "POLY")
     if adapter.is_prompt_learning or routed:
         does = "switches its weights by the input" if routed else "adds learned prompts to the text"
         raise UdlensError(

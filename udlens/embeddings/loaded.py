@@ -58,7 +58,7 @@ class LoadedSource(TransformerSource):
         return find_faults(self.tokenizer, self.config)
 
     def _table_rows(self) -> int:
-        return len(self.backbone.table.weight)
+        return len(self._runner.backbone.table.weight)
 
     @property
     def network(self) -> Any:

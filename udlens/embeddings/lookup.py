@@ -74,7 +74,8 @@ def open_source(
     else:
         source = _find(str(name), layer, pooling)
     if isinstance(source, TransformerSource):
-        source.language, source.device_map = language, device_map
+        source.language = language or source.language
+        source.device_map = device_map or source.device_map
     return _with_options(source, bands, precision, as_written)
 
 

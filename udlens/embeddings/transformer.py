@@ -50,6 +50,7 @@ class TransformerSource(EmbeddingSource):
     #: How `accelerate` spreads the model over the devices. Unset: it goes whole to one.
     device_map: DeviceMap | None = None
     _tuned = False
+    _cutter: WordTokenizer | None = None
     _windows: Windows | None = None
 
     def identify(self) -> tuple[str, int]:
@@ -62,13 +63,13 @@ class TransformerSource(EmbeddingSource):
         return list(range(max(1, round(depth * 5 / 12)), max(1, round(depth * 9 / 12)) + 1))
 
     @property
-    def spec(self) -> Spec:
+    def _spec(self) -> Spec:
         reading = (self.precision, self.as_written, self.language, self.usual_language)
         return Spec(self.files, *reading, self.random_seed, self.edition)
 
     def key_options(self) -> dict[str, object]:
         mends = self._mends()
-        return super().key_options() | ({"mends": mends} if mends else {}) | self.spec.options()
+        return super().key_options() | ({"mends": mends} if mends else {}) | self._spec.options()
 
     def describe(self) -> SourceRecord:
         more = {
@@ -77,7 +78,7 @@ class TransformerSource(EmbeddingSource):
             "revision": self.files.base and self.files.revision,  # which `version` then is not
         }
         given = {name: value for name, value in more.items() if value}
-        return cast(SourceRecord, super().describe() | given | self.spec.options())
+        return cast(SourceRecord, super().describe() | given | self._spec.options())
 
     @classmethod
     def restore(cls, saved: SourceRecord, location: str | None) -> EmbeddingSource:
@@ -99,7 +100,7 @@ class TransformerSource(EmbeddingSource):
         self.edition = saved.get("edition", 2 if saved.get("mended") else 1)
         self.as_written, self.device_map = bool(saved.get("as_written")), saved.get("device_map")
         self.language, self.usual_language = saved.get("language"), saved.get("usual_language")
-        if self.spec.outdated:
+        if self._spec.outdated:
             self._largest_value = torch.finfo(torch.float16).max
 
     # The text.
@@ -115,7 +116,7 @@ class TransformerSource(EmbeddingSource):
         files, config = self.files, self.config
         if files.base and not any(map(files.has, ("tokenizer_config.json", "tokenizer.json"))):
             files = files.base
-        options = {"add_prefix_space": True} if self.spec.outdated else {"config": config}
+        options = {"add_prefix_space": True} if self._spec.outdated else {"config": config}
         return hub.pretrained(
             "AutoTokenizer", files.location, files.revision, split_special_tokens=True, **options
         )
@@ -123,7 +124,7 @@ class TransformerSource(EmbeddingSource):
     @cached_property
     def faults(self) -> list[Fault]:
         """Noted on disk, so that a run with cached vectors need not import transformers."""
-        outdated = self.spec.outdated
+        outdated = self._spec.outdated
         name = short_hash([self.version, installed_version("transformers"), outdated])
         note = cache_dir() / "tokenizers" / f"{name}.json"
         with suppress(OSError, ValueError):
@@ -138,24 +139,27 @@ class TransformerSource(EmbeddingSource):
     def _mends(self) -> list[Fault]:
         if self.edition == 1:
             return []
-        of_single_words = ("spaces", "text") if self.spec.whole_text else ()
+        of_single_words = ("spaces", "text") if self._spec.whole_text else ()
         mends = [fault for fault in self.faults if fault not in of_single_words]
         for fault in _CURES.keys() & mends:
             raise UdlensError(f"cannot read {self.location}: {FAULTS[fault]}; {_CURES[fault]}")
         return mends
 
-    @cached_property
+    @property
     def word_tokenizer(self) -> WordTokenizer:
-        kind, mends = TextTokenizer if self.spec.whole_text else WordTokenizer, self._mends()
-        cutter = kind(self.tokenizer, self.config, mends)
-        if not self.spec.outdated:
-            leave_out_added(self.tokenizer, self._table_rows())
-            cutter.specials = SpecialsAsText(self.tokenizer)
-        return cutter
+        kind = TextTokenizer if self._spec.whole_text else WordTokenizer
+        if self._cutter is None or type(self._cutter) is not kind:
+            mends = self._mends()
+            cutter = kind(self.tokenizer, self.config, mends)
+            if not self._spec.outdated:
+                leave_out_added(self.tokenizer, self._table_rows())
+                cutter.specials = SpecialsAsText(self.tokenizer)
+            self._cutter = cutter
+        return self._cutter
 
     def _table_rows(self) -> int:
         if self.files.has(hub.ADAPTER_CONFIG):  # an adapter may bring a larger table
-            return len(self.backbone.table.weight)
+            return len(self._runner.backbone.table.weight)
         return getattr(hub.text_config(self.config), "vocab_size", None) or len(self.tokenizer)
 
     def alignments(self, sentences: Sequence[Words]) -> list[Alignment]:
@@ -189,7 +193,7 @@ class TransformerSource(EmbeddingSource):
 
     def load(self) -> nn.Module:
         log.info("Loading %s", self.location)
-        spec, config, top = self.spec, self.config, self.layers[-1]
+        spec, config, top = self._spec, self.config, self.layers[-1]
         self._mends()
         dtype = torch.float32 if self._mixed_precision else loading.DTYPES[spec.precision]
         # A subclass may read the model's own `hidden_states`, whose last entry a cut would change.
@@ -222,7 +226,7 @@ class TransformerSource(EmbeddingSource):
 
     def _examine(self, model: Any) -> Backbone:
         """Refuse a model that does not turn piece ids alone into a vector for each piece."""
-        spec, tokenizer = self.spec, self.tokenizer
+        spec, tokenizer = self._spec, self.tokenizer
         try:
             backbone = Backbone(model, self.location, own_states=spec.outdated)
             rows = len(backbone.table.weight)
@@ -252,17 +256,13 @@ class TransformerSource(EmbeddingSource):
         return backbone
 
     @property
-    def windows(self) -> Windows:
+    def _runner(self) -> Windows:
         """What runs the network, which a subclass's `load` may have wrapped."""
         network = self.network
         if self._windows is None or self._windows.backbone.text not in network.modules():
             self._examine(blocks.transformer_in(network))
         assert self._windows is not None
         return self._windows
-
-    @property
-    def backbone(self) -> Backbone:
-        return self.windows.backbone
 
     def unload(self) -> None:
         super().unload()
@@ -289,7 +289,7 @@ class TransformerSource(EmbeddingSource):
     @property
     def _mixed_precision(self) -> bool:
         """Weights that are trained stay in float32, since bfloat16 would round their steps away."""
-        return self.precision == "bf16" and (self._tuned or self.spec.outdated)
+        return self.precision == "bf16" and (self._tuned or self._spec.outdated)
 
     def _running(self) -> AbstractContextManager[object]:
         """What a subclass sets up around each pass."""
@@ -299,7 +299,7 @@ class TransformerSource(EmbeddingSource):
 
     def _word_vectors(self, sentences: Sequence[Words], groups: list[list[Site]]) -> list[Tensor]:
         """For each group, [word, unit]: the mean over its sites."""
-        windows, alignments = self.windows, self.alignments(sentences)
+        windows, alignments = self._runner, self.alignments(sentences)
         with self._running():
             pieces = windows.vectors(alignments, groups)
         starts = accumulate((len(alignment.pieces) for alignment in alignments), initial=0)
@@ -322,7 +322,7 @@ class TransformerSource(EmbeddingSource):
 
     def attention(self, sentences: Sequence[Words]) -> list[list[Tensor]]:
         """For each sentence and each of `self.layers`, [head, from word, to word]."""
-        windows, alignments = self.windows, self.alignments(sentences)
+        windows, alignments = self._runner, self.alignments(sentences)
         with self._running():
             found = windows.attention(alignments, self.layers)
         return [
@@ -334,7 +334,8 @@ class TransformerSource(EmbeddingSource):
         return self.word_tokenizer.words(words)
 
     def type_vectors(self, words: Words) -> Tensor:
-        table, device, pieces = self.backbone.table, self.backbone.device, self._pieces(words)
+        backbone, pieces = self._runner.backbone, self._pieces(words)
+        table, device = backbone.table, backbone.device
         ids = torch.tensor([piece for word in words for piece in pieces[word]], device=device)
         ends = [*accumulate((len(pieces[word]) for word in words), initial=0)]
         with self._running():
