@@ -17,7 +17,7 @@ model:
 data:
   epoch_words: 50000 # how often convergence is tested, whatever the treebank's size
   batch_words: 500
-  as_written: false # word by word, which parses better than the whole text does
+  as_written: false # word by word, so that no two words share a vector
 anneal:
   enabled: true
 hierarchy:

@@ -10,4 +10,4 @@ inspection:
 trainer:
   gradient_clip_val: 5.0
 data:
-  as_written: false # word by word, which parses better than the whole text does
+  as_written: false # word by word, so that no two words share a vector

@@ -14,4 +14,4 @@ trainer:
   gradient_clip_val: 5.0
   check_val_every_n_epoch: 6 # each validation scores the whole curve
 data:
-  as_written: false # word by word, which parses better than the whole text does
+  as_written: false # word by word, so that no two words share a vector

@@ -173,3 +173,11 @@ def test_what_is_not_a_number_is_refused(source):
     source.network.encoder.layer[0].output.dense.bias[0] = torch.inf
     with pytest.raises(UdlensError, match="NaN or infinity"):
         StoredVectors(source, SENTENCES).fill()
+
+
+def test_a_narrower_layer_is_padded_with_zeros_and_keeps_its_scale(source):
+    source = source.with_layers([0, 1])
+    count = sum(map(len, SENTENCES))
+    source.band_vectors = lambda *_: [torch.full((count, 2), 2.0**20), torch.ones(count, 4)]
+    rows = StoredVectors(source, SENTENCES, "residual").fill().tokens.rows(np.arange(3))
+    assert rows[2].tolist() == [[2**20, 2**20, 0, 0], [1, 1, 1, 1]]

@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from filelock import FileLock
 from torch import Tensor
-from torch.nn.functional import pad
 
 from udlens._util.batching import CHUNK_WORDS
 from udlens._util.files import write_json
@@ -31,10 +30,10 @@ def as_stored(vectors: Tensor) -> Tensor:
 
 
 def _packed(vectors: Tensor) -> Tensor:
-    vectors = vectors.float()
-    peak = vectors.abs().amax(-1, keepdim=True)
+    peak = vectors.abs().amax(-1, keepdim=True).float()
     power = (torch.frexp(peak).exponent - 15).where(peak > _LARGEST, 0).float()
-    return torch.cat([vectors / power.exp2(), power], dim=-1).half()
+    scaled = vectors / power.exp2() if power.any() else vectors
+    return torch.cat([scaled.half(), power.half()], dim=-1)
 
 
 def _unpacked(rows: Tensor) -> Tensor:
@@ -98,9 +97,12 @@ class RowFile(Matrix):
             self.refresh()
 
     def rows(self, index: np.ndarray, column: int | slice = slice(None)) -> Tensor:
+        return _unpacked(torch.from_numpy(self.packed(index)))[:, column].contiguous()
+
+    def packed(self, index: np.ndarray) -> np.ndarray:
         """Each read maps the file anew, so that no page stays charged to the process."""
         mapped = np.memmap(self.path, np.float16, "r", shape=(self.count, self.shape[1] + 1))
-        return _unpacked(torch.from_numpy(np.asarray(mapped[index])))[:, column].contiguous()
+        return np.asarray(mapped)[index]
 
 
 class StackedRows(Matrix):
@@ -111,7 +113,12 @@ class StackedRows(Matrix):
         self.shape = (files[0].count, len(files), max(file.shape[1] for file in files))
 
     def rows(self, index: np.ndarray, column: int | slice = slice(None)) -> Tensor:
-        if isinstance(column, slice):
-            return torch.stack([self.rows(index, i) for i in range(len(self.files))[column]], dim=1)
-        rows = self.files[column].rows(index)
-        return pad(rows, (0, lacking)) if (lacking := self.shape[2] - rows.shape[1]) else rows
+        files = self.files[column] if isinstance(column, slice) else [self.files[column]]
+        stacked = np.empty((len(index), len(files), self.shape[2] + 1), np.float16)
+        for place, file in enumerate(files):
+            own, width = file.packed(index), file.shape[1]
+            stacked[:, place, : width + 1] = own
+            if width < self.shape[2]:
+                stacked[:, place, width:-1], stacked[:, place, -1] = 0, own[:, -1]
+        rows = _unpacked(torch.from_numpy(stacked))
+        return rows if isinstance(column, slice) else rows[:, 0]
