@@ -97,7 +97,7 @@ class RowFile(Matrix):
             self.refresh()
 
     def rows(self, index: np.ndarray, column: int | slice = slice(None)) -> Tensor:
-        return _unpacked(torch.from_numpy(self.packed(index)))[:, column].contiguous()
+        return _unpacked(torch.from_numpy(self.packed(index)))[..., column].contiguous()
 
     def packed(self, index: np.ndarray) -> np.ndarray:
         """Each read maps the file anew, so that no page stays charged to the process."""
@@ -114,11 +114,11 @@ class StackedRows(Matrix):
 
     def rows(self, index: np.ndarray, column: int | slice = slice(None)) -> Tensor:
         files = self.files[column] if isinstance(column, slice) else [self.files[column]]
-        stacked = np.empty((len(index), len(files), self.shape[2] + 1), np.float16)
+        stacked = np.empty((*np.shape(index), len(files), self.shape[2] + 1), np.float16)
         for place, file in enumerate(files):
             own, width = file.packed(index), file.shape[1]
-            stacked[:, place, : width + 1] = own
+            stacked[..., place, : width + 1] = own
             if width < self.shape[2]:
-                stacked[:, place, width:-1], stacked[:, place, -1] = 0, own[:, -1]
+                stacked[..., place, width:-1], stacked[..., place, -1] = 0, own[..., -1]
         rows = _unpacked(torch.from_numpy(stacked))
-        return rows if isinstance(column, slice) else rows[:, 0]
+        return rows if isinstance(column, slice) else rows[..., 0, :]
