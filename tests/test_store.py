@@ -7,6 +7,7 @@ import threading
 
 import architectures
 import numpy as np
+import planted
 import pytest
 import torch
 from helpers import TINY_BERT
@@ -16,6 +17,7 @@ from udlens import UdlensError
 from udlens.embeddings.lookup import open_source, restore_source
 from udlens.embeddings.rows import as_stored
 from udlens.embeddings.store import StoredVectors
+from udlens.lens import probe
 from udlens.treebank.generated import Language
 from udlens_cli.sweeps import workers
 
@@ -181,3 +183,15 @@ def test_a_narrower_layer_is_padded_with_zeros_and_keeps_its_scale(source):
     source.band_vectors = lambda *_: [torch.full((count, 2), 2.0**20), torch.ones(count, 4)]
     rows = StoredVectors(source, SENTENCES, "residual").fill().tokens.rows(np.arange(3))
     assert rows[2].tolist() == [[2**20, 2**20, 0, 0], [1, 1, 1, 1]]
+
+
+def test_the_lens_reads_values_past_float16s_range_as_it_reads_small_ones():
+    def table(scale):
+        def vectors(words):
+            return scale * torch.stack([planted.code(word) for word in words])
+
+        found = probe(vectors, "generated:isolating:sentences=300", ["upos"], epochs=1)
+        return found.layers.select_dtypes("number"), found.ablation.select_dtypes("number")
+
+    for small, large in zip(table(1), table(2**18), strict=True):
+        np.testing.assert_allclose(large, small, atol=1e-3)

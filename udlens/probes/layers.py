@@ -73,7 +73,7 @@ class _Scaler(nn.Module):
             rows = cache.types.rows(cache.type_ids[ids]) if of_types else cache.tokens.rows(ids)
             # Measured from a real value, the variance of a large, steady unit does not cancel.
             origin = rows[0].float() if origin is None else origin
-            offsets = rows.float().sub_(origin)
+            offsets = rows - origin
             total += offsets.sum(0)
             squares += offsets.square_().sum(0)
         assert origin is not None
