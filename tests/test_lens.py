@@ -14,8 +14,8 @@ from test_docs import python_in
 
 from udlens import UdlensError
 from udlens.analysis import pdi
-from udlens.embeddings.layer_cache import CachedLayers
 from udlens.embeddings.lookup import open_source
+from udlens.embeddings.store import StoredVectors
 from udlens.heads.baselines import distance_baseline
 from udlens.lens import ProbeSettings, UnitSettings, probe
 from udlens.lens.ablation import silenced_accuracy
@@ -31,6 +31,10 @@ from udlens.treebank.generated import Language
 from udlens.treebank.sentence import FEATS, HEAD, UPOS
 
 TARGETS = ["tree", "upos", "misc:Coin"]
+
+
+def stored(source, sentences):
+    return StoredVectors(source, sentences, "residual").fill()
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +77,7 @@ def fitted(coins):
     dev = [s.with_columns({HEAD: ["_", *s.column(HEAD)[1:]]}) for s in treebank.dev[:30]]
     source = open_source(f"planted.Planted={coins}", [0, 3])
     labels = labels_of(treebank.train, ["upos", "tree"])
-    train, dev = (LensExamples(s, labels, CachedLayers(source, s)) for s in (treebank.train, dev))
+    train, dev = (LensExamples(s, labels, stored(source, s)) for s in (treebank.train, dev))
     torch.manual_seed(0)
     network = LensNetwork(labels, LensSizes.of(source.layers, train.trained), ProbeSettings(8))
     network.calibrate(train)
@@ -147,7 +151,7 @@ def test_noise_is_no_discovery_even_if_labels_follow_frequency(coins):
     sentences = [s.with_misc("Rare", [int(w[1:]) % 2 for w in s.forms]) for s in sentences]
     source = open_source(f"planted.Planted={coins}", 1)
     labels = labels_of(sentences, ["misc:Rare"])
-    examples = LensExamples(sentences, labels, CachedLayers(source, sentences))
+    examples = LensExamples(sentences, labels, stored(source, sentences))
     rows = unit_rows(examples, [1], "misc:Rare", UnitSettings(bins=4))
     assert rows[0]["word_types"] == 120 and min(row["q_value"] for row in rows) > 0.05
     assert np.mean([row["p_value"] for row in rows]) == pytest.approx(0.5, abs=0.15)
@@ -181,7 +185,7 @@ def test_every_layer_comes_from_one_pass_and_lies_in_the_order_of_the_words():
     sentences = Language().sample("train", 300)
     source, passes = open_source(TINY_BERT, [0, 1, 2]), []
     source.network.register_forward_hook(lambda *io: passes.append(len(io[2][0])))
-    cached = CachedLayers(source, sentences).tokens.rows(np.arange(sum(map(len, sentences))))
+    cached = stored(source, sentences).tokens.rows(np.arange(sum(map(len, sentences))))
     assert sum(passes) == len(sentences) and cached.shape[1:] == (3, 128)
     with torch.no_grad():
         expected = open_source(TINY_BERT, 1).token_vectors([s.forms for s in sentences])
