@@ -25,6 +25,7 @@ from datamodules import LensDataModule, ParserDataModule, TreebankDataModule
 from lightning_modules import UDModule
 from lightning_modules.schedules import limited
 from udlens._util.errors import UdlensError, first_line, require_at_least
+from udlens.embeddings.source import EmbeddingSource
 from udlens.embeddings.spec import reading_of
 from udlens_cli.training.launchers import place_processes
 from udlens_cli.training.request import Request
@@ -201,20 +202,21 @@ class UdlensCLI(LightningCLI):
             )
         self.settings["data"] |= data.locations()
 
+    @property
+    def _parser_source(self) -> EmbeddingSource | None:
+        data = self.datamodule
+        return data.source if isinstance(data, ParserDataModule) and data.with_vectors else None
+
     def vectors_key(self) -> str | None:
         """What tells the word vectors that the model reads from any others."""
-        data = self.datamodule
-        return (
-            data.source.key() if isinstance(data, ParserDataModule) and data.with_vectors else None
-        )
+        return source.key() if (source := self._parser_source) else None
 
     def reading(self) -> str | None:
         """How a transformer will read the text, as run.json says it."""
         data = self.datamodule
         if isinstance(data, LensDataModule):
             return reading_of(data.subject.describe())
-        reads = isinstance(data, ParserDataModule) and data.with_vectors and data.source
-        return reading_of(reads.describe()) if reads else None
+        return reading_of(source.describe()) if (source := self._parser_source) else None
 
     def _trainer_options(self) -> dict[str, Any]:
         options = dict(vars(self.config_init.trainer))
