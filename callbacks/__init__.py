@@ -15,6 +15,7 @@ from callbacks.outputs import Outputs
 from callbacks.pdi import PDI
 from callbacks.probes import Probes
 from callbacks.reporter import Reporter
+from callbacks.study import StudyResults
 from callbacks.transfer import Transfer
 from callbacks.wandb_logger import WandbOptions
 
@@ -31,6 +32,7 @@ __all__ = [
     "Outputs",
     "Probes",
     "Reporter",
+    "StudyResults",
     "TagLanguages",
     "TradeOff",
     "Transfer",

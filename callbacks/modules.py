@@ -5,9 +5,10 @@ from typing import Any, TypeVar, overload
 from lightning import LightningModule
 
 from lightning_modules import UDModule
+from lightning_modules.task import TaskModule
 from udlens._util.errors import UdlensError
 
-M = TypeVar("M", bound=UDModule)
+M = TypeVar("M", bound=TaskModule)
 
 
 @overload

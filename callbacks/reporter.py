@@ -17,6 +17,7 @@ from callbacks.outputs import Outputs
 from callbacks.run_logger import RunLogger
 from callbacks.wandb_logger import RunWandbLogger, WandbOptions
 from lightning_modules import UDModule
+from lightning_modules.task import TaskModule
 from udlens._util.errors import UdlensError
 from udlens._util.files import locked, write_text
 from udlens._util.version import FORMAT_VERSION, __version__
@@ -70,7 +71,7 @@ class Reporter(Outputs, Callback):
         if stage != "predict" and self.logger not in trainer.loggers:
             trainer.loggers = [self.logger, *trainer.loggers]
 
-    def open(self, trainer: Trainer, module: UDModule) -> None:
+    def open(self, trainer: Trainer, module: TaskModule) -> None:
         """Claim the folder and start W&B. This is late, so that a refused run leaves nothing."""
         training = trainer.state.fn == "fit"
         if self._held is None and trainer.is_global_zero:
@@ -140,13 +141,13 @@ class Reporter(Outputs, Callback):
             self.close(finished=False)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.open(trainer, module_of(pl_module))
+        self.open(trainer, module_of(pl_module, TaskModule))
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.open(trainer, module_of(pl_module))
+        self.open(trainer, module_of(pl_module, TaskModule))
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.open(trainer, module_of(pl_module))
+        self.open(trainer, module_of(pl_module, TaskModule))
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         """A resumed run's old figures and settings stand until its weights have moved."""
@@ -162,8 +163,8 @@ class Reporter(Outputs, Callback):
         self.logger.log_metrics({"epoch": trainer.current_epoch, **results}, self._step)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.state.fn != "fit":
-            self._report_split("val", module_of(pl_module))
+        if trainer.state.fn != "fit" and isinstance(pl_module, UDModule):
+            self._report_split("val", pl_module)
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._report_split("test", module_of(pl_module))

@@ -17,6 +17,8 @@ from callbacks.transfer import Transfer
 SECTIONS: dict[str, dict[str, type[Callback]]] = {
     "tagger": {"pdi": PDI},
     "lens": {"lens": Lens},
+    "causal": {},
+    "judge": {},
     "parser": {
         "plane": InformationPlane,
         "anneal": Annealing,

@@ -2,8 +2,16 @@
 
 import udlens  # noqa: F401  (first, since it keeps the released names of these modules working)
 from datamodules.lens import LensDataModule
+from datamodules.pairs import CausalDataModule, JudgeDataModule
 from datamodules.parser import ParserDataModule
 from datamodules.tagger import TaggerDataModule
 from datamodules.treebank import TreebankDataModule
 
-__all__ = ["LensDataModule", "ParserDataModule", "TaggerDataModule", "TreebankDataModule"]
+__all__ = [
+    "CausalDataModule",
+    "JudgeDataModule",
+    "LensDataModule",
+    "ParserDataModule",
+    "TaggerDataModule",
+    "TreebankDataModule",
+]

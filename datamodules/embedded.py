@@ -17,6 +17,12 @@ from udlens.storage.record import DataRecord, SourceRecord
 _SPLITS = {"fit": ("train", "dev", "test"), "validate": ("dev",), "test": ("test",)}
 
 
+def located(name: str) -> str:
+    """An option in a form that works from any folder."""
+    path = Path(name).expanduser()
+    return str(path.resolve() if path.exists() else name)
+
+
 class EmbeddedDataModule(TreebankDataModule):
     """A subclass sets the attributes below from its options."""
 
@@ -30,10 +36,7 @@ class EmbeddedDataModule(TreebankDataModule):
     _due: tuple[str, ...] = ()
 
     def _ask_for(self, embeddings: str | None) -> None:
-        """Keep the option in a form that works from any folder."""
-        if embeddings is not None:
-            path = Path(embeddings).expanduser()
-            embeddings = str(path.resolve() if path.exists() else embeddings)
+        embeddings = embeddings and located(embeddings)
         self.save_hyperparameters({"embeddings": embeddings})
         self._embeddings = embeddings
 

@@ -1,9 +1,10 @@
-"""The tagger, parser and lens as LightningModules: steps, losses, optimisers and metrics."""
+"""The tagger, parser, lens and studies as LightningModules: steps, losses, optimisers and metrics."""
 
 import udlens  # noqa: F401  (first, since it keeps the released names of these modules working)
 from lightning_modules.base import UDModule
 from lightning_modules.lens import LensModule
 from lightning_modules.parser import ParserModule
+from lightning_modules.study import CausalModule, JudgeModule
 from lightning_modules.tagger import TaggerModule
 
-__all__ = ["LensModule", "ParserModule", "TaggerModule", "UDModule"]
+__all__ = ["CausalModule", "JudgeModule", "LensModule", "ParserModule", "TaggerModule", "UDModule"]

@@ -31,8 +31,7 @@ class UDModule(StoredModule, Generic[B]):
         require_at_least(0, weight_decay=weight_decay)
         self.learning_rate, self.weight_decay, self.schedule = learning_rate, weight_decay, schedule
         self.train_loss = WordMean()
-        #: The latest evaluation's figures, such as `val/upos`, and its sums by sentence.
-        self.results: dict[str, float] = {}
+        #: The latest evaluation's sums by sentence.
         self.by_sentence: Columns = {}
         self._steps = 1.0
         self._totals: list[SentenceTotals] = []  # in a list, so that it is no submodule

@@ -1,14 +1,12 @@
 """A module's life around its checkpoints: built from data or from a record, and saved with one."""
 
-import os
 import uuid
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, Self, cast
-
-from lightning import LightningModule
+from typing import Any, Self, cast
 
 from lightning_modules.data import Data
+from lightning_modules.task import TaskModule
 from udlens._util.devices import cpu_by_default
 from udlens._util.errors import UdlensError
 from udlens.bottleneck.network import ParserNetwork
@@ -20,13 +18,10 @@ from udlens.storage.checkpoint import Checkpoint, read_checkpoint
 from udlens.storage.record import RECORD, DataRecord, Record
 from udlens.treebank.vocabulary import Vocabulary
 
-_TRAINER_OPTIONS = ("max_epochs", "max_steps", "gradient_clip_val", "accumulate_grad_batches")
 
-
-class StoredModule(LightningModule):
+class StoredModule(TaskModule):
     """The network is built late, because its size depends on the data or on a checkpoint."""
 
-    task: ClassVar[str]
     network: TaggerNetwork | ParserNetwork | LensNetwork
 
     def __init__(self) -> None:
@@ -126,18 +121,6 @@ class StoredModule(LightningModule):
         self.trained_on = self.data.describe()
         if not self.trainer.ckpt_path:
             self._provenance = {"run_id": self.trainer.strategy.broadcast(uuid.uuid4().hex[:12])}
-
-    def config(self) -> dict[str, Any]:
-        """The options with which the command would repeat this run."""
-        model = {key: value for key, value in self.hparams.items() if not key.startswith("_")}
-        data = {key: value for key, value in self.data.hparams.items() if not key.startswith("_")}
-        return {
-            "task": self.task,
-            "seed_everything": int(os.environ.get("PL_GLOBAL_SEED", 0)),
-            "model": model,
-            "data": data | self.data.locations(),
-            "trainer": {key: getattr(self.trainer, key) for key in _TRAINER_OPTIONS},
-        }
 
     def record(self) -> Record:
         """What a checkpoint says of its weights."""

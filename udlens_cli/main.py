@@ -18,6 +18,8 @@ COMMANDS = {
     "fit": ("training.commands", "train a recipe on a treebank, or resume a run"),
     "validate": ("training.commands", "score a checkpoint on dev, with any analyses"),
     "test": ("training.commands", "score a checkpoint on test, with any analyses"),
+    "pairs": ("pairs", "mine minimal pairs for agreement from a treebank"),
+    "judge": ("training.commands", "score a language model on minimal pairs"),
     "predict": ("predict", "tag and parse a file or a pipe"),
     "embed": ("embed", "export a parser's compressed tags, word by word"),
     "score": ("score", "score predictions, or test two systems against each other"),

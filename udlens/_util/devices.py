@@ -4,9 +4,10 @@ Networks are built on the CPU and moved afterwards, so a seed gives the same sta
 every device. Batches and statistics are prepared there too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
 import torch
@@ -65,11 +66,28 @@ def derived_seed(seed: int, *purpose: int) -> int:
 
 @contextmanager
 def ending_together(processes: int) -> Iterator[None]:
-    """Hold all processes at the block's end, for longer than an ordinary collective would wait."""
-    if processes == 1:
+    """Hold all processes at the block's end."""
+    with gathering(processes) as gather:
         yield
+        gather(None)
+
+
+@contextmanager
+def gathering(processes: int) -> Iterator[Callable[[Any], list[Any]]]:
+    """All processes enter together. Whenever each calls what this gives, it gets all their values.
+
+    That call waits for longer than an ordinary collective would, and needs no device.
+    """
+    if processes == 1:
+        yield lambda value: [value]
         return
     group = torch.distributed.new_group(backend="gloo", timeout=_PATIENCE)
-    yield
-    torch.distributed.barrier(group)
+
+    def gather(value: Any) -> list[Any]:
+        found = [value] * processes
+        with torch.inference_mode(False), cpu_by_default():
+            torch.distributed.all_gather_object(found, value, group)
+        return found
+
+    yield gather
     torch.distributed.destroy_process_group(group)

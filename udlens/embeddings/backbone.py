@@ -36,6 +36,7 @@ _PROBE_PIECES = 7
 class Output:
     #: In float32: [window, piece, unit], or for attention [window, head, from piece, to piece].
     activations: dict[Site, Tensor] = field(default_factory=dict)
+    #: [window, piece, symbol], or [place, symbol] if they were asked for at some places.
     logits: Tensor | None = None
 
 
@@ -61,6 +62,8 @@ class Backbone:
         #: Whether it runs in mixed precision. If not, it runs in its own, or in its caller's.
         self.autocast = False
         self._exits: dict[int, nn.Module | None] = {}
+        #: How many other things a block returns after the residual stream. None: it is no tuple.
+        self.extras: int | None = None
 
     @property
     def table(self) -> Any:
@@ -78,43 +81,65 @@ class Backbone:
         ids: Tensor,
         mask: Tensor,
         sites: Iterable[Site] = (),
-        logits: bool = False,
+        logits: bool | Tensor = False,
         edits: Mapping[Site, Edit] | None = None,
+        skipped: int = 0,
     ) -> Output:
         """One batch: `ids` and `mask` are [window, piece], padded on the right.
 
         A site that is both edited and asked for comes back as edited.
+
+        Args:
+            mask: For a decoder it may be [window, piece, piece that it sees], which makes a tree.
+            logits: Whether to give them, or the places in the flattened `ids` at which to.
+            skipped: This many blocks do not run, as an edit replaces all that they would give.
         """
         sites, edits = set(sites), edits or {}
         kinds = {site.kind for site in (*sites, *edits)}
+        places = logits if isinstance(logits, Tensor) else None
+        logits = logits is not False
         if logits and self.model.get_output_embeddings() is None:
-            raise UdlensError(f"{self.name} has no language-model head, and so gives no logits")
+            raise UdlensError(
+                f"{self.name} has no language-model head, and so gives no logits; load it with "
+                "AutoModelForCausalLM or AutoModelForMaskedLM"
+            )
         if any(site.kind == "attention" or self.own_states for site in edits):
             raise UdlensError(f"udlens cannot edit {self.name} at {', '.join(map(str, edits))}")
         model, own_states = self.model if logits else self.text, self.own_states and bool(sites)
         named = inspect.signature(model.forward).parameters
         wanted = {"use_cache": False, "output_attentions": "attention" in kinds}
-        options = {name: value for name, value in wanted.items() if name in named}
+        options: dict[str, object] = {
+            name: value for name, value in wanted.items() if name in named
+        }
         if own_states:
             options["output_hidden_states"] = True
         whole = logits or own_states or Site("residual", self.depth) in sites
         watch = _Watch(self, ids.shape, sites, edits, to_the_end=whole)
         with ExitStack() as hooks, suppress(_Enough):
-            watch.attach(hooks)
+            watch.attach(hooks, skipped, places)
             hooks.enter_context(self._arithmetic())
             if "attention" in kinds:
                 hooks.enter_context(self._eager_attention())
-            given = model(
-                input_ids=ids.to(self.device), attention_mask=mask.to(self.device), **options
-            )
+            given = model(input_ids=ids.to(self.device), **self._masking(mask), **options)
             if logits:
-                watch.output.logits = given.logits.to(self.device, torch.float32)
+                found = given.logits.to(self.device)
+                if places is not None:  # a head that is not called as a module has given all
+                    found = found[0] if watch.narrowed else found.flatten(0, 1)[places]
+                watch.output.logits = found.float()
             for site in sites if own_states else ():
                 if site.kind == "residual":
                     watch.output.activations[site] = given.hidden_states[site.layer]
         if missed := sites - watch.output.activations.keys():
             raise UdlensError(f"{self.name} has no {min(missed)} that udlens can read")
         return watch.output
+
+    def _masking(self, mask: Tensor) -> dict[str, Tensor]:
+        mask = mask.to(self.device)
+        if mask.dim() == 2:
+            return {"attention_mask": mask}
+        dtype = self.table.weight.dtype
+        hidden = (~mask[:, None]).to(dtype) * torch.finfo(dtype).min
+        return {"attention_mask": hidden, "position_ids": mask.sum(2) - 1}
 
     def _arithmetic(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, torch.bfloat16) if self.autocast else nullcontext()
@@ -142,14 +167,14 @@ class Backbone:
             )
         return found
 
-    def _probe_ids(self, first: int, count: int = _PROBE_PIECES) -> list[int]:
+    def probe_ids(self, first: int, count: int = _PROBE_PIECES) -> list[int]:
         """Ordinary pieces, as special ones stand at either end of the table."""
         rows = len(self.table.weight)
         return [(rows // 3 + first + i) % rows for i in range(count)]
 
     def probe(self, layers: Iterable[int], *windows: tuple[list[int], int]) -> Tensor:
         """[layer, piece, unit] for a short text. `windows` have their ids and unmasked length."""
-        windows = windows or ((self._probe_ids(0), _PROBE_PIECES),)
+        windows = windows or ((self.probe_ids(0), _PROBE_PIECES),)
         ids, lengths = map(torch.tensor, zip(*windows, strict=True))
         mask = (torch.arange(ids.shape[1]) < lengths[:, None]).long()
         sites = [Site("residual", layer) for layer in layers]
@@ -169,23 +194,36 @@ class Backbone:
             self.autocast = True  # some, such as XLNet, make tensors in float32 whatever they hold
             self._find_batching(top)
 
+    @property
+    def _ulp(self) -> float:
+        return torch.finfo(torch.bfloat16 if self.autocast else self.table.weight.dtype).eps
+
+    @property
+    def noise(self) -> float:
+        """How far, beside their size, the same vectors may differ in batches of two shapes."""
+        return max(8 * self._ulp, 1e-3)
+
+    @property
+    def rounding(self) -> float:
+        """The same for batches of one shape, which round alike, and so show even a small leak.
+
+        Experts are the exception, since the other pieces decide how many rows each multiplies.
+        """
+        routed = any("expert" in name for name, _ in self.text.named_parameters())
+        return 2 * (self._ulp if routed else torch.finfo(torch.float32).eps)
+
     def _find_batching(self, top: int) -> None:
         """Try whether padding, or another window of the batch, reaches a window's vectors."""
         size, layers = _PROBE_PIECES, [top]
-        text, alone = self._probe_ids(0), self.probe(layers)
+        text, alone = self.probe_ids(0), self.probe(layers)
         first, second = (
-            self.probe(layers, (text + self._probe_ids(i), size), (self._probe_ids(i, 14), 14))
+            self.probe(layers, (text + self.probe_ids(i), size), (self.probe_ids(i, 14), 14))
             for i in (20, 40)
         )
         largest = alone.abs().max()
-        ulp = torch.finfo(torch.bfloat16 if self.autocast else self.table.weight.dtype).eps
-        noise = max(8 * ulp, 1e-3) * largest
-        # Batches of one shape round alike, and so show even a small leak. Experts are the
-        # exception, since the other pieces decide how many rows each of them multiplies.
-        routed = any("expert" in name for name, _ in self.text.named_parameters())
-        rounding = 2 * (ulp if routed else torch.finfo(torch.float32).eps) * largest
+        rounding, noise = self.rounding * largest, self.noise * largest
         if (first - second).abs().max() > rounding or (first - alone).abs().max() > noise:
-            beside = self.probe(layers, (text, size), (self._probe_ids(20), size))
+            beside = self.probe(layers, (text, size), (self.probe_ids(20), size))
             self.batching = "equal" if (beside - alone).abs().max() <= noise else "alone"
 
 
@@ -202,9 +240,9 @@ class _Watch:
     ) -> None:
         self.backbone, self.shape, self.sites, self.edits = backbone, shape, sites, edits
         self.to_the_end, self.thread = to_the_end, get_ident()
-        self.output, self.finished_blocks = Output(), 0
+        self.output, self.finished_blocks, self.narrowed = Output(), 0, False
 
-    def attach(self, hooks: ExitStack) -> None:
+    def attach(self, hooks: ExitStack, skipped: int, places: Tensor | None) -> None:
         backbone, stack = self.backbone, self.backbone.stack or ()
         every = {*self.sites, *self.edits}
         exits = {backbone.feed_forward_exit(s.layer) for s in every if s.kind == "feed_forward"}
@@ -216,6 +254,24 @@ class _Watch:
         for block in dict.fromkeys(stack):
             hooks.enter_context(block.register_forward_pre_hook(self._entering, with_kwargs=True))
             hooks.enter_context(block.register_forward_hook(self._leaving))
+        for block in dict.fromkeys(list(stack)[:skipped]):
+            hooks.enter_context(blocks.running_instead(block, partial(self._skipping, skipped)))
+        if places is not None:
+            head = backbone.model.get_output_embeddings()
+            hooks.enter_context(head.register_forward_pre_hook(partial(self._narrowing, places)))
+
+    def _skipping(self, skipped: int, forward: Callable, *args: Any, **kwargs: Any) -> Any:
+        if get_ident() != self.thread or self.finished_blocks >= skipped:
+            return forward(*args, **kwargs)
+        states, extras = args[0] if args else kwargs["hidden_states"], self.backbone.extras
+        return states if extras is None else (states, *[None] * extras)
+
+    def _narrowing(self, places: Tensor, _: nn.Module, args: tuple) -> tuple | None:
+        """The head can cost as much as all blocks together, so it gets only what is wanted."""
+        if get_ident() != self.thread or not args or args[0].shape[:-1] != self.shape:
+            return None
+        self.narrowed = True
+        return (args[0].flatten(0, 1)[places][None], *args[1:])
 
     def _entering(self, _: nn.Module, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
         site = Site("residual", 0)
@@ -227,6 +283,7 @@ class _Watch:
 
     def _leaving(self, _: nn.Module, __: tuple, output: Any) -> Any:
         self.finished_blocks += get_ident() == self.thread
+        self.backbone.extras = None if isinstance(output, Tensor) else len(output) - 1
         if not self._concerns(site := Site("residual", self.finished_blocks)):
             return None
         return self._visit_first(site, output)

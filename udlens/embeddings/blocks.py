@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -164,6 +165,18 @@ def left_as_found(model: nn.Module) -> Iterator[None]:
             part.set_attention_type("block_sparse")
         for name, part in model.named_modules():
             part.training = modes.get(name, model.training)
+
+
+@contextmanager
+def running_instead(module: nn.Module, call: Callable[..., Any]) -> Iterator[None]:
+    """Hand the module's `forward` and its arguments to `call`. Its hooks run as before."""
+    own = vars(module).get("forward")  # as `accelerate` sets
+    vars(module)["forward"] = partial(call, module.forward)
+    try:
+        yield
+    finally:
+        del vars(module)["forward"]
+        vars(module).update({"forward": own} if own else {})
 
 
 @contextmanager

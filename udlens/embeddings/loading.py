@@ -1,6 +1,7 @@
 """From a model's files to its text model in memory, with no more of it than will be used."""
 
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from udlens._util.errors import UdlensError
 from udlens._util.files import Scratch, read_json
 from udlens.embeddings import blocks, hub
 from udlens.embeddings.hub import ADAPTER_CONFIG, ModelFiles
+from udlens.embeddings.pieces import is_decoder
 from udlens.embeddings.spec import DeviceMap
 
 DTYPES = {"32": torch.float32, "bf16": torch.bfloat16}
@@ -51,13 +53,31 @@ def load_trained(
     """The text model up to block `top`, and the ids of the parameters that no file held."""
     adapted = files.has(ADAPTER_CONFIG)
     if adapted and adapt:
-        model, missing = _load_adapted(files, config, dtype, device_map)
+        model, missing = _load_adapted(
+            _adapted_class(files, config), files, config, dtype, device_map
+        )
         blocks.drop_unused(model, top)
     else:
         kind = _without_unused(model_class(config, files.location), top)
         model, missing = _load(kind, files, config, dtype, device_map)
         model.__class__ = kind.__base__
     return blocks.text_model(model), missing
+
+
+def load_with_head(
+    files: ModelFiles, config: Any, dtype: torch.dtype, device_map: DeviceMap | None
+) -> Any:
+    """The whole language model. One whose head would be random is refused."""
+    loader = "AutoModelForCausalLM" if is_decoder(config) else "AutoModelForMaskedLM"
+    kind = model_class(config, files.location, loader)
+    load = partial(_load_adapted, whole=True) if files.has(ADAPTER_CONFIG) else _load
+    model, missing = load(kind, files, config, dtype, device_map)
+    if lacking := [name for name, weights in model.named_parameters() if id(weights) in missing]:
+        raise UdlensError(
+            f"{files.location} has no trained {lacking[0]}, so it cannot predict words; give a "
+            "model that was saved with its language-model head"
+        )
+    return model.requires_grad_(False)
 
 
 def load_untrained(
@@ -124,7 +144,8 @@ def _load(
             )
     if device_map:  # weights that were left on the disk are read from there at every pass
         blocks.text_model(model).udlens_scratch = scratch
-    return model, _ids_of(model, report["missing_keys"])
+    unfit = [name for name, *_ in report["mismatched_keys"]]
+    return model, _ids_of(model, {*report["missing_keys"], *unfit})
 
 
 def _ids_of(model: Any, names: Collection[str]) -> set[int]:
@@ -149,17 +170,26 @@ def _without_adapter(files: ModelFiles, folder: Path) -> Path:
     return folder
 
 
-def _load_adapted(
-    files: ModelFiles, config: Any, dtype: torch.dtype, device_map: DeviceMap | None
-) -> tuple[Any, set[int]]:
-    import peft
+def _adapted_class(files: ModelFiles, config: Any) -> Any:
     import transformers
 
     settings = read_json(files.folder / ADAPTER_CONFIG)
     named = (settings.get("auto_mapping") or {}).get("base_model_class", "")
-    kind = getattr(transformers, named, None) or model_class(
+    return getattr(transformers, named, None) or model_class(
         config, files.location, _ADAPTED_CLASSES.get(settings.get("task_type"))
     )
+
+
+def _load_adapted(
+    kind: Any,
+    files: ModelFiles,
+    config: Any,
+    dtype: torch.dtype,
+    device_map: DeviceMap | None,
+    whole: bool = False,
+) -> tuple[Any, set[int]]:
+    import peft
+
     model, missing = _load(kind, files.weights, config, dtype, device_map)
     pinned = {"revision": files.revision} if files.revision else {}
     with hub.loading("the adapter", files.location):
@@ -167,8 +197,8 @@ def _load_adapted(
         blocks.refuse_wrapping(adapter, files.location)
         weights = peft.load_peft_weights(files.location, device="cpu", **pinned)
         _fit_table(model, weights)
-        # The task's head is never run, and its number of labels is not recorded.
-        heads = _heads_of(model)
+        # Another task's head is never run, and its number of labels is not recorded.
+        heads = set() if whole else _heads_of(model)
         adapter.task_type = adapter.base_model_name_or_path = None
         adapter.modules_to_save = [n for n in adapter.modules_to_save or () if n not in heads]
         wrapped = peft.get_peft_model(model, adapter)

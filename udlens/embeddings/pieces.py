@@ -40,14 +40,14 @@ def find_faults(tokenizer: Any, config: Any) -> list[Fault]:
     if not plain.spells_the_probe():
         mended = WordTokenizer(tokenizer, config, mends=["spaces"]).spells_the_probe()
         faults.append("spaces" if mended else "text")
-    if not plain.prefix and _is_decoder(config):
+    if not plain.prefix and is_decoder(config):
         faults.append("start")
     if language_codes(tokenizer):
         faults.append("language")
     return faults
 
 
-def _is_decoder(config: Any) -> bool:
+def is_decoder(config: Any) -> bool:
     from transformers.models.auto import modeling_auto as auto
 
     kinds = {config.model_type, text_config(config).model_type}

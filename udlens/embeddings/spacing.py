@@ -1,12 +1,9 @@
 """Words that know how their text was written, and are a plain list to whoever does not care."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from udlens.embeddings.languages import language_of_file
-from udlens.treebank.sentence import FORM, ID, MISC, Sentence
-
-_RANGE = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
+from udlens.treebank.sentence import MISC, Sentence, multiword_tokens
 
 #: Where something starts and ends in a text, in characters.
 Span = tuple[int, int]
@@ -28,17 +25,12 @@ class SpacedWords(list[str]):
     def of(cls, sentence: Sentence) -> "SpacedWords":
         """The words of a multiword token are joined if they spell it: do + n't, but not de + el."""
         spaces, contractions = [_space_after(cell) for cell in sentence.column(MISC)], []
-        id_place, form_place, misc_place = (sentence.columns.usual[c] for c in (ID, FORM, MISC))
-        for line in sentence.lines if len(sentence.lines) > len(sentence) else ():
-            cells: dict[int | None, str] = dict(enumerate(line.split("\t")))
-            if span := _RANGE.fullmatch(cells.get(id_place, "")):
-                first, last, form = int(span[1]) - 1, int(span[2]) - 1, cells.get(form_place, "_")
-                if 0 <= first < last < len(spaces):
-                    spelled = "".join(sentence.forms[first : last + 1]) == form
-                    spaces[first:last] = [not spelled] * (last - first)
-                    spaces[last] &= _space_after(cells.get(misc_place, "_"))
-                    if not spelled and form.strip() not in ("", "_"):
-                        contractions.append((first, last, form))
+        for first, last, form, misc in multiword_tokens(sentence):
+            spelled = "".join(sentence.forms[first : last + 1]) == form
+            spaces[first:last] = [not spelled] * (last - first)
+            spaces[last] &= _space_after(misc)
+            if not spelled and form.strip() not in ("", "_"):
+                contractions.append((first, last, form))
         words = cls(sentence.forms, spaces)
         words.contractions, words.language = contractions, language_of_file(sentence.source)
         return words

@@ -49,6 +49,8 @@ class TransformerSource(EmbeddingSource):
     usual_language: str | None = None
     #: How `accelerate` spreads the model over the devices. Unset: it goes whole to one.
     device_map: DeviceMap | None = None
+    #: Whether it is loaded whole, as a language model that predicts pieces.
+    with_head = False
     _tuned = False
     _cutter: WordTokenizer | None = None
     _windows: Windows | None = None
@@ -196,6 +198,9 @@ class TransformerSource(EmbeddingSource):
         spec, config, top = self._spec, self.config, self.layers[-1]
         self._mends()
         dtype = torch.float32 if self._mixed_precision else loading.DTYPES[spec.precision]
+        if self.with_head:
+            model = loading.load_with_head(spec.files, config, dtype, self.device_map)
+            return self._examine(model.eval()).model
         # A subclass may read the model's own `hidden_states`, whose last entry a cut would change.
         whole = spec.outdated or type(self) is not TransformerSource
         kept, missing = None if whole else top, set[int]()

@@ -1,5 +1,7 @@
 """From a sentence to the pieces of its text, cut whole as the model saw text in its training."""
 
+import re
+from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from os.path import commonprefix
 from typing import Any
@@ -40,6 +42,21 @@ class TextTokenizer(WordTokenizer):
             )
             for (text, spans), (ids, places) in zip(texts, self._cut_whole(texts), strict=True)
         ]
+
+    def texts(self, texts: Sequence[str]) -> list[tuple[list[int], list[int]]]:
+        """Each text's piece ids, and for each piece the number of its word.
+
+        Words are the tokenizer's own, or where it does not tell, those between spaces.
+        """
+        if getattr(self.tokenizer, "is_fast", False):
+            encoded = self._encode(texts)
+            return [(ids, encoded.word_ids(row)) for row, ids in enumerate(encoded["input_ids"])]
+        spans = [[word.span() for word in re.finditer(r"\S+", text)] for text in texts]
+        found = []
+        for ids, places in self._cut_whole([*zip(texts, spans, strict=True)]):
+            ends = [own[-1] for own in places if own]
+            found.append((ids, [bisect_left(ends, place) for place in range(len(ids))]))
+        return found
 
     def _cut_whole(
         self, texts: Sequence[tuple[str, list[Span]]]

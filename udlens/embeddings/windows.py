@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,6 +12,8 @@ from udlens._util.errors import UdlensError
 from udlens.embeddings.alignment import Alignment, overlapping_windows
 from udlens.embeddings.backbone import Backbone
 from udlens.embeddings.sites import Site
+
+R = TypeVar("R")
 
 #: The most pieces in a window, where the model allows as many, and the same in earlier editions.
 LONGEST_WINDOW, MAX_WINDOW = 4096, 512
@@ -83,11 +85,17 @@ class Windows:
             mask = torch.arange(width) < torch.tensor([[len(windows[i])] for i in batch])
             return reduce(self.backbone.run(ids, mask.long(), sites).activations)
 
-        lengths, rows = [len(window) for window in windows], dict[int, list[Tensor]]()
-        for planned in self._batches(lengths):
-            for batch, outputs in self._memory.map(run, planned, lengths):
-                rows |= {i: [output[row] for output in outputs] for row, i in enumerate(batch)}
+        rows = dict[int, list[Tensor]]()
+        for batch, outputs in self.map(run, [len(window) for window in windows]):
+            rows |= {i: [output[row] for output in outputs] for row, i in enumerate(batch)}
         return [rows[i] for i in range(len(windows))]
+
+    def map(
+        self, run: Callable[[Sequence[int]], R], lengths: list[int]
+    ) -> Iterator[tuple[Sequence[int], R]]:
+        """Batches of windows that have these lengths, by number, each with what `run` gave."""
+        for planned in self._batches(lengths):
+            yield from self._memory.map(run, planned, lengths)
 
     def _batches(self, lengths: list[int]) -> Iterator[list[int]]:
         batching = self.backbone.batching

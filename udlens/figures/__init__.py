@@ -12,6 +12,7 @@ from udlens.figures.maps import side_by_side, tag_map
 from udlens.figures.plotting import plot
 from udlens.figures.probes import probe_bars
 from udlens.figures.units import ablation, activation, ppdi, sorted_pdi
+from udlens.figures.usage import interventions_figure, judgement_figure, silencing_figure
 
 __all__ = [
     "Axis",
@@ -24,11 +25,14 @@ __all__ = [
     "annealing_curves",
     "hierarchy_figure",
     "information_plane",
+    "interventions_figure",
+    "judgement_figure",
     "layers_figure",
     "plot",
     "ppdi",
     "probe_bars",
     "side_by_side",
+    "silencing_figure",
     "sorted_pdi",
     "tag_map",
     "top_units_figure",

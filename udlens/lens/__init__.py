@@ -1,8 +1,23 @@
-"""A lens on any language model: probes on every layer, and PDI of every unit."""
+"""A lens on any language model: what can be read from its layers and units, and what it uses."""
 
+from udlens.lens.interventions import EditSettings
 from udlens.lens.notebook import LensResult, probe
 from udlens.lens.units import UnitSettings
+from udlens.lens.usage import InterventionResult, Judgement, intervene, judge, pairs
 from udlens.lens.vectors import WordActivations, activations
 from udlens.probes.layers import ProbeSettings
 
-__all__ = ["LensResult", "ProbeSettings", "UnitSettings", "WordActivations", "activations", "probe"]
+__all__ = [
+    "EditSettings",
+    "InterventionResult",
+    "Judgement",
+    "LensResult",
+    "ProbeSettings",
+    "UnitSettings",
+    "WordActivations",
+    "activations",
+    "intervene",
+    "judge",
+    "pairs",
+    "probe",
+]

@@ -1,7 +1,7 @@
 """Whether a layer's probe needs its top units: hold them at their mean, against random units.
 
 The probe is linear, so silencing a unit subtracts that unit's share of the output. The model
-itself is not run again, so this does not show what its later layers rely on.
+itself is not run again, so this does not show what its later layers rely on. `silencing` does.
 """
 
 from collections.abc import Sequence
@@ -43,6 +43,17 @@ def silenced_accuracy(
     return right / len(dev.labels)
 
 
+def unit_orders(best: Sequence[int], layer: int) -> np.ndarray:
+    """[order, unit]: a layer's units with the best first, and then in each random order."""
+    rng = np.random.default_rng(layer)
+    return np.array([best, *(rng.permutation(len(best)) for _ in range(RANDOM_SETS))])
+
+
+def against_random(top: float, others: Sequence[float] | np.ndarray) -> float:
+    """The p-value of a score without the top units, if random ones would leave it as low."""
+    return (1 + sum(int(other <= top) for other in others)) / (1 + len(others))
+
+
 def ablation_rows(network: LensNetwork, dev: LensExamples, units: Sequence[Row]) -> list[Row]:
     """A row for each target, layer and number of units. `units` has the best units first."""
     ranked: dict[tuple[str, int], list[int]] = {}
@@ -50,8 +61,7 @@ def ablation_rows(network: LensNetwork, dev: LensExamples, units: Sequence[Row])
         ranked.setdefault((str(unit["target"]), int(unit["layer"])), []).append(int(unit["unit"]))
     rows: list[Row] = []
     for (target, layer), best in sorted(ranked.items()):
-        rng = np.random.default_rng(layer)
-        orders = [np.array(best), *(rng.permutation(len(best)) for _ in range(RANDOM_SETS))]
+        orders = unit_orders(best, layer)
         counts = sorted({max(1, round(fraction * len(best))) for fraction in FRACTIONS})
         sets = [orders[0][:0], *(order[:count] for count in counts for order in orders)]
         scores = silenced_accuracy(network, dev, target, network.sizes.layers.index(layer), sets)
@@ -65,7 +75,7 @@ def ablation_rows(network: LensNetwork, dev: LensExamples, units: Sequence[Row])
                     "score_top": float(top),
                     "score_random": float(np.mean(others)),
                     "score_random_min": float(min(others)),
-                    "p_value": (1 + sum(int(other <= top) for other in others)) / len(orders),
+                    "p_value": against_random(top, others),
                 }
             )
     return rows

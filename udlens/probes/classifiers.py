@@ -7,6 +7,7 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from udlens.networks.perceptron import Perceptron
 
 #: From `fitted`, `known` and `scored` to the likeliest label for each row of `scored`.
 Classifier = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+Scaler = Callable[[np.ndarray], np.ndarray]
 
 _HIDDEN = 128
 _BATCH = 256
@@ -30,7 +32,7 @@ def commonest(labels: np.ndarray) -> str:
     return Counter(labels.tolist()).most_common(1)[0][0]
 
 
-def scaler(fitted: np.ndarray, variance: float) -> Callable[[np.ndarray], np.ndarray]:
+def scaler(fitted: np.ndarray, variance: float) -> Scaler:
     """What centres vectors, and gives `fitted` this variance over all features together.
 
     The features share one scale, so that those which a bottleneck has shut are not blown up again.
@@ -108,16 +110,21 @@ def tanh_guesses(fitted: np.ndarray, known: np.ndarray, scored: np.ndarray) -> n
         return labels[_in_parts(lambda part: scores(part).argmax(1).numpy(), scored)]
 
 
-def log_probabilities(
-    fitted: np.ndarray, known: np.ndarray, scored: np.ndarray, asked: np.ndarray
-) -> np.ndarray:
-    """[word]: what a logistic regression gives to each `asked` label."""
+def logistic(fitted: np.ndarray, known: np.ndarray) -> tuple[Any, Scaler]:
+    """A scikit-learn logistic regression, and what prepares vectors for it."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
     scaled = scaler(fitted, variance=1)
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # a bound is a bound at any iteration
-        model = LogisticRegression(C=30, max_iter=150).fit(scaled(fitted), known)
+        warnings.simplefilter("ignore", ConvergenceWarning)  # it is scored on other words anyway
+        return LogisticRegression(C=30, max_iter=150).fit(scaled(fitted), known), scaled
+
+
+def log_probabilities(
+    fitted: np.ndarray, known: np.ndarray, scored: np.ndarray, asked: np.ndarray
+) -> np.ndarray:
+    """[word]: what a logistic regression gives to each `asked` label."""
+    model, scaled = logistic(fitted, known)
     probability = (model.predict_proba(scaled(scored)) * (asked[:, None] == model.classes_)).sum(1)
     return np.log(np.maximum(probability, 1 / (len(known) + 1)))  # the floor prices unseen labels

@@ -73,6 +73,7 @@ def _count(name: str, definition: str) -> Measure:
 
 
 _OLD = "From format 1, whose stand-in for H(Y) was too high by several nats. Do not quote it."
+_OF_INTERVAL = "Of its 95% interval over sentences."
 #: Keys under `train/`, `val/` and `test/`.
 _BY_SPLIT = {
     "las": _share("LAS", "Words with the right head and relation, from the mean or likeliest tag."),
@@ -115,8 +116,8 @@ _BY_SPLIT = {
         headline=True,
         also_in_bits=True,
     ),
-    "i_yt_low": Measure("I(Y;T), low end", NATS, "Of its 95% interval over sentences."),
-    "i_yt_high": Measure("I(Y;T), high end", NATS, "Of its 95% interval over sentences."),
+    "i_yt_low": Measure("I(Y;T), low end", NATS, _OF_INTERVAL),
+    "i_yt_high": Measure("I(Y;T), high end", NATS, _OF_INTERVAL),
     "i_yt_parser": Measure("I(Y;T) by the parser", NATS, "With H(Y|T) from the run's own parser."),
     "i_yt_transitions": Measure(
         "I(Y;T) by transitions", NATS, "With H(Y|T) from the model of H(Y), given sampled tags too."
@@ -258,6 +259,42 @@ _MEASURES = PROBES | {
     ),
     "probe/stem_unseen": _share("Unseen stems", "Words whose stem the probe never saw.", None),
     "lens/significant_units": _SIGNIFICANT,
+    "judge/pairs": _count("Pairs", "The minimal pairs that were judged."),
+    "judge/accuracy": _share(
+        "Pair accuracy", "Minimal pairs whose good sentence the model scores higher."
+    ),
+    "judge/accuracy_low": _share("Accuracy, low end", _OF_INTERVAL),
+    "judge/accuracy_high": _share("Accuracy, high end", _OF_INTERVAL),
+    "judge/accuracy_balanced": _share(
+        "Balanced accuracy", "The mean of the accuracies for each value of the feature."
+    ),
+    "judge/accuracy_equal_pieces": _share(
+        "Accuracy at equal length", "On the pairs whose two sentences have equally many pieces."
+    ),
+    "judge/unequal_pieces": _share(
+        "Pairs of unequal length", "Those whose sentences differ in their numbers of pieces.", None
+    ),
+    "judge/margin": Measure(
+        "Margin",
+        "nats",
+        "The good sentence's log-probability minus the bad one's, on average.",
+        goal="maximize",
+    ),
+    "judge/margin_low": Measure("Margin, low end", "nats", _OF_INTERVAL),
+    "judge/margin_high": Measure("Margin, high end", "nats", _OF_INTERVAL),
+    "causal/pairs": _count("Pairs edited", "Half of them have either value of the feature."),
+    "causal/accuracy": _share(
+        "Unedited accuracy", "Pairs in which the model prefers the agreeing form at the target."
+    ),
+    "causal/readable": _share(
+        "Readable",
+        "A linear probe's accuracy for the feature at the controller, at its best layer.",
+    ),
+    "causal/effect": Measure(
+        "Largest effect",
+        "nats",
+        "The most that an edit at the controller lowers the margin, beyond what its control does.",
+    ),
     "transfer": _share("Entropy kept", "The share of a target's entropy that a probe recovers."),
 }
 SCORE = _share("Score", "LAS for the tree, and accuracy for any other target.")
@@ -269,6 +306,9 @@ PPDI = Measure("PPDI", "", "A unit's mean base measure on one tag minus that on 
 EXCESS = Measure("Excess", "nats", "PDI above its mean with the labels shuffled.", 3)
 Q_VALUE = Measure("q", "", "The false discovery rate at which a unit beats chance.", 4)
 LAYER = Measure("Layer", digits=0)
+EFFECT = Measure(
+    "Fall of the margin", "nats", "How much less an edited model prefers the good form."
+)
 
 _READINGS = {"_sampled": "sampled tags", "_mean": "mean tags", "_baseline": "majority class"}
 
@@ -285,8 +325,8 @@ def measure(key: str) -> Measure:
         base, _, part = rest.partition("/")
         found = _by_split(base) or Measure(base, digits=4)
         return _variant(found, f"{found.name} ({part})") if part else found
-    whole, _, part = key.rpartition("/")
-    if "/" in whole and whole in _MEASURES:
+    name, _, part = rest.partition("/")
+    if part and (whole := f"{family}/{name}") in _MEASURES:
         return _variant(_MEASURES[whole], f"{_MEASURES[whole].name} ({part})")
     if family == "transfer" and rest.endswith("_kept"):
         kept = _MEASURES["transfer"]

@@ -10,7 +10,7 @@ from typing import Any, TypeGuard
 
 from udlens._util.errors import UdlensError, first_line
 from udlens.results.old_bounds import set_old_apart, with_entropy
-from udlens.storage.runs import RunFolder, flatten, with_analyses, without_replaced
+from udlens.storage.runs import RunFolder, flatten, unguarded, with_analyses, without_replaced
 
 SEED = "seed_everything"
 BETA = "model.beta"
@@ -24,8 +24,6 @@ _INCIDENTAL = (
     "scale_batch",  # the batch and the rate that it chose stand under their own names
 )  # fmt: skip
 _DETERMINISTIC = ("iden", "pca", "mlp", "gold-pos")
-#: How `write_table` keeps a spreadsheet from running text as a formula.
-_GUARDED = ("'=", "'+", "'-", "'@")
 
 
 def is_number(value: object) -> TypeGuard[float]:
@@ -237,21 +235,17 @@ class Run:
         return rows
 
 
-def _unguarded(text: str) -> str:
-    return text[1:] if text[:2] in _GUARDED else text
-
-
 def _typed(row: dict[str, str], texts: Sequence[str]) -> dict[str, Any]:
     typed: dict[str, Any] = {}
     for name, cell in row.items():
         if name is None or cell is None:
             raise ValueError("a row and the header differ in length")
-        name = _unguarded(name.strip())
+        name = unguarded(name.strip())
         if name in texts:
-            typed[name] = _unguarded(cell)
+            typed[name] = unguarded(cell)
         elif cell:
             try:
                 typed[name] = float(cell)
             except ValueError:
-                typed[name] = _unguarded(cell)
+                typed[name] = unguarded(cell)
     return typed

@@ -152,3 +152,8 @@ def table_text(rows: Sequence[Row]) -> str:
     writer.writerow(map(cell, columns))
     writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
     return text.getvalue()
+
+
+def unguarded(text: str) -> str:
+    """A cell of `table_text` as the text that it stands for."""
+    return text[1:] if text[:2] in ("'=", "'+", "'-", "'@") else text

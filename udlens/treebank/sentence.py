@@ -1,7 +1,8 @@
 """A sentence that remembers its own lines, so that writing it gives every byte back."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from udlens._util.errors import FormatError, UdlensError
@@ -13,6 +14,7 @@ ID, FORM, LEMMA, UPOS, XPOS, FEATS, HEAD, DEPREL, DEPS, MISC = range(len(COLUMNS
 UNKNOWN_HEAD = -1
 MAX_SENTENCE_WORDS = 1000
 MAX_WORD_CHARACTERS = 2000
+_RANGE = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,6 +146,17 @@ def is_comment(line: str, columns: Columns) -> bool:
     if not line.startswith("#"):
         return False
     return columns.usual[ID] == 0 or not 0 < line.count("\t") == len(columns) - 1
+
+
+def multiword_tokens(sentence: Sentence) -> Iterator[tuple[int, int, str, str]]:
+    """Each one's first and last word, counted from 0, and its own FORM and MISC."""
+    id_place, form_place, misc_place = (sentence.columns.usual[c] for c in (ID, FORM, MISC))
+    for line in sentence.lines if len(sentence.lines) > len(sentence) else ():
+        cells: dict[int | None, str] = dict(enumerate(line.split("\t")))
+        if span := _RANGE.fullmatch(cells.get(id_place, "")):
+            first, last = int(span[1]) - 1, int(span[2]) - 1
+            if 0 <= first < last < len(sentence):
+                yield first, last, cells.get(form_place, "_"), cells.get(misc_place, "_")
 
 
 def check_limits(number: int, form: str, source: str, line: int) -> None:

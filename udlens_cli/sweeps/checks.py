@@ -40,7 +40,8 @@ def check_options(sweep: Sweep) -> None:
 
 def _fingerprints(arguments: list[str]) -> Fingerprints:
     cli = _parsed(arguments)
-    cli.datamodule.serve(cli.model.needs(), training=True)
+    if cli.trains:
+        cli.datamodule.serve(cli.model.needs(), training=True)
     return cli.datamodule.fingerprints() | {"vectors": cli.vectors_key(), "reading": cli.reading()}
 
 
@@ -87,7 +88,7 @@ class SameData:
             what = (
                 f"the model {options['embeddings']}"
                 if changed == ["vectors"]
-                else f"the {changed[0]} data of {options['treebank']}"
+                else f"the {changed[0]} data of {options['treebank'] or options['pairs']}"
             )
             raise UdlensError(
                 f"{what} has changed since {run.path} read it, so the trials cannot be ranked "

@@ -1,10 +1,12 @@
-"""The three commands that run a Trainer."""
+"""The commands that run a Trainer."""
 
 import importlib.util
+import json
 from functools import partial
 from pathlib import Path
 
 from udlens._util.errors import UdlensError
+from udlens_cli.main import Parser
 from udlens_cli.training.request import Request
 
 
@@ -19,6 +21,39 @@ def _run(command: str, arguments: list[str]) -> int:
 fit = partial(_run, "fit")
 validate = partial(_run, "validate")
 test = partial(_run, "test")
+
+
+def judge(arguments: list[str]) -> int:
+    """Short for `fit --config judge`."""
+    more = "Options such as --wandb.project, --trainer.devices and --data.encoder_precision apply."
+    parser = Parser("judge", f"{more}\nTo list them all: udlens fit --config judge --help")
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a decoder or a masked model, by name or folder")
+    add(
+        "--pairs",
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="JSON lines, CSV, TSV or folders",
+    )
+    add("--max_pairs", metavar="N", help="a random sample of each phenomenon (default: all)")
+    add("--device", help="cpu, cuda, cuda:1, ... (default: a GPU if there is one)")
+    add("--run_dir", help="where results go (default: a new folder under runs/)")
+    if arguments and arguments[0].startswith("--") and "." in arguments[0]:
+        parser.error("give MODEL first")
+    known, options = parser.parse_known_args(arguments)
+    if not (known.pairs or any(o.startswith(("--data.treebank", "--config")) for o in options)):
+        parser.error("give --pairs FILE, or --data.treebank to mine one")
+    kind, _, number = (known.device or "").partition(":")
+    given = {
+        "data.embeddings": known.model,
+        "data.pairs": known.pairs and json.dumps(known.pairs, ensure_ascii=False),
+        "data.max_pairs": known.max_pairs,
+        "trainer.accelerator": kind,
+        "trainer.devices": kind != "cpu" and number and f"[{number}]",
+        "run_dir": known.run_dir,
+    }
+    return fit(["--config=judge", *options, *(f"--{k}={v}" for k, v in given.items() if v)])
 
 
 def refuse_shadowing() -> None:

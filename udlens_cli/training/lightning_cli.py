@@ -21,7 +21,9 @@ from callbacks.progress import EpochLines, VanishingBar
 from callbacks.reporter import Reporter, WandbOptions
 from callbacks.sections import SECTIONS
 from callbacks.stopping import StopBetweenBatches
+from callbacks.study import StudyResults
 from datamodules import LensDataModule, ParserDataModule, TreebankDataModule
+from datamodules.pairs import StudyDataModule
 from lightning_modules import UDModule
 from lightning_modules.schedules import limited
 from udlens._util.errors import UdlensError, first_line, require_at_least
@@ -81,7 +83,7 @@ class UdlensCLI(LightningCLI):
     """With `build` off it only parses, which is how sweeps check their trials."""
 
     def __init__(self, request: Request, build: bool = True) -> None:
-        self.request, self.build = request, build
+        self.request, self.build, self.trains = request, build, TASKS[request.task].trains
         module, data = TASKS[request.task].classes()
         super().__init__(
             module,
@@ -107,14 +109,15 @@ class UdlensCLI(LightningCLI):
             default=self.request.task,
             help="Set by the recipe.",
         )
-        parser.add_argument(
-            "--base_epochs",
-            type=int,
-            default=30,
-            help="Epochs on a treebank of 20,000 words; "
-            "a larger one gets fewer and a smaller one more. "
-            "--trainer.max_epochs sets the number itself.",
-        )
+        if self.trains:
+            parser.add_argument(
+                "--base_epochs",
+                type=int,
+                default=30,
+                help="Epochs on a treebank of 20,000 words; "
+                "a larger one gets fewer and a smaller one more. "
+                "--trainer.max_epochs sets the number itself.",
+            )
         parser.add_argument(
             "--scale_batch",
             type=bool,
@@ -147,7 +150,7 @@ class UdlensCLI(LightningCLI):
         dumped = self.parser.dump(self.config, skip_unset=False, skip_validation=True)
         self.settings = yaml.safe_load(dumped)
         self.request.check_unchanged(self.settings)
-        require_at_least(1, base_epochs=self.config.base_epochs)
+        require_at_least(1, base_epochs=self.config.get("base_epochs"))
         try:
             self.config_init = self.parser.instantiate(self.config)
         except ValueError as error:  # jsonargparse wraps what a class given by path raises
@@ -175,6 +178,15 @@ class UdlensCLI(LightningCLI):
     def _build(self) -> None:
         options = self._trainer_options()
         processes = place_processes(options)
+        if self.trains:
+            self._prepare_training(options, processes)
+        self.settings["data"] |= self.datamodule.locations()
+        self.reporter = Reporter(
+            self.request.run_dir, self.settings, wandb=self.config_init.wandb, keep_open=True
+        )
+        self.trainer = self._make_trainer(options, processes)
+
+    def _prepare_training(self, options: dict[str, Any], processes: int) -> None:
         self._prepare_data()
         unbounded = options["max_epochs"] is None and options["max_steps"] == -1
         if unbounded and self.request.command == "fit":
@@ -182,10 +194,6 @@ class UdlensCLI(LightningCLI):
             options["max_epochs"] = scaled_epochs(self.config.base_epochs, words)
         if self.config.scale_batch and self.request.new_run and processes > 1:
             self._scale_batch(processes, options)
-        self.reporter = Reporter(
-            self.request.run_dir, self.settings, wandb=self.config_init.wandb, keep_open=True
-        )
-        self.trainer = self._make_trainer(options, processes)
 
     def _prepare_data(self) -> None:
         request, data = self.request, self.datamodule
@@ -200,23 +208,24 @@ class UdlensCLI(LightningCLI):
                 f"the train or dev data at {data.treebank.location} is not what this run began "
                 "with; restore it, or start a new run with --init_from"
             )
-        self.settings["data"] |= data.locations()
 
     @property
-    def _parser_source(self) -> EmbeddingSource | None:
-        data = self.datamodule
+    def _source(self) -> EmbeddingSource | None:
+        data: object = self.datamodule
+        if isinstance(data, StudyDataModule):
+            return data.model.source
         return data.source if isinstance(data, ParserDataModule) and data.with_vectors else None
 
     def vectors_key(self) -> str | None:
         """What tells the word vectors that the model reads from any others."""
-        return source.key() if (source := self._parser_source) else None
+        return source.key() if (source := self._source) else None
 
     def reading(self) -> str | None:
         """How a transformer will read the text, as run.json says it."""
         data = self.datamodule
         if isinstance(data, LensDataModule):
             return reading_of(data.subject.describe())
-        return reading_of(source.describe()) if (source := self._parser_source) else None
+        return reading_of(source.describe()) if (source := self._source) else None
 
     def _trainer_options(self) -> dict[str, Any]:
         options = dict(vars(self.config_init.trainer))
@@ -254,15 +263,14 @@ class UdlensCLI(LightningCLI):
             self.reporter,
             *self.sections,
             *(own if isinstance(own, list) else [own]),
-            EpochLines(),
-            Checkpoints(),
+            *([EpochLines(), Checkpoints()] if self.trains else [StudyResults()]),
         ]
         if processes > 1:
             callbacks.append(StopBetweenBatches())
         for callback in callbacks:
             if isinstance(callback, Analysis):
                 callback.after_fit = False
-        if self.request.command == "fit" and self._validates_across_epochs(options):
+        if self.trains and self.request.command == "fit" and self._validates_across_epochs(options):
             options["check_val_every_n_epoch"] = None
         if not any(isinstance(callback, ProgressBar) for callback in callbacks):
             if options["enable_progress_bar"] is None:

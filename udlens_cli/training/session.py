@@ -38,8 +38,9 @@ def run(request: Request) -> int:
         set_log_level(logging.INFO)
         if request.run_dir:
             check_folder(request, RunFolder(request.run_dir))
-    treebank = cli.datamodule.treebank
-    if treebank.note and (request.command != "test" or treebank.lone):  # test uses no hold-out
+    treebank = cli.datamodule.treebank if cli.trains else None
+    # Test uses no hold-out.
+    if treebank and treebank.note and (request.command != "test" or treebank.lone):
         log.info("%s", treebank.note)
     if _has_finished(cli):
         log.info("This run has finished. To train it further, raise --trainer.max_epochs.")
@@ -52,7 +53,7 @@ def run(request: Request) -> int:
     # Saturated gates make denormals, which a CPU handles very slowly.
     torch.set_flush_denormal(True)
     try:
-        (_fit if request.command == "fit" else _evaluate)(cli)
+        (_study if not cli.trains else _fit if request.command == "fit" else _evaluate)(cli)
         finished = True
     except MisconfigurationException as error:
         raise UdlensError(f"the trainer's options do not work here: {first_line(error)}") from None
@@ -74,11 +75,20 @@ def run(request: Request) -> int:
             # Under NCCL they would hold their GPUs for half an hour, waiting for this process.
             launcher.kill(signal.SIGKILL)
     if cli.trainer.is_global_zero:
-        for key, value in cli.reporter.folder.summary.items():
-            if key.partition("/")[2] in cli.model.score_names or measure(key).headline:
-                print(f"{key:<22}{value:.4f}" if isinstance(value, float) else f"{key:<22}{value}")
+        _print_summary(cli)
         print(f"Results are in {cli.reporter.folder.path}")
     return 0
+
+
+def _print_summary(cli: UdlensCLI) -> None:
+    shown = {
+        key: f"{value:.4f}" if isinstance(value, float) else value
+        for key, value in cli.reporter.folder.summary.items()
+        if not cli.trains or key.partition("/")[2] in cli.model.score_names or measure(key).headline
+    }
+    width = max([22, *(len(key) + 2 for key in shown)])
+    for key, value in shown.items():
+        print(f"{key:<{width}}{value}")
 
 
 def _has_finished(cli: UdlensCLI) -> bool:
@@ -131,6 +141,10 @@ def _fit(cli: UdlensCLI) -> None:
         rewrite(reporter.folder.best, cli.model)
     if cli.datamodule.treebank.test:
         _score(cli, "test")
+
+
+def _study(cli: UdlensCLI) -> None:
+    cli.trainer.validate(cli.model, datamodule=cli.datamodule, verbose=False)
 
 
 def _evaluate(cli: UdlensCLI) -> None:

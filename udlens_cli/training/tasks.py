@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 class Task:
     module: str
     data: str
+    #: If not, it is a study of a frozen model, which has no checkpoints.
+    trains: bool = True
 
     def classes(self) -> tuple[type["UDModule"], type["TreebankDataModule"]]:
         return resolve_name(self.module), resolve_name(self.data)
@@ -22,4 +24,6 @@ TASKS = {
     "tagger": Task("lightning_modules:TaggerModule", "datamodules:TaggerDataModule"),
     "parser": Task("lightning_modules:ParserModule", "datamodules:ParserDataModule"),
     "lens": Task("lightning_modules:LensModule", "datamodules:LensDataModule"),
+    "causal": Task("lightning_modules:CausalModule", "datamodules:CausalDataModule", False),
+    "judge": Task("lightning_modules:JudgeModule", "datamodules:JudgeDataModule", False),
 }

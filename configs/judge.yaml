@@ -1,0 +1,2 @@
+# Score a language model on minimal pairs. `udlens judge` is short for this recipe.
+task: judge

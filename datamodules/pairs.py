@@ -1,0 +1,166 @@
+"""Data for the studies of what a model uses: a language model, and pairs or a treebank."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lightning import LightningDataModule
+from torch.utils.data import DataLoader
+
+from datamodules.embedded import located
+from datamodules.loaders import ShardSampler, place_of
+from udlens._util.errors import UdlensError, require_at_least
+from udlens.embeddings.language_model import LanguageModel
+from udlens.embeddings.lookup import DEFAULT_EMBEDDINGS
+from udlens.embeddings.source import Precision, short_hash
+from udlens.embeddings.spec import DeviceMap
+from udlens.pairs import files, mining
+from udlens.treebank import Treebank, load_treebank
+from udlens.treebank.download import DEFAULT_RELEASE
+from udlens.treebank.sentence import fingerprint
+
+
+class StudyDataModule(LightningDataModule):
+    """A language model, and a treebank whose pairs are mined. Its batches are the study's jobs.
+
+    Args:
+        embeddings: A Hugging Face decoder or masked model (name or folder), with its head.
+        max_words: No pairs are mined from a longer sentence.
+        encoder_precision: bf16 loads the model in half the memory, and its scores are coarser.
+        encoder_device_map: Spread a model that is too large for one device over several.
+        release: The UD release to download when the treebank is given by name.
+        base_url: Where to download from, in place of GitHub or UDLENS_UD_URL.
+        split_seed: Seeds the dev hold-out of a treebank that has no dev file.
+        skip_faulty: Leave out sentences that would be refused.
+        num_workers: Set by the multi-gpu fragment. A study has no batches for workers to prepare.
+    """
+
+    _treebank: str | None
+
+    def __init__(
+        self,
+        embeddings: str = DEFAULT_EMBEDDINGS,
+        max_words: int = mining.MAX_WORDS,
+        encoder_precision: Precision = "32",
+        encoder_device_map: DeviceMap | None = None,
+        release: str = DEFAULT_RELEASE,
+        base_url: str | None = None,
+        split_seed: int = 1,
+        skip_faulty: bool = False,
+        num_workers: int = 0,
+    ) -> None:
+        super().__init__()
+        require_at_least(2, max_words=max_words)
+        self.save_hyperparameters()
+        self.embeddings, self.max_words = located(embeddings), max_words
+        self._options = {"precision": encoder_precision, "device_map": encoder_device_map}
+        self._request = (release, split_seed, base_url, skip_faulty)
+
+    @cached_property
+    def model(self) -> LanguageModel:
+        return LanguageModel(self.embeddings, **self._options)
+
+    @cached_property
+    def treebank(self) -> Treebank:
+        return load_treebank(str(self._treebank), *self._request, check=mining.check)
+
+    @property
+    def name(self) -> str:
+        return self.treebank.name
+
+    def prepare_data(self) -> None:
+        """Download. Lightning calls this on one process of each machine, while the rest wait."""
+        self.fingerprints()
+
+    def fingerprints(self) -> dict[str, str]:
+        """A hash of the data, by which runs can be seen to be comparable."""
+        splits = {
+            "train": self.treebank.train,
+            "val": self.treebank.dev,
+            "test": self.treebank.test,
+        }
+        return {name: fingerprint(own, annotation=True) for name, own in splits.items() if own}
+
+    def locations(self) -> dict[str, Any]:
+        """The options that name files, in a form that works from any folder."""
+        found = {"treebank": self.treebank.location} if self._treebank else {}
+        return found | {"embeddings": self.embeddings}
+
+    def val_dataloader(self) -> DataLoader:
+        """The numbers of this process's jobs. One that has none gets -1, since it needs a batch."""
+        trainer: Any = self.trainer
+        rank, size = place_of(trainer)
+        if size > 1 and self._options["device_map"]:
+            raise UdlensError(
+                "a model that is spread over devices runs in one process; give --trainer.devices 1"
+            )
+        count = len(trainer.lightning_module.study.jobs)
+        own: Any = range(rank, count, size) or [count]
+        numbers: Any = [*range(count), -1]
+        return DataLoader(numbers, batch_size=None, sampler=ShardSampler(own, rank, size))
+
+
+class CausalDataModule(StudyDataModule):
+    """A language model to edit, and the treebank to edit it on.
+
+    Args:
+        treebank: A folder, an archive, one CoNLL-U file, or a UD name such as Greek-GDT.
+        layers: The layers to edit. Unset: all.
+    """
+
+    def __init__(self, treebank: str, layers: list[int] | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._treebank, self.layers = str(treebank), layers
+
+
+class JudgeDataModule(StudyDataModule):
+    """A language model to judge, and minimal pairs from files or from a treebank.
+
+    Args:
+        pairs: Files of pairs, or folders of them.
+        treebank: In place of those, a treebank to mine as udlens pairs does.
+        max_pairs: The most of each phenomenon. Unset: all.
+        sample_seed: Seeds that sample.
+    """
+
+    def __init__(
+        self,
+        pairs: str | list[str] | None = None,
+        treebank: str | None = None,
+        max_pairs: int | None = None,
+        sample_seed: int = 1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        require_at_least(1, max_pairs=max_pairs)
+        if bool(pairs) == bool(treebank):
+            raise UdlensError("give either files of pairs or --data.treebank, and not both")
+        self._given = [pairs] if isinstance(pairs, str | Path) else pairs or []
+        self._treebank, self._sample = treebank, (max_pairs, sample_seed)
+
+    @cached_property
+    def _files(self) -> list[Path]:
+        return files.find_files(self._given)
+
+    @cached_property
+    def pairs(self) -> list[files.Pair]:
+        if not self._treebank:
+            return files.sample(files.read_pairs(self._files), *self._sample)
+        found = mining.mine(self.treebank, max_words=self.max_words)
+        if not found.pairs:
+            raise UdlensError(found.why_empty())
+        records = enumerate((pair.record() for pair in found.pairs), 1)
+        return files.sample(files.pairs_of(records, f"<pairs of {self.name}>", ""), *self._sample)
+
+    @property
+    def name(self) -> str:
+        if self._treebank:
+            return self.treebank.name
+        first, *others = (files.name_of(Path(given).expanduser()) for given in self._given)
+        return f"{first} and {len(others)} more" if others else first
+
+    def fingerprints(self) -> dict[str, str]:
+        return {"pairs": short_hash([(p.phenomenon, p.good, p.bad) for p in self.pairs])}
+
+    def locations(self) -> dict[str, Any]:
+        return super().locations() | {"pairs": [*map(located, self._given)] or None}

@@ -1,0 +1,164 @@
+"""Studies of a frozen language model. They train nothing, and so are one validation loop.
+
+A study is a list of jobs. The processes share them out, and the first joins what they found.
+"""
+
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any, Protocol, cast
+
+from lightning_modules.checks import check_trainer
+from lightning_modules.task import TaskModule
+from udlens._util.devices import gathering
+from udlens._util.errors import UdlensError
+from udlens.embeddings.language_model import LanguageModel
+from udlens.embeddings.sites import Stream
+from udlens.embeddings.spec import reading_of
+from udlens.lens.edits import METHODS, Method
+from udlens.lens.interventions import EditSettings, Interventions
+from udlens.pairs.files import Pair
+from udlens.pairs.judging import Judging, Tables
+from udlens.treebank import Treebank
+
+log = logging.getLogger(__name__)
+
+
+class Study(Protocol):
+    @property
+    def jobs(self) -> Sequence[Any]: ...
+
+    def run(self, job: Any) -> Any: ...
+    def tables(self, found: Sequence[Any]) -> Tables: ...
+    def summary(self, tables: Tables) -> dict[str, float]: ...
+
+
+class StudyData(Protocol):
+    model: LanguageModel
+    name: str
+    treebank: Treebank
+    pairs: list[Pair]
+    layers: list[int] | None
+    max_words: int
+
+    def fingerprints(self) -> dict[str, str]: ...
+
+
+class StudyModule(TaskModule):
+    """The model is the DataModule's, and is no submodule: there is nothing to wrap or save."""
+
+    study: Study
+
+    def __init__(self) -> None:
+        super().__init__()
+        #: What the latest validation found, by the name of each table.
+        self.tables: Tables = {}
+
+    @property
+    def subject(self) -> StudyData:
+        if not hasattr(type(data := self._datamodule), "model"):
+            raise UdlensError(f"give the Trainer a {self.task.capitalize()}DataModule")
+        return cast(StudyData, data)
+
+    def plan(self) -> Study:
+        raise NotImplementedError
+
+    def setup(self, stage: str) -> None:
+        """Load the model and plan the jobs, so that a run that is refused leaves no folder."""
+        check_trainer(self.trainer)
+        if stage != "validate":
+            raise UdlensError(f"a {type(self).__name__} trains nothing; call trainer.validate")
+        if self.trainer.precision != "32-true" and self.trainer.is_global_zero:
+            log.info("The model runs in --data.encoder_precision, whatever the trainer's is.")
+        with self.subject.model.running(self.trainer.strategy.root_device):
+            self.study = self.plan()
+
+    def on_validation_epoch_start(self) -> None:
+        self._found: dict[int, Any] = {}
+        self._held = ExitStack()
+        self._gather = self._held.enter_context(gathering(self.trainer.world_size))
+
+    def validation_step(self, job: int, batch_idx: int) -> None:
+        if job >= 0:
+            with self.subject.model.running(self.trainer.strategy.root_device):
+                self._found[job] = self.study.run(self.study.jobs[job])
+
+    def on_validation_epoch_end(self) -> None:
+        with self._held:
+            found = {
+                job: result for own in self._gather(self._found) for job, result in own.items()
+            }
+        if len(found) < len(self.study.jobs):
+            raise UdlensError(
+                "a study needs all its batches; leave limit_val_batches and fast_dev_run out"
+            )
+        self.tables = self.study.tables([found[job] for job in sorted(found)])
+        self.results = self.study.summary(self.tables)
+
+    def describe(self) -> dict[str, Any]:
+        data = self.subject
+        return {
+            "task": self.task,
+            "method": self.task,
+            "score": "accuracy",
+            "targets": ["pairs"],
+            "treebank": data.name,
+            "fingerprints": data.fingerprints(),
+            "reading": reading_of(data.model.source.describe()),
+            "vectors": data.model.source.key(),
+            "scoring": "masked" if data.model.masked else "left to right",
+        }
+
+
+class JudgeModule(StudyModule):
+    """Scores a decoder or a masked model on minimal pairs."""
+
+    task = "judge"
+
+    def plan(self) -> Study:
+        return Judging(self.subject.model, self.subject.pairs)
+
+
+class CausalModule(StudyModule):
+    """Edits a model at each layer, and measures what that does to agreement.
+
+    Args:
+        phenomena: Relations with features, such as nsubj_Number or det_Gender. Unset: all that
+            the treebank has enough pairs for.
+        methods: Any of swap, means, probe, das and erase. das takes as long as the rest together.
+        max_pairs: The most to measure on, for each phenomenon. Half have either value.
+        folds: For cross-fitting, if dev has fewer pairs than that.
+        das_steps: For each learned direction.
+        das_batch: The pairs in one such step.
+        das_learning_rate: Adam's, at its peak.
+        silenced: The shares of a layer's units to silence, by PDI and at random. [] skips that.
+        stream: Whose units are silenced: a layer's output's, or its feed-forward block's.
+        ranking_words: The most words of train on which units are ranked.
+    """
+
+    task = "causal"
+
+    def __init__(
+        self,
+        phenomena: list[str] | None = None,
+        methods: list[Method] = list(METHODS),  # noqa: B006
+        max_pairs: int = EditSettings.max_pairs,
+        folds: int = EditSettings.folds,
+        das_steps: int = EditSettings.das_steps,
+        das_batch: int = EditSettings.das_batch,
+        das_learning_rate: float = EditSettings.das_learning_rate,
+        silenced: list[float] = list(EditSettings.silenced),  # noqa: B006
+        stream: Stream = EditSettings.stream,
+        ranking_words: int = EditSettings.ranking_words,
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters()
+        own = {name: value for name, value in self.hparams.items() if not name.startswith("_")}
+        self.settings = EditSettings(**own)
+
+    def plan(self) -> Study:
+        data, seed = self.subject, int(os.environ.get("PL_GLOBAL_SEED", 0))
+        return Interventions(
+            data.model, data.treebank, data.layers, data.max_words, self.settings, seed
+        )

@@ -1,0 +1,108 @@
+"""Figures of what a model uses: its judgements of minimal pairs, and what edits do to them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from matplotlib.figure import Figure
+
+from udlens.figures.chart import Axis, Chart, Point, Series, Style, styles_for
+from udlens.figures.plotting import plot
+from udlens.figures.readings import Reading, Rows, plain_rows, series_of
+from udlens.figures.style import GREY, PALETTE
+from udlens.results.comparison import grouped
+from udlens.results.measures import EFFECT, LAYER, measure
+
+_METHODS = ("swap", "means", "probe", "das", "erase")
+_POSITIONS = {"controller": "the controller", "prediction": "the prediction"}
+_READ = Style("read by a probe", PALETTE[6])
+_CONTROLS = Style("each edit's control, in its colour", GREY, dash=2)
+_SHARES = (-0.02, 1.02)
+
+
+def _readings(rows: Rows) -> list[Reading]:
+    by_layer = grouped(rows, lambda row: row["layer"])
+    return [Reading("", [], own[:1]) for _, own in sorted(by_layer.items())]
+
+
+def _by_phenomenon(rows: Rows) -> dict[str, list]:
+    return grouped(plain_rows(rows), lambda row: f"{row['relation']} {row['feature']}")
+
+
+def usage_charts(name: str, rows: Rows) -> list[Chart]:
+    """For one phenomenon, a chart for each position: what is read there, and what edits do."""
+    styles, charts = styles_for(f"after {method}" for method in _METHODS), []
+    for position, place in _POSITIONS.items():
+        here = [row for row in rows if row["position"] == position]
+        series = [series_of(_readings(here), "layer", "readable", _READ)]
+        for method, own in grouped(here, lambda row: row["method"]).items():
+            style, readings = styles[f"after {method}"], _readings(own)
+            control = series_of(
+                readings, "layer", "control_accuracy", replace(style, name="", dash=2)
+            )
+            series += [
+                series_of(readings, "layer", "accuracy", style),
+                replace(control, mark="trace"),
+            ]
+        accuracy = Axis(replace(measure("causal/accuracy"), name="Accuracy"), limits=_SHARES)
+        levels = {"with no edit": rows[0]["unedited_accuracy"]}
+        charts.append(Chart(f"{name}, at {place}", Axis(LAYER), accuracy, series, levels))
+    return charts
+
+
+def interventions_figure(rows: Rows) -> Figure:
+    """Show by layer what can be read beside what is used, from `tables/interventions.csv`.
+
+    A feature can be read where the probe's line is high. It is used where an edit takes the
+    model's accuracy below that of the edit's control.
+    """
+    phenomena = _by_phenomenon(rows).items()
+    charts = [chart for name, own in phenomena for chart in usage_charts(name, own)]
+    return plot(charts, len(_POSITIONS), (5.0, 3.7), bands=True, explained=[_READ, _CONTROLS])
+
+
+def silencing_figure(rows: Rows) -> Figure:
+    """Show what a model loses without each layer's top units, from `tables/silencing.csv`."""
+    lines = {
+        "effect": Style("the top units by PDI"),
+        "control_effect": Style("random units: the mean", PALETTE[1]),
+        "control_effect_max": Style("random units: the most of any set", PALETTE[1], dash=2),
+    }
+    charts = [
+        Chart(
+            f"{name}, {count} units silenced",
+            Axis(LAYER),
+            Axis(EFFECT),
+            [series_of(_readings(own), "layer", key, style) for key, style in lines.items()],
+        )
+        for name, members in _by_phenomenon(rows).items()
+        for count, own in grouped(members, lambda row: row["silenced"]).items()
+    ]
+    return plot(charts, min(2, len(charts)), (5.0, 3.7), bands=True)
+
+
+def judgement_charts(phenomena: Rows, breakdown: Rows) -> list[Chart]:
+    """Accuracy by phenomenon, and over all pairs by distance and by attractors, where known."""
+    overall = [row for row in breakdown if row["phenomenon"] == breakdown[0]["phenomenon"]]
+    panels = {"phenomenon": [{**row, "group": row["phenomenon"]} for row in phenomena]}
+    panels |= {by: [row for row in overall if row["by"] == by] for by in ("distance", "attractors")}
+    return [_accuracy_chart(f"By {by}", rows) for by, rows in panels.items() if rows]
+
+
+def _accuracy_chart(title: str, rows: Sequence[dict]) -> Chart:
+    names = [f"{row['group']} (n = {row['pairs']:,.0f})" for row in rows]
+    points = [
+        Point(row["accuracy"], place, x_interval=(row["accuracy_low"], row["accuracy_high"]))
+        for place, row in enumerate(rows)
+    ]
+    dots = [Series([point], spread="95% interval over sentences") for point in points]
+    accuracy = Axis(measure("judge/accuracy"), limits=_SHARES)
+    return Chart(title, accuracy, Axis.counting("", names), dots)
+
+
+def judgement_figure(phenomena: Rows, breakdown: Rows) -> Figure:
+    """Show how often a model is right, from `tables/phenomena.csv` and `tables/breakdown.csv`."""
+    charts = judgement_charts(plain_rows(phenomena), plain_rows(breakdown))
+    heights = [2.5 + len(chart.points) for chart in charts]
+    figure = plot(charts, 1, (8.5, (1.6 + 0.24 * sum(heights)) / len(charts)))
+    figure.axes[0].get_gridspec().set_height_ratios(heights)  # type: ignore[union-attr]
+    return figure

@@ -1,0 +1,192 @@
+"""A notebook's calls for what a model uses: mining pairs, judging them, and editing the model."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import torch
+
+from udlens._util.devices import usable_device
+from udlens._util.errors import UdlensError, require_at_least
+from udlens.embeddings.language_model import LanguageModel
+from udlens.embeddings.lookup import Encoder
+from udlens.embeddings.source import Precision
+from udlens.embeddings.spec import DeviceMap
+from udlens.lens.interventions import EditSettings, Interventions
+from udlens.pairs import files, mining
+from udlens.pairs.judging import Judging
+from udlens.pairs.mining import MAX_WORDS, Splits
+from udlens.treebank import Treebank, load_treebank
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+log = logging.getLogger(__name__)
+
+Pairs: TypeAlias = (
+    "str | Path | DataFrame | Sequence[str | Path | Mapping[str, Any] | tuple[str, str]]"
+)
+
+
+@dataclass
+class Judgement:
+    """What `judge` found."""
+
+    #: A row for each pair, in the order in which they were given.
+    pairs: "DataFrame"
+    #: Accuracy and margin for each phenomenon, with 95% intervals over sentences.
+    phenomena: "DataFrame"
+    #: The same by distance, attractors, value, category and whether the numbers of pieces differ.
+    breakdown: "DataFrame"
+
+    @property
+    def accuracy(self) -> float:
+        """Over all pairs."""
+        return float(self.pairs["right"].mean())
+
+    def plot(self) -> "Figure":
+        """Accuracy by phenomenon, distance and attractors."""
+        from udlens.figures.usage import judgement_figure
+
+        return judgement_figure(*(t.to_dict("records") for t in (self.phenomena, self.breakdown)))
+
+
+@dataclass
+class InterventionResult:
+    """What `intervene` found."""
+
+    #: A row for each phenomenon, layer, position and method.
+    interventions: "DataFrame"
+    #: A row for each phenomenon, layer and number of top units that were silenced.
+    silencing: "DataFrame"
+
+    def plot(self) -> "Figure":
+        """By layer, what can be read beside what is used."""
+        from udlens.figures.usage import interventions_figure
+
+        return interventions_figure(self.interventions.to_dict("records"))
+
+    def plot_silencing(self) -> "Figure":
+        """By layer, what the margin loses without the top units, and without random ones."""
+        from udlens.figures.usage import silencing_figure
+
+        if self.silencing.empty:
+            raise UdlensError("no units were silenced, so there is nothing to draw")
+        return silencing_figure(self.silencing.to_dict("records"))
+
+
+def _loaded(treebank: str | Path | Treebank) -> Treebank:
+    if not isinstance(treebank, Treebank):
+        return load_treebank(treebank, check=mining.check)
+    for split in filter(None, (treebank.train, treebank.dev, treebank.test)):
+        mining.check(split)
+    return treebank
+
+
+def pairs(
+    treebank: str | Path | Treebank, split: Splits = "all", max_words: int = MAX_WORDS
+) -> "DataFrame":
+    """Mine minimal pairs for agreement: the lines of `udlens pairs`, as rows.
+
+    `attrs["account"]` of the result says what was kept and dropped, and why.
+
+    Args:
+        treebank: A name, folder or file as for `--data.treebank`, or a loaded treebank.
+        max_words: Longer sentences are left out.
+    """
+    from pandas import DataFrame
+
+    found = mining.mine(_loaded(treebank), split, max_words)
+    if not found.pairs:
+        log.warning("%s.", found.why_empty())
+    table = DataFrame([pair.record() for pair in found.pairs], columns=mining.KEYS)
+    table.attrs["account"] = found.account()
+    return table
+
+
+def _read(given: Pairs) -> list[files.Pair]:
+    items: Any = [given] if isinstance(given, str | Path) else given
+    items = items.to_dict("records") if hasattr(items, "to_dict") else list(items)
+    if items and all(isinstance(item, str | Path) for item in items):
+        return files.read_pairs(files.find_files(items))
+    keys = ("sentence_good", "sentence_bad")
+    records = [
+        dict(zip(keys, item, strict=True))
+        if isinstance(item, tuple | list) and len(item) == 2
+        else item
+        if isinstance(item, Mapping)
+        else {}
+        for item in items
+    ]
+    return files.pairs_of(enumerate(records, 1), "<pairs>", "pairs")
+
+
+def judge(
+    model: Encoder,
+    pairs: Pairs,
+    *,
+    max_pairs: int | None = None,
+    seed: int = 1,
+    device: str | torch.device = "cpu",
+    tokenizer: Any = None,
+    precision: Precision = "32",
+    device_map: DeviceMap | None = None,
+) -> Judgement:
+    """Score a decoder or a masked model on minimal pairs, as `udlens judge` does.
+
+    Args:
+        model: A name or folder, or a model in memory with its language-model head.
+        pairs: What `pairs` returned, files or folders as for the command, or a list of
+            (good, bad) sentences.
+        max_pairs: Of each phenomenon, drawn by `seed`. Unset: all.
+        device: Where a model that is given by name runs.
+        tokenizer: That of a model in memory.
+        precision: What a model that is given by name is loaded in.
+        device_map: How `accelerate` spreads one that is too large for one device.
+    """
+    from pandas import DataFrame
+
+    require_at_least(1, max_pairs=max_pairs)
+    chosen, device = files.sample(_read(pairs), max_pairs, seed), usable_device(device)
+    opened = LanguageModel(model, tokenizer=tokenizer, precision=precision, device_map=device_map)
+    with opened.running(device):
+        judging = Judging(opened, chosen)
+        tables = judging.tables([judging.run(job) for job in judging.jobs])
+    return Judgement(**{name: DataFrame(rows) for name, rows in tables.items()})
+
+
+def intervene(
+    model: Encoder,
+    treebank: str | Path | Treebank,
+    *,
+    layers: Sequence[int] | None = None,
+    max_words: int = MAX_WORDS,
+    settings: EditSettings | None = None,
+    seed: int = 1,
+    device: str | torch.device = "cpu",
+    tokenizer: Any = None,
+    precision: Precision = "32",
+    device_map: DeviceMap | None = None,
+) -> InterventionResult:
+    """Edit a model while it runs, to find the layers at which it uses a feature of agreement.
+
+    With the same options and seed, the tables are those of `udlens fit --config causal`. The
+    options that are not described here are those of `judge`.
+
+    Args:
+        treebank: A name, folder or file as for `--data.treebank`, or a loaded treebank.
+        layers: Unset: all.
+        max_words: Longer sentences are left out.
+        settings: Which phenomena and methods, and on how many pairs.
+    """
+    from pandas import DataFrame
+
+    loaded, device = _loaded(treebank), usable_device(device)
+    opened = LanguageModel(model, tokenizer=tokenizer, precision=precision, device_map=device_map)
+    with opened.running(device):
+        study = Interventions(opened, loaded, layers, max_words, settings or EditSettings(), seed)
+        tables = study.tables([study.run(job) for job in study.jobs])
+    return InterventionResult(**{name: DataFrame(rows) for name, rows in tables.items()})

@@ -1,0 +1,1 @@
+"""Minimal pairs: mining them from a treebank, their files, and a language model's scores."""

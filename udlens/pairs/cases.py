@@ -1,0 +1,169 @@
+"""Mined pairs as an experiment: the margin that is measured, where to edit, and what to fit on.
+
+The margin is log p(good form) − log p(bad form), from the first piece in which the two differ to
+the end of the word. Each experiment contrasts two values, with equally many pairs of either, so
+that a model or a probe that always prefers one of them scores 50%.
+"""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from os.path import commonprefix
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+
+from udlens.embeddings import Alignment
+from udlens.embeddings.language_model import Asked, LanguageModel
+from udlens.pairs.mining import Mined, Phenomenon
+
+log = logging.getLogger(__name__)
+
+Position = Literal["controller", "prediction"]
+POSITIONS: tuple[Position, ...] = get_args(Position)
+MIN_PAIRS = 20
+#: With this many pairs whose two positions are apart, the others are left out.
+_ENOUGH_APART = 60
+
+
+class Text(NamedTuple):
+    """One run of the model towards a margin. A form of several pieces may take several."""
+
+    ids: tuple[int, ...]
+    asked: Asked
+    against: Asked
+    #: The prediction is missing where a masked model has already been given that piece.
+    places: dict[Position, int]
+
+
+@dataclass(frozen=True)
+class Case:
+    pair: Mined
+    #: The first is the one that is read. It does not depend on which of the forms is good.
+    texts: list[Text]
+
+    @property
+    def sentence(self) -> tuple[str, ...]:
+        return tuple(self.pair.sentence.forms)
+
+    @property
+    def apart(self) -> bool:
+        """In a decoder, a controller right before its target is also what predicts it."""
+        return len({*self.texts[0].places.values()}) > 1
+
+
+class Fold(NamedTuple):
+    """Cases by number: those that edits are fitted to, and those that they are then measured on."""
+
+    fitted: np.ndarray
+    held: np.ndarray
+
+
+@dataclass
+class Experiment:
+    phenomenon: Phenomenon
+    values: tuple[str, str]
+    cases: list[Case]
+    folds: list[Fold]
+
+    @property
+    def name(self) -> str:
+        return "_".join(self.phenomenon)
+
+    @property
+    def measured_on(self) -> str:
+        return "dev" if len(self.folds) == 1 else f"all splits, in {len(self.folds)} folds"
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return np.array([self.values.index(case.pair.value_good) for case in self.cases])
+
+    @cached_property
+    def held(self) -> np.ndarray:
+        return np.concatenate([fold.held for fold in self.folds])
+
+    @cached_property
+    def texts(self) -> list[Text]:
+        return [text for case in self.cases for text in case.texts]
+
+    @cached_property
+    def firsts(self) -> np.ndarray:
+        """Where each case's texts start in `texts`."""
+        return np.array([*accumulate((len(case.texts) for case in self.cases), initial=0)])
+
+
+def _case(model: LanguageModel, pair: Mined, cuts: Sequence[Alignment]) -> Case | None:
+    """None if the model cannot tell the forms apart, or the two words share a piece."""
+    target, controller = pair.link.target.place, pair.link.controller.place
+    first = len(commonprefix([cut.pieces for cut in cuts]))
+    ends = [cut.word_pieces[target][-1] + 1 for cut in cuts]
+    if first >= min(ends):
+        # One form begins with the other, and would be the less likely whatever the model holds.
+        # So a masked model fills in the last shared piece too, and a decoder predicts the next.
+        first, ends = (min(ends) - 1, ends) if model.masked else (first, [end + 1 for end in ends])
+    sides: dict[tuple[int, ...], list[Asked]] = defaultdict(lambda: [(), ()])
+    places: dict[tuple[int, ...], dict[Position, int]] = {}
+    for side, (cut, end) in enumerate(zip(cuts, ends, strict=True)):
+        edited = cut.word_pieces[controller][-1]
+        clear = edited < first or (model.masked and edited >= end)
+        if not (clear and first < end <= len(cut.pieces) <= model.longest):
+            return None
+        for number, (ids, asked) in enumerate(model.query(cut.pieces, first, end)):
+            sides[ids][side] = asked
+            own = places.setdefault(ids, {"controller": len(model.prefix) + edited})
+            own.update({} if number else {"prediction": asked[0][0]})
+    texts = [Text(ids, *sides[ids], places[ids]) for ids in sides]  # type: ignore[call-arg, arg-type]
+    texts.sort(key=lambda text: ("prediction" not in text.places, len(text.ids), text.ids))
+    return Case(pair, texts) if cuts[0].pieces != cuts[1].pieces else None
+
+
+def experiment_of(
+    model: LanguageModel, pairs: Sequence[Mined], most: int, folds: int, seed: int
+) -> Experiment | None:
+    """For one phenomenon, on the two values that give most pairs. None if they give too few."""
+    counts = Counter((pair.value_good, pair.value_bad) for pair in pairs)
+    values = max(sorted(counts), key=lambda key: min(counts[key], counts[key[1], key[0]]))
+    chosen: list[Mined] = []
+    taken: Counter[tuple[str, str]] = Counter()
+    for number in np.random.default_rng(seed).permutation(len(pairs)):
+        pair = pairs[number]
+        if {pair.value_good, pair.value_bad} == {*values}:
+            taken[pair.split, pair.value_good] += 1
+            chosen += [pair] * (taken[pair.split, pair.value_good] <= 10 * most)
+    cuts = model.source.alignments([words for pair in chosen for words in pair.words()])
+    made = (_case(model, pair, cuts[2 * i : 2 * i + 2]) for i, pair in enumerate(chosen))
+    cases = [case for case in made if case]
+    apart = [case for case in cases if case.apart]
+    if len(_balanced(apart, values, most)) >= min(most - 1, _ENOUGH_APART):
+        cases = apart
+    dev = _balanced([case for case in cases if case.pair.split == "dev"], values, most)
+    seen = {case.sentence for case in dev}
+    unseen = [c for c in cases if c.pair.split == "train" and c.sentence not in seen]
+    train = _balanced(unseen, values, 2 * most)
+    on_dev = min(len(train), len(dev)) >= most - 1
+    parts = [train, dev] if on_dev else _parts(cases, values, most, folds)
+    if sum(map(len, parts)) < MIN_PAIRS or min(map(len, parts)) < 4:
+        return None
+    numbers = np.split(np.arange(sum(map(len, parts))), np.cumsum([*map(len, parts)])[:-1])
+    made_folds = [
+        Fold(np.concatenate(numbers[:i] + numbers[i + 1 :]), numbers[i])
+        for i in range(int(on_dev), len(parts))
+    ]
+    return Experiment(pairs[0].phenomenon, values, sum(parts, []), made_folds)
+
+
+def _balanced(cases: Sequence[Case], values: Sequence[str], most: int) -> list[Case]:
+    sides = ([case for case in cases if case.pair.value_good == value] for value in values)
+    return [case for two in zip(*sides, strict=False) for case in two][: most - most % 2]
+
+
+def _parts(cases: Sequence[Case], values: Sequence[str], most: int, count: int) -> list[list[Case]]:
+    """Balanced parts that share no sentence. The rarer value is dealt out first, and so evenly."""
+    uses = Counter(case.pair.value_good for case in cases)
+    dealt = dict.fromkeys(c.sentence for c in sorted(cases, key=lambda c: uses[c.pair.value_good]))
+    part_of = {sentence: number % count for number, sentence in enumerate(dealt)}
+    parts = ([case for case in cases if part_of[case.sentence] == i] for i in range(count))
+    return [_balanced(part, values, max(4, most // count)) for part in parts]

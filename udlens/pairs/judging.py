@@ -1,0 +1,109 @@
+"""Which sentence of each pair a model prefers.
+
+A decoder's score is the sum of its pieces' log-probabilities, after a start token and with no end
+token. A masked model's is the pseudo-log-likelihood, which masks each piece together with the
+later pieces of its word (Kauf and Ivanova 2023).
+"""
+
+import logging
+from collections.abc import Sequence
+from itertools import accumulate, groupby, pairwise
+
+from udlens._util.errors import FormatError
+from udlens.embeddings.language_model import LanguageModel, Query
+from udlens.embeddings.whole_text import TextTokenizer
+from udlens.pairs.files import Pair
+from udlens.pairs.scores import Row, breakdown_rows, overall, phenomenon_rows
+
+log = logging.getLogger(__name__)
+
+#: Rows, by the name of their table.
+Tables = dict[str, list[Row]]
+Pieces = tuple[int, ...]
+
+#: More than any model's window could hold, so that such a text need not be cut whole.
+_MAX_CHARACTERS = 100_000
+_PIECES_IN_A_JOB = 20_000
+
+
+class Judging:
+    """Made and used while the model is `running`. Its jobs may be done in any order, or apart."""
+
+    def __init__(self, model: LanguageModel, pairs: Sequence[Pair]) -> None:
+        self.model, self.pairs = model, pairs
+        cutter = model.source.word_tokenizer
+        assert isinstance(cutter, TextTokenizer)
+        texts = [text[:_MAX_CHARACTERS] for pair in pairs for text in (pair.good, pair.bad)]
+        cuts = [(tuple(ids), words) for ids, words in cutter.texts(texts)]
+        for number, (ids, _) in enumerate(cuts):
+            if not 0 < len(ids) <= model.longest or len(texts[number]) == _MAX_CHARACTERS:
+                pair, size = pairs[number // 2], "too long" if ids else "empty"
+                cause = f"a sentence is {size} for {model.name}, which reads 1 to {model.longest}"
+                raise FormatError(pair.source, pair.line, f"{cause} pieces; remove this pair")
+        self._pieces = [
+            (good, bad) for (good, _), (bad, _) in zip(cuts[::2], cuts[1::2], strict=True)
+        ]
+        #: Each distinct text is scored once, so two sentences with the same pieces tie exactly.
+        self._words = dict(cuts)
+        self.jobs, size = [list[Pieces]()], 0
+        for ids in sorted(self._words):  # those that begin alike stay together
+            if size > _PIECES_IN_A_JOB:
+                self.jobs, size = [*self.jobs, []], 0
+            self.jobs[-1].append(ids)
+            size += len(ids) ** (2 if model.masked else 1)
+        self._warn()
+
+    def _warn(self) -> None:
+        unknown = self.model.source.tokenizer.unk_token_id
+        troubles = {
+            "are one text to it, and count as wrong": [good == bad for good, bad in self._pieces],
+            "have a piece that it does not know": [unknown in g + b for g, b in self._pieces],
+        }
+        for trouble, found in troubles.items():
+            if any(found):
+                first = self.pairs[found.index(True)]
+                count = f"{self.model.name}: {sum(found)} of {len(found)} pairs"
+                log.warning(
+                    "%s %s. The first is at %s, line %d.", count, trouble, first.source, first.line
+                )
+
+    def _queries(self, ids: Pieces) -> list[Query]:
+        words = groupby(self._words[ids])
+        lengths = [len([*own]) for _, own in words] if self.model.masked else [len(ids)]
+        spans = pairwise(accumulate(lengths, initial=0))
+        return [query for span in spans for query in self.model.query(ids, *span)]
+
+    def run(self, job: Sequence[Pieces]) -> dict[Pieces, float]:
+        """The score of each text."""
+        queries = {ids: self._queries(ids) for ids in job}
+        found = iter(self.model.logprobs([q for own in queries.values() for q in own]).tolist())
+        return {ids: sum(next(found) for _ in own) for ids, own in queries.items()}
+
+    def tables(self, found: Sequence[dict[Pieces, float]]) -> Tables:
+        """A pair is right if its good sentence scores higher. A tie is wrong."""
+        scores = {ids: score for part in found for ids, score in part.items()}
+        rows = [
+            {
+                "phenomenon": pair.phenomenon,
+                "sentence_good": pair.good,
+                "sentence_bad": pair.bad,
+                "logprob_good": scores[good],
+                "logprob_bad": scores[bad],
+                "margin": scores[good] - scores[bad],
+                "right": int(scores[good] > scores[bad]),
+                "pieces_good": len(good),
+                "pieces_bad": len(bad),
+                **pair.about,
+            }
+            for pair, (good, bad) in zip(self.pairs, self._pieces, strict=True)
+        ]
+        return {
+            "pairs": rows,
+            "phenomena": phenomenon_rows(rows),
+            "breakdown": breakdown_rows(rows),
+        }
+
+    def summary(self, tables: Tables) -> dict[str, float]:
+        found = {f"judge/{name}": value for name, value in overall(tables["pairs"]).items()}
+        each = tables["phenomena"] if len(tables["phenomena"]) > 1 else []
+        return found | {f"judge/accuracy/{row['phenomenon']}": row["accuracy"] for row in each}

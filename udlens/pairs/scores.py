@@ -1,0 +1,92 @@
+"""Accuracy and margin of judged pairs, by phenomenon and by whatever else is known of them."""
+
+import math
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from udlens.stats.intervals import by_sentence, ratio_interval, share_interval
+
+Row = dict[str, Any]
+
+ALL = "all"
+#: The lowest value of each group, and its name.
+_GROUPS = {
+    "distance": {1: "1", 2: "2", 3: "3 to 4", 5: "5 to 8", 9: "9 or more"},
+    "attractors": {0: "0", 1: "1", 2: "2 or more"},
+}
+
+
+def figures_of(rows: Sequence[Row]) -> Row:
+    """Accuracy and mean margin, with intervals over the good sentences, which pairs may share."""
+    values = np.array([(row["right"], row["margin"]) for row in rows])
+    sums, counts = by_sentence([row["sentence_good"] for row in rows], values)
+    low, high = share_interval(sums[:, 0], counts)
+    margin, half = map(float, ratio_interval(sums[:, 1], counts))
+    half = half if math.isfinite(half) else math.nan
+    return {
+        "pairs": len(rows),
+        "accuracy": float(values[:, 0].mean()),
+        "accuracy_low": low,
+        "accuracy_high": high,
+        "margin": margin,
+        "margin_low": margin - half,
+        "margin_high": margin + half,
+    }
+
+
+def _grouped(rows: Sequence[Row], key: Callable[[Row], Any]) -> dict[Any, list[Row]]:
+    groups: dict[Any, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    groups.pop(None, None)
+    return groups
+
+
+def _is_even(row: Row) -> bool:
+    return row["pieces_good"] == row["pieces_bad"]
+
+
+def overall(rows: Sequence[Row]) -> Row:
+    """`figures_of`, and the accuracies that a taste for short sentences or one value cannot win."""
+    even = [row["right"] for row in rows if _is_even(row)]
+    found = figures_of(rows) | {"unequal_pieces": 1 - len(even) / len(rows)}
+    found |= {"accuracy_equal_pieces": fmean(even)} if even else {}
+    values = _grouped(rows, lambda row: row.get("value_good")).values()
+    if len(values) > 1 and len({row["phenomenon"] for row in rows}) == 1:
+        found["accuracy_balanced"] = fmean(fmean(row["right"] for row in own) for own in values)
+    return found
+
+
+def phenomenon_rows(rows: Sequence[Row]) -> list[Row]:
+    groups = _grouped(rows, lambda row: row["phenomenon"])
+    return [{"phenomenon": name} | overall(own) for name, own in groups.items()]
+
+
+def breakdown_rows(rows: Sequence[Row]) -> list[Row]:
+    """All pairs, and each phenomenon's, split by each thing that is known of them."""
+
+    def band(row: Row, by: str) -> tuple[int, str] | None:
+        bands = _GROUPS[by].items()
+        return max((b for b in bands if b[0] <= row.get(by, -1)), default=None)
+
+    def named(row: Row, key: str) -> tuple[int, str] | None:
+        return (0, row[key]) if key in row else None
+
+    keys: dict[str, Callable[[Row], tuple[int, str] | None]] = {
+        "category": lambda row: named(row, "category"),
+        "value": lambda row: named(row, "value_good"),
+        "distance": lambda row: band(row, "distance"),
+        "attractors": lambda row: band(row, "attractors"),
+        "pieces": lambda row: (0, "equal" if _is_even(row) else "unequal"),
+    }
+    parts = [(ALL, list(rows)), *_grouped(rows, lambda row: row["phenomenon"]).items()]
+    return [
+        {"phenomenon": name, "by": by, "group": group} | figures_of(members)
+        for number, (name, own) in enumerate(parts)
+        for by, key in keys.items()
+        if by != ("category" if number else "value")
+        for (_, group), members in sorted(_grouped(own, key).items())
+    ]

@@ -1,0 +1,52 @@
+"""`udlens pairs`."""
+
+import json
+import sys
+from pathlib import Path
+
+from udlens._util.errors import UdlensError
+from udlens.treebank import load_treebank
+from udlens.treebank.download import DEFAULT_RELEASE
+from udlens.treebank.splits import is_treebank_file
+from udlens_cli import streams
+from udlens_cli.main import Parser
+
+
+def pairs(arguments: list[str]) -> None:
+    parser = Parser("pairs", "Then score a model on them: udlens judge MODEL --pairs FILE")
+    add = parser.add_argument
+    add("treebank", metavar="TREEBANK", help="a folder, an archive, a CoNLL-U file or a UD name")
+    add("--output", default="-", metavar="FILE", help="JSON lines (default: standard output)")
+    add("--split", choices=("train", "dev", "test", "all"), default="all", help="(default: all)")
+    add("--max_words", type=int, default=64, help="leave longer sentences out (default: 64)")
+    add("--release", default=DEFAULT_RELEASE, help="of UD, for a name (default: %(default)s)")
+    add("--skip_faulty", action="store_true", help="leave out sentences that would be refused")
+    options = parser.parse_args(arguments)
+    output = Path(options.output)
+    if is_treebank_file(output) or {".csv", ".tsv"} & {*output.suffixes[-2:]}:
+        raise UdlensError(f"--output {output} would hold JSON lines; end its name in .jsonl")
+    from udlens.pairs import mining
+
+    treebank = load_treebank(
+        options.treebank, options.release, skip_faulty=options.skip_faulty, check=mining.check
+    )
+    if treebank.note and options.split != "all":
+        print(treebank.note, file=sys.stderr)
+    found = mining.mine(treebank, options.split, options.max_words)
+    shown = sys.stderr if options.output in ("-", "/dev/stdout") else sys.stdout
+    for row in found.account():
+        print(
+            f"{row['relation']} {row['feature']}: kept {row['kept']:,} of "
+            f"{row['kept'] + sum(row['dropped'].values()):,}. In the treebank "
+            f"{row['agreeing']:.1%} agree, where {row['chance']:.1%} would by chance.",
+            *(f"{count:>9,} dropped: {reason}" for reason, count in row["dropped"].items()),
+            sep="\n",
+            file=shown,
+        )
+    if not found.pairs:
+        print(f"No pairs were written. {found.why_empty()}.", file=sys.stderr)
+        return
+    with streams.open_output(options.output) as file:
+        for pair in found.pairs:
+            file.write(json.dumps(pair.record(), ensure_ascii=False).encode() + b"\n")
+    print(f"Wrote {len(found.pairs):,} pairs of {treebank.name}.", file=shown)
