@@ -1,4 +1,4 @@
-"""The tagger, parser, lens and studies as LightningModules: steps, losses, optimisers and metrics."""
+"""The tagger, parser, lens and studies as LightningModules: losses, optimisers and metrics."""
 
 import udlens  # noqa: F401  (first, since it keeps the released names of these modules working)
 from lightning_modules.base import UDModule

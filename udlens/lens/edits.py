@@ -1,7 +1,7 @@
 """Edits of one vector of the residual stream, each with its control, and the margins after them.
 
 With h the vector, s a source vector from a sentence with the other value, and a a unit direction,
-an *interchange* is h + ((s − h)·a)a: it gives h the source's coordinate along a, and keeps the rest.
+an *interchange* is h + ((s − h)·a)a: h gets the source's coordinate along a, and keeps the rest.
 """
 
 from collections.abc import Callable, Sequence
@@ -209,7 +209,7 @@ def learned_trials(
 
 
 def _arbitrary_pieces(experiment: Experiment, rng: np.random.Generator) -> list[int]:
-    """Two pieces of the sentences that belong to no form, and so far as possible to no controller."""
+    """Two pieces of the sentences that, so far as possible, are of no form or controller."""
     texts = experiment.texts
     forms = {piece for text in texts for _, piece in (*text.asked, *text.against)}
     marked = {text.ids[place] for text in texts for place in text.places.values()}

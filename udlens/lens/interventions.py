@@ -160,7 +160,10 @@ class Interventions:
             trials["das"] = learned_trials(editors, *course, self.seed)
         # With no edit: the forms' margins, and those of the pieces that DAS's control is about.
         pieces = trials["das"][0][1].arbitrary if "das" in trials else ()
-        plain = [Trial(experiment.held), Trial(experiment.held, arbitrary=pieces)]
+        plain = [
+            Trial(experiment.held),
+            Trial(experiment.held[: None if pieces else 0], arbitrary=pieces),
+        ]
         methods = [method for method in METHODS if method in trials]
         flat = [two[side] for method in methods for side in (0, 1) for two in trials[method]]
         unedited, arbitrary, *found = (m.cpu().numpy() for m in bench.margins([*plain, *flat]))

@@ -87,7 +87,7 @@ class Lexicon:
         """Forms and their values, commonest first, that differ from `wanted` in `feature` alone.
 
         Treebanks leave out what a form does not show, so its other features need only be a subset
-        or a superset of the word's.
+        or a superset of the word's. A verb with no Tense is another form, not a vaguer one.
         """
         own = _Reading(word.form, word.upos, frozenset(word.features.items()))
         return self._others(word.lemma, own, feature, frozenset(wanted.items()))
@@ -105,7 +105,7 @@ class Lexicon:
             if (
                 reading.upos == word.upos
                 and not overlap(value, right)
-                and features.get("VerbForm") == own.get("VerbForm")
+                and all(features.get(name) == own.get(name) for name in ("VerbForm", "Tense"))
                 and (own.items() <= features.items() or own.items() >= features.items())
                 and _may_be(features, rest)
             ):
