@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from udlens.embeddings.source import short_hash
 from udlens.treebank.discovery import find_splits
 
 HERE = Path(__file__).parent
@@ -57,14 +58,16 @@ def clocks(usage: Usage) -> list[dict[str, float]]:
     return [json.loads(found) for found in re.findall(r"CLOCK (.*)", usage.output)]
 
 
-def peer(script: str, *arguments: object) -> Usage:
-    """Run a peer in an environment of its own, which is made on first use."""
-    home = HERE / ".peers"
+def peer(script: str, *arguments: object, packages: Sequence[str] = ()) -> Usage:
+    """Run a peer in an environment of its own, which is made on first use.
+
+    That has `packages`, or else what `peers/requirements.txt` lists.
+    """
+    home = HERE / (f".peers-{short_hash(packages)[:8]}" if packages else ".peers")
     if not (home / "ready").exists():
         venv.create(home, with_pip=True, clear=True)
-        subprocess.run(
-            [home / "bin/pip", "install", "-q", "-r", HERE / "peers/requirements.txt"], check=True
-        )
+        wanted = packages or ["-r", str(HERE / "peers/requirements.txt")]
+        subprocess.run([home / "bin/pip", "install", "-q", *wanted], check=True)
         (home / "ready").touch()
     return run(home / "bin/python", HERE / "peers" / script, *arguments)
 

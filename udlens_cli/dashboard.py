@@ -140,6 +140,9 @@ def sections(targets: Sequence[str] = ()) -> list["Section"]:
             table_lines("layers", "layer", y, each="target")
             for y in ("score", "information", "beyond_word")
         ],
+        "Minimal pairs": [
+            bars(f"judge/{name}", "data.embeddings") for name in ("accuracy", "margin")
+        ],
         "Targets and treebanks": [
             matching("each label target's accuracy", _LABEL_SCORES),
             matching("I(Y;T) of each target", "^val/i_yt/"),

@@ -3,7 +3,9 @@
 With UDLENS_TEST_ACCELERATOR=sim, the simulated device of `second_device` is in the GPU's place.
 """
 
+import os
 import string
+import sys
 
 import pytest
 import torch
@@ -84,3 +86,11 @@ def trained(small, tmp_path_factory):
         return runs / recipe
 
     return run_of
+
+
+@pytest.fixture
+def on_two(devices, monkeypatch):
+    if devices < 2:
+        pytest.skip("there is only one GPU")
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    return ["--config=multi-gpu", *ON_DEVICE, "--trainer.devices=2"]

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import sys
 
 import pandas as pd
 import pytest
@@ -23,7 +22,8 @@ pytestmark = pytest.mark.gpu
 
 ON_CPU = ["--trainer.accelerator=cpu", "--trainer.precision=32-true", "--trainer.callbacks=[]"]
 ALIKE = {"rel": 1e-3, "abs": 5e-3 if DEVICE == "cuda" else 1e-3}
-RECIPES = recipes.names(recipes.RECIPES)
+#: The studies, which train nothing, have a file of their own.
+RECIPES = [name for name in recipes.names(recipes.RECIPES) if name not in ("causal", "judge")]
 TWO_LANGUAGES = "[generated:isolating:sentences=60, generated:suffixing-fusional:sentences=60]"
 #: For some recipes, options that turn on what else can be analysed of them.
 ANALYSES = {
@@ -83,14 +83,6 @@ def assert_the_cpu_finds_the_same(run, tmp_path):
 
 def last_loss(run):
     return pd.read_csv(run / "metrics.csv")["train/loss"].dropna().iloc[-1]
-
-
-@pytest.fixture
-def on_two(devices, monkeypatch):
-    if devices < 2:
-        pytest.skip("there is only one GPU")
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
-    return ["--config=multi-gpu", *ON_DEVICE, "--trainer.devices=2"]
 
 
 @pytest.mark.parametrize("recipe", RECIPES)

@@ -82,7 +82,9 @@ def can_skip(backbone: Backbone) -> bool:
     def trial() -> bool:
         mask = torch.ones(1, len(ids), dtype=torch.long)
         states = backbone.run(torch.tensor([ids]), mask, [site]).activations[site]
+        # Another text runs last, in case a block keeps something from one pass to the next.
+        expected, _ = (_logits(backbone, text) for text in (ids, backbone.probe_ids(20)))
         resumed = _logits(backbone, ids, edits={site: lambda _: states}, skipped=site.layer)
-        return _alike(_logits(backbone, ids), resumed, 1e-5)
+        return _alike(expected, resumed, 1e-5)
 
     return _works(trial)

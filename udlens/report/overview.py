@@ -1,5 +1,6 @@
 """The views that every run takes part in: the table of runs, and learning curves."""
 
+import re
 from collections.abc import Sequence
 
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
@@ -38,6 +39,9 @@ SHOWN_SETTINGS = 3
 _MORE_RESULTS, _MORE_SETTINGS = "Every result", "Every setting"
 #: The results that a table shows at first, after the scores.
 _HEADLINES = ("val/i_xt", "val/i_yt", "val/i_yt_old", "val/ufeats", "pdi/mass_excess")
+_STUDIES = ("judge", "causal")
+#: The same for the studies, whose keys may end in a phenomenon.
+_STUDIED = re.compile("judge/(pairs|accuracy|margin)$|causal/(accuracy|readable|effect)/")
 
 
 def _kind(runs: Sequence[Run]) -> str:
@@ -49,7 +53,11 @@ def _kind(runs: Sequence[Run]) -> str:
 
 
 def _headline_keys(run: Run) -> list[str]:
-    return [*(key.format(run.score) for key in SCORES), *_HEADLINES]
+    return [
+        *(key.format(run.score) for key in SCORES),
+        *_HEADLINES,
+        *filter(_STUDIED.match, run.summary),
+    ]
 
 
 def _headlines(group: list[Run], among: Sequence[Run]) -> dict[Column, Cell]:
@@ -78,7 +86,9 @@ def _run_table(task: str, runs: list[Run], everyone: Sequence[Run]) -> Table:
     facts = {
         "Method": [run.method for run in runs],
         "Treebank": [names[run.data] for run in runs],
-        "Targets": ["+".join(run.targets) if task != "tagger" else "" for run in runs],
+        "Targets": [
+            "+".join(run.targets) if task not in ("tagger", *_STUDIES) else "" for run in runs
+        ],
         "State": [_state(run) for run in runs],
     }
     common = {name: values[0] for name, values in facts.items() if len(set(values)) == 1}
@@ -96,7 +106,9 @@ def _run_table(task: str, runs: list[Run], everyone: Sequence[Run]) -> Table:
         }
         for number, run in enumerate(runs)
     ]
-    caption = "Each run's figures at the checkpoint that dev chose."
+    caption = (
+        "Each run's figures" + " at the checkpoint that dev chose" * (task not in _STUDIES) + "."
+    )
     caption += "".join(
         f" {name}: {value}." for name, value in common.items() if value not in ("", "tree")
     )

@@ -18,7 +18,7 @@ TARGET_RATE = "model.target_rate"
 #: Options that say where or how visibly a run happened, but not what it computed.
 _INCIDENTAL = (
     "task", "wandb.", "plane.", "maps.", "hierarchy.", "probes.", "inspection.", "transfer.",
-    "pdi.ablation", "pdi.words", "data.treebank", "data.base_url", "data.num_workers",
+    "pdi.ablation", "pdi.words", "data.treebank", "data.pairs", "data.base_url", "data.num_workers",
     "data.encoder_device_map", "trainer.enable_", "trainer.default_root_dir", "trainer.log",
     "trainer.profiler",
     "scale_batch",  # the batch and the rate that it chose stand under their own names

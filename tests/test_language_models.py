@@ -1,0 +1,179 @@
+"""Scores and edits against the plainest way to get them: one sentence at a time, with a hook."""
+
+import pytest
+import torch
+from architectures import DEPTH, WIDTH, saved, tiny_model, tokenizer
+from helpers import TINY_BERT
+from transformers import AutoModelForMaskedLM, AutoTokenizer
+
+from udlens import UdlensError
+from udlens.embeddings.language_model import LanguageModel, Resumption
+from udlens.lens import judge
+
+PAIRS = [("Otters sleep now.", "Otters sleeps now."), ("Otters are", "Otter"), ("I am", "We am")]
+#: Whether each takes a tree of texts, and whether its lower blocks can be skipped.
+DECODERS = {
+    "gpt2": (True, True),
+    "llama": (True, True),
+    "gemma2": (True, True),
+    "gpt_neox": (True, True),
+    "mixtral": (True, True),
+    "opt": (True, True),
+    "bloom": (False, True),
+    "mpt": (False, True),
+    "mamba": (False, True),
+    "lfm2": (False, True),
+}
+MASKED = "bert roberta albert deberta-v2 distilbert modernbert mobilebert fnet".split()
+
+
+def with_mask():
+    made = tokenizer()
+    made.add_special_tokens({"mask_token": "<mask>"})
+    return made
+
+
+def model_of(kind, **settings):
+    loader = "AutoModelForMaskedLM" if kind in MASKED else "AutoModelForCausalLM"
+    layers = {"layer_types": ["conv", "full_attention", "conv"]} if kind == "lfm2" else {}
+    return tiny_model(kind, loader, **layers, **settings)
+
+
+@torch.no_grad()
+def log_softmax(model, ids):
+    return model(input_ids=torch.tensor([ids]), use_cache=False).logits[0].log_softmax(1)
+
+
+def left_to_right(model, cutter, text):
+    ids = [cutter.bos_token_id, *cutter(text, add_special_tokens=False).input_ids]
+    return log_softmax(model, ids)[range(len(ids) - 1), ids[1:]].sum().item()
+
+
+def pseudo(model, cutter, text):
+    encoded, total = cutter(text), 0
+    ids, words = encoded.input_ids, encoded.word_ids()
+    for i in range(1, len(ids) - 1):
+        hidden = [j >= i and word == words[i] for j, word in enumerate(words)]
+        shown = [cutter.mask_token_id if h else piece for h, piece in zip(hidden, ids, strict=True)]
+        total += log_softmax(model, shown)[i, ids[i]].item()
+    return total
+
+
+def assert_scored_as(oracle, model, cutter, given=None, pairs=PAIRS):
+    found = judge(given, pairs) if given else judge(model, pairs, tokenizer=cutter)
+    scores = found.pairs[["logprob_good", "logprob_bad"]].to_numpy().ravel().tolist()
+    expected = [oracle(model, cutter, text) for pair in pairs for text in pair]
+    assert scores == pytest.approx(expected, abs=2e-4)
+
+
+@pytest.mark.parametrize("kind", [*DECODERS, *MASKED])
+def test_scores(kind):
+    assert_scored_as(pseudo if kind in MASKED else left_to_right, model_of(kind), with_mask())
+
+
+def test_a_real_masked_model_by_name():
+    loaded = (kind.from_pretrained(TINY_BERT) for kind in (AutoModelForMaskedLM, AutoTokenizer))
+    assert_scored_as(pseudo, *loaded, TINY_BERT, [("Otters waddle, don't they?", "Otters waddles")])
+
+
+@pytest.mark.parametrize("window", [4, 14])
+def test_a_tree_does_not_undo_a_sliding_window(window):
+    assert_scored_as(left_to_right, model_of("mistral", sliding_window=window), tokenizer())
+
+
+def test_an_adapter_on_the_head_counts(tmp_path):
+    from peft import LoraConfig, get_peft_model
+
+    base = model_of("llama")
+    base.name_or_path = saved(base, tmp_path / "base")
+    options = {"target_modules": ["q_proj", "lm_head"], "init_lora_weights": False}
+    model = get_peft_model(base, LoraConfig(task_type="CAUSAL_LM", **options)).eval()
+    model.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
+    assert_scored_as(left_to_right, model, tokenizer(), tmp_path / "adapter")
+    assert_scored_as(left_to_right, model, tokenizer())
+
+
+@pytest.mark.parametrize("kind", [*DECODERS, *MASKED])
+def test_a_resumed_pass_is_one_with_a_hook(kind):
+    model, texts = model_of(kind), [(2, 9, 10, 11, 12), (2, 9, 10, 30, 31, 32, 33)]
+    vectors, opened = torch.randn(2, WIDTH), LanguageModel(model, tokenizer=with_mask())
+    jobs = [
+        Resumption(text, ((4, 50), (3, 51)), ((4, 52),), replaced)
+        for text in (0, 1)
+        for replaced in (None, (1, 0), (3, 1))
+    ]
+
+    def with_hook(job, layer):
+        calls = []
+
+        def replace(_, __, output):
+            calls.append(None)
+            if job.replaced and len(calls) == layer:
+                states = output if torch.is_tensor(output) else output[0]
+                states[0, job.replaced[0]] = vectors[job.replaced[1]]
+
+        hooks = [block.register_forward_hook(replace) for block in opened.backbone.stack]
+        found = log_softmax(model, texts[job.text])
+        [hook.remove() for hook in hooks]
+        return (found[4, 50] + found[3, 51] - found[4, 52]).item()
+
+    with opened.running("cpu"):
+        paused = opened.pause(texts, 0)
+        for layer in range(1, DEPTH + 1):
+            paused = opened.pause(texts, layer, paused)
+            expected = [with_hook(job, layer) for job in jobs]
+            assert opened.resume(paused, jobs, vectors).tolist() == pytest.approx(
+                expected, abs=1e-4
+            )
+        assert (bool(opened._row_size), opened._skips) == DECODERS.get(kind, (False, True))
+
+
+def test_what_is_shared_or_below_the_edit_runs_once():
+    model, seen = model_of("gpt2"), []
+    opened = LanguageModel(model, tokenizer=tokenizer())
+    with opened.running("cpu"):
+        paused = opened.pause([(2, 9, 10, 11, 12, 13)], 2)
+        jobs = [Resumption(0, ((5, 50),), (), (4, i)) for i in range(3)]
+        opened.resume(paused, jobs, torch.randn(3, WIDTH))  # which tries the shortcuts first
+        for part in (*(block.mlp for block in model.transformer.h), model.lm_head):
+            part.register_forward_hook(lambda _, given, __: seen.append(given[0].shape[1]))
+        opened.resume(paused, jobs, torch.randn(3, WIDTH))
+    assert seen == [4 + 3 * 2, 3]  # the top block, and the head
+    assert not any("forward" in vars(part) for part in model.modules())
+
+
+def test_a_block_that_hands_on_more_than_its_vectors_is_not_skipped():
+    model, kept = model_of("llama"), {}
+    first, _, last = model.model.layers
+    first.mlp.register_forward_hook(lambda _, __, output: kept.update(side=output))
+    last.mlp.register_forward_hook(lambda _, __, output: output + kept.pop("side", 0))
+    opened = LanguageModel(model, tokenizer=tokenizer())
+    with opened.running("cpu"):
+        found = opened.resume(opened.pause([(2, 9, 10)], 2), [Resumption(0, ((2, 50),))])
+    assert found.item() == pytest.approx(log_softmax(model, [2, 9, 10])[2, 50].item(), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "kind, loader, cause",
+    [
+        ("bert", "AutoModel", "no trained cls.*language-model head"),
+        ("llama", "AutoModelForSequenceClassification", "no trained lm_head"),
+        ("t5", "AutoModel", "encoder-decoder"),
+        ("bert", "AutoModelForMaskedLM", "no mask token"),
+    ],
+)
+def test_a_model_that_cannot_score_is_refused(kind, loader, cause, tmp_path):
+    with pytest.raises(UdlensError, match=cause):
+        judge(saved(tiny_model(kind, loader), tmp_path), PAIRS)
+
+
+def test_other_refusals():
+    model = model_of("gpt2", n_positions=20)
+    for given, pairs, cause in (
+        (model.transformer, PAIRS, "no language-model head"),
+        (model, [PAIRS[1], ("a", "a" * 20)], "line 2: .*too long"),
+        (model, [("a", " ")], "two texts"),
+        (model, [], "no pairs"),
+    ):
+        with pytest.raises(UdlensError, match=cause):
+            judge(given, pairs, tokenizer=tokenizer())

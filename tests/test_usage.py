@@ -1,0 +1,258 @@
+"""What a model uses: judgements, interventions and silenced units, from a notebook and as runs."""
+
+import agreeing
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from agreeing import NUMBER, planted
+from architectures import tiny_model
+from helpers import refusal, shared, udlens, wandb_records, write_conllu
+from scipy.stats import binomtest
+from test_language_models import log_softmax, with_mask
+
+from udlens import UdlensError, load_runs
+from udlens.embeddings.language_model import LanguageModel
+from udlens.lens import EditSettings, intervene, judge, pairs
+from udlens.lens.edits import METHODS, Editor, Trial
+from udlens.lens.interventions import Interventions
+from udlens.stats.intervals import by_sentence, share_interval
+from udlens.treebank import Treebank, load_treebank
+
+QUICK = {"max_pairs": 40, "das_steps": 30, "das_learning_rate": 0.1, "silenced": [0.02]}
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """The planted model's folder, and its treebank's."""
+    folder, bank = tmp_path_factory.mktemp("agreeing"), agreeing.treebank()
+    for part in planted():
+        part.save_pretrained(folder / "model")
+    for split in ("train", "dev"):
+        write_conllu(folder / "bank" / f"x-{split}.conllu", getattr(bank, split))
+    return folder / "model", folder / "bank"
+
+
+@pytest.fixture(scope="module")
+def found():
+    model, tokenizer = planted()
+    return intervene(
+        model, agreeing.treebank(), tokenizer=tokenizer, settings=EditSettings(**QUICK)
+    )
+
+
+def test_the_probe_finds_both_features_and_the_edits_only_the_one_in_use(found):
+    table = found.interventions.query("position == 'controller' and layer < 2")
+    used, unused = (table[table.feature == feature] for feature in ("Number", "Gender"))
+    assert set(table.method) == set(METHODS) and (table.readable == 1).all()
+    assert (used.unedited_accuracy == 1).all() and (used.control_accuracy > 0.9).all()
+    flips, erased = used[used.method != "erase"], used[used.method == "erase"]
+    # The margin is odd in Number, so a flip takes twice the margin away, and erasure all of it.
+    assert (flips.accuracy == 0).all()
+    assert (flips.effect / flips.unedited_margin)[flips.method != "das"].between(1.9, 2.1).all()
+    assert (erased.effect / erased.unedited_margin).between(0.9, 1.1).all()
+    assert unused.effect.abs().max() < 0.01 * used.effect.min()
+
+
+def test_the_feature_moves_from_the_controller_to_the_prediction(found):
+    means = found.interventions.query("feature == 'Number' and method == 'means'")
+    by_place = means.pivot(index="position", columns="layer", values="accuracy")
+    assert by_place.to_numpy().tolist() == [[0, 0, 1], [1, 1, 0]]
+    assert means.query("position == 'controller' and layer == 2").effect.abs().item() < 1e-5
+
+
+def test_silencing_the_top_unit_matters_only_where_it_is_used(found):
+    used, unused = (found.silencing.query(f"feature == '{f}'") for f in ("Number", "Gender"))
+    assert used.units.iloc[0] == str(NUMBER) and used.silenced.iloc[0] == 1
+    assert (used.effect / used.unedited_margin).iloc[0] == pytest.approx(1, abs=0.1)
+    assert used.control_effect.iloc[0] < 0.2 * used.effect.iloc[0]
+    assert unused.effect.abs().max() < 0.01 * used.effect.iloc[0]
+
+
+def test_the_figures(found):
+    read, *_ = found.plot().axes[0].lines
+    assert read.get_ydata().tolist() == [1, 1, 1] and len(found.plot().axes) == 4
+    assert len(found.plot_silencing().axes) == 2
+    for figure in (found.plot(), found.plot_silencing()):
+        figure.draw_without_rendering()
+
+
+def planned(model, bank, tokenizer, **settings):
+    opened = LanguageModel(model, tokenizer=tokenizer)
+    with opened.running("cpu"):
+        return Interventions(opened, bank, None, 64, EditSettings(**settings), 1)
+
+
+@pytest.mark.parametrize("dev, folds", [(10, 3), (150, 1)])
+def test_nothing_is_measured_on_a_sentence_that_it_was_fitted_on(dev, folds):
+    bank, (model, tokenizer) = agreeing.treebank(dev=dev), planted()
+    twice = Treebank("twice", "twice", bank.train * 2 + bank.dev, bank.dev)
+    study = planned(model, twice, tokenizer, max_pairs=60, folds=3)
+    for experiment in study.experiments:
+        assert len(experiment.folds) == folds and len({*experiment.held}) == 60
+        for fold in experiment.folds:
+            fitted, held = ({experiment.cases[i].sentence for i in part} for part in fold)
+            assert not fitted & held
+            assert [experiment.labels[part].mean() for part in fold] == [0.5, 0.5]
+
+
+def spelt(kind):
+    """A model that reads letters, on English in which one form begins with the other."""
+    loader = "AutoModelForMaskedLM" if kind == "bert" else "AutoModelForCausalLM"
+    texts = [
+        f"{noun}{s} {noun} NOUN Number={number} 3 nsubj; so so ADV _ 3 advmod;"
+        f"{verb} go VERB Number={number} 0 root; on on ADV _ 3 advmod"
+        for noun in agreeing.NOUNS
+        for s, number, verb in (("", "Sing", "goes"), ("s", "Plur", "go"))
+    ]
+    return tiny_model(kind, loader), Treebank("t", "t", agreeing.sentences(*texts), []), with_mask()
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "bert"])
+def test_the_margin_of_forms_in_several_pieces(kind):
+    model, bank, cutter = spelt(kind)
+    study = planned(model, bank, cutter)
+    (experiment,) = study.experiments
+    number = next(i for i, c in enumerate(experiment.cases) if c.sentence[0] == "bat")
+
+    def ids(text):
+        return [cutter.bos_token_id, *cutter.convert_tokens_to_ids(list(text))]
+
+    def logprob(text, place):
+        """Of the piece at `place`, which like any other capital is masked."""
+        if kind == "gpt2":
+            return log_softmax(model, ids(text))[place, ids(text)[place + 1]]
+        shown = ids(text.lower())
+        masked = [cutter.mask_token_id if c.isupper() else shown[i + 1] for i, c in enumerate(text)]
+        return log_softmax(model, [shown[0], *masked, cutter.eos_token_id])[
+            place + 1, shown[place + 1]
+        ]
+
+    if kind == "gpt2":  # with the piece after the word, or "go" would always beat "goes"
+        good, bad = [("▁bat▁so▁goes▁", i) for i in (10, 11, 12)], [("▁bat▁so▁go▁", 10)]
+    else:
+        good = [(f"▁bat▁so▁{verb}▁on", 9 + i) for i, verb in enumerate(["gOES", "goES", "goeS"])]
+        bad = [("▁bat▁so▁gO▁on", 9)]
+    expected = sum(logprob(*term) for term in good) - sum(logprob(*term) for term in bad)
+    with study.model.running("cpu"):
+        (margins,) = study._bench(experiment, 1).margins([Trial(np.array([number]))])
+    assert margins.item() == pytest.approx(expected.item(), abs=1e-4)
+    # The number of masks does not give the value away.
+    assert len({case.texts[0].ids[-6:] for case in experiment.cases}) == 1
+
+
+def test_erasure_leaves_the_two_values_with_one_mean():
+    study = planned(*spelt("gpt2"))
+    (experiment,) = study.experiments
+    with study.model.running("cpu"):
+        editor = Editor(study._bench(experiment, 1), experiment.folds[0], "controller", 0)
+    fitted = editor.fold.fitted
+    vectors, labels = editor.vectors[fitted], experiment.labels[fitted]
+    erased, control = (trial.change(vectors, fitted) for trial in editor.trials("erase"))
+    gaps = [(v[labels == 0].mean(0) - v[labels == 1].mean(0)).norm() for v in (erased, control)]
+    assert gaps[0] < 1e-4 * gaps[1]
+
+
+@pytest.mark.parametrize("kind", ["llama", "bert"])
+def test_a_model_in_memory_is_left_as_it_was(kind):
+    model, bank, cutter = spelt(kind)
+    bank.train += agreeing.treebank(200).train
+    settings = EditSettings(["nsubj_Number"], das_steps=2, max_pairs=20, stream="feed_forward")
+    state, weights = torch.get_rng_state(), {k: v.clone() for k, v in model.state_dict().items()}
+    with torch.inference_mode():
+        result = intervene(model.train(), bank, layers=[0, 2], settings=settings, tokenizer=cutter)
+    assert result.interventions.notna().all(axis=None) and result.silencing.layer.tolist() == [2]
+    assert result.silencing.effect.abs().item() > 0 and torch.equal(state, torch.get_rng_state())
+    assert model.training and all(p.requires_grad and p.grad is None for p in model.parameters())
+    torch.testing.assert_close(model.state_dict(), weights, atol=0, rtol=0)
+
+
+def test_a_share_has_wilsons_interval_unless_its_items_come_in_clumps():
+    hits = np.arange(200) < 150
+    wilson = binomtest(150, 200).proportion_ci(method="wilson")
+    assert share_interval(hits * 1.0, np.ones(200)) == pytest.approx(wilson, abs=1e-3)
+    clumped = share_interval(*by_sentence(np.arange(800) // 4, hits.repeat(4)))
+    assert clumped == pytest.approx(wilson, abs=1e-3)
+    perfect = binomtest(20, 20).proportion_ci(method="wilson")
+    assert share_interval(np.ones(20), np.ones(20)) == pytest.approx(perfect)
+
+
+def test_judgements_are_broken_down(caplog):
+    model, tokenizer = planted()
+    records = [
+        {"good": "bato now runo", "bad": "bato now runi", "distance": 2, "value_good": "Sing"},
+        {"good": "dato now runo", "bad": "dato now runi", "distance": 3, "value_good": "Sing"},
+        {"good": "bato runi now", "bad": "bato runo now", "distance": 4, "value_good": "Plur"},
+        {"good": "x", "bad": "y", "UID": "tie"},
+    ]
+    found = judge(model, pd.DataFrame(records), tokenizer=tokenizer)
+    assert found.pairs.right.tolist() == [1, 1, 0, 0] and found.accuracy == 0.5
+    assert found.phenomena.accuracy.tolist() == [2 / 3, 0]
+    assert found.phenomena.accuracy_balanced[0] == 0.5 and "count as wrong" in caplog.text
+    by_distance = found.breakdown.query("phenomenon == 'all' and by == 'distance'")
+    assert by_distance[["group", "accuracy"]].values.tolist() == [["2", 1], ["3 to 4", 0.5]]
+    assert len(found.plot().axes) == 2
+
+
+def test_both_are_ordinary_runs(files, found, tmp_path, monkeypatch):
+    (model, bank), runs = files, tmp_path / "runs"
+    udlens("pairs", bank, "--output", tmp_path / "pairs.jsonl")
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    udlens("judge", model, "--pairs", tmp_path / "pairs.jsonl", "--run_dir", runs / "judge")
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    options = [f"--model.{name}={value}" for name, value in QUICK.items()]
+    data = [f"--data.embeddings={model}", f"--data.treebank={bank}"]
+    udlens("fit", "--config=causal", *data, *options, "--run_dir", runs / "causal")
+
+    judged = judge(model, pairs(bank))
+    pd.testing.assert_frame_equal(pd.read_csv(runs / "judge/tables/pairs.csv"), judged.pairs)
+    table = pd.read_csv(runs / "causal/tables/interventions.csv")
+    pd.testing.assert_frame_equal(table, found.interventions, atol=1e-6)
+    loaded = load_runs(runs).set_index("task")
+    assert loaded.finished.all() and loaded["judge/accuracy"]["judge"] == judged.accuracy
+    assert loaded["judge/accuracy/nsubj_Number"]["judge"] == 1
+    assert "judge/accuracy" in (sent := str(wandb_records(runs / "judge"))) and "phenomena" in sent
+    udlens("report", runs, "--output", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "Pair accuracy" in page and "read_and_used" in page
+
+
+def test_a_sweep_ranks_studies(files, tmp_path):
+    (tmp_path / "sweep.yaml").write_text(
+        "method: grid\nmetric: {name: judge/pairs, goal: maximize}\n"
+        "command: [udlens, fit, --config=judge, '${args}']\n"
+        "parameters: {data.max_pairs: {values: [2, 3]}}\n"
+    )
+    data = [f"--data.embeddings={files[0]}", f"--data.treebank={files[1]}"]
+    for _ in ("first", "again"):
+        udlens("sweep", tmp_path / "sweep.yaml", "--local", "--run_dir", tmp_path / "sweep", *data)
+    assert pd.read_csv(tmp_path / "sweep/ranking.csv")["judge/pairs"].tolist() == [6, 4]
+
+
+def test_refusals_leave_no_run(files, tmp_path, capsys):
+    (model, bank), run = files, ["--run_dir", tmp_path / "run"]
+    causal = ["fit", "--config=causal", f"--data.embeddings={model}", f"--data.treebank={bank}"]
+    for arguments, cause in (
+        ([*causal, "--model.phenomena=[nsubj_Case]"], "nsubj_Number"),
+        ([*causal, "--data.layers=[3]"], "0 to 2"),
+        ([*causal, "--model.silenced=[5]"], "between 0 and 1"),
+        ([*causal, "--data.max_words=2"], "gives no pairs"),
+        ([*causal, "--data.treebank=generated:isolating:sentences=30"], "no agreement"),
+        (["judge", model], "give --pairs"),
+        (["judge", model, "--pairs", bank], "run udlens pairs first"),
+        (["judge", model, "--pairs", tmp_path / "none.csv"], "no file"),
+    ):
+        assert cause in refusal(capsys, *arguments, *run)
+    assert not (tmp_path / "run").exists()
+    with pytest.raises(UdlensError, match="too few pairs"):
+        intervene(model, agreeing.treebank(size=18, dev=2))
+
+
+def test_distilgpt2_uses_the_number_of_english_subjects():
+    bank, model = load_treebank(shared("ud-recent/UD_English-ParTUT")), "distilbert/distilgpt2"
+    subjects = pairs(bank, max_words=12).query("relation == 'nsubj'")
+    assert judge(model, subjects).accuracy >= 0.9
+    settings = EditSettings(["nsubj_Number"], ["means"], silenced=[])
+    table = intervene(model, bank, layers=[1], settings=settings).interventions
+    flip = table[table.position == "controller"].iloc[0]
+    assert flip.accuracy < 0.4 and flip.control_accuracy > 0.85 and flip.readable > 0.95
