@@ -65,7 +65,7 @@ class StudyDataModule(LightningDataModule):
         return load_treebank(str(self._treebank), *self._request, check=mining.check)
 
     @property
-    def name(self) -> str:
+    def title(self) -> str:
         return self.treebank.name
 
     def prepare_data(self) -> None:
@@ -150,10 +150,10 @@ class JudgeDataModule(StudyDataModule):
         if not found.pairs:
             raise UdlensError(found.why_empty())
         records = enumerate((pair.record() for pair in found.pairs), 1)
-        return files.sample(files.pairs_of(records, f"<pairs of {self.name}>", ""), *self._sample)
+        return files.sample(files.pairs_of(records, f"<pairs of {self.title}>", ""), *self._sample)
 
     @property
-    def name(self) -> str:
+    def title(self) -> str:
         if self._treebank:
             return self.treebank.name
         first, *others = (files.name_of(Path(given).expanduser()) for given in self._given)

@@ -36,7 +36,7 @@ class Study(Protocol):
 
 class StudyData(Protocol):
     model: LanguageModel
-    name: str
+    title: str
     treebank: Treebank
     pairs: list[Pair]
     layers: list[int] | None
@@ -103,7 +103,7 @@ class StudyModule(TaskModule):
             "method": self.task,
             "score": "accuracy",
             "targets": ["pairs"],
-            "treebank": data.name,
+            "treebank": data.title,
             "fingerprints": data.fingerprints(),
             "reading": reading_of(data.model.source.describe()),
             "vectors": data.model.source.key(),

@@ -53,7 +53,7 @@ def treebank(size=400, dev=10):
 
 
 def planted():
-    """A noun's vector has both features. Block 2 carries Number on, and the head reads only that."""
+    """A noun's vector has both features. Block 2 carries on only Number, for the head to read."""
     inflected = {s + ending: key for s in NOUNS + VERBS for key, ending in ENDINGS.items()}
     ids = {word: i for i, word in enumerate(["<s>", "<unk>", *ADVERBS, *inflected])}
     backend = Tokenizer(models.WordLevel(ids, "<unk>"))

@@ -42,7 +42,10 @@ class RequireDevice(Callback):
         self.device = device
 
     def on_validation_batch_start(self, trainer, pl_module, batch, *_):
-        tensors = [*pl_module.parameters(), *pl_module.buffers(), batch.inputs.layout.owner]
+        if hasattr(pl_module, "study"):
+            tensors = [*pl_module.subject.model.backbone.model.parameters()]
+        else:
+            tensors = [*pl_module.parameters(), *pl_module.buffers(), batch.inputs.layout.owner]
         assert {tensor.device.type for tensor in tensors} == {self.device}
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, groupby
+from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -243,14 +243,14 @@ class LanguageModel:
         self, keys: Sequence[tuple[int, ...]], run: Callable[[Sequence[Row]], R]
     ) -> list[R]:
         """A text that is too long for a tree needs the model's own mask, so it is run apart."""
-        rows, results = sorted(pack(keys, self._row_size), key=len), list[R]()
-        for _, group in groupby(rows, lambda row: len(row) > self._row_size):
-            own = list(group)
-            batches = self.windows.map(
-                lambda b, own=own: run([own[i] for i in b]), [*map(len, own)]
-            )
-            results += [result for _, result in batches]
-        return results
+        rows = pack(keys, self._row_size)
+
+        def batches(own: list[Row]) -> list[R]:
+            found = self.windows.map(lambda batch: run([own[i] for i in batch]), [*map(len, own)])
+            return [result for _, result in found]
+
+        longer = [row for row in rows if len(row) > self._row_size]
+        return batches([row for row in rows if len(row) <= self._row_size]) + batches(longer)
 
     def _run(
         self,

@@ -1,6 +1,5 @@
 """Figures of what a model uses: its judgements of minimal pairs, and what edits do to them."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from matplotlib.figure import Figure
@@ -83,12 +82,14 @@ def silencing_figure(rows: Rows) -> Figure:
 def judgement_charts(phenomena: Rows, breakdown: Rows) -> list[Chart]:
     """Accuracy by phenomenon, and over all pairs by distance and by attractors, where known."""
     overall = [row for row in breakdown if row["phenomenon"] == breakdown[0]["phenomenon"]]
-    panels = {"phenomenon": [{**row, "group": row["phenomenon"]} for row in phenomena]}
+    panels: dict[str, Rows] = {
+        "phenomenon": [{**row, "group": row["phenomenon"]} for row in phenomena]
+    }
     panels |= {by: [row for row in overall if row["by"] == by] for by in ("distance", "attractors")}
     return [_accuracy_chart(f"By {by}", rows) for by, rows in panels.items() if rows]
 
 
-def _accuracy_chart(title: str, rows: Sequence[dict]) -> Chart:
+def _accuracy_chart(title: str, rows: Rows) -> Chart:
     names = [f"{row['group']} (n = {row['pairs']:,.0f})" for row in rows]
     points = [
         Point(row["accuracy"], place, x_interval=(row["accuracy_low"], row["accuracy_high"]))

@@ -56,7 +56,7 @@ class Bench:
         experiment, jobs, vectors = self.experiment, list[Resumption](), list[Tensor]()
         owners, rows, count = list[int](), 0, 0
         for cases, position, change, arbitrary in trials:
-            spots = []
+            spots: list[tuple[int, int, int]] = []
             for case in cases:
                 first, label = experiment.firsts[case], experiment.labels[case]
                 for number in range(first, first + 1 if arbitrary else experiment.firsts[case + 1]):

@@ -154,7 +154,9 @@ class Interventions:
             for position in POSITIONS
             for number, fold in enumerate(experiment.folds)
         ]
-        trials = {m: [e.trials(m) for e in editors] for m in settings.methods if m != "das"}
+        trials: dict[Method, list[list[Trial]]] = {
+            m: [e.trials(m) for e in editors] for m in settings.methods if m != "das"
+        }
         if "das" in settings.methods:
             course = settings.das_steps, settings.das_batch, settings.das_learning_rate
             trials["das"] = learned_trials(editors, *course, self.seed)

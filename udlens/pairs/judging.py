@@ -37,8 +37,8 @@ class Judging:
         cuts = [(tuple(ids), words) for ids, words in cutter.texts(texts)]
         for number, (ids, _) in enumerate(cuts):
             if not 0 < len(ids) <= model.longest or len(texts[number]) == _MAX_CHARACTERS:
-                pair, size = pairs[number // 2], "too long" if ids else "empty"
-                cause = f"a sentence is {size} for {model.name}, which reads 1 to {model.longest}"
+                pair, fault = pairs[number // 2], "too long" if ids else "empty"
+                cause = f"a sentence is {fault} for {model.name}, which reads 1 to {model.longest}"
                 raise FormatError(pair.source, pair.line, f"{cause} pieces; remove this pair")
         self._pieces = [
             (good, bad) for (good, _), (bad, _) in zip(cuts[::2], cuts[1::2], strict=True)

@@ -212,7 +212,8 @@ class _WrongForms:
         self._optional = cache(lambda key, value: evidence[key].is_optional(value))
 
     def objection(self, link: Link, feature: str, length: int) -> str:
-        key, given, taken = (link.relation, feature), *(link.values(feature) or ())
+        key, given = (link.relation, feature), link.shown(link.controller)[feature]
+        taken = link.target.features[feature]
         # The evidence is by the noun's value, even where the noun is now the target.
         noun_is_target = link.relation != "nsubj" and link.controller.head == link.target.place
         reasons = {
