@@ -108,6 +108,8 @@ class CausalDataModule(StudyDataModule):
         layers: The layers to edit. Unset: all.
     """
 
+    task = "causal"
+
     def __init__(self, treebank: str, layers: list[int] | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._treebank, self.layers = str(treebank), layers
@@ -122,6 +124,8 @@ class JudgeDataModule(StudyDataModule):
         max_pairs: The most of each phenomenon. Unset: all.
         sample_seed: Seeds that sample.
     """
+
+    task = "judge"
 
     def __init__(
         self,
@@ -150,12 +154,12 @@ class JudgeDataModule(StudyDataModule):
         if not found.pairs:
             raise UdlensError(found.why_empty())
         records = enumerate((pair.record() for pair in found.pairs), 1)
-        return files.sample(files.pairs_of(records, f"<pairs of {self.title}>", ""), *self._sample)
+        return files.sample(files.pairs_of(records, f"<{self.title}>", ""), *self._sample)
 
     @property
     def title(self) -> str:
         if self._treebank:
-            return self.treebank.name
+            return f"pairs of {self.treebank.name}"
         first, *others = (files.name_of(Path(given).expanduser()) for given in self._given)
         return f"{first} and {len(others)} more" if others else first
 

@@ -57,7 +57,7 @@ class StudyModule(TaskModule):
 
     @property
     def subject(self) -> StudyData:
-        if not hasattr(type(data := self._datamodule), "model"):
+        if getattr(data := self._datamodule, "task", None) != self.task:
             raise UdlensError(f"give the Trainer a {self.task.capitalize()}DataModule")
         return cast(StudyData, data)
 

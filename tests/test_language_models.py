@@ -4,7 +4,7 @@ import pytest
 import torch
 from architectures import DEPTH, WIDTH, saved, tiny_model, tokenizer
 from helpers import TINY_BERT
-from transformers import AutoModelForMaskedLM, AutoTokenizer
+from transformers import AutoModelForMaskedLM, AutoTokenizer, ByT5Tokenizer
 
 from udlens import UdlensError
 from udlens.embeddings.language_model import LanguageModel, Resumption
@@ -69,6 +69,23 @@ def assert_scored_as(oracle, model, cutter, given=None, pairs=PAIRS):
 @pytest.mark.parametrize("kind", [*DECODERS, *MASKED])
 def test_scores(kind):
     assert_scored_as(pseudo if kind in MASKED else left_to_right, model_of(kind), with_mask())
+
+
+def test_a_model_with_its_pretraining_heads():
+    model = tiny_model("bert", "AutoModelForPreTraining")
+    (plain := model_of("bert")).load_state_dict(model.state_dict(), strict=False)
+    found = (judge(m, PAIRS, tokenizer=with_mask()).pairs.margin.tolist() for m in (model, plain))
+    assert next(found) == pytest.approx(next(found))
+
+
+def test_a_tokenizer_with_no_offsets():
+    model, cutter = model_of("bert", vocab_size=400), ByT5Tokenizer(mask_token="<extra_id_0>")
+    ids = [*cutter("a bc", add_special_tokens=False).input_ids, cutter.eos_token_id]
+    hidden = [(0,), (1, 2, 3), (2, 3), (3,)]  # a space goes with the word after it
+    shown = [[cutter.mask_token_id if j in own else i for j, i in enumerate(ids)] for own in hidden]
+    expected = sum(log_softmax(model, own)[i, ids[i]].item() for i, own in enumerate(shown))
+    found = judge(model, [("a bc", "a")], tokenizer=cutter).pairs
+    assert found.logprob_good[0] == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_real_masked_model_by_name():
@@ -158,6 +175,7 @@ def test_a_block_that_hands_on_more_than_its_vectors_is_not_skipped():
     [
         ("bert", "AutoModel", "no trained cls.*language-model head"),
         ("llama", "AutoModelForSequenceClassification", "no trained lm_head"),
+        ("xlnet", "AutoModelForCausalLM", "XLNet"),
         ("t5", "AutoModel", "encoder-decoder"),
         ("bert", "AutoModelForMaskedLM", "no mask token"),
     ],

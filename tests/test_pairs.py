@@ -113,6 +113,7 @@ def test_each_reason_to_drop_a_pair(reason):
         f"r be AUX {ARE}|Typo=Yes 0 root",
         f"ARE be AUX {ARE} 0 root",
         f"were be AUX {ARE}|Tense=Past 0 root",
+        f"beeth be AUX {ARE}|Voice=Pass 0 root",
         f"beings be NOUN {ARE} 0 root",
     ],
 )
@@ -158,9 +159,11 @@ def test_the_command_writes_what_the_call_gives_and_accounts_for_the_rest(tmp_pa
 
 
 def test_a_language_with_no_agreement_gets_a_notice_and_loses_no_file(tmp_path, capsys):
-    (output := tmp_path / "pairs.jsonl").write_text("earlier")
-    udlens("pairs", "generated:isolating:sentences=50", "--output", output)
-    assert "shows no agreement" in capsys.readouterr().err and output.read_text() == "earlier"
+    command = ["pairs", "generated:isolating:sentences=50", "--output", tmp_path / "pairs.jsonl"]
+    udlens(*command)
+    assert "shows no agreement" in capsys.readouterr().err
+    command[-1].write_text("earlier")
+    assert "held before" in refusal(capsys, *command) and command[-1].read_text() == "earlier"
     assert list(pairs("generated:isolating:sentences=50")) == mining.KEYS
 
 
@@ -206,6 +209,8 @@ def test_a_file_as_users_save_it(content, tmp_path):
         ("good,bad\nYes, he is,Yes, he are\n", "line 2: .*4 cells.*quotes"),
         ('good,bad\na,b\n"He is,He are\nShe is",She are\n', "line 3: .*line's end"),
         ("good,bad\na,b\nc\n", "line 3: a pair needs two texts"),
+        ("sentence_good,sentence_bad,good,bad\n,He run,runs,run", "line 2: a pair needs"),
+        ('{"good": "a \\ud83d", "bad": "a"}', "line 1: .*half of"),
         ("good,bad,good\na,b,c\n", "two columns are called good"),
         ("good,bad,distance\na,b,far\n", "line 2: distance is 'far'"),
         ("He is,He are\n", "not a file of pairs"),
@@ -218,6 +223,17 @@ def test_a_file_as_users_save_it(content, tmp_path):
 def test_a_faulty_file_is_refused_by_line_and_cause(content, cause, tmp_path):
     with pytest.raises(UdlensError, match=cause):
         read(tmp_path, content)
+
+
+def test_a_ditto_mark_swallows_no_row(tmp_path):
+    assert len(read(tmp_path, 'good\tbad\tnote\na\tb\t"\nc\td\tx\ne\tf\t"\n')) == 3
+
+
+def test_two_files_phenomena_of_one_name_are_kept_apart(tmp_path):
+    for name in ("greek", "hungarian"):
+        (tmp_path / f"{name}.csv").write_text(f"uid,phenomenon,good,bad\n1,x,a,b\n2,{name}!,a,b")
+    found = [pair.phenomenon for pair in files.read_pairs(files.find_files([tmp_path]))]
+    assert found == ["greek x", "greek!", "hungarian x", "hungarian!"]
 
 
 def test_multiblimps_columns(tmp_path):

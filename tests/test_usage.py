@@ -8,9 +8,12 @@ import torch
 from agreeing import NUMBER, planted
 from architectures import tiny_model
 from helpers import refusal, shared, udlens, wandb_records, write_conllu
+from lightning import Trainer
 from scipy.stats import binomtest
 from test_language_models import log_softmax, with_mask
 
+from datamodules import JudgeDataModule
+from lightning_modules import CausalModule, JudgeModule
 from udlens import UdlensError, load_runs
 from udlens.embeddings.language_model import LanguageModel
 from udlens.lens import EditSettings, intervene, judge, pairs
@@ -86,12 +89,15 @@ def planned(model, bank, tokenizer, **settings):
 @pytest.mark.parametrize("dev, folds", [(10, 3), (150, 1)])
 def test_nothing_is_measured_on_a_sentence_that_it_was_fitted_on(dev, folds):
     bank, (model, tokenizer) = agreeing.treebank(dev=dev), planted()
+    # Each sentence is there twice, and a decoder reads the same of those that differ in their verb.
     twice = Treebank("twice", "twice", bank.train * 2 + bank.dev, bank.dev)
     study = planned(model, twice, tokenizer, max_pairs=60, folds=3)
     for experiment in study.experiments:
         assert len(experiment.folds) == folds and len({*experiment.held}) == 60
         for fold in experiment.folds:
-            fitted, held = ({experiment.cases[i].sentence for i in part} for part in fold)
+            fitted, held = (
+                {mark for i in part for mark in experiment.cases[i].marks} for part in fold
+            )
             assert not fitted & held
             assert [experiment.labels[part].mean() for part in fold] == [0.5, 0.5]
 
@@ -167,6 +173,25 @@ def test_a_model_in_memory_is_left_as_it_was(kind):
     torch.testing.assert_close(model.state_dict(), weights, atol=0, rtol=0)
 
 
+def test_a_model_that_was_made_in_inference_mode():
+    with torch.inference_mode():
+        model, tokenizer = planted()
+    given = pd.DataFrame({"good": ["bato now runo"], "bad": ["bato now runi"], "x": [np.ones(2)]})
+    assert judge(model, given, tokenizer=tokenizer).accuracy == 1
+    with pytest.raises(UdlensError, match="inference mode"):
+        intervene(model, agreeing.treebank(), tokenizer=tokenizer)
+    assert all(weights.requires_grad for weights in model.parameters())
+
+
+def test_a_module_needs_its_own_kind_of_data(files):
+    trainer = Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
+    data = JudgeDataModule(treebank=files[1], embeddings=str(files[0]), max_pairs=3)
+    trainer.validate(module := JudgeModule(), datamodule=data)
+    assert module.results["judge/pairs"] == len(module.tables["pairs"]) == 6
+    with pytest.raises(UdlensError, match="CausalDataModule"):
+        trainer.validate(CausalModule(), datamodule=data)
+
+
 def test_a_share_has_wilsons_interval_unless_its_items_come_in_clumps():
     hits = np.arange(200) < 150
     wilson = binomtest(150, 200).proportion_ci(method="wilson")
@@ -214,7 +239,7 @@ def test_both_are_ordinary_runs(files, found, tmp_path, monkeypatch):
     assert "judge/accuracy" in (sent := str(wandb_records(runs / "judge"))) and "phenomena" in sent
     udlens("report", runs, "--output", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert "Pair accuracy" in page and "read_and_used" in page
+    assert "the grammatical sentence" in page and "in 0% after" in page and "read_and_used" in page
 
 
 def test_a_sweep_ranks_studies(files, tmp_path):
@@ -239,6 +264,7 @@ def test_refusals_leave_no_run(files, tmp_path, capsys):
         ([*causal, "--data.max_words=2"], "gives no pairs"),
         ([*causal, "--data.treebank=generated:isolating:sentences=30"], "no agreement"),
         (["judge", model], "give --pairs"),
+        (["judge", "--pairs", bank, "--wandb.mode", "disabled", model], "MODEL before"),
         (["judge", model, "--pairs", bank], "run udlens pairs first"),
         (["judge", model, "--pairs", tmp_path / "none.csv"], "no file"),
     ):

@@ -44,6 +44,8 @@ def pairs(arguments: list[str]) -> None:
             file=shown,
         )
     if not found.pairs:
+        if output.is_file() and output.stat().st_size:  # which a script would go on to judge
+            raise UdlensError(f"{found.why_empty()}. {output} still holds what it held before")
         print(f"No pairs were written. {found.why_empty()}.", file=sys.stderr)
         return
     with streams.open_output(options.output) as file:

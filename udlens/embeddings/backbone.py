@@ -122,7 +122,7 @@ class Backbone:
                 hooks.enter_context(self._eager_attention())
             given = model(input_ids=ids.to(self.device), **self._masking(mask), **options)
             if logits:
-                found = given.logits.to(self.device)
+                found = given.get("prediction_logits", given.get("logits")).to(self.device)
                 if places is not None:  # a head that is not called as a module has given all
                     found = found[0] if watch.narrowed else found.flatten(0, 1)[places]
                 watch.output.logits = found.float()

@@ -78,10 +78,10 @@ class LanguageModel:
                 f"{source.location} predicts no words; give a transformer that is a decoder or a "
                 "masked language model, such as GPT-2 or BERT"
             )
-        if source.config.is_encoder_decoder:
+        if source.config.is_encoder_decoder or source.config.model_type == "xlnet":
             raise UdlensError(
-                f"{source.location} is an encoder-decoder, which gives a sentence alone no "
-                "probability; give a decoder or a masked language model, such as GPT-2 or BERT"
+                f"{source.location} is an encoder-decoder or XLNet, whose scores udlens cannot "
+                "compute; give a decoder or a masked language model, such as GPT-2 or BERT"
             )
         self.source, self.name, self.depth = source, source.location, source.depth
         source.layers, source.with_head = [*range(source.depth + 1)], True
@@ -98,8 +98,8 @@ class LanguageModel:
             stack.enter_context(self.source._running())
             stack.enter_context(evaluating_on(self.backbone.device))
             for weights in self.backbone.model.parameters():
-                stack.callback(weights.requires_grad_, weights.requires_grad)
-                weights.requires_grad_(False)
+                if weights.requires_grad and not weights.is_inference():
+                    stack.callback(weights.requires_grad_(False).requires_grad_, True)
             self.prefix, self.suffix = self._special_pieces()
             yield
 

@@ -30,6 +30,8 @@ def _by_phenomenon(rows: Rows) -> dict[str, list]:
 def usage_charts(name: str, rows: Rows) -> list[Chart]:
     """For one phenomenon, a chart for each position: what is read there, and what edits do."""
     styles, charts = styles_for(f"after {method}" for method in _METHODS), []
+    same = rows[0]["same_position"]
+    mixed = f" ({same:.0%} at both)" if same else ""
     for position, place in _POSITIONS.items():
         here = [row for row in rows if row["position"] == position]
         series = [series_of(_readings(here), "layer", "readable", _READ)]
@@ -44,7 +46,7 @@ def usage_charts(name: str, rows: Rows) -> list[Chart]:
             ]
         accuracy = Axis(replace(measure("causal/accuracy"), name="Accuracy"), limits=_SHARES)
         levels = {"with no edit": rows[0]["unedited_accuracy"]}
-        charts.append(Chart(f"{name}, at {place}", Axis(LAYER), accuracy, series, levels))
+        charts.append(Chart(f"{name}, at {place}{mixed}", Axis(LAYER), accuracy, series, levels))
     return charts
 
 

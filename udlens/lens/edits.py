@@ -209,10 +209,7 @@ def learned_trials(
 
 
 def _arbitrary_pieces(experiment: Experiment, rng: np.random.Generator) -> list[int]:
-    """Two pieces of the sentences that, so far as possible, are of no form or controller."""
-    texts = experiment.texts
-    forms = {piece for text in texts for _, piece in (*text.asked, *text.against)}
-    marked = {text.ids[place] for text in texts for place in text.places.values()}
-    seen = {piece for text in texts for piece in text.ids[1:-1]}
-    pools = (seen - forms - marked, {piece for text in texts for piece in text.ids})
-    return rng.choice(sorted(next(p for p in pools if len(p) > 1)), 2, replace=False).tolist()
+    """Two pieces of words that lack the feature, or failing that, any two of the texts."""
+    pool = {piece for case in experiment.cases for piece in case.neutral}
+    pool = pool if len(pool) > 1 else {piece for text in experiment.texts for piece in text.ids}
+    return rng.choice(sorted(pool), 2, replace=False).tolist()

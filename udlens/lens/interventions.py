@@ -1,11 +1,12 @@
 """What a model uses: each edit at each layer, beside what a probe reads there."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,15 +47,25 @@ class EditSettings:
 
     def __post_init__(self) -> None:
         require_at_least(MIN_PAIRS, max_pairs=self.max_pairs)
-        require_at_least(2, folds=self.folds)
+        if not 2 <= self.folds <= self.max_pairs // 4:
+            raise UdlensError(f"folds is {self.folds}; give from 2 to a quarter of max_pairs")
         require_at_least(1, das_steps=self.das_steps, das_batch=self.das_batch)
         require_at_least(1, ranking_words=self.ranking_words)
         require_positive(das_learning_rate=self.das_learning_rate)
         choose_layers(self.stream, None, 1, "", Stream)
         if not self.methods or {*self.methods} - {*METHODS}:
             raise UdlensError(f"methods is {self.methods!r}; list some of {', '.join(METHODS)}")
-        if not all(0 < share < 1 for share in self.silenced):
+        if not isinstance(self.silenced, Sequence) or not all(
+            0 < share < 1 for share in self.silenced
+        ):
             raise UdlensError(f"silenced is {self.silenced}; list shares between 0 and 1")
+
+
+class _Controls(NamedTuple):
+    #: How far each held case's margin fell.
+    falls: np.ndarray
+    #: Whether each margin is above zero afterwards.
+    right: np.ndarray
 
 
 class Interventions:
@@ -74,6 +85,13 @@ class Interventions:
         if model.backbone.own_states:
             raise UdlensError(
                 f"udlens cannot edit the layers of {model.name}; choose another model"
+            )
+        if "das" in settings.methods and any(
+            p.is_inference() for p in model.backbone.model.parameters()
+        ):
+            raise UdlensError(
+                f"{model.name} was made in inference mode, so no direction can be learned through "
+                "it; load it outside torch.inference_mode(), or leave das out of the methods"
             )
         found = mining.mine(
             treebank, "all", max_words, every_value=True, left_to_right=not model.masked
@@ -107,6 +125,12 @@ class Interventions:
             found.append(made)
             values = " against ".join(made.values)
             log.info("%s, %s: %d pairs, on %s", name, values, len(made.held), made.measured_on)
+            if made.same_position:
+                log.warning(
+                    "In %.0f%% of these, the controller is also the position that predicts, so an "
+                    "edit of one is an edit of the other.",
+                    100 * made.same_position,
+                )
         if not found:
             raise UdlensError(
                 f"{self.treebank.name} has too few pairs that {self.model.name} can be edited on; "
@@ -175,10 +199,11 @@ class Interventions:
         for place, position in enumerate(POSITIONS):
             read = _shares(experiment, "readable", hits[place])
             for method, (edited, control) in zip(methods, margins[:, :, place], strict=True):
-                if method == "das":  # the forms' margins, had they fallen as the arbitrary ones did
-                    control = unedited - (arbitrary - control)
+                controls = _Controls(unedited - control, control > 0)
+                if method == "das":  # a task of its own, in which half of the cases begin wrong
+                    controls = _Controls(arbitrary - control, control[arbitrary > 0] > 0)
                 where = {"layer": bench.paused.layer, "position": position, "method": method}
-                rows.append(_row(experiment, where, unedited, edited, control[None], read))
+                rows.append(_row(experiment, where, unedited, edited, controls, read))
         return rows
 
     @cached_property
@@ -208,7 +233,8 @@ class Interventions:
             units, margins = silencer.margins(bench, layer, share)
             where = {"layer": layer, "stream": silencer.stream, "silenced": len(units)}
             more = against_random_sets(unedited, margins) | {"units": " ".join(map(str, units))}
-            rows.append(_row(experiment, where, unedited, margins[0], margins[1:], more))
+            controls = _Controls(unedited - margins[1:].mean(0), margins[1:] > 0)
+            rows.append(_row(experiment, where, unedited, margins[0], controls, more))
         return rows
 
 
@@ -223,29 +249,26 @@ def _row(
     where: Row,
     unedited: np.ndarray,
     edited: np.ndarray,
-    controls: np.ndarray,
+    controls: _Controls,
     more: Row,
 ) -> Row:
-    """From the margins of the held cases. `controls` is [control, case]."""
+    """From the margins of the held cases."""
     held = [experiment.cases[i] for i in experiment.held]
-    effect, control = unedited - edited, unedited - controls.mean(0)
+    effect, control = unedited - edited, controls.falls
     row = dict(zip(("relation", "feature"), experiment.phenomenon, strict=True)) | where
     row |= _shares(experiment, "accuracy", edited > 0)
-    row["control_accuracy"] = float((controls > 0).mean())
+    row["control_accuracy"] = float(controls.right.mean()) if controls.right.size else math.nan
     falls = {"effect": effect, "control_effect": control, "net_effect": effect - control}
     for name, values in falls.items():
         sums, counts = by_sentence([case.sentence for case in held], values[:, None])
         columns = Bootstrap(len(counts)).columns(name, sums, counts, least=-np.inf)
         row |= {key: float(value[0]) for key, value in columns.items()}
-    return (
-        row
-        | more
-        | {
-            "unedited_accuracy": float((unedited > 0).mean()),
-            "unedited_margin": float(unedited.mean()),
-            "pairs": len(held),
-            "values": "/".join(experiment.values),
-            "same_position": fmean(not case.apart for case in held),
-            "measured_on": experiment.measured_on,
-        }
-    )
+    context = {
+        "unedited_accuracy": float((unedited > 0).mean()),
+        "unedited_margin": float(unedited.mean()),
+        "pairs": len(held),
+        "values": "/".join(experiment.values),
+        "same_position": experiment.same_position,
+        "measured_on": experiment.measured_on,
+    }
+    return row | more | context

@@ -108,20 +108,20 @@ def pairs(
 
 
 def _read(given: Pairs) -> list[files.Pair]:
+    from pandas import DataFrame
+
     items: Any = [given] if isinstance(given, str | Path) else given
-    items = items.to_dict("records") if hasattr(items, "to_dict") else list(items)
+    columns = isinstance(items, DataFrame | Mapping)
+    items = DataFrame(items).to_dict("records") if columns else list(items)
     if items and all(isinstance(item, str | Path) for item in items):
         return files.read_pairs(files.find_files(items))
-    keys = ("sentence_good", "sentence_bad")
-    records = [
-        dict(zip(keys, item, strict=True))
-        if isinstance(item, tuple | list) and len(item) == 2
-        else item
-        if isinstance(item, Mapping)
-        else {}
-        for item in items
-    ]
-    return files.pairs_of(enumerate(records, 1), "<pairs>", "pairs")
+    return files.pairs_of(enumerate(map(_record, items), 1), "<pairs>", "pairs")
+
+
+def _record(item: object) -> Mapping[str, Any]:
+    if isinstance(item, tuple | list) and len(item) == 2:
+        return {"sentence_good": item[0], "sentence_bad": item[1]}
+    return item if isinstance(item, Mapping) else {}
 
 
 def judge(
@@ -129,7 +129,7 @@ def judge(
     pairs: Pairs,
     *,
     max_pairs: int | None = None,
-    seed: int = 1,
+    sample_seed: int = 1,
     device: str | torch.device = "cpu",
     tokenizer: Any = None,
     precision: Precision = "32",
@@ -141,7 +141,7 @@ def judge(
         model: A name or folder, or a model in memory with its language-model head.
         pairs: What `pairs` returned, files or folders as for the command, or a list of
             (good, bad) sentences.
-        max_pairs: Of each phenomenon, drawn by `seed`. Unset: all.
+        max_pairs: Of each phenomenon, drawn by `sample_seed`. Unset: all.
         device: Where a model that is given by name runs.
         tokenizer: That of a model in memory.
         precision: What a model that is given by name is loaded in.
@@ -150,7 +150,7 @@ def judge(
     from pandas import DataFrame
 
     require_at_least(1, max_pairs=max_pairs)
-    chosen, device = files.sample(_read(pairs), max_pairs, seed), usable_device(device)
+    chosen, device = files.sample(_read(pairs), max_pairs, sample_seed), usable_device(device)
     opened = LanguageModel(model, tokenizer=tokenizer, precision=precision, device_map=device_map)
     with opened.running(device):
         judging = Judging(opened, chosen)

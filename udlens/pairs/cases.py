@@ -5,12 +5,11 @@ the end of the word. Each experiment contrasts two values, with equally many pai
 that a model or a probe that always prefers one of them scores 50%.
 """
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, cycle
 from os.path import commonprefix
 from typing import Literal, NamedTuple, get_args
 
@@ -19,8 +18,7 @@ import numpy as np
 from udlens.embeddings import Alignment
 from udlens.embeddings.language_model import Asked, LanguageModel
 from udlens.pairs.mining import Mined, Phenomenon
-
-log = logging.getLogger(__name__)
+from udlens.treebank import FEATS
 
 Position = Literal["controller", "prediction"]
 POSITIONS: tuple[Position, ...] = get_args(Position)
@@ -44,10 +42,17 @@ class Case:
     pair: Mined
     #: The first is the one that is read. It does not depend on which of the forms is good.
     texts: list[Text]
+    #: The first pieces of the sentence's words that do not have the feature.
+    neutral: list[int]
 
     @property
     def sentence(self) -> tuple[str, ...]:
         return tuple(self.pair.sentence.forms)
+
+    @property
+    def marks(self) -> set[tuple]:
+        """What no fitted case may share with a held one. Sentences may look alike to a decoder."""
+        return {self.sentence, self.texts[0].ids}
 
     @property
     def apart(self) -> bool:
@@ -76,6 +81,10 @@ class Experiment:
     @property
     def measured_on(self) -> str:
         return "dev" if len(self.folds) == 1 else f"all splits, in {len(self.folds)} folds"
+
+    @property
+    def same_position(self) -> float:
+        return float(np.mean([not self.cases[i].apart for i in self.held]))
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -117,7 +126,9 @@ def _case(model: LanguageModel, pair: Mined, cuts: Sequence[Alignment]) -> Case 
             own.update({} if number else {"prediction": asked[0][0]})
     texts = [Text(ids, *sides[ids], places[ids]) for ids in sides]  # type: ignore[call-arg, arg-type]
     texts.sort(key=lambda text: ("prediction" not in text.places, len(text.ids), text.ids))
-    return Case(pair, texts) if cuts[0].pieces != cuts[1].pieces else None
+    cells = zip(pair.sentence.column(FEATS), cuts[0].word_pieces, strict=True)
+    neutral = [cuts[0].pieces[own[0]] for cell, own in cells if pair.feature not in cell]
+    return Case(pair, texts, neutral) if cuts[0].pieces != cuts[1].pieces else None
 
 
 def experiment_of(
@@ -140,8 +151,8 @@ def experiment_of(
     if len(_balanced(apart, values, most)) >= min(most - 1, _ENOUGH_APART):
         cases = apart
     dev = _balanced([case for case in cases if case.pair.split == "dev"], values, most)
-    seen = {case.sentence for case in dev}
-    unseen = [c for c in cases if c.pair.split == "train" and c.sentence not in seen]
+    seen = {mark for case in dev for mark in case.marks}
+    unseen = [c for c in cases if c.pair.split == "train" and not c.marks & seen]
     train = _balanced(unseen, values, 2 * most)
     on_dev = min(len(train), len(dev)) >= most - 1
     parts = [train, dev] if on_dev else _parts(cases, values, most, folds)
@@ -161,9 +172,14 @@ def _balanced(cases: Sequence[Case], values: Sequence[str], most: int) -> list[C
 
 
 def _parts(cases: Sequence[Case], values: Sequence[str], most: int, count: int) -> list[list[Case]]:
-    """Balanced parts that share no sentence. The rarer value is dealt out first, and so evenly."""
+    """Balanced parts that share no mark. The rarer value is dealt out first, and so evenly."""
     uses = Counter(case.pair.value_good for case in cases)
-    dealt = dict.fromkeys(c.sentence for c in sorted(cases, key=lambda c: uses[c.pair.value_good]))
-    part_of = {sentence: number % count for number, sentence in enumerate(dealt)}
-    parts = ([case for case in cases if part_of[case.sentence] == i] for i in range(count))
-    return [_balanced(part, values, max(4, most // count)) for part in parts]
+    parts: list[list[Case]] = [[] for _ in range(count)]
+    part_of, turns = dict[tuple, int](), cycle(range(count))
+    for case in sorted(cases, key=lambda case: (uses[case.pair.value_good], case.pair.value_good)):
+        bound = {part_of[mark] for mark in case.marks if mark in part_of}
+        if len(bound) < 2:
+            part = bound.pop() if bound else next(turns)
+            part_of |= dict.fromkeys(case.marks, part)
+            parts[part].append(case)
+    return [_balanced(part, values, most // count) for part in parts]

@@ -6,7 +6,8 @@ import random
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ from udlens.treebank.decoding import MAX_LINE_CHARACTERS, read_lines
 _NAMES = {
     "sentence_good": ("sentence_good", "sen", "good", "good_sentence", "grammatical"),
     "sentence_bad": ("sentence_bad", "wrong_sen", "bad", "bad_sentence", "ungrammatical"),
-    "phenomenon": ("uid", "phenomenon"),
+    "phenomenon": ("phenomenon", "uid"),
+    "pair_id": ("pairid", "pair_id", "id", "item"),
     "category": ("linguistics_term", "category"),
     "value_good": ("value_good", "grammatical_feature"),
     "distance": ("distance", "dependency_length"),
@@ -51,15 +53,18 @@ def pairs_of(records: Iterable[_Numbered], source: str, name: str) -> list[Pair]
     """`name` is the phenomenon of a record that gives none."""
     pairs = []
     for line, record in records:
-        given = {_plain(key): value for key, value in record.items() if not _is_empty(value)}
-        known = {
-            name: next((given[key] for key in keys if key in given), None)
+        given = {_plain(key): value for key, value in record.items()}
+        found = {
+            name: next((given[k] for k in keys if k in given), None)
             for name, keys in _NAMES.items()
         }
+        known = {name: None if _is_empty(value) else value for name, value in found.items()}
         good, bad = (known.pop(key) for key in ("sentence_good", "sentence_bad"))
         if not (isinstance(good, str) and isinstance(bad, str)):
             raise FormatError(source, line, f"a pair needs two texts, as {_EXPECTED}")
         about = {key: str(value).strip() for key, value in known.items() if value is not None}
+        if re.search("[\ud800-\udfff]", "".join([good, bad, *about.values()])):
+            raise FormatError(source, line, "a text has half of a UTF-16 character; remove that")
         counts = {key: _count(key, about[key], source, line) for key in _COUNTS if key in about}
         language = f"{given['lang']} " if "wrong_sen" in given and "lang" in given else ""
         phenomenon = language + about.pop("phenomenon", name)
@@ -74,7 +79,8 @@ def _plain(key: object) -> str:
 
 
 def _is_empty(value: object) -> bool:
-    return value is None or value != value or (isinstance(value, str) and not value.strip())
+    """As a file has it, or as pandas does."""
+    return not value.strip() if isinstance(value, str) else str(value) in ("None", "nan", "<NA>")
 
 
 def _count(name: str, text: str, source: str, line: int) -> int:
@@ -113,7 +119,18 @@ def name_of(file: Path) -> str:
 
 
 def read_pairs(files: Sequence[Path]) -> list[Pair]:
-    return [pair for file in files for pair in pairs_of(_records(file), str(file), name_of(file))]
+    """A phenomenon that several files have, as two languages' may, takes each file's name."""
+    found = [pairs_of(_records(file), str(file), name_of(file)) for file in files]
+    uses = Counter(name for own in found for name in {pair.phenomenon for pair in own})
+    names = [name_of(file) for file in files]
+    labels = names if len({*names}) == len(names) else [*map(str, files)]
+    return [
+        replace(pair, phenomenon=f"{label} {pair.phenomenon}")
+        if uses[pair.phenomenon] > 1
+        else pair
+        for label, own in zip(labels, found, strict=True)
+        for pair in own
+    ]
 
 
 def _records(file: Path) -> Iterable[_Numbered]:
@@ -147,10 +164,16 @@ def _json_records(lines: Sequence[str], source: str) -> Iterator[_Numbered]:
 def _table_records(
     lines: Sequence[str], above: int, delimiter: str, source: str
 ) -> list[_Numbered]:
+    # Where each line is a row by its tabs, a quote that joined two lines would swallow pairs.
+    whole_lines = (
+        delimiter == "\t" and len({x.count("\t") for x in lines[above:] if x.strip()}) == 1
+    )
+
     def read(quoting: Any) -> list[_Numbered]:
         text = (line + "\n" for line in lines[above:])
-        options = {"quoting": quoting, "strict": True, "skipinitialspace": True}
-        reader = csv.reader(text, delimiter=delimiter, **options)
+        reader = csv.reader(
+            text, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=True
+        )
         records, start = list[_Numbered](), above + 1
         try:
             header = [_plain(cell) for cell in next(reader)]
@@ -159,9 +182,9 @@ def _table_records(
                 raise csv.Error(f"two columns are called {min(read_twice)}")
             start += 1
             for cells in reader:
-                _check_cells(header, cells)
+                _check_cells(header, cells, whole_lines)
                 if "".join(cells).strip() and [*map(_plain, cells)] != header:
-                    records.append((start, dict(zip(header, map(unguarded, cells), strict=False))))
+                    records.append((start, dict(zip_longest(header, map(unguarded, cells)))))
                 start = above + reader.line_num + 1
         except csv.Error as error:
             cure = f"put quotes around a cell that has {delimiter!r}, and double any inside it"
@@ -176,14 +199,12 @@ def _table_records(
         return read(csv.QUOTE_NONE)  # TSV is as often written with its quotes as plain text
 
 
-def _check_cells(header: Sequence[str], cells: Sequence[str]) -> None:
+def _check_cells(header: Sequence[str], cells: Sequence[str], whole_lines: bool) -> None:
     if "".join(cells[len(header) :]).strip():
         raise csv.Error(f"a row has {len(cells)} cells, and the header {len(header)}")
-    sentences = {*_NAMES["sentence_good"], *_NAMES["sentence_bad"]}
-    if any(
-        "\n" in cell.strip() for name, cell in zip(header, cells, strict=False) if name in sentences
-    ):
-        raise csv.Error("a quote makes a sentence run over a line's end")
+    broken = {name for name, cell in zip(header, cells, strict=False) if "\n" in cell.strip()}
+    if broken & {*(header if whole_lines else _NAMES["sentence_good"] + _NAMES["sentence_bad"])}:
+        raise csv.Error("a quote makes a cell run over a line's end")
 
 
 def sample(pairs: Sequence[Pair], most: int | None, seed: int) -> list[Pair]:

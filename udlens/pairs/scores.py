@@ -14,7 +14,7 @@ Row = dict[str, Any]
 ALL = "all"
 #: The lowest value of each group, and its name.
 _GROUPS = {
-    "distance": {1: "1", 2: "2", 3: "3 to 4", 5: "5 to 8", 9: "9 or more"},
+    "distance": {0: "0", 1: "1", 2: "2", 3: "3 to 4", 5: "5 to 8", 9: "9 or more"},
     "attractors": {0: "0", 1: "1", 2: "2 or more"},
 }
 

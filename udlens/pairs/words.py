@@ -12,6 +12,7 @@ from udlens.treebank.vocabulary import split_features
 
 FEATURES = ("Number", "Person", "Gender", "Case")
 NOUNS = ("NOUN", "PROPN")
+_INFLECTIONS = ("VerbForm", "Tense", "Aspect", "Mood", "Voice", "Evident", "Polarity", "Degree")
 _IRREGULAR = ("Typo", "Foreign", "Style", "Abbr")
 
 Features = Mapping[str, str]
@@ -61,6 +62,15 @@ def _may_be(features: Features, wanted: Features) -> bool:
     return all(overlap(features[name], wanted[name]) for name in features.keys() & wanted.keys())
 
 
+def _inflections(features: Features) -> Features:
+    """A form that lacks one of these is another form, and not a vaguer one."""
+    return {
+        name: value
+        for name, value in features.items()
+        if (name in _INFLECTIONS or "[" in name) and value != "None"
+    }
+
+
 class _Reading(NamedTuple):
     """One form of a lemma, under one analysis."""
 
@@ -87,7 +97,7 @@ class Lexicon:
         """Forms and their values, commonest first, that differ from `wanted` in `feature` alone.
 
         Treebanks leave out what a form does not show, so its other features need only be a subset
-        or a superset of the word's. A verb with no Tense is another form, not a vaguer one.
+        or a superset of the word's.
         """
         own = _Reading(word.form, word.upos, frozenset(word.features.items()))
         return self._others(word.lemma, own, feature, frozenset(wanted.items()))
@@ -105,7 +115,7 @@ class Lexicon:
             if (
                 reading.upos == word.upos
                 and not overlap(value, right)
-                and all(features.get(name) == own.get(name) for name in ("VerbForm", "Tense"))
+                and _inflections(features) == _inflections(own)
                 and (own.items() <= features.items() or own.items() >= features.items())
                 and _may_be(features, rest)
             ):

@@ -18,6 +18,7 @@ from udlens.report.blocks import (
     setting_cell,
 )
 from udlens.report.grouping import benchmarks, legend_styles
+from udlens.report.methods import vectors_of
 from udlens.results import Run
 from udlens.results.comparison import (
     apart,
@@ -71,7 +72,7 @@ def runs_section(runs: Sequence[Run]) -> Section:
     blocks: list[Block] = []
     for task, members in grouped(runs, lambda run: run.task).items():
         blocks += [_run_table(task, members, runs), _seed_table(members, runs)]
-    return Section("Runs", blocks, findings=_findings(runs))
+    return Section("Runs", blocks, findings=_findings(runs) + _study_findings(runs))
 
 
 def _run_table(task: str, runs: list[Run], everyone: Sequence[Run]) -> Table:
@@ -166,6 +167,28 @@ def _findings(runs: Sequence[Run]) -> list[str]:
             seeds = f", as a mean of {len(best)} seeds" if len(best) > 1 else ""
             text = f"On {benchmark.name}, {who} has {score.name} {' and '.join(scores)}{seeds}."
             findings.append(text + _units_finding(best))
+    return findings
+
+
+def _study_findings(runs: Sequence[Run]) -> list[str]:
+    names, findings = data_names(runs), []
+    for run, *_ in seed_groups(run for run in runs if run.task in _STUDIES):
+        start = f"On {names[run.data]}, {vectors_of(run)}"
+        if (accuracy := run.value("judge/accuracy")) is not None:
+            count = f"{accuracy:.1%} of {run.value('judge/pairs') or 0:,.0f} minimal pairs"
+            findings.append(f"{start} prefers the grammatical sentence in {count}.")
+        rows = run.table("interventions", ["layer"], ["relation", "feature", "position"])
+        for name, own in grouped(rows, lambda row: f"{row['relation']} {row['feature']}").items():
+            best = max(
+                own, key=lambda row: (row["position"] == "controller", row.get("net_effect", 0))
+            )
+            if {"accuracy", "unedited_accuracy"} <= best.keys():
+                findings.append(
+                    f"{start} chooses the form that agrees ({name}) in "
+                    f"{best['unedited_accuracy']:.0%} of pairs, and in {best['accuracy']:.0%} "
+                    f"after the strongest edit of the controlling word, at layer "
+                    f"{best['layer']:.0f} (run {run.name})."
+                )
     return findings
 
 

@@ -39,9 +39,10 @@ def judge(arguments: list[str]) -> int:
     add("--max_pairs", metavar="N", help="a random sample of each phenomenon (default: all)")
     add("--device", help="cpu, cuda, cuda:1, ... (default: a GPU if there is one)")
     add("--run_dir", help="where results go (default: a new folder under runs/)")
-    if arguments and arguments[0].startswith("--") and "." in arguments[0]:
-        parser.error("give MODEL first")
     known, options = parser.parse_known_args(arguments)
+    before = arguments[: arguments.index(known.model)][-1:]
+    if before and before[0] in options and "=" not in before[0]:  # whose value was taken for it
+        parser.error("give MODEL before the options")
     if not (known.pairs or any(o.startswith(("--data.treebank", "--config")) for o in options)):
         parser.error("give --pairs FILE, or --data.treebank to mine one")
     kind, _, number = (known.device or "").partition(":")
