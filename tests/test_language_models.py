@@ -185,6 +185,13 @@ def test_a_model_that_cannot_score_is_refused(kind, loader, cause, tmp_path):
         judge(saved(tiny_model(kind, loader), tmp_path), PAIRS)
 
 
+@pytest.mark.parametrize("text", ["the\xa0cat", "the  cat", "the\u200b cat", "cafe\u0301", "a cat"])
+def test_a_text_that_is_not_as_it_looks_gets_a_warning(text, caplog):
+    judge(model_of("gpt2"), [("a dog", "a dogs"), (text, "dog")], tokenizer=tokenizer())
+    warned = "which changes their pieces. The first is at <pairs>, line 2" in caplog.text
+    assert warned == (text != "a cat")
+
+
 def test_other_refusals():
     model = model_of("gpt2", n_positions=20)
     for given, pairs, cause in (

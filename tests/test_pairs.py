@@ -225,6 +225,11 @@ def test_a_faulty_file_is_refused_by_line_and_cause(content, cause, tmp_path):
         read(tmp_path, content)
 
 
+def test_a_count_may_be_missing_as_r_writes_it(tmp_path):
+    found = read(tmp_path, "good,bad,distance,attractors\na,b,NA,1\n")
+    assert found[0].about == {"attractors": 1}
+
+
 def test_a_ditto_mark_swallows_no_row(tmp_path):
     assert len(read(tmp_path, 'good\tbad\tnote\na\tb\t"\nc\td\tx\ne\tf\t"\n')) == 3
 

@@ -65,7 +65,12 @@ def pairs_of(records: Iterable[_Numbered], source: str, name: str) -> list[Pair]
         about = {key: str(value).strip() for key, value in known.items() if value is not None}
         if re.search("[\ud800-\udfff]", "".join([good, bad, *about.values()])):
             raise FormatError(source, line, "a text has half of a UTF-16 character; remove that")
-        counts = {key: _count(key, about[key], source, line) for key in _COUNTS if key in about}
+        written = {key: about.pop(key) for key in _COUNTS if key in about}
+        counts = {
+            key: _count(key, text, source, line)
+            for key, text in written.items()
+            if text.lower() not in ("na", "n/a", "nan")
+        }
         language = f"{given['lang']} " if "wrong_sen" in given and "lang" in given else ""
         phenomenon = language + about.pop("phenomenon", name)
         pairs.append(Pair(good.strip(), bad.strip(), phenomenon, about | counts, source, line))

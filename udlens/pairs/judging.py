@@ -6,6 +6,8 @@ later pieces of its word (Kauf and Ivanova 2023).
 """
 
 import logging
+import re
+import unicodedata
 from collections.abc import Sequence
 from itertools import accumulate, groupby, pairwise
 
@@ -24,6 +26,11 @@ Pieces = tuple[int, ...]
 #: More than any model's window could hold, so that such a text need not be cut whole.
 _MAX_CHARACTERS = 100_000
 _PIECES_IN_A_JOB = 20_000
+_UNSEEN = re.compile(r"[\x00-\x08\x1b\xad\u200b\ufeff]")
+
+
+def _as_it_looks(text: str) -> str:
+    return " ".join(_UNSEEN.sub("", unicodedata.normalize("NFC", text)).split())
 
 
 class Judging:
@@ -51,13 +58,17 @@ class Judging:
                 self.jobs, size = [*self.jobs, []], 0
             self.jobs[-1].append(ids)
             size += len(ids) ** (2 if model.masked else 1)
-        self._warn()
+        odd = {i: seen for i, text in enumerate(texts) if (seen := _as_it_looks(text)) != text}
+        plain = zip(odd, cutter.texts([*odd.values()]) if odd else [], strict=True)
+        self._warn({i // 2 for i, (ids, _) in plain if tuple(ids) != cuts[i][0]})
 
-    def _warn(self) -> None:
+    def _warn(self, disguised: set[int]) -> None:
         unknown = self.model.source.tokenizer.unk_token_id
         troubles = {
             "are one text to it, and count as wrong": [good == bad for good, bad in self._pieces],
             "have a piece that it does not know": [unknown in g + b for g, b in self._pieces],
+            "are scored with an unusual space, an unseen character or an accent that is not in "
+            "NFC, which changes their pieces": [i in disguised for i in range(len(self.pairs))],
         }
         for trouble, found in troubles.items():
             if any(found):
