@@ -10,6 +10,8 @@ nav:
       - Recipes: recipes.md
   - Study a model:
       - The lens: lens.md
+      - Minimal pairs: pairs.md
+      - What a model uses: interventions.md
       - Rates and curves: curve.md
       - Targets and treebanks: targets.md
       - Annealing: annealing.md

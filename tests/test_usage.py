@@ -57,6 +57,14 @@ def test_the_probe_finds_both_features_and_the_edits_only_the_one_in_use(found):
     assert unused.effect.abs().max() < 0.01 * used.effect.min()
 
 
+def test_a_part_of_a_run_gives_its_rows_of_the_whole(found):
+    (model, tokenizer), settings = planted(), EditSettings(["nsubj_Gender"], **QUICK)
+    part = intervene(model, agreeing.treebank(), layers=[1], tokenizer=tokenizer, settings=settings)
+    for name, table in vars(part).items():
+        rows = getattr(found, name).query("layer == 1 and feature == 'Gender'")
+        pd.testing.assert_frame_equal(table, rows.reset_index(drop=True), atol=1e-5)
+
+
 def test_the_feature_moves_from_the_controller_to_the_prediction(found):
     means = found.interventions.query("feature == 'Number' and method == 'means'")
     by_place = means.pivot(index="position", columns="layer", values="accuracy")
