@@ -14,6 +14,8 @@ def with_minicons(task: dict[str, Any]) -> dict[str, Any]:
 
     masked, texts = task["masked"], task["texts"]
     model = (scorer.MaskedLMScorer if masked else scorer.IncrementalLMScorer)(task["model"], "cpu")
+    # Its masked scorer calls the tokenizer by a name that transformers 5 has dropped.
+    model.tokenizer.batch_encode_plus = model.tokenizer.__call__
     options = {"PLL_metric": "within_word_l2r"} if masked else {"bos_token": True}
     scores, started = [], time.perf_counter()
     for start in range(0, len(texts), task["batch"]):
