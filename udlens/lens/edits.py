@@ -17,6 +17,7 @@ from torch.nn.functional import normalize, softplus
 from udlens._util.fitting import fit, learning_rate_factor, trainable
 from udlens.embeddings.language_model import LanguageModel, Paused, Resumption, TextEdit
 from udlens.embeddings.sites import Site
+from udlens.lens.erasure import Eraser
 from udlens.pairs.cases import Experiment, Fold, Position
 from udlens.probes.classifiers import logistic
 
@@ -154,15 +155,9 @@ class Editor:
         return [self.along(self.bench.tensor(self._probe[0])), self.along(self._random)]
 
     def _by_erase(self) -> list[Change]:
-        from concept_erasure import LeaceEraser
-
-        def erasing(labels: np.ndarray) -> Change:
-            fitted = self._fitted.double()
-            # To hold the variance down, the library would blend in a projection that erases less.
-            eraser = LeaceEraser.fit(fitted, self.bench.tensor(labels), constrain_cov_trace=False)
-            return lambda h, _: eraser(h.double()).float()
-
-        return [erasing(self._known), erasing(self._shuffled)]
+        erase, control = (Eraser(self._fitted, labels) for labels in (self._known, self._shuffled))
+        control.strength = erase.strength
+        return [lambda h, _: erase(h), lambda h, _: control(h)]
 
 
 def learned_trials(
