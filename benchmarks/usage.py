@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 
@@ -49,11 +50,8 @@ def _verdict(name: str, theirs: tuple[float, np.ndarray], seconds: float, ours: 
     )
 
 
-def _judging(treebank: Treebank, name: str, count: int, max_words: int) -> str:
-    masked, chosen = (
-        name == MASKED,
-        pairs(treebank, max_words=max_words).sample(count, random_state=0),
-    )
+def _judging(name: str, chosen: pd.DataFrame) -> str:
+    masked = name == MASKED
     model = (AutoModelForMaskedLM if masked else AutoModelForCausalLM).from_pretrained(name)
     tokenizer = AutoTokenizer.from_pretrained(name)
     judge(model, chosen[:1], tokenizer=tokenizer)  # which reads the weights from the disk
@@ -74,12 +72,8 @@ def _judging(treebank: Treebank, name: str, count: int, max_words: int) -> str:
     return "\n  ".join(verdicts)
 
 
-def decoder(treebank: Treebank) -> str:
-    return _judging(treebank, DECODER, 120, 64)
-
-
-def masked(treebank: Treebank) -> str:
-    return _judging(treebank, MASKED, 8, 14)
+def _sample(treebank: Treebank, count: int, max_words: int) -> pd.DataFrame:
+    return pairs(treebank, max_words=max_words).sample(count, random_state=0)
 
 
 def _sweep(treebank: Treebank, edits: int) -> str:
@@ -108,8 +102,9 @@ def _sweep(treebank: Treebank, edits: int) -> str:
 
 
 BENCHMARKS: dict[str, Callable[[Treebank], str]] = {
-    "decoder": decoder,
-    "masked": masked,
+    "decoder": lambda treebank: _judging(DECODER, pairs(treebank)[:120]),
+    "decoder_sample": lambda treebank: _judging(DECODER, _sample(treebank, 120, 64)),
+    "masked": lambda treebank: _judging(MASKED, _sample(treebank, 8, 14)),
     "one_edit": lambda treebank: _sweep(treebank, 1),
     "edit_and_control": lambda treebank: _sweep(treebank, 2),
 }
