@@ -11,6 +11,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import agreeing
 import pytest
 from architectures import saved, tiny_model
 from helpers import INPUTS, SMALL_PARSER, summary
@@ -164,3 +165,15 @@ def test_the_page_on_ones_own_model(tmp_path, monkeypatch):
     exec(code.replace("English-EWT", "generated:isolating:sentences=40"), names)
     assert names["found"].vectors[2].shape == (3, 16) and len(names["result"].layers) == 4
     assert len(names["baseline"].layers) == 1
+
+
+def test_the_pages_on_pairs_and_edits(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for part in agreeing.planted():
+        part.save_pretrained("model")
+    code = python_in("pairs.md") + python_in("interventions.md")
+    code = re.sub(r'"(FacebookAI|distilbert)/.*?"', '"model"', code)
+    names = {"TREEBANK": agreeing.treebank()}
+    exec(re.sub(r'"(Hungarian-Szeged|UD_English-ParTUT)"', "TREEBANK", code), names)
+    assert set(names["mistakes"].feature) == {"Gender"} and names["flips"].accuracy.min() == 0
+    assert len([*tmp_path.glob("*.png")]) == 3
