@@ -110,14 +110,15 @@ def test_nothing_is_measured_on_a_sentence_that_it_was_fitted_on(dev, folds):
             assert [experiment.labels[part].mean() for part in fold] == [0.5, 0.5]
 
 
-def spelt(kind):
+def spelt(kind, verbs=(("goes", "go"),)):
     """A model that reads letters, on English in which one form begins with the other."""
     loader = "AutoModelForMaskedLM" if kind == "bert" else "AutoModelForCausalLM"
     texts = [
         f"{noun}{s} {noun} NOUN Number={number} 3 nsubj; so so ADV _ 3 advmod;"
-        f"{verb} go VERB Number={number} 0 root; on on ADV _ 3 advmod"
+        f"{verb} {lemma} VERB Number={number} 0 root; on on ADV _ 3 advmod"
         for noun in agreeing.NOUNS
-        for s, number, verb in (("", "Sing", "goes"), ("s", "Plur", "go"))
+        for singular, lemma in verbs
+        for s, number, verb in (("", "Sing", singular), ("s", "Plur", lemma))
     ]
     return tiny_model(kind, loader), Treebank("t", "t", agreeing.sentences(*texts), []), with_mask()
 
@@ -153,6 +154,16 @@ def test_the_margin_of_forms_in_several_pieces(kind):
     assert margins.item() == pytest.approx(expected.item(), abs=1e-4)
     # The number of masks does not give the value away.
     assert len({case.texts[0].ids[-6:] for case in experiment.cases}) == 1
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "bert"])
+@pytest.mark.parametrize("most, several", [(20, 0), (60, 0.5)])
+def test_forms_in_several_pieces_serve_only_where_others_are_too_few(kind, most, several, caplog):
+    (experiment,) = planned(
+        *spelt(kind, [("goes", "go"), ("dot", "don")]), max_pairs=most
+    ).experiments
+    assert experiment.several_pieces == pytest.approx(several, abs=0.02 * bool(several))
+    assert ("differ in several pieces" in caplog.text) == bool(several)
 
 
 @pytest.mark.parametrize("kind", ["llama", "bert"])

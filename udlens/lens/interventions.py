@@ -131,6 +131,12 @@ class Interventions:
                     "edit of one is an edit of the other.",
                     100 * made.same_position,
                 )
+            if made.several_pieces:
+                log.warning(
+                    "In %.0f%% of these, the forms differ in several pieces. An edit at the "
+                    "prediction is made at the first alone, and so understates what is used there.",
+                    100 * made.several_pieces,
+                )
         if not found:
             raise UdlensError(
                 f"{self.treebank.name} has too few pairs that {self.model.name} can be edited on; "
@@ -269,6 +275,7 @@ def _row(
         "pairs": len(held),
         "values": "/".join(experiment.values),
         "same_position": experiment.same_position,
+        "several_pieces": experiment.several_pieces,
         "measured_on": experiment.measured_on,
     }
     return row | more | context

@@ -23,8 +23,8 @@ from udlens.treebank import FEATS
 Position = Literal["controller", "prediction"]
 POSITIONS: tuple[Position, ...] = get_args(Position)
 MIN_PAIRS = 20
-#: With this many pairs whose two positions are apart, the others are left out.
-_ENOUGH_APART = 60
+#: With this many pairs that are `apart`, or in `one_piece`, the others are left out.
+_ENOUGH = 60
 
 
 class Text(NamedTuple):
@@ -59,6 +59,11 @@ class Case:
         """In a decoder, a controller right before its target is also what predicts it."""
         return len({*self.texts[0].places.values()}) > 1
 
+    @property
+    def one_piece(self) -> bool:
+        """Otherwise part of the margin is predicted elsewhere than at the edited prediction."""
+        return len(self.texts) == 1
+
 
 class Fold(NamedTuple):
     """Cases by number: those that edits are fitted to, and those that they are then measured on."""
@@ -85,6 +90,10 @@ class Experiment:
     @property
     def same_position(self) -> float:
         return float(np.mean([not self.cases[i].apart for i in self.held]))
+
+    @property
+    def several_pieces(self) -> float:
+        return float(np.mean([not self.cases[i].one_piece for i in self.held]))
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -147,9 +156,10 @@ def experiment_of(
     cuts = model.source.alignments([words for pair in chosen for words in pair.words()])
     made = (_case(model, pair, cuts[2 * i : 2 * i + 2]) for i, pair in enumerate(chosen))
     cases = [case for case in made if case]
-    apart = [case for case in cases if case.apart]
-    if len(_balanced(apart, values, most)) >= min(most - 1, _ENOUGH_APART):
-        cases = apart
+    for quality in ("apart", "one_piece"):
+        better = [case for case in cases if getattr(case, quality)]
+        if len(_balanced(better, values, most)) >= min(most - 1, _ENOUGH):
+            cases = better
     dev = _balanced([case for case in cases if case.pair.split == "dev"], values, most)
     seen = {mark for case in dev for mark in case.marks}
     unseen = [c for c in cases if c.pair.split == "train" and not c.marks & seen]
