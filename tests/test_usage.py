@@ -247,6 +247,7 @@ def test_both_are_ordinary_runs(files, found, tmp_path, monkeypatch):
     udlens("report", runs, "--output", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "the grammatical sentence" in page and "in 0% after" in page and "read_and_used" in page
+    assert "At the reported epoch" not in page and ">Dev<" not in page
 
 
 def test_a_sweep_ranks_studies(files, tmp_path):

@@ -50,16 +50,20 @@ def _results(run: Run) -> Table:
         split, name = (family, rest) if family in SPLIT_NAMES else ("val", key)
         by_name.setdefault(name, {})[split] = key
     rows, measures = [], []
+    headings = {split: SPLIT_NAMES[split].capitalize() for split in ("val", "test", "train")}
+    caption = "At the reported epoch."
+    if run.is_study:
+        headings, caption = {"val": "Value"}, "On the run's minimal pairs."
     for name, keys in by_name.items():
         what = measure(next(iter(keys.values())))
         column, row = Column(name, what), {"Measure": Cell(what.name, hint=what.definition)}
-        for split in ("val", "test", "train"):
+        for split, heading in headings.items():
             shown = column.show(run.summary.get(keys.get(split, "")))
             shown.text = f"{shown.text} {column.bits(shown)}".strip()
-            row[SPLIT_NAMES[split].capitalize()] = shown
+            row[heading] = shown
         rows.append({**row, "Unit": column.shown_unit, "Key": name})
         measures.append(what)
-    return Table.of("Results", rows, "At the reported epoch.", defined=measures)
+    return Table.of("Results", rows, caption, defined=measures)
 
 
 def _settings(run: Run) -> Table:

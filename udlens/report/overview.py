@@ -40,7 +40,6 @@ SHOWN_SETTINGS = 3
 _MORE_RESULTS, _MORE_SETTINGS = "Every result", "Every setting"
 #: The results that a table shows at first, after the scores.
 _HEADLINES = ("val/i_xt", "val/i_yt", "val/i_yt_old", "val/ufeats", "pdi/mass_excess")
-_STUDIES = ("judge", "causal")
 #: The same for the studies, whose keys may end in a phenomenon.
 _STUDIED = re.compile("judge/(pairs|accuracy|margin)$|causal/(accuracy|readable|effect)/")
 
@@ -88,7 +87,7 @@ def _run_table(task: str, runs: list[Run], everyone: Sequence[Run]) -> Table:
         "Method": [run.method for run in runs],
         "Treebank": [names[run.data] for run in runs],
         "Targets": [
-            "+".join(run.targets) if task not in ("tagger", *_STUDIES) else "" for run in runs
+            "+".join(run.targets) if task != "tagger" and not run.is_study else "" for run in runs
         ],
         "State": [_state(run) for run in runs],
     }
@@ -108,7 +107,7 @@ def _run_table(task: str, runs: list[Run], everyone: Sequence[Run]) -> Table:
         for number, run in enumerate(runs)
     ]
     caption = (
-        "Each run's figures" + " at the checkpoint that dev chose" * (task not in _STUDIES) + "."
+        "Each run's figures" + " at the checkpoint that dev chose" * (not runs[0].is_study) + "."
     )
     caption += "".join(
         f" {name}: {value}." for name, value in common.items() if value not in ("", "tree")
@@ -172,7 +171,7 @@ def _findings(runs: Sequence[Run]) -> list[str]:
 
 def _study_findings(runs: Sequence[Run]) -> list[str]:
     names, findings = data_names(runs), []
-    for run, *_ in seed_groups(run for run in runs if run.task in _STUDIES):
+    for run, *_ in seed_groups(run for run in runs if run.is_study):
         start = f"On {names[run.data]}, {vectors_of(run)}"
         if (accuracy := run.value("judge/accuracy")) is not None:
             count = f"{accuracy:.1%} of {run.value('judge/pairs') or 0:,.0f} minimal pairs"

@@ -104,6 +104,11 @@ class Run:
         return self.info["method"] == "anneal" or bool(section.get("enabled"))
 
     @property
+    def is_study(self) -> bool:
+        """Of a frozen language model on minimal pairs, and so with no epochs and no splits."""
+        return self.task in ("judge", "causal")
+
+    @property
     def spans_rates(self) -> bool:
         """Whether it is one model for a whole range of betas."""
         return self.info["method"].startswith("vib-curve")
