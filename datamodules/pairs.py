@@ -16,8 +16,8 @@ from udlens.embeddings.source import Precision, short_hash
 from udlens.embeddings.spec import DeviceMap
 from udlens.pairs import files, mining
 from udlens.treebank import Treebank, load_treebank
+from udlens.treebank.discovery import split_fingerprints
 from udlens.treebank.download import DEFAULT_RELEASE
-from udlens.treebank.sentence import fingerprint
 
 
 class StudyDataModule(LightningDataModule):
@@ -74,12 +74,7 @@ class StudyDataModule(LightningDataModule):
 
     def fingerprints(self) -> dict[str, str]:
         """A hash of the data, by which runs can be seen to be comparable."""
-        splits = {
-            "train": self.treebank.train,
-            "val": self.treebank.dev,
-            "test": self.treebank.test,
-        }
-        return {name: fingerprint(own, annotation=True) for name, own in splits.items() if own}
+        return split_fingerprints(self.treebank)
 
     def locations(self) -> dict[str, Any]:
         """The options that name files, in a form that works from any folder."""

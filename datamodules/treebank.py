@@ -18,6 +18,7 @@ from udlens.data.needs import Consumer, Needs
 from udlens.data.sharding import TrainingShards
 from udlens.storage.record import DataRecord
 from udlens.treebank import Sentence, Treebank, load_treebank
+from udlens.treebank.discovery import split_fingerprints
 from udlens.treebank.download import DEFAULT_RELEASE
 from udlens.treebank.gold import check_text
 from udlens.treebank.joined import join_treebanks, repeats_by_temperature
@@ -224,14 +225,9 @@ class TreebankDataModule(LightningDataModule):
 
     def fingerprints(self) -> dict[str, str]:
         """A hash of each split, by which runs can be seen to be comparable."""
-        splits, treebank = self._splits, self.treebank
-        named = {"train": treebank.train, "val": treebank.dev, "test": treebank.test}
+        splits = self._splits
         columns = [name for head in self.needs.heads for name in head.named_columns]
-        splits.fingerprints = splits.fingerprints or {
-            name: fingerprint(sentences, annotation=True, named=columns)
-            for name, sentences in named.items()
-            if sentences
-        }
+        splits.fingerprints = splits.fingerprints or split_fingerprints(self.treebank, columns)
         return splits.fingerprints
 
     def locations(self) -> dict[str, Any]:

@@ -44,10 +44,7 @@ class StoredModule(TaskModule):
 
     @property
     def data(self) -> Data:
-        data = getattr(self.trainer, "datamodule", None)
-        if not hasattr(data, "examples"):
-            raise UdlensError("give the Trainer one of udlens's DataModules, as datamodule=")
-        return cast(Data, data)
+        return cast(Data, self._datamodule(having="examples"))
 
     @property
     def attached(self) -> bool:

@@ -57,7 +57,7 @@ class StudyModule(TaskModule):
 
     @property
     def subject(self) -> StudyData:
-        if getattr(data := self._datamodule, "task", None) != self.task:
+        if getattr(data := self._datamodule(), "task", None) != self.task:
             raise UdlensError(f"give the Trainer a {self.task.capitalize()}DataModule")
         return cast(StudyData, data)
 

@@ -18,10 +18,9 @@ class TaskModule(LightningModule):
         #: The latest evaluation's figures, such as `val/upos`.
         self.results: dict[str, float] = {}
 
-    @property
-    def _datamodule(self) -> Any:
+    def _datamodule(self, having: str = "locations") -> Any:
         data = getattr(self.trainer, "datamodule", None)
-        if not hasattr(data, "locations"):
+        if not hasattr(data, having):
             raise UdlensError("give the Trainer one of udlens's DataModules, as datamodule=")
         return data
 
@@ -33,12 +32,12 @@ class TaskModule(LightningModule):
         """The options with which the command would repeat this run."""
         model, data = (
             {key: value for key, value in part.hparams.items() if not key.startswith("_")}
-            for part in (self, self._datamodule)
+            for part in (self, self._datamodule())
         )
         return {
             "task": self.task,
             "seed_everything": int(os.environ.get("PL_GLOBAL_SEED", 0)),
             "model": model,
-            "data": data | self._datamodule.locations(),
+            "data": data | self._datamodule().locations(),
             "trainer": {key: getattr(self.trainer, key) for key in _TRAINER_OPTIONS},
         }

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
+from udlens._util.grouping import grouped
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.plotting import plot
 from udlens.figures.readings import Reading, Rows, plain_rows, series_of
 from udlens.figures.style import ORANGE, literal
 from udlens.results import Run
-from udlens.results.comparison import grouped
 from udlens.results.measures import EXCESS, LAYER, measure, score_of
 from udlens.storage.runs import Row
 

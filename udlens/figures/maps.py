@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
+from udlens._util.grouping import grouped
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.plotting import Key, add_legend, draw
 from udlens.figures.style import canvas, upos_colour
-from udlens.results.comparison import grouped
 from udlens.results.measures import Measure
 
 METHOD_NAMES = {"tsne": "t-SNE", "umap": "UMAP"}

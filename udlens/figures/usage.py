@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from matplotlib.figure import Figure
 
+from udlens._util.grouping import grouped
 from udlens.figures.chart import Axis, Chart, Point, Series, Style, styles_for
 from udlens.figures.plotting import plot
 from udlens.figures.readings import Reading, Rows, plain_rows, series_of
 from udlens.figures.style import GREY, PALETTE
-from udlens.results.comparison import grouped
 from udlens.results.measures import EFFECT, LAYER, measure
 
 _METHODS = ("swap", "means", "probe", "das", "erase")

@@ -4,11 +4,12 @@ The probe is linear, so silencing a unit subtracts that unit's share of the outp
 itself is not run again, so this does not show what its later layers rely on. `silencing` does.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 
+from udlens._util.grouping import grouped
 from udlens.lens.examples import LensExamples
 from udlens.lens.network import LensNetwork
 from udlens.lens.scores import Row
@@ -43,6 +44,12 @@ def silenced_accuracy(
     return right / len(dev.labels)
 
 
+def ranked_units(units: Iterable[Row]) -> dict[tuple[str, int], list[int]]:
+    """By target and layer, the units' numbers in the order of their rows."""
+    groups = grouped(units, lambda unit: (str(unit["target"]), int(unit["layer"])))
+    return {key: [int(unit["unit"]) for unit in own] for key, own in groups.items()}
+
+
 def unit_orders(best: Sequence[int], layer: int) -> np.ndarray:
     """[order, unit]: a layer's units with the best first, and then in each random order."""
     rng = np.random.default_rng(layer)
@@ -56,11 +63,8 @@ def against_random(top: float, others: Sequence[float] | np.ndarray) -> float:
 
 def ablation_rows(network: LensNetwork, dev: LensExamples, units: Sequence[Row]) -> list[Row]:
     """A row for each target, layer and number of units. `units` has the best units first."""
-    ranked: dict[tuple[str, int], list[int]] = {}
-    for unit in units:
-        ranked.setdefault((str(unit["target"]), int(unit["layer"])), []).append(int(unit["unit"]))
     rows: list[Row] = []
-    for (target, layer), best in sorted(ranked.items()):
+    for (target, layer), best in sorted(ranked_units(units).items()):
         orders = unit_orders(best, layer)
         counts = sorted({max(1, round(fraction * len(best))) for fraction in FRACTIONS})
         sets = [orders[0][:0], *(order[:count] for count in counts for order in orders)]

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +11,7 @@ import numpy as np
 
 from udlens._util.devices import derived_seed
 from udlens._util.errors import UdlensError, require_at_least, require_positive
+from udlens._util.grouping import grouped
 from udlens.embeddings.language_model import LanguageModel, Paused
 from udlens.embeddings.sites import Stream, choose_layers
 from udlens.lens.edits import METHODS, Bench, Editor, Method, Trial, learned_trials
@@ -105,9 +105,7 @@ class Interventions:
             model.backbone.feed_forward_exit(self.layers[-1])  # which refuses a model with none
 
     def _experiments(self, pairs: Sequence[mining.Mined]) -> list[Experiment]:
-        settings, named = self.settings, defaultdict(list)
-        for pair in pairs:
-            named["_".join(pair.phenomenon)].append(pair)
+        settings, named = self.settings, grouped(pairs, lambda pair: "_".join(pair.phenomenon))
         wanted = sorted(named, reverse=True) if settings.phenomena is None else settings.phenomena
         if not wanted or {*wanted} - {*named}:
             raise UdlensError(

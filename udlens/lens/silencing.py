@@ -12,7 +12,7 @@ from torch import Tensor
 
 from udlens.embeddings.language_model import LanguageModel, TextEdit
 from udlens.embeddings.sites import Site, Stream
-from udlens.lens.ablation import against_random, unit_orders
+from udlens.lens.ablation import against_random, ranked_units, unit_orders
 from udlens.lens.edits import Bench, Trial
 from udlens.lens.examples import LensExamples, labels_of
 from udlens.lens.subject import Subject
@@ -41,8 +41,8 @@ class Silencer:
         #: By feature and layer, best first.
         self.ranked: dict[tuple[str, int], list[int]] = {}
         for target, feature in targets.items():
-            for row in unit_rows(examples, layers, target, UnitSettings(permutations=200)):
-                self.ranked.setdefault((feature, int(row["layer"])), []).append(int(row["unit"]))
+            rows = unit_rows(examples, layers, target, UnitSettings(permutations=200))
+            self.ranked |= {(feature, key[1]): best for key, best in ranked_units(rows).items()}
         count = sum(map(len, sentences))
         words = np.unique(np.linspace(0, count - 1, _MEAN_OF_WORDS).astype(int))
         self.means = {

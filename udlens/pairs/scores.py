@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from udlens._util.grouping import grouped
 from udlens.stats.intervals import by_sentence, ratio_interval, share_interval
 
 Row = dict[str, Any]
@@ -37,12 +38,9 @@ def figures_of(rows: Sequence[Row]) -> Row:
     }
 
 
-def _grouped(rows: Sequence[Row], key: Callable[[Row], Any]) -> dict[Any, list[Row]]:
-    groups: dict[Any, list[Row]] = {}
-    for row in rows:
-        groups.setdefault(key(row), []).append(row)
-    groups.pop(None, None)
-    return groups
+def _known_groups(rows: Sequence[Row], key: Callable[[Row], Any]) -> dict[Any, list[Row]]:
+    """Rows whose key is None are left out."""
+    return {name: own for name, own in grouped(rows, key).items() if name is not None}
 
 
 def _is_even(row: Row) -> bool:
@@ -54,14 +52,14 @@ def overall(rows: Sequence[Row]) -> Row:
     even = [row["right"] for row in rows if _is_even(row)]
     found = figures_of(rows) | {"unequal_pieces": 1 - len(even) / len(rows)}
     found |= {"accuracy_equal_pieces": fmean(even)} if even else {}
-    values = _grouped(rows, lambda row: row.get("value_good")).values()
+    values = _known_groups(rows, lambda row: row.get("value_good")).values()
     if len(values) > 1 and len({row["phenomenon"] for row in rows}) == 1:
         found["accuracy_balanced"] = fmean(fmean(row["right"] for row in own) for own in values)
     return found
 
 
 def phenomenon_rows(rows: Sequence[Row]) -> list[Row]:
-    groups = _grouped(rows, lambda row: row["phenomenon"])
+    groups = grouped(rows, lambda row: row["phenomenon"])
     return [{"phenomenon": name} | overall(own) for name, own in groups.items()]
 
 
@@ -82,11 +80,11 @@ def breakdown_rows(rows: Sequence[Row]) -> list[Row]:
         "attractors": lambda row: band(row, "attractors"),
         "pieces": lambda row: (0, "equal" if _is_even(row) else "unequal"),
     }
-    parts = [(ALL, list(rows)), *_grouped(rows, lambda row: row["phenomenon"]).items()]
+    parts = [(ALL, list(rows)), *grouped(rows, lambda row: row["phenomenon"]).items()]
     return [
         {"phenomenon": name, "by": by, "group": group} | figures_of(members)
         for number, (name, own) in enumerate(parts)
         for by, key in keys.items()
         if by != ("category" if number else "value")
-        for (_, group), members in sorted(_grouped(own, key).items())
+        for (_, group), members in sorted(_known_groups(own, key).items())
     ]

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from udlens._util.grouping import grouped
 from udlens.analysis.balance import Split, by_category
 from udlens.report.blocks import Block, Cell, Column, Section, Table, cell, mean_cell, means
 from udlens.report.grouping import Group
 from udlens.results import Run
-from udlens.results.comparison import apart, data_names, grouped, mean_of, seed_groups
+from udlens.results.comparison import apart, data_names, mean_of, seed_groups
 from udlens.results.measures import measure
 from udlens.stats.significance import ALPHA
 from udlens.treebank.typology import LANGUAGES

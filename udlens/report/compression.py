@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from udlens._util.grouping import grouped
 from udlens.figures.chart import Series, Style
 from udlens.figures.plane import add_ceiling, rate_chart
 from udlens.figures.probes import reading_keys
@@ -11,7 +12,7 @@ from udlens.figures.readings import Reading, series_of
 from udlens.report.blocks import Block, Column, Figure, Section, Table, run_cell, spread_cell
 from udlens.report.grouping import Benchmark, Group, benchmarks, legend_styles
 from udlens.results import Run
-from udlens.results.comparison import best_on_dev, describe, grouped, labels, mean_of
+from udlens.results.comparison import best_on_dev, describe, labels, mean_of
 from udlens.results.measures import BITS_IN_A_NAT, PROBES, SPLIT_NAMES, measure
 from udlens.results.run import BETA, SEED, TARGET_RATE
 

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from udlens._util.grouping import grouped
 from udlens.figures.chart import MAX_LEGEND, Style, styles_for
 from udlens.results import Run
-from udlens.results.comparison import data_names, grouped, seed_groups
+from udlens.results.comparison import data_names, seed_groups
 
 Group = list[Run]
 

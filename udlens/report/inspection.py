@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from udlens._util.grouping import grouped
 from udlens.figures.arcs import Arc, Row, sentence_svg
 from udlens.figures.chart import Axis, Chart, Point, Series
 from udlens.figures.hierarchy import hierarchy_figure, leaves
@@ -11,7 +12,6 @@ from udlens.figures.vector import figure_svg
 from udlens.report.blocks import Block, Column, Drawing, Figure, Pane, Section, Table, TagTree
 from udlens.report.detail import Detail, from_document
 from udlens.results import Run
-from udlens.results.comparison import grouped
 from udlens.results.measures import PERCENT, Measure, measure
 from udlens.results.run import is_number
 from udlens.treebank.vocabulary import base_relation

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from udlens._util.grouping import grouped
 from udlens.figures.lens import Profile, layer_charts, profiles_of
 from udlens.report.blocks import Block, Column, Figure, Pane, Section, Table, run_cell
 from udlens.report.grouping import Group, legend_styles
 from udlens.report.methods import vectors_of
 from udlens.results import Run
-from udlens.results.comparison import apart, data_names, grouped, seed_groups
+from udlens.results.comparison import apart, data_names, seed_groups
 from udlens.results.measures import EXCESS, LAYER, PDI, Q_VALUE, SCORE, Measure, measure, score_of
 
 _TOP_UNITS = 10

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from udlens._util.grouping import grouped
 from udlens.figures.maps import map_chart, map_title
 from udlens.report.blocks import Figure, Pane, Section
 from udlens.report.compression import ALONG, CHEAP_LOSS, place_on_curve
 from udlens.report.detail import Detail
 from udlens.report.grouping import benchmarks
 from udlens.results import Run
-from udlens.results.comparison import grouped, labels
+from udlens.results.comparison import labels
 from udlens.results.measures import measure
 from udlens.results.run import SEED
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from udlens._util.grouping import grouped
 from udlens.report.blocks import Block, Cell, Column, Section, Table, mean_cell
 from udlens.report.grouping import Group, benchmarks
 from udlens.results import Run
-from udlens.results.comparison import apart, best_on_dev, grouped, mean_of, setting_text
+from udlens.results.comparison import apart, best_on_dev, mean_of, setting_text
 from udlens.results.measures import SPLIT_NAMES, measure
 from udlens.stats.significance import ALPHA, paired_permutation_test
 

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from itertools import chain, zip_longest
 
+from udlens._util.grouping import grouped
 from udlens.report.blocks import Section
 from udlens.results import Run
-from udlens.results.comparison import data_names, grouped
+from udlens.results.comparison import data_names
 
 MAX_FINDINGS = 6
 _NAMED = 3

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from udlens._util.grouping import grouped
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.report.blocks import (
     SCORES,
@@ -25,7 +26,6 @@ from udlens.results.comparison import (
     best_on_dev,
     data_names,
     differing,
-    grouped,
     labels,
     mean_of,
     seed_groups,
@@ -106,9 +106,8 @@ def _run_table(task: str, runs: list[Run], everyone: Sequence[Run]) -> Table:
         }
         for number, run in enumerate(runs)
     ]
-    caption = (
-        "Each run's figures" + " at the checkpoint that dev chose" * (not runs[0].is_study) + "."
-    )
+    chosen = "" if runs[0].is_study else " at the checkpoint that dev chose"
+    caption = f"Each run's figures{chosen}."
     caption += "".join(
         f" {name}: {value}." for name, value in common.items() if value not in ("", "tree")
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from udlens._util.grouping import grouped
 from udlens.figures.chart import Axis, Chart, Point, Series
 from udlens.report.blocks import (
     Block,
@@ -16,7 +17,7 @@ from udlens.report.blocks import (
 )
 from udlens.report.grouping import Group
 from udlens.results import Run
-from udlens.results.comparison import apart, data_names, grouped, mean_of, seed_groups, values_of
+from udlens.results.comparison import apart, data_names, mean_of, seed_groups, values_of
 from udlens.results.measures import SCORE, SPLIT_NAMES, measure, score_of
 
 _SEEDS = " Seeds are averaged, with a 95% interval."

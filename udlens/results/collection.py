@@ -6,7 +6,8 @@ from os.path import commonpath
 from pathlib import Path
 
 from udlens._util.errors import UdlensError, first_line
-from udlens.results.comparison import grouped, natural_order
+from udlens._util.grouping import grouped
+from udlens.results.comparison import natural_order
 from udlens.results.old_bounds import SPLITS, todays_entropies
 from udlens.results.run import Run, settings_of
 from udlens.storage.runs import RunFolder

@@ -2,15 +2,12 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
-from typing import TypeVar
 
+from udlens._util.grouping import grouped
 from udlens.results.measures import measure
 from udlens.results.run import BETA, SEED, TARGET_RATE, Run
-
-T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
 
 #: The method's name already gives these.
 _NAMED_BY_METHOD = ("model.bottleneck.class_path", "init_from", "trained_on")
@@ -18,13 +15,6 @@ _SHORT = {SEED: "seed", BETA: "β", "model.gamma": "γ", "model.bottleneck.size"
 #: A name lists up to this many settings as they come. Of more, it prefers the principal ones.
 _LISTED = 4
 _PRINCIPAL = ("model.targets", "data.embeddings", BETA, TARGET_RATE, "model.bottleneck.size")
-
-
-def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
 
 
 def natural_order(text: str) -> list[tuple[str, float]]:

@@ -45,9 +45,9 @@ def todays_entropies(data: Mapping[str, Any], fingerprints: Mapping[str, str]) -
     `data` is the `data` section of the run's config. Nothing is downloaded.
     """
     from udlens.treebank import load_treebank
+    from udlens.treebank.discovery import split_fingerprints
     from udlens.treebank.download import is_downloaded
     from udlens.treebank.generated import PREFIX
-    from udlens.treebank.sentence import fingerprint
     from udlens.treebank.vocabulary import Vocabulary
 
     location, release, base_url = (
@@ -63,7 +63,7 @@ def todays_entropies(data: Mapping[str, Any], fingerprints: Mapping[str, str]) -
     except (UdlensError, OSError):
         return {}
     splits = {"train": treebank.train, "val": treebank.dev, "test": treebank.test}
-    found = {name: fingerprint(split, annotation=True) for name, split in splits.items() if split}
+    found = split_fingerprints(treebank)
     if found != fingerprints or "train" not in found:
         return {}
     from udlens.entropy import tree_model

@@ -18,6 +18,7 @@ from udlens._util.version import check_format
 
 Row = Mapping[str, Any]
 _KEY_PREFIXES = {"pdi": "pdi/", "probes": "probe/", "transfer": "transfer/"}
+_FORMULA_STARTS = ("=", "+", "-", "@")
 _OWN_FILES = ("run.json", "config.yaml", "summary.json", "metrics.csv", "best.ckpt", "last.ckpt")
 
 
@@ -143,7 +144,7 @@ def table_text(rows: Sequence[Row]) -> str:
     """CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def cell(value: Any) -> Any:
-        if isinstance(value, str) and value[:1] in ("=", "+", "-", "@"):
+        if isinstance(value, str) and value[:1] in _FORMULA_STARTS:
             return "'" + value
         return "" if isinstance(value, float) and math.isnan(value) else value
 
@@ -156,4 +157,4 @@ def table_text(rows: Sequence[Row]) -> str:
 
 def unguarded(text: str) -> str:
     """A cell of `table_text` as the text that it stands for."""
-    return text[1:] if text[:2] in ("'=", "'+", "'-", "'@") else text
+    return text[1:] if text[:1] == "'" and text[1:2] in _FORMULA_STARTS else text

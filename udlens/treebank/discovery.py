@@ -50,6 +50,14 @@ class Treebank:
     skipped: list[str] = field(default_factory=list)
 
 
+def split_fingerprints(treebank: Treebank, named: Sequence[str] = ()) -> dict[str, str]:
+    """A hash of each split with its annotation, and with any other columns that are `named`."""
+    splits = {"train": treebank.train, "val": treebank.dev, "test": treebank.test}
+    return {
+        key: fingerprint(own, annotation=True, named=named) for key, own in splits.items() if own
+    }
+
+
 def load_treebank(
     treebank: str | Path,
     release: str = DEFAULT_RELEASE,
