@@ -1,12 +1,14 @@
 """Every 95% interval that udlens gives.
 
 A figure of one run is a ratio of sums over held-out sentences, and its interval is over those
-sentences. Where a setting was run with several seeds, the interval is over the seeds.
+sentences. A mean of several seeds has their spread on top of that, since more seeds do not make
+the sentences any more.
 """
 
 import math
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -18,14 +20,18 @@ RESAMPLES = 1000
 _NORMAL_95 = 1.959964
 
 
+def ratio_error(sums: np.ndarray, counts: np.ndarray) -> float:
+    """The standard error of the mean a word of each sentence's `sums`."""
+    total, sentences = counts.sum(), len(counts)
+    if sentences < 2:
+        return math.inf
+    variance = np.square(sums - sums.sum() / total * counts).sum() * sentences / (sentences - 1)
+    return math.sqrt(variance) / total
+
+
 def ratio_interval(sums: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
     """The mean a word of each sentence's `sums`, and the half-width of its normal interval."""
-    total, sentences = counts.sum(), len(counts)
-    mean = sums.sum() / total
-    if sentences < 2:
-        return mean, math.inf
-    variance = np.square(sums - mean * counts).sum() * sentences / (sentences - 1)
-    return mean, _NORMAL_95 * math.sqrt(variance) / total
+    return sums.sum() / counts.sum(), _NORMAL_95 * ratio_error(sums, counts)
 
 
 def share_interval(hits: np.ndarray, counts: np.ndarray) -> Interval:
@@ -33,13 +39,19 @@ def share_interval(hits: np.ndarray, counts: np.ndarray) -> Interval:
 
     Items of one sentence count for fewer, as far as they are right or wrong together.
     """
-    share, half = ratio_interval(hits, counts)
-    variance = (half / _NORMAL_95) ** 2
-    size = share * (1 - share) / variance if 0 < variance < math.inf else len(counts)
-    spread = _NORMAL_95**2 / min(size, counts.sum())
-    half = math.sqrt(spread * share * (1 - share) + spread**2 / 4)
+    total = counts.sum()
+    low, high = wilson(hits.sum() / total, ratio_error(hits, counts) ** 2, len(counts), total)
+    return float(low), float(high)
+
+
+def wilson(share: Any, variance: Any, sentences: Any, items: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The same for arrays, from each share's variance over sentences."""
+    known = (variance > 1e-15) & np.isfinite(variance)
+    size = np.where(known, share * (1 - share) / np.where(known, variance, 1), sentences)
+    spread = _NORMAL_95**2 / np.minimum(size, items)
+    half = np.sqrt(spread * share * (1 - share) + spread**2 / 4)
     low, high = ((share + spread / 2 + side) / (1 + spread) for side in (-half, half))
-    return float(np.clip(low, 0, share)), float(np.clip(high, share, 1))
+    return np.clip(low, 0, share), np.clip(high, share, 1)
 
 
 def by_sentence(sentences: Sequence[object], values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -81,8 +93,20 @@ def mean_interval(values: Sequence[float]) -> tuple[float, float | None]:
 def interval_of(
     values: Sequence[float], lows: Sequence[float], highs: Sequence[float]
 ) -> Interval | None:
-    """From each seed's figure and its ends: over seeds if there are several, or else its own."""
-    if len(values) > 1:
-        mean, half = mean_interval(values)
-        return mean - (half or 0), mean + (half or 0)
-    return (fmean(lows), fmean(highs)) if lows and highs else None
+    """For the mean of seeds, from each one's figure and the ends of its interval over sentences.
+
+    Independent errors add as squares. Each keeps its own quantile, so that the interval holds
+    whichever of them is the larger (Banerjee 1961). Without the ends it is over seeds alone.
+    """
+    if not (len(values) > 1 or (values and lows and highs)):
+        return None
+    mean, half = mean_interval(values)
+    below, above = (abs(fmean(ends) - mean) if ends else 0 for ends in (lows, highs))
+    return mean - math.hypot(half or 0, below), mean + math.hypot(half or 0, above)
+
+
+def spanned(seeds: int, with_sentences: bool = True) -> str:
+    """What an interval is over, in the words of a caption."""
+    if seeds < 2:
+        return "sentences"
+    return "seeds and sentences" if with_sentences else "seeds alone"
