@@ -1,17 +1,71 @@
 """The tables and figures of a finished lens."""
 
+import logging
+
+from lightning import Callback, LightningModule, Trainer
+
 from callbacks.analysis import Analysis
+from callbacks.modules import module_of
 from callbacks.outputs import Outputs
+from callbacks.reporter import Reporter
 from datamodules.lens import LensDataModule
 from lightning_modules.lens import LensModule
+from udlens._util.devices import evaluating_on
+from udlens._util.grouping import grouped
 from udlens.figures.lens import layers_figure, top_units_figure
 from udlens.lens.ablation import ablation_rows
 from udlens.lens.examples import LensExamples
-from udlens.lens.scores import layer_rows
-from udlens.lens.units import UnitSettings, unit_rows
-from udlens.stats.significance import ALPHA
+from udlens.lens.tables import PREFIXES, layer_rows, split_tables, table_name
+from udlens.lens.units import UnitSettings, count_rows, unit_rows
+
+log = logging.getLogger(__name__)
 
 _UPLOADED_UNITS = 200
+
+
+def _report_split(module: LensModule, split: str, reporter: Outputs) -> None:
+    network, data, counts = module.network, module.data, module.counts(split)
+    tables = split_tables(network, counts, data.sentences(split))
+    if len(data.parts) > 1:
+        tables["layers_by_treebank"] = [
+            {"treebank": name, **row}
+            for name, span in data.spans(split).items()
+            for row in layer_rows(network, counts.of(span))
+        ]
+    for name, rows in tables.items():
+        reporter.table(table_name(name, split), rows)
+    reporter.figure(table_name("layers", split), layers_figure(tables["layers"]))
+    for target, own in grouped(tables["layers"], lambda row: row["target"]).items():
+        for column in ("score", "beyond_word"):
+            name, title = table_name(f"{column}_by_layer", split), f"{target}: {column} by layer"
+            reporter.chart(f"{name}/{target}", own, "layer", column, f"{title}, on {split}")
+    by_target = grouped(tables["unseen_labels"], lambda row: row["target"])
+    for target in network.labels:
+        unseen = by_target.get(target, [])
+        figures = {"labels": len(unseen), "words": sum(int(row["words"]) for row in unseen)}
+        reporter.summarise(
+            {f"{PREFIXES[split]}/unseen_{k}/{target}": n for k, n in figures.items()}
+        )
+        if unseen:
+            message = "%s on %s: labels that train lacked: %d. Their words count as wrong: %d."
+            log.info(message, target, split, *figures.values())
+
+
+class LayerTables(Callback):
+    """After `validate` or `test`, that split's tables by layer and by relation."""
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn != "fit":
+            self._report(trainer, pl_module, "dev")
+
+    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._report(trainer, pl_module, "test")
+
+    @staticmethod
+    def _report(trainer: Trainer, pl_module: LightningModule, split: str) -> None:
+        if trainer.is_global_zero:
+            with evaluating_on(pl_module.device):
+                _report_split(module_of(pl_module, LensModule), split, Reporter.of(trainer))
 
 
 class Lens(Analysis[LensModule, LensDataModule]):
@@ -38,31 +92,31 @@ class Lens(Analysis[LensModule, LensDataModule]):
         self.units = units
         self.settings = UnitSettings(occurrences, max_types, bins, permutations)
 
+    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        LayerTables().on_test_end(trainer, pl_module)
+        super().on_test_end(trainer, pl_module)
+
     def analyse(self, module: LensModule, data: LensDataModule, reporter: Outputs) -> None:
-        counts = module.dev_counts()
-        rows = layer_rows(module.network, counts, counts.best_logit_scale())
-        reporter.table("layers", rows)
-        reporter.figure("layers", layers_figure(rows))
-        for target in module.network.labels:
-            own = [row for row in rows if row["target"] == target]
-            for column in ("score", "beyond_word"):
-                title = f"{target}: {column} by layer"
-                reporter.chart(f"{column}_by_layer/{target}", own, "layer", column, title)
+        if not data.treebank.dev:
+            return
+        _report_split(module, "dev", reporter)
         if self.units:
             ranking = module.data.examples("train" if data.treebank.train else "dev")
             self._units(module, ranking, reporter)
 
     def _units(self, module: LensModule, ranking: LensExamples, reporter: Outputs) -> None:
-        network, units, top = module.network, [], []
-        for target in network.labels:
-            if own := unit_rows(ranking, network.sizes.layers, target, self.settings):
-                units += own
-                top += own[:_UPLOADED_UNITS]
-                found = sum(float(row["q_value"]) <= ALPHA for row in own)
-                reporter.summarise({f"lens/significant_units/{target}": found})
-        if units:
-            reporter.table("units", units, upload=False)
-            reporter.table("top_units", top)
-            reporter.figure("top_units", top_units_figure(top))
-            dev = module.data.examples("dev")
-            reporter.table("unit_ablation", ablation_rows(network, dev, units))
+        network, layers = module.network, module.network.sizes.layers
+        by_target = [unit_rows(ranking, layers, target, self.settings) for target in network.labels]
+        if not (units := [unit for own in by_target for unit in own]):
+            return
+        counts = count_rows(ranking, layers, units, self.settings)
+        for target, own in grouped(counts, lambda row: row["target"]).items():
+            for column in (name for name in own[0] if name.startswith("significant")):
+                key = f"lens/{column.replace('significant', 'significant_units')}/{target}"
+                reporter.summarise({key: sum(int(row[column]) for row in own)})
+        top = [unit for own in by_target for unit in own[:_UPLOADED_UNITS]]
+        reporter.table("units", units, upload=False)
+        reporter.table("unit_counts", counts)
+        reporter.table("top_units", top)
+        reporter.figure("top_units", top_units_figure(top))
+        reporter.table("unit_ablation", ablation_rows(network, module.data.examples("dev"), units))

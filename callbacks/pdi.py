@@ -146,10 +146,11 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
         values, result = self._measure(network, types, self.permutations)
         with own_random_state(0):
             untrained = TaggerNetwork(network.vocabulary, network.settings).eval()
-        _, control = self._measure(untrained, types, TRAINING_PERMUTATIONS)
+        _, control = self._measure(untrained, types, self.permutations)
         summary = self._scalars(result) | {
             "pdi/significant_units": int((result.q_values <= ALPHA).sum()),
             "pdi/excess_forwardness": result.forwardness(result.excess.clip(min=0)),
+            "pdi/untrained_significant_units": int((control.q_values <= ALPHA).sum()),
             "pdi/untrained_mass": control.mass,
             "pdi/untrained_excess": control.mass_excess,
         }

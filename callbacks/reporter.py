@@ -21,6 +21,7 @@ from lightning_modules.task import TaskModule
 from udlens._util.errors import UdlensError
 from udlens._util.files import locked, write_text
 from udlens._util.version import FORMAT_VERSION, __version__
+from udlens.results.sentences import sentence_rows
 from udlens.storage.record import RECORD
 from udlens.storage.runs import RunFolder, with_analyses, without_replaced
 
@@ -164,16 +165,17 @@ class Reporter(Outputs, Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != "fit" and isinstance(pl_module, UDModule):
-            self._report_split("val", pl_module)
+            self._report_split("val", "dev", pl_module)
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._report_split("test", module_of(pl_module))
+        self._report_split("test", "test", module_of(pl_module))
 
-    def _report_split(self, prefix: str, module: UDModule) -> None:
+    def _report_split(self, prefix: str, split: str, module: UDModule) -> None:
         """The exact figures, and each sentence's counts for the tests of significance."""
         self.logger.summarise(module.results)
-        counts = {n: module.by_sentence[n].long().tolist() for n in ("words", *module.score_names)}
-        rows = [dict(zip(counts, row, strict=True)) for row in zip(*counts.values(), strict=True)]
+        sums = {name: column.tolist() for name, column in module.sentence_columns().items()}
+        named = [name for head in module.needs().heads for name in head.named_columns]
+        rows = sentence_rows(module.data.sentences(split), sums, named)
         self.table(f"{prefix}_sentences", rows, upload=False)
 
     def state_dict(self) -> dict[str, Any]:

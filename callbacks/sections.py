@@ -17,6 +17,7 @@ from callbacks.transfer import Transfer
 SECTIONS: dict[str, dict[str, type[Callback]]] = {
     "tagger": {"pdi": PDI},
     "lens": {"lens": Lens},
+    "attention": {},
     "causal": {},
     "judge": {},
     "parser": {

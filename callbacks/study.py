@@ -5,11 +5,12 @@ from lightning import Callback, LightningModule, Trainer
 from callbacks.modules import module_of
 from callbacks.reporter import Reporter
 from lightning_modules.study import StudyModule
+from udlens.figures.lens import heads_figure
 from udlens.figures.usage import interventions_figure, judgement_figure, silencing_figure
 
 
 class StudyResults(Callback):
-    """Sends what a `JudgeModule` or a `CausalModule` found to the Trainer's loggers."""
+    """Sends what a study, such as a `JudgeModule`, found to the Trainer's loggers."""
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         module, reporter = module_of(pl_module, StudyModule), Reporter.of(trainer)
@@ -18,11 +19,13 @@ class StudyResults(Callback):
         tables = module.tables
         reporter.summarise(module.results)
         for name, rows in tables.items():
-            reporter.table(name, rows)
+            reporter.table(name, rows, upload=name != "heads")
         if "phenomena" in tables:
             reporter.figure(
                 "judgements", judgement_figure(tables["phenomena"], tables["breakdown"])
             )
+        if rows := tables.get("best_heads", []):
+            reporter.figure("heads", heads_figure(rows))
         if rows := tables.get("interventions", []):
             reporter.figure("read_and_used", interventions_figure(rows))
         if rows := tables.get("silencing", []):

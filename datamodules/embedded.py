@@ -7,8 +7,13 @@ import torch
 
 from datamodules.treebank import TreebankDataModule
 from udlens._util.errors import UdlensError
-from udlens.embeddings.languages import language_of_file
-from udlens.embeddings.lookup import DEFAULT_EMBEDDINGS, open_source, restore_source, transformer_of
+from udlens.embeddings.lookup import (
+    DEFAULT_EMBEDDINGS,
+    note_language,
+    open_source,
+    restore_source,
+    transformer_of,
+)
 from udlens.embeddings.source import Bands, EmbeddingSource, Layer, Pooling, Precision
 from udlens.embeddings.spec import DeviceMap
 from udlens.embeddings.store import Team
@@ -61,9 +66,7 @@ class EmbeddedDataModule(TreebankDataModule):
             language=self.language,
             device_map=self.encoder_device_map,
         )
-        if (transformer := transformer_of(source)) and "language" in transformer.faults:
-            languages = {language_of_file(s.source) for s in self.treebank.train}
-            transformer.usual_language = languages.pop() if len(languages) == 1 else None
+        note_language(source, lambda: self.treebank.train)
         return source
 
     def _saved_source(self, saved: SourceRecord) -> EmbeddingSource:

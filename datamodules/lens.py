@@ -2,13 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal
+
+from torch.utils.data import DataLoader
 
 from datamodules.embedded import EmbeddedDataModule
+from datamodules.loaders import job_loader
 from udlens._util.errors import UdlensError, require_at_least
 from udlens.embeddings.sites import Stream
 from udlens.embeddings.source import EmbeddingSource, Pooling, Precision
 from udlens.embeddings.spec import DeviceMap
+from udlens.heads import TreeHead
 from udlens.lens import training
 from udlens.lens.examples import MAX_DEV_WORDS, MAX_WORDS, LensExamples, capped
 from udlens.lens.subject import Subject
@@ -23,7 +28,8 @@ class LensDataModule(EmbeddedDataModule):
         embeddings: A Hugging Face encoder or decoder (name or folder), an ELMo folder, or a
             tagger's run or checkpoint. Unset: trained probes' own, or else XLM-R base.
         layers: The layers to probe. Unset: all.
-        stream: A layer's output, or the hidden units of its feed-forward block.
+        stream: A layer's output, or the hidden units of its feed-forward block. On the command
+            line, attention scores the attention heads and trains no probes.
         control: Also probe the same architecture with random weights, at twice the cost.
         max_words: Read at most this many words of each treebank's train, in random sentences.
         max_dev_words: The same for dev.
@@ -111,3 +117,32 @@ class LensDataModule(EmbeddedDataModule):
             raise UdlensError("a LensDataModule serves a LensModule; give both to one Trainer")
         (caches,) = self.subject.cache([sentences], self._device)
         return LensExamples(sentences, {h.name: h.labels for h in self.needs.heads}, *caches)
+
+
+class AttentionDataModule(LensDataModule):
+    """The same samples of a treebank, and a transformer whose attention is read. Nothing is cached.
+
+    Args:
+        stream: What turns a lens into this study.
+    """
+
+    task = "attention"
+
+    def __init__(
+        self, treebank: str | list[str], stream: Literal["attention"] = "attention", **kwargs: Any
+    ) -> None:
+        super().__init__(treebank, **kwargs)
+
+    @cached_property
+    def source(self) -> EmbeddingSource:
+        return self._named_source()
+
+    @property
+    def title(self) -> str:
+        return self.treebank.name
+
+    def check_annotation(self, sentences: Sequence[Sentence]) -> None:
+        TreeHead().check(sentences)
+
+    def val_dataloader(self) -> DataLoader:
+        return job_loader(self.trainer, spread=bool(self.encoder_device_map))

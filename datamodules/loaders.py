@@ -1,6 +1,7 @@
 """DataLoaders over prepared examples, right under whatever Trainer they are made for."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from lightning import Trainer
@@ -95,3 +96,16 @@ class ShardSampler(DistributedSampler):
 
     def __len__(self) -> int:
         return len(self.shards)
+
+
+def job_loader(trainer: Any, spread: bool) -> DataLoader:
+    """The numbers of this process's jobs of a study. One that has none gets -1 for a batch."""
+    rank, size = place_of(trainer)
+    if size > 1 and spread:
+        raise UdlensError(
+            "a model that is spread over devices runs in one process; give --trainer.devices 1"
+        )
+    count = len(trainer.lightning_module.study.jobs)
+    own: Any = range(rank, count, size) or [count]
+    numbers: Any = [*range(count), -1]
+    return DataLoader(numbers, batch_size=None, sampler=ShardSampler(own, rank, size))

@@ -2,17 +2,17 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
 from datamodules.embedded import located
-from datamodules.loaders import ShardSampler, place_of
+from datamodules.loaders import job_loader
 from udlens._util.errors import UdlensError, require_at_least
 from udlens.embeddings.language_model import LanguageModel
 from udlens.embeddings.lookup import DEFAULT_EMBEDDINGS
-from udlens.embeddings.source import Precision, short_hash
+from udlens.embeddings.source import EmbeddingSource, Precision, short_hash
 from udlens.embeddings.spec import DeviceMap
 from udlens.pairs import files, mining
 from udlens.treebank import Treebank, load_treebank
@@ -60,6 +60,10 @@ class StudyDataModule(LightningDataModule):
     def model(self) -> LanguageModel:
         return LanguageModel(self.embeddings, **self._options)
 
+    @property
+    def source(self) -> EmbeddingSource:
+        return self.model.source
+
     @cached_property
     def treebank(self) -> Treebank:
         return load_treebank(str(self._treebank), *self._request, check=mining.check)
@@ -82,17 +86,7 @@ class StudyDataModule(LightningDataModule):
         return found | {"embeddings": self.embeddings}
 
     def val_dataloader(self) -> DataLoader:
-        """The numbers of this process's jobs. One that has none gets -1, since it needs a batch."""
-        trainer: Any = self.trainer
-        rank, size = place_of(trainer)
-        if size > 1 and self._options["device_map"]:
-            raise UdlensError(
-                "a model that is spread over devices runs in one process; give --trainer.devices 1"
-            )
-        count = len(trainer.lightning_module.study.jobs)
-        own: Any = range(rank, count, size) or [count]
-        numbers: Any = [*range(count), -1]
-        return DataLoader(numbers, batch_size=None, sampler=ShardSampler(own, rank, size))
+        return job_loader(self.trainer, spread=bool(self._options["device_map"]))
 
 
 class CausalDataModule(StudyDataModule):
@@ -118,6 +112,7 @@ class JudgeDataModule(StudyDataModule):
         treebank: In place of those, a treebank to mine as udlens pairs does.
         max_pairs: The most of each phenomenon. Unset: all.
         sample_seed: Seeds that sample.
+        layers: Also judge these layers, or all, by the logit lens.
     """
 
     task = "judge"
@@ -128,6 +123,7 @@ class JudgeDataModule(StudyDataModule):
         treebank: str | None = None,
         max_pairs: int | None = None,
         sample_seed: int = 1,
+        layers: list[int] | Literal["all"] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -135,7 +131,7 @@ class JudgeDataModule(StudyDataModule):
         if bool(pairs) == bool(treebank):
             raise UdlensError("give either files of pairs or --data.treebank, and not both")
         self._given = [pairs] if isinstance(pairs, str | Path) else pairs or []
-        self._treebank, self._sample = treebank, (max_pairs, sample_seed)
+        self._treebank, self._sample, self.layers = treebank, (max_pairs, sample_seed), layers
 
     @cached_property
     def _files(self) -> list[Path]:

@@ -4,7 +4,15 @@ import udlens  # noqa: F401  (first, since it keeps the released names of these 
 from lightning_modules.base import UDModule
 from lightning_modules.lens import LensModule
 from lightning_modules.parser import ParserModule
-from lightning_modules.study import CausalModule, JudgeModule
+from lightning_modules.study import AttentionModule, CausalModule, JudgeModule
 from lightning_modules.tagger import TaggerModule
 
-__all__ = ["CausalModule", "JudgeModule", "LensModule", "ParserModule", "TaggerModule", "UDModule"]
+__all__ = [
+    "AttentionModule",
+    "CausalModule",
+    "JudgeModule",
+    "LensModule",
+    "ParserModule",
+    "TaggerModule",
+    "UDModule",
+]

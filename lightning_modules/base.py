@@ -1,6 +1,5 @@
 """The steps that every module shares: the optimiser, the loss's weighting, and evaluation."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic
 
@@ -14,6 +13,7 @@ from lightning_modules.checks import check_length, check_trainer
 from lightning_modules.metrics import SentenceTotals, WordMean
 from lightning_modules.schedules import total_steps
 from lightning_modules.stored import StoredModule
+from lightning_modules.task import run_seed
 from udlens._util.devices import derived_seed
 from udlens._util.errors import UdlensError, require_at_least, require_positive
 from udlens._util.fitting import Schedule, learning_rate_factor
@@ -56,6 +56,12 @@ class UDModule(StoredModule, Generic[B]):
     def constant_columns(self, split: str) -> Columns:
         """Sums for each sentence of a split that do not depend on the weights."""
         return {}
+
+    def sentence_columns(self) -> Columns:
+        """The sums of the latest evaluation by which runs are compared, sentence by sentence."""
+        given = {key.partition("/")[2] for key in self.results}
+        names = ("words", *self.score_names, *self.by_sentence)
+        return {name: self.by_sentence[name] for name in names if name in given}
 
     def make_optimizer(self) -> Optimizer:
         raise NotImplementedError
@@ -125,7 +131,7 @@ class UDModule(StoredModule, Generic[B]):
     @staticmethod
     def seed_for(*purpose: int) -> int:
         """A seed that follows from the run's own and from `purpose` alone."""
-        return derived_seed(int(os.environ.get("PL_GLOBAL_SEED", 0)), *purpose)
+        return derived_seed(run_seed(), *purpose)
 
     def log_results(self, results: Mapping[str, float]) -> None:
         """Log figures that are the same on every process, to the last bit. A collective."""
@@ -240,6 +246,7 @@ class UDModule(StoredModule, Generic[B]):
             "task": self.task,
             "method": self.task,
             "score": next(iter(self.score_names), None),
+            "scores": list(self.score_names),
             "treebank": treebank.name,
             "treebanks": [part.name for part in self.data.parts],
             "note": treebank.note,

@@ -22,6 +22,7 @@ from udlens.heads import Head, restore_labels
 from udlens.models.parser import annotate
 from udlens.networks.biaffine import ParserSettings
 from udlens.networks.features import FeatureSettings
+from udlens.results.sentences import counted
 from udlens.storage.record import Record, SourceRecord
 
 
@@ -56,6 +57,12 @@ class HeadsModule(UDModule[ParserBatch]):
     @property
     def score_names(self) -> list[str]:
         return [score for head in self.heads for score in head.scores]
+
+    def sentence_columns(self) -> Columns:
+        own = {score: f"counted {head.name}" for head in self.heads for score in head.scores}
+        own |= {f"{head.score}_sampled": f"counted {head.name}" for head in self.heads}
+        columns = super().sentence_columns()
+        return columns | {counted(n): self.by_sentence[own[n]] for n in columns if n in own}
 
     def examples(self, split: str) -> ParserExamples:
         return cast(ParserExamples, self.data.examples(split))

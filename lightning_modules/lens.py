@@ -8,8 +8,10 @@ from torch.optim import Optimizer
 
 from lightning_modules.base import UDModule
 from lightning_modules.data import Data
+from lightning_modules.task import run_seed
 from udlens._util.errors import UdlensError
 from udlens._util.fitting import Schedule
+from udlens._util.precision import full_precision
 from udlens._util.version import FORMAT_VERSION
 from udlens.bottleneck.evaluation import Columns
 from udlens.data.needs import Needs
@@ -18,9 +20,11 @@ from udlens.heads import choose_heads, restore_labels
 from udlens.lens import training
 from udlens.lens.examples import DEFAULT_TARGETS, LensBatch, LensExamples, labels_of
 from udlens.lens.network import LensNetwork
-from udlens.lens.scores import Tally, choose_on_dev, layer_rows, tally, tally_batch
+from udlens.lens.scores import Tally, choose_on_dev, tally, tally_batch
 from udlens.lens.subject import Subject
+from udlens.lens.tables import PREFIXES, layer_rows, sentence_columns
 from udlens.probes.layers import LensSizes, ProbeSettings
+from udlens.storage.checkpoint import Checkpoint
 from udlens.storage.record import HeadRecord, Record, SourceRecord
 
 
@@ -42,6 +46,8 @@ class LensModule(UDModule[LensBatch]):
         learning_rate: The peak of the schedule. Inputs are scaled to a length of about 1.
         weight_decay: Decoupled, as in AdamW.
         schedule: The course of the learning rate.
+        tuning_words: The most words of train on which each probe's regularisation is chosen. 0 is
+            faster: it regularises all probes alike, and so puts wide layers at a disadvantage.
     """
 
     task = "lens"
@@ -55,15 +61,17 @@ class LensModule(UDModule[LensBatch]):
         learning_rate: float = training.LEARNING_RATE,
         weight_decay: float = training.WEIGHT_DECAY,
         schedule: Schedule = "one-cycle",
+        tuning_words: int = ProbeSettings.tuning_words,
     ) -> None:
         super().__init__(learning_rate, weight_decay, schedule)
         self.save_hyperparameters()
-        self.settings = ProbeSettings(rank, dropout)
+        self.settings = ProbeSettings(rank, dropout, tuning_words)
         #: These name and check the targets, and hold their labels. Their own layers are not built.
         self.heads = choose_heads(DEFAULT_TARGETS if targets is None else targets)
         self.source: SourceRecord | None = None
-        #: The latest validation's counts, and the fingerprint of its dev.
-        self._dev: tuple[Tally, str | None] | None = None
+        #: The present weights' counts on each split that they have scored, by its fingerprint.
+        self._counts: dict[str, Tally] = {}
+        self._latest: Tally | None = None
 
     @property
     def data(self) -> LensData:
@@ -84,6 +92,9 @@ class LensModule(UDModule[LensBatch]):
             record = self.initial.record
             restore_labels(self.heads, record["heads"])
             self.source, sizes = record["source"], LensSizes(**record["sizes"])
+            tuning_words = record["settings"].get("tuning_words", 0)  # which shapes the weights
+            if not (tuning_words and self.settings.tuning_words):
+                self.settings = replace(self.settings, tuning_words=tuning_words)
         else:
             learnt = labels_of(self.data.sentences("train"), [head.name for head in self.heads])
             for head in self.heads:
@@ -119,9 +130,24 @@ class LensModule(UDModule[LensBatch]):
     def make_optimizer(self) -> Optimizer:
         return self.adamw(self.parameters(), training.BETAS)
 
+    def take(self, checkpoint: Checkpoint, training: bool = False) -> None:
+        super().take(checkpoint, training)
+        self._counts = {}
+
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
+        if self.trainer.ckpt_path:
+            return
+        epochs = max(0, self.trainer.max_epochs or 0) or training.EPOCHS
+        train, rates = self.data.examples("train"), (self.learning_rate, self.weight_decay)
+        with full_precision(self.device):
+            training.Course(train, run_seed(), epochs, *rates).tune(self.network)
+        for buffer in self.network.buffers():  # a near tie may fall otherwise on another device
+            buffer.copy_(self.trainer.strategy.broadcast(buffer.cpu()))
+
     def on_train_batch_start(self, batch: LensBatch, batch_idx: int) -> None:
         super().on_train_batch_start(batch, batch_idx)
-        self._dev = None
+        self._counts = {}
         self.network.best.fill_(-1)
 
     def summed_loss(self, batch: LensBatch) -> tuple[Tensor, Tensor]:
@@ -136,36 +162,62 @@ class LensModule(UDModule[LensBatch]):
         counts = tally_batch(self.network, batch).flat().to(self.device)
         return {f"count {i}": column for i, column in enumerate(counts.t())}
 
+    def _key(self, split: str) -> str:
+        self.data.sentences(split)
+        return self.data.fingerprints()[PREFIXES[split]]
+
+    def counts(self, split: str) -> Tally:
+        """Each sentence's counts for the present weights. It is no collective."""
+        if (key := self._key(split)) not in self._counts:
+            self._counts[key] = tally(self.network, self.data.examples(split))
+        if split == "dev" and self.network.best.min() < 0:  # these weights were never validated
+            self._choose(self._counts[key])
+        return self._counts[key]
+
     def dev_counts(self) -> Tally:
-        """Each dev sentence's counts for the present weights. It is no collective."""
-        fingerprint = self.data.describe()["val"]
-        if self._dev is None or self._dev[1] != fingerprint:
-            self._dev = tally(self.network, self.data.examples("dev")), fingerprint
-        return self._dev[0]
+        return self.counts("dev")
+
+    def _choose(self, dev: Tally) -> None:
+        """Only the dev of the probes' own treebank chooses their layers and logit scales."""
+        own, data = self.trained_on or self.data.describe(), self.data.describe()
+        unchosen = self.network.best.min() < 0
+        if own["train"] == data["train"] and (unchosen or own["val"] == data["val"]):
+            choose_on_dev(self.network, dev)
+        elif unchosen:
+            raise UdlensError(
+                "these probes were never validated, so no layer has been chosen for them; "
+                "finish their run, or score them on the treebank that they were trained on"
+            )
 
     def on_test_epoch_start(self) -> None:
         super().on_test_epoch_start()
-        if self.network.best.min() < 0:  # these weights were never validated
-            choose_on_dev(self.network, self.dev_counts())
+        if self.network.best.min() < 0:
+            self.dev_counts()
 
     def results_of(self, columns: Columns) -> dict[str, float]:
         flat = [column for name, column in columns.items() if name.startswith("count ")]
         counts = Tally.from_flat(flat, self.network)
-        whole = len(columns["words"]) == len(self.by_sentence["words"])
-        if whole and not self.trainer.testing:
-            choose_on_dev(self.network, counts)
-            complete = bool(columns["words"].all())
-            self._dev = (counts, self.data.describe()["val"]) if complete else None
-        rows, layers = layer_rows(self.network, counts), self.network.sizes.layers
+        if whole := len(columns["words"]) == len(self.by_sentence["words"]):
+            split, self._latest = "test" if self.trainer.testing else "dev", counts
+            if split == "dev":
+                self._choose(counts)
+            if columns["words"].all():
+                self._counts[self._key(split)] = counts
         results: dict[str, float] = {}
-        for i, (head, score) in enumerate(zip(self.heads, self.score_names, strict=True)):
-            place = int(self.network.best[i])
-            row = rows[i * len(layers) + place]
-            results |= {score: float(row["score"]), f"best_layer/{head.name}": layers[place]}
+        chosen = (row for row in layer_rows(self.network, counts) if row["best"])
+        for i, (head, row) in enumerate(zip(self.heads, chosen, strict=True)):
+            results |= {
+                head.score: float(row["score"]),
+                f"best_layer/{head.name}": int(row["layer"]),
+            }
             results |= {f"{k}/{head.name}": float(row[k]) for k in ("information", "beyond_word")}
             if whole:
-                self.by_sentence[score] = counts.right[:, 0, i, place]
+                self.by_sentence[head.score] = counts.right[:, 0, i, int(self.network.best[i])]
         return results
+
+    def sentence_columns(self) -> Columns:
+        assert self._latest is not None
+        return sentence_columns(self.network, self._latest) | super().sentence_columns()
 
     def selection_score(self) -> float:
         return self.results[f"val/{self.score_names[0]}"]
@@ -173,4 +225,6 @@ class LensModule(UDModule[LensBatch]):
     def describe(self) -> dict[str, Any]:
         targets = [head.name for head in self.heads]
         own = {"layers": self.network.sizes.layers, "reading": reading_of(self.source)}
-        return super().describe() | {"targets": targets} | own
+        source = self.data.subject.source
+        read = {"depth": source.depth, "vectors": source.key()}
+        return super().describe() | {"targets": targets} | own | read

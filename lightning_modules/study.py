@@ -4,23 +4,24 @@ A study is a list of jobs. The processes share them out, and the first joins wha
 """
 
 import logging
-import os
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any, Protocol, cast
 
 from lightning_modules.checks import check_trainer
-from lightning_modules.task import TaskModule
+from lightning_modules.task import TaskModule, run_seed
 from udlens._util.devices import gathering
 from udlens._util.errors import UdlensError
 from udlens.embeddings.language_model import LanguageModel
 from udlens.embeddings.sites import Stream
+from udlens.embeddings.source import EmbeddingSource
 from udlens.embeddings.spec import reading_of
+from udlens.lens.attention import AttentionHeads
 from udlens.lens.edits import METHODS, Method
 from udlens.lens.interventions import EditSettings, Interventions
 from udlens.pairs.files import Pair
 from udlens.pairs.judging import Judging, Tables
-from udlens.treebank import Treebank
+from udlens.treebank import Sentence, Treebank
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +42,11 @@ class StudyData(Protocol):
     pairs: list[Pair]
     layers: list[int] | None
     max_words: int
+    source: EmbeddingSource
+    control: bool
 
     def fingerprints(self) -> dict[str, str]: ...
+    def sentences(self, split: str) -> list[Sentence]: ...
 
 
 class StudyModule(TaskModule):
@@ -64,6 +68,10 @@ class StudyModule(TaskModule):
     def plan(self) -> Study:
         raise NotImplementedError
 
+    def running(self) -> AbstractContextManager[None]:
+        """What the jobs are planned and done in."""
+        return self.subject.model.running(self.trainer.strategy.root_device)
+
     def setup(self, stage: str) -> None:
         """Load the model and plan the jobs, so that a run that is refused leaves no folder."""
         check_trainer(self.trainer)
@@ -71,7 +79,7 @@ class StudyModule(TaskModule):
             raise UdlensError(f"a {type(self).__name__} trains nothing; call trainer.validate")
         if self.trainer.precision != "32-true" and self.trainer.is_global_zero:
             log.info("The model runs in --data.encoder_precision, whatever the trainer's is.")
-        with self.subject.model.running(self.trainer.strategy.root_device):
+        with self.running():
             self.study = self.plan()
 
     def on_validation_epoch_start(self) -> None:
@@ -81,7 +89,7 @@ class StudyModule(TaskModule):
 
     def validation_step(self, job: int, batch_idx: int) -> None:
         if job >= 0:
-            with self.subject.model.running(self.trainer.strategy.root_device):
+            with self.running():
                 self._found[job] = self.study.run(self.study.jobs[job])
 
     def on_validation_epoch_end(self) -> None:
@@ -102,13 +110,33 @@ class StudyModule(TaskModule):
             "task": self.task,
             "method": self.task,
             "score": "accuracy",
-            "targets": ["pairs"],
             "treebank": data.title,
             "fingerprints": data.fingerprints(),
-            "reading": reading_of(data.model.source.describe()),
-            "vectors": data.model.source.key(),
-            "scoring": "masked" if data.model.masked else "left to right",
-        }
+            "reading": reading_of(data.source.describe()),
+            "vectors": data.source.key(),
+            "depth": data.source.depth,
+        } | self._about()
+
+    def _about(self) -> dict[str, Any]:
+        scoring = "masked" if self.subject.model.masked else "left to right"
+        return {"targets": ["pairs"], "scoring": scoring}
+
+
+class AttentionModule(StudyModule):
+    """Scores each attention head as a predictor of each relation."""
+
+    task = "attention"
+
+    def running(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def plan(self) -> Study:
+        data, device = self.subject, self.trainer.strategy.root_device
+        train, dev = map(data.sentences, ("train", "dev"))
+        return AttentionHeads(data.source, train, dev, data.layers, data.control, device)
+
+    def _about(self) -> dict[str, Any]:
+        return {"targets": ["tree"]}
 
 
 class JudgeModule(StudyModule):
@@ -117,7 +145,7 @@ class JudgeModule(StudyModule):
     task = "judge"
 
     def plan(self) -> Study:
-        return Judging(self.subject.model, self.subject.pairs)
+        return Judging(self.subject.model, self.subject.pairs, self.subject.layers)
 
 
 class CausalModule(StudyModule):
@@ -158,7 +186,7 @@ class CausalModule(StudyModule):
         self.settings = EditSettings(**own)
 
     def plan(self) -> Study:
-        data, seed = self.subject, int(os.environ.get("PL_GLOBAL_SEED", 0))
+        data, seed = self.subject, run_seed()
         return Interventions(
             data.model, data.treebank, data.layers, data.max_words, self.settings, seed
         )

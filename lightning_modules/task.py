@@ -10,6 +10,11 @@ from udlens._util.errors import UdlensError
 _TRAINER_OPTIONS = ("max_epochs", "max_steps", "gradient_clip_val", "accumulate_grad_batches")
 
 
+def run_seed() -> int:
+    """The one that `seed_everything` was given."""
+    return int(os.environ.get("PL_GLOBAL_SEED", 0))
+
+
 class TaskModule(LightningModule):
     task: ClassVar[str]
 
@@ -36,7 +41,7 @@ class TaskModule(LightningModule):
         )
         return {
             "task": self.task,
-            "seed_everything": int(os.environ.get("PL_GLOBAL_SEED", 0)),
+            "seed_everything": run_seed(),
             "model": model,
             "data": data | self._datamodule().locations(),
             "trainer": {key: getattr(self.trainer, key) for key in _TRAINER_OPTIONS},

@@ -23,6 +23,9 @@ COMMANDS = {
     "predict": ("predict", "tag and parse a file or a pipe"),
     "embed": ("embed", "export a parser's compressed tags, word by word"),
     "score": ("score", "score predictions, or test two systems against each other"),
+    "compare": ("compare", "test whether runs differ, layer by layer"),
+    "series": ("series", "probe and judge a model's checkpoints, by layer and training step"),
+    "matrix": ("matrix", "score each lens on the treebanks of all the others"),
     "sweep": ("sweeps.command", "run a W&B sweep file, with a server or without"),
     "report": ("report", "write one HTML page that compares runs"),
     "dashboard": ("dashboard", "build the W&B workspace"),
@@ -45,6 +48,17 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise UdlensError(f"{message}; see {self.prog} --help")
+
+
+def divided(options: Sequence[str], starts: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """The options that begin in one of some ways, each with its value, and then the others."""
+    chosen, others = list[str](), list[str]()
+    into = others
+    for option in options:
+        if option.startswith("--"):
+            into = chosen if option.startswith(starts) else others
+        into.append(option)
+    return chosen, others
 
 
 class _Messages(logging.Handler):

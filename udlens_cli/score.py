@@ -4,8 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Table
 
 from udlens._util.errors import require_at_least
 from udlens.analysis.errors import GROUPINGS, Breakdown, break_down
@@ -15,6 +14,7 @@ from udlens.treebank.gold import is_annotated
 from udlens.treebank.scoring import TREE_SCORES, count_correct, count_scored
 from udlens.treebank.sentence import DEPREL, FEATS, HEAD, UPOS
 from udlens_cli.main import Parser
+from udlens_cli.terminal import show, table_of
 
 _NAMES = {"upos": "UPOS", "ufeats": "UFeats", "uas": "UAS", "las": "LAS"}
 _COLUMNS = {"upos": (UPOS,), "ufeats": (FEATS,), "uas": (HEAD,), "las": (HEAD, DEPREL)}
@@ -84,13 +84,13 @@ def score(arguments: list[str]) -> None:
         print(json.dumps({**result, **extras}))
         return
     print(f"{len(gold)} sentences, {result['words']} words")
-    _show(_overall_table(result, copied, has_feats=is_annotated(gold, FEATS)))
+    show(_overall_table(result, copied, has_feats=is_annotated(gold, FEATS)))
     for prefix, breakdown in breakdowns.items():
         if options.other:
             print(f"\n{paths[prefix]}")
         for table in (_group_table(breakdown), *_confusion_tables(breakdown)):
             print()
-            _show(table)
+            show(table)
 
 
 def _is_copied(name: str, gold: Sequence[Sentence], system: Sequence[Sentence]) -> bool:
@@ -105,7 +105,7 @@ def _predicted(names: list[str], prefix: str, copied: Sequence[str]) -> list[str
 
 def _overall_table(result: dict[str, float], copied: Sequence[str], has_feats: bool) -> Table:
     paired = any(key.startswith("p/") for key in result)
-    table = _table("", ["first", "other", "p"] if paired else [""], note=True)
+    table = table_of("", ["first", "other", "p"] if paired else [""], note=True)
     table.show_header = paired
     for name, title in _NAMES.items():
         if name not in result:
@@ -135,7 +135,7 @@ def _group_table(breakdown: Breakdown) -> Table:
     names = [name for name in _NAMES if any(name in group.scores for group in breakdown.groups)]
     main = "las" if "las" in names else names[0]
     headings = ["words", *(_NAMES[name] for name in names), f"{_NAMES[main]} errors"]
-    table = _table(_GROUP_TITLES[breakdown.by], headings)
+    table = table_of(_GROUP_TITLES[breakdown.by], headings)
     for group in breakdown.groups:
         scores = [f"{100 * group.scores[n]:.2f}" if n in group.scores else "-" for n in names]
         table.add_row(group.name, str(group.words), *scores, str(group.errors.get(main, "-")))
@@ -146,22 +146,8 @@ def _confusion_tables(breakdown: Breakdown) -> list[Table]:
     tables = []
     for kind, confusions in breakdown.confusions.items():
         if confusions:
-            table = _table(f"commonest confusions: {_GROUP_TITLES[kind]} -> predicted", ["words"])
+            table = table_of(f"commonest confusions: {_GROUP_TITLES[kind]} -> predicted", ["words"])
             for confusion in confusions:
                 table.add_row(f"{confusion.gold} -> {confusion.predicted}", str(confusion.count))
             tables.append(table)
     return tables
-
-
-def _table(label: str, figures: Sequence[str], note: bool = False) -> Table:
-    numbers = [Column(heading, justify="right") for heading in figures]
-    return Table(label, *numbers, *[""] * note, box=None, pad_edge=False)
-
-
-def _show(table: Table) -> None:
-    """Print a table as plain text, with labels as they are and no figure cut to fit."""
-    console = Console(width=10_000, markup=False, emoji=False, highlight=False, color_system=None)
-    with console.capture() as capture:
-        console.print(table)
-    text = "\n".join(line.rstrip() for line in capture.get().splitlines())
-    print(text.encode(console.encoding, "backslashreplace").decode(console.encoding))

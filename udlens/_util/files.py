@@ -27,6 +27,10 @@ def cache_dir() -> Path:
     return Path(os.environ.get("UDLENS_CACHE") or platformdirs.user_cache_dir("udlens"))
 
 
+def activations_dir() -> Path:
+    return Path(os.environ.get("UDLENS_ACTIVATIONS") or cache_dir() / "activations")
+
+
 @contextmanager
 def writing_cache(folder: Path) -> Iterator[None]:
     """Turn a failure to write under `folder`, which is part of the cache, into advice."""

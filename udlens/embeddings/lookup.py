@@ -1,6 +1,7 @@
 """Finding an embedding source from what a user typed, or from what a checkpoint recorded."""
 
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,6 +13,7 @@ from udlens.embeddings.bands import BandedSource
 from udlens.embeddings.elmo import ElmoSource
 from udlens.embeddings.elmo_many import ManyLangsSource, is_many_langs
 from udlens.embeddings.hub import ADAPTER_CONFIG, CONFIG
+from udlens.embeddings.languages import language_of_file
 from udlens.embeddings.loaded import LoadedSource
 from udlens.embeddings.ready import SUFFIXES, FileSource, FunctionSource, VectorFunction
 from udlens.embeddings.source import Bands, EmbeddingSource, Layer, Pooling, Precision
@@ -19,6 +21,7 @@ from udlens.embeddings.spec import DeviceMap
 from udlens.embeddings.tagger import TaggerSource
 from udlens.embeddings.transformer import TransformerSource
 from udlens.storage.record import SourceRecord
+from udlens.treebank.sentence import Sentence
 
 DEFAULT_EMBEDDINGS = "FacebookAI/xlm-roberta-base"
 
@@ -87,6 +90,13 @@ def source_of(encoder: "Encoder | EmbeddingSource", **options: Any) -> Embedding
     if given:
         raise UdlensError(f"this source is already open; give {min(given)}= to open_source")
     return encoder
+
+
+def note_language(source: EmbeddingSource, train: Callable[[], Sequence[Sentence]]) -> None:
+    """Tell a model that marks each text's language that of train, for text that gives no other."""
+    if (transformer := transformer_of(source)) and "language" in transformer.faults:
+        languages = {language_of_file(sentence.source) for sentence in train()}
+        transformer.usual_language = languages.pop() if len(languages) == 1 else None
 
 
 def transformer_of(source: EmbeddingSource) -> TransformerSource | None:

@@ -22,7 +22,7 @@ from tqdm import tqdm
 from udlens._util.batching import CHUNK_WORDS, Shrinking, length_batches
 from udlens._util.devices import ending_together, evaluating_on
 from udlens._util.errors import UdlensError
-from udlens._util.files import Scratch, cache_dir, writing_cache
+from udlens._util.files import Scratch, activations_dir, cache_dir, writing_cache
 from udlens.embeddings.coverage import coverage, report_coverage
 from udlens.embeddings.rows import Matrix, RowFile, StackedRows
 from udlens.embeddings.sites import Stream
@@ -121,7 +121,7 @@ class StoredVectors:
         self._forms, self._memory = list(forms), Shrinking(source.location)
         self._scratch = None if source.reproducible else Scratch()
         text = short_hash([(s, s.spaces[:-1], s.contractions, s.language) for s in self._text])
-        root = self._scratch.path if self._scratch else cache_dir() / "activations"
+        root = self._scratch.path if self._scratch else activations_dir()
 
         def entry(count: int, *name: object) -> RowFile:
             return RowFile(root / short_hash([*name, text, PART_WORDS]), count)

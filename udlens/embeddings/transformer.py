@@ -325,6 +325,11 @@ class TransformerSource(EmbeddingSource):
         layers = choose_layers("feed_forward", self.layers, self.depth, self.location)
         return self._word_vectors(sentences, [[Site("feed_forward", i)] for i in layers])
 
+    def attends_to(self, sentences: Sequence[Words]) -> list[bool]:
+        """Whether each sentence fits one window, as `attention` needs."""
+        sizes = (len(s.prefix) + len(s.pieces) + len(s.suffix) for s in self.alignments(sentences))
+        return [size <= self._runner.longest for size in sizes]
+
     def attention(self, sentences: Sequence[Words]) -> list[list[Tensor]]:
         """For each sentence and each of `self.layers`, [head, from word, to word]."""
         windows, alignments = self._runner, self.alignments(sentences)

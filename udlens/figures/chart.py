@@ -103,6 +103,8 @@ class Chart:
     diagonal: bool = True
     #: How much of a step along its axis one bar covers.
     bar_width: float = 0.8
+    #: What the colours of cells show, between its limits. With it, cells show their labels.
+    colour: Axis | None = None
 
     def __post_init__(self) -> None:
         self.series = [series for series in self.series if series.points]

@@ -10,12 +10,13 @@ from udlens._util.grouping import grouped
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.plotting import plot
 from udlens.figures.readings import Reading, Rows, plain_rows, series_of
-from udlens.figures.style import ORANGE, literal
+from udlens.figures.style import GREY, ORANGE, literal
 from udlens.results import Run
 from udlens.results.measures import EXCESS, LAYER, measure, score_of
 from udlens.storage.runs import Row
 
-_SHOWN_UNITS = 12
+_SHOWN_UNITS, _SHOWN_RELATIONS = 12, 24
+_OVER_SENTENCES = "95% interval over sentences"
 #: The part of the figure's width that the bars take. The units' words have the rest.
 _BARS_WIDTH = 0.45
 
@@ -119,3 +120,39 @@ def _units_chart(target: str, rows: Rows) -> Chart:
     names = [f"layer {row['layer']}, unit {row['unit']}" for row in best]
     excess = replace(EXCESS, name=f"{EXCESS.name} PDI")
     return Chart(target, Axis(excess), Axis.counting("", names), [Series(bars, mark="bars")])
+
+
+def heads_chart(rows: Rows) -> Chart:
+    """The commonest relations, each in the direction whose best head does better on train."""
+    better = [
+        max(own, key=lambda row: row["train_accuracy"])
+        for own in grouped(
+            rows, lambda row: (row["relation"], row["direction"] == "undirected")
+        ).values()
+    ]
+    shown = sorted(better, key=lambda row: -row["arcs"])[:_SHOWN_RELATIONS]
+    names = [
+        f"{row['relation']}, {row['direction'].replace('_', ' ')}: "
+        f"layer {row['layer']:.0f}, head {row['head']:.0f}"
+        for row in shown
+    ]
+    styles = {
+        "accuracy": Style("the best head on train"),
+        "baseline": Style("the best fixed offset", ORANGE, dash=2),
+        "control_accuracy": Style("the best head with random weights", GREY, dash=1),
+    }
+    dots = [
+        Series([Point(row[key], place, x_interval=ends)], style, spread=_OVER_SENTENCES)
+        for key, style in styles.items()
+        for place, row in enumerate(shown)
+        for ends in [(row["accuracy_low"], row["accuracy_high"]) if key == "accuracy" else None]
+        if key in row
+    ]
+    accuracy = Axis(replace(measure("attention/accuracy"), name="Dev accuracy"), limits=(0, 1.02))
+    return Chart("Attention heads", accuracy, Axis.counting("", names), dots)
+
+
+def heads_figure(rows: Rows) -> Figure:
+    """Show each relation's best attention head, from the rows of `tables/best_heads.csv`."""
+    chart = heads_chart(plain_rows(rows))
+    return plot([chart], 1, (8.5, 1.6 + 0.24 * len(chart.y.names)))

@@ -8,6 +8,8 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -29,6 +31,7 @@ _DASHED: tuple[dict[str, Any], ...] = (
     {"marker": "x", "linestyle": ":"},
 )
 _WITHOUT = {"trace": {"marker": "None"}, "cloud": {"linestyle": "none"}}
+_SLANTED: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
 _LEVEL: dict[str, Any] = {"color": "black", "linewidth": 0.8, "linestyle": "-."}
 
 
@@ -65,7 +68,7 @@ def draw(axis: Axes, chart: Chart, bands: bool = False) -> Key:
     _draw_clouds(axis, [series for series in chart.series if series.mark == "cloud"])
     for series in chart.series:
         if series.mark == "cells":
-            _draw_cells(axis, series)
+            _draw_cells(axis, series, chart.colour)
         elif series.mark == "bars":
             bars = axis.barh if chart.y.names else axis.bar
             xs, ys = _places(series)
@@ -128,12 +131,17 @@ def _draw_clouds(axis: Axes, clouds: Sequence[Series]) -> None:
         axis.scatter(xs, ys, c=colours, s=5, linewidths=0)
 
 
-def _draw_cells(axis: Axes, series: Series) -> None:
+def _draw_cells(axis: Axes, series: Series, colour: Axis | None) -> None:
     for point in series.points:
         share = float(point.share or 0)
         axis.bar(point.x, 0.96, 0.98, point.y - 0.48, color=colormaps["Blues"](share))
         ink = "white" if share > 0.55 else "black"
-        axis.text(point.x, point.y, f"{share:.0%}", ha="center", va="center", color=ink)
+        text, size = (point.label, 8) if colour else (f"{share:.0%}", None)
+        axis.text(point.x, point.y, text, ha="center", va="center", color=ink, fontsize=size)
+    if colour and colour.limits:
+        low, high = (colour.measure.scale * limit for limit in colour.limits)
+        bar = axis.figure.colorbar(ScalarMappable(Normalize(low, high), "Blues"), ax=axis)
+        axis_names(bar.ax, "", colour.measure.axis)
 
 
 def draw_frame(axis: Axes, chart: Chart) -> Key:
@@ -165,8 +173,11 @@ def _scale(axis: Axes, side: str, shown: Axis, values: Sequence[float]) -> None:
     elif shown.names:
         names = [literal(name) for name in shown.names]
         ticks.set_ticks(range(len(names)), [text for text, _ in names])
-        for label, (text, font) in zip(ticks.get_ticklabels(), names, strict=True):
-            label.set(rotation=30 if side == "x" and len(text) > 6 else 0, **font)
+        slanted = side == "x" and max(len(text) for text, _ in names) > (
+            6 if len(names) < 11 else 2
+        )
+        for label, (_, font) in zip(ticks.get_ticklabels(), names, strict=True):
+            label.set(**font, **(_SLANTED if slanted else {}))
         limits = (-0.5, len(names) - 0.5) if side == "x" else (len(names) - 0.5, -0.5)
     elif shown.scale == "log":
         axis.set(**{f"{side}scale": "log"})

@@ -1,5 +1,6 @@
 """From rows of results to a chart's points, where the seeds of one setting make one point."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -8,8 +9,10 @@ import numpy as np
 
 from udlens.figures.chart import Point, Series, Style
 from udlens.results import Run
+from udlens.results.comparison import ends_of, values_of
+from udlens.results.measures import PERCENT, measure
 from udlens.results.run import is_number
-from udlens.stats.intervals import Interval, interval_of
+from udlens.stats.intervals import Interval, interval_of, spanned
 from udlens.storage.runs import Row
 
 Rows = Sequence[Row]
@@ -29,8 +32,22 @@ class Reading:
     def mean(self, key: str) -> float | None:
         return fmean(values) if (values := self.values(key)) else None
 
+    def ends(self, key: str) -> tuple[list[float], list[float]]:
+        """Each seed's interval over sentences: the lows, and the highs."""
+        lows, highs = self.values(f"{key}_low"), self.values(f"{key}_high")
+        if lows or len(self.runs) < 2 or values_of(self.runs, key) != self.values(key):
+            return lows, highs
+        return ends_of(self.runs, key)
+
     def interval(self, key: str) -> Interval | None:
-        return interval_of(self.values(key), self.values(f"{key}_low"), self.values(f"{key}_high"))
+        """A score or an amount of information stays within what is possible."""
+        if (found := interval_of(values := self.values(key), *self.ends(key))) is None:
+            return None
+        share = key.endswith("score") or measure(key).unit == PERCENT
+        return max(found[0], min(0, *values)), min(found[1], 1 if share else math.inf)
+
+    def over(self, key: str) -> str:
+        return spanned(len(self.values(key)), bool(self.ends(key)[0]))
 
     def point(self, x: str, y: str) -> Point | None:
         across, up = self.mean(x), self.mean(y)
@@ -39,8 +56,6 @@ class Reading:
         names = [run.name for run in self.runs]
         who = f"mean of {len(names)} seeds: " * (len(names) > 1) + ", ".join(names)
         spread = self.interval(x) if len(set(self.values(x))) > 1 else None
-        if spread:  # nothing drawn across is ever negative
-            spread = max(0.0, spread[0]), spread[1]
         label = ", ".join(filter(None, (self.label, who)))
         return Point(across, up, label, names, spread, self.interval(y))
 
@@ -51,7 +66,8 @@ def points(readings: Iterable[Reading], x: str, y: str) -> list[Point]:
 
 def series_of(readings: Sequence[Reading], x: str, y: str, style: Style, name: str = "") -> Series:
     """A line through the readings that have both keys."""
-    over = "seeds" if any(len(reading.values(y)) > 1 for reading in readings) else "sentences"
+    spans = dict.fromkeys(reading.over(y) for reading in readings if reading.interval(y))
+    over = ", or ".join(spans) or "sentences"
     return Series(points(readings, x, y), style, name=name, spread=f"95% interval over {over}")
 
 

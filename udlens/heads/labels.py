@@ -165,6 +165,9 @@ class _LabelReadout(Readout):
         """The lens probes for FEATS cells as they are written."""
         return self.head._labels_in(train, mask_identifiers=False)
 
+    def values(self, sentences: Sequence[Sentence]) -> list[str]:
+        return [label for s in sentences for label in self.head.read(s) if label is not None]
+
 
 def _masked(cells: list[str], attributes: Collection[str]) -> list[str]:
     """FEATS cells without the values of some attributes."""

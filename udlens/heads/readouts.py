@@ -18,8 +18,8 @@ from udlens.heads.baselines import distance_baseline, label_baseline
 from udlens.networks.biaffine import DISTANCE_BUCKETS, distance_buckets
 from udlens.networks.decoding import decode
 from udlens.networks.layout import Layout
-from udlens.treebank.sentence import UNKNOWN_HEAD, Sentence
-from udlens.treebank.vocabulary import Vocabulary
+from udlens.treebank.sentence import DEPREL, UNKNOWN_HEAD, Sentence
+from udlens.treebank.vocabulary import ABSENT, Vocabulary, base_relation
 
 if TYPE_CHECKING:
     from udlens.heads.base import Head
@@ -83,6 +83,10 @@ class Readout:
     def learn(self, train: Sequence[Sentence]) -> list[str]:
         return self.head.learn(train, Vocabulary.of(train))
 
+    def values(self, sentences: Sequence[Sentence]) -> list[str]:
+        """The labels of the words that have one, whether the probes know them or not."""
+        return []
+
     def gold(self, sentences: Sequence[Sentence]) -> tuple[np.ndarray, np.ndarray]:
         """Each word's head, as far as this target gives it, and its label."""
         labels = self.head.gold(sentences)[:, 0]
@@ -123,6 +127,10 @@ class TreeReadout(Readout):
 
     def learn(self, train: Sequence[Sentence]) -> list[str]:
         return Vocabulary.of(train).base_relations
+
+    def values(self, sentences: Sequence[Sentence]) -> list[str]:
+        relations = (relation for sentence in sentences for relation in sentence.column(DEPREL))
+        return [base_relation(relation) for relation in relations if relation != ABSENT]
 
     def gold(self, sentences: Sequence[Sentence]) -> tuple[np.ndarray, np.ndarray]:
         heads, _, base_relations = self.head.gold(sentences).T

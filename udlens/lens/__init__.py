@@ -1,5 +1,6 @@
 """A lens on any language model: what can be read from its layers and units, and what it uses."""
 
+from udlens.lens.comparing import compare
 from udlens.lens.interventions import EditSettings
 from udlens.lens.notebook import LensResult, probe
 from udlens.lens.units import UnitSettings
@@ -16,6 +17,7 @@ __all__ = [
     "UnitSettings",
     "WordActivations",
     "activations",
+    "compare",
     "intervene",
     "judge",
     "pairs",

@@ -29,7 +29,7 @@ def silenced_accuracy(
     start = sum(probes.label_sizes[:column])
     outputs = slice(start, start + probes.label_sizes[column])
     linear = probes.linear
-    weights = linear.alone[place, :, outputs].t().cpu()
+    weights = linear.on_layers()[place, :, outputs].t().cpu()
     bias = (probes.frequencies[outputs] + linear.bias[place, 0, outputs]).cpu()
     mean, scale = linear.tokens.mean[place].cpu(), linear.tokens.scale[place].cpu()
     right = np.zeros(len(sets))

@@ -81,6 +81,7 @@ class LensExamples(Examples[LensBatch]):
     ) -> None:
         super().__init__(sentences)
         self.trained, self.control = trained, control
+        self.caches = [trained, control] if control else [trained]
         heads, ids = zip(
             *(readout.gold(sentences) for readout in readouts_for(labels)), strict=True
         )

@@ -25,8 +25,12 @@ class ModelProbes(nn.Module):
         extras = [readout.extra_outputs(settings.rank) for readout in self.readouts]
         self._extra_counts = [len(own) for own in extras]
         self.extra_sizes = [len(spread) for spread in chain(*extras)]
-        spread = torch.cat([torch.zeros(sum(self.label_sizes)), *chain(*extras)])
-        self.linear = LayerProbes(sizes, spread, settings.dropout)
+        self.spread = torch.cat([torch.zeros(sum(self.label_sizes)), *chain(*extras)])
+        targets = torch.eye(len(labels)).repeat(1, 2)
+        outputs = torch.tensor(self.label_sizes + [sum(map(len, own)) for own in extras])
+        owners = targets.repeat_interleave(outputs, dim=1)
+        tuned = settings.tuning_words > 0
+        self.linear = LayerProbes(sizes, self.spread, settings.dropout, owners, tuned)
         self.register_buffer("distances", torch.zeros(DISTANCE_BUCKETS))
         self.register_buffer("frequencies", torch.zeros(sum(self.label_sizes)))
 
@@ -78,11 +82,14 @@ class LensNetwork(nn.Module):
         self.register_buffer("logit_scale", torch.zeros(shape, dtype=torch.long))
         self.register_buffer("best", torch.full((len(labels),), -1))
 
+    @property
+    def models(self) -> list[ModelProbes]:
+        return [probes for probes in (self.trained, self.control) if probes is not None]
+
     def calibrate(self, train: LensExamples) -> None:
-        for probes, cache in ((self.trained, train.trained), (self.control, train.control)):
-            if probes is not None and cache is not None:
-                probes.linear.calibrate(cache)
-                probes.fit_baselines(train)
+        for probes, cache in zip(self.models, train.caches, strict=False):
+            probes.linear.calibrate(cache)
+            probes.fit_baselines(train)
 
     def forward(self, batch: LensBatch) -> list[Reading]:
         pairs = ((self.trained, batch.inputs.trained), (self.control, batch.inputs.control))

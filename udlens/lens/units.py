@@ -6,16 +6,21 @@ which neither a frequent word's repeats nor the steadier mean of many occurrence
 """
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from udlens._util.errors import require_at_least
+from udlens._util.grouping import grouped
 from udlens.analysis import pdi
+from udlens.embeddings.store import StoredVectors
 from udlens.heads import LabelHead, head_for
 from udlens.lens.examples import LensExamples
 from udlens.lens.scores import Row
+from udlens.stats.significance import ALPHA
 from udlens.treebank.vocabulary import ABSENT
 
 log = logging.getLogger(__name__)
@@ -71,11 +76,37 @@ def sample_types(examples: LensExamples, target: str, settings: UnitSettings) ->
     return TypeSample([t[0] for t in kept], [t[1] for t in kept], np.array([t[2] for t in kept]))
 
 
-def _type_values(examples: LensExamples, sample: TypeSample, layer: int) -> np.ndarray:
-    """[type, unit] for the layer at this place in the cache."""
-    cache = examples.trained
-    rows = cache.tokens.rows(sample.words, layer)[..., : cache.widths[layer]]
-    return rows.float().mean(1).numpy()
+def _type_values(cache: StoredVectors, sample: TypeSample) -> Iterator[np.ndarray]:
+    """[type, unit] for each layer in the cache."""
+    for place, width in enumerate(cache.widths):
+        yield cache.tokens.rows(sample.words, place)[..., :width].float().mean(1).numpy()
+
+
+def _rotated(values: np.ndarray) -> np.ndarray:
+    """The same vectors [type, unit] on random axes, with no matrix of unit by unit.
+
+    With values = R'Q', a uniform rotation takes the columns of Q to any orthonormal ones alike.
+    """
+    triangle = torch.linalg.qr(torch.from_numpy(values).double().t(), mode="r").R
+    normal = np.random.default_rng(0).standard_normal((values.shape[1], len(triangle)))
+    axes, signs = torch.linalg.qr(torch.from_numpy(normal))
+    return ((axes * signs.diagonal().sign()) @ triangle).t().float().numpy()
+
+
+def _tested(
+    layers: Iterable[np.ndarray], sample: TypeSample, settings: UnitSettings
+) -> dict[str, np.ndarray]:
+    """Figures for the units of all layers in turn, which share one false discovery rate."""
+    from scipy.stats import false_discovery_control
+
+    binned = np.hstack([pdi.quantile_bins(values, settings.bins) for values in layers])
+    scores, nulls, p_values = pdi.against_shared_null(binned, sample.labels, settings.permutations)
+    return {
+        "pdi": scores,
+        "excess": scores - nulls,
+        "p_value": p_values,
+        "q_value": false_discovery_control(p_values),
+    }
 
 
 def _drivers(values: np.ndarray, sample: TypeSample) -> list[Row]:
@@ -104,8 +135,6 @@ def unit_rows(
 
     The false discovery rate is controlled over all layers together.
     """
-    from scipy.stats import false_discovery_control
-
     if not isinstance(head_for(target), LabelHead):
         return []
     sample = sample_types(train, target, settings)
@@ -119,24 +148,42 @@ def unit_rows(
             pdi.MIN_TYPES,
         )
         return []
-    binned, units = [], []
-    for place, layer in enumerate(layers):
-        values = _type_values(train, sample, place)
-        binned.append(pdi.quantile_bins(values, settings.bins))
-        units += [(layer, unit, drivers) for unit, drivers in enumerate(_drivers(values, sample))]
-    scores, nulls, p_values = pdi.against_shared_null(
-        np.hstack(binned), sample.labels, settings.permutations
-    )
-    columns = {
-        "pdi": scores,
-        "excess": scores - nulls,
-        "p_value": p_values,
-        "q_value": false_discovery_control(p_values),
-    }
+    units = [
+        (layer, unit, drivers)
+        for layer, values in zip(layers, _type_values(train.trained, sample), strict=True)
+        for unit, drivers in enumerate(_drivers(values, sample))
+    ]
+    columns = _tested(_type_values(train.trained, sample), sample, settings)
     rows: list[Row] = []
     for i in np.argsort(-columns["excess"], kind="stable"):
         layer, unit, drivers = units[i]
         figures = {name: float(values[i]) for name, values in columns.items()}
         where: Row = {"target": target, "layer": layer, "unit": unit}
         rows.append({**where, **figures, **drivers, "word_types": len(sample.forms)})
+    return rows
+
+
+def count_rows(
+    train: LensExamples, layers: list[int], units: Sequence[Row], settings: UnitSettings
+) -> list[Row]:
+    """For each target of `units` and each layer, how many units are significant.
+
+    Beside that stand the counts on random axes and in the untrained model. Only where the layer's
+    own count differs from the first do its axes mean more than any others.
+    """
+    rows: list[Row] = []
+    widths = train.trained.widths
+    for target, own in grouped(units, lambda unit: str(unit["target"])).items():
+        sample = sample_types(train, target, settings)
+        found = Counter(unit["layer"] for unit in own if float(unit["q_value"]) <= ALPHA)
+        counts = {"units": widths, "significant": [found[layer] for layer in layers]}
+        others = {"rotated": map(_rotated, _type_values(train.trained, sample))}
+        controls = {"control": _type_values(train.control, sample)} if train.control else {}
+        for name, values in {**others, **controls}.items():
+            passed = _tested(values, sample, settings)["q_value"] <= ALPHA
+            by_layer = np.split(passed, np.cumsum(widths)[:-1])
+            counts[f"significant_{name}"] = [int(part.sum()) for part in by_layer]
+        for place, layer in enumerate(layers):
+            figures = {name: values[place] for name, values in counts.items()}
+            rows.append({"target": target, "layer": layer, **figures})
     return rows

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -16,7 +16,7 @@ from udlens.embeddings.source import Precision
 from udlens.embeddings.spec import DeviceMap
 from udlens.lens.interventions import EditSettings, Interventions
 from udlens.pairs import files, mining
-from udlens.pairs.judging import Judging
+from udlens.pairs.judging import Judging, Layers
 from udlens.pairs.mining import MAX_WORDS, Splits
 from udlens.treebank import Treebank, load_treebank
 
@@ -41,6 +41,9 @@ class Judgement:
     phenomena: "DataFrame"
     #: The same by distance, attractors, value, category and whether the numbers of pieces differ.
     breakdown: "DataFrame"
+    #: Accuracy and margin by layer and phenomenon, if `layers` were asked for.
+    pair_layers: "DataFrame | None" = None
+    _depth: int | None = field(default=None, repr=False)
 
     @property
     def accuracy(self) -> float:
@@ -134,6 +137,7 @@ def judge(
     tokenizer: Any = None,
     precision: Precision = "32",
     device_map: DeviceMap | None = None,
+    layers: Layers = None,
 ) -> Judgement:
     """Score a decoder or a masked model on minimal pairs, as `udlens judge` does.
 
@@ -146,6 +150,7 @@ def judge(
         tokenizer: That of a model in memory.
         precision: What a model that is given by name is loaded in.
         device_map: How `accelerate` spreads one that is too large for one device.
+        layers: Also judge these layers, or `all`, by the logit lens.
     """
     from pandas import DataFrame
 
@@ -153,9 +158,11 @@ def judge(
     chosen, device = files.sample(_read(pairs), max_pairs, sample_seed), usable_device(device)
     opened = LanguageModel(model, tokenizer=tokenizer, precision=precision, device_map=device_map)
     with opened.running(device):
-        judging = Judging(opened, chosen)
+        judging = Judging(opened, chosen, layers)
         tables = judging.tables([judging.run(job) for job in judging.jobs])
-    return Judgement(**{name: DataFrame(rows) for name, rows in tables.items()})
+    return Judgement(
+        **{name: DataFrame(rows) for name, rows in tables.items()}, _depth=opened.depth
+    )
 
 
 def intervene(

@@ -3,25 +3,36 @@
 A decoder's score is the sum of its pieces' log-probabilities, after a start token and with no end
 token. A masked model's is the pseudo-log-likelihood, which masks each piece together with the
 later pieces of its word (Kauf and Ivanova 2023).
+
+A lower layer is judged by the logit lens: its vectors go straight to the final norm and the head.
 """
 
 import logging
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
+from typing import Literal
+
+import numpy as np
+import torch
 
 from udlens._util.errors import FormatError
-from udlens.embeddings.language_model import LanguageModel, Query
+from udlens.embeddings.language_model import LanguageModel, Query, Resumption
+from udlens.embeddings.sites import choose_layers
 from udlens.embeddings.whole_text import TextTokenizer
 from udlens.pairs.files import Pair
-from udlens.pairs.scores import Row, breakdown_rows, overall, phenomenon_rows
+from udlens.pairs.scores import ALL, Row, breakdown_rows, overall, phenomenon_rows
+from udlens.storage.runs import at_layer
 
 log = logging.getLogger(__name__)
 
 #: Rows, by the name of their table.
 Tables = dict[str, list[Row]]
 Pieces = tuple[int, ...]
+#: Those to judge besides the whole model.
+Layers = Sequence[int] | Literal["all"] | None
 
 #: More than any model's window could hold, so that such a text need not be cut whole.
 _MAX_CHARACTERS = 100_000
@@ -36,8 +47,12 @@ def _as_it_looks(text: str) -> str:
 class Judging:
     """Made and used while the model is `running`. Its jobs may be done in any order, or apart."""
 
-    def __init__(self, model: LanguageModel, pairs: Sequence[Pair]) -> None:
+    def __init__(self, model: LanguageModel, pairs: Sequence[Pair], layers: Layers = None) -> None:
         self.model, self.pairs = model, pairs
+        asked = None if isinstance(layers, str) and layers == "all" else layers
+        self.layers = (
+            [] if layers is None else choose_layers("residual", asked, model.depth, model.name)
+        )
         cutter = model.source.word_tokenizer
         assert isinstance(cutter, TextTokenizer)
         texts = [text[:_MAX_CHARACTERS] for pair in pairs for text in (pair.good, pair.bad)]
@@ -84,15 +99,39 @@ class Judging:
         spans = pairwise(accumulate(lengths, initial=0))
         return [query for span in spans for query in self.model.query(ids, *span)]
 
-    def run(self, job: Sequence[Pieces]) -> dict[Pieces, float]:
-        """The score of each text."""
+    def run(self, job: Sequence[Pieces]) -> dict[Pieces, np.ndarray]:
+        """The score of each text, and then its score at each of the layers."""
         queries = {ids: self._queries(ids) for ids in job}
-        found = iter(self.model.logprobs([q for own in queries.values() for q in own]).tolist())
-        return {ids: sum(next(found) for _ in own) for ids, own in queries.items()}
+        asked, model = [query for own in queries.values() for query in own], self.model
+        found, paused = [model.logprobs(asked)], None
+        for layer in self.layers:
+            if layer == model.depth:
+                found.append(found[0])
+                continue
+            paused = model.pause([query.ids for query in asked], layer, paused)
+            jobs = [Resumption(i, query.asked) for i, query in enumerate(asked)]
+            found.append(model.resume(replace(paused, layer=model.depth), jobs))
+        scores = iter(torch.stack(found, dim=1).cpu().numpy())
+        return {ids: np.sum([next(scores) for _ in own], axis=0) for ids, own in queries.items()}
 
-    def tables(self, found: Sequence[dict[Pieces, float]]) -> Tables:
+    def _by_layer(self, rows: list[Row], margins: np.ndarray) -> list[Row]:
+        """From `margins` [pair, layer]. Each pair's row gets its verdict at each layer too."""
+        found: list[Row] = []
+        for layer, own in zip(self.layers, margins.T.tolist(), strict=True):
+            judged = [
+                row | {"margin": margin, "right": int(margin > 0)}
+                for row, margin in zip(rows, own, strict=True)
+            ]
+            for row, verdict in zip(rows, judged, strict=True):
+                row[at_layer("right", layer)] = verdict["right"]
+            parts = [{"phenomenon": ALL} | overall(judged), *phenomenon_rows(judged)]
+            found += [{"layer": layer} | part for part in parts]
+        return found
+
+    def tables(self, found: Sequence[dict[Pieces, np.ndarray]]) -> Tables:
         """A pair is right if its good sentence scores higher. A tie is wrong."""
-        scores = {ids: score for part in found for ids, score in part.items()}
+        every = {ids: own for part in found for ids, own in part.items()}
+        scores = {ids: float(own[0]) for ids, own in every.items()}
         rows = [
             {
                 "phenomenon": pair.phenomenon,
@@ -108,7 +147,8 @@ class Judging:
             }
             for pair, (good, bad) in zip(self.pairs, self._pieces, strict=True)
         ]
-        return {
+        margins = np.array([every[good][1:] - every[bad][1:] for good, bad in self._pieces])
+        return ({"pair_layers": self._by_layer(rows, margins)} if self.layers else {}) | {
             "pairs": rows,
             "phenomena": phenomenon_rows(rows),
             "breakdown": breakdown_rows(rows),

@@ -1,10 +1,11 @@
 """Linear probes on all layers at once: two matrix products give every probe's every output.
 
 With L layers, the `probe` axis has 2L + 1 entries: each layer alone, each layer together with the
-word's type vector, and last the type vector alone. No two probes share a weight.
+word's type vector, and last the type vector alone. No two probes share a weight that is trained.
 
-That last probe reads the type vector twice, once in the place of a layer. Two copies of an input
-train faster and withstand dropout better than one, and that must not pass for context.
+A joint probe is a correction to a probe on the type vector, which was fitted before and is frozen.
+The last probe is such a correction too, with the type vector in the place of a layer: whatever a
+second round of training gains must not pass for context.
 """
 
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 
 from udlens._util.errors import require_at_least, require_fraction
 from udlens.embeddings.store import StoredVectors
-from udlens.networks.dropout import dropout_mask
+from udlens.networks.dropout import dropout, dropout_mask
 from udlens.networks.layout import Movable
 
 _ROWS_AT_ONCE = 1000
@@ -22,13 +23,15 @@ _ROWS_AT_ONCE = 1000
 
 @dataclass(frozen=True)
 class ProbeSettings:
-    """The rank of the bilinear score between a word and its head, and the dropout on inputs."""
+    """How the probes are built. `LensModule` has the same options, and describes them."""
 
     rank: int = 32
     dropout: float = 0.2
+    tuning_words: int = 10_000
 
     def __post_init__(self) -> None:
         require_at_least(1, rank=self.rank)
+        require_at_least(0, tuning_words=self.tuning_words)
         require_fraction(dropout=self.dropout)
 
 
@@ -90,10 +93,32 @@ class _Scaler(nn.Module):
 
 
 class LayerProbes(nn.Module):
-    """`spread` [output] is the size of each output's first random weights."""
+    """`spread` [output] is the size of each output's first random weights.
 
-    def __init__(self, sizes: LensSizes, spread: Tensor, rate: float) -> None:
+    `owners` [target, output] marks each target's outputs. A probe reads each unit through a gain,
+    which is its regularisation: the lower, the less the weights can do in the steps that they get.
+    With `tuned` off, all gains stay 1, and each joint probe trains a word probe of its own.
+    """
+
+    #: [layer, unit, target], twice, and then [feature, target].
+    alone_gain: Tensor
+    joint_gain: Tensor
+    again_gain: Tensor
+    #: [joint probe, target]: how much of the word probe's output each one starts from.
+    word_share: Tensor
+    word: Tensor
+    owners: Tensor
+
+    def __init__(
+        self,
+        sizes: LensSizes,
+        spread: Tensor,
+        rate: float,
+        owners: Tensor | None = None,
+        tuned: bool = False,
+    ) -> None:
         super().__init__()
+        owners = torch.ones(1, len(spread)) if owners is None else owners
         self.rate, count, width = rate, len(sizes.layers), max(sizes.widths)
         self.tokens, self.types = _Scaler(count, width), _Scaler(sizes.types)
         # All probes start alike, so that chance adds little to the differences between them.
@@ -101,13 +126,28 @@ class LayerProbes(nn.Module):
         on_type = torch.randn(sizes.types, len(spread)) * spread
         self.alone = nn.Parameter(on_layer.repeat(count, 1, 1))
         self.joint = nn.Parameter(on_layer.repeat(count, 1, 1))
-        self.word = nn.Parameter(on_type.repeat(count + 1, 1, 1))
+        if tuned:
+            self.register_buffer("word", torch.zeros(1, *on_type.shape))
+        else:
+            self.word = nn.Parameter(on_type.repeat(count + 1, 1, 1))
         self.word_again = nn.Parameter(on_type.clone())
         self.bias = nn.Parameter(torch.zeros(2 * count + 1, 1, len(spread)))
+        self.register_buffer("owners", owners, persistent=False)
+        for name, shape in {
+            "alone_gain": (count, width),
+            "joint_gain": (count, width),
+            "again_gain": (sizes.types,),
+            "word_share": (count + 1,),
+        }.items():
+            self.register_buffer(name, torch.ones(*shape, len(owners)), persistent=tuned)
 
     def calibrate(self, train: StoredVectors) -> None:
         self.tokens.fit(train, of_types=False)
         self.types.fit(train, of_types=True)
+
+    def on_layers(self) -> Tensor:
+        """[layer, unit, output]: the weights of each layer's own probe on its scaled units."""
+        return self.alone * (self.alone_gain @ self.owners)
 
     def forward(self, vectors: Vectors) -> Tensor:
         """[probe, word, output]."""
@@ -119,7 +159,31 @@ class LayerProbes(nn.Module):
             types *= dropout_mask(types.shape, self.rate, types)
         layers = tokens.transpose(0, 1)
         by_form = types.expand(len(self.word), -1, -1).bmm(self.word)
-        beside, by_itself = by_form.index_select(1, vectors.form_ids).split([len(layers), 1])
-        twice = by_itself + again @ self.word_again
-        outputs = [layers.bmm(self.alone), beside.baddbmm(layers, self.joint), twice]
+        word = by_form.index_select(1, vectors.form_ids) * (self.word_share @ self.owners)[:, None]
+        beside, by_itself = word.split([len(layers), 1])
+        outputs = [
+            layers.bmm(self.on_layers()),
+            beside.baddbmm(layers, self.joint * (self.joint_gain @ self.owners)),
+            by_itself + again @ (self.word_again * (self.again_gain @ self.owners)),
+        ]
         return torch.cat(outputs).float().add_(self.bias)
+
+
+class WordProbes(nn.Module):
+    """Probes on the type vector alone, one for each of `gains` [probe, feature, target]."""
+
+    def __init__(self, spread: Tensor, gains: Tensor, like: LayerProbes) -> None:
+        super().__init__()
+        self.types, self.rate, self.gains = like.types, like.rate, gains @ like.owners
+        first = (torch.randn(gains.shape[1], len(spread)) * spread).to(gains.device)
+        self.weights = nn.Parameter(first.repeat(len(gains), 1, 1))
+        self.bias = nn.Parameter(gains.new_zeros(len(gains), 1, len(spread)))
+
+    def on_types(self) -> Tensor:
+        """[probe, feature, output]."""
+        return self.weights * self.gains
+
+    def forward(self, vectors: Vectors) -> Tensor:
+        types = self.types(vectors.types).index_select(0, vectors.form_ids)
+        types = dropout(types, self.rate, self.training)
+        return self.bias.baddbmm(types.expand(len(self.bias), -1, -1), self.on_types())

@@ -2,19 +2,32 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import Any
 
+from udlens._util.grouping import grouped
 from udlens.figures.chart import Chart, Style
 from udlens.results import Run
-from udlens.results.comparison import setting_text, values_of
+from udlens.results.comparison import ends_of, setting_text, values_of
 from udlens.results.measures import BITS_IN_A_NAT, NATS, SCORE, Measure, heading, measure
 from udlens.results.run import is_number
-from udlens.stats.intervals import mean_interval
+from udlens.stats.intervals import interval_of, spanned
 
 _BRIEF = 32
+_OVER = "95% interval over "
 #: The headings under which unlike scores stand together, by keys in which {} is the score.
 SCORES = {"val/{}": "Score, dev", "test/{}": "Score, test", "val/{}_sampled": "Sampled score, dev"}
+
+
+def _with_spans(caption: str, opening: str, spans: Sequence[tuple[str, str]]) -> str:
+    """Say what intervals are over, from that and its owner's name for each. Most go unnamed."""
+    kinds = grouped(dict.fromkeys(spans), lambda span: span[0])
+    if not kinds or opening in caption:
+        return caption
+    usual, *others = sorted(kinds, key=lambda kind: -len(kinds[kind]))
+    but = "".join(f"; over {k} for {' and '.join(name for _, name in kinds[k])}" for k in others)
+    return f"{caption} {opening} {usual}{but}.".strip()
 
 
 @dataclass
@@ -22,12 +35,14 @@ class Cell:
     text: str = ""
     #: Unrounded, in the column's scale.
     number: float | None = None
-    #: The half-width of its 95% interval over seeds.
+    #: The half-width of its 95% interval.
     half: float | None = None
     strong: bool = False
     #: The name of the run that it links to.
     run: str | None = None
     hint: str | None = None
+    #: What that interval is over.
+    over: str = ""
 
 
 @dataclass(frozen=True)
@@ -84,6 +99,9 @@ class Table:
         kept = [i for i in range(len(self.columns)) if any(row[i].text for row in self.rows)]
         self.columns = [self.columns[i] for i in kept]
         self.rows = [[row[i] for i in kept] for row in self.rows]
+        cells = (pair for row in self.rows for pair in zip(self.columns, row, strict=True))
+        spans = [(own.over, column.name) for column, own in cells if own.over]
+        self.caption = _with_spans(self.caption, "± gives a 95% interval over", spans)
 
     @classmethod
     def of(
@@ -116,6 +134,13 @@ class Figure:
 
     def __post_init__(self) -> None:
         self.charts = [chart for chart in self.charts if chart.series]
+        spans = [
+            (series.spread.removeprefix(_OVER), series.name or series.style.name or chart.title)
+            for chart in self.charts
+            for series in chart.series
+            if series.spread.startswith(_OVER) and any(p.y_interval for p in series.points)
+        ]
+        self.caption = _with_spans(self.caption, "Bars are 95% intervals over", spans)
 
     @property
     def legend(self) -> list[Style]:
@@ -243,7 +268,9 @@ def measured(value: object, what: Measure, half: float | None = None) -> Cell:
 
 def mean_cell(group: Iterable[Run], key: str, what: Measure | None = None) -> Cell:
     """The mean over seeds, with its 95% interval where there are several."""
-    return spread_cell(values_of(group, key), what or measure(key))
+    runs = list(group)
+    ends = ends_of(runs, key) if len(runs) > 1 else ([], [])
+    return spread_cell(values_of(runs, key), what or measure(key), *ends)
 
 
 def means(group: Sequence[Run], *keys: str) -> dict[Column, Cell]:
@@ -255,8 +282,11 @@ def mean_scores(group: Sequence[Run], score: str) -> dict[Column, Cell]:
     return {column: mean_cell(group, key, SCORE) for column, key in keys.items()}
 
 
-def spread_cell(values: Sequence[float], what: Measure) -> Cell:
-    if not values:
-        return Cell()
-    mean, half = mean_interval(values)
-    return measured(mean, what, half)
+def spread_cell(
+    values: Sequence[float], what: Measure, lows: Sequence[float] = (), highs: Sequence[float] = ()
+) -> Cell:
+    """Each seed's figure, and the ends of its interval over sentences if those are known."""
+    if len(values) < 2 or not (ends := interval_of(values, lows, highs)):
+        return measured(next(iter(values), None), what)
+    shown = measured(fmean(values), what, (ends[1] - ends[0]) / 2)
+    return replace(shown, over=spanned(len(values), bool(lows)))

@@ -19,9 +19,7 @@ _PDI = (
     "word_types", "mass", "mass_null", "mass_excess", "untrained_excess", "equal_excess",
     "significant_units", "head_size", "head_forwardness",
 )  # fmt: skip
-_EACH = (
-    " Each treebank has a row for each of its settings. Seeds are averaged, with a 95% interval."
-)
+_EACH = " Each treebank has a row for each of its settings. Seeds are averaged."
 
 
 @dataclass

@@ -130,8 +130,6 @@ def _trade_off(benchmark: Benchmark, curves: list[Curve]) -> Figure:
     if entropies := [h for reading in readings if (h := _entropy(reading)) is not None]:
         add_ceiling(plane, max(entropies))
         caption += " Theory forbids the shaded region, where I(Y;T) would pass the rate or H(Y)."
-    if any(point.y_interval for point in (*score.points, *plane.points)):
-        caption += " Bars are 95% intervals: over seeds if there are several, else over sentences."
     if any(point.y > point.x + 1e-6 for point in plane.points):
         caption += " A point inside the shaded region shows that the estimate of H(Y) is loose."
     if any(run.bounds == "old" for reading in readings for run in reading.runs):
@@ -208,13 +206,16 @@ def _points_table(benchmark: Benchmark, curves: list[Curve]) -> Table:
         {
             "Curve": curve.name,
             "Point": run_cell(reading.runs[0], reading.label),
-            **{Column.of(key): spread_cell(reading.values(key), measure(key)) for key in keys},
+            **{
+                Column.of(key): spread_cell(reading.values(key), measure(key), *reading.ends(key))
+                for key in keys
+            },
             "Seeds": len(reading.runs) if seeded else None,
         }
         for curve in curves
         for reading in curve.readings
     ]
-    caption = "The points of the trade-off. Seeds are averaged, with a 95% interval."
+    caption = "The points of the trade-off. Seeds are averaged."
     return Table.of(f"Trade-off points on {benchmark.name}", rows, caption, folded=True)
 
 

@@ -49,7 +49,7 @@ class Names:
 
 
 def csv_text(table: Table) -> str:
-    """Unrounded numbers. An interval over seeds, and bits, have columns of their own."""
+    """Unrounded numbers. An interval, and bits, have columns of their own."""
     rows: list[dict[str, Any]] = [{} for _ in table.rows]
     for number, column in enumerate(table.columns):
         name = f"{column.name} ({column.unit})" if column.unit else column.name

@@ -9,20 +9,27 @@ from udlens._util.grouping import grouped
 from udlens.report.blocks import Block, Cell, Column, Section, Table, mean_cell
 from udlens.report.grouping import Group, benchmarks
 from udlens.results import Run
+from udlens.results.across import model_of
 from udlens.results.comparison import apart, best_on_dev, mean_of, setting_text
 from udlens.results.measures import SPLIT_NAMES, measure
-from udlens.stats.significance import ALPHA, paired_permutation_test
+from udlens.stats.differences import against_best
+from udlens.stats.significance import ALPHA
 
 #: The kind of tag, the method, and the vectors.
 Row = tuple[str, str, str]
 
 _CAPTION = (
     "From the mean or likeliest tag. Where a method has several settings, the one with the best "
-    "dev score stands for it. Seeds are averaged, with a 95% interval."
+    "dev score stands for it. Seeds are averaged."
 )
 _BOLD = (
     " Bold: the best of its kind of tag on a treebank, and all that are not significantly worse "
-    "(paired permutation test over sentences, p ≥ 0.05). A method with no rival is never bold."
+    "(p ≥ 0.05 in a paired test over sentences and seeds, corrected for all pairs of methods). "
+    "A method with no rival is never bold."
+)
+_ONE_SEED = (
+    " Where two methods have one seed each, the test is over sentences alone, and speaks of those "
+    "runs and not of the methods."
 )
 
 
@@ -36,13 +43,9 @@ class _Entries:
     settings: dict[Run, str]
 
 
-def vectors_of(run: Run) -> str:
-    return str(run.settings.get("data.embeddings") or "").rstrip("/").rpartition("/")[2]
-
-
 def _row_of(run: Run) -> Row:
     layers = run.info.get("layers")
-    source = f"{vectors_of(run)}, layer {setting_text(layers)}" if layers else ""
+    source = f"{model_of(run)}, layer {setting_text(layers)}" if layers else ""
     others = "+".join(run.targets[1:])
     method = f"{run.method}, with {others}" if others else run.method
     return "discrete" if run.info.get("discrete") else "continuous", method, source
@@ -50,15 +53,15 @@ def _row_of(run: Run) -> Row:
 
 def _p_values(entries: _Entries, rivals: list[Row], score: str) -> dict[Row, float]:
     """Each rival against the best, which comes first. Nothing, unless there is a test to make."""
-    runs = [run for row in rivals for run in entries.chosen[row]]
-    table = f"{entries.split}_sentences"
-    right = {run: [sentence.get(score) for sentence in run.table(table)] for run in runs}
-    usable = all(own and all(isinstance(count, float) for count in own) for own in right.values())
-    if len(rivals) < 2 or not usable or len({*map(len, right.values())}) > 1:
+    groups = [entries.chosen[row] for row in rivals]
+    found = [[run.sentences(entries.split).of(score) for run in group] for group in groups]
+    sums = [[own for own in group if own] for group in found]
+    counts = [own[1] for group in sums for own in group]
+    whole = len(counts) == sum(map(len, groups))
+    if len(rivals) < 2 or not whole or not all(np.array_equal(counts[0], n) for n in counts):
         return {}
-    counts = {row: np.array([right[run] for run in entries.chosen[row]]).mean(0) for row in rivals}
-    ranked = sorted(counts, key=lambda row: -counts[row].sum())
-    return {row: paired_permutation_test(counts[row], counts[ranked[0]]) for row in ranked}
+    p_values = against_best([np.array([own[0] for own in group]) for group in sums], counts[0])
+    return {rivals[place]: p_value for place, p_value in p_values.items()}
 
 
 def _cells(entries: _Entries, score: str) -> tuple[dict[Row, Cell], list[str]]:
@@ -94,6 +97,8 @@ def _finding(entries: _Entries, p_values: dict[Row, float], key: str) -> str:
         if tied
         else f"significantly ahead of {named(others[0])}{' and the rest' * (len(others) > 1)}"
     )
+    single = any(len(entries.chosen[best]) == len(entries.chosen[row]) == 1 for row in others)
+    verdict += ", judged by one seed each" * single
     return (
         f"Among {best[0]} tags on {entries.name}, {named(best)} has the best "
         f"{SPLIT_NAMES[entries.split]} {measure(key).name}, {verdict}."
@@ -111,7 +116,9 @@ def _table(columns: list[_Entries], score: str) -> tuple[Table, list[str]]:
         | {heading: own.get(row) for heading, own in cells.items()}
         for row in sorted({row for entries in columns for row in entries.chosen})
     ]
-    caption = _CAPTION + _BOLD * any(cell.strong for own in cells.values() for cell in own.values())
+    bold = any(cell.strong for own in cells.values() for cell in own.values())
+    single = any(sum(len(g) == 1 for g in entries.chosen.values()) > 1 for entries in columns)
+    caption = _CAPTION + (_BOLD + _ONE_SEED * single) * bold
     return Table.of(measure(f"val/{score}").name, body, caption), findings
 
 

@@ -19,8 +19,8 @@ from udlens.report.blocks import (
     setting_cell,
 )
 from udlens.report.grouping import benchmarks, legend_styles
-from udlens.report.methods import vectors_of
 from udlens.results import Run
+from udlens.results.across import model_of
 from udlens.results.comparison import (
     apart,
     best_on_dev,
@@ -140,7 +140,7 @@ def _seed_table(runs: list[Run], everyone: Sequence[Run]) -> Table:
         }
         for run, group in zip(settings, groups, strict=True)
     ]
-    caption = "Runs that differ only in seed: the mean, with its 95% Student interval."
+    caption = "The mean of runs that differ only in seed."
     return Table.of(f"{_kind(runs)}, over seeds", rows, caption)
 
 
@@ -171,7 +171,7 @@ def _findings(runs: Sequence[Run]) -> list[str]:
 def _study_findings(runs: Sequence[Run]) -> list[str]:
     names, findings = data_names(runs), []
     for run, *_ in seed_groups(run for run in runs if run.is_study):
-        start = f"On {names[run.data]}, {vectors_of(run)}"
+        start = f"On {names[run.data]}, {model_of(run)}"
         if (accuracy := run.value("judge/accuracy")) is not None:
             count = f"{accuracy:.1%} of {run.value('judge/pairs') or 0:,.0f} minimal pairs"
             findings.append(f"{start} prefers the grammatical sentence in {count}.")

@@ -20,7 +20,7 @@ from udlens.results import Run
 from udlens.results.comparison import apart, data_names, mean_of, seed_groups, values_of
 from udlens.results.measures import SCORE, SPLIT_NAMES, measure, score_of
 
-_SEEDS = " Seeds are averaged, with a 95% interval."
+_SEEDS = " Seeds are averaged."
 
 
 def targets_section(runs: Sequence[Run]) -> Section:

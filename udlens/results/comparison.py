@@ -36,6 +36,12 @@ def values_of(group: Iterable[Run], key: str) -> list[float]:
     return [value for run in group if (value := run.value(key)) is not None]
 
 
+def ends_of(group: Iterable[Run], key: str) -> tuple[list[float], list[float]]:
+    """The lows and the highs of the intervals over sentences, of the runs that have one."""
+    ends = [own for run in group if (own := run.ends(key))]
+    return [low for low, _ in ends], [high for _, high in ends]
+
+
 def mean_of(group: Iterable[Run], key: str) -> float | None:
     values = values_of(group, key)
     return fmean(values) if values else None

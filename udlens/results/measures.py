@@ -148,6 +148,8 @@ _BY_SPLIT = {
     "beta": Measure("β", "", "The price of a nat of rate in the loss. Higher compresses more.", 4),
     "loss": Measure("Loss", NATS, "What training minimises.", goal="minimize"),
     "best_layer": _count("Best layer", "The layer whose linear probe scores highest on dev."),
+    "unseen_labels": _count("Unseen labels", "The gold labels that the probes' train lacked."),
+    "unseen_words": _count("Words of unseen labels", "They count as wrong, and have no loss."),
     "information": Measure(
         "Usable information",
         NATS,
@@ -192,6 +194,7 @@ PROBES = {
 _SIGNIFICANT = _count(
     "Significant units", "Units whose PDI beats chance at a false discovery rate of 5%."
 )
+_UNTRAINED = _count("Significant units, untrained", "The same count with random weights.")
 _MEASURES = PROBES | {
     "best_epoch": _count("Reported epoch", "The epoch of the checkpoint that dev chose."),
     "curve/lowest_rate": Measure("Lowest rate", NATS, "Of those that a curve model covers."),
@@ -216,6 +219,7 @@ _MEASURES = PROBES | {
     "pdi/equal_types": _count("Equal types", "The word types in each draw for those figures."),
     "pdi/word_types": _count("Word types", "The frequent, unambiguous types that PDI reads."),
     "pdi/significant_units": _SIGNIFICANT,
+    "pdi/untrained_significant_units": _UNTRAINED,
     "pdi/head_size": _count("Head size", "The top units that hold half of the PDI mass."),
     "pdi/head_forwardness": _share(
         "Head forwardness", "The share of those that read forward.", None
@@ -259,6 +263,16 @@ _MEASURES = PROBES | {
     ),
     "probe/stem_unseen": _share("Unseen stems", "Words whose stem the probe never saw.", None),
     "lens/significant_units": _SIGNIFICANT,
+    "lens/significant_units_rotated": _count(
+        "Significant units, rotated", "The same count after a random rotation of each layer."
+    ),
+    "lens/significant_units_control": _UNTRAINED,
+    "attention/accuracy": _share(
+        "Best head's accuracy", "Dev arcs that the attention head which train chose gets right."
+    ),
+    "attention/baseline": _share(
+        "Best offset's accuracy", "Dev arcs at the fixed offset which train chose.", None
+    ),
     "judge/pairs": _count("Pairs", "The minimal pairs that were judged."),
     "judge/accuracy": _share(
         "Pair accuracy", "Minimal pairs whose good sentence the model scores higher."

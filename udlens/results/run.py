@@ -10,19 +10,39 @@ from typing import Any, TypeGuard
 
 from udlens._util.errors import UdlensError, first_line
 from udlens.results.old_bounds import set_old_apart, with_entropy
-from udlens.storage.runs import RunFolder, flatten, unguarded, with_analyses, without_replaced
+from udlens.results.sentences import SentenceSums
+from udlens.stats.intervals import Interval, ratio_interval
+from udlens.storage.runs import (
+    RunFolder,
+    at_layer,
+    flatten,
+    unguarded,
+    with_analyses,
+    without_replaced,
+)
 
 SEED = "seed_everything"
 BETA = "model.beta"
 TARGET_RATE = "model.target_rate"
 #: Options that say where or how visibly a run happened, but not what it computed.
 _INCIDENTAL = (
-    "task", "wandb.", "plane.", "maps.", "hierarchy.", "probes.", "inspection.", "transfer.",
+    "task", "wandb.", "maps.", "inspection.",
     "pdi.ablation", "pdi.words", "data.treebank", "data.pairs", "data.base_url", "data.num_workers",
     "data.encoder_device_map", "trainer.enable_", "trainer.default_root_dir", "trainer.log",
     "trainer.profiler",
     "scale_batch",  # the batch and the rate that it chose stand under their own names
 )  # fmt: skip
+#: Analyses that only add figures of their own. With these options, they keep no runs apart.
+USUAL_ANALYSES = {
+    "plane.train_words": 0,
+    "plane.tighten": False,
+    "probes.train_words": 40_000,
+    "probes.svm_examples": 4000,
+    "probes.stemmer": None,
+    "transfer.targets": ["tree", "upos", "feats:Case", "feats:Number", "feats:Tense"],
+    "transfer.train_words": 40_000,
+    "transfer.epochs": 8,
+}
 _DETERMINISTIC = ("iden", "pca", "mlp", "gold-pos")
 
 
@@ -57,6 +77,7 @@ class Run:
     entropies: dict[str, float] = field(default_factory=dict)
     #: The files that could not be read, and why.
     faults: dict[Path, str] = field(default_factory=dict)
+    _sentences: dict[str, SentenceSums] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def info(self) -> dict[str, Any]:
@@ -105,8 +126,8 @@ class Run:
 
     @property
     def is_study(self) -> bool:
-        """Of a frozen language model on minimal pairs, and so with no epochs and no splits."""
-        return self.task in ("judge", "causal")
+        """Of a frozen model that trains nothing, and so with no epochs."""
+        return self.task in ("judge", "causal", "attention")
 
     @property
     def spans_rates(self) -> bool:
@@ -160,9 +181,10 @@ class Run:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The options that bear on the results."""
+        usual = USUAL_ANALYSES if self.task == "parser" else {}
         settings = self.origin | {
             key: value
-            for key, value in self.options.items()
+            for key, value in (usual | self.options).items()
             if not key.startswith(_INCIDENTAL) and not key.endswith(".enabled")
         }
         if reading := self.info.get("reading"):  # which the option, if it was unset, does not say
@@ -175,7 +197,10 @@ class Run:
     def signature(self, *ignored: str) -> str:
         """Equal for runs on the same data whose settings differ in seed and `ignored` at most."""
         kept = {key: value for key, value in self.settings.items() if key not in (SEED, *ignored)}
-        return str((self.data, self.method, self.targets, self.bounds, sorted(kept.items())))
+        # One folder may have held several models. A parser may tune its own, so it is left out.
+        model = self.info.get("vectors") if self.task != "parser" else None
+        what = self.data, self.method, self.targets, self.bounds, model
+        return str((*what, sorted(kept.items())))
 
     @cached_property
     def history(self) -> list[dict[str, float]]:
@@ -206,6 +231,25 @@ class Run:
             if rows := self._rows(folder, f"tables/{name}.csv", numbers, texts):
                 return rows
         return []
+
+    def sentences(self, split: str) -> SentenceSums:
+        """The sums by sentence on `val` or `test`."""
+        if split not in self._sentences:
+            self._sentences[split] = SentenceSums(self.table(f"{split}_sentences", ["words"]))
+        return self._sentences[split]
+
+    def ends(self, key: str) -> Interval | None:
+        """The 95% interval over sentences of a figure of the summary, if the run has one."""
+        value, low, high = (self.value(key + end) for end in ("", "_low", "_high"))
+        if low is not None and high is not None:
+            return low, high
+        split, _, name = key.partition("/")
+        if (layer := self.value(f"{split}/best_layer/{name.partition('/')[2]}")) is not None:
+            name = at_layer(name, int(layer))
+        if value is None or (sums := self.sentences(split).of(name)) is None:
+            return None
+        half = ratio_interval(*sums)[1]
+        return (value - half, value + half) if math.isfinite(half) else None
 
     def document(self, name: str) -> Any:
         """The latest `tables/NAME.json`, or None if it is missing or damaged."""

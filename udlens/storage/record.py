@@ -154,6 +154,9 @@ def _from_format_2(checkpoint: dict[str, Any], record: dict[str, Any]) -> None:
     ):
         if key in holder:
             holder[key] = with_todays_paths(holder[key])
+    if record.get("task") == "lens":  # whose probes were all regularised alike
+        for options in (record["config"].get("model", {}), checkpoint.get("hyper_parameters", {})):
+            options["tuning_words"] = 0
     _rename(record, "survey", "rate_table")
     _rename(checkpoint, "target_rate", "beta_policy")
     for name in {"state_dict", "current_model_state"} & set(checkpoint):

@@ -16,6 +16,7 @@ from udlens._util.files import read_json, write_json, write_text
 from udlens._util.safe_yaml import MAX_SIZE, parse_yaml
 from udlens._util.version import check_format
 
+AT_LAYER = " layer "
 Row = Mapping[str, Any]
 _KEY_PREFIXES = {"pdi": "pdi/", "probes": "probe/", "transfer": "transfer/"}
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -105,6 +106,11 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise UdlensError(f"{path} must be a YAML mapping of options")
     return content
+
+
+def at_layer(name: str, layer: int) -> str:
+    """What a table with a column for each layer calls one of them."""
+    return f"{name}{AT_LAYER}{layer}"
 
 
 def flatten(config: Row, prefix: str = "") -> dict[str, Any]:

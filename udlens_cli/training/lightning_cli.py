@@ -17,12 +17,13 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from callbacks.analysis import Analysis
 from callbacks.checkpoints import Checkpoints
+from callbacks.lens import LayerTables, Lens
 from callbacks.progress import EpochLines, VanishingBar
 from callbacks.reporter import Reporter, WandbOptions
 from callbacks.sections import SECTIONS
 from callbacks.stopping import StopBetweenBatches
 from callbacks.study import StudyResults
-from datamodules import LensDataModule, ParserDataModule, TreebankDataModule
+from datamodules import AttentionDataModule, LensDataModule, ParserDataModule, TreebankDataModule
 from datamodules.pairs import StudyDataModule
 from lightning_modules import UDModule
 from lightning_modules.schedules import limited
@@ -212,8 +213,8 @@ class UdlensCLI(LightningCLI):
     @property
     def _source(self) -> EmbeddingSource | None:
         data: object = self.datamodule
-        if isinstance(data, StudyDataModule):
-            return data.model.source
+        if isinstance(data, StudyDataModule | AttentionDataModule):
+            return data.source
         return data.source if isinstance(data, ParserDataModule) and data.with_vectors else None
 
     def vectors_key(self) -> str | None:
@@ -223,7 +224,7 @@ class UdlensCLI(LightningCLI):
     def reading(self) -> str | None:
         """How a transformer will read the text, as run.json says it."""
         data = self.datamodule
-        if isinstance(data, LensDataModule):
+        if self.trains and isinstance(data, LensDataModule):
             return reading_of(data.subject.describe())
         return reading_of(source.describe()) if (source := self._source) else None
 
@@ -265,6 +266,8 @@ class UdlensCLI(LightningCLI):
             *(own if isinstance(own, list) else [own]),
             *([EpochLines(), Checkpoints()] if self.trains else [StudyResults()]),
         ]
+        if self.request.task == "lens" and not any(isinstance(c, Lens) for c in callbacks):
+            callbacks.append(LayerTables())
         if processes > 1:
             callbacks.append(StopBetweenBatches())
         for callback in callbacks:

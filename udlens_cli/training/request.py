@@ -1,6 +1,8 @@
 """What a `fit`, `validate` or `test` command asks for, worked out before Lightning parses it."""
 
 import json
+import logging
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,12 +10,15 @@ from typing import TYPE_CHECKING, Any
 from udlens._util.errors import UdlensError
 from udlens.storage.runs import flatten, read_yaml
 from udlens_cli import recipes
-from udlens_cli.main import Parser
+from udlens_cli.main import Parser, divided
 from udlens_cli.training.tasks import TASKS
 
 if TYPE_CHECKING:
     from udlens.storage.checkpoint import Checkpoint
 
+log = logging.getLogger(__name__)
+
+_OF_PROBES = ("model", "lens", "base_epochs")
 _INHERITED = ("task", "seed_everything", "base_epochs", "model", "data")
 _FIXED_IN_SCORING = ("model.", "data.split_seed")
 _FIXED_ON_RESUME = ("model.", "data.", "anneal.", "seed_everything")
@@ -122,6 +127,8 @@ class Request:
                 f"give --config with a recipe ({', '.join(recipes.names(recipes.RECIPES))}), "
                 f"or with a file that sets task: {' or task: '.join(TASKS)}"
             )
+        if tasks == {"lens"} and not checkpoint and _stream(files, options) == "attention":
+            tasks, (configs, options) = {"attention"}, _without_probes(files, options)
         run_dir = known.run_dir or (checkpoint.path.parent if checkpoint and resuming else None)
         arguments = [f"--config={config}" for config in configs] + options + asks_help
         rate = getattr(known, "rate", None)
@@ -159,6 +166,25 @@ class Request:
                     "leave it out, or start a new run from these weights with udlens fit "
                     "--init_from"
                 )
+
+
+def _stream(files: list[Path], options: list[str]) -> str | None:
+    parser = Parser("fit")
+    parser.add_argument("--data.stream", dest="stream")
+    configured = [own for file in files if (own := flatten(read_yaml(file)).get("data.stream"))]
+    return parser.parse_known_args(options)[0].stream or next(reversed(configured), None)
+
+
+def _without_probes(files: list[Path], options: list[str]) -> tuple[list[str], list[str]]:
+    """A lens's configs and options for its attention heads, for which nothing is trained."""
+    configs = [
+        json.dumps({k: v for k, v in read_yaml(file).items() if k not in ("task", *_OF_PROBES)})
+        for file in files
+    ]
+    unused, kept = divided(options, tuple(f"--{section}" for section in _OF_PROBES))
+    if unused:
+        log.warning("No probes are trained on attention, so %s has no effect.", shlex.join(unused))
+    return configs, kept
 
 
 def _spelled(key: str, value: Any) -> Any:

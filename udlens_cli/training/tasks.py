@@ -24,6 +24,9 @@ TASKS = {
     "tagger": Task("lightning_modules:TaggerModule", "datamodules:TaggerDataModule"),
     "parser": Task("lightning_modules:ParserModule", "datamodules:ParserDataModule"),
     "lens": Task("lightning_modules:LensModule", "datamodules:LensDataModule"),
+    "attention": Task(
+        "lightning_modules:AttentionModule", "datamodules:AttentionDataModule", False
+    ),
     "causal": Task("lightning_modules:CausalModule", "datamodules:CausalDataModule", False),
     "judge": Task("lightning_modules:JudgeModule", "datamodules:JudgeDataModule", False),
 }

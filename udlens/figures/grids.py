@@ -1,0 +1,85 @@
+"""Heat maps over many runs: layer against training step, and source against target language."""
+
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from udlens._util.grouping import grouped
+from udlens.figures.chart import Axis, Chart, Point, Series
+from udlens.figures.plotting import plot
+from udlens.figures.readings import Rows, plain_rows
+from udlens.results.measures import Measure, measure, score_of
+
+#: With more cells than this in a row, their figures would not fit.
+_MOST_LABELLED = 10
+_MOST_PHENOMENA = 8
+
+
+def _grid(
+    title: str,
+    rows: Rows,
+    keys: Mapping[str, str],
+    value: str,
+    what: Measure,
+) -> Chart:
+    """`keys` titles the columns that go across and down. A cell is the mean of its rows."""
+    (x, across), (y, down) = ((key, sorted({row[key] for row in rows})) for key in keys)
+    down = down[::-1] if y == "layer" else down
+    cells = grouped(rows, lambda row: (across.index(row[x]), down.index(row[y])))
+    means = {place: fmean(row[value] for row in own) for place, own in cells.items()}
+    low, high = min(means.values()), max(means.values())
+    high = max(high, low + 0.01)
+
+    def label(mean: float) -> str:
+        return what.text(mean).split()[0].rstrip("%") if len(across) <= _MOST_LABELLED else ""
+
+    def axis(key: str, values: list[Any]) -> Axis:
+        names = [own if isinstance(own, str) else f"{own:,.0f}" for own in values]
+        return Axis.counting(keys[key], names)
+
+    points = [Point(*at, label(m), share=(m - low) / (high - low)) for at, m in means.items()]
+    series, colour = [Series(points, mark="cells")], Axis(what, limits=(low, high))
+    return Chart(title, axis(x, across), axis(y, down), series, colour=colour)
+
+
+def _plot(charts: list[Chart], columns: int, margins: tuple[float, float]) -> Figure:
+    across, down = (max(len(getattr(chart, side).names) for chart in charts) for side in "xy")
+    size = margins[0] + min(0.5 * across, 5), margins[1] + min(0.3 * down, 6)
+    return plot(charts, min(columns, len(charts)), size)
+
+
+_BY_STEP = {"step": "Training step", "layer": "Layer"}
+
+
+def series_figure(rows: Rows) -> Figure:
+    """Show when and where probes find each target, from the rows of `tables/series.csv`."""
+    charts = [
+        _grid(f"{target}, on {own[0]['split']}", own, _BY_STEP, column, measure(f"val/{key}"))
+        for target, own in grouped(plain_rows(rows), lambda row: row["target"]).items()
+        for column, key in {"score": score_of(target), "beyond_word": "beyond_word"}.items()
+    ]
+    return _plot(charts, 2, (1.9, 1.5))
+
+
+def series_pairs_figure(rows: Rows) -> Figure:
+    """The same for all pairs and the largest phenomena, from `tables/series_pairs.csv`."""
+    groups = grouped(plain_rows(rows), lambda row: row["phenomenon"]).items()
+    largest = sorted(groups, key=lambda group: -group[1][0]["pairs"])
+    charts = [
+        _grid(name, own, _BY_STEP, "accuracy", measure("judge/accuracy"))
+        for name, own in largest[: 1 if len(largest) == 2 else _MOST_PHENOMENA]
+    ]
+    return _plot(charts, 2, (1.9, 1.5))
+
+
+def matrix_figure(rows: Rows) -> Figure:
+    """Show how each treebank's probes do on the others, from the rows of `tables/matrix.csv`."""
+    keys = {"tested_on": "Tested on", "trained_on": "Trained on"}
+    groups = grouped(plain_rows(rows), lambda row: (row["model"], row["target"]))
+    charts = [
+        _grid(f"{model}: {target}", own, keys, "score", measure(f"test/{score_of(target)}"))
+        for (model, target), own in groups.items()
+    ]
+    return _plot(charts, 2, (3.8, 2.3))

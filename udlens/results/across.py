@@ -1,0 +1,65 @@
+"""Tables over many runs: a model's checkpoints, and probes of one language scored on another."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from udlens.results.run import SEED, Run
+
+Row = dict[str, Any]
+
+
+def model_of(run: Run) -> str:
+    """The last part of the name or folder of the model that a run read."""
+    return str(run.settings.get("data.embeddings") or "").rstrip("/").rpartition("/")[2]
+
+
+def layer_table(run: Run, split: str = "val") -> list[Row]:
+    """A lens's row for each target and layer, on `val` or `test`."""
+    return run.table("layers" if split == "val" else "test_layers", ["layer", "score"], ["target"])
+
+
+def _whole(row: Row) -> Row:
+    """Counts as they were written."""
+    counts = ("layer", "best", "units_read", "pairs")
+    return {key: int(value) if key in counts else value for key, value in row.items()}
+
+
+def series_rows(lenses: Mapping[int, Run]) -> list[Row]:
+    """Each step's table by layer, on test if all have it."""
+    on_test = all(layer_table(run, "test") for run in lenses.values())
+    return [
+        {"step": step, "split": "test" if on_test else "dev"} | _whole(row)
+        for step, run in lenses.items()
+        for row in layer_table(run, "test" if on_test else "val")
+    ]
+
+
+def series_pair_rows(judged: Mapping[int, Run]) -> list[Row]:
+    return [
+        {"step": step} | _whole(row)
+        for step, run in judged.items()
+        for row in run.table("pair_layers", ["layer", "accuracy"], ["phenomenon"])
+    ]
+
+
+def matrix_rows(runs: Sequence[Run]) -> list[Row]:
+    """For each lens that was scored on a test, a row for each target at the layer that it chose."""
+    names = {str(r.info["fingerprints"].get("train"))[:6]: r.treebank for r in runs if not r.origin}
+    rows = []
+    for run in runs:
+        source = run.treebank
+        if found := re.fullmatch(r"(?:UD_)?(.*) \((\w+)\)", run.origin.get("trained_on", "")):
+            source = names.get(found[2], found[1])
+        for row in (row for row in layer_table(run, "test") if row.get("best")):
+            where = {"model": model_of(run), "trained_on": source, "tested_on": run.treebank}
+            figures = {
+                key: row[key] for key in ("target", "layer", "score", "score_low", "score_high")
+            }
+            counts = {
+                key: run.summary.get(f"test/{key}/{row['target']}")
+                for key in ("unseen_labels", "unseen_words")
+            }
+            about = {"words": run.summary.get("test/words"), "seed": run.settings.get(SEED)}
+            rows.append(where | _whole(figures) | counts | about)
+    return rows

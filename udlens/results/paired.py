@@ -1,0 +1,277 @@
+"""Runs on the same sentences, paired sentence by sentence, as a table of differences."""
+
+import hashlib
+import logging
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import mode
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from udlens._util.errors import UdlensError
+from udlens._util.grouping import grouped
+from udlens.results.measures import SPLIT_NAMES, score_of
+from udlens.results.run import Run
+from udlens.results.sentences import SentenceSums, counted
+from udlens.stats.differences import difference
+from udlens.storage.runs import AT_LAYER, at_layer
+
+log = logging.getLogger(__name__)
+
+Row = dict[str, Any]
+
+#: What can be compared of a lens. Other runs have scores alone.
+MEASURES = ("score", "information", "beyond_word")
+_PAIRS = "pairs"
+
+
+@dataclass
+class Scored:
+    """What a comparison reads of one run, from its folder or from a notebook."""
+
+    name: str
+    task: str
+    #: By `val`, `test`, or `pairs`.
+    splits: Mapping[str, SentenceSums]
+    #: Each score's column, with its target or phenomenon.
+    scores: dict[str, str]
+    #: Each target's best layer on dev.
+    best: Mapping[str, int] = field(default_factory=dict)
+    depth: int | None = None
+    fingerprints: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of_lens(
+        cls, name: str, splits: Mapping[str, SentenceSums], best: Mapping[str, int], depth: int
+    ) -> "Scored":
+        return cls(name, "lens", splits, {score_of(target): target for target in best}, best, depth)
+
+    @classmethod
+    def of_pairs(cls, name: str, pairs: Sequence[Row], depth: int | None = None) -> "Scored":
+        """Pairs that share their good sentence tend to fail together, so they make one row."""
+        phenomena = sorted({pair["phenomenon"] for pair in pairs})
+        scores = {"accuracy": "all"} | {f"accuracy/{p}": p for p in phenomena if len(phenomena) > 1}
+        verdicts = [key for key in pairs[0] if key.partition(AT_LAYER)[0] == "right"]
+        rows = []
+        for good, own in grouped(pairs, lambda pair: pair["sentence_good"]).items():
+            rivals = str(sorted((pair["phenomenon"], pair["sentence_bad"]) for pair in own))
+            row: Row = {"text": good, "start": good[:80], "words": len(own)}
+            row["annotation"] = hashlib.sha256(rivals.encode()).hexdigest()
+            for score, phenomenon in scores.items():
+                members = [p for p in own if score == "accuracy" or p["phenomenon"] == phenomenon]
+                row[counted(score)] = len(members)
+                row |= {
+                    score + k.removeprefix("right"): sum(p[k] for p in members) for k in verdicts
+                }
+            rows.append(row)
+        return cls(name, "judge", {_PAIRS: SentenceSums(rows)}, scores, depth=depth)
+
+    @classmethod
+    def of_run(cls, run: Run) -> "Scored":
+        if run.task not in ("lens", "parser", "tagger", "judge"):
+            raise UdlensError(
+                f"{run.name} has no scores by sentence; give lens, parser, tagger or judge runs"
+            )
+        if not run.finished:
+            raise UdlensError(f"{run.name} has not finished; resume it, or leave it out")
+        pairs = run.task == "judge" and run.table(
+            _PAIRS, ["right"], ["phenomenon", "sentence_good", "sentence_bad"]
+        )
+        splits = {s: run.sentences(s) for s in ("test", "val") if run.sentences(s).rows}
+        for path, cause in run.faults.items():
+            raise UdlensError(f"{path} is damaged: {cause}; score the run again")
+        if pairs:
+            return cls.of_pairs(run.name, pairs, run.info.get("depth"))
+        if not splits:
+            raise UdlensError(f"{run.name} has no table of sentences; score it with udlens test")
+        split, own = next(iter(splits.items()))
+        targets = {score_of(target): target for target in run.targets} | {"uas": "tree"}
+        names = run.info.get("scores") or [name for name in own.rows[0] if name != "words"]
+        layers = {target: run.value(f"{split}/best_layer/{target}") for target in run.targets}
+        return cls(
+            run.name,
+            run.task,
+            splits,
+            {name: targets.get(name, "feats" if name == "ufeats" else name) for name in names},
+            {target: int(layer) for target, layer in layers.items() if layer is not None},
+            run.info.get("depth"),
+            run.info["fingerprints"],
+        )
+
+
+class Side(NamedTuple):
+    """One setting, with a run for each seed."""
+
+    name: str
+    seeds: Sequence[Scored]
+
+
+def _common_split(runs: Sequence[Scored], asked: str | None) -> str:
+    keys = {name: key for key, name in SPLIT_NAMES.items() if key != "train"}
+    if asked is not None and (asked not in keys or runs[0].task == "judge"):
+        raise UdlensError("split is dev or test, and pairs have neither; leave it out")
+    wanted = [keys[asked]] if asked else ["test", "val", _PAIRS]
+    if shared := [split for split in wanted if all(split in run.splits for run in runs)]:
+        return shared[0]
+    split = next((split for split in wanted if any(split in run.splits for run in runs)), wanted[0])
+    lacking = next(run.name for run in runs if split not in run.splits)
+    command = "test" if split == "test" else "validate"
+    raise UdlensError(
+        f"{lacking} was not scored on {SPLIT_NAMES[split]}; score it with udlens {command}, "
+        "giving its folder as both --ckpt_path and --run_dir"
+    )
+
+
+def _mismatch(first: Scored, other: Scored, split: str) -> str | None:
+    """How two runs' sentences differ, if they do."""
+    tables = [run.splits[split].rows for run in (first, other)]
+    sizes = [f"{len(rows)} sentences" for rows in tables]
+    counts = f"{first.name} has {sizes[0]} and {other.name} has {sizes[1]}"
+    if not all("text" in rows[0] for rows in tables):
+        hashes = {run.fingerprints.get(split) for run in (first, other)}
+        same = len(hashes) == 1 and None not in hashes and sizes[0] == sizes[1]
+        return None if same else f"{counts}, and their words or their annotation differ"
+    texts = [Counter(row["text"] for row in rows) for rows in tables]
+    for run, rows, own in zip(
+        (first, other), tables, (texts[0] - texts[1], texts[1] - texts[0]), strict=True
+    ):
+        if own:
+            example = next(row["start"] for row in rows if row["text"] in own)
+            return f"{counts}, with {own.total()} in {run.name} alone, such as {example!r}"
+    golds = [Counter(row["annotation"] for row in rows) for rows in tables]
+    if own := golds[0] - golds[1]:
+        example = next(row["start"] for row in tables[0] if row["annotation"] in own)
+        what = "bad sentences or phenomena" if split == _PAIRS else "gold annotation"
+        return (
+            f"{first.name} and {other.name} have the same text, but other {what} in "
+            f"{own.total()} sentences, such as {example!r}"
+        )
+    return None
+
+
+def _paired(runs: Sequence[Scored], split: str) -> dict[int, SentenceSums]:
+    """Each run's sums in one order of the sentences, by the run's `id`."""
+    for run in runs[1:]:
+        if fault := _mismatch(runs[0], run, split):
+            where = "pairs" if split == _PAIRS else f"{SPLIT_NAMES[split]} sentences"
+            raise UdlensError(
+                f"these runs were scored on different {where}: {fault}. Score them on the same "
+                "data, with the same limits on its size"
+            )
+    tables = {id(run): run.splits[split].rows for run in runs}
+    if not all("text" in rows[0] for rows in tables.values()):
+        return {key: SentenceSums(rows) for key, rows in tables.items()}
+    return {
+        key: SentenceSums(sorted(rows, key=lambda row: (row["text"], row["annotation"])))
+        for key, rows in tables.items()
+    }
+
+
+def lined_up(layers: Sequence[Sequence[int]], depths: Sequence[int]) -> list[tuple[int, int]]:
+    """Each layer of the shallower of two models, with the other's at the nearest relative depth."""
+    if depths[0] > depths[1]:
+        return [(a, b) for b, a in lined_up(layers[::-1], depths[::-1])]
+    places = {layer: layer * depths[1] / max(1, depths[0]) for layer in layers[0]}
+    return [
+        (layer, near[0])
+        for layer, place in places.items()
+        if (near := [other for other in layers[1] if abs(other - place) <= 0.5 + 1e-9])
+    ]
+
+
+class _Pairing(NamedTuple):
+    """Two sides, and every run's sums."""
+
+    sides: tuple[Side, Side]
+    sums: Mapping[int, SentenceSums]
+
+    def row(self, name: str, layers: Sequence[Sequence[int | None]]) -> Row | None:
+        """For one figure, with each seed of each side at a layer of its own, or at none."""
+
+        def read(run: Scored, layer: int | None) -> tuple[np.ndarray, np.ndarray] | None:
+            own = self.sums[id(run)]
+            if layer is None or (not own.layers(name) and name in run.scores):
+                return own.of(name)
+            return own.of(at_layer(name, layer))
+
+        found = [
+            [*map(read, side.seeds, own)] for side, own in zip(self.sides, layers, strict=True)
+        ]
+        whole = [[sums for sums in side if sums] for side in found]
+        if [*map(len, whole)] != [*map(len, found)]:
+            return None
+        counts = whole[0][0][1]
+        if not all(np.array_equal(counts, own) for side in whole for _, own in side):
+            raise UdlensError(
+                f"{self.sides[0].name} and {self.sides[1].name} count different words for {name}, "
+                "as when their trains had different labels; compare their scores instead"
+            )
+        first, second = (np.array([sums for sums, _ in side]) for side in whole)
+        gap = difference(first, second, counts)
+        return {
+            "first_layer": mode(layers[0]),
+            "layer": mode(layers[1]),
+            "first_value": float(first.mean(0).sum() / counts.sum()),
+            "value": float(second.mean(0).sum() / counts.sum()),
+            "difference": gap.difference,
+            "difference_low": gap.low,
+            "difference_high": gap.high,
+            "p_value": gap.p_value,
+            "q_value": None,
+            "interval_over": gap.over,
+            "first_seeds": len(first),
+            "seeds": len(second),
+            "sentences": int((counts > 0).sum()),
+        }
+
+    def rows(self, name: str, target: str) -> Iterator[Row]:
+        """The whole model or its best layer, and then each layer."""
+        best = [[run.best.get(target) for run in side.seeds] for side in self.sides]
+        if row := self.row(name, best):
+            yield {"at": "output" if best[0][0] is None else "best", "depth": None} | row
+        layers = [self.sums[id(side.seeds[0])].layers(name) for side in self.sides]
+        if not all(layers):
+            return
+        depths = [s.seeds[0].depth or max(own) for s, own in zip(self.sides, layers, strict=True)]
+        for pair in lined_up(layers, depths):
+            same = [[layer] * len(side.seeds) for layer, side in zip(pair, self.sides, strict=True)]
+            if row := self.row(name, same):
+                yield {"at": "layer", "depth": pair[0] / max(1, depths[0])} | row
+
+
+def difference_rows(
+    sides: Sequence[Side], split: str | None = None, measure: str = "score"
+) -> list[Row]:
+    """Each later side minus the first. The false discovery rate is that of the whole table."""
+    from scipy.stats import false_discovery_control
+
+    runs = [run for side in sides for run in side.seeds]
+    if len(sides) < 2:
+        raise UdlensError("a comparison needs two runs or more; give another")
+    if other := next((run for run in runs if run.task != runs[0].task), None):
+        raise UdlensError(
+            f"{runs[0].name} is a {runs[0].task} run and {other.name} a {other.task} run; "
+            "compare runs of one kind"
+        )
+    if measure not in (MEASURES if runs[0].task == "lens" else MEASURES[:1]):
+        raise UdlensError(f"{runs[0].task} runs have no measure {measure!r}; leave it out")
+    split = _common_split(runs, split)
+    sums, first, rows = _paired(runs, split), sides[0], list[Row]()
+    for side in sides[1:]:
+        who = {"first": first.name, "run": side.name, "split": SPLIT_NAMES.get(split, split)}
+        own = [
+            who | {"target": target, "measure": name.partition("/")[0]} | row
+            for score, target in first.seeds[0].scores.items()
+            for name in [score if measure == "score" else f"{measure}/{target}"]
+            for row in _Pairing((first, side), sums).rows(name, target)
+        ]
+        if not own:
+            raise UdlensError(f"{first.name} and {side.name} have no {measure} in common")
+        if first.seeds[0].task == "lens" and all(row["at"] == "best" for row in own):
+            message = "%s and %s keep no layer at the same depth, so only their best are compared."
+            log.warning(message, first.name, side.name)
+        rows += own
+    q_values = false_discovery_control([row["p_value"] for row in rows])
+    return [row | {"q_value": float(q)} for row, q in zip(rows, q_values, strict=True)]

@@ -1,0 +1,58 @@
+"""`udlens compare`: each later run against the first, with paired intervals and corrected tests."""
+
+from pathlib import Path
+
+from udlens._util.grouping import grouped
+from udlens.results.measures import measure
+from udlens.results.paired import MEASURES, Row, difference_rows
+from udlens.results.sides import sides_of
+from udlens.stats.significance import ALPHA
+from udlens.storage.runs import write_table
+from udlens_cli.main import Parser
+from udlens_cli.terminal import show, table_of
+
+_HELP = """\
+Runs that differ only in seed are taken together, as are those under one folder.
+A difference is the later run minus the first."""
+
+
+def _print(rows: list[Row], scale: int, digits: int) -> None:
+    first = rows[0]
+    print(f"{first['run']} minus {first['first']}, on {first['split']}")
+    table = table_of("", ["layers", "first", "later", "difference", "95% interval", "p", "q"], True)
+    for row in rows:
+        name = f"{row['target']}: {measure('val/' + row['measure']).name}"
+        layers = "" if row["layer"] is None else f"{row['first_layer']} and {row['layer']}"
+        values = (f"{scale * row[key]:.{digits}f}" for key in ("first_value", "value"))
+        gap, low, high = (
+            f"{scale * row[f'difference{end}']:+.{digits}f}" for end in ("", "_low", "_high")
+        )
+        tests = ("<0.0001" if row[k] < 1e-4 else f"{row[k]:.4f}" for k in ("p_value", "q_value"))
+        layers = f"best: {layers}" if row["at"] == "best" else layers
+        table.add_row(
+            name, layers, *values, gap, f"{low} to {high}", *tests, "*" * (row["q_value"] < ALPHA)
+        )
+    show(table)
+    seeds = first["first_seeds"], first["seeds"]
+    if max(seeds) == 1:
+        print("With one seed each, the test is over sentences alone.")
+        print("It speaks of these two runs, and not of the methods that made them.\n")
+    else:
+        borrowed = " The lone seed is taken to vary as the others do." * (min(seeds) == 1)
+        print(f"The test is over sentences and over {seeds[0]} and {seeds[1]} seeds.{borrowed}\n")
+
+
+def compare(arguments: list[str]) -> None:
+    parser = Parser("compare", _HELP)
+    add = parser.add_argument
+    add("runs", nargs="+", metavar="RUN", help="a lens, parser, tagger or judge run, or a folder")
+    add("--split", choices=["dev", "test"], help="default: test if all runs have it, or else dev")
+    add("--measure", choices=MEASURES, default="score", help="what is compared of a lens")
+    add("--output", type=Path, metavar="FILE", help="also write the table as CSV")
+    options = parser.parse_intermixed_args(arguments)
+    rows = difference_rows(sides_of(options.runs), options.split, options.measure)
+    if options.output:
+        write_table(options.output.expanduser(), rows)
+    for own in grouped(rows, lambda row: row["run"]).values():
+        _print(own, *((100, 2) if options.measure == "score" else (1, 3)))
+    print(f"* q < {ALPHA}, where q is p corrected for all {len(rows)} rows (Benjamini-Hochberg).")
