@@ -49,7 +49,10 @@ class _Gains(NamedTuple):
     """One model's gains at a length of 1, if units are selected."""
 
     layers: Tensor  # [layer, unit, target]
-    types: Tensor  # [1, feature, target]
+    #: [1, feature, target], for the type vector in the place of a layer, and selected like one.
+    types: Tensor
+    #: The same for the word probe, to which a form's repeats are no further evidence.
+    forms: Tensor
 
     @classmethod
     def of(
@@ -62,13 +65,13 @@ class _Gains(NamedTuple):
             rows = cache.types.rows(cache.type_ids[ids])
             return linear.types(rows.to(linear.owners.device))[:, None]
 
-        def by_type(target: int) -> np.ndarray:
-            """A form's repeats are no further evidence about its one vector."""
+        def by_form(target: int) -> Tensor:
             pairs = np.column_stack([cache.type_ids[words], labels[words, target]])
-            return words[np.unique(pairs, axis=0, return_index=True)[1]]
+            distinct = words[np.unique(pairs, axis=0, return_index=True)[1]]
+            return unit_gains(read_types, distinct, labels[:, [target]])
 
-        types = [unit_gains(read_types, by_type(i), labels[:, [i]]) for i in range(labels.shape[1])]
-        return cls(unit_gains(read, words, labels), torch.cat(types, dim=2))
+        forms = torch.cat([*map(by_form, range(labels.shape[1]))], dim=2)
+        return cls(unit_gains(read, words, labels), unit_gains(read_types, words, labels), forms)
 
 
 def _picked(trials: Sequence[Trial], choice: Tensor, selected: Tensor) -> tuple[Tensor, Tensor]:
@@ -106,7 +109,7 @@ def _word_probes(
     """A trained copy with word probes only, as `choices` [model, probe, target] regularise them."""
     replaced = {
         id(probes.linear): WordProbes(
-            probes.spread, _picked(WORD_TRIALS, choice, own.types)[0], probes.linear
+            probes.spread, _picked(WORD_TRIALS, choice, own.forms)[0], probes.linear
         )
         for probes, own, choice in zip(network.models, gains, choices, strict=True)
     }
@@ -134,7 +137,7 @@ def _layer_choices(
     A joint probe may also be the layer's own probe, or the word probe with no correction. So on
     held-out train it does no worse than either.
     """
-    selects = any((own == 0).any() for pair in gains for own in pair)
+    selects = any((own.layers == 0).any() or (own.types == 0).any() for own in gains)
     trials, losses = [trial for trial in TRIALS if trial.selective or selects], []
     every = torch.zeros(network.logit_scale.shape[2], len(network.labels), dtype=torch.long)
     for trial in trials:
