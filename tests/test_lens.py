@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import planted
 import pytest
 import torch
 from helpers import TINY_BERT
+from scipy import stats
 from scipy.stats import hypergeom
 from sklearn.metrics import mutual_info_score
 from test_docs import python_in
@@ -17,18 +19,20 @@ from udlens.analysis import pdi
 from udlens.embeddings.lookup import open_source
 from udlens.embeddings.store import StoredVectors
 from udlens.heads.baselines import distance_baseline
-from udlens.lens import ProbeSettings, UnitSettings, probe
+from udlens.lens import ProbeSettings, UnitSettings, compare, probe
 from udlens.lens.ablation import silenced_accuracy
 from udlens.lens.examples import LensExamples, capped, labels_of
 from udlens.lens.network import LensNetwork
-from udlens.lens.scores import LOGIT_SCALES, layer_rows, tally
+from udlens.lens.scores import LOGIT_SCALES, tally
+from udlens.lens.tables import layer_rows
 from udlens.lens.training import train_probes
-from udlens.lens.units import unit_rows
+from udlens.lens.units import _rotated, unit_rows
 from udlens.networks.biaffine import distance_buckets
 from udlens.probes.layers import LensSizes
+from udlens.probes.selection import unit_gains
 from udlens.treebank import Sentence, load_treebank
 from udlens.treebank.generated import Language
-from udlens.treebank.sentence import FEATS, HEAD, UPOS
+from udlens.treebank.sentence import DEPREL, FEATS, HEAD, UPOS
 
 TARGETS = ["tree", "upos", "misc:Coin"]
 
@@ -231,3 +235,92 @@ def test_feats_are_probed_as_written_even_with_identifiers():
     cells = [f"Id={number}" for number in range(600)]
     sentences = [Sentence.from_words(["a"]).with_columns({FEATS: [cell]}) for cell in cells]
     assert labels_of(sentences, ["feats"]) == {"feats": sorted(cells)}
+
+
+def test_units_of_noise_cost_a_layer_next_to_nothing(coins):
+    source = open_source(f"planted.Planted={coins}")
+    source.network  # noqa: B018
+
+    def padded(words):
+        """Layer 1 has the tree under some noise, and layer 2 has 400 units of noise beside that."""
+        if tuple(words) not in source.gold:
+            return torch.nn.functional.pad(source.type_vectors(words), (0, 400)).expand(3, -1, -1)
+        tree = source.layer(words, 3) + 0.7 * source.layer(words, 1)
+        noise = planted.code(f"wide {words}", (len(words), 400))
+        layers = [(source.layer(words, 0), 0 * noise), (tree, 0 * noise), (tree, noise)]
+        return torch.stack([torch.cat(parts, 1) for parts in layers])
+
+    options = {"layers": [1, 2], "max_words": 2500, "max_test_words": 0}
+    tuned, alike = (
+        probe(padded, coins, ["tree"], probes=ProbeSettings(tuning_words=n), **options).layers
+        for n in (2500, 0)
+    )
+    for column in ("score", "beyond_word"):
+        cost, old_cost = (rows[column][0] - rows[column][1] for rows in (tuned, alike))
+        assert old_cost > 0.1 and cost < old_cost / 2
+    assert tuned.units_read[1] < 60 and alike.units_read[1] == 448
+
+
+def test_units_are_selected_as_by_scipys_analysis_of_variance():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(-1, 4, (1500, 1))
+    values = rng.normal(size=(1500, 1, 60)) + (labels == 2)[..., None] * np.linspace(0, 1, 60) ** 6
+    gains = unit_gains(lambda ids: torch.from_numpy(values[ids]), np.arange(1500), labels)[0, :, 0]
+    p_values = stats.f_oneway(*(values[labels[:, 0] == n, 0] for n in range(4))).pvalue
+    assert ((gains > 0).numpy() == (stats.false_discovery_control(p_values) <= 0.05)).all()
+    assert 5 < gains.count_nonzero() < 30 and gains.square().mean().item() == pytest.approx(1)
+
+
+def test_noise_adds_nothing_and_takes_nothing_from_the_word(result):
+    noise = result.layers.query("layer == 1")
+    assert noise.beyond_word_uncut.between(-0.08, 0.02).all()
+    gaps = result.layers.loss_word_alone - result.layers.loss_with_word
+    np.testing.assert_allclose(result.layers.beyond_word_uncut, gaps, atol=1e-9)
+
+
+def test_test_is_scored_at_the_layer_that_dev_chose_and_by_relation(result, coins):
+    assert result.test_layers.best.tolist() == result.layers.best.tolist()
+    assert (result.test_layers.score != result.layers.score).any()
+    test, relations = load_treebank(coins).test, result.test_relations
+    gold = Counter(label.partition(":")[0] for s in test for label in s.column(DEPREL))
+    assert dict(relations.query("best == 1")[["relation", "words"]].values) == gold
+    right = (relations.score * relations.words).groupby(relations.layer).sum()
+    tree = result.test_layers.query("target == 'tree'")
+    np.testing.assert_allclose(right / gold.total(), tree.score)
+    same = compare(result, result, measure="beyond_word")
+    assert (same.difference == 0).all()
+    uncut = result.test_layers.beyond_word_uncut
+    np.testing.assert_allclose(same.query("at == 'layer'").value, uncut, atol=1e-5)
+
+
+def test_a_planted_unit_is_counted_once_and_more_often_on_random_axes(result):
+    counts = result.unit_counts.query("target == 'misc:Coin'").set_index("layer")
+    assert counts.significant.tolist() == [0, 0, 1, 0] and (counts.units == planted.WIDTH).all()
+    assert counts.significant_rotated[2] > 20 > counts.significant_rotated.drop(2).sum()
+    assert counts.significant_control[2] != 1
+
+
+@pytest.mark.parametrize("shape", [(30, 8), (8, 30)])
+def test_a_rotation_keeps_all_lengths_and_angles(shape):
+    values = np.random.default_rng(1).normal(size=shape).astype(np.float32)
+    turned = _rotated(values)
+    np.testing.assert_allclose(turned @ turned.T, values @ values.T, atol=1e-4)
+    assert turned.shape == shape and not np.allclose(abs(turned), abs(values), atol=0.1)
+
+
+def test_probe_reads_as_it_is_told_and_leaves_a_blind_test_out(coins):
+    treebank = load_treebank(coins)
+    blind = [s.with_columns({UPOS: ["_"] * len(s)}) for s in treebank.test]
+    treebank = replace(treebank, train=treebank.train[:40], dev=treebank.dev[:10], test=blind)
+    options = {"layers": [1], "epochs": 1, "probes": ProbeSettings(tuning_words=0)}
+    reading = {"pooling": "first", "as_written": False, "precision": "bf16"}
+    given, opened, usual = (
+        probe(model, treebank, ["upos"], **options, **own)
+        for model, own in (
+            (TINY_BERT, reading),
+            (open_source(TINY_BERT, **reading), {}),
+            (TINY_BERT, {}),
+        )
+    )
+    assert given.layers.equals(opened.layers) and not given.layers.equals(usual.layers)
+    assert given.test_layers.empty

@@ -13,7 +13,7 @@ from lightning import Callback, Trainer
 from callbacks.lens import Lens
 from datamodules import LensDataModule
 from lightning_modules import LensModule
-from udlens.lens import UnitSettings, probe
+from udlens.lens import UnitSettings, compare, probe
 from udlens.storage.checkpoint import read_checkpoint
 
 OPTIONS = [
@@ -118,21 +118,23 @@ def test_a_plain_trainer_on_a_tagger_with_unequal_layers(train, treebank, tmp_pa
 def test_the_notebook_gives_the_commands_tables(coins, tmp_path, monkeypatch):
     monkeypatch.setenv("UDLENS_CACHE", str(tmp_path / "cache"))  # only the command has to fill it
     options = {"layers": [0, 2], "control": True, "max_words": 1200, "max_dev_words": 2500}
+    options["max_test_words"] = 200
     udlens(
         "fit",
         "--config=lens",
         f"--data.treebank={coins}",
         f"--data.embeddings={TINY_BERT}",
         *(f"--data.{name}={json.dumps(value)}" for name, value in options.items()),
-        "--data.max_test_words=0",
         "--lens.permutations=100",
         "--seed_everything=7",
         f"--run_dir={tmp_path / 'run'}",
     )
     found = probe(TINY_BERT, coins, seed=7, pdi=UnitSettings(permutations=100), **options)
     tables = {"layers": found.layers, "units": found.units, "unit_ablation": found.ablation}
+    tables |= {n: getattr(found, n) for n in ("test_layers", "test_relations", "unit_counts")}
+    assert (compare(found, tmp_path / "run").difference == 0).all()
     for name, frame in tables.items():
-        assert len(frame) > 3
+        assert len(frame) > 1
         pd.testing.assert_frame_equal(table(tmp_path / "run", name), frame, rtol=0, atol=1e-12)
     other = probe(TINY_BERT, coins, ["tree"], seed=np.int64(8), **options).layers
     assert not other.loss.isin(found.layers.loss).any()

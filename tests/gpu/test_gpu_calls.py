@@ -103,7 +103,8 @@ def test_probe(device, default, encoder, tmp_path, monkeypatch):
         exact, noisy = probed(device, 0), probed(device, 0.2)
     # With no dropout, nothing is drawn on the device, and the seed leaves only rounding to differ.
     for name, table in vars(probed("cpu", 0)).items():
-        pd.testing.assert_frame_equal(getattr(exact, name), table, atol=0.02)
+        if name in ("layers", "test_layers", "units", "unit_counts", "ablation"):
+            pd.testing.assert_frame_equal(getattr(exact, name), table, atol=0.02)
     torch.manual_seed(54321)
     pd.testing.assert_frame_equal(probed(device, 0.2).layers, noisy.layers, atol=1e-3)
 

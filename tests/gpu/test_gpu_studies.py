@@ -23,7 +23,7 @@ def assert_alike(first, second):
     pd.testing.assert_frame_equal(first[exact], second[exact], atol=5e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("study", ["judge", "causal"])
+@pytest.mark.parametrize("study", ["judge", "causal", "lens"])
 @pytest.mark.parametrize("count", [1, 2])
 def test_a_study_finds_what_it_finds_on_the_cpu(study, count, tmp_path, request):
     for part in agreeing.planted():
@@ -32,7 +32,8 @@ def test_a_study_finds_what_it_finds_on_the_cpu(study, count, tmp_path, request)
     fit = ["fit", f"--config={study}", f"--data.embeddings={tmp_path / 'model'}"]
     fit += [f"--data.treebank={bank}"]
     own = [f"--model.{name}={value}" for name, value in SMALL.items()] + ["--data.layers=[1, 2]"]
-    fit += own if study == "causal" else ["--data.max_pairs=10"]
+    judged = ["--data.max_pairs=10", "--data.layers=all"]
+    fit += {"causal": own, "judge": judged, "lens": ["--data.stream=attention"]}[study]
     if count == 1:
         udlens(*fit, *ON_DEVICE, "--run_dir", tmp_path / "device")
     else:

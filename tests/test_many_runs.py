@@ -1,0 +1,172 @@
+"""A series of checkpoints, and probes that are scored on other treebanks."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import agreeing
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from architectures import tiny_model, tokenizer
+from helpers import TINY_BERT, refusal, summary, udlens, write_conllu
+
+from udlens import UdlensError
+from udlens.lens import compare, judge
+from udlens.treebank.generated import Language
+from udlens.treebank.sentence import DEPREL
+from udlens_cli.main import main
+from udlens_cli.series import checkpoints
+
+QUICK = ["--trainer.max_epochs=2", "--model.rank=4", "--model.tuning_words=0", "--lens.units=false"]
+
+
+@pytest.fixture
+def commands(monkeypatch):
+    """A batch's commands run in this process. This lists the activations on the disk after each."""
+    seen = []
+
+    def call(command, env, **_):
+        with monkeypatch.context() as patch:
+            for name, value in env.items():
+                patch.setenv(name, value)
+            status = main(command[4:])
+        store = Path(os.environ["UDLENS_CACHE"], "activations")
+        seen.append({path.name for path in store.glob("series-*/*")})
+        return status
+
+    monkeypatch.setattr(subprocess, "call", call)
+    return seen
+
+
+def table(folder, name):
+    return pd.read_csv(folder / "tables" / f"{name}.csv")
+
+
+def test_a_layer_is_judged_by_the_models_own_norm_and_head():
+    model, cutter = tiny_model("gpt2", "AutoModelForCausalLM").eval(), tokenizer()
+    pairs = [("the otter sleeps", "the otter sleep"), ("otters sleep", "otters sleeps")]
+    found = judge(model, pairs, tokenizer=cutter, layers="all")
+
+    @torch.no_grad()
+    def score(text, layer):
+        ids = torch.tensor([[cutter.bos_token_id, *cutter.encode(text, add_special_tokens=False)]])
+        states = model(ids, output_hidden_states=True).hidden_states
+        normed = (
+            states[layer] if layer == len(states) - 1 else model.transformer.ln_f(states[layer])
+        )
+        return model.lm_head(normed[0, :-1]).log_softmax(1).gather(1, ids[0, 1:, None]).sum().item()
+
+    overall = found.pair_layers.query("phenomenon == 'all'")
+    assert overall.layer.tolist() == [*range(model.config.n_layer + 1)]
+    for row in overall.itertuples():
+        margins = [score(good, row.layer) - score(bad, row.layer) for good, bad in pairs]
+        assert row.margin == pytest.approx(np.mean(margins), abs=1e-4)
+        assert found.pairs[f"right layer {row.layer}"].tolist() == [m > 0 for m in margins]
+    assert compare(found, found)["at"].tolist() == ["output"] + ["layer"] * len(overall)
+
+
+def test_a_series_has_each_step_and_holds_one_checkpoints_activations(commands, tmp_path, capsys):
+    def save(step):
+        model = tiny_model("gpt2", "AutoModelForCausalLM")
+        torch.manual_seed(step)
+        torch.nn.init.normal_(model.transformer.wte.weight)
+        for part in (model, tokenizer()):
+            part.save_pretrained(tmp_path / "model" / f"checkpoint-{step}")
+
+    save(100), save(20)
+    bank = write_conllu(tmp_path / "x.conllu", agreeing.treebank(60).train)
+    series = ["series", tmp_path / "model", f"--data.treebank={bank}", "--pairs", "--max_pairs=8"]
+    series += [*QUICK, "--run_dir", out := tmp_path / "series"]
+    udlens(*series)
+    assert commands[0] and commands[2] and not commands[0] & commands[2]
+    assert not [*Path(os.environ["UDLENS_CACHE"]).glob("activations/series-*")]
+    save(3)
+    udlens(*series)
+    assert len(commands) == 6  # only the new checkpoint was run
+    for name, own, kind in (
+        ("series", "layers", "probes"),
+        ("series_pairs", "pair_layers", "pairs"),
+    ):
+        whole = table(out, name)
+        assert whole.step.unique().tolist() == [3, 20, 100]
+        for step, rows in whole.groupby("step"):
+            alone = table(out / f"step-{step}" / kind, own)
+            pd.testing.assert_frame_equal(
+                rows[alone.columns].reset_index(drop=True), alone, check_dtype=False
+            )
+        assert (out / "figures" / f"{name}.png").stat().st_size > 5000
+    assert table(out, "series").groupby("step").loss.sum().nunique() == 3
+    assert len(compare(out / "step-3/pairs", out / "step-100/pairs")) > 2
+    assert "was begun with other options" in refusal(capsys, *series, "--model.dropout=0")
+    assert "holds something else" in refusal(capsys, *series, "--run_dir", tmp_path / "model")
+
+
+def test_a_revision_names_its_step():
+    names = ["step1000-tokens4B", "main=143000", "step_20k", "step0"]
+    assert checkpoints("a/b", names) == {
+        0: "a/b@step0",
+        1000: "a/b@step1000-tokens4B",
+        20_000: "a/b@step_20k",
+        143_000: "a/b@main",
+    }
+    for revisions, cause in (
+        (["main"], "main=STEP"),
+        (["step1", "x=1"], "both step 1"),
+        ([], "give"),
+    ):
+        with pytest.raises(UdlensError, match=cause):
+            checkpoints("a/b", revisions)
+
+
+def test_the_source_chooses_the_layer_and_unseen_labels_are_counted(commands, tmp_path, capsys):
+    for name, kind in (("one", "isolating"), ("two", "suffixing-agglutinative")):
+        for split in ("train", "dev", "test"):
+            sentences = Language(kind).sample(split, 50)
+            if name == "two":
+                relabelled = (
+                    [r.replace("punct", "clf") for r in s.column(DEPREL)] for s in sentences
+                )
+                sentences = [
+                    s.with_columns({DEPREL: r}) for s, r in zip(sentences, relabelled, strict=True)
+                ]
+            write_conllu(tmp_path / name / f"{split}.conllu", sentences)
+        data = [f"--data.treebank={tmp_path / name}", f"--data.embeddings={TINY_BERT}"]
+        udlens("fit", "--config=lens", *data, *QUICK, "--run_dir", tmp_path / "runs" / name)
+    unseen = sum(s.column(DEPREL).count("clf") for s in sentences)
+    source = tmp_path / "runs/one"
+    stored = torch.load(source / "best.ckpt", weights_only=True)
+    stored["state_dict"]["network.best"] = (stored["state_dict"]["network.best"] + 1) % 3
+    torch.save(stored, tmp_path / "moved.ckpt")
+    for command, prefix, name in (("validate", "val", "layers"), ("test", "test", "test_layers")):
+        udlens(
+            command,
+            "--ckpt_path",
+            tmp_path / "moved.ckpt",
+            data[0],
+            "--run_dir",
+            tmp_path / command,
+        )
+        rows, figures = table(tmp_path / command, name), summary(tmp_path / command)
+        assert len(rows) == 6
+        best = rows.query("best == 1")
+        assert best.layer.tolist() == stored["state_dict"]["network.best"].tolist()
+        assert best.score.tolist() == pytest.approx(
+            [figures[f"{prefix}/{k}"] for k in ("las", "upos")]
+        )
+    labels = table(tmp_path / "test", "test_unseen_labels").query("target == 'tree'")
+    assert labels.set_index("label").words["clf"] == unseen > 0
+    assert figures["test/unseen_words/tree"] == labels.words.sum()
+    assert "labels that train lacked" in capsys.readouterr().err
+
+    udlens("matrix", tmp_path / "runs", "--run_dir", tmp_path / "matrix")
+    cells = table(tmp_path / "matrix", "matrix").query("target == 'tree'")
+    cells = cells.set_index(["trained_on", "tested_on"])
+    assert len(cells) == 4 and len(commands) == 2
+    assert cells.score["one", "one"] == summary(source)["test/las"]
+    layer = summary(source)["val/best_layer/tree"]
+    assert cells.layer["one"].tolist() == [layer] * 2
+    assert cells.score["one", "two"] == rows.set_index(["target", "layer"]).score["tree", layer]
+    assert cells.unseen_words["one", "two"] == labels.words.sum()
+    assert "two treebanks or more" in refusal(capsys, "matrix", source)
