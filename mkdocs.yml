@@ -10,8 +10,10 @@ nav:
       - Recipes: recipes.md
   - Study a model:
       - The lens: lens.md
+      - Attention heads: attention.md
       - Minimal pairs: pairs.md
       - What a model uses: interventions.md
+      - Comparisons: comparisons.md
       - Rates and curves: curve.md
       - Targets and treebanks: targets.md
       - Annealing: annealing.md

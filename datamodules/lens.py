@@ -132,6 +132,7 @@ class AttentionDataModule(LensDataModule):
         self, treebank: str | list[str], stream: Literal["attention"] = "attention", **kwargs: Any
     ) -> None:
         super().__init__(treebank, **kwargs)
+        self._caps = (*self._caps[:2], 0)  # dev has no part in any choice, so test is not needed
 
     @cached_property
     def source(self) -> EmbeddingSource:

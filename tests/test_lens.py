@@ -293,11 +293,15 @@ def test_test_is_scored_at_the_layer_that_dev_chose_and_by_relation(result, coin
     np.testing.assert_allclose(same.query("at == 'layer'").value, uncut, atol=1e-5)
 
 
-def test_a_planted_unit_is_counted_once_and_more_often_on_random_axes(result):
+def test_a_planted_unit_is_counted_once_and_more_often_on_random_axes(result, coins):
     counts = result.unit_counts.query("target == 'misc:Coin'").set_index("layer")
     assert counts.significant.tolist() == [0, 0, 1, 0] and (counts.units == planted.WIDTH).all()
     assert counts.significant_rotated[2] > 20 > counts.significant_rotated.drop(2).sum()
-    assert counts.significant_control[2] != 1
+    train, source = load_treebank(coins).train, open_source(f"planted.Planted={coins}", [0, 1, 2, 3])
+    untrained = LensExamples(train, labels_of(train, ["upos"]), stored(source.randomised(), train))
+    found = [u for u in unit_rows(untrained, [0, 1, 2, 3], "upos", UnitSettings()) if u["q_value"] <= 0.05]
+    upos = result.unit_counts.query("target == 'upos'")
+    assert upos.significant_control.sum() == len(found) != upos.significant.sum()
 
 
 @pytest.mark.parametrize("shape", [(30, 8), (8, 30)])

@@ -88,17 +88,18 @@ class LensExamples(Examples[LensBatch]):
         # Only the tree gives heads. To any other target they are unknown, which is below 0.
         self.heads, self.labels = np.max(heads, axis=0), np.column_stack(ids)
 
-    def batch(self, sentence_ids: list[int]) -> LensBatch:
+    def batch(self, sentence_ids: list[int], with_layers: bool = True) -> LensBatch:
         layout, words = self._words(sentence_ids)
-        control = _select(self.control, words) if self.control else None
+        control = _select(self.control, words, with_layers) if self.control else None
         return LensBatch(
-            LensInput(layout, _select(self.trained, words), control),
+            LensInput(layout, _select(self.trained, words, with_layers), control),
             torch.from_numpy(self.heads[words]),
             torch.from_numpy(self.labels[words]),
             sentence_ids=sentence_ids,
         )
 
 
-def _select(cache: StoredVectors, words: np.ndarray) -> Vectors:
+def _select(cache: StoredVectors, words: np.ndarray, with_layers: bool) -> Vectors:
     forms, form_ids = np.unique(cache.type_ids[words], return_inverse=True)
-    return Vectors(cache.tokens.rows(words), cache.types.rows(forms), torch.from_numpy(form_ids))
+    tokens = cache.tokens.rows(words) if with_layers else torch.empty(0)
+    return Vectors(tokens, cache.types.rows(forms), torch.from_numpy(form_ids))

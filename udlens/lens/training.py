@@ -18,6 +18,7 @@ from udlens.data.sharding import Shard, TrainingShards
 from udlens.lens.examples import LensExamples
 from udlens.lens.network import LensNetwork
 from udlens.lens.tuning import tune
+from udlens.probes.layers import LayerProbes
 
 EPOCHS = 4
 LEARNING_RATE = 0.15
@@ -50,13 +51,14 @@ class Course:
         device, lengths = network.device, [self.train.lengths[i] for i in ids]
         shards = TrainingShards(lengths, batch_words(sum(lengths)), self.seed, epoch=lambda: 0)
         steps = self.epochs * len(shards)
+        with_layers = isinstance(network.trained.linear, LayerProbes)
 
         def seeded(epoch: int) -> Iterator[Shard]:
             reseed(derived_seed(self.seed, epoch, 0), device)
             return shards.of_epoch(epoch)
 
         def loss(shard: Shard) -> Tensor:
-            batch = self.train.batch([ids[i] for i in shard.sentence_ids])
+            batch = self.train.batch([ids[i] for i in shard.sentence_ids], with_layers)
             return network.loss(batch.to(device)) * shard.weight
 
         # Adam treats each weight on its own, so no probe's training depends on another's.

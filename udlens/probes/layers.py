@@ -9,6 +9,7 @@ second round of training gains must not pass for context.
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -108,6 +109,7 @@ class LayerProbes(nn.Module):
     word_share: Tensor
     word: Tensor
     owners: Tensor
+    _even = False
 
     def __init__(
         self,
@@ -149,6 +151,17 @@ class LayerProbes(nn.Module):
         """[layer, unit, output]: the weights of each layer's own probe on its scaled units."""
         return self.alone * (self.alone_gain @ self.owners)
 
+    def train(self, mode: bool = True) -> Self:
+        gains = (self.alone_gain, self.joint_gain)
+        self._even = mode and all(bool((gain == gain[:, :1]).all()) for gain in gains)
+        return super().train(mode)
+
+    def _read(self, layers: Tensor, weights: Tensor, gain: Tensor) -> Tensor:
+        """A gain that is the same for all units goes on the outputs, which are far fewer."""
+        if self._even:
+            return layers.bmm(weights) * (gain[:, :1] @ self.owners)
+        return layers.bmm(weights * (gain @ self.owners))
+
     def forward(self, vectors: Vectors) -> Tensor:
         """[probe, word, output]."""
         tokens, types = self.tokens(vectors.tokens), self.types(vectors.types)
@@ -162,8 +175,8 @@ class LayerProbes(nn.Module):
         word = by_form.index_select(1, vectors.form_ids) * (self.word_share @ self.owners)[:, None]
         beside, by_itself = word.split([len(layers), 1])
         outputs = [
-            layers.bmm(self.on_layers()),
-            beside.baddbmm(layers, self.joint * (self.joint_gain @ self.owners)),
+            self._read(layers, self.alone, self.alone_gain),
+            self._read(layers, self.joint, self.joint_gain).add_(beside),
             by_itself + again @ (self.word_again * (self.again_gain @ self.owners)),
         ]
         return torch.cat(outputs).float().add_(self.bias)

@@ -39,10 +39,10 @@ def unit_gains(
     sums = [torch.zeros(int(own.max()) + 1, *sample.shape[1:]).double() for own in ids.t()]
     squares = torch.zeros(len(sums), *sample.shape[1:]).double()
     for part in np.split(words, range(_ROWS_AT_ONCE, len(words), _ROWS_AT_ONCE)):
-        rows = read(part).cpu().double()
+        rows = read(part).cpu()
         for total, own in zip(sums, ids[part].t(), strict=True):
-            total.index_add_(0, own, rows)
-        squares += torch.tensordot((ids[part].t() > 0).double(), rows.square_(), 1)
+            total += rows.new_zeros(total.shape).index_add_(0, own, rows)
+        squares += torch.tensordot((ids[part].t() > 0).to(rows), rows.square(), 1)
     gains = []
     for total, square, own in zip(sums, squares, ids[words].t(), strict=True):
         p_values = _p_values(total[1:], square, own.bincount(minlength=len(total))[1:])
