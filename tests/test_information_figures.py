@@ -53,11 +53,12 @@ def test_the_plane_shades_what_theory_forbids_and_scores_sampled_tags():
     assert "95% interval over sentences" in key(figure)
 
 
-def test_seeds_of_one_beta_make_one_point_with_a_student_interval():
+def test_seeds_of_one_beta_make_one_point_with_both_kinds_of_noise():
     values = [1.0, 1.1, 1.5]
     figure = trade_off({"a": [row(3, value, beta=0.1, seed=i) for i, value in enumerate(values)]})
     assert curves(figure.axes[0]) == [[[3, 1.2]]]
-    expected = stats.ttest_1samp(values, 0).confidence_interval()
+    seeds = stats.ttest_1samp(values, 0).confidence_interval().high - 1.2
+    expected = 1.2 - np.hypot(seeds, 0.1), 1.2 + np.hypot(seeds, 0.2)
     np.testing.assert_allclose(bars(figure.axes[0])[1][0, :, 1], expected)
     sizes = trade_off({"a": [row(3, value, beta=0.1, seed=1) for value in values]})
     assert len(curves(sizes.axes[0])[0]) == 3

@@ -297,9 +297,16 @@ def test_a_planted_unit_is_counted_once_and_more_often_on_random_axes(result, co
     counts = result.unit_counts.query("target == 'misc:Coin'").set_index("layer")
     assert counts.significant.tolist() == [0, 0, 1, 0] and (counts.units == planted.WIDTH).all()
     assert counts.significant_rotated[2] > 20 > counts.significant_rotated.drop(2).sum()
-    train, source = load_treebank(coins).train, open_source(f"planted.Planted={coins}", [0, 1, 2, 3])
+    train, source = (
+        load_treebank(coins).train,
+        open_source(f"planted.Planted={coins}", [0, 1, 2, 3]),
+    )
     untrained = LensExamples(train, labels_of(train, ["upos"]), stored(source.randomised(), train))
-    found = [u for u in unit_rows(untrained, [0, 1, 2, 3], "upos", UnitSettings()) if u["q_value"] <= 0.05]
+    found = [
+        u
+        for u in unit_rows(untrained, [0, 1, 2, 3], "upos", UnitSettings())
+        if u["q_value"] <= 0.05
+    ]
     upos = result.unit_counts.query("target == 'upos'")
     assert upos.significant_control.sum() == len(found) != upos.significant.sum()
 

@@ -59,7 +59,7 @@ def test_the_method_table_marks_all_that_are_not_significantly_worse(tmp_path):
     scored(tmp_path / "worse", [7] * 40, "pca")
     made_up.parser(tmp_path / "lone", discrete=True, summary={"test/las": 0.5})
     assert {row[1].text: (row[3].text, row[3].strong) for row in blocks(tmp_path)["LAS"].rows} == {
-        "vib-continuous": ("89.50 ± 6.35", True),
+        "vib-continuous": ("89.50 ± 6.37", True),
         "mlp": ("89.25", True),
         "pca": ("70.00", False),
         "vib-discrete": ("50.00", False),
@@ -202,7 +202,7 @@ def test_lens_runs_are_overlaid_by_model_and_language(tmp_path):
     figure = views(tmp_path)[0].blocks[0]
     assert [s.name for s in figure.legend] == ["first on Hungarian-Szeged", "second on Tamil-TTB"]
     assert [len(chart.points) for chart in figure.charts] == [26] * 3
-    assert "layer 4 of second on Tamil-TTB (76.0%)" in said(tmp_path)
+    assert "76.0% at layer 4 of second on Tamil-TTB" in said(tmp_path)
     assert column(blocks(tmp_path)["Top units"], "Unit")[0].text == "49"
 
 

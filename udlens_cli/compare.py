@@ -6,6 +6,7 @@ from udlens._util.grouping import grouped
 from udlens.results.measures import measure
 from udlens.results.paired import MEASURES, Row, difference_rows
 from udlens.results.sides import sides_of
+from udlens.stats.differences import heeds_seeds
 from udlens.stats.significance import ALPHA
 from udlens.storage.runs import write_table
 from udlens_cli.main import Parser
@@ -34,9 +35,10 @@ def _print(rows: list[Row], scale: int, digits: int) -> None:
         )
     show(table)
     seeds = first["first_seeds"], first["seeds"]
-    if max(seeds) == 1:
-        print("With one seed each, the test is over sentences alone.")
-        print("It speaks of these two runs, and not of the methods that made them.\n")
+    if not heeds_seeds(*seeds):
+        few, runs = ("one seed each", "two") if max(seeds) == 1 else ("so few seeds", "three")
+        print(f"With {few}, the test is over sentences alone.")
+        print(f"It speaks of these {runs} runs, and not of the methods that made them.\n")
     else:
         borrowed = " The lone seed is taken to vary as the others do." * (min(seeds) == 1)
         print(f"The test is over sentences and over {seeds[0]} and {seeds[1]} seeds.{borrowed}\n")

@@ -47,12 +47,12 @@ def _print(rows: list[Row]) -> None:
         score = measure(f"test/{score_of(target)}").name
         table = table_of(
             f"{model}: {score} on test",
-            ["tested on", "layer", score, "95% over sentences", "unseen labels"],
+            ["tested on", "layer", score, "95% over sentences", "unseen labels", "their words"],
         )
         for row in own:
             low, value, high = (100 * row[f"score{end}"] for end in ("_low", "", "_high"))
-            unseen = f"{row['unseen_labels']} ({row['unseen_words']} words)"
-            figures = str(row["layer"]), f"{value:.1f}", f"{low:.1f} to {high:.1f}", unseen
+            unseen = str(row["unseen_labels"]), str(row["unseen_words"])
+            figures = str(row["layer"]), f"{value:.1f}", f"{low:.1f} to {high:.1f}", *unseen
             table.add_row(row["trained_on"], row["tested_on"], *figures)
         show(table)
         print()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from udlens.results import Run
 from udlens.results.across import model_of
 from udlens.results.comparison import apart, best_on_dev, mean_of, setting_text
 from udlens.results.measures import SPLIT_NAMES, measure
-from udlens.stats.differences import against_best
+from udlens.stats.differences import against_best, heeds_seeds
 from udlens.stats.significance import ALPHA
 
 #: The kind of tag, the method, and the vectors.
@@ -27,9 +28,9 @@ _BOLD = (
     "(p ≥ 0.05 in a paired test over sentences and seeds, corrected for all pairs of methods). "
     "A method with no rival is never bold."
 )
-_ONE_SEED = (
-    " Where two methods have one seed each, the test is over sentences alone, and speaks of those "
-    "runs and not of the methods."
+_FEW_SEEDS = (
+    " Where two methods have under four runs between them, the test is over sentences alone, and "
+    "speaks of those runs and not of the methods."
 )
 
 
@@ -97,8 +98,8 @@ def _finding(entries: _Entries, p_values: dict[Row, float], key: str) -> str:
         if tied
         else f"significantly ahead of {named(others[0])}{' and the rest' * (len(others) > 1)}"
     )
-    single = any(len(entries.chosen[best]) == len(entries.chosen[row]) == 1 for row in others)
-    verdict += ", judged by one seed each" * single
+    heeded = all(heeds_seeds(len(entries.chosen[best]), len(entries.chosen[r])) for r in others)
+    verdict += "" if heeded else ", with too few seeds to speak of more than these runs"
     return (
         f"Among {best[0]} tags on {entries.name}, {named(best)} has the best "
         f"{SPLIT_NAMES[entries.split]} {measure(key).name}, {verdict}."
@@ -117,8 +118,8 @@ def _table(columns: list[_Entries], score: str) -> tuple[Table, list[str]]:
         for row in sorted({row for entries in columns for row in entries.chosen})
     ]
     bold = any(cell.strong for own in cells.values() for cell in own.values())
-    single = any(sum(len(g) == 1 for g in entries.chosen.values()) > 1 for entries in columns)
-    caption = _CAPTION + (_BOLD + _ONE_SEED * single) * bold
+    seeds = (pair for own in columns for pair in combinations(map(len, own.chosen.values()), 2))
+    caption = _CAPTION + (_BOLD + _FEW_SEEDS * any(not heeds_seeds(*pair) for pair in seeds)) * bold
     return Table.of(measure(f"val/{score}").name, body, caption), findings
 
 

@@ -4,7 +4,7 @@ Both were scored on the same sentences, each with one seed or more. Other senten
 another difference, and so would other seeds. A test that heeds only the sentences finds a winner
 between two sets of seeds of one setting far too often.
 
-With one seed each there is no telling how seeds vary, and the test speaks of those two runs.
+With under four runs in all there is no telling how seeds vary, and the test speaks of those runs.
 """
 
 import math
@@ -80,15 +80,21 @@ def _p_value(gap: float, errors: Sequence[_Error]) -> float:
     return math.exp(level)
 
 
+def heeds_seeds(first: int, second: int) -> bool:
+    """For sides with so many seeds. On one degree of freedom, no gap would be significant."""
+    return first + second >= 4
+
+
 def difference(first: np.ndarray, second: np.ndarray, counts: np.ndarray) -> Difference:
     """Each side is [seed, sentence]: sums over the `counts` [sentence] words that are scored."""
     first, second, counts = first[:, counts > 0], second[:, counts > 0], counts[counts > 0]
     gaps, seeds = second.mean(0) - first.mean(0), max(len(first), len(second))
     gap = float(gaps.sum() / counts.sum())
-    if seeds == 1:
+    if not heeds_seeds(len(first), len(second)):
         ends = Bootstrap(len(gaps)).columns("gap", gaps[:, None], counts, least=-math.inf)
         low, high = (float(ends[key][0]) for key in ("gap_low", "gap_high"))
-        return Difference(gap, low, high, paired_permutation_test(first[0], second[0]), spanned(1))
+        p_value = paired_permutation_test(first.mean(0), second.mean(0))
+        return Difference(gap, low, high, p_value, spanned(1))
     errors = [
         _sentence_error(first, second, counts),
         _seed_error(first.sum(1) / counts.sum(), second.sum(1) / counts.sum()),
