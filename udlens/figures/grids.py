@@ -23,13 +23,18 @@ def _grid(
     keys: Mapping[str, str],
     value: str,
     what: Measure,
+    among: Rows = (),
 ) -> Chart:
-    """`keys` titles the columns that go across and down. A cell is the mean of its rows."""
+    """`keys` titles the columns that go across and down. A cell is the mean of its rows.
+
+    Charts that are drawn `among` the same rows share one scale of colours.
+    """
     (x, across), (y, down) = ((key, sorted({row[key] for row in rows})) for key in keys)
     down = down[::-1] if y == "layer" else down
     cells = grouped(rows, lambda row: (across.index(row[x]), down.index(row[y])))
     means = {place: fmean(row[value] for row in own) for place, own in cells.items()}
-    low, high = min(means.values()), max(means.values())
+    shown = [row[value] for row in among] or means.values()
+    low, high = min(shown), max(shown)
     high = max(high, low + 0.01)
 
     def label(mean: float) -> str:
@@ -65,10 +70,10 @@ def series_figure(rows: Rows) -> Figure:
 
 def series_pairs_figure(rows: Rows) -> Figure:
     """The same for all pairs and the largest phenomena, from `tables/series_pairs.csv`."""
-    groups = grouped(plain_rows(rows), lambda row: row["phenomenon"]).items()
+    groups = grouped(rows := plain_rows(rows), lambda row: row["phenomenon"]).items()
     largest = sorted(groups, key=lambda group: -group[1][0]["pairs"])
     charts = [
-        _grid(name, own, _BY_STEP, "accuracy", measure("judge/accuracy"))
+        _grid(name, own, _BY_STEP, "accuracy", measure("judge/accuracy"), rows)
         for name, own in largest[: 1 if len(largest) == 2 else _MOST_PHENOMENA]
     ]
     return _plot(charts, 2, (1.9, 1.5))
