@@ -169,6 +169,8 @@ def test_runs_that_cannot_be_compared_are_refused_with_the_cause(tmp_path, capsy
     assert "not scored on dev" in refusal(capsys, "compare", first, first, "--split=dev")
     (gold / "tables/test_sentences.csv").write_text("words,las\nten,3\n")
     assert "is damaged" in refusal(capsys, "compare", first, gold)
+    (gold / "tables/test_sentences.csv").write_text("words,las\n10,3\n10,\n")
+    assert "lacks some of its sums" in refusal(capsys, "compare", first, gold)
 
 
 @pytest.mark.parametrize("name", ["tagger", "continuous", "lens"])

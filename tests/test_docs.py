@@ -177,3 +177,10 @@ def test_the_pages_on_pairs_and_edits(tmp_path, monkeypatch):
     exec(re.sub(r'"(Hungarian-Szeged|UD_English-ParTUT)"', "TREEBANK", code), names)
     assert set(names["mistakes"].feature) == {"Gender"} and names["flips"].accuracy.min() == 0
     assert len([*tmp_path.glob("*.png")]) == 3
+
+
+def test_the_page_on_comparisons():
+    code = re.sub(r'"(google-bert|FacebookAI)/.*?"', "MODEL", python_in("comparisons.md"))
+    code = code.replace('"Hungarian-Szeged"', '"generated:isolating:sentences=20", epochs=1')
+    exec(code, names := {"MODEL": lambda words: [[len(word), ord(word[0])] for word in words]})
+    assert names["best"][["seeds", "difference"]].values.tolist() == [[3, 0], [3, 0]]

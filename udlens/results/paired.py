@@ -84,8 +84,9 @@ class Scored:
             raise UdlensError(f"{path} is damaged: {cause}; score the run again")
         if pairs:
             return cls.of_pairs(run.name, pairs, run.info.get("depth"))
-        if not splits:
-            raise UdlensError(f"{run.name} has no table of sentences; score it with udlens test")
+        scored = {split for split in ("test", "val") if run.value(f"{split}/words")}
+        if not splits or scored - set(splits) or not all(own.whole for own in splits.values()):
+            raise UdlensError(f"{run.name} lacks some of its sums by sentence; score it again")
         split, own = next(iter(splits.items()))
         targets = {score_of(target): target for target in run.targets} | {"uas": "tree"}
         names = run.info.get("scores") or [name for name in own.rows[0] if name != "words"]
@@ -129,7 +130,7 @@ def _mismatch(first: Scored, other: Scored, split: str) -> str | None:
     tables = [run.splits[split].rows for run in (first, other)]
     sizes = [f"{len(rows)} sentences" for rows in tables]
     counts = f"{first.name} has {sizes[0]} and {other.name} has {sizes[1]}"
-    if not all("text" in rows[0] for rows in tables):
+    if not all(run.splits[split].has_digests for run in (first, other)):
         hashes = {run.fingerprints.get(split) for run in (first, other)}
         same = len(hashes) == 1 and None not in hashes and sizes[0] == sizes[1]
         return None if same else f"{counts}, and their words or their annotation differ"
@@ -161,7 +162,7 @@ def _paired(runs: Sequence[Scored], split: str) -> dict[int, SentenceSums]:
                 "data, with the same limits on its size"
             )
     tables = {id(run): run.splits[split].rows for run in runs}
-    if not all("text" in rows[0] for rows in tables.values()):
+    if not all(run.splits[split].has_digests for run in runs):
         return {key: SentenceSums(rows) for key, rows in tables.items()}
     return {
         key: SentenceSums(sorted(rows, key=lambda row: (row["text"], row["annotation"])))

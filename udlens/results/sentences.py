@@ -14,6 +14,7 @@ from udlens.storage.runs import AT_LAYER
 from udlens.treebank.sentence import Sentence, fingerprint
 
 _FIRST_WORDS = 6
+_NAMING = {"text", "annotation", "start"}
 
 
 def counted(name: str) -> str:
@@ -45,6 +46,15 @@ class SentenceSums:
     """Such a table as it was read. Those of format 2 and before have no digests."""
 
     rows: Sequence[Mapping[str, Any]]
+
+    @property
+    def has_digests(self) -> bool:
+        return all(row.keys() >= _NAMING for row in self.rows)
+
+    @property
+    def whole(self) -> bool:
+        names = {name for row in self.rows for name in row} - _NAMING
+        return all(self.column(name) is not None for name in names)
 
     def column(self, name: str) -> np.ndarray | None:
         values = [row.get(name) for row in self.rows]
