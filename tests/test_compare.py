@@ -182,6 +182,16 @@ def test_a_released_run_is_compared_with_its_own_weights_scored_today(name, tmp_
     assert len(table) >= 2 and (table.difference == 0).all()
 
 
+def test_a_released_lens_gains_its_layers_when_it_is_scored_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(made_up.RELEASED.parent / "format-2")
+    run = shutil.copytree("lens", tmp_path / "lens")
+    before = compare(run, run)
+    udlens("test", "--ckpt_path", run, "--run_dir", run)
+    after = compare(run, run)
+    assert set(before["at"]) == {"best"} and set(after["at"]) == {"best", "layer"}
+    assert after.query("at == 'best'").value.tolist() == before.value.tolist()
+
+
 def test_trained_runs_differ_by_what_their_summaries_say(tagger, treebank, tmp_path, capsys):
     shorter = shutil.copytree(tagger, tmp_path / "shorter")
     options = [f"--init_from={shorter}", f"--data.treebank={treebank}", "--trainer.max_steps=3"]

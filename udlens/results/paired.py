@@ -88,14 +88,15 @@ class Scored:
         if not splits or scored - set(splits) or not all(own.whole for own in splits.values()):
             raise UdlensError(f"{run.name} lacks some of its sums by sentence; score it again")
         split, own = next(iter(splits.items()))
-        targets = {score_of(target): target for target in run.targets} | {"uas": "tree"}
-        names = run.info.get("scores") or [name for name in own.rows[0] if name != "words"]
+        targets = {score_of(target): target for target in run.targets}
+        targets |= {"uas": "tree", "ufeats": "feats"}
+        names = run.info.get("scores") or [name for name in targets if name in own.rows[0]]
         layers = {target: run.value(f"{split}/best_layer/{target}") for target in run.targets}
         return cls(
             run.name,
             run.task,
             splits,
-            {name: targets.get(name, "feats" if name == "ufeats" else name) for name in names},
+            {name: targets.get(name, name) for name in names},
             {target: int(layer) for target, layer in layers.items() if layer is not None},
             run.info.get("depth"),
             run.info["fingerprints"],
