@@ -11,9 +11,11 @@ import pytest
 import torch
 from architectures import tiny_model, tokenizer
 from helpers import TINY_BERT, refusal, summary, udlens, write_conllu
+from test_report import said
 
 from udlens import UdlensError
 from udlens.lens import compare, judge
+from udlens.results import read_results
 from udlens.treebank.generated import Language
 from udlens.treebank.sentence import DEPREL
 from udlens_cli.main import main
@@ -169,4 +171,7 @@ def test_the_source_chooses_the_layer_and_unseen_labels_are_counted(commands, tm
     assert cells.layer["one"].tolist() == [layer] * 2
     assert cells.score["one", "two"] == rows.set_index(["target", "layer"]).score["tree", layer]
     assert cells.unseen_words["one", "two"] == labels.words.sum()
+    (scored,) = read_results([tmp_path / "test"]).runs
+    assert scored.settings["trainer.max_epochs"] == 2  # which keeps other trainings apart
+    assert "with probes from one" in said(tmp_path / "test")
     assert "two treebanks or more" in refusal(capsys, "matrix", source)

@@ -114,13 +114,14 @@ def layers_section(runs: Sequence[Run]) -> Section:
 
 
 def _names(groups: list[Group], everyone: Sequence[Run]) -> list[str]:
-    """The model and the treebank, and other settings only where those two are alike."""
+    """The model, the treebank and the probes' origin, and other settings where those are alike."""
     data, names = data_names(everyone), {}
-    alike = grouped(groups, lambda group: (model_of(group[0]), group[0].data))
-    for (vectors, own), members in alike.items():
+    alike = grouped(groups, lambda group: (model_of(group[0]), group[0].data, group[0].method))
+    for (vectors, own, method), members in alike.items():
         model = f"{vectors} on {data[own]}" if len(data) > 1 else vectors
+        origin = method.partition(", ")[2].replace("trained_on", "with probes from")
         for run, settings in apart(members).items():
-            names[run] = ", ".join(filter(None, [model, settings]))
+            names[run] = ", ".join(filter(None, [model, origin, settings]))
     return [names[group[0]] for group in groups]
 
 

@@ -13,7 +13,14 @@ from udlens.results.run import Run, settings_of
 from udlens.storage.runs import RunFolder
 
 _REQUIRED = {"task": str, "method": str, "treebank": str, "fingerprints": dict}
-_OPTIONAL = {"format_version": int, "origin": dict, "score": str, "targets": list, "weights": str}
+_OPTIONAL = {
+    "format_version": int,
+    "origin": dict,
+    "score": str,
+    "targets": list,
+    "weights": str,
+    "training": dict,
+}
 #: A later evaluation may give these anew and still score the same thing.
 _MAY_CHANGE = (
     "data.treebank", "data.embeddings", "data.base_url", "data.release", "data.batch_words",

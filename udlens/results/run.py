@@ -164,7 +164,8 @@ class Run:
     @cached_property
     def options(self) -> dict[str, Any]:
         """Every option that the run used."""
-        options = settings_of(reduce(with_analyses, (folder.config for folder in self.folders)))
+        config = reduce(with_analyses, (folder.config for folder in self.folders))
+        options = settings_of(config | (self.info.get("training") or {}))
         if "model.targets" in options:  # which may be unset, or leave out a head's
             options["model.targets"] = list(self.targets)
         unused = []

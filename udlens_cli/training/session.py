@@ -153,6 +153,9 @@ def _evaluate(cli: UdlensCLI) -> None:
     split = "test" if request.command == "test" else "dev"
     cli.datamodule.sentences(split)
     reporter.info |= {"weights": weights_id(request.checkpoint), "evaluation": True}
+    # An evaluation inherits none of these options, though they made its weights.
+    config = request.checkpoint.record["config"]
+    reporter.info["training"] = {key: config[key] for key in ("trainer", "anneal") if key in config}
     if request.rate is not None:
         reporter.info["rate"] = request.rate
         module_of(cli.model, ParserModule).use_rate(request.rate)
