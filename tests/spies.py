@@ -42,7 +42,9 @@ class RequireDevice(Callback):
         self.device = device
 
     def on_validation_batch_start(self, trainer, pl_module, batch, *_):
-        if hasattr(pl_module, "study"):
+        if pl_module.task == "attention":
+            tensors = [*pl_module.study._models[0].network.parameters()]
+        elif hasattr(pl_module, "study"):
             tensors = [*pl_module.subject.model.backbone.model.parameters()]
         else:
             tensors = [*pl_module.parameters(), *pl_module.buffers(), batch.inputs.layout.owner]

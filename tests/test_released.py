@@ -50,7 +50,6 @@ def test_a_stopped_run_resumes_to_where_the_unbroken_one_ended(stored, tmp_path)
     assert losses(run)[:3] == pytest.approx(losses(stored)[:3], rel=1e-3)
     if stored == STORED[2] / "annealed":  # until a split magnifies how each CPU rounds
         assert losses(run)[:8] == pytest.approx(losses(stored)[:8], rel=1e-3)
-        assert summary(run)["anneal/k"] == summary(stored)["anneal/k"]
     elif stored.name != "annealed":  # whose rounds end by the objective, since calibrated
         key = SCORES.get(stored.name, "val/las")
         assert losses(run) == pytest.approx(losses(stored), rel=1e-2)

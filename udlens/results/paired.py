@@ -84,8 +84,8 @@ class Scored:
             raise UdlensError(f"{path} is damaged: {cause}; score the run again")
         if pairs:
             return cls.of_pairs(run.name, pairs, run.info.get("depth"))
-        scored = {split for split in ("test", "val") if run.value(f"{split}/words")}
-        if not splits or scored - set(splits) or not all(own.whole for own in splits.values()):
+        lost = run.value("test/words") and "test" not in splits  # dev must not stand in for it
+        if not splits or lost or not all(own.whole for own in splits.values()):
             raise UdlensError(f"{run.name} lacks some of its sums by sentence; score it again")
         split, own = next(iter(splits.items()))
         targets = {score_of(target): target for target in run.targets}
