@@ -112,6 +112,7 @@ def test_the_command_gives_the_same_on_one_process_and_on_two(found, tmp_path, c
         pd.testing.assert_frame_equal(pd.read_csv(tmp_path / run / "tables/heads.csv"), found.heads)
     assert 0 < summary(tmp_path / "one")["attention/accuracy/undirected"] < 1
     udlens("report", tmp_path / "one", "--output", tmp_path / "report.html")
+    assert "feed_forward or attention" in refusal(capsys, *fit, "--data.stream=atention")
     assert "layer 0 has no attention" in refusal(capsys, *fit, "--data.layers=[0]")
     assert "no scores by sentence" in refusal(capsys, "compare", tmp_path / "one", tmp_path / "two")
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_STREAMS = ("residual", "feed_forward", "attention")
 _OF_PROBES = ("model", "lens", "base_epochs")
 _INHERITED = ("task", "seed_everything", "base_epochs", "model", "data")
 _FIXED_IN_SCORING = ("model.", "data.split_seed")
@@ -172,7 +173,10 @@ def _stream(files: list[Path], options: list[str]) -> str | None:
     parser = Parser("fit")
     parser.add_argument("--data.stream", dest="stream")
     configured = [own for file in files if (own := flatten(read_yaml(file)).get("data.stream"))]
-    return parser.parse_known_args(options)[0].stream or next(reversed(configured), None)
+    stream = parser.parse_known_args(options)[0].stream or next(reversed(configured), None)
+    if stream not in (None, *_STREAMS):
+        raise UdlensError(f"there is no --data.stream {stream!r}; give {' or '.join(_STREAMS)}")
+    return stream
 
 
 def _without_probes(files: list[Path], options: list[str]) -> tuple[list[str], list[str]]:
