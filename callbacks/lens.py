@@ -15,8 +15,9 @@ from udlens._util.grouping import grouped
 from udlens.figures.lens import layers_figure, top_units_figure
 from udlens.lens.ablation import ablation_rows
 from udlens.lens.examples import LensExamples
-from udlens.lens.tables import PREFIXES, layer_rows, split_tables, table_name
+from udlens.lens.tables import layer_rows, split_tables, table_name
 from udlens.lens.units import UnitSettings, count_rows, unit_rows
+from udlens.results.measures import PREFIXES
 
 log = logging.getLogger(__name__)
 
@@ -51,21 +52,21 @@ def _report_split(module: LensModule, split: str, reporter: Outputs) -> None:
             log.info(message, target, split, *figures.values())
 
 
+def _report_evaluation(trainer: Trainer, pl_module: LightningModule, split: str) -> None:
+    if trainer.is_global_zero:
+        with evaluating_on(pl_module.device):
+            _report_split(module_of(pl_module, LensModule), split, Reporter.of(trainer))
+
+
 class LayerTables(Callback):
     """After `validate` or `test`, that split's tables by layer and by relation."""
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != "fit":
-            self._report(trainer, pl_module, "dev")
+            _report_evaluation(trainer, pl_module, "dev")
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._report(trainer, pl_module, "test")
-
-    @staticmethod
-    def _report(trainer: Trainer, pl_module: LightningModule, split: str) -> None:
-        if trainer.is_global_zero:
-            with evaluating_on(pl_module.device):
-                _report_split(module_of(pl_module, LensModule), split, Reporter.of(trainer))
+        _report_evaluation(trainer, pl_module, "test")
 
 
 class Lens(Analysis[LensModule, LensDataModule]):
@@ -93,7 +94,7 @@ class Lens(Analysis[LensModule, LensDataModule]):
         self.settings = UnitSettings(occurrences, max_types, bins, permutations)
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        LayerTables().on_test_end(trainer, pl_module)
+        _report_evaluation(trainer, pl_module, "test")
         super().on_test_end(trainer, pl_module)
 
     def analyse(self, module: LensModule, data: LensDataModule, reporter: Outputs) -> None:

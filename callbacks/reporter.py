@@ -19,8 +19,10 @@ from callbacks.wandb_logger import RunWandbLogger, WandbOptions
 from lightning_modules import UDModule
 from lightning_modules.task import TaskModule
 from udlens._util.errors import UdlensError
-from udlens._util.files import locked, write_text
+from udlens._util.files import locked, runs_dir, write_text
 from udlens._util.version import FORMAT_VERSION, __version__
+from udlens.heads.base import named_columns
+from udlens.results.measures import SPLIT_NAMES
 from udlens.results.sentences import sentence_rows
 from udlens.storage.record import RECORD
 from udlens.storage.runs import RunFolder, with_analyses, without_replaced
@@ -51,7 +53,7 @@ class Reporter(Outputs, Callback):
         self._unwritten = False
         self._named, self.keep_open = run_dir is not None, keep_open
         self.logger = RunLogger(
-            run_dir or os.environ.get("UDLENS_RUNS") or "runs",
+            run_dir or runs_dir(),
             version="" if self._named else self.info["id"],
         )
         self._wandb: RunWandbLogger | None = None
@@ -165,17 +167,17 @@ class Reporter(Outputs, Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != "fit" and isinstance(pl_module, UDModule):
-            self._report_split("val", "dev", pl_module)
+            self._report_split("val", pl_module)
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._report_split("test", "test", module_of(pl_module))
+        self._report_split("test", module_of(pl_module))
 
-    def _report_split(self, prefix: str, split: str, module: UDModule) -> None:
+    def _report_split(self, prefix: str, module: UDModule) -> None:
         """The exact figures, and each sentence's counts for the tests of significance."""
         self.logger.summarise(module.results)
         sums = {name: column.tolist() for name, column in module.sentence_columns().items()}
-        named = [name for head in module.needs().heads for name in head.named_columns]
-        rows = sentence_rows(module.data.sentences(split), sums, named)
+        sentences = module.data.sentences(SPLIT_NAMES[prefix])
+        rows = sentence_rows(sentences, sums, named_columns(module.needs().heads))
         self.table(f"{prefix}_sentences", rows, upload=False)
 
     def state_dict(self) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,10 +11,12 @@ from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
 from datamodules.loaders import Loaders, place_of
+from udlens._util.devices import run_seed
 from udlens._util.errors import UdlensError, require_at_least
 from udlens.data.examples import Examples
 from udlens.data.needs import Consumer, Needs
 from udlens.data.sharding import TrainingShards
+from udlens.heads.base import named_columns
 from udlens.storage.record import DataRecord
 from udlens.treebank import Sentence, Treebank, load_treebank
 from udlens.treebank.discovery import split_fingerprints
@@ -226,7 +227,7 @@ class TreebankDataModule(LightningDataModule):
     def fingerprints(self) -> dict[str, str]:
         """A hash of each split, by which runs can be seen to be comparable."""
         splits = self._splits
-        columns = [name for head in self.needs.heads for name in head.named_columns]
+        columns = named_columns(self.needs.heads)
         splits.fingerprints = splits.fingerprints or split_fingerprints(self.treebank, columns)
         return splits.fingerprints
 
@@ -267,7 +268,7 @@ class TreebankDataModule(LightningDataModule):
         return TrainingShards(
             lengths,
             self.batch_words,
-            int(os.environ.get("PL_GLOBAL_SEED", 0)),
+            run_seed(),
             # `current_epoch` is still one behind when a resumed run builds its first iterator.
             lambda: trainer.fit_loop.epoch_progress.current.processed if trainer else 0,
             *place_of(trainer),

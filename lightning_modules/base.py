@@ -13,8 +13,7 @@ from lightning_modules.checks import check_length, check_trainer
 from lightning_modules.metrics import SentenceTotals, WordMean
 from lightning_modules.schedules import total_steps
 from lightning_modules.stored import StoredModule
-from lightning_modules.task import run_seed
-from udlens._util.devices import derived_seed
+from udlens._util.devices import derived_seed, run_seed
 from udlens._util.errors import UdlensError, require_at_least, require_positive
 from udlens._util.fitting import Schedule, learning_rate_factor
 from udlens._util.precision import full_precision

@@ -8,7 +8,7 @@ from torch.optim import Optimizer
 
 from lightning_modules.base import UDModule
 from lightning_modules.data import Data
-from lightning_modules.task import run_seed
+from udlens._util.devices import run_seed
 from udlens._util.errors import UdlensError
 from udlens._util.fitting import Schedule
 from udlens._util.precision import full_precision
@@ -22,8 +22,9 @@ from udlens.lens.examples import DEFAULT_TARGETS, LensBatch, LensExamples, label
 from udlens.lens.network import LensNetwork
 from udlens.lens.scores import Tally, choose_on_dev, tally, tally_batch
 from udlens.lens.subject import Subject
-from udlens.lens.tables import PREFIXES, layer_rows, sentence_columns
+from udlens.lens.tables import layer_rows, sentence_columns
 from udlens.probes.layers import LensSizes, ProbeSettings
+from udlens.results.measures import PREFIXES
 from udlens.storage.checkpoint import Checkpoint
 from udlens.storage.record import HeadRecord, Record, SourceRecord
 

@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any, Protocol, cast
 
 from lightning_modules.checks import check_trainer
-from lightning_modules.task import TaskModule, run_seed
-from udlens._util.devices import gathering
+from lightning_modules.task import TaskModule
+from udlens._util.devices import gathering, run_seed
 from udlens._util.errors import UdlensError
 from udlens.embeddings.language_model import LanguageModel
 from udlens.embeddings.sites import Stream

@@ -1,18 +1,13 @@
 """What a run folder asks of any module, whether it trains a network or studies a frozen one."""
 
-import os
 from typing import Any, ClassVar
 
 from lightning import LightningModule
 
+from udlens._util.devices import run_seed
 from udlens._util.errors import UdlensError
 
 _TRAINER_OPTIONS = ("max_epochs", "max_steps", "gradient_clip_val", "accumulate_grad_batches")
-
-
-def run_seed() -> int:
-    """The one that `seed_everything` was given."""
-    return int(os.environ.get("PL_GLOBAL_SEED", 0))
 
 
 class TaskModule(LightningModule):

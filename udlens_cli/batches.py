@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from udlens._util.errors import UdlensError
-from udlens._util.files import atomic_write, locked, read_json, write_json
+from udlens._util.files import atomic_write, locked, read_json, runs_dir, write_json
 from udlens.results import Run, read_results
 from udlens.storage.runs import Row, RunFolder, write_table
 
@@ -30,8 +30,7 @@ class Batch:
     @contextmanager
     def at(cls, folder: Path | None, command: str, asked: Mapping[str, Any]) -> Iterator["Batch"]:
         """`asked` is all that must stay the same for finished runs to be kept."""
-        runs = Path(os.environ.get("UDLENS_RUNS") or "runs")
-        folder = folder.expanduser() if folder else RunFolder.new(runs, command).path
+        folder = folder.expanduser() if folder else RunFolder.new(runs_dir(), command).path
         record = folder / f"{command}.json"
         if folder.is_dir() and any(folder.iterdir()) and not record.exists():
             raise UdlensError(f"{folder} holds something else; choose another --run_dir")

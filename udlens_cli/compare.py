@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from udlens._util.grouping import grouped
+from udlens.pairs.scores import Row
 from udlens.results.measures import measure
-from udlens.results.paired import MEASURES, Row, difference_rows
+from udlens.results.paired import MEASURES, difference_rows
 from udlens.results.sides import sides_of
 from udlens.stats.differences import heeds_seeds
 from udlens.stats.significance import ALPHA

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from udlens._util.errors import UdlensError
 from udlens._util.grouping import grouped
+from udlens.pairs.scores import Row
 from udlens.results import Run
-from udlens.results.across import Row, layer_table, matrix_rows, model_of
+from udlens.results.across import layer_table, matrix_rows, model_of
 from udlens.results.comparison import apart, data_names
 from udlens.results.measures import measure, score_of
 from udlens.results.sides import runs_under

@@ -4,6 +4,7 @@ Networks are built on the CPU and moved afterwards, so a seed gives the same sta
 every device. Batches and statistics are prepared there too.
 """
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
@@ -57,6 +58,11 @@ def reseed(seed: int, device: torch.device | None = None) -> None:
     if device and device.type != "cpu":
         seeded = torch.Generator(device).manual_seed(seed)
         torch.get_device_module(device).set_rng_state(seeded.get_state(), device)
+
+
+def run_seed() -> int:
+    """The one that `seed_everything` was given."""
+    return int(os.environ.get("PL_GLOBAL_SEED", 0))
 
 
 def derived_seed(seed: int, *purpose: int) -> int:

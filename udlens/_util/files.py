@@ -27,6 +27,10 @@ def cache_dir() -> Path:
     return Path(os.environ.get("UDLENS_CACHE") or platformdirs.user_cache_dir("udlens"))
 
 
+def runs_dir() -> Path:
+    return Path(os.environ.get("UDLENS_RUNS") or "runs")
+
+
 def activations_dir() -> Path:
     return Path(os.environ.get("UDLENS_ACTIVATIONS") or cache_dir() / "activations")
 

@@ -16,6 +16,8 @@ from udlens.stats.intervals import Interval
 #: A `line` has markers and a `trace` has none. A `cloud` is many small dots.
 Mark = Literal["line", "trace", "cloud", "bars", "cells"]
 
+#: How the `spread` of a series with 95% intervals begins.
+INTERVAL_OVER = "95% interval over "
 DASHES = ((), (6, 3), (2, 2))
 #: Past this many entries, a legend no longer tells series apart.
 MAX_LEGEND = 2 * len(PALETTE)

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from udlens._util.grouping import grouped
-from udlens.figures.chart import Axis, Chart, Point, Series, Style
+from udlens.figures.chart import INTERVAL_OVER, Axis, Chart, Point, Series, Style
 from udlens.figures.plotting import plot
 from udlens.figures.readings import Reading, Rows, plain_rows, series_of
 from udlens.figures.style import GREY, ORANGE, literal
@@ -16,7 +16,6 @@ from udlens.results.measures import EXCESS, LAYER, measure, score_of
 from udlens.storage.runs import Row
 
 _SHOWN_UNITS, _SHOWN_RELATIONS = 12, 24
-_OVER_SENTENCES = "95% interval over sentences"
 #: The part of the figure's width that the bars take. The units' words have the rest.
 _BARS_WIDTH = 0.45
 
@@ -142,7 +141,7 @@ def heads_chart(rows: Rows) -> Chart:
         "control_accuracy": Style("the best head with random weights", GREY, dash=1),
     }
     dots = [
-        Series([Point(row[key], place, x_interval=ends)], style, spread=_OVER_SENTENCES)
+        Series([Point(row[key], place, x_interval=ends)], style, spread=INTERVAL_OVER + "sentences")
         for key, style in styles.items()
         for place, row in enumerate(shown)
         for ends in [(row["accuracy_low"], row["accuracy_high"]) if key == "accuracy" else None]

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from udlens.figures.chart import Point, Series, Style
+from udlens.figures.chart import INTERVAL_OVER, Point, Series, Style
 from udlens.results import Run
 from udlens.results.comparison import ends_of, values_of
 from udlens.results.measures import PERCENT, measure
@@ -68,7 +68,7 @@ def series_of(readings: Sequence[Reading], x: str, y: str, style: Style, name: s
     """A line through the readings that have both keys."""
     spans = dict.fromkeys(reading.over(y) for reading in readings if reading.interval(y))
     over = ", or ".join(spans) or "sentences"
-    return Series(points(readings, x, y), style, name=name, spread=f"95% interval over {over}")
+    return Series(points(readings, x, y), style, name=name, spread=INTERVAL_OVER + over)
 
 
 def plain_rows(rows: Rows) -> list[Row]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from matplotlib.figure import Figure
 
 from udlens._util.grouping import grouped
-from udlens.figures.chart import Axis, Chart, Point, Series, Style, styles_for
+from udlens.figures.chart import INTERVAL_OVER, Axis, Chart, Point, Series, Style, styles_for
 from udlens.figures.plotting import plot
 from udlens.figures.readings import Reading, Rows, plain_rows, series_of
 from udlens.figures.style import GREY, PALETTE
@@ -97,7 +97,7 @@ def _accuracy_chart(title: str, rows: Rows) -> Chart:
         Point(row["accuracy"], place, x_interval=(row["accuracy_low"], row["accuracy_high"]))
         for place, row in enumerate(rows)
     ]
-    dots = [Series([point], spread="95% interval over sentences") for point in points]
+    dots = [Series([point], spread=INTERVAL_OVER + "sentences") for point in points]
     accuracy = Axis(measure("judge/accuracy"), limits=_SHARES)
     return Chart(title, accuracy, Axis.counting("", names), dots)
 

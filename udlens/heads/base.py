@@ -114,3 +114,8 @@ class Head(Configurable, Generic[Output]):
     def counted(self, gold: Tensor) -> Tensor:
         """[word]: whether a word counts in the scores."""
         return torch.ones_like(gold[:, 0], dtype=torch.bool)
+
+
+def named_columns(heads: Sequence[Head]) -> list[str]:
+    """The columns beyond the usual ten that these heads read."""
+    return [name for head in heads for name in head.named_columns]

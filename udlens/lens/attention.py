@@ -137,21 +137,15 @@ class AttentionHeads:
         members[0] = True
         return members.astype(np.float32)
 
-    def _hits(self, job: Job) -> Iterator[tuple[_Arcs, np.ndarray]]:
+    def _attention(self, job: Job) -> Iterator[tuple[_Arcs, list[Tensor]]]:
+        """Each sentence's arcs, and its attention at each layer."""
         if job.control:  # whose jobs come last
             self._models[0].unload()
         model = self._loaded(job.control)
         for ids in job.batches:
             with evaluating_on(model.device):
                 found = model.attention([SpacedWords.of(self._splits[job.split][i]) for i in ids])
-            for i, layers in zip(ids, found, strict=True):
-                attention, arcs = torch.cat(layers).cpu().float(), self._arcs[job.split][i]
-                if not attention.isfinite().all():
-                    raise UdlensError(
-                        f"{model.location} gives NaN for attention; check its weights"
-                    )
-                self._widths = [len(layer) for layer in layers]
-                yield arcs, hits_of(attention, arcs.dependents, arcs.heads)
+            yield from zip((self._arcs[job.split][i] for i in ids), found, strict=True)
 
     def run(self, job: Job) -> tuple[list[int], np.ndarray]:
         """Each layer's number of heads, and sums over sentences [sum, direction, relation, head].
@@ -159,13 +153,15 @@ class AttentionHeads:
         They are of the hits, of their squares, and of their products with the number of arcs.
         """
         total = np.zeros(())
-        for arcs, hits in self._hits(job):
-            members = self._members(arcs)
-            right = members @ hits.astype(np.float32)
-            total = total + np.stack(
-                [right, right**2, right * members.sum(1)[:, None]], dtype=float
-            )
-        return self._widths, total
+        for arcs, layers in self._attention(job):
+            attention, members = torch.cat(layers).cpu().float(), self._members(arcs)
+            if not attention.isfinite().all():
+                name = self._models[0].location
+                raise UdlensError(f"{name} gives NaN for attention; check its weights")
+            right = members @ hits_of(attention, arcs.dependents, arcs.heads).astype(np.float32)
+            sums = [right, right**2, right * members.sum(1)[:, None]]
+            total = total + np.stack(sums, dtype=float)
+        return [*map(len, layers)], total
 
     def _sizes(self, split: str) -> np.ndarray:
         """[sum, relation, 1]: of the arcs, of their squares, and of the sentences that have any."""

@@ -8,7 +8,8 @@ from udlens._util.errors import UdlensError
 from udlens.lens.notebook import LensResult
 from udlens.lens.usage import Judgement
 from udlens.results import Run
-from udlens.results.paired import Scored, Side, difference_rows
+from udlens.results.paired import difference_rows
+from udlens.results.scored import Scored, Side
 from udlens.results.sides import runs_under, settings_among, side_of, sides_of
 
 if TYPE_CHECKING:
@@ -35,8 +36,8 @@ def _scored(given: object, number: int) -> list[Scored]:
 
 
 def _sides(given: Result | Sequence[Result], number: int) -> list[Side]:
-    if isinstance(given, str | Path) and len(runs := runs_under(given)) > 1:
-        return [*map(side_of, settings_among(runs))]
+    if isinstance(given, str | Path):
+        return [*map(side_of, settings_among(runs_under(given)))]
     members = given if isinstance(given, list | tuple) and given else [given]
     seeds = [scored for member in members for scored in _scored(member, number)]
     return [Side(seeds[0].name, seeds)]

@@ -17,17 +17,19 @@ from udlens.embeddings.sites import Kind
 from udlens.embeddings.source import EmbeddingSource, Pooling, Precision
 from udlens.embeddings.spec import DeviceMap
 from udlens.heads import choose_heads
+from udlens.heads.base import named_columns
 from udlens.lens import ablation, examples, units
 from udlens.lens.attention import AttentionHeads
 from udlens.lens.examples import DEFAULT_TARGETS, MAX_DEV_WORDS, MAX_WORDS, LensExamples
 from udlens.lens.network import LensNetwork
 from udlens.lens.scores import choose_on_dev, tally
 from udlens.lens.subject import Subject
-from udlens.lens.tables import PREFIXES, sentence_columns, split_tables, table_name
+from udlens.lens.tables import sentence_columns, split_tables, table_name
 from udlens.lens.training import EPOCHS, train_probes
 from udlens.lens.units import UnitSettings
 from udlens.probes.layers import LensSizes, ProbeSettings
-from udlens.results.paired import Scored
+from udlens.results.measures import PREFIXES
+from udlens.results.scored import Scored
 from udlens.results.sentences import SentenceSums, sentence_rows
 from udlens.treebank import Sentence, Treebank, load_treebank
 from udlens.treebank.gold import check_text
@@ -121,8 +123,7 @@ def _result(
         found = split_tables(network, counts, own.sentences)
         tables |= {table_name(name, split): _table(rows) for name, rows in found.items()}
         sums = {name: column.tolist() for name, column in sentence_columns(network, counts).items()}
-        named = [name for head in heads for name in head.named_columns]
-        rows = sentence_rows(own.sentences, {"words": own.lengths} | sums, named)
+        rows = sentence_rows(own.sentences, {"words": own.lengths} | sums, named_columns(heads))
         sentences[PREFIXES[split]] = SentenceSums(rows)
     layers, source = subject.layers, subject.source
     ranked = [row for head in heads for row in units.unit_rows(train, layers, head.name, pdi)]

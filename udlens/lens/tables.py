@@ -16,8 +16,6 @@ from udlens.storage.runs import at_layer
 from udlens.treebank.sentence import Sentence
 from udlens.treebank.targets import TREE
 
-#: What a split is called in the keys of a summary.
-PREFIXES = {"dev": "val", "test": "test"}
 UNSEEN = "(not in train)"
 _CONTROL_COLUMNS = ("score", "score_low", "score_high", "information", "beyond_word")
 

@@ -21,6 +21,7 @@ from udlens.embeddings.rows import as_stored
 from udlens.embeddings.source import EmbeddingSource, clipped
 from udlens.embeddings.spacing import SpacedWords
 from udlens.heads import Head, TreeHead, restore_labels
+from udlens.heads.base import named_columns
 from udlens.heads.calibration import confidence
 from udlens.models.base import Model, Words, as_sentence, with_probabilities
 from udlens.networks.biaffine import ParserSettings
@@ -61,7 +62,7 @@ class Parser(Model):
     ) -> None:
         self.network, self.source, self.rate_table = network, source, rate_table
         self.columns = tuple(dict.fromkeys(c for head in network.heads for c in head.columns))
-        self.named_columns = tuple(name for head in network.heads for name in head.named_columns)
+        self.named_columns = tuple(named_columns(network.heads))
         self.confidence_keys = tuple(k for head in network.heads for k in head.confidence_keys)
 
     @property

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from udlens._util.grouping import grouped
-from udlens.figures.chart import Chart, Style
+from udlens.figures.chart import INTERVAL_OVER, Chart, Style
 from udlens.results import Run
 from udlens.results.comparison import ends_of, setting_text, values_of
 from udlens.results.measures import BITS_IN_A_NAT, NATS, SCORE, Measure, heading, measure
@@ -15,7 +15,6 @@ from udlens.results.run import is_number
 from udlens.stats.intervals import interval_of, spanned
 
 _BRIEF = 32
-_OVER = "95% interval over "
 #: The headings under which unlike scores stand together, by keys in which {} is the score.
 SCORES = {"val/{}": "Score, dev", "test/{}": "Score, test", "val/{}_sampled": "Sampled score, dev"}
 
@@ -135,10 +134,13 @@ class Figure:
     def __post_init__(self) -> None:
         self.charts = [chart for chart in self.charts if chart.series]
         spans = [
-            (series.spread.removeprefix(_OVER), series.name or series.style.name or chart.title)
+            (
+                series.spread.removeprefix(INTERVAL_OVER),
+                series.name or series.style.name or chart.title,
+            )
             for chart in self.charts
             for series in chart.series
-            if series.spread.startswith(_OVER) and any(p.y_interval for p in series.points)
+            if series.spread.startswith(INTERVAL_OVER) and any(p.y_interval for p in series.points)
         ]
         self.caption = _with_spans(self.caption, "Bars are 95% intervals over", spans)
 

@@ -2,11 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
+from udlens.pairs.scores import Row
 from udlens.results.run import SEED, Run
-
-Row = dict[str, Any]
 
 
 def model_of(run: Run) -> str:

@@ -12,6 +12,8 @@ from typing import Literal
 PERCENT, NATS = "%", "nats a word"
 BITS_IN_A_NAT = 1 / math.log(2)
 SPLIT_NAMES = {"train": "train", "val": "dev", "test": "test"}
+#: What the keys of a summary call each held-out split.
+PREFIXES = {"dev": "val", "test": "test"}
 
 #: In the words of a sweep file's `metric.goal`.
 Goal = Literal["maximize", "minimize"]

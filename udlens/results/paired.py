@@ -1,120 +1,32 @@
 """Runs on the same sentences, paired sentence by sentence, as a table of differences."""
 
-import hashlib
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from statistics import mode
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from udlens._util.errors import UdlensError
-from udlens._util.grouping import grouped
-from udlens.results.measures import SPLIT_NAMES, score_of
-from udlens.results.run import Run
-from udlens.results.sentences import SentenceSums, counted
+from udlens.pairs.scores import Row
+from udlens.results.measures import PREFIXES, SPLIT_NAMES
+from udlens.results.scored import PAIRS, Scored, Side
+from udlens.results.sentences import SentenceSums
 from udlens.stats.differences import difference
-from udlens.storage.runs import AT_LAYER, at_layer
+from udlens.storage.runs import at_layer
 
 log = logging.getLogger(__name__)
 
-Row = dict[str, Any]
 
 #: What can be compared of a lens. Other runs have scores alone.
 MEASURES = ("score", "information", "beyond_word")
-_PAIRS = "pairs"
-
-
-@dataclass
-class Scored:
-    """What a comparison reads of one run, from its folder or from a notebook."""
-
-    name: str
-    task: str
-    #: By `val`, `test`, or `pairs`.
-    splits: Mapping[str, SentenceSums]
-    #: Each score's column, with its target or phenomenon.
-    scores: dict[str, str]
-    #: Each target's best layer on dev.
-    best: Mapping[str, int] = field(default_factory=dict)
-    depth: int | None = None
-    fingerprints: Mapping[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def of_lens(
-        cls, name: str, splits: Mapping[str, SentenceSums], best: Mapping[str, int], depth: int
-    ) -> "Scored":
-        return cls(name, "lens", splits, {score_of(target): target for target in best}, best, depth)
-
-    @classmethod
-    def of_pairs(cls, name: str, pairs: Sequence[Row], depth: int | None = None) -> "Scored":
-        """Pairs that share their good sentence tend to fail together, so they make one row."""
-        phenomena = sorted({pair["phenomenon"] for pair in pairs})
-        scores = {"accuracy": "all"} | {f"accuracy/{p}": p for p in phenomena if len(phenomena) > 1}
-        verdicts = [key for key in pairs[0] if key.partition(AT_LAYER)[0] == "right"]
-        rows = []
-        for good, own in grouped(pairs, lambda pair: pair["sentence_good"]).items():
-            rivals = str(sorted((pair["phenomenon"], pair["sentence_bad"]) for pair in own))
-            row: Row = {"text": good, "start": good[:80], "words": len(own)}
-            row["annotation"] = hashlib.sha256(rivals.encode()).hexdigest()
-            for score, phenomenon in scores.items():
-                members = [p for p in own if score == "accuracy" or p["phenomenon"] == phenomenon]
-                row[counted(score)] = len(members)
-                row |= {
-                    score + k.removeprefix("right"): sum(p[k] for p in members) for k in verdicts
-                }
-            rows.append(row)
-        return cls(name, "judge", {_PAIRS: SentenceSums(rows)}, scores, depth=depth)
-
-    @classmethod
-    def of_run(cls, run: Run) -> "Scored":
-        if run.task not in ("lens", "parser", "tagger", "judge"):
-            raise UdlensError(
-                f"{run.name} has no scores by sentence; give lens, parser, tagger or judge runs"
-            )
-        if not run.finished:
-            raise UdlensError(f"{run.name} has not finished; resume it, or leave it out")
-        pairs = run.task == "judge" and run.table(
-            _PAIRS, ["right"], ["phenomenon", "sentence_good", "sentence_bad"]
-        )
-        splits = {s: run.sentences(s) for s in ("test", "val") if run.sentences(s).rows}
-        for path, cause in run.faults.items():
-            raise UdlensError(f"{path} is damaged: {cause}; score the run again")
-        if pairs:
-            return cls.of_pairs(run.name, pairs, run.info.get("depth"))
-        lost = run.value("test/words") and "test" not in splits  # dev must not stand in for it
-        if not splits or lost or not all(own.whole for own in splits.values()):
-            raise UdlensError(f"{run.name} lacks some of its sums by sentence; score it again")
-        split, own = next(iter(splits.items()))
-        targets = {score_of(target): target for target in run.targets}
-        targets |= {"uas": "tree", "ufeats": "feats"}
-        names = run.info.get("scores") or [name for name in targets if name in own.rows[0]]
-        layers = {target: run.value(f"{split}/best_layer/{target}") for target in run.targets}
-        return cls(
-            run.name,
-            run.task,
-            splits,
-            {name: targets.get(name, name) for name in names},
-            {target: int(layer) for target, layer in layers.items() if layer is not None},
-            run.info.get("depth"),
-            run.info["fingerprints"],
-        )
-
-
-class Side(NamedTuple):
-    """One setting, with a run for each seed."""
-
-    name: str
-    seeds: Sequence[Scored]
 
 
 def _common_split(runs: Sequence[Scored], asked: str | None) -> str:
-    keys = {name: key for key, name in SPLIT_NAMES.items() if key != "train"}
-    if asked is not None and (asked not in keys or runs[0].task == "judge"):
+    if asked is not None and (asked not in PREFIXES or runs[0].task == "judge"):
         raise UdlensError("split is dev or test, and pairs have neither; leave it out")
-    wanted = [keys[asked]] if asked else ["test", "val", _PAIRS]
+    wanted = [PREFIXES[asked]] if asked else ["test", "val", PAIRS]
     if shared := [split for split in wanted if all(split in run.splits for run in runs)]:
         return shared[0]
     split = next((split for split in wanted if any(split in run.splits for run in runs)), wanted[0])
@@ -145,7 +57,7 @@ def _mismatch(first: Scored, other: Scored, split: str) -> str | None:
     golds = [Counter(row["annotation"] for row in rows) for rows in tables]
     if own := golds[0] - golds[1]:
         example = next(row["start"] for row in tables[0] if row["annotation"] in own)
-        what = "bad sentences or phenomena" if split == _PAIRS else "gold annotation"
+        what = "bad sentences or phenomena" if split == PAIRS else "gold annotation"
         return (
             f"{first.name} and {other.name} have the same text, but other {what} in "
             f"{own.total()} sentences, such as {example!r}"
@@ -157,7 +69,7 @@ def _paired(runs: Sequence[Scored], split: str) -> dict[int, SentenceSums]:
     """Each run's sums in one order of the sentences, by the run's `id`."""
     for run in runs[1:]:
         if fault := _mismatch(runs[0], run, split):
-            where = "pairs" if split == _PAIRS else f"{SPLIT_NAMES[split]} sentences"
+            where = "pairs" if split == PAIRS else f"{SPLIT_NAMES[split]} sentences"
             raise UdlensError(
                 f"these runs were scored on different {where}: {fault}. Score them on the same "
                 "data, with the same limits on its size"

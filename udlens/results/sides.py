@@ -6,8 +6,8 @@ from pathlib import Path
 from udlens._util.errors import UdlensError
 from udlens._util.grouping import grouped
 from udlens.results.collection import read_results
-from udlens.results.paired import Scored, Side
 from udlens.results.run import SEED, Run
+from udlens.results.scored import Scored, Side
 
 
 def runs_under(folder: str | Path) -> list[Run]:

@@ -8,6 +8,7 @@ import wandb
 
 from callbacks.wandb_logger import wandb_logged_in, wandb_setting
 from udlens._util.errors import UdlensError, first_line
+from udlens._util.files import runs_dir
 from udlens.storage.runs import find_runs
 from udlens_cli.sweeps.definition import Sweep
 
@@ -42,6 +43,6 @@ def run_with_server(sweep: Sweep, folder: Path | None, count: int | None) -> int
 
 
 def _any_finished(sweep_name: str) -> bool:
-    folder = Path(os.environ.get("UDLENS_RUNS") or "runs")
+    folder = runs_dir()
     runs = find_runs([folder]) if folder.is_dir() else []
     return any(run.info.get("sweep") == sweep_name and run.info.get("finished") for run in runs)

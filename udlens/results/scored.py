@@ -1,0 +1,100 @@
+"""A run as a comparison reads it: its sums by sentence, and which scores they hold."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from udlens._util.errors import UdlensError
+from udlens._util.grouping import grouped
+from udlens.pairs.scores import ALL, Row
+from udlens.results.measures import score_of
+from udlens.results.run import Run
+from udlens.results.sentences import SentenceSums, counted
+from udlens.storage.runs import AT_LAYER
+
+#: What stands in the place of a split for minimal pairs.
+PAIRS = "pairs"
+
+
+@dataclass
+class Scored:
+    """What a comparison reads of one run, from its folder or from a notebook."""
+
+    name: str
+    task: str
+    #: By `val`, `test`, or `pairs`.
+    splits: Mapping[str, SentenceSums]
+    #: Each score's column, with its target or phenomenon.
+    scores: dict[str, str]
+    #: Each target's best layer on dev.
+    best: Mapping[str, int] = field(default_factory=dict)
+    depth: int | None = None
+    fingerprints: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of_lens(
+        cls, name: str, splits: Mapping[str, SentenceSums], best: Mapping[str, int], depth: int
+    ) -> "Scored":
+        return cls(name, "lens", splits, {score_of(target): target for target in best}, best, depth)
+
+    @classmethod
+    def of_pairs(cls, name: str, pairs: Sequence[Row], depth: int | None = None) -> "Scored":
+        """Pairs that share their good sentence tend to fail together, so they make one row."""
+        phenomena = sorted({pair["phenomenon"] for pair in pairs})
+        scores = {"accuracy": ALL} | {f"accuracy/{p}": p for p in phenomena if len(phenomena) > 1}
+        verdicts = [key for key in pairs[0] if key.partition(AT_LAYER)[0] == "right"]
+        rows = []
+        for good, own in grouped(pairs, lambda pair: pair["sentence_good"]).items():
+            rivals = str(sorted((pair["phenomenon"], pair["sentence_bad"]) for pair in own))
+            row: Row = {"text": good, "start": good[:80], "words": len(own)}
+            row["annotation"] = hashlib.sha256(rivals.encode()).hexdigest()
+            for score, phenomenon in scores.items():
+                members = [p for p in own if score == "accuracy" or p["phenomenon"] == phenomenon]
+                row[counted(score)] = len(members)
+                row |= {
+                    score + k.removeprefix("right"): sum(p[k] for p in members) for k in verdicts
+                }
+            rows.append(row)
+        return cls(name, "judge", {PAIRS: SentenceSums(rows)}, scores, depth=depth)
+
+    @classmethod
+    def of_run(cls, run: Run) -> "Scored":
+        if run.task not in ("lens", "parser", "tagger", "judge"):
+            raise UdlensError(
+                f"{run.name} has no scores by sentence; give lens, parser, tagger or judge runs"
+            )
+        if not run.finished:
+            raise UdlensError(f"{run.name} has not finished; resume it, or leave it out")
+        pairs = run.task == "judge" and run.table(
+            PAIRS, ["right"], ["phenomenon", "sentence_good", "sentence_bad"]
+        )
+        splits = {s: run.sentences(s) for s in ("test", "val") if run.sentences(s).rows}
+        for path, cause in run.faults.items():
+            raise UdlensError(f"{path} is damaged: {cause}; score the run again")
+        if pairs:
+            return cls.of_pairs(run.name, pairs, run.info.get("depth"))
+        lost = run.value("test/words") and "test" not in splits  # dev must not stand in for it
+        if not splits or lost or not all(own.whole for own in splits.values()):
+            raise UdlensError(f"{run.name} lacks some of its sums by sentence; score it again")
+        split, own = next(iter(splits.items()))
+        targets = {score_of(target): target for target in run.targets}
+        targets |= {"uas": "tree", "ufeats": "feats"}
+        names = run.info.get("scores") or [name for name in targets if name in own.rows[0]]
+        layers = {target: run.value(f"{split}/best_layer/{target}") for target in run.targets}
+        return cls(
+            run.name,
+            run.task,
+            splits,
+            {name: targets.get(name, name) for name in names},
+            {target: int(layer) for target, layer in layers.items() if layer is not None},
+            run.info.get("depth"),
+            run.info["fingerprints"],
+        )
+
+
+class Side(NamedTuple):
+    """One setting, with a run for each seed."""
+
+    name: str
+    seeds: Sequence[Scored]
