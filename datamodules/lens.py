@@ -1,7 +1,6 @@
 """Data for the lens: a capped sample of each split, with every layer's vectors from the cache."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -9,16 +8,16 @@ from torch.utils.data import DataLoader
 
 from datamodules.embedded import EmbeddedDataModule
 from datamodules.loaders import job_loader
-from udlens._util.errors import UdlensError, require_at_least
+from udlens._util.errors import UdlensError
 from udlens.embeddings.sites import Stream
 from udlens.embeddings.source import EmbeddingSource, Pooling, Precision
 from udlens.embeddings.spec import DeviceMap
 from udlens.heads import TreeHead
 from udlens.lens import training
-from udlens.lens.examples import MAX_DEV_WORDS, MAX_WORDS, LensExamples, capped
+from udlens.lens.examples import MAX_DEV_WORDS, MAX_WORDS, LensExamples
 from udlens.lens.subject import Subject
 from udlens.storage.record import SourceRecord
-from udlens.treebank import Sentence, Treebank
+from udlens.treebank import Sentence
 
 
 class LensDataModule(EmbeddedDataModule):
@@ -61,20 +60,19 @@ class LensDataModule(EmbeddedDataModule):
         encoder_device_map: DeviceMap | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(treebank, **kwargs)
-        require_at_least(1, max_words=max_words, max_dev_words=max_dev_words)
-        require_at_least(0, max_test_words=max_test_words)
+        super().__init__(
+            treebank,
+            max_words=max_words,
+            max_dev_words=max_dev_words,
+            max_test_words=max_test_words,
+            **kwargs,
+        )
         self._ask_for(embeddings)
-        self._caps = (max_words, max_dev_words, max_test_words)
         self.layers, self.stream, self.control = layers, stream, control
         self.pooling, self.encoder_precision = pooling, encoder_precision
         self.as_written, self.language = as_written, language
         self.encoder_device_map = encoder_device_map
         self._subject: Subject | None = None
-
-    def sample(self, part: Treebank) -> Treebank:
-        train, dev, test = map(capped, (part.train, part.dev, part.test), self._caps)
-        return replace(part, train=train, dev=dev, test=test)
 
     @property
     def subject(self) -> Subject:

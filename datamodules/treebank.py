@@ -23,6 +23,7 @@ from udlens.treebank.discovery import split_fingerprints
 from udlens.treebank.download import DEFAULT_RELEASE
 from udlens.treebank.gold import check_text
 from udlens.treebank.joined import join_treebanks, repeats_by_temperature
+from udlens.treebank.sampling import capped
 from udlens.treebank.sentence import fingerprint
 from udlens.treebank.vocabulary import Vocabulary
 
@@ -57,6 +58,10 @@ class TreebankDataModule(LightningDataModule):
             power of 1 over this. At 1 every sentence is seen once; higher evens them out.
         max_scored_length: Leave sentences of more words than this out of dev and test, as Li and
             Eisner do at 30. Train keeps all.
+        max_words: Read at most this many words of each treebank's train, in random sentences that
+            are the same for every model and seed. Unset: all.
+        max_dev_words: The same for dev.
+        max_test_words: The same for test. 0 leaves test out.
     """
 
     def __init__(
@@ -71,6 +76,9 @@ class TreebankDataModule(LightningDataModule):
         skip_faulty: bool = False,
         sampling_temperature: float = 2.0,
         max_scored_length: int | None = None,
+        max_words: int | None = None,
+        max_dev_words: int | None = None,
+        max_test_words: int | None = None,
     ) -> None:
         super().__init__()
         require_at_least(
@@ -79,8 +87,10 @@ class TreebankDataModule(LightningDataModule):
             epoch_words=epoch_words,
             sampling_temperature=sampling_temperature,
             max_scored_length=max_scored_length,
+            max_words=max_words,
+            max_dev_words=max_dev_words,
         )
-        require_at_least(0, num_workers=num_workers)
+        require_at_least(0, num_workers=num_workers, max_test_words=max_test_words)
         several = isinstance(treebank, list | tuple)
         self._names = [str(name) for name in treebank] if several else [str(treebank)]
         if not self._names:
@@ -88,6 +98,7 @@ class TreebankDataModule(LightningDataModule):
         self.save_hyperparameters()
         self.save_hyperparameters({"treebank": self._names if several else self._names[0]})
         self._request = (release, split_seed, base_url, skip_faulty)
+        self._caps = (max_words, max_dev_words, max_test_words)
         self._batch_words, self.epoch_words = batch_words, epoch_words
         self.num_workers, self.skip_faulty = num_workers, skip_faulty
         self.sampling_temperature, self.max_scored_length = sampling_temperature, max_scored_length
@@ -105,7 +116,8 @@ class TreebankDataModule(LightningDataModule):
 
     def sample(self, part: Treebank) -> Treebank:
         """The sentences of one treebank that are to be used."""
-        return part
+        train, dev, test = map(capped, (part.train, part.dev, part.test), self._caps)
+        return replace(part, train=train, dev=dev, test=test)
 
     def prepare_data(self) -> None:
         """Download. Lightning calls this on one process of each machine, while the rest wait."""

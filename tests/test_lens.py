@@ -21,7 +21,7 @@ from udlens.embeddings.store import StoredVectors
 from udlens.heads.baselines import distance_baseline
 from udlens.lens import ProbeSettings, UnitSettings, compare, probe
 from udlens.lens.ablation import silenced_accuracy
-from udlens.lens.examples import LensExamples, capped, labels_of
+from udlens.lens.examples import LensExamples, labels_of
 from udlens.lens.network import LensNetwork
 from udlens.lens.scores import LOGIT_SCALES, tally
 from udlens.lens.tables import layer_rows
@@ -32,6 +32,7 @@ from udlens.probes.layers import LensSizes
 from udlens.probes.selection import unit_gains
 from udlens.treebank import Sentence, load_treebank
 from udlens.treebank.generated import Language
+from udlens.treebank.sampling import capped
 from udlens.treebank.sentence import DEPREL, FEATS, HEAD, UPOS
 
 TARGETS = ["tree", "upos", "misc:Coin"]

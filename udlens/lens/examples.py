@@ -1,7 +1,5 @@
 """Gold labels and every layer's vectors, prepared once and then selected by batch."""
 
-import logging
-import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,8 +15,6 @@ from udlens.networks.layout import Layout, Movable
 from udlens.probes.layers import Vectors
 from udlens.treebank.sentence import Sentence
 from udlens.treebank.targets import TREE
-
-log = logging.getLogger(__name__)
 
 #: Each target's labels, in the order of the targets. The tree's are relations, the root's first.
 Labels = dict[str, list[str]]
@@ -55,20 +51,6 @@ def readouts_for(labels: Labels) -> list[Readout]:
     for head in heads:
         head.labels = labels[head.name]
     return [head.lens_readout() for head in heads]
-
-
-def capped(sentences: Sequence[Sentence], words: int | None) -> list[Sentence]:
-    """Random sentences of at most `words` words in all: the same ones for any model and seed."""
-    order = list(range(len(sentences)))
-    random.Random(0).shuffle(order)
-    totals = np.cumsum([len(sentences[i]) for i in order])
-    if words == 0:
-        return []
-    if words is None or not sentences or totals[-1] <= words:
-        return list(sentences)
-    count = max(1, int((totals <= words).sum()))
-    log.info("Reading %d of the %d words of %s", totals[count - 1], totals[-1], sentences[0].source)
-    return [sentences[i] for i in sorted(order[:count])]
 
 
 class LensExamples(Examples[LensBatch]):

@@ -15,7 +15,6 @@ from udlens._util.grouping import grouped
 from udlens.embeddings.language_model import LanguageModel, Paused
 from udlens.embeddings.sites import Stream, choose_layers
 from udlens.lens.edits import METHODS, Bench, Editor, Method, Trial, learned_trials
-from udlens.lens.examples import capped
 from udlens.lens.silencing import Silencer, against_random_sets
 from udlens.pairs import mining
 from udlens.pairs.cases import MIN_PAIRS, POSITIONS, Experiment, experiment_of
@@ -23,6 +22,7 @@ from udlens.pairs.judging import Tables
 from udlens.pairs.scores import Row
 from udlens.stats.intervals import Bootstrap, by_sentence, share_interval
 from udlens.treebank import Treebank
+from udlens.treebank.sampling import capped
 
 log = logging.getLogger(__name__)
 

@@ -33,6 +33,7 @@ from udlens.results.scored import Scored
 from udlens.results.sentences import SentenceSums, sentence_rows
 from udlens.treebank import Sentence, Treebank, load_treebank
 from udlens.treebank.gold import check_text
+from udlens.treebank.sampling import capped
 from udlens.treebank.targets import TREE
 
 if TYPE_CHECKING:
@@ -189,7 +190,7 @@ def probe(
 
     whole = _checked_splits(treebank, check, max_test_words != 0 and not attending)
     caps = {"train": max_words, "dev": max_dev_words, "test": max_test_words}
-    splits = {split: examples.capped(own, caps[split]) for split, own in whole.items()}
+    splits = {split: capped(own, caps[split]) for split, own in whole.items()}
     reading = {"pooling": pooling, "precision": precision, "as_written": as_written}
     loading = {"tokenizer": tokenizer, "language": language, "device_map": device_map}
     labels = examples.labels_of(splits["train"], [head.name for head in heads])
