@@ -17,6 +17,7 @@ from callbacks.modules import module_of
 from callbacks.reporter import Reporter
 from lightning_modules import ParserModule
 from udlens._util.errors import UdlensError
+from udlens._util.fitting import assign
 from udlens.bottleneck.annealing import (
     MERGE_THRESHOLDS,
     Annealer,
@@ -24,6 +25,7 @@ from udlens.bottleneck.annealing import (
     Round,
     cluster_log_probabilities,
 )
+from udlens.bottleneck.refitting import refit_bounds
 from udlens.bottleneck.tags import tag_words
 from udlens.figures.information import annealing_curves
 from udlens.results.measures import chart_title
@@ -134,7 +136,8 @@ class Annealing(Callback):
         if trainer.is_global_zero:
             row = annealing_figures(module, tag_words(module.network, module.examples("dev")))
             own = {"round": state.number, "splits": len(state.pairs), "merges": state.merges}
-            row |= {f"anneal/{name}": value for name, value in (own | plane_point(module)).items()}
+            point = plane_point(module, _as_if_finished(module))
+            row |= {f"anneal/{name}": value for name, value in (own | point).items()}
         row = trainer.strategy.broadcast(row)
         Reporter.of(trainer).scalars(row)
         state.log.append({key.partition("/")[2]: value for key, value in row.items()})
@@ -165,6 +168,16 @@ class Annealing(Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.annealer.round = Round(**state_dict)
+
+
+def _as_if_finished(module: ParserModule) -> dict[str, float]:
+    """The figures that the run would end with if it stopped now. Training is left as it was."""
+    bounds = list(clusters_of(module).bound_parameters())
+    before = [weights.detach().clone() for weights in bounds]
+    refit_bounds(module.network, module.examples("train"), module.examples("dev"))
+    results = module.finished_results()
+    assign(bounds, before)
+    return results
 
 
 def _decided(

@@ -19,11 +19,9 @@ from udlens._util.errors import UdlensError, require_at_least
 from udlens._util.precision import full_precision
 from udlens.bottleneck import evaluation
 from udlens.bottleneck.curve import KNOTS, Curve, positions
-from udlens.bottleneck.evaluation import measure_split
-from udlens.bottleneck.transition_bound import TransitionBound
 from udlens.figures.information import trade_off
 from udlens.heads.calibration import CALIBRATION_WORDS
-from udlens.results.measures import chart_title, with_bits
+from udlens.results.measures import COMPARED_RATES, chart_title, score_at_key, with_bits
 from udlens.storage.runs import Row
 
 if TYPE_CHECKING:
@@ -38,8 +36,8 @@ class TradeOff(Analysis[ParserModule, ParserDataModule]):
     Args:
         points: The rows of tables/curve.csv, evenly spaced in the logarithm of the rate.
         analysed_points: At how many of them the probes and the maps run, if those are enabled.
-        tighten: Also read I(Y;T) of trees as --plane.tighten does, from the lowest rate up to the
-            first at which that no longer helps.
+        tighten: Also read I(Y;T) of trees as --plane.tighten does, at the highest rate, and from
+            the lowest up to the first at which that no longer helps.
     """
 
     module_type = ParserModule
@@ -51,7 +49,8 @@ class TradeOff(Analysis[ParserModule, ParserDataModule]):
         self.tighten = tighten
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        _curve_of(module_of(pl_module, ParserModule))
+        _curve_of(module := module_of(pl_module, ParserModule))
+        module.tighten |= self.tighten
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if after_training_validation(trainer) and trainer.is_global_zero:
@@ -88,6 +87,7 @@ class TradeOff(Analysis[ParserModule, ParserDataModule]):
         _chart(module, reporter, rows)
         rates = [row["i_xt"] for row in rows]
         reporter.summarise({"curve/lowest_rate": min(rates), "curve/highest_rate": max(rates)})
+        reporter.summarise(_scores_at_rates(rows, f"{module.heads[0].score}_sampled"))
 
 
 def _curve_of(module: ParserModule) -> Curve:
@@ -103,24 +103,33 @@ def _trace(
     module: ParserModule, points: int, max_words: int | None, tighten: bool = False
 ) -> list[dict[str, float]]:
     """What validation would give at each point, on `max_words` of dev."""
-    network, treebanks, dev, rows = module.network, module.data.parts, module.examples("dev"), []
-    tighten = tighten and TransitionBound.suits(network) and bool(module.data.treebank.train)
+    rows = []
     for point, position in reversed([*enumerate(positions(points))]):
+        as_summary = point == 0 and not max_words and module.tightens
         with module.at(position), full_precision(module.device):
-            _, columns = measure_split(network, dev, treebanks, "dev", max_words)
+            columns = module.finished.measure("dev", tighten or as_summary, max_words)
             results = evaluation.summarise(module.heads, columns)
-            if tighten:
-                bound = TransitionBound(network, treebanks, module.examples("train"), dev, columns)
-                results |= bound.results(dev, columns)
-                tighten = bound.helps
+            tighten = any(evaluation.reread_column(h, True) in columns for h in module.heads)
             rows.append({"point": point, "beta": _curve_of(module).beta} | with_bits(results))
     return rows[::-1]
+
+
+def _scores_at_rates(rows: Sequence[Row], score: str) -> dict[str, float]:
+    """Between the nearest two rows, in the logarithm of the rate, and never beyond the ends."""
+    points = sorted((row["i_xt"], row[score]) for row in rows if score in row and row["i_xt"] > 0)
+    rates, scores = ([point[part] for point in points] for part in (0, 1))
+    return {
+        score_at_key(rate): float(np.interp(np.log(rate), np.log(rates), scores))
+        for rate in COMPARED_RATES
+        if points and rates[0] <= rate <= rates[-1]
+    }
 
 
 def _chart(module: ParserModule, reporter: Outputs, rows: Sequence[Row], suffix: str = "") -> None:
     for y in ("i_yt", f"{module.heads[0].score}_sampled"):
         if y in rows[0]:
-            title = f"The curve: {chart_title('val/i_xt', f'val/{y}')}"
+            when = "The curve during training" if suffix else "The curve"
+            title = f"{when}: {chart_title('val/i_xt', f'val/{y}')}"
             reporter.chart(f"curve_{y}{suffix}", rows, "i_xt", y, title)
 
 

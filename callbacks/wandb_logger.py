@@ -5,6 +5,7 @@ The run folder has every figure too, so no trouble with W&B may stop or hold up 
 
 import logging
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 WANDB_TABLE_ROWS = 10_000
 #: Seconds to wait for the server, unless W&B's own settings say. Its defaults are 90 and for ever.
 _PATIENCE = {"init_timeout": 15.0, "finish_timeout": 300.0}
+_ONLY_IN_TRAINING = re.compile(r"curve/.*/knot\d+$")
 #: The loggers whose server has stopped answering.
 _cut_off: WeakSet[WandbLogger] = WeakSet()
 
@@ -90,6 +92,7 @@ class RunWandbLogger(WandbLogger):
         super().__init__(experiment=run, save_dir=folder.path, project=run.project)
         #: Set for `validate` and `test`, whose figures are no part of a learning curve.
         self.final = False
+        self._hidden: set[str] = set()
 
     def log_hyperparams(self, params: Any) -> None:
         """The run's config has them, with all other options."""
@@ -98,6 +101,10 @@ class RunWandbLogger(WandbLogger):
         if self.final:
             self.experiment.summary.update({k: v for k, v in metrics.items() if k != "epoch"})
         else:
+            # W&B would put their last values in the summary, where they would pass for final.
+            for key in filter(_ONLY_IN_TRAINING.match, metrics.keys() - self._hidden):
+                self.experiment.define_metric(key, summary="none")
+                self._hidden.add(key)
             super().log_metrics(counted_from_one(metrics, step), step)
 
     def finish(self, summary: Mapping[str, Any] | None) -> None:

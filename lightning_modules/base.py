@@ -19,6 +19,7 @@ from udlens._util.fitting import Schedule, learning_rate_factor
 from udlens._util.precision import full_precision
 from udlens.bottleneck.evaluation import Columns
 from udlens.data.examples import B
+from udlens.results.measures import PREFIXES
 
 
 class UDModule(StoredModule, Generic[B]):
@@ -55,6 +56,10 @@ class UDModule(StoredModule, Generic[B]):
     def constant_columns(self, split: str) -> Columns:
         """Sums for each sentence of a split that do not depend on the weights."""
         return {}
+
+    def finished_columns(self, columns: Columns, split: str) -> Columns:
+        """An evaluation's sums, with any that are too slow to work out during training."""
+        return columns
 
     def sentence_columns(self) -> Columns:
         """The sums of the latest evaluation by which runs are compared, sentence by sentence."""
@@ -178,10 +183,14 @@ class UDModule(StoredModule, Generic[B]):
     def validating_in_training(self) -> bool:
         return self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
 
+    @property
+    def on_own_data(self) -> bool:
+        own, data = self.trained_on, self.data.describe()
+        return own is not None and (own["train"], own["val"]) == (data["train"], data["val"])
+
     def settle(self) -> None:
         """Refit and calibrate finished weights, once. Only their own train and dev may do it."""
-        own, data = self.trained_on, self.data.describe()
-        if not self.settled and own and (own["train"], own["val"]) == (data["train"], data["val"]):
+        if not self.settled and self.on_own_data:
             with full_precision(self.device):
                 self.refit()
                 self.calibrate()
@@ -220,23 +229,29 @@ class UDModule(StoredModule, Generic[B]):
         )
 
     def on_validation_epoch_end(self) -> None:
-        self._finish("val", "dev")
+        self._finish("dev")
 
     def on_test_epoch_end(self) -> None:
-        self._finish("test", "test")
+        self._finish("test")
 
-    def _finish(self, prefix: str, split: str) -> None:
+    def _finish(self, split: str) -> None:
         self.by_sentence = self._totals.pop().columns() | self.constant_columns(split)
-        spans = {"": slice(None)}
+        if self.trainer.state.fn != "fit":
+            self.by_sentence = self.finished_columns(self.by_sentence, split)
+        self.results = self.split_results(split, self.by_sentence)
+        self.log_results(self.results)
+
+    def split_results(self, split: str, by_sentence: Columns) -> dict[str, float]:
+        """The figures of `dev` or `test` under their keys, with those of each treebank."""
+        spans, found = {"": slice(None)}, dict[str, float]()
         if len(self.data.parts) > 1:
             spans |= {f"/{name}": span for name, span in self.data.spans(split).items()}
-        self.results = {}
         for suffix, span in spans.items():
-            columns = {name: column[span] for name, column in self.by_sentence.items()}
+            columns = {name: column[span] for name, column in by_sentence.items()}
             if words := round(columns["words"].sum().item()):
                 results = self.results_of(columns) | {"words": words}
-                self.results |= {f"{prefix}/{key}{suffix}": v for key, v in results.items()}
-        self.log_results(self.results)
+                found |= {f"{PREFIXES[split]}/{key}{suffix}": v for key, v in results.items()}
+        return found
 
     def describe(self) -> dict[str, Any]:
         """What a run folder says of this run, with the settings worked out from the data."""

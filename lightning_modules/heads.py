@@ -8,12 +8,15 @@ from torch.optim import Optimizer
 
 from lightning_modules.base import UDModule
 from lightning_modules.data import VectorData
+from udlens._util.devices import evaluating_on
 from udlens._util.fitting import Schedule
 from udlens._util.precision import full_precision
 from udlens.bottleneck import Bottleneck, InputSizes, evaluation
 from udlens.bottleneck.evaluation import Columns
+from udlens.bottleneck.finished import Finished, fit_sequences
 from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.refitting import refit_bounds
+from udlens.bottleneck.sequences import TagSequences
 from udlens.data.examples import ParserBatch, ParserExamples
 from udlens.data.needs import Needs
 from udlens.embeddings.lookup import restore_source
@@ -23,6 +26,7 @@ from udlens.models.parser import annotate
 from udlens.networks.biaffine import ParserSettings
 from udlens.networks.features import FeatureSettings
 from udlens.results.sentences import counted
+from udlens.storage.checkpoint import Checkpoint
 from udlens.storage.record import Record, SourceRecord
 
 
@@ -45,6 +49,10 @@ class HeadsModule(UDModule[ParserBatch]):
         self.source: SourceRecord | None = None
         self._entropies: dict[str, Columns] = {}
         self._columns: Columns = {}
+        #: Set by a callback, to have finished weights' I(Y;T) read with the transition model too.
+        self.tighten = False
+        self._was_tightened = False
+        self._finished: Finished | None = None
 
     @property
     def bottleneck(self) -> Bottleneck:
@@ -113,7 +121,17 @@ class HeadsModule(UDModule[ParserBatch]):
         )
 
     def record(self) -> Record:
-        return super().record() | {"source": self.source}
+        tightened = self.tighten or self._was_tightened
+        return super().record() | {"source": self.source, "tightened": tightened}
+
+    def take(self, checkpoint: Checkpoint, training: bool = False) -> None:
+        super().take(checkpoint, training)
+        self.network.sequences, self._finished = TagSequences.read(checkpoint.record), None
+        self._was_tightened = not training and checkpoint.record.get("tightened", False)
+
+    def on_train_batch_start(self, batch: ParserBatch, batch_idx: int) -> None:
+        super().on_train_batch_start(batch, batch_idx)
+        self.network.sequences, self._finished = TagSequences(), None  # of earlier weights
 
     def make_optimizer(self) -> Optimizer:
         groups = self.bottleneck.bound_groups(self.learning_rate)
@@ -142,6 +160,33 @@ class HeadsModule(UDModule[ParserBatch]):
     def refit(self) -> None:
         if self.network.variational is not None:
             refit_bounds(self.network, self.examples("train"), self.examples("dev"))
+            fit_sequences(self.network, self.examples("train"))
+
+    def settle(self) -> None:
+        super().settle()
+        if self.network.variational and not self.network.sequences.prior and self.on_own_data:
+            # Weights of an earlier release. They get no counts, which their files would lack.
+            fit_sequences(self.network, self.examples("train"), counting=False)
+
+    @property
+    def tightens(self) -> bool:
+        """A model is scored on its own data as its run scored it."""
+        return self.tighten or (self._was_tightened and self.on_own_data)
+
+    @property
+    def finished(self) -> Finished:
+        if self._finished is None or self._finished.treebanks is not self.data.parts:
+            self._finished = Finished(self.network, self.data.parts, self.examples)
+        return self._finished
+
+    def finished_columns(self, columns: Columns, split: str) -> Columns:
+        with evaluating_on(self.device):
+            return self.finished.extend(columns, split, self.tightens)
+
+    def finished_results(self) -> dict[str, float]:
+        """What `validate` would give for the weights as they stand. No collective."""
+        with evaluating_on(self.device):
+            return self.split_results("dev", self.finished.measure("dev", self.tightens))
 
     def measure(self, batch: ParserBatch) -> Columns:
         return evaluation.measure(self.network, batch)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from udlens._util.errors import UdlensError, first_line
-from udlens.results.measures import PROBES, measure
+from udlens.results.measures import COMPARED_RATES, PROBES, measure, score_at_key
 from udlens.treebank.targets import TREE, Target
 from udlens_cli.main import Parser
 from udlens_cli.training.commands import refuse_shadowing
@@ -96,8 +96,10 @@ def sections(targets: Sequence[str] = ()) -> list["Section"]:
         )
 
     def line(x: str, y: str) -> "Panel":
+        """The logged history. Only annealing's rounds are measured as a finished run is."""
+        title = f"{y} by {x}" + ("" if x.startswith("anneal/") else ", during training")
         return panels.LinePlot(
-            title=f"{y} by {x}", x=x, y=[y], title_x=_axis(x), title_y=_axis(y), max_runs_to_show=50
+            title=title, x=x, y=[y], title_x=_axis(x), title_y=_axis(y), max_runs_to_show=50
         )
 
     def bars(metric: str, by: str) -> "Panel":
@@ -119,6 +121,7 @@ def sections(targets: Sequence[str] = ()) -> list["Section"]:
         )
 
     def matching(title: str, pattern: str) -> "Panel":
+        title += ", during training"
         return panels.LinePlot(title=title, x="epoch", metric_regex=pattern, max_runs_to_show=50)
 
     def target_panels(target: str) -> list["Panel"]:
@@ -136,6 +139,7 @@ def sections(targets: Sequence[str] = ()) -> list["Section"]:
         ]
         + [line("val/i_xt", "val/i_yt"), line("val/i_xt", "val/las_sampled")],
         "Curve": [table_lines("curve", "i_xt", y) for y in ("las_sampled", "i_yt", "i_context")],
+        "Layers and rates": [scatter("data.layer", score_at_key(rate)) for rate in COMPARED_RATES],
         "Lens": [
             table_lines("layers", "layer", y, each="target")
             for y in ("score", "information", "beyond_word")

@@ -1,9 +1,10 @@
 """`udlens embed`."""
 
 import json
+import logging
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from itertools import tee
 from pathlib import Path
@@ -17,8 +18,11 @@ from udlens_cli.main import Parser
 if TYPE_CHECKING:
     from udlens.models import Tags
 
+log = logging.getLogger(__name__)
+
 _FORMATS = """\
 An output named *.safetensors gets vectors with a word index, from any parser.
+One named *.tags gets discrete tags at a few bits a word, for udlens predict --tags.
 Otherwise discrete tags go into CoNLL-U's MISC, as Tag and (after annealing) TagPath."""
 #: Each tensor's safetensors and numpy types, widest first so that all stay aligned.
 _TENSORS = {
@@ -27,6 +31,7 @@ _TENSORS = {
     "tag": ("I64", "<i8"),
     "vectors": ("F32", "<f4"),
     "scales": ("F32", "<f4"),
+    "samples": ("F32", "<f4"),
     "forms": ("U8", "u1"),
 }
 
@@ -35,37 +40,67 @@ def embed(arguments: list[str]) -> None:
     parser = Parser("embed", _FORMATS)
     parser.add_argument("model", metavar="MODEL", help="a parser's run folder or checkpoint")
     streams.add_options(parser)
+    parser.add_argument(
+        "--seed",
+        type=int,
+        metavar="N",
+        help="draw each tag at random, which is what the rate pays for (default: the likeliest)",
+    )
     options = parser.parse_args(arguments)
-    sentences, again = tee(streams.with_progress(streams.open_input(options), options))
+    sentences = streams.with_progress(streams.open_input(options), options)
     model = streams.load_model(options.model, options)
     from udlens import Tagger
+    from udlens.models.parser import Provenance
+    from udlens.models.tag_files import SUFFIX, write_tags
+    from udlens.results.measures import BITS_IN_A_NAT
 
     if isinstance(model, Tagger):
         raise UdlensError(f"{options.model} is a tagger and has no compressed tags; give a parser")
     model = model.with_rate(options.rate)
+    if options.output.endswith(SUFFIX):
+        about = write_tags(model, sentences, options.output, options.seed)
+        log.info(
+            "%d words at %.3f nats (%.2f bits) each, in a file of %d bytes",
+            about["words"],
+            about["code_length"],
+            about["code_length"] * BITS_IN_A_NAT,
+            Path(options.output).stat().st_size,
+        )
+        return
     as_vectors = options.output.endswith(".safetensors")
     if not (as_vectors or model.network.bottleneck.discrete):
         raise UdlensError("continuous tags are vectors; give an --output that ends in .safetensors")
-    tagged = zip(sentences, model.stream_tags(again), strict=True)
+    provenance, (sentences, again) = Provenance(model, options.seed), tee(sentences)
+    all_tags = map(provenance.add, model.stream_tags(again, seed=options.seed))
+    tagged = zip(sentences, all_tags, strict=True)
+
+    def metadata() -> dict[str, str]:
+        paths = model.network.bottleneck.tag_paths
+        about = provenance.describe() | {"paths": paths and json.dumps(paths)}
+        return {key: str(value) for key, value in about.items() if value is not None}
+
     with streams.open_output(options.output) as output:
         if as_vectors:
-            paths = getattr(model.network.bottleneck, "paths", None)
-            _write_vectors(
-                tagged,
-                output,
-                Path(options.output).resolve().parent,
-                {"paths": json.dumps(paths)} if paths else {},
-            )
-            return
-        for sentence, tags in tagged:
-            sentence = sentence.with_misc("Tag", tags.ids or ())
-            if tags.paths:
-                sentence = sentence.with_misc("TagPath", (path or "_" for path in tags.paths))
-            output.write(sentence.to_conllu().encode())
+            _write_vectors(tagged, output, Path(options.output).resolve().parent, metadata)
+        else:
+            for sentence, tags in tagged:
+                output.write(_with_tags(sentence, tags, provenance.origin).to_conllu().encode())
+
+
+def _with_tags(sentence: Sentence, tags: "Tags", origin: dict[str, Any]) -> Sentence:
+    rate = None if tags.rates is None else f"{tags.rates.mean():.3f}"
+    sentence = sentence.with_comments({f"tag_{k}": v for k, v in (origin | {"rate": rate}).items()})
+    sentence = sentence.with_misc("Tag", tags.ids or ())
+    if tags.paths:
+        sentence = sentence.with_misc("TagPath", (path or "_" for path in tags.paths))
+    return sentence
 
 
 def _write_vectors(
-    tagged: Iterable[tuple[Sentence, "Tags"]], output: Any, scratch: Path, metadata: dict[str, str]
+    tagged: Iterable[tuple[Sentence, "Tags"]],
+    output: Any,
+    scratch: Path,
+    metadata: Callable[[], dict[str, str]],
 ) -> None:
     """Write safetensors through spool files, since the library's writer wants it all in memory."""
     import numpy as np
@@ -82,6 +117,7 @@ def _write_vectors(
                 "tag": tags.ids,
                 "vectors": tags.vectors,
                 "scales": tags.scales,
+                "samples": tags.samples,
                 "forms": bytearray("".join(form + "\n" for form in sentence.forms).encode()),
             }
             for name, value in values.items():
@@ -89,7 +125,7 @@ def _write_vectors(
                     array = np.asarray(value, dtype=_TENSORS[name][1])
                     spools[name].write(array.tobytes())
                     shapes.setdefault(name, [0, *array.shape[1:]])[0] += len(array)
-        header: dict[str, Any] = {"__metadata__": metadata}
+        header: dict[str, Any] = {"__metadata__": metadata()}
         end = 0
         for name, shape in shapes.items():
             header[name] = {

@@ -1,7 +1,10 @@
 """`udlens predict`."""
 
+import argparse
 import gc
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from udlens._util.batching import CHUNK_WORDS, chunks
@@ -35,8 +38,17 @@ def predict(arguments: list[str]) -> None:
         metavar="N",
         help="answer after this many words; 1 answers each sentence at once",
     )
+    parser.add_argument(
+        "--tags",
+        metavar="FILE",
+        help="parse from the tags that udlens embed stored, with no encoder. The input then gives "
+        "only the lines to fill in, and may be left out",
+    )
     options = parser.parse_intermixed_args(arguments)
     require_at_least(1, buffer_words=options.buffer_words)
+    if options.tags is not None:
+        _from_tags(options)
+        return
     sentences = streams.open_input(options)
     models = [streams.load_model(name, options) for name in options.models]
     _check_apart(options.models, models)
@@ -53,6 +65,23 @@ def predict(arguments: list[str]) -> None:
                 output.flush()
     finally:
         gc.unfreeze()
+
+
+def _from_tags(options: argparse.Namespace) -> None:
+    if len(options.models) > 1 or options.rate is not None:
+        raise UdlensError("with --tags, give only the model that wrote them, and no --rate")
+    if Path(options.output).resolve() == Path(options.tags).resolve():
+        raise UdlensError(f"--output would replace {options.tags}; name another file")
+    streams.check_output(options)
+    no_text = options.input == "-" and (sys.stdin.isatty() or not sys.stdin.buffer.peek(1))  # type: ignore[union-attr]
+    sentences = None if no_text else streams.open_input(options)
+    from udlens.models import parse_tags
+
+    device = streams.device_for(options)
+    parsed = parse_tags(options.models[0], options.tags, sentences, options.confidences, device)
+    with streams.open_output(options.output) as output:
+        for sentence in streams.with_progress(parsed, options):
+            output.write(sentence.to_conllu().encode())
 
 
 def _check_apart(names: Sequence[str], models: Sequence["Model"]) -> None:

@@ -61,15 +61,23 @@ def open_input(options: argparse.Namespace) -> Iterator[Sentence]:
     return chain(list(islice(sentences, 1)), sentences)
 
 
-def load_model(name: str, options: argparse.Namespace) -> "Tagger | Parser":
+def device_for(options: argparse.Namespace) -> str:
     import torch
 
-    from udlens import load
+    automatic = "cuda" if torch.cuda.is_available() else "cpu"
+    return automatic if options.device == "auto" else options.device
 
+
+def check_output(options: argparse.Namespace) -> None:
     if options.output.endswith(".ckpt") and Path(options.output).exists():
         raise UdlensError(f"--output {options.output} is a checkpoint; name another file")
-    automatic = "cuda" if torch.cuda.is_available() else "cpu"
-    return load(name, options.embeddings, automatic if options.device == "auto" else options.device)
+
+
+def load_model(name: str, options: argparse.Namespace) -> "Tagger | Parser":
+    from udlens import load
+
+    check_output(options)
+    return load(name, options.embeddings, device_for(options))
 
 
 @contextmanager

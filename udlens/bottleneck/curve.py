@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from udlens._util.errors import UdlensError, require_positive
 from udlens.bottleneck import steering
-from udlens.bottleneck.base import InputSizes
+from udlens.bottleneck.base import Bottleneck, InputSizes
 from udlens.bottleneck.variational import Categorical, Gaussian, VariationalBottleneck
 from udlens.networks.dropout import dropout
 from udlens.networks.perceptron import Perceptron
@@ -146,6 +146,11 @@ class Curve(VariationalBottleneck):
             yield
         finally:
             self.dial.position = before
+
+
+def position_of(bottleneck: Bottleneck) -> float:
+    """Where a curve stands. Any other bottleneck has only the one position."""
+    return bottleneck.dial.position if isinstance(bottleneck, Curve) else 0.0
 
 
 class GaussianCurve(Curve, Gaussian):

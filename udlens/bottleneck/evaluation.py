@@ -5,7 +5,7 @@ Sums can be gathered from any number of processes, cut by treebank, and resample
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from udlens.bottleneck.network import ParserNetwork
 from udlens.data.examples import ParserBatch, ParserExamples
+from udlens.entropy import classifier
 from udlens.heads import Head
 from udlens.heads.calibration import (
     calibration_error,
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 
 #: Named sums, [sentence] each.
 Columns = dict[str, Tensor]
+_RATES: tuple[str, ...] = ("i_xt", "i_xt_sequence", "i_context", "code_length")
 
 
 def loss_column(head: Head) -> str:
@@ -38,6 +40,15 @@ def loss_column(head: Head) -> str:
 
 def entropy_column(head: Head) -> str:
     return f"entropy {head.name}"
+
+
+def slack_column(head: Head) -> str:
+    return f"slack {head.name}"
+
+
+def reread_column(head: Head, chosen: bool) -> str:
+    """The losses of a second reader of the tags, and whether dev chose it over the head."""
+    return f"{'chosen' if chosen else 'other'} loss {head.name}"
 
 
 @torch.no_grad()
@@ -70,20 +81,30 @@ def entropies(heads: Sequence[Head], treebanks: Sequence[Treebank], split: str) 
     """What each sentence of `dev` or `test` costs a word-blind model of its own treebank's train.
 
     With no train to fit one to, there is no H(Y): another treebank's would be loose, unseen.
+    Its slack is what the sentence costs more under a model of a quarter of that train.
     """
     if untrained := [treebank.name for treebank in treebanks if not treebank.train]:
         log.info("%s has no train to fit H(Y) to, so it gets no h_y or i_yt.", untrained[0])
 
-    def of(head: Head, treebank: Treebank) -> np.ndarray:
-        held_out = getattr(treebank, split)
-        if held_out and treebank.train:
-            return head.entropy(treebank.train, held_out)
-        return np.full(len(held_out), np.nan)
+    def of(head: Head, part_of: Callable[[list[Sentence]], list[Sentence]]) -> Tensor:
+        costs = []
+        for treebank in treebanks:
+            train, held_out = part_of(treebank.train), getattr(treebank, split)
+            known = held_out and train
+            costs.append(head.entropy(train, held_out) if known else np.full(len(held_out), np.nan))
+        return torch.from_numpy(np.concatenate(costs))
 
-    return {
-        entropy_column(head): torch.from_numpy(np.concatenate([of(head, t) for t in treebanks]))
-        for head in heads
-    }
+    columns = {}
+    for head in heads:
+        whole = columns[entropy_column(head)] = of(head, lambda train: train)
+        columns[slack_column(head)] = of(head, _quarter) - whole
+    return columns
+
+
+def _quarter(train: list[Sentence]) -> list[Sentence]:
+    """Of as much of train as the model of H(Y) reads."""
+    stride = round(4 * max(1, sum(map(len, train)) / classifier.MAX_WORDS))
+    return train[stride - 1 :: stride]
 
 
 def voids(heads: Sequence[Head], sentences: Sequence[Sentence]) -> Columns:
@@ -93,14 +114,16 @@ def voids(heads: Sequence[Head], sentences: Sequence[Sentence]) -> Columns:
 
 
 def warn_if_impossible(results: Mapping[str, float]) -> None:
-    rate = results.get("i_xt", math.inf)
+    rates = {key: results.get(key, math.inf) for key in ("i_xt", "i_xt_sequence")}
+    name, rate = min(rates.items(), key=lambda pair: pair[1])
     for key, value in results.items():
         if key.partition("/")[0] == "i_yt" and value > rate:
             log.warning(
-                "%s is %.3f, above i_xt at %.3f, which no true I(Y;T) can be. The model of H(Y) "
+                "%s is %.3f, above %s at %.3f, which no true I(Y;T) can be. The model of H(Y) "
                 "is loose on this treebank, and %s is too high by at least the difference.",
                 key,
                 value,
+                name,
                 rate,
                 key,
             )
@@ -112,24 +135,35 @@ def summarise(heads: Sequence[Head], columns: Mapping[str, Tensor]) -> dict[str,
     Figures that each head has are the first head's, and with several also stand under each name.
     """
     totals = {name: column.sum().item() for name, column in columns.items()}
-    rates: list[str] = [key for key in ("i_xt", "i_context") if key in totals]
-    results = {key: totals[key] / totals["words"] for key in rates}
+    results = {key: totals[key] / totals["words"] for key in _RATES if key in totals}
     for head in heads:
         if not (counted := totals[f"counted {head.name}"]):
             continue
         scores = (*head.scores, f"{head.score}_sampled")
         kept = (key for key in scores if key in totals and f"void {key}" not in totals)
         results |= {key: totals[key] / counted for key in kept}
-        own = information(
-            columns["words"].numpy(),
-            columns[loss_column(head)].numpy(),
-            columns[entropy_column(head)].numpy() if entropy_column(head) in columns else None,
-        )
+        own = _information_of(head, {name: sums.numpy() for name, sums in columns.items()})
         own["calibration_error"] = calibration_error(head.name, totals, counted)
         if head is heads[0]:
             results |= own
         if len(heads) > 1:
             results |= {f"{key}/{head.name}": value for key, value in own.items()}
+    return results
+
+
+def _information_of(head: Head, columns: Mapping[str, np.ndarray]) -> dict[str, float]:
+    words, entropy = columns["words"], columns.get(entropy_column(head))
+    results = information(words, columns[loss_column(head)], entropy)
+    if "i_yt" not in results:
+        return results
+    for chosen in (False, True):
+        if (losses := columns.get(reread_column(head, chosen))) is not None:
+            reread = information(words, losses, entropy)
+            both = {"i_yt_parser": results["i_yt"], "i_yt_transitions": reread["i_yt"]}
+            results = (reread if chosen else results) | both
+    slack = columns.get(slack_column(head), np.full(len(words), np.nan))
+    if (known := (words > 0) & ~np.isnan(slack)).any():
+        results["h_y_slack"] = max(0.0, float(slack[known].sum() / words[known].sum()))
     return results
 
 
@@ -139,7 +173,7 @@ def information(
     """H(Y|T), H(Y) and their difference in nats a word, from each sentence's sums.
 
     Only sentences with an entropy count. The 95% interval is that of a ratio of sums over
-    sentences. Zero is a lower bound on any information, so nothing is reported below it.
+    sentences. No information is negative, so nothing is reported below zero.
     """
     scored = None if entropies is None else (words > 0) & ~np.isnan(entropies)
     if entropies is None or scored is None or not scored.any():
@@ -148,7 +182,7 @@ def information(
     total = words.sum()
     gain, margin = ratio_interval(entropies - losses, words)
     h_y = float(entropies.sum() / total)
-    bounded = np.clip([gain, gain - margin, gain + margin], 0, h_y).tolist()
+    bounded = np.maximum([gain, gain - margin, gain + margin], 0).tolist()
     return {"h_y_given_t": float(losses.sum() / total), "h_y": h_y} | dict(
         zip(("i_yt", "i_yt_low", "i_yt_high"), bounded, strict=True)
     )
@@ -179,4 +213,6 @@ def measure_split(
     sentences = [sentence for treebank in sampled for sentence in treebank.dev]
     heads = list(network.heads)
     constants = entropies(heads, sampled, "dev") | voids(heads, sentences)
+    for head in heads if split == "train" else ():  # which the model of H(Y) has seen
+        del constants[slack_column(head)]
     return sentences, columns | constants

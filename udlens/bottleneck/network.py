@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from udlens._util.errors import UdlensError
 from udlens.bottleneck.base import Bottleneck, Code, InputSizes
 from udlens.bottleneck.mixture import select_rows
+from udlens.bottleneck.sequences import TagSequences
 from udlens.bottleneck.variational import VariationalBottleneck
 from udlens.data.examples import ParserInput
 from udlens.embeddings.source import EmbeddingSource
@@ -86,6 +87,7 @@ class ParserNetwork(nn.Module):
         self.tuned_source: EmbeddingSource | None = None
         #: Fitted on dev, one for each factor of a head: see `udlens.heads.calibration`.
         self.temperatures: dict[str, list[float]] = {}
+        self.sequences = TagSequences()
 
     def calibrate(self, vectors: TrainingVectors) -> None:
         """Fit the standardisers, and a bottleneck that asks for it, to the training vectors."""
@@ -150,12 +152,15 @@ class ParserNetwork(nn.Module):
         return code.noise
 
     def bounds(self, code: Code, batch: ParserInput) -> dict[str, Tensor]:
-        """Each word's `i_xt` and `i_context` as evaluation reads them, if the tags have a rate."""
+        """Each word's `i_xt` and its kin as evaluation reads them, if the tags have a rate."""
         if (bottleneck := self.variational) is None:
             return {}
         self.fix_noise(code, batch)
         rate, context = bottleneck.bounds(code, self.encode_types(batch))
-        return {"i_xt": rate, "i_context": context}
+        bounds = {"i_xt": rate, "i_context": context}
+        if prior := self.sequences.prior:
+            bounds["i_xt_sequence"] = prior.rates(bottleneck, code, batch.layout)
+        return bounds
 
     def outputs(self, tags: Tensor, layout: Layout) -> list[object]:
         """What each head makes of the tags."""

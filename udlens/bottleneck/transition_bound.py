@@ -19,7 +19,7 @@ from udlens.treebank import Sentence, Treebank
 
 _DIRECTIONS = 12
 _TRAIN_WORDS = 60_000
-_REPLACED = ("h_y_given_t", "i_yt", "i_yt_low", "i_yt_high")
+_REPLACED = ("h_y_given_t", "i_yt")
 
 
 def tighter_on_dev(parser: np.ndarray, transitions: np.ndarray) -> bool:
@@ -54,6 +54,15 @@ class TransitionBound:
     def suits(network: ParserNetwork) -> bool:
         return network.tree_head is not None
 
+    def columns(
+        self, examples: ParserExamples, columns: Columns, max_words: int | None = None
+    ) -> Columns:
+        """What to add to the sums of `measure_split` for the same `examples` and `max_words`."""
+        losses = torch.from_numpy(self._losses(examples, max_words))
+        parser = columns[evaluation.loss_column(self._head)].double()
+        name = evaluation.reread_column(self._head, self.helps)
+        return {name: losses.where(~losses.isnan() & (columns["words"] > 0), parser)}
+
     def results(
         self,
         examples: ParserExamples,
@@ -63,28 +72,18 @@ class TransitionBound:
     ) -> dict[str, float]:
         """The tree's H(Y|T) and I(Y;T) by the model that dev chose, and both models' I(Y;T).
 
-        `columns` are the sums of `measure_split` for the same `examples` and `max_words`. Each of
-        `spans` gives the same figures for a part of the sentences, after a slash and its name.
+        Each of `spans` gives the same figures for a part of the sentences, after a slash and its
+        name.
         """
-        heads, column = list(self._network.heads), evaluation.loss_column(self._head)
-        losses = torch.from_numpy(self._losses(examples, max_words))
-        reread = columns | {column: losses.where(~losses.isnan(), columns[column].double())}
-        parts = {"": slice(None)} | {f"/{name}": span for name, span in spans.items()}
-        results = {}
-        for suffix, span in parts.items():
-            if not columns["words"][span].sum():
-                continue
-            parser, transitions = (
-                evaluation.summarise(heads, {name: sums[span] for name, sums in found.items()})
-                for found in (columns, reread)
-            )
-            for key, value in (transitions if self.helps else parser).items():
-                name, slash, target = key.partition("/")
-                if name in _REPLACED and (target or heads[0].name) == self._head.name:
-                    results[key + suffix] = value
-                    if name == "i_yt":
-                        results[f"i_yt_parser{slash}{target}{suffix}"] = parser[key]
-                        results[f"i_yt_transitions{slash}{target}{suffix}"] = transitions[key]
+        heads, results = list(self._network.heads), {}
+        columns = columns | self.columns(examples, columns, max_words)
+        for suffix, span in ({"": slice(None)} | {f"/{n}": s for n, s in spans.items()}).items():
+            if columns["words"][span].sum():
+                part = {name: sums[span] for name, sums in columns.items()}
+                for key, value in evaluation.summarise(heads, part).items():
+                    name, _, target = key.partition("/")
+                    if name.startswith(_REPLACED) and (target or heads[0].name) == self._head.name:
+                        results[key + suffix] = value
         return results
 
     def _losses(self, examples: ParserExamples, max_words: int | None = None) -> np.ndarray:

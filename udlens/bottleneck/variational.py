@@ -117,12 +117,12 @@ class VariationalBottleneck(Bottleneck):
         uniform = torch.rand(len(code.value), self.size, device=code.value.device)
         return uniform.clamp(min=_LEAST_NOISE)
 
-    def sentence_noise(self, sentences: Sequence[Sequence[str]]) -> Tensor:
+    def sentence_noise(self, sentences: Sequence[Sequence[str]], seed: int = 0) -> Tensor:
         """Uniform noise seeded by each sentence's text, so that no batching changes a sample."""
         parts = []
         for words in sentences:
-            seed = hashlib.blake2b("\t".join(words).encode(), digest_size=8).digest()
-            rng = np.random.default_rng(int.from_bytes(seed))
+            text = hashlib.blake2b("\t".join(words).encode(), digest_size=8).digest()
+            rng = np.random.default_rng(int.from_bytes(text) + (seed << 64))
             parts.append(rng.random((len(words), self.size), dtype=np.float32))
         return torch.from_numpy(np.concatenate(parts)).clamp(min=_LEAST_NOISE)
 

@@ -86,11 +86,14 @@ class Examples(Generic[B]):
 
     def sample(self, max_words: int | None = None) -> Iterator[B]:
         """Batches of a fixed random sample of sentences with about `max_words` words, or of all."""
+        chosen = self.sampled_ids(max_words)
+        return map(self.batch, length_batches(self.lengths, EVALUATION_WORDS, chosen))
+
+    def sampled_ids(self, max_words: int | None) -> list[int]:
+        """The sentences of that sample, the shortest first."""
         order = np.random.default_rng(0).permutation(len(self.lengths))
         before = np.cumsum(self._sizes[order]) - self._sizes[order]
-        chosen = order[before < (max_words or np.inf)].tolist()
-        chosen.sort(key=self.lengths.__getitem__)
-        return map(self.batch, length_batches(self.lengths, EVALUATION_WORDS, chosen))
+        return sorted(order[before < (max_words or np.inf)].tolist(), key=self.lengths.__getitem__)
 
     def column(self, column: int) -> list[str]:
         return [value for sentence in self.sentences for value in sentence.column(column)]

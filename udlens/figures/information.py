@@ -19,6 +19,8 @@ from udlens.figures.readings import Rows
 from udlens.figures.style import GREY, PALETTE
 from udlens.results.measures import measure
 
+#: The values of `stage` in `tables/information_plane.csv`.
+TRAINING, FINAL = "during training", "final"
 #: The columns of `tables/annealing.csv`, and the keys that they are logged under.
 _ANNEALING = {"beta": "anneal/beta", "k": "anneal/k", "upos_retained": "probe/upos_retained"}
 
@@ -39,8 +41,10 @@ def _plot(curves: list[tuple[Style, Rows]], panels: list[tuple[str, str]]) -> Fi
 def information_plane(rows: Rows, score: str = "las") -> Figure:
     """Follow one run through training, from the rows of its `tables/information_plane.csv`.
 
-    Each validation is a point, coloured by its epoch.
+    Each validation is a point, coloured by its epoch. A star marks the run's final figures.
     """
+    final = [row for row in rows if row.get("stage") == FINAL]
+    rows = [row for row in rows if row.get("stage") != FINAL]
     panels = _panels(rows, score)
     figure = _plot([(Style("", GREY), rows)], panels)
     axes, epochs = figure.axes, [row["epoch"] for row in rows]
@@ -48,8 +52,13 @@ def information_plane(rows: Rows, score: str = "las") -> Figure:
         keys = x, column_of(rows, y)
         xs, ys = np.array([[row.get(key) for row in rows] for key in keys], dtype=float)
         dots = axis.scatter(xs, ys, c=epochs, s=22, zorder=3)
+        for row in final:
+            place = [row.get(key, np.nan) for key in keys]
+            axis.plot(*place, "*", color=PALETTE[1], markersize=12, zorder=4, label=FINAL)
+    if final:
+        axes[-1].legend(handles=axes[-1].lines[-1:])
     ticks = MaxNLocator(integer=True, min_n_ticks=1)
-    figure.colorbar(dots, ax=axes, label="Epoch", shrink=0.6, ticks=ticks)
+    figure.colorbar(dots, ax=axes, label=f"Epoch, {TRAINING}", shrink=0.6, ticks=ticks)
     return figure
 
 

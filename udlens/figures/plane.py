@@ -56,6 +56,9 @@ def plane_chart(curves: Sequence[tuple[Style, Rows]], x: str, y: str) -> Chart:
     highest = max(entropies, default=math.inf)
     add_ceiling(chart, highest, "H(Y) (upper bound)")
     chart.levels |= {f"H(Y) of {name}": h for h, name in entropies.items() if name and h < highest}
+    slacks = [row for _, rows in curves for row in _having(rows, "h_y", "h_y_slack")]
+    if len(entropies) == 1 and slacks:
+        chart.levels["H(Y) less its slack"] = slacks[0]["h_y"] - slacks[0]["h_y_slack"]
     return chart
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,6 @@ _DASHED: tuple[dict[str, Any], ...] = (
 )
 _WITHOUT = {"trace": {"marker": "None"}, "cloud": {"linestyle": "none"}}
 _SLANTED: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
-_LEVEL: dict[str, Any] = {"color": "black", "linewidth": 0.8, "linestyle": "-."}
 
 
 def plot(
@@ -147,8 +147,8 @@ def _draw_cells(axis: Axes, series: Series, colour: Axis | None) -> None:
 def draw_frame(axis: Axes, chart: Chart) -> Key:
     """All but the series, which come first: the titles, the scales, the levels and the ceiling."""
     key: Key = {}
-    for name, height in chart.levels.items():
-        key[name] = axis.axhline(height, **_LEVEL)
+    for (name, height), dashes in zip(chart.levels.items(), cycle(("-.", ":", "--"))):
+        key[name] = axis.axhline(height, color="black", linewidth=0.8, linestyle=dashes)
     title(axis, chart.title)
     axis_names(axis, chart.x.measure.axis, "\n".join(chart.y.title_lines))
     _scale(axis, "x", chart.x, [point.x for point in chart.points])

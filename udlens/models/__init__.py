@@ -9,10 +9,11 @@ from udlens._util.errors import UdlensError
 from udlens.bottleneck.rates import RateTable, check_rate
 from udlens.models.base import Model
 from udlens.models.parser import Parser, Tags
+from udlens.models.tag_files import parse_tags, write_tags
 from udlens.models.tagger import Activations, Tagger
 from udlens.storage.checkpoint import read_checkpoint
 
-__all__ = ["Activations", "Model", "Parser", "Tagger", "Tags", "load"]
+__all__ = ["Activations", "Model", "Parser", "Tagger", "Tags", "load", "parse_tags", "write_tags"]
 
 
 def load(

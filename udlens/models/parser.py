@@ -1,9 +1,11 @@
 """A trained bottleneck model: a parser, or a predictor of any other targets."""
 
 import copy
+import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from itertools import chain
+from typing import Any, Self
 from unicodedata import is_normalized
 
 import numpy as np
@@ -11,9 +13,11 @@ import torch
 
 from udlens._util.batching import EVALUATION_WORDS, chunks, length_batches
 from udlens._util.devices import evaluating_on, own_random_state
+from udlens._util.errors import UdlensError, require_at_least
 from udlens.bottleneck import Bottleneck, Code, InputSizes
 from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.rates import RateTable, turn_to_rate
+from udlens.bottleneck.sequences import TagSequences
 from udlens.data.examples import ParserInput
 from udlens.embeddings.coverage import warn_of_nfc
 from udlens.embeddings.lookup import restore_source
@@ -40,10 +44,14 @@ class Tags:
     vectors: np.ndarray
     #: [word, feature]: a Gaussian tag's standard deviations.
     scales: np.ndarray | None = None
-    #: Each word's likeliest discrete tag.
+    #: Each word's likeliest discrete tag or, with a seed, a random one.
     ids: list[int] | None = None
     #: After annealing, each word's path of 0s and 1s. `path[:depth]` cuts the tree at a depth.
     paths: list[str] | None = None
+    #: [word, feature]: with a seed, a random draw of each continuous tag.
+    samples: np.ndarray | None = None
+    #: [word]: each tag's `i_xt` in nats, unless the bottleneck has no noise.
+    rates: np.ndarray | None = None
 
 
 class Parser(Model):
@@ -52,6 +60,8 @@ class Parser(Model):
     task = "parser"
     columns = TreeHead.columns
     confidence_keys = TreeHead.confidence_keys
+    #: The `id` in its run's `run.json`, if it was loaded from a checkpoint.
+    run_id: str | None = None
     _warned = False
 
     def __init__(
@@ -75,20 +85,32 @@ class Parser(Model):
         """A curve model's lowest and highest rate on its dev, in nats a word."""
         return self.rate_table.span if self.rate_table else None
 
+    @property
+    def digest(self) -> str:
+        """A hash of the weights that give its tags their meaning."""
+        digest, network = hashlib.sha256(), self.network
+        counts = (table for tables in network.sequences.counts.values() for table in tables)
+        weights = chain(network.bottleneck.parameters(), *(h.parameters() for h in network.heads))
+        for tensor in chain(weights, counts):
+            digest.update(tensor.detach().cpu().numpy().tobytes())
+        return digest.hexdigest()[:16]
+
     def with_rate(self, rate: float | None) -> Self:
         """A curve model at a rate within `rates`. It shares this one's weights and encoder."""
         if rate is None:
             return self
         network = self.network
-        shared = (*network.parameters(), *network.buffers(), network.vocabulary, self.source)
-        network = copy.deepcopy(network, {id(part): part for part in shared})
-        turn_to_rate(network, self.rate_table, rate)
-        return type(self)(network, self.source, self.rate_table)
+        tensors = (*network.parameters(), *network.buffers())
+        shared = (*tensors, network.vocabulary, network.sequences, self.source)
+        turned = copy.copy(self)
+        turned.network = copy.deepcopy(network, {id(part): part for part in shared})
+        turn_to_rate(turned.network, self.rate_table, rate)
+        return turned
 
     @classmethod
     def restore(
         cls, checkpoint: Checkpoint, embeddings: str | None, device: str | torch.device
-    ) -> "Parser":
+    ) -> Self:
         """From a checkpoint that has been read. `udlens.load` does both."""
         record = checkpoint.record
         source = restore_source(record["source"], embeddings) if record["source"] else None
@@ -104,12 +126,15 @@ class Parser(Model):
                 FeatureSettings(**record.get("features", {})),
             )
         network.temperatures = record["temperatures"]
+        network.sequences = TagSequences.read(record)
         if source and record["finetune"]:
             network.attach_encoder(source)
         checkpoint.load_into(network)
         if rate_table := RateTable.read(record):
             rate_table.turn(network, 0.0)
-        return cls(network.to(device).eval(), source, rate_table)
+        parser = cls(network.to(device).eval(), source, rate_table)
+        parser.run_id = record.get("run_id")
+        return parser
 
     def _words(self, sentences: Sequence[Sentence]) -> torch.Tensor:
         if self.source is None:
@@ -140,7 +165,12 @@ class Parser(Model):
             self._warned = True
             warn_of_nfc(file, source.location)
 
-    def _encoded(self, sentences: Sequence[Sentence]) -> Iterator[tuple[list[int], Layout, Code]]:
+    def _encode(self, batch: ParserInput) -> Code:
+        return self.network.encode(batch)
+
+    def _encoded(
+        self, sentences: Sequence[Sentence]
+    ) -> Iterator[tuple[list[int], ParserInput, Code]]:
         lengths = [len(sentence) for sentence in sentences]
         words = self._words(sentences).split(lengths)
         for ids in length_batches(lengths, EVALUATION_WORDS):
@@ -149,46 +179,90 @@ class Parser(Model):
             batch = ParserInput(text, layout, torch.cat([words[i] for i in ids])).to(
                 self.network.device
             )
-            yield ids, batch.layout, self.network.encode(batch)
+            yield ids, batch, self._encode(batch)
 
     def _annotate(self, sentences: Sequence[Sentence], confidences: bool) -> list[Sentence]:
         annotated: dict[int, Sentence] = {}
         with evaluating_on(self.network.device):
-            for ids, layout, code in self._encoded(sentences):
+            for ids, inputs, code in self._encoded(sentences):
                 own = [sentences[i] for i in ids]
-                batch = annotate(self.network, own, code, layout, confidences)
+                batch = annotate(self.network, own, code, inputs.layout, confidences)
                 annotated.update(zip(ids, batch, strict=True))
         return [annotated[i] for i in range(len(sentences))]
 
-    def tags(self, words: Words, rate: float | None = None) -> Tags:
-        """The compressed tags of one sentence. `rate` is in nats a word, for a curve model."""
-        return next(self.stream_tags([words], rate))
+    def tags(self, words: Words, rate: float | None = None, seed: int | None = None) -> Tags:
+        """The compressed tags of one sentence. `rate` is in nats a word, for a curve model.
+
+        A `seed` also draws each tag at random. 0 gives the draws behind a run's sampled scores.
+        """
+        return next(self.stream_tags([words], rate, seed))
 
     def stream_tags(
-        self, sentences: Iterable[Words | Sentence], rate: float | None = None
+        self,
+        sentences: Iterable[Words | Sentence],
+        rate: float | None = None,
+        seed: int | None = None,
     ) -> Iterator[Tags]:
         """The tags of many sentences, in order and in bounded memory."""
+        require_at_least(0, seed=seed)
+        if seed is not None and self.network.variational is None:
+            raise UdlensError("this model's tags have no noise to sample; leave out the seed")
         model = self.with_rate(rate)
         for chunk in chunks(as_sentence(words, i) for i, words in enumerate(sentences, 1)):
             with evaluating_on(self.network.device):
-                tags = model._tags(chunk)
+                tags = model._tags(chunk, seed)
             yield from tags
 
-    def _tags(self, sentences: Sequence[Sentence]) -> list[Tags]:
-        bottleneck, found = self.network.bottleneck, {}
-        for ids, layout, code in self._encoded(sentences):
-            vectors = bottleneck.expected(code).cpu().numpy()
-            scales = None if code.scale is None else code.scale.cpu().numpy()
-            for i, first, length in zip(ids, layout.first.tolist(), layout.lengths, strict=True):
-                span = slice(first, first + length)
-                tags = found[i] = Tags(
-                    vectors[span].copy(), None if scales is None else scales[span].copy()
-                )
-                if bottleneck.discrete:
-                    tags.ids = tags.vectors.argmax(1).tolist()
-                if paths := bottleneck.tag_paths:
-                    tags.paths = [paths[tag] for tag in tags.ids or ()]
+    def _tags(self, sentences: Sequence[Sentence], seed: int | None) -> list[Tags]:
+        found = {}
+        for ids, inputs, code in self._encoded(sentences):
+            fields = self._tag_fields(inputs, code, seed)
+            arrays = {name: v.cpu().numpy() for name, v in fields.items() if v is not None}
+            ends = np.cumsum(inputs.layout.lengths).tolist()
+            for i, start, end in zip(ids, [0, *ends], ends, strict=False):
+                own: dict[str, Any] = {
+                    name: values[start:end].copy() for name, values in arrays.items()
+                }
+                own["ids"] = own["ids"].tolist() if "ids" in own else None
+                if paths := self.network.bottleneck.tag_paths:
+                    own["paths"] = [paths[tag] for tag in own["ids"]]
+                found[i] = Tags(**own)
         return [found[i] for i in range(len(sentences))]
+
+    def _tag_fields(
+        self, inputs: ParserInput, code: Code, seed: int | None
+    ) -> dict[str, torch.Tensor | None]:
+        """Those of `Tags`, for a whole batch."""
+        bottleneck = self.network.bottleneck
+        fields = {"vectors": bottleneck.expected(code), "scales": code.scale}
+        if noisy := self.network.variational:
+            self.network.fix_noise(code, inputs)
+            fields["rates"] = noisy.kl(code, noisy.marginal())
+            if seed is not None:
+                noise = noisy.sentence_noise(inputs.sentences, seed).to(self.network.device)
+                fields["samples"] = noisy.sample(code, noise)
+        if bottleneck.discrete:
+            drawn = fields.pop("samples", None)
+            fields["ids"] = (code.value if drawn is None else drawn).argmax(1)
+        return fields
+
+
+class Provenance:
+    """What a file says of the tags in it, once each sentence's have been added."""
+
+    def __init__(self, parser: Parser, seed: int | None) -> None:
+        self.origin = {"model": parser.digest, "run": parser.run_id, "seed": seed}
+        self._words, self._nats = 0, 0.0
+        self._has_rate = parser.network.variational is not None
+
+    def add(self, tags: Tags) -> Tags:
+        self._words += len(tags.vectors)
+        self._nats += 0 if tags.rates is None else float(tags.rates.sum(dtype=float))
+        return tags
+
+    def describe(self) -> dict[str, Any]:
+        rate = round(self._nats / self._words, 4) if self._has_rate and self._words else None
+        return self.origin | {"words": self._words, "rate": rate}
 
 
 def annotate(

@@ -18,6 +18,7 @@ def network_record(network: TaggerNetwork | ParserNetwork) -> Record:
     }
     if isinstance(network, TaggerNetwork):
         return record
+    record |= network.sequences.record()
     return record | {
         "task": "parser",
         "sizes": asdict(network.sizes),

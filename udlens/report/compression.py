@@ -11,6 +11,7 @@ from udlens.figures.probes import reading_keys
 from udlens.figures.readings import Reading, series_of
 from udlens.report.blocks import Block, Column, Figure, Section, Table, run_cell, spread_cell
 from udlens.report.grouping import Benchmark, Group, benchmarks, legend_styles
+from udlens.report.layer_rates import layer_sweeps
 from udlens.results import Run
 from udlens.results.comparison import best_on_dev, describe, labels, mean_of
 from udlens.results.measures import BITS_IN_A_NAT, PROBES, SPLIT_NAMES, measure
@@ -51,6 +52,9 @@ def compression_section(runs: Sequence[Run]) -> Section:
                 _probes(benchmark, curves),
             ]
             findings += _findings(benchmark, curves)
+        for sweep in layer_sweeps(benchmark):
+            blocks += [sweep.figure(), sweep.table()]
+            findings += sweep.findings()
     return Section("Trade-off", blocks, findings=findings)
 
 
@@ -96,11 +100,22 @@ def _own_curve(group: Group) -> list[Reading]:
 def _curve_rows(run: Run) -> list[dict[str, Any]]:
     """Rows under the keys that a summary has."""
     if run.annealed:
-        return [row | {"beta": row["anneal/beta"]} for row in run.history if "anneal/beta" in row]
+        return _rounds(run)
     if "rate" in run.settings:
         return []
     rows = run.table("curve", ["beta", "i_xt"])
     return [{_summary_key(name): value for name, value in row.items()} for row in rows]
+
+
+def _rounds(run: Run) -> list[dict[str, Any]]:
+    """Each round's `val/` keys are from during training, and its `anneal/` ones are final."""
+    rounds = []
+    for row in (row for row in run.history if "anneal/beta" in row):
+        own = {key.replace("anneal/", "val/"): v for key, v in row.items() if "anneal/" in key}
+        rounds.append(row | (own if run.bounds == "current" else {}) | {"beta": row["anneal/beta"]})
+    if rounds and run.finished:  # whose checkpoint is the last round's
+        rounds[-1] |= {key: run.summary[key] for key in rounds[-1].keys() & run.summary.keys()}
+    return rounds
 
 
 def _summary_key(column: str) -> str:
@@ -130,6 +145,8 @@ def _trade_off(benchmark: Benchmark, curves: list[Curve]) -> Figure:
     if entropies := [h for reading in readings if (h := _entropy(reading)) is not None]:
         add_ceiling(plane, max(entropies))
         caption += " Theory forbids the shaded region, where I(Y;T) would pass the rate or H(Y)."
+    if slacks := [slack for reading in readings for slack in reading.values("val/h_y_slack")]:
+        caption += f" I(Y;T) is an estimate, which may be about {max(slacks):.2f} nats too high."
     if any(point.y > point.x + 1e-6 for point in plane.points):
         caption += " A point inside the shaded region shows that the estimate of H(Y) is loose."
     if any(run.bounds == "old" for reading in readings for run in reading.runs):
@@ -199,7 +216,8 @@ def _probes(benchmark: Benchmark, curves: list[Curve]) -> Figure:
 
 
 def _points_table(benchmark: Benchmark, curves: list[Curve]) -> Table:
-    names = ("i_xt", f"{benchmark.score}_sampled", benchmark.score, "i_yt", "i_context")
+    scores = f"{benchmark.score}_sampled", benchmark.score
+    names = ("i_xt", "i_xt_sequence", *scores, "i_yt", "h_y_slack", "i_context", "code_length")
     keys = [f"val/{name}" for name in names]
     seeded = any(len(reading.runs) > 1 for curve in curves for reading in curve.readings)
     rows = [

@@ -10,7 +10,7 @@ from udlens.figures.vector import picture_svg
 from udlens.report.blocks import Cell, Column, Drawing, Figure, Pane, Section, Table, setting_cell
 from udlens.report.detail import Detail
 from udlens.report.maps import own_maps
-from udlens.report.overview import epoch_points
+from udlens.report.overview import RING, epoch_points
 from udlens.report.units import ablation_figure, pdi_figure
 from udlens.results import Run
 from udlens.results.measures import SPLIT_NAMES, measure
@@ -74,10 +74,11 @@ def _settings(run: Run) -> Table:
 def _path(run: Run) -> Figure:
     charts = []
     for key in (f"val/{run.score}_sampled", "val/i_yt"):
-        path = epoch_points(run, "val/i_xt", key)
+        path, final = epoch_points(run, "val/i_xt", key)
         if len(path) > 1:
-            charts.append(rate_chart(measure(key).name, "val/i_xt", key, [Series(path)]))
-    caption = "Dev figures at each validation, joined in order. A ring marks the reported epoch."
+            title = f"{measure(key).name}, during training"
+            charts.append(rate_chart(title, "val/i_xt", key, [Series(path), Series(final)]))
+    caption = f"Dev figures at each validation, joined in order. {RING}"
     return Figure("The path of training", charts, caption)
 
 

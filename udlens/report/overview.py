@@ -1,10 +1,11 @@
 """The views that every run takes part in: the table of runs, and learning curves."""
 
+import math
 import re
 from collections.abc import Sequence
 
 from udlens._util.grouping import grouped
-from udlens.figures.chart import Axis, Chart, Point, Series, Style
+from udlens.figures.chart import Axis, Chart, Mark, Point, Series, Style
 from udlens.report.blocks import (
     SCORES,
     Block,
@@ -39,7 +40,16 @@ from udlens.results.run import SEED
 SHOWN_SETTINGS = 3
 _MORE_RESULTS, _MORE_SETTINGS = "Every result", "Every setting"
 #: The results that a table shows at first, after the scores.
-_HEADLINES = ("val/i_xt", "val/i_yt", "val/i_yt_old", "val/ufeats", "pdi/mass_excess")
+_HEADLINES = (
+    "val/i_xt", "val/i_xt_sequence", "val/i_yt", "val/h_y_slack", "val/i_yt_old", "val/ufeats",
+    "pdi/mass_excess",
+)  # fmt: skip
+#: The learning curves whose figure is measured more closely once training ends.
+_REFINED = ("val/i_xt", "pdi/mass_excess")
+RING = (
+    "A ring marks the final figures, which all tables give. It lies off its line where they were "
+    "measured more closely once training had ended."
+)
 #: The same for the studies, whose keys may end in a phenomenon.
 _STUDIED = re.compile("judge/(pairs|accuracy|margin)$|causal/(accuracy|readable|effect)/")
 
@@ -226,30 +236,37 @@ def learning_curves(
     )
     charts = []
     for key in (f"val/{runs[0].score}", *last):
-        series = []
+        series, validations = [], 0
         for run, name, style in zip(runs, names, styles, strict=True):
-            path = epoch_points(run, "epoch", key)
+            path, final = epoch_points(run, "epoch", key)
             who = name if run.name in name else f"{name} ({run.name})"
-            series.append(
-                Series(path, style, "trace" if len(path) > 1 else "line", who, [run.name])
-            )
+            mark: Mark = "trace" if len(path) > 1 else "line"
+            series += [Series(path, style, mark, who, [run.name])]
+            series += [Series(final, style, "line", who, [run.name])]
+            validations += len(path)
         y = Axis(measure(key), "rate" if key == "val/i_xt" else "linear")
-        chart = Chart(Column.of(key).name, Axis.counting("Epoch"), y, series)
-        charts += [chart] if len(chart.points) > 1 else []
-    caption = "A ring marks the epoch whose checkpoint dev chose, and whose figures are reported."
-    return Figure(title, charts, caption)
+        name = Column.of(key).name + (", during training" if key in _REFINED else "")
+        charts += [Chart(name, Axis.counting("Epoch"), y, series)] if validations > 1 else []
+    return Figure(title, charts, f"Lines show figures from during training. {RING}")
 
 
-def epoch_points(run: Run, x: str, y: str) -> list[Point]:
-    """A point for each validation, with the reported one ringed."""
+def epoch_points(run: Run, x: str, y: str) -> tuple[list[Point], list[Point]]:
+    """A point for each validation, and one for the final figures if no validation has them."""
     rows = [row for row in run.history if x in row and y in row]
     reported = [row for row in rows if row["epoch"] == run.value("best_epoch")]
     if len(reported) > 1:  # several validations in that epoch
         key = f"val/{run.score}"
         reported = [row for row in reported if abs(row.get(key, -1) - (run.value(key) or 0)) < 1e-6]
-    points = []
+    path, final = [], []
     for row in rows:
-        ringed = bool(reported) and row is reported[0]
-        label = ["" if x == "epoch" else f"epoch {row['epoch']:.0f}", "the reported epoch" * ringed]
-        points.append(Point(row[x], row[y], ", ".join(filter(None, label)), ringed=ringed))
-    return points
+        point = Point(row[x], row[y], "" if x == "epoch" else f"epoch {row['epoch']:.0f}")
+        if reported and row is reported[0]:
+            across, up = (row[key] if (v := run.value(key)) is None else v for key in (x, y))
+            label = ", ".join(filter(None, [point.label, "final, at the reported epoch"]))
+            ringed = Point(across, up, label, ringed=True)
+            if math.dist((across, up), (point.x, point.y)) < 1e-6:
+                point = ringed
+            else:
+                final.append(ringed)
+        path.append(point)
+    return path, final

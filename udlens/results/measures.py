@@ -27,7 +27,7 @@ class Measure:
     unit: str = ""
     definition: str = ""
     digits: int = 2
-    #: `upper bound` or `lower bound`, if it is one.
+    #: `upper bound` or `estimate`, unless it is exact.
     bound: str = ""
     #: The glossary entry that defines it, if that has another name.
     term: str = ""
@@ -98,6 +98,24 @@ _BY_SPLIT = {
         headline=True,
         also_in_bits=True,
     ),
+    "i_xt_sequence": Measure(
+        "Sequence rate",
+        NATS,
+        "A tighter upper bound on I(X;T), which does not count what a sentence's earlier tags "
+        "have already told.",
+        bound="upper bound on I(X;T)",
+        goal="minimize",
+        headline=True,
+        also_in_bits=True,
+    ),
+    "code_length": Measure(
+        "Code length",
+        NATS,
+        "The size of a file of the likeliest discrete tags, without the sentences' lengths.",
+        goal="minimize",
+        headline=True,
+        also_in_bits=True,
+    ),
     "i_context": Measure(
         "Context",
         NATS,
@@ -110,9 +128,9 @@ _BY_SPLIT = {
     "i_yt": Measure(
         "I(Y;T)",
         NATS,
-        "What the tags tell of the target: H(Y) minus H(Y|T). It is a lower bound as far as H(Y) "
-        "is tight, and in theory exceeds neither H(Y) nor the rate.",
-        bound="lower bound if H(Y) is tight",
+        "What the tags tell of the target: H(Y) minus H(Y|T). Both are upper bounds, so it is an "
+        "estimate, which may be too high by about the slack of H(Y), or too low.",
+        bound="estimate",
         goal="maximize",
         each_epoch=True,
         headline=True,
@@ -129,6 +147,13 @@ _BY_SPLIT = {
         NATS,
         "How uncertain the target is to a model that sees no words. It is an upper bound.",
         bound="upper bound",
+    ),
+    "h_y_slack": Measure(
+        "Slack of H(Y)",
+        NATS,
+        "About how much too high H(Y) is, and I(Y;T) with it. It is how far H(Y) falls between a "
+        "quarter of train and all of it.",
+        headline=True,
     ),
     "h_y_given_t": Measure(
         "H(Y|T)",
@@ -197,7 +222,22 @@ _SIGNIFICANT = _count(
     "Significant units", "Units whose PDI beats chance at a false discovery rate of 5%."
 )
 _UNTRAINED = _count("Significant units, untrained", "The same count with random weights.")
+#: The rates, in nats a word, at which curves are compared.
+COMPARED_RATES = (1, 2, 3, 5, 10)
+
+
+def score_at_key(rate: int) -> str:
+    return f"curve/score_at_{rate}"
+
+
 _MEASURES = PROBES | {
+    **{
+        score_at_key(rate): _share(
+            f"Score at {rate} nat{'s' * (rate > 1)}",
+            "The score on dev's sampled tags, read off the curve at that rate.",
+        )
+        for rate in COMPARED_RATES
+    },
     "best_epoch": _count("Reported epoch", "The epoch of the checkpoint that dev chose."),
     "curve/lowest_rate": Measure("Lowest rate", NATS, "Of those that a curve model covers."),
     "curve/highest_rate": Measure("Highest rate", NATS, "Of those that a curve model covers."),

@@ -84,6 +84,11 @@ class Record(TypedDict, total=False):
     beta: float
     #: A curve model's rates and temperatures: see `udlens.bottleneck.rates`.
     rate_table: RateRecord | None
+    #: Tensors that are fitted to a finished bottleneck's tags: see `udlens.bottleneck.sequences`.
+    sequence_prior: dict[str, Any] | None
+    tag_counts: dict[str, list[Any]]
+    #: Whether the run read I(Y;T) with the transition model too, as later evaluations then do.
+    tightened: bool
     # Where the weights came from.
     data: DataRecord
     config: dict[str, Any]
@@ -157,6 +162,8 @@ def _from_format_2(checkpoint: dict[str, Any], record: dict[str, Any]) -> None:
     if record.get("task") == "lens":  # whose probes were all regularised alike
         for options in (record["config"].get("model", {}), checkpoint.get("hyper_parameters", {})):
             options["tuning_words"] = 0
+    sections = (record.get("config", {}).get(name) or {} for name in ("plane", "curve"))
+    record["tightened"] = any(own.get("enabled") and own.get("tighten") for own in sections)
     _rename(record, "survey", "rate_table")
     _rename(checkpoint, "target_rate", "beta_policy")
     for name in {"state_dict", "current_model_state"} & set(checkpoint):

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 from udlens._util.errors import FormatError, UdlensError
 from udlens.treebank.columns import COLUMNS, HEADER, STANDARD, Columns
@@ -124,6 +125,22 @@ class Sentence:
             kept = [entry for entry in entries if not entry.startswith(key + "=")]
             cells.append("|".join([*kept, f"{key}={value}"]))
         return self.with_columns({MISC: cells})
+
+    def with_comments(self, values: Mapping[str, object]) -> "Sentence":
+        """A copy with `# key = value` last above its rows, in place of any earlier such line.
+
+        A value of None only takes the earlier line away.
+        """
+        above = list(takewhile(lambda line: is_comment(line, self.columns), self.lines))
+        kept = [line for line in above if line[1:].partition("=")[0].strip() not in values]
+        kept += [f"# {key} = {value}" for key, value in values.items() if value is not None]
+        added = len(kept) - len(above)
+        return replace(
+            self,
+            lines=[*kept, *self.lines[len(above) :]],
+            word_lines=[position + added for position in self.word_lines],
+            first_line=self.first_line - added,
+        )
 
     def rows(self) -> list[str]:
         """The words as plain CoNLL-U rows, whatever columns their file has."""

@@ -1,0 +1,91 @@
+"""Which layer gives a target most cheaply: curve runs that differ only in the layer they read."""
+
+from dataclasses import dataclass
+
+from udlens._util.grouping import grouped
+from udlens.figures.chart import Axis, Chart, styles_for
+from udlens.figures.readings import Reading, series_of
+from udlens.report.blocks import Figure, Table, means, run_cell
+from udlens.report.grouping import Benchmark, Group
+from udlens.results.comparison import labels, mean_of
+from udlens.results.measures import COMPARED_RATES, LAYER, measure, score_at_key, score_name
+from udlens.results.run import SEED
+
+_LAYER = "data.layer"
+
+
+@dataclass
+class LayerSweep:
+    name: str
+    score: str
+    #: The seeds of each layer.
+    layers: dict[int, Group]
+
+    @property
+    def rates(self) -> dict[str, str]:
+        """The key of the score at each rate that some curve covers, by that rate in words."""
+        keys = {f"{rate} nat{'s' * (rate > 1)}": score_at_key(rate) for rate in COMPARED_RATES}
+        return {name: key for name, key in keys.items() if self._scores(key)}
+
+    def _scores(self, key: str) -> dict[int, float]:
+        found = {layer: mean_of(group, key) for layer, group in self.layers.items()}
+        return {layer: score for layer, score in found.items() if score is not None}
+
+    def figure(self) -> Figure:
+        readings = [
+            Reading("", group, [run.summary | {"layer": layer} for run in group])
+            for layer, group in self.layers.items()
+        ]
+        styles = styles_for(f"{name} a word" for name in self.rates).values()
+        series = [
+            series_of(readings, "layer", key, style)
+            for key, style in zip(self.rates.values(), styles, strict=True)
+        ]
+        y = Axis(measure(f"val/{self.score}_sampled"))
+        caption = (
+            "Dev scores from tags of one size in nats, made from each layer in turn. Where a line "
+            "peaks, that layer gives the most for that rate. A layer whose curve does not reach a "
+            "rate has no point there."
+        )
+        chart = Chart("Score at equal rates", Axis(LAYER), y, series)
+        return Figure(f"Layers and rates on {self.name}", [chart], caption)
+
+    def table(self) -> Table:
+        rows = [
+            {"Layer": run_cell(group[0], str(layer)), **means(group, *self.rates.values())}
+            for layer, group in self.layers.items()
+        ]
+        caption = f"{score_name(self.score)} on dev's sampled tags, read off each layer's curve."
+        return Table.of(f"Layers at equal rates on {self.name}", rows, caption, folded=True)
+
+    def findings(self) -> list[str]:
+        by_rate = {name: self._scores(key) for name, key in self.rates.items()}
+        best = [
+            f"{max(scores, key=scores.__getitem__)} at {name}"
+            for name, scores in by_rate.items()
+            if len(scores) > 1
+        ]
+        if not best:
+            return []
+        what = f"the highest sampled {score_name(self.score)} on dev"
+        return [f"On {self.name}, the layer whose tags give {what} is {', '.join(best)}."]
+
+
+def layer_sweeps(benchmark: Benchmark) -> list[LayerSweep]:
+    curves = [g for g in benchmark.groups if g[0].spans_rates and _layer(g) is not None]
+    found = [own for own in grouped(curves, lambda g: g[0].signature(_LAYER)).values() if own[1:]]
+    names = labels([own[0][0] for own in found], SEED, _LAYER) if found[1:] else [""] * len(found)
+    return [
+        LayerSweep(
+            f"{benchmark.name} ({name})" if name else benchmark.name,
+            benchmark.score,
+            dict(sorted({_layer(group) or 0: group for group in own}.items())),
+        )
+        for own, name in zip(found, names, strict=True)
+    ]
+
+
+def _layer(group: Group) -> int | None:
+    """As the source counts it, which the option may do from the top."""
+    layers = group[0].info.get("layers") or []
+    return layers[0] if len(layers) == 1 else None
