@@ -19,6 +19,7 @@ from udlens._util.errors import UdlensError, require_at_least
 from udlens._util.precision import full_precision
 from udlens.bottleneck import evaluation
 from udlens.bottleneck.curve import KNOTS, Curve, positions
+from udlens.bottleneck.policy import TOLERANCE
 from udlens.figures.information import trade_off
 from udlens.heads.calibration import CALIBRATION_WORDS
 from udlens.results.measures import COMPARED_RATES, chart_title, score_at_key, with_bits
@@ -87,6 +88,13 @@ class TradeOff(Analysis[ParserModule, ParserDataModule]):
         _chart(module, reporter, rows)
         rates = [row["i_xt"] for row in rows]
         reporter.summarise({"curve/lowest_rate": min(rates), "curve/highest_rate": max(rates)})
+        if max(rates) < (1 - TOLERANCE) * (aim := _curve_of(module).highest):
+            log.info(
+                "The curve ends at %.3g nats a word, though it aimed at %.3g. Beta can only hold "
+                "a rate down, and training found no use for more.",
+                max(rates),
+                aim,
+            )
         reporter.summarise(_scores_at_rates(rows, f"{module.heads[0].score}_sampled"))
 
 

@@ -34,13 +34,13 @@ def install():
 def _shorten_fits():
     import scipy.optimize
 
-    from udlens.bottleneck import refitting
+    from udlens.bottleneck import refitting, sequence_prior
 
     def search(*arguments, options, usual=scipy.optimize.minimize_scalar, **others):
         return usual(*arguments, options=options | {"maxiter": 2}, **others)
 
     scipy.optimize.minimize_scalar = search
-    refitting._ROUNDS = 2
+    refitting._ROUNDS = sequence_prior._MAX_EPOCHS = 2
 
 
 def _loading_once(load):

@@ -256,19 +256,6 @@ def test_options_that_contradict_steering_are_refused(options, cause, treebank, 
     assert cause in refusal(capsys, "fit", *options, *on_tagger, f"--data.treebank={treebank}")
 
 
-@pytest.mark.figures
-def test_the_quick_demo_ends_in_a_report_of_possible_figures(tmp_path):
-    udlens("demo", "--quick", "--run_dir", tmp_path)
-    points = table(tmp_path / "curve")
-    for run in ("curve", "anneal"):
-        results = summary(tmp_path / run)
-        points.append({key: results[f"test/{key}"] for key in ("i_xt", "i_yt", "h_y")})
-    assert len(points) == 6
-    for point in points:
-        assert 0 <= point["i_yt"] <= min(point["h_y"], point["i_xt"])
-    assert "Trade-off" in (tmp_path / "report.html").read_text()
-
-
 def test_a_subclass_may_add_a_sum_and_a_figure(discrete, on_tagger, treebank):
     class Counting(ParserModule):
         def measure(self, batch):
@@ -285,3 +272,13 @@ def test_a_subclass_may_add_a_sum_and_a_figure(discrete, on_tagger, treebank):
     saved = summary(discrete)
     assert results["val/twice"] == 2
     assert results["val/errors"] == pytest.approx((1 - saved["val/las"]) * saved["val/words"])
+
+
+def test_scores_at_round_rates_are_read_off_the_table(curve):
+    rows, results = table(curve), summary(curve)
+    above = min((row for row in rows if row["i_xt"] > 2), key=lambda row: row["i_xt"])
+    below = max((row for row in rows if row["i_xt"] < 2), key=lambda row: row["i_xt"])
+    share = math.log(2 / below["i_xt"]) / math.log(above["i_xt"] / below["i_xt"])
+    expected = share * above["las_sampled"] + (1 - share) * below["las_sampled"]
+    assert results["curve/score_at_2"] == pytest.approx(expected)
+    assert "curve/score_at_10" not in results

@@ -8,9 +8,12 @@ import pytest
 import torch
 from scipy.special import entr
 
+from udlens.bottleneck.evaluation import entropies, information
 from udlens.entropy import classifier as chooser
 from udlens.entropy import label_model, tree_model
 from udlens.entropy.transitions import SWAP, Configuration, derivation, is_tree
+from udlens.heads import TreeHead
+from udlens.treebank import Treebank
 from udlens.treebank.generated import Language
 from udlens.treebank.sentence import DEPREL, FORM, HEAD, Sentence
 from udlens.treebank.vocabulary import Vocabulary
@@ -134,6 +137,21 @@ def test_the_estimate_is_within_a_tenth_of_a_languages_true_entropy():
     train, dev = Language().sample("train", 2000), Language().sample("dev", 1000)
     estimate = per_word(tree_model(train, Vocabulary.of(train).relations), dev)
     assert 1 < estimate / true_entropy() < 1.1
+
+
+@pytest.mark.parametrize("sentences", [500, 2000])
+def test_the_slack_is_about_what_the_estimate_has_too_much(sentences):
+    train, dev = Language().sample("train", sentences), Language().sample("dev", 1000)
+    heads = [TreeHead.of(Vocabulary.of(train))]
+    columns = entropies(heads, [Treebank("toy", "", train, dev)], "dev")
+    h_y, slack = (column.sum().item() / sum(map(len, dev)) for column in columns.values())
+    assert 0.7 < slack / (h_y - true_entropy()) < 2
+
+
+def test_the_interval_of_a_difference_is_not_cut_at_an_estimate_of_h_y():
+    found = information(np.ones(4), np.array([0, 0, 0, 0.1]), np.array([0.2, 2, 0.4, 1.5]))
+    assert found["i_yt_high"] > found["h_y"] > found["i_yt"]
+    assert found["i_yt_high"] - found["i_yt"] == pytest.approx(found["i_yt"] - found["i_yt_low"])
 
 
 def test_the_estimate_is_close_to_a_markov_chains_true_entropy():

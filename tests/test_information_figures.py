@@ -47,7 +47,7 @@ def test_the_plane_shades_what_theory_forbids_and_scores_sampled_tags():
     assert shaded(rate, 0.5, 0.6) and shaded(rate, 5, 2.1) and shaded(context, 1, 2.1)
     assert not (shaded(rate, 0.7, 0.6) or shaded(rate, 5, 1.9) or shaded(context, 0.5, 0.6))
     assert [list(line.get_ydata()) for line in rate.lines[1:]] == [[2, 2]]
-    assert "upper bound" in rate.get_xlabel() and "lower bound" in rate.get_ylabel()
+    assert "upper bound" in rate.get_xlabel() and "estimate" in rate.get_ylabel()
     assert curves(score) == [[[1, 0.2], [6, 0.5]]] and "sampled" in score.get_ylabel()
     np.testing.assert_allclose(bars(rate)[1][:, :, 1], [[0.5, 0.8], [1.4, 1.7]])
     assert "95% interval over sentences" in key(figure)

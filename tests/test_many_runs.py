@@ -1,10 +1,12 @@
 """A series of checkpoints, and probes that are scored on other treebanks."""
 
+import itertools
 import os
 import subprocess
 from pathlib import Path
 
 import agreeing
+import made_up_runs
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,6 +17,7 @@ from test_report import said
 
 from udlens import UdlensError
 from udlens.lens import compare, judge
+from udlens.report.compression import compression_section
 from udlens.results import read_results
 from udlens.treebank.generated import Language
 from udlens.treebank.sentence import DEPREL
@@ -175,3 +178,22 @@ def test_the_source_chooses_the_layer_and_unseen_labels_are_counted(commands, tm
     assert scored.settings["trainer.max_epochs"] == 2  # which keeps other trainings apart
     assert "with probes from one" in said(tmp_path / "test")
     assert "two treebanks or more" in refusal(capsys, "matrix", source)
+
+
+def test_a_sweep_of_curves_over_layers_is_one_figure(tmp_path):
+    for layer, seed in itertools.product((0, 4, 8), (1, 2)):
+        scores = {"curve/score_at_2": 0.5 - abs(layer - 4) / 100 + seed / 1000}
+        scores |= {"curve/score_at_5": 0.7 + layer / 100} if layer else {}
+        info, settings = {"method": "vib-curve", "layers": [layer]}, {"data.layer": layer}
+        path = tmp_path / f"{layer}-{seed}"
+        made_up_runs.parser(path, seed=seed, info=info, summary=scores, settings=settings)
+    section = compression_section(read_results([tmp_path]).runs)
+    (figure,) = (block for block in section.blocks if block.title.startswith("Layers and rates"))
+    lines = {
+        s.style.name: [(p.x, round(p.y, 4)) for p in s.points] for s in figure.charts[0].series
+    }
+    assert lines == {
+        "2 nats a word": [(0, 0.4615), (4, 0.5015), (8, 0.4615)],
+        "5 nats a word": [(4, 0.74), (8, 0.78)],
+    }
+    assert section.findings[-1].endswith("is 4 at 2 nats, 8 at 5 nats.")

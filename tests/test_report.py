@@ -113,7 +113,7 @@ def test_the_trade_off_joins_sweeps_curves_and_annealing_on_an_honest_plane(tmp_
     assert all(at["y"] == pytest.approx(min(at["x"], made_up.H_Y)) for at in edge)
     assert plane.levels == {"H(Y)": made_up.H_Y}
     assert "upper bound" in spec["encoding"]["x"]["axis"]["title"]
-    assert "lower bound" in spec["encoding"]["y"]["axis"]["title"][1]
+    assert "estimate" in spec["encoding"]["y"]["axis"]["title"][1]
     splits = blocks(tmp_path)["Train and held-out on Hungarian-Szeged"].legend
     assert [style.name.partition(": ")[2] for style in splits] == ["dev", "train", "test"]
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 from helpers import INPUTS, SMALL_PARSER, SMALL_TAGGER, refusal, summary, udlens, write_conllu
 
+from udlens.storage.checkpoint import read_checkpoint
 from udlens.treebank import Sentence, read
 from udlens.treebank.sentence import DEPREL, FEATS, HEAD, UPOS
 
@@ -167,3 +168,12 @@ def test_scoring_warns_of_a_root_label_that_the_model_lacks(plain, tmp_path, cap
     other = f"--data.treebank={TREEBANKS / 'own-root-label'}"
     udlens("validate", "--ckpt_path", plain / "best.ckpt", other, "--run_dir", tmp_path / "run")
     assert "2 root arcs have another label than root" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("recipe", ["tagger", "gold-pos"])
+def test_any_recipe_reads_only_as_many_words_as_it_is_told(recipe, train):
+    caps = ["--data.max_words=300", "--data.max_dev_words=100", "--data.max_test_words=0"]
+    run = train("capped", f"--config={recipe}", *caps, epochs=1)
+    results, saved = summary(run), read_checkpoint(run)
+    assert 70 < results["val/words"] <= 100 and "test/words" not in results
+    assert 30 < len(saved.vocabulary.words) <= 300 and saved.record["step"] <= 3

@@ -16,11 +16,15 @@ LANGUAGE = "generated:suffixing-fusional:sentences=600"
 _QUICK_LANGUAGE = "generated:suffixing-fusional:sentences=200"
 #: What `--quick` adds to each step.
 _QUICK = {
-    "tagger": ["--trainer.max_epochs=3", "--pdi.permutations=100", "--pdi.ablation=false"],
+    "tagger": [
+        "--trainer.max_epochs=3",
+        "--pdi.permutations=200",
+        "--pdi.min_count=3",
+        "--pdi.ablation=false",
+    ],
     "curve": [
         "--trainer.max_epochs=5",
         "--curve.points=4",
-        "--curve.tighten=false",
         "--probes.enabled=false",
         "--maps.enabled=false",
     ],

@@ -17,6 +17,7 @@ from lightning_modules import ParserModule, TaggerModule
 from udlens import UdlensError, load
 from udlens.bottleneck import Identity
 from udlens.lens import ProbeSettings, UnitSettings, activations, probe
+from udlens.models import parse_tags
 from udlens.treebank import read
 from udlens.treebank.sentence import FEATS, HEAD
 
@@ -65,6 +66,14 @@ def test_embed(recipe, trained, tmp_path):
         udlens("embed", trained(recipe), "--input", INPUT, "--output", output, "--device", device)
         exported.append(load_file(output))
     torch.testing.assert_close(*exported, atol=2e-3, rtol=2e-3)
+
+
+def test_stored_tags_pass_between_devices(trained, tmp_path):
+    run, tags, parsed = trained("anneal"), tmp_path / "in.tags", []
+    for writer, reader in (("cpu", DEVICE), (DEVICE, "cpu")):
+        udlens("embed", run, "--input", INPUT, "--output", tags, "--seed=1", "--device", writer)
+        parsed.append(list(parse_tags(run, tags, read(INPUT), device=reader)))
+    assert parsed[0] == parsed[1]
 
 
 @pytest.mark.parametrize("default", ["cpu", DEVICE])
