@@ -15,6 +15,7 @@ nav:
       - What a model uses: interventions.md
       - Comparisons: comparisons.md
       - Rates and curves: curve.md
+      - Exporting and storing tags: tags.md
       - Targets and treebanks: targets.md
       - Annealing: annealing.md
       - Encoders: encoders.md

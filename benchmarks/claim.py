@@ -16,7 +16,12 @@ from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from statistics import fmean
 
+from pandas import DataFrame
+from scipy.stats import false_discovery_control
+
+from udlens.lens import compare
 from udlens.storage.runs import RunFolder
 from udlens.treebank import load_treebank
 from udlens_cli.main import main as udlens
@@ -38,7 +43,11 @@ LADDERS: dict[str, Callable[[int], float]] = {
 }
 FIRST_STEPS = {"input_dropout": 2, "beta": 5}
 
+_DIFFERENCE = ("difference", "difference_low", "difference_high")
+
 Settings = dict[str, float]
+#: The seeds of each treebank and method.
+Runs = dict[tuple[str, str], list[RunFolder]]
 
 
 def fit(folder: Path, arguments: list[str]) -> None:
@@ -93,8 +102,7 @@ class Study:
         print(f"{self.share:g} of train, {method}, dev LAS by {option}: {tried}", flush=True)
         return fixed | {option: ladder(best)}
 
-    def runs(self) -> dict[tuple[str, str], list[RunFolder]]:
-        """The seeds of each treebank and method."""
+    def runs(self) -> Runs:
         chosen = {method: self.tune(method, "input_dropout", {}) for method in BASELINES}
         # With no noise and no KL it would be `mlp`, so it takes the dropout that suits that.
         chosen[CLAIMED] = self.tune(CLAIMED, "beta", chosen["mlp"])
@@ -107,6 +115,29 @@ class Study:
         return {key: [run.result() for run in seeds] for key, seeds in started.items()}
 
 
+def tabulate(found: dict[float, Runs], path: Path) -> None:
+    """Test LAS of the claimed method minus each baseline's, over seeds and sentences."""
+    rows = []
+    for share, runs in found.items():
+        for (treebank, method), seeds in runs.items():
+            if method != CLAIMED:
+                claimed = runs[treebank, CLAIMED]
+                tested = compare([run.path for run in seeds], [run.path for run in claimed])
+                las = tested[tested.measure == "las"].iloc[0]
+                rows.append(
+                    {"share": share, "treebank": Path(treebank).name, "baseline": method}
+                    | {"i_xt": fmean(run.summary["test/i_xt"] for run in claimed)}
+                    | {"claimed_las": 100 * fmean(run.summary["test/las"] for run in claimed)}
+                    | {"baseline_las": 100 * fmean(run.summary["test/las"] for run in seeds)}
+                    | {key: 100 * las[key] for key in _DIFFERENCE}
+                    | {"p_value": las.p_value}
+                )
+    table = DataFrame(rows)
+    table["q_value"] = false_discovery_control(table.p_value)
+    table.to_csv(path, index=False)
+    print(table.round(3).to_string(index=False))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -117,7 +148,7 @@ def main() -> None:
     with ProcessPoolExecutor(given.parallel, context) as processes, ThreadPoolExecutor() as threads:
         studies = [Study(given.folder, given.treebanks, s, options, processes) for s in SHARES]
         found = dict(zip(SHARES, threads.map(Study.runs, studies), strict=True))
-    print(len(found))
+    tabulate(found, given.folder / "claim.csv")
 
 
 if __name__ == "__main__":

@@ -105,6 +105,14 @@ def test_the_api_page(tagger, annealed, tmp_path, monkeypatch):
     assert "café" in Path("parsed.conllu").read_text(encoding="utf-8")
 
 
+def test_the_page_on_tags(discrete, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(INPUTS / "clean.conllu", "input.conllu")
+    names = {"RUN": discrete}
+    exec(python_in("tags.md").replace('"runs/parser"', "RUN"), names)
+    assert sum(map(len, names["parsed"])) == names["about"]["words"] == 7
+
+
 def test_the_page_on_rates():
     code = python_in("curve.md").replace('"runs/curve"', "CURVE")
     names = {"CURVE": ROOT / "tests/released/format-2/curve"}  # its rates end at 2.6 nats

@@ -101,6 +101,9 @@ def test_validate_gives_the_stored_figures(stored, tmp_path):
     analyses = ["--config", stored / "config.yaml"] * (stored.name in ("curve", "lens"))
     udlens("validate", "--ckpt_path", stored, *analyses, "--run_dir", tmp_path)
     old = {key: value for key, value in summary(stored).items() if key.startswith("val/")}
+    if stored.name == "curve":  # whose summary lacked the tightening that its table had
+        top = pd.read_csv(stored / "tables" / "curve.csv").iloc[0]
+        old |= top[["h_y_given_t", "i_yt", "i_yt_low", "i_yt_high"]].add_prefix("val/").to_dict()
     assert {key: summary(tmp_path)[key] for key in old} == pytest.approx(old, abs=1e-4)
     for name in {"curve": ["curve"], "lens": ["layers", "units"]}.get(stored.name, []):
         assert_the_same_table(tmp_path, stored, name, atol=1e-4)

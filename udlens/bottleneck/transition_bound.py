@@ -1,4 +1,4 @@
-"""A tighter I(Y;T) for trees at low rates, by reading the sampled tags with the transition model.
+"""A tighter H(Y|T) for trees at low rates, by reading the sampled tags with the transition model.
 
 The parser and that model each give an upper bound on H(Y|T). Dev chooses between them.
 """

@@ -1,9 +1,9 @@
 """What tags that were made for one target keep of another.
 
 A new, small head learns the other target from frozen, drawn tags. Its held-out cross-entropy
-bounds H(Y|T) from above, so the share of H(Y) that it recovers is a lower bound. Tags made for
-another target say little of the tree, where a parser's bound is loose, so the transition model
-reads them too and the tighter bound stands.
+bounds H(Y|T) from above. H(Y) is an upper bound too, so the share that it recovers is an estimate.
+Tags made for another target say little of the tree, where a parser's bound is loose, so the
+transition model reads them too and the tighter bound stands.
 """
 
 from collections.abc import Sequence

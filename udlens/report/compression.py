@@ -177,7 +177,7 @@ def _by_split(benchmark: Benchmark, curves: list[Curve]) -> Figure:
     caption = (
         "The same tags on the sentences that they were trained on, and on held-out ones. A gap "
         "that closes to the left means that compression curbs overfitting. On train, I(Y;T) is "
-        "no bound: both of its terms were fitted there, so it may lie on either side of dev's."
+        "not to be trusted: both of its terms were fitted there."
     )
     return Figure(f"Train and held-out on {benchmark.name}", charts, caption)
 

@@ -29,6 +29,6 @@ def retained_by_counts(tags: Sequence | np.ndarray, labels: Sequence | np.ndarra
 
 
 def retained_by_classifier(log_probabilities: np.ndarray, labels: Sequence | np.ndarray) -> float:
-    """A lower bound on the same share, from the held-out log-probability of each true label."""
+    """An estimate of the same share, from the held-out log-probability of each true label."""
     total = label_entropy(labels)
     return max(0.0, 1 + float(log_probabilities.mean()) / total) if total > 0 else float("nan")
