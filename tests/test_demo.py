@@ -114,7 +114,7 @@ def test_the_exports_have_the_summarys_values(demo, run):
 
 
 def test_charts_ring_the_final_values_and_name_the_rest(demo):
-    runs, ringed = read_results([demo]).runs, 0
+    runs, ringed = read_results([demo]).runs, set()
     for section in sections(runs):
         placed = [(None, block) for block in section.blocks]
         placed += [(pane.run, block) for pane in section.panes for block in pane.blocks]
@@ -130,8 +130,8 @@ def test_charts_ring_the_final_values_and_name_the_rest(demo):
                             k for k in results if measure(k) == axis.measure and "test/" not in k
                         ]
                         assert_as_in(results, dict.fromkeys(keys, value), keys)
-                        ringed += len(keys)
-    assert ringed >= 10
+                        ringed.update(keys)
+    assert {"val/i_xt", "val/las", "val/upos", "pdi/mass_excess"} <= ringed
 
 
 def test_a_later_evaluation_gives_the_same_values(demo, tmp_path):

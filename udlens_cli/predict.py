@@ -2,7 +2,7 @@
 
 import argparse
 import gc
-import sys
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +15,8 @@ from udlens_cli.main import Parser
 
 if TYPE_CHECKING:
     from udlens import Model
+
+log = logging.getLogger(__name__)
 
 
 def predict(arguments: list[str]) -> None:
@@ -44,11 +46,13 @@ def predict(arguments: list[str]) -> None:
         help="parse from the tags that udlens embed stored, with no encoder. The input then gives "
         "only the lines to fill in, and may be left out",
     )
+    parser.set_defaults(input=None)
     options = parser.parse_intermixed_args(arguments)
     require_at_least(1, buffer_words=options.buffer_words)
     if options.tags is not None:
         _from_tags(options)
         return
+    options.input = "-" if options.input is None else options.input
     sentences = streams.open_input(options)
     models = [streams.load_model(name, options) for name in options.models]
     _check_apart(options.models, models)
@@ -73,8 +77,9 @@ def _from_tags(options: argparse.Namespace) -> None:
     if Path(options.output).resolve() == Path(options.tags).resolve():
         raise UdlensError(f"--output would replace {options.tags}; name another file")
     streams.check_output(options)
-    no_text = options.input == "-" and (sys.stdin.isatty() or not sys.stdin.buffer.peek(1))  # type: ignore[union-attr]
-    sentences = None if no_text else streams.open_input(options)
+    sentences = streams.open_input(options) if options.input is not None else None
+    if sentences is None:
+        log.info("There is no --input, so every form is _. To read a pipe, give --input -")
     from udlens.models import parse_tags
 
     device = streams.device_for(options)
