@@ -196,4 +196,4 @@ def test_a_sweep_of_curves_over_layers_is_one_figure(tmp_path):
         "2 nats a word": [(0, 0.4615), (4, 0.5015), (8, 0.4615)],
         "5 nats a word": [(4, 0.74), (8, 0.78)],
     }
-    assert section.findings[-1].endswith("is 4 at 2 nats, 8 at 5 nats.")
+    assert section.findings[-1].endswith("from layer 4 (at 2 nats) and layer 8 (at 5 nats).")

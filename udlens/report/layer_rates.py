@@ -60,15 +60,11 @@ class LayerSweep:
 
     def findings(self) -> list[str]:
         by_rate = {name: self._scores(key) for name, key in self.rates.items()}
-        best = [
-            f"{max(scores, key=scores.__getitem__)} at {name}"
-            for name, scores in by_rate.items()
-            if len(scores) > 1
-        ]
-        if not best:
-            return []
-        what = f"the highest sampled {score_name(self.score)} on dev"
-        return [f"On {self.name}, the layer whose tags give {what} is {', '.join(best)}."]
+        contested = [name for name, scores in by_rate.items() if len(scores) > 1]
+        best = grouped(contested, lambda name: max(by_rate[name], key=by_rate[name].__getitem__))
+        sources = " and ".join(f"layer {layer} (at {', '.join(at)})" for layer, at in best.items())
+        what = f"the highest sampled {score_name(self.score)} on dev at equal rates"
+        return [f"On {self.name}, {what} comes from {sources}."] if best else []
 
 
 def layer_sweeps(benchmark: Benchmark) -> list[LayerSweep]:
