@@ -71,6 +71,7 @@ class InformationPlane(Analysis[ParserModule, ParserDataModule]):
         if self.train_words and data.treebank.train:
             columns = module.finished.measure("train", module.tightens, self.train_words)
             results = evaluation.summarise(module.heads, columns)
+            evaluation.warn_if_impossible(results)
             results["words"] = round(columns["words"].sum().item())
             reporter.summarise({f"train/{key}": value for key, value in results.items()})
         if self.rows:  # there are none for a deterministic bottleneck, or with no training

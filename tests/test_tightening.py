@@ -55,3 +55,9 @@ def test_dev_chooses_the_bound_for_every_split_and_train_gets_its_figures(discre
         assert 0 < found[f"{split}/i_yt_low"] < i_yt < found[f"{split}/i_xt"]
     assert 1000 <= found["train/words"] < 1050
     assert found["train/las_sampled"] == pytest.approx(found["val/las_sampled"], abs=0.1)
+
+
+def test_on_train_the_noise_in_tags_does_not_pass_for_information(train, on_tagger):
+    options = ["--config=vib-discrete", *on_tagger, "--model.beta=3", "--data.max_words=1500"]
+    found = summary(train("noise", *options, "--plane.tighten=true", "--plane.train_words=1500"))
+    assert found["train/i_yt_transitions"] <= found["train/i_xt"] + 0.01 < 0.2

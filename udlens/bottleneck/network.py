@@ -138,10 +138,13 @@ class ParserNetwork(nn.Module):
         )
         return select_rows(code, batch.form_ids)
 
-    def sample(self, code: Code, batch: ParserInput) -> Tensor:
-        """The tags that evaluation draws: the same for a sentence in any batch, on any device."""
+    def sample(self, code: Code, batch: ParserInput, seed: int = 0) -> Tensor:
+        """Drawn tags, the same for a sentence in any batch and on any device. Evaluation uses 0."""
         if (bottleneck := self.variational) is None:
             return self.bottleneck.likeliest(code)
+        if seed:
+            noise = bottleneck.sentence_noise(batch.sentences, seed)
+            return bottleneck.sample(code, noise.to(self.device))
         return bottleneck.sample(code, self.fix_noise(code, batch))
 
     def fix_noise(self, code: Code, batch: ParserInput) -> Tensor:

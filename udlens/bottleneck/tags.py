@@ -46,7 +46,7 @@ def encoded_batches(
 
 @torch.no_grad()
 def tag_words(
-    network: ParserNetwork, examples: ParserExamples, max_words: int | None = None
+    network: ParserNetwork, examples: ParserExamples, max_words: int | None = None, seed: int = 0
 ) -> TaggedWords:
     """The network must be in evaluation mode."""
     bottleneck, sentences, parts = network.bottleneck, [], defaultdict(list)
@@ -54,7 +54,7 @@ def tag_words(
         sentences += [examples.sentences[i] for i in batch.sentence_ids]
         parts["expected"].append(bottleneck.expected(code).cpu())
         if network.variational is not None:
-            parts["sampled"].append(network.sample(code, batch.inputs).cpu())
+            parts["sampled"].append(network.sample(code, batch.inputs, seed).cpu())
             parts["types"].append(bottleneck.expected(network.encode_types(batch.inputs)).cpu())
     arrays = {name: torch.cat(values).float().numpy() for name, values in parts.items()}
     expected = arrays["expected"]

@@ -44,6 +44,7 @@ class TransitionBound:
     ) -> None:
         assert network.tree_head is not None
         self._network, self._head = network, network.tree_head
+        self._fitted = set(map(id, train.sentences))
         _, *relations = self._head.labels
         self._reader = TagReader(treebanks, relations, tag_words(network, train, _TRAIN_WORDS))
         parser = dev_columns[evaluation.loss_column(self._head)].numpy()
@@ -88,7 +89,9 @@ class TransitionBound:
 
     def _losses(self, examples: ParserExamples, max_words: int | None = None) -> np.ndarray:
         """The transition model's, for the sampled sentences in their own order."""
-        tagged = tag_words(self._network, examples, max_words)
+        # It has learned train's first draws by heart, and their noise would pass for information.
+        seed = int(any(id(sentence) in self._fitted for sentence in examples.sentences))
+        tagged = tag_words(self._network, examples, max_words, seed)
         sampled = set(map(id, tagged.sentences))
         return self._reader.loss([s for s in examples.sentences if id(s) in sampled], tagged)
 

@@ -239,8 +239,7 @@ class Parser(Model):
             self.network.fix_noise(code, inputs)
             fields["rates"] = noisy.kl(code, noisy.marginal())
             if seed is not None:
-                noise = noisy.sentence_noise(inputs.sentences, seed).to(self.network.device)
-                fields["samples"] = noisy.sample(code, noise)
+                fields["samples"] = self.network.sample(code, inputs, seed)
         if bottleneck.discrete:
             drawn = fields.pop("samples", None)
             fields["ids"] = (code.value if drawn is None else drawn).argmax(1)
