@@ -51,7 +51,7 @@ def information_plane(rows: Rows, score: str = "las") -> Figure:
     for axis, (x, y) in zip(axes, panels, strict=True):
         keys = x, column_of(rows, y)
         xs, ys = np.array([[row.get(key) for row in rows] for key in keys], dtype=float)
-        dots = axis.scatter(xs, ys, c=epochs, s=22, zorder=3)
+        dots = axis.scatter(xs, ys, c=epochs, vmin=0, s=22, zorder=3)
         for row in final:
             place = [row.get(key, np.nan) for key in keys]
             axis.plot(*place, "*", color=PALETTE[1], markersize=12, zorder=4, label=FINAL)
