@@ -74,7 +74,7 @@ class TransitionBound:
         """The tree's H(Y|T) and I(Y;T) by the model that dev chose, and both models' I(Y;T).
 
         Each of `spans` gives the same figures for a part of the sentences, after a slash and its
-        name.
+        name. Runs use `columns`; this stays for programs that call `Tightener.results`.
         """
         heads, results = list(self._network.heads), {}
         columns = columns | self.columns(examples, columns, max_words)
