@@ -13,8 +13,8 @@ from lightning import Trainer
 from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
 
 from callbacks.run_logger import RunLogger, finite
-from callbacks.wandb_logger import send_chart, send_image, send_table
-from udlens._util.files import atomic_write, write_json
+from callbacks.wandb_logger import send_chart, send_drawing, send_image, send_table
+from udlens._util.files import atomic_write, write_json, write_text
 from udlens.storage.runs import Row, write_table
 
 if TYPE_CHECKING:
@@ -102,6 +102,12 @@ class Outputs:
             send_image(logger, f"figures/{name}", paths[0])
         for board in self._loggers(TensorBoardLogger):
             board.experiment.add_figure(f"figures/{name}", figure, self._step, close=False)
+
+    def drawing(self, name: str, svg: str) -> None:
+        for folder in self._folders:
+            write_text(folder / "figures" / f"{name}.svg", svg)
+        for logger in self._loggers(WandbLogger):
+            send_drawing(logger, f"figures/{name}", svg)
 
     def chart(self, name: str, rows: Sequence[Row], x: str, y: str, title: str) -> None:
         """A W&B scatter chart, which overlays across runs."""

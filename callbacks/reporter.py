@@ -3,7 +3,7 @@
 import logging
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from udlens.heads.base import named_columns
 from udlens.results.measures import SPLIT_NAMES
 from udlens.results.sentences import sentence_rows
 from udlens.storage.record import RECORD
-from udlens.storage.runs import RunFolder, with_analyses, without_replaced
+from udlens.storage.runs import FILES, Row, RunFolder, with_analyses, without_replaced
 
 log = logging.getLogger(__name__)
 
@@ -121,12 +121,28 @@ class Reporter(Outputs, Callback):
         settings = yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True)
         write_text(self.folder.path / "config.yaml", settings)
 
+    def table(self, name: str, rows: Sequence[Row], upload: bool = True) -> None:
+        super().table(name, rows, upload)
+        if rows:
+            self._record(f"tables/{name}.csv", len(rows))
+
+    def document(self, name: str, content: Any) -> None:
+        super().document(name, content)
+        self._record(f"tables/{name}.json", 0)
+
+    def _record(self, file: str, rows: int) -> None:
+        """So that a reader can tell when a copy of the folder has lost the file, or its end."""
+        if self._held is not None:
+            self.folder.update("info", {FILES: self.folder.info.get(FILES, {}) | {file: rows}})
+
     def close(self, finished: bool) -> None:
         if self._held is None:
             return
         with self._held:
             self._held, self._unwritten = None, False
             if finished:
+                if self.logger.history and (rows := self.folder.table("metrics.csv")):
+                    self._record("metrics.csv", len(rows))
                 self.folder.update("info", {"finished": True})
             if self._wandb and self.trainer:
                 self.trainer.loggers = [x for x in self.trainer.loggers if x is not self._wandb]

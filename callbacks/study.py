@@ -5,8 +5,10 @@ from lightning import Callback, LightningModule, Trainer
 from callbacks.modules import module_of
 from callbacks.reporter import Reporter
 from lightning_modules.study import StudyModule
-from udlens.figures.lens import heads_figure
+from udlens.figures.arcs import head_svg
+from udlens.figures.heads import heads_figure, telling_examples
 from udlens.figures.usage import interventions_figure, judgement_figure, silencing_figure
+from udlens.pairs.scores import mistakes
 
 
 class StudyResults(Callback):
@@ -24,8 +26,11 @@ class StudyResults(Callback):
             reporter.figure(
                 "judgements", judgement_figure(tables["phenomena"], tables["breakdown"])
             )
+            reporter.table("mistakes", mistakes(tables["pairs"]))
         if rows := tables.get("best_heads", []):
             reporter.figure("heads", heads_figure(rows))
+            for _, words in telling_examples(rows, tables["head_arcs"])[:1]:
+                reporter.drawing("head_arcs", head_svg(words))
         if rows := tables.get("interventions", []):
             reporter.figure("read_and_used", interventions_figure(rows))
         if rows := tables.get("silencing", []):

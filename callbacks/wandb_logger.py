@@ -6,6 +6,7 @@ The run folder has every figure too, so no trouble with W&B may stop or hold up 
 import logging
 import os
 import re
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
@@ -193,6 +194,27 @@ def send_image(logger: WandbLogger, key: str, path: Path) -> None:
     import wandb
 
     logger.experiment.log({key: wandb.Image(str(path))}, commit=False)
+
+
+def send_drawing(logger: WandbLogger, key: str, svg: str) -> None:
+    import wandb
+
+    logger.experiment.log({key: wandb.Html(svg, data_is_not_path=True)}, commit=False)
+
+
+def send_joined(
+    folder: Path, command: str, like: RunFolder, tables: Mapping[str, Sequence[Row]]
+) -> None:
+    """Tables over many runs, and their figures in `folder`, as one more run beside `like`."""
+    options = WandbOptions(**like.config.get("wandb", {}) | {"name": None})
+    own = RunFolder(folder)
+    own.info = {"id": uuid.uuid4().hex[:12], "method": command}
+    logger = RunWandbLogger(options, own, {})
+    for name, rows in tables.items():
+        send_table(logger, f"tables/{name}", rows)
+        for path in folder.glob(f"figures/{name}.png"):
+            send_image(logger, f"figures/{name}", path)
+    logger.finish({})
 
 
 def send_chart(

@@ -9,7 +9,8 @@ from helpers import program, udlens
 from made_up_runs import HOSTILE
 
 from udlens.report import latex
-from udlens.report.blocks import Cell, Column, Table
+from udlens.report.blocks import Table
+from udlens.report.cells import Cell, Column
 
 TEXTS = ["".join(map(chr, range(128))), "[1]", "*", r"\input{x}", "őĳąđÞếư", "தமிழ் 漢 😀", "a--b"]
 

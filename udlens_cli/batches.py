@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 class Batch:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._tables: dict[str, Sequence[Row]] = {}
+        self._latest: RunFolder | None = None
 
     @classmethod
     @contextmanager
@@ -43,7 +45,11 @@ class Batch:
                     "choose another --run_dir"
                 )
             write_json(record, asked)
-            yield cls(folder)
+            yield (batch := cls(folder))
+            if batch._latest:
+                from callbacks.wandb_logger import send_joined
+
+                send_joined(folder, command, batch._latest, batch._tables)
         print(f"Results are in {folder}")
 
     def run(self, name: str, arguments: Sequence[str], **environment: str) -> Run:
@@ -63,13 +69,15 @@ class Batch:
                     f"{name} failed, as it says above. The runs before it are kept: give the same "
                     f"command with --run_dir {shlex.quote(str(self.folder))} to go on"
                 )
+        self._latest = RunFolder(folder)
         return read_results([folder], correct=False).runs[0]
 
     def keep(
         self, name: str, rows: Sequence[Row], draw: Callable[[Sequence[Row]], "Figure"]
     ) -> None:
-        """Write a table and its figure."""
+        """Write a table and its figure. W&B gets them when the batch ends."""
         if rows:
+            self._tables[name] = rows
             write_table(self.folder / "tables" / f"{name}.csv", rows)
             with atomic_write(self.folder / "figures" / f"{name}.png") as file:
                 draw(rows).savefig(file, format="png")

@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
+from udlens._util.files import runs_dir
 from udlens._util.grouping import grouped
 from udlens.pairs.scores import Row
 from udlens.results.measures import measure
 from udlens.results.paired import MEASURES, difference_rows
-from udlens.results.sides import sides_of
+from udlens.results.sides import runs_under, sides_of
 from udlens.stats.differences import heeds_seeds
 from udlens.stats.significance import ALPHA
-from udlens.storage.runs import write_table
+from udlens.storage.runs import RunFolder, write_table
 from udlens_cli.main import Parser
 from udlens_cli.terminal import show, table_of
 
@@ -52,10 +53,16 @@ def compare(arguments: list[str]) -> None:
     add("--split", choices=["dev", "test"], help="default: test if all runs have it, or else dev")
     add("--measure", choices=MEASURES, default="score", help="what is compared of a lens")
     add("--output", type=Path, metavar="FILE", help="also write the table as CSV")
+    add("--wandb", action="store_true", help="also log it, to the first run's W&B project")
     options = parser.parse_intermixed_args(arguments)
     rows = difference_rows(sides_of(options.runs), options.split, options.measure)
     if options.output:
         write_table(options.output.expanduser(), rows)
+    if options.wandb:
+        from callbacks.wandb_logger import send_joined
+
+        first, own_folder = runs_under(options.runs[0])[0], RunFolder.new(runs_dir(), "compare")
+        send_joined(own_folder.path, "compare", first.folders[0], {"comparison": rows})
     for own in grouped(rows, lambda row: row["run"]).values():
         _print(own, *((100, 2) if options.measure == "score" else (1, 3)))
     print(f"* q < {ALPHA}, where q is p corrected for all {len(rows)} rows (Benjamini-Hochberg).")

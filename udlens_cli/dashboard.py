@@ -75,7 +75,9 @@ def dashboard(arguments: list[str]) -> None:
 
 
 def _title(panel: "Panel") -> str:
-    return panel.chart_strings["title"] if hasattr(panel, "chart_strings") else panel.title
+    if hasattr(panel, "chart_strings"):
+        return panel.chart_strings["title"]
+    return getattr(panel, "table_name", None) or panel.title
 
 
 def _axis(key: str) -> str | None:
@@ -111,14 +113,20 @@ def sections(targets: Sequence[str] = ()) -> list["Section"]:
             groupby_aggfunc="mean",
         )
 
-    def table_lines(table: str, x: str, y: str, each: str | None = None) -> "Panel":
+    def table_lines(name: str, x: str, y: str, each: str | None = None) -> "Panel":
         """A line for each run, or for each value of the column `each`, from a logged table."""
         return panels.CustomChart(
-            query={"summaryTable": {"tableKey": f"tables/{table}"}},
+            query={"summaryTable": {"tableKey": f"tables/{name}"}},
             chart_name="wandb/line/v0",
             chart_fields={"x": x, "y": y, "stroke": each},
             chart_strings={"title": f"{y} by {x}"},
         )
+
+    def table(name: str) -> "Panel":
+        return panels.WeavePanelSummaryTable(table_name=f"tables/{name}")
+
+    def figure(name: str) -> "Panel":
+        return panels.MediaBrowser(title=f"figures/{name}", media_keys=[f"figures/{name}"])
 
     def matching(title: str, pattern: str) -> "Panel":
         title += ", during training"
@@ -145,8 +153,16 @@ def sections(targets: Sequence[str] = ()) -> list["Section"]:
             for y in ("score", "information", "beyond_word")
         ],
         "Minimal pairs": [
-            bars(f"judge/{name}", "data.embeddings") for name in ("accuracy", "margin")
+            *(bars(f"judge/{name}", "data.embeddings") for name in ("accuracy", "margin")),
+            figure("judgements"),
+            table_lines("pair_layers", "layer", "accuracy", each="phenomenon"),
+            table("mistakes"),
         ],
+        "Read and used": [figure("read_and_used"), figure("silencing"), table("interventions")],
+        "Attention heads": [figure("heads"), figure("head_arcs"), table("best_heads")],
+        "Comparisons": [table("comparison")],
+        "Checkpoint series": [figure("series"), figure("series_pairs"), table("series")],
+        "Across languages": [figure("matrix"), table("matrix")],
         "Targets and treebanks": [
             matching("each label target's accuracy", _LABEL_SCORES),
             matching("I(Y;T) of each target", "^val/i_yt/"),

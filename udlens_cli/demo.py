@@ -1,11 +1,13 @@
-"""`udlens demo`: both papers from end to end, small enough for a coffee break."""
+"""`udlens demo`: a first result, on an invented language or on a model of the user's choice."""
 
 import logging
 import shlex
-import time
 from pathlib import Path
 
 from udlens._util.errors import UdlensError
+from udlens._util.files import atomic_write
+from udlens.results import read_results
+from udlens.results.across import layer_table, model_of
 from udlens.storage.runs import RunFolder
 from udlens.treebank import check_trees, load_treebank
 from udlens_cli.main import Parser
@@ -22,6 +24,7 @@ _QUICK = {
         "--pdi.min_count=3",
         "--pdi.ablation=false",
     ],
+    "lens": ["--trainer.max_epochs=1", "--lens.units=false"],
     "curve": [
         "--trainer.max_epochs=5",
         "--curve.points=4",
@@ -55,6 +58,10 @@ def _steps(tagger: Path) -> dict[str, tuple[str, list[str]]]:
             "the character tagger, with PDI",
             ["--config=tagger", "--base_epochs=8", "--pdi.ablation=true"],
         ),
+        "lens": (
+            "probes on each of the tagger's layers",
+            ["--config=lens", f"--data.embeddings={tagger}", "--lens.permutations=1000"],
+        ),
         "curve": (
             "the bottleneck on the tagger's vectors, with its whole curve from one run",
             ["--config=vib-curve", *on_tagger, *curve],
@@ -63,54 +70,87 @@ def _steps(tagger: Path) -> dict[str, tuple[str, list[str]]]:
     }
 
 
+def _on_a_model(folder: Path, model: str, shared: list[str], quick: bool) -> None:
+    """A model or a treebank that cannot give pairs still gets its layers."""
+    from udlens.figures.first_result import first_result_figure
+
+    words, pairs = (500, 20) if quick else (5000, 60)
+    sizes = {"max_words": 2 * words, "max_dev_words": words // 2, "max_test_words": words // 2}
+    lens = ["--config=lens", "--lens.units=false", *(f"--data.{k}={n}" for k, n in sizes.items())]
+    shared = [*shared, f"--data.embeddings={model}"]
+    _step(folder / "layers", "probes on every layer", [*lens, *shared])
+    depth = RunFolder(folder / "layers").info["depth"]
+    judge = ["--config=judge", "--data.max_words=15", f"--data.max_pairs={pairs // 2}"]
+    causal = [
+        "--config=causal",
+        "--data.max_words=25",
+        f"--data.layers={sorted({round(depth * sixth / 6) for sixth in range(7)})}",
+        "--model.methods=[means]",
+        "--model.silenced=[]",
+        f"--model.max_pairs={pairs}",
+    ]
+    edits = folder / "edits", "edits of the model while it runs"
+    try:
+        _step(folder / "pairs", "minimal pairs", [*judge, *shared])
+        try:
+            _step(*edits, [*causal, *shared, "--model.phenomena=[nsubj_Number]"])
+        except UdlensError:
+            _step(*edits, [*causal, *shared])
+    except UdlensError as error:
+        log.warning("The demo ends early: %s.", error)
+    runs = {run.task: run for run in read_results([folder]).runs}
+    tables = {"judge": "phenomena", "causal": "interventions"}
+    rows = [runs[task].table(name) if task in runs else [] for task, name in tables.items()]
+    layers = layer_table(runs["lens"], "test") or layer_table(runs["lens"])
+    with atomic_write(folder / "result.png") as file:
+        first_result_figure(model_of(runs["lens"]), layers, *rows).savefig(file, format="png")
+    print(f"\nThe result in one figure: {(folder / 'result.png').resolve()}")
+
+
+def _step(folder: Path, title: str, options: list[str]) -> None:
+    from udlens_cli.training.commands import fit
+
+    log.info("\n== %s: %s ==", folder.name, title)
+    if status := fit([*options, f"--run_dir={folder}"]):
+        raise SystemExit(status)
+
+
 def demo(arguments: list[str]) -> int:
-    parser = Parser("demo", "It needs no network, account or data.")
-    parser.add_argument(
-        "--treebank",
-        metavar="T",
-        help="a real treebank: a folder, a file or a UD name",
-    )
-    parser.add_argument(
+    parser = Parser("demo", "Without --model, it needs no network, account or data.")
+    add = parser.add_argument
+    add("--treebank", metavar="T", help="a real treebank: a folder, a file or a UD name")
+    add("--model", metavar="NAME", help="study this Hugging Face model on a sample of --treebank")
+    add(
         "--run_dir",
         type=Path,
         metavar="DIR",
         help="where results go (default: a new folder under runs/)",
     )
-    parser.add_argument(
-        "--quick", action="store_true", help="barely train, only to see that everything runs"
-    )
+    add("--quick", action="store_true", help="barely train, only to see that everything runs")
     options = parser.parse_args(arguments)
+    if options.model and not options.treebank:
+        parser.error("--model needs --treebank, in a language that the model knows")
     treebank = load_treebank(options.treebank or (_QUICK_LANGUAGE if options.quick else LANGUAGE))
     check_trees([*treebank.train, *treebank.dev, *treebank.test])
+    from udlens.figures.vector import javascript
+    from udlens.report import write_report
+
+    javascript()  # so that a machine that cannot write the report says so before any training
     folder = options.run_dir or RunFolder.new(Path("runs"), "demo").path
     steps = _steps(folder / "tagger")
-    if any((folder / name).exists() for name in (*steps, "report.html")):
+    if any((folder / name).exists() for name in (*steps, "layers", "report.html")):
         raise UdlensError(f"{folder} already holds a demo; choose another --run_dir")
-    from udlens.report import write_report
-    from udlens_cli.training.commands import fit
-
-    started = time.monotonic()
-    for number, (name, (title, step)) in enumerate(steps.items(), 1):
-        log.info(
-            "\n== Step %d of %d (%.0f s in): %s ==",
-            number,
-            len(steps),
-            time.monotonic() - started,
-            title,
-        )
-        shared = [
-            f"--data.treebank={treebank.location}",
-            f"--run_dir={folder / name}",
-            "--wandb.mode=offline",
-            "--wandb.group=demo",
-        ]
-        shortened = _QUICK[name] if options.quick else []
-        if status := fit([*step, *shortened, *shared, "--trainer.accelerator=cpu"]):
-            return status
+    shared = [f"--data.treebank={treebank.location}", "--wandb.mode=offline", "--wandb.group=demo"]
+    if options.model:
+        _on_a_model(folder, options.model, shared, options.quick)
+        following = ["--config", "lens", "--data.embeddings", options.model]
+    else:
+        for name, (title, step) in steps.items():
+            shortened = _QUICK[name] if options.quick else []
+            _step(folder / name, title, [*step, *shortened, *shared, "--trainer.accelerator=cpu"])
+        following = ["--config", "tagger"]
     write_report([folder], folder / "report.html")
-    real = options.treebank or "Tamil-TTB"
+    following += ["--data.treebank", options.treebank or "Tamil-TTB"]
     print(f"\nOpen the report: {(folder / 'report.html').resolve()}")
-    print(
-        f"Next, train a full model: udlens fit --config tagger --data.treebank {shlex.quote(real)}"
-    )
+    print(f"Next, a run at full size: udlens fit {shlex.join(following)}")
     return 0

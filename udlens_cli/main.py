@@ -14,7 +14,7 @@ from udlens._util.files import NO_ROOM
 
 #: Each command's module, which has a function of the same name, and its line of help.
 COMMANDS = {
-    "demo": ("demo", "train everything on a generated language, and write a report"),
+    "demo": ("demo", "get a first result and its report, on an invented language or on a model"),
     "fit": ("training.commands", "train a recipe on a treebank, or resume a run"),
     "validate": ("training.commands", "score a checkpoint on dev, with any analyses"),
     "test": ("training.commands", "score a checkpoint on test, with any analyses"),

@@ -1,6 +1,6 @@
 """Released helpers of the report's tables."""
 
-from udlens.report.blocks import Cell, Column
+from udlens.report.cells import Cell, Column
 from udlens.report.characters import Study
 
 

@@ -6,9 +6,10 @@ make a figure of your own, describe it as a `Chart` and draw it with `plot`.
 
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.grids import matrix_figure, series_figure, series_pairs_figure
+from udlens.figures.heads import heads_figure
 from udlens.figures.hierarchy import hierarchy_figure
 from udlens.figures.information import annealing_curves, information_plane, trade_off
-from udlens.figures.lens import heads_figure, layers_figure, top_units_figure
+from udlens.figures.lens import layers_figure, top_units_figure
 from udlens.figures.maps import side_by_side, tag_map
 from udlens.figures.plotting import plot
 from udlens.figures.probes import probe_bars

@@ -1,11 +1,13 @@
 """A sentence as SVG: gold arcs above its words, and predicted arcs below."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from udlens._util.direction import is_right_to_left
 from udlens.figures.vector import SVG, printable
 
 _STEP, _LINE, _MARGIN, _CHARACTER = 19, 16, 62, 7.2
@@ -32,9 +34,16 @@ class Row:
 
 
 def sentence_svg(
-    forms: Sequence[str], rows: Sequence[Row], gold: Sequence[Arc], predicted: Sequence[Arc]
+    forms: Sequence[str],
+    rows: Sequence[Row],
+    gold: Sequence[Arc],
+    predicted: Sequence[Arc],
+    attention: bool = False,
 ) -> str:
-    """Either tree may be empty. An arc whose head is below 0 is unknown, and is not drawn."""
+    """Either tree may be empty. An arc whose head is below 0 is unknown, and is not drawn.
+
+    With `attention`, each word's predicted arc points to the word that it attends to.
+    """
     lines = [Row("", forms), *rows]
     texts = [[_cut(value) for value in line.values] for line in lines]
     labels = [[arc.relation for arc in tree] for tree in (gold, predicted) if tree]
@@ -43,6 +52,8 @@ def sentence_svg(
     ]
     edges = list(accumulate(widths, initial=_MARGIN))
     centres = [edge + width / 2 for edge, width in zip(edges, widths, strict=False)]
+    if is_right_to_left("".join(forms)):
+        centres = [_MARGIN + edges[-1] - centre for centre in centres]
     above, below = _levels(gold), _levels(predicted)
     top = _STEP * max(above, default=0) + 12
     bottom = top + _LINE * len(lines) + 6
@@ -58,12 +69,23 @@ def sentence_svg(
             _text(svg, x, y, cell, 11 if number else 13, colour)
     for name, tree, levels, base, sign in (
         ("gold", gold, above, top, -1),
-        ("predicted", predicted, below, bottom, 1),
+        ("attention" if attention else "predicted", predicted, below, bottom, 1),
     ):
         if tree:
             _text(svg, 0, base + 12 * sign + 3, name, 10, _FAINT, "start")
-            _draw_tree(svg, tree, levels, centres, base, sign)
+            _draw_tree(svg, tree, levels, centres, base, sign, attention and sign > 0)
     return tostring(svg, "unicode")
+
+
+def head_svg(words: Sequence[Mapping[str, Any]]) -> str:
+    """One head's rows of `tables/head_arcs.csv`. Attention that follows no gold arc is wrong."""
+    gold = [Arc(int(word["gold_head"]), word["relation"]) for word in words]
+    attention = []
+    for number, word in enumerate(words, 1):
+        other = int(word["attends_to"])
+        joined = other > 0 and (gold[number - 1].head == other or gold[other - 1].head == number)
+        attention.append(Arc(other or -1, "", wrong=not joined))
+    return sentence_svg([word["form"] for word in words], [], gold, attention, attention=True)
 
 
 def _cut(text: str) -> str:
@@ -90,7 +112,13 @@ def _levels(tree: Sequence[Arc]) -> list[int]:
 
 
 def _draw_tree(
-    svg: Element, tree: Sequence[Arc], levels: list[int], centres: list[float], base: int, sign: int
+    svg: Element,
+    tree: Sequence[Arc],
+    levels: list[int],
+    centres: list[float],
+    base: int,
+    sign: int,
+    to_heads: bool,
 ) -> None:
     labels = []
     for arc, level, x in zip(tree, levels, centres, strict=True):
@@ -105,7 +133,8 @@ def _draw_tree(
         line = SubElement(svg, "path", d=path, fill="none", stroke=colour)
         if arc.wrong:
             line.set("stroke-dasharray", "4 2")
-        SubElement(svg, "path", d=f"M{x:.0f} {base}l-3 {6 * sign}h6z", fill=colour)
+        tip = start if to_heads else x
+        SubElement(svg, "path", d=f"M{tip:.0f} {base}l-3 {6 * sign}h6z", fill=colour)
         labels.append(((start + x) / 2, y - 3 if sign < 0 else y + 10, arc.relation, colour))
     for x, y, relation, colour in labels:
         _text(svg, x, y, _cut(relation), 10, colour)

@@ -13,8 +13,8 @@ from udlens.figures.style import PALETTE
 from udlens.results.measures import Measure
 from udlens.stats.intervals import Interval
 
-#: A `line` has markers and a `trace` has none. A `cloud` is many small dots.
-Mark = Literal["line", "trace", "cloud", "bars", "cells"]
+#: A `line` has markers, a `trace` has none, and `dots` have no line. A `cloud` is many small dots.
+Mark = Literal["line", "trace", "dots", "cloud", "bars", "cells"]
 
 #: How the `spread` of a series with 95% intervals begins.
 INTERVAL_OVER = "95% interval over "
@@ -97,7 +97,7 @@ class Chart:
     x: Axis
     y: Axis
     series: list[Series]
-    #: Named heights, each drawn as a line across.
+    #: Named values, each drawn as a line across the chart, or down it if its rows have names.
     levels: dict[str, float] = field(default_factory=dict)
     #: Shade all that lies above this height, as impossible.
     ceiling: float | None = None

@@ -44,7 +44,11 @@ def _grid(
         names = [own if isinstance(own, str) else f"{own:,.0f}" for own in values]
         return Axis.counting(keys[key], names)
 
-    points = [Point(*at, label(m), share=(m - low) / (high - low)) for at, m in means.items()]
+    runs = {place: [row["run"] for row in own if "run" in row] for place, own in cells.items()}
+    points = [
+        Point(*at, label(mean), runs[at], share=(mean - low) / (high - low))
+        for at, mean in means.items()
+    ]
     series, colour = [Series(points, mark="cells")], Axis(what, limits=(low, high))
     return Chart(title, axis(x, across), axis(y, down), series, colour=colour)
 
@@ -58,33 +62,44 @@ def _plot(charts: list[Chart], columns: int, margins: tuple[float, float]) -> Fi
 _BY_STEP = {"step": "Training step", "layer": "Layer"}
 
 
+def series_charts(rows: Rows) -> list[Chart]:
+    return [
+        _grid(f"{target}{more}, on {own[0]['split']}", own, _BY_STEP, column, measure(f"val/{key}"))
+        for target, own in grouped(rows, lambda row: row["target"]).items()
+        for column, key, more in (
+            ("score", score_of(target), ""),
+            ("beyond_word", "beyond_word", " beyond the word"),
+        )
+    ]
+
+
 def series_figure(rows: Rows) -> Figure:
     """Show when and where probes find each target, from the rows of `tables/series.csv`."""
-    charts = [
-        _grid(f"{target}, on {own[0]['split']}", own, _BY_STEP, column, measure(f"val/{key}"))
-        for target, own in grouped(plain_rows(rows), lambda row: row["target"]).items()
-        for column, key in {"score": score_of(target), "beyond_word": "beyond_word"}.items()
+    return _plot(series_charts(plain_rows(rows)), 2, (1.9, 1.5))
+
+
+def series_pairs_charts(rows: Rows) -> list[Chart]:
+    groups = grouped(rows, lambda row: row["phenomenon"]).items()
+    largest = sorted(groups, key=lambda group: -group[1][0]["pairs"])
+    return [
+        _grid(name, own, _BY_STEP, "accuracy", measure("judge/accuracy"), rows)
+        for name, own in largest[: 1 if len(largest) == 2 else _MOST_PHENOMENA]
     ]
-    return _plot(charts, 2, (1.9, 1.5))
 
 
 def series_pairs_figure(rows: Rows) -> Figure:
     """The same for all pairs and the largest phenomena, from `tables/series_pairs.csv`."""
-    groups = grouped(rows := plain_rows(rows), lambda row: row["phenomenon"]).items()
-    largest = sorted(groups, key=lambda group: -group[1][0]["pairs"])
-    charts = [
-        _grid(name, own, _BY_STEP, "accuracy", measure("judge/accuracy"), rows)
-        for name, own in largest[: 1 if len(largest) == 2 else _MOST_PHENOMENA]
+    return _plot(series_pairs_charts(plain_rows(rows)), 2, (1.9, 1.5))
+
+
+def matrix_charts(rows: Rows) -> list[Chart]:
+    keys = {"tested_on": "Tested on", "trained_on": "Trained on"}
+    return [
+        _grid(f"{model}: {target}", own, keys, "score", measure(f"test/{score_of(target)}"))
+        for (model, target), own in grouped(rows, lambda row: (row["model"], row["target"])).items()
     ]
-    return _plot(charts, 2, (1.9, 1.5))
 
 
 def matrix_figure(rows: Rows) -> Figure:
     """Show how each treebank's probes do on the others, from the rows of `tables/matrix.csv`."""
-    keys = {"tested_on": "Tested on", "trained_on": "Trained on"}
-    groups = grouped(plain_rows(rows), lambda row: (row["model"], row["target"]))
-    charts = [
-        _grid(f"{model}: {target}", own, keys, "score", measure(f"test/{score_of(target)}"))
-        for (model, target), own in groups.items()
-    ]
-    return _plot(charts, 2, (3.8, 2.3))
+    return _plot(matrix_charts(plain_rows(rows)), 2, (3.8, 2.3))

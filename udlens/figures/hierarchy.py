@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from udlens.figures.style import GREY, canvas, literal, upos_colour
 
 #: Across the figure, from 0 to 1: where the leaves end, and where each column of text begins.
-_LEAVES = 0.36
-_COLUMNS = {"words": 0.375, "UPOS": 0.425, "relation": 0.525, "typical words": 0.665}
+_LEAVES = 0.26
+_COLUMNS = {"path": 0.275, "words": 0.375, "UPOS": 0.425, "relation": 0.525, "typical words": 0.665}
 
 
 def leaves(node: dict[str, Any]) -> list[dict[str, Any]]:
@@ -22,7 +22,7 @@ def _top(shares: dict[str, float]) -> str:
 def hierarchy_figure(tree: dict[str, Any]) -> Figure:
     """Draw the `tables/hierarchy.json` of an annealed run, to see what its tags stand for.
 
-    It is a dendrogram with each split's beta, and each leaf's share, UPOS, relation and words.
+    It is a dendrogram with each split's beta. A leaf has its path, share, UPOS, relation and words.
     """
     final = leaves(tree)
     depth = max(1, *(len(leaf["path"]) for leaf in final))
@@ -35,16 +35,17 @@ def hierarchy_figure(tree: dict[str, Any]) -> Figure:
             colour = upos_colour(next(iter(node["upos"]), ""))
             axis.plot(_LEAVES, row, "o", markersize=5, color=colour, zorder=3)
             cells = (
+                node["path"] or "all",
                 f"{node['share']:.1%}",
                 _top(node["upos"]),
                 _top(node["relations"]),
-                "  ".join(node["words"][:6]),
+                "  ".join(node["words"][:6]) or "(no dev word)",
             )
             for x, cell in zip(_COLUMNS.values(), cells, strict=True):
                 text, properties = literal(cell, 52 if x > 0.6 else 19)
                 axis.text(x, row, text, va="center", fontsize=8, clip_on=True, **properties)
             return _LEAVES, row
-        x = 0.03 + 0.33 * len(node["path"]) / depth
+        x = 0.03 + 0.23 * len(node["path"]) / depth
         (left, top), (right, bottom) = (draw(child) for child in node["children"])
         axis.plot([left, x, x, right], [top, top, bottom, bottom], color=GREY, linewidth=0.9)
         middle = (top + bottom) / 2

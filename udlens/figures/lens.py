@@ -7,15 +7,16 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from udlens._util.grouping import grouped
-from udlens.figures.chart import INTERVAL_OVER, Axis, Chart, Point, Series, Style
+from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.plotting import plot
-from udlens.figures.readings import Reading, Rows, plain_rows, series_of
-from udlens.figures.style import GREY, ORANGE, literal
+from udlens.figures.readings import Reading, Rows, plain_rows, readings_by, series_of
+from udlens.figures.style import ORANGE, literal
 from udlens.results import Run
 from udlens.results.measures import EXCESS, LAYER, measure, score_of
+from udlens.stats.significance import ALPHA
 from udlens.storage.runs import Row
 
-_SHOWN_UNITS, _SHOWN_RELATIONS = 12, 24
+_SHOWN_UNITS = 12
 #: The part of the figure's width that the bars take. The units' words have the rest.
 _BARS_WIDTH = 0.45
 
@@ -38,10 +39,7 @@ def profiles_of(name: str, style: Style, rows: Sequence[tuple[Run | None, Row]])
     """A profile for each target, from rows of `tables/layers.csv` and the run that gave each."""
     profiles = []
     for target, own in grouped(rows, lambda pair: pair[1]["target"]).items():
-        readings = [
-            Reading("", [run for run, _ in seeds if run], [row for _, row in seeds])
-            for _, seeds in sorted(grouped(own, lambda pair: pair[1]["layer"]).items())
-        ]
+        readings = [reading for _, reading in sorted(readings_by(own, "layer").items())]
         profiles.append(Profile(name, style, target, readings))
     return profiles
 
@@ -109,49 +107,19 @@ def top_units_figure(rows: Rows) -> Figure:
     return figure
 
 
+def beats_chance(unit: Row) -> bool:
+    """Every unit has a label that it leans to, but only these can be said to mark it."""
+    return unit.get("q_value", 0) < ALPHA
+
+
 def _units_chart(target: str, rows: Rows) -> Chart:
     # The residual stream carries a unit through many layers, which would fill the list.
     best = [layers[0] for layers in grouped(rows, lambda row: row["unit"]).values()][:_SHOWN_UNITS]
+    marks = [f"{r['side']} on {r['label']}" if beats_chance(r) else "as by chance" for r in best]
     bars = [
-        Point(row["excess"], place, f"{row['side']} on {row['label']}: {row['top_words']}")
+        Point(row["excess"], place, f"{marks[place]}: {row['top_words']}")
         for place, row in enumerate(best)
     ]
     names = [f"layer {row['layer']}, unit {row['unit']}" for row in best]
     excess = replace(EXCESS, name=f"{EXCESS.name} PDI")
     return Chart(target, Axis(excess), Axis.counting("", names), [Series(bars, mark="bars")])
-
-
-def heads_chart(rows: Rows) -> Chart:
-    """The commonest relations, each in the direction whose best head does better on train."""
-    better = [
-        max(own, key=lambda row: row["train_accuracy"])
-        for own in grouped(
-            rows, lambda row: (row["relation"], row["direction"] == "undirected")
-        ).values()
-    ]
-    shown = sorted(better, key=lambda row: -row["arcs"])[:_SHOWN_RELATIONS]
-    names = [
-        f"{row['relation']}, {row['direction'].replace('_', ' ')}: "
-        f"layer {row['layer']:.0f}, head {row['head']:.0f}"
-        for row in shown
-    ]
-    styles = {
-        "accuracy": Style("the best head on train"),
-        "baseline": Style("the best fixed offset", ORANGE, dash=2),
-        "control_accuracy": Style("the best head with random weights", GREY, dash=1),
-    }
-    dots = [
-        Series([Point(row[key], place, x_interval=ends)], style, spread=INTERVAL_OVER + "sentences")
-        for key, style in styles.items()
-        for place, row in enumerate(shown)
-        for ends in [(row["accuracy_low"], row["accuracy_high"]) if key == "accuracy" else None]
-        if key in row
-    ]
-    accuracy = Axis(replace(measure("attention/accuracy"), name="Dev accuracy"), limits=(0, 1.02))
-    return Chart("Attention heads", accuracy, Axis.counting("", names), dots)
-
-
-def heads_figure(rows: Rows) -> Figure:
-    """Show each relation's best attention head, from the rows of `tables/best_heads.csv`."""
-    chart = heads_chart(plain_rows(rows))
-    return plot([chart], 1, (8.5, 1.6 + 0.24 * len(chart.y.names)))

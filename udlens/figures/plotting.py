@@ -31,7 +31,8 @@ _DASHED: tuple[dict[str, Any], ...] = (
     {"marker": "o", "linestyle": "--", "markerfacecolor": "white"},
     {"marker": "x", "linestyle": ":"},
 )
-_WITHOUT = {"trace": {"marker": "None"}, "cloud": {"linestyle": "none"}}
+_NO_LINE = {"linestyle": "none"}
+_WITHOUT = {"trace": {"marker": "None"}, "dots": _NO_LINE, "cloud": _NO_LINE}
 _SLANTED: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
 
 
@@ -147,8 +148,9 @@ def _draw_cells(axis: Axes, series: Series, colour: Axis | None) -> None:
 def draw_frame(axis: Axes, chart: Chart) -> Key:
     """All but the series, which come first: the titles, the scales, the levels and the ceiling."""
     key: Key = {}
-    for (name, height), dashes in zip(chart.levels.items(), cycle(("-.", ":", "--"))):
-        key[name] = axis.axhline(height, color="black", linewidth=0.8, linestyle=dashes)
+    rule = axis.axvline if chart.y.names else axis.axhline
+    for (name, value), dashes in zip(chart.levels.items(), cycle(("-.", ":", "--"))):
+        key[name] = rule(value, color="black", linewidth=0.8, linestyle=dashes)
     title(axis, chart.title)
     axis_names(axis, chart.x.measure.axis, "\n".join(chart.y.title_lines))
     _scale(axis, "x", chart.x, [point.x for point in chart.points])

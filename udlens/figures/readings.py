@@ -4,10 +4,12 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
-from udlens.figures.chart import INTERVAL_OVER, Point, Series, Style
+from udlens._util.grouping import grouped
+from udlens.figures.chart import INTERVAL_OVER, Axis, Chart, Point, Series, Style
 from udlens.results import Run
 from udlens.results.comparison import ends_of, values_of
 from udlens.results.measures import PERCENT, measure
@@ -16,6 +18,9 @@ from udlens.stats.intervals import Interval, interval_of, spanned
 from udlens.storage.runs import Row
 
 Rows = Sequence[Row]
+#: How much of a row its dots take between them.
+_DOTS_SPREAD = 0.7
+_SIGNED = ("difference", "effect", "margin")
 
 
 @dataclass
@@ -25,6 +30,15 @@ class Reading:
     label: str
     runs: list[Run]
     rows: Sequence[Mapping[str, object]]
+
+    @property
+    def names(self) -> list[str]:
+        return [run.name for run in self.runs]
+
+    @property
+    def described(self) -> str:
+        who = f"mean of {len(self.runs)} seeds: " * (len(self.runs) > 1) + ", ".join(self.names)
+        return ", ".join(filter(None, (self.label, who)))
 
     def values(self, key: str) -> list[float]:
         return [value for row in self.rows if is_number(value := row.get(key))]
@@ -43,8 +57,9 @@ class Reading:
         """A score or an amount of information stays within what is possible."""
         if (found := interval_of(values := self.values(key), *self.ends(key))) is None:
             return None
-        share = key.endswith("score") or measure(key).unit == PERCENT
-        return max(found[0], min(0, *values)), min(found[1], 1 if share else math.inf)
+        share = key.endswith(("score", "accuracy")) or measure(key).unit == PERCENT
+        least = -math.inf if key.endswith(_SIGNED) else min(0, *values)
+        return max(found[0], least), min(found[1], 1 if share else math.inf)
 
     def over(self, key: str) -> str:
         return spanned(len(self.values(key)), bool(self.ends(key)[0]))
@@ -53,11 +68,16 @@ class Reading:
         across, up = self.mean(x), self.mean(y)
         if across is None or up is None:
             return None
-        names = [run.name for run in self.runs]
-        who = f"mean of {len(names)} seeds: " * (len(names) > 1) + ", ".join(names)
         spread = self.interval(x) if len(set(self.values(x))) > 1 else None
-        label = ", ".join(filter(None, (self.label, who)))
-        return Point(across, up, label, names, spread, self.interval(y))
+        return Point(across, up, self.described, self.names, spread, self.interval(y))
+
+
+def readings_by(rows: Iterable[tuple[Run | None, Row]], key: str) -> dict[Any, Reading]:
+    """A reading for each value of a column, from rows with the seed that gave each."""
+    return {
+        value: Reading("", [run for run, _ in seeds if run], [row for _, row in seeds])
+        for value, seeds in grouped(rows, lambda pair: pair[1][key]).items()
+    }
 
 
 def points(readings: Iterable[Reading], x: str, y: str) -> list[Point]:
@@ -66,9 +86,29 @@ def points(readings: Iterable[Reading], x: str, y: str) -> list[Point]:
 
 def series_of(readings: Sequence[Reading], x: str, y: str, style: Style, name: str = "") -> Series:
     """A line through the readings that have both keys."""
-    spans = dict.fromkeys(reading.over(y) for reading in readings if reading.interval(y))
-    over = ", or ".join(spans) or "sentences"
-    return Series(points(readings, x, y), style, name=name, spread=INTERVAL_OVER + over)
+    return Series(points(readings, x, y), style, name=name, spread=_spread(readings, y))
+
+
+def _spread(readings: Iterable[Reading], key: str) -> str:
+    spans = dict.fromkeys(reading.over(key) for reading in readings if reading.interval(key))
+    return INTERVAL_OVER + (", or ".join(spans) or "sentences")
+
+
+def dots_chart(
+    title: str, x: Axis, key: str, readings: Mapping[Style, Mapping[str, Reading]]
+) -> Chart:
+    """A row for each name, and in it a dot with its interval for each style that has that name."""
+    names = list(dict.fromkeys(name for own in readings.values() for name in own))
+    series = []
+    for number, (style, own) in enumerate(readings.items()):
+        shift = _DOTS_SPREAD * ((number + 0.5) / len(readings) - 0.5)  # so that none hides another
+        dots = [
+            Point(mean, names.index(name) + shift, r.described, r.names, r.interval(key))
+            for name, r in own.items()
+            if (mean := r.mean(key)) is not None
+        ]
+        series.append(Series(dots, style, "dots", spread=_spread(own.values(), key)))
+    return Chart(title, x, Axis.counting("", names), series)
 
 
 def plain_rows(rows: Rows) -> list[Row]:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from matplotlib.figure import Figure
 
 from udlens._util.grouping import grouped
-from udlens.figures.chart import INTERVAL_OVER, Axis, Chart, Point, Series, Style, styles_for
+from udlens.figures.chart import Axis, Chart, Style, styles_for
 from udlens.figures.plotting import plot
-from udlens.figures.readings import Reading, Rows, plain_rows, series_of
+from udlens.figures.readings import Reading, Rows, dots_chart, plain_rows, series_of
 from udlens.figures.style import GREY, PALETTE
 from udlens.results.measures import EFFECT, LAYER, measure
 
@@ -16,6 +16,7 @@ _POSITIONS = {"controller": "the controller", "prediction": "the prediction"}
 _READ = Style("read by a probe", PALETTE[6])
 _CONTROLS = Style("each edit's control, in its colour", GREY, dash=2)
 _SHARES = (-0.02, 1.02)
+PAIR_ACCURACY = Axis(measure("judge/accuracy"), limits=_SHARES)
 
 
 def _readings(rows: Rows) -> list[Reading]:
@@ -23,11 +24,11 @@ def _readings(rows: Rows) -> list[Reading]:
     return [Reading("", [], own[:1]) for _, own in sorted(by_layer.items())]
 
 
-def _by_phenomenon(rows: Rows) -> dict[str, list]:
+def by_phenomenon(rows: Rows) -> dict[str, list]:
     return grouped(plain_rows(rows), lambda row: f"{row['relation']} {row['feature']}")
 
 
-def usage_charts(name: str, rows: Rows) -> list[Chart]:
+def usage_charts(name: str, rows: Rows, named_controls: bool = False) -> list[Chart]:
     """For one phenomenon, a chart for each position: what is read there, and what edits do."""
     styles, charts = styles_for(f"after {method}" for method in _METHODS), []
     same = rows[0]["same_position"]
@@ -37,9 +38,8 @@ def usage_charts(name: str, rows: Rows) -> list[Chart]:
         series = [series_of(_readings(here), "layer", "readable", _READ)]
         for method, own in grouped(here, lambda row: row["method"]).items():
             style, readings = styles[f"after {method}"], _readings(own)
-            control = series_of(
-                readings, "layer", "control_accuracy", replace(style, name="", dash=2)
-            )
+            dotted = replace(style, name=f"control of {method}" * named_controls, dash=2)
+            control = series_of(readings, "layer", "control_accuracy", dotted)
             series += [
                 series_of(readings, "layer", "accuracy", style),
                 replace(control, mark="trace"),
@@ -56,28 +56,32 @@ def interventions_figure(rows: Rows) -> Figure:
     A feature can be read where the probe's line is high. It is used where an edit takes the
     model's accuracy below that of the edit's control.
     """
-    phenomena = _by_phenomenon(rows).items()
+    phenomena = by_phenomenon(rows).items()
     charts = [chart for name, own in phenomena for chart in usage_charts(name, own)]
     return plot(charts, len(_POSITIONS), (5.0, 3.7), bands=True, explained=[_READ, _CONTROLS])
 
 
-def silencing_figure(rows: Rows) -> Figure:
-    """Show what a model loses without each layer's top units, from `tables/silencing.csv`."""
+def silencing_charts(rows: Rows) -> list[Chart]:
     lines = {
         "effect": Style("the top units by PDI"),
         "control_effect": Style("random units: the mean", PALETTE[1]),
         "control_effect_max": Style("random units: the most of any set", PALETTE[1], dash=2),
     }
-    charts = [
+    return [
         Chart(
-            f"{name}, {count} units silenced",
+            f"{name}, {count:.0f} units silenced",
             Axis(LAYER),
             Axis(EFFECT),
             [series_of(_readings(own), "layer", key, style) for key, style in lines.items()],
         )
-        for name, members in _by_phenomenon(rows).items()
+        for name, members in by_phenomenon(rows).items()
         for count, own in grouped(members, lambda row: row["silenced"]).items()
     ]
+
+
+def silencing_figure(rows: Rows) -> Figure:
+    """Show what a model loses without each layer's top units, from `tables/silencing.csv`."""
+    charts = silencing_charts(rows)
     return plot(charts, min(2, len(charts)), (5.0, 3.7), bands=True)
 
 
@@ -92,14 +96,8 @@ def judgement_charts(phenomena: Rows, breakdown: Rows) -> list[Chart]:
 
 
 def _accuracy_chart(title: str, rows: Rows) -> Chart:
-    names = [f"{row['group']} (n = {row['pairs']:,.0f})" for row in rows]
-    points = [
-        Point(row["accuracy"], place, x_interval=(row["accuracy_low"], row["accuracy_high"]))
-        for place, row in enumerate(rows)
-    ]
-    dots = [Series([point], spread=INTERVAL_OVER + "sentences") for point in points]
-    accuracy = Axis(measure("judge/accuracy"), limits=_SHARES)
-    return Chart(title, accuracy, Axis.counting("", names), dots)
+    groups = {f"{row['group']} (n = {row['pairs']:,.0f})": Reading("", [], [row]) for row in rows}
+    return dots_chart(title, PAIR_ACCURACY, "accuracy", {Style(): groups})
 
 
 def judgement_figure(phenomena: Rows, breakdown: Rows) -> Figure:

@@ -6,7 +6,7 @@ All three come from vl-convert, which carries Vega and needs neither a browser n
 import base64
 import io
 import re
-from collections.abc import Callable
+import sys
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -17,12 +17,18 @@ import vl_convert
 from matplotlib.figure import Figure
 from PIL import Image
 
+from udlens._util.errors import UdlensError
 from udlens._util.files import cache_dir, fill_once, is_writable
 from udlens.figures.chart import Chart
 from udlens.figures.style import literal
 from udlens.figures.vega import specification
 
 SVG = "http://www.w3.org/2000/svg"
+_FONTS = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
+#: Latin, Greek, Cyrillic and punctuation, whose letters need no shaping.
+_SIMPLE_LETTERS = [*range(0x20, 0x180), *range(0x384, 0x460), *range(0x2013, 0x2027), 0x2212]
+#: In kB, as ulimit counts.
+_ADDRESS_SPACE = 80_000_000
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 ElementTree.register_namespace("", SVG)
 ElementTree.register_namespace("xlink", "http://www.w3.org/1999/xlink")
@@ -33,7 +39,21 @@ def printable(text: str) -> str:
     return _NOT_XML.sub("\ufffd", text)
 
 
+def _require_address_space(task: str, cure: str) -> None:
+    """Vega runs in V8, which reserves 64 GB of addresses, and aborts the process if it cannot."""
+    if sys.platform != "linux":
+        return
+    import resource
+
+    if 0 < (limit := resource.getrlimit(resource.RLIMIT_AS)[0] // 1024) < _ADDRESS_SPACE:
+        raise UdlensError(
+            f"ulimit -v is {limit}, and {task} needs {_ADDRESS_SPACE}, though it uses little "
+            f"memory; raise that limit, or {cure}"
+        )
+
+
 def chart_svg(chart: Chart) -> str:
+    _require_address_space("exporting charts", "download them with the page's buttons")
     return printable(vl_convert.vegalite_to_svg(specification(chart), allowed_base_urls=[]))
 
 
@@ -64,13 +84,35 @@ def to_pdf(svg: str) -> bytes:
 @cache
 def _register_fonts() -> None:
     """`literal` counts on matplotlib's own fonts too."""
-    vl_convert.register_font_directory(str(Path(matplotlib.get_data_path()) / "fonts" / "ttf"))
+    vl_convert.register_font_directory(str(_FONTS))
+
+
+@cache
+def page_font() -> dict[str, object]:
+    """What a page embeds in the PDFs that it makes: a font, and each letter's glyph and width."""
+    from fontTools import subset, ttLib
+
+    font = ttLib.TTFont(_FONTS / "DejaVuSans.ttf", recalcTimestamp=False)
+    options = subset.Options(hinting=False, drop_tables=["GSUB", "GPOS", "GDEF", "MATH", "FFTM"])
+    cutter = subset.Subsetter(options)
+    cutter.populate(unicodes=_SIMPLE_LETTERS)
+    cutter.subset(font)
+    font.save(file := io.BytesIO())
+    glyphs = {
+        chr(code): [font.getGlyphID(name), 1000 * font["hmtx"][name][0] // font["head"].unitsPerEm]
+        for code, name in font.getBestCmap().items()
+    }
+    return {"file": base64.b64encode(file.getvalue()).decode(), "glyphs": glyphs}
 
 
 @cache
 def javascript() -> str:
     """Vega, Vega-Lite and Vega-Embed in one script. Bundling takes seconds, so it is cached."""
-    bundle: Callable[..., str] = vl_convert.javascript_bundle  # its stub lacks the defaults
+
+    def bundle() -> str:
+        cure = "run udlens report once where there is none: its cache then serves under any limit"
+        _require_address_space("preparing the page's charts", cure)
+        return vl_convert.javascript_bundle()  # type: ignore[call-arg]
 
     def fill(folder: Path) -> None:
         (folder / "vega.js").write_text(bundle(), encoding="utf-8")

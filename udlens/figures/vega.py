@@ -4,17 +4,21 @@ Every axis is quantitative, and names are looked up in parameters by index. So u
 ever data, and never a field name or part of an expression.
 """
 
+import textwrap
 from typing import Any
 
 import numpy as np
 
 from udlens.figures.chart import DASHES, Axis, Chart, Point, Series, spans_decades
-from udlens.results.measures import NATS
+from udlens.results.measures import NATS, PERCENT
 from udlens.stats.intervals import Interval
 
 Spec = dict[str, Any]
 
 WIDTH, HEIGHT, ROW_HEIGHT, CELL_HEIGHT = 340, 230, 16, 34
+#: A longer name on an axis goes on over several lines, of this height.
+_NAME_WIDTH, _LINE_HEIGHT = 30, 12
+_BLUES = ["#f3f8fc", "#08519c"]
 _INK, _FAINT = "#222222", "#666666"
 _RATE_TICKS = (0, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000)
 _CONFIG = {
@@ -48,16 +52,16 @@ def specification(chart: Chart) -> Spec:
     }
     layers = _backdrop(chart, x_limits, y_limits)
     layers += [layer for mark in sorted(marks) for layer in _layers(chart, mark)]
-    row_height = CELL_HEIGHT if "cells" in marks else ROW_HEIGHT
     return {
         "width": WIDTH,
-        "height": row_height * len(chart.y.names) or (300 if chart.y.hidden else HEIGHT),
+        "height": _height(chart),
         "background": "white",
         "config": _CONFIG | ({"view": {"stroke": "#cccccc"}} if chart.x.hidden else {}),
         "params": [
             {"name": "keys", "value": [style.name for style in styles]},
             {"name": "x_names", "value": list(chart.x.names)},
             {"name": "y_names", "value": list(chart.y.names)},
+            {"name": "y_lines", "value": [*map(_lines, chart.y.names)]},
         ],
         "datasets": {"points": rows},
         "data": {"name": "points"},
@@ -66,9 +70,38 @@ def specification(chart: Chart) -> Spec:
         "usermeta": {
             "x": _reading(chart.x),
             "y": _reading(chart.y),
+            "margin": _margin(chart),
             "series": [_identity(series) for series in chart.series],
         },
     }
+
+
+def _lines(name: str) -> list[str]:
+    parts = name.replace(": ", ":\n").split("\n") if len(name) > _NAME_WIDTH else [name]
+    return [line for part in parts for line in textwrap.wrap(part, _NAME_WIDTH)] or [name]
+
+
+def _height(chart: Chart) -> int:
+    """Rows have room for their names and their dots, and all of them for the axis's title."""
+    if not chart.y.names:
+        return 300 if chart.y.hidden else HEIGHT
+    least = CELL_HEIGHT if chart.series[0].mark == "cells" else ROW_HEIGHT
+    text = 4 + _LINE_HEIGHT * max(len(_lines(name)) for name in chart.y.names)
+    dots = 8 * min(6, len({round(point.y % 1, 6) for point in chart.points}))
+    return max(len(chart.y.names) * max(least, text, dots), 7 * len(chart.y.measure.axis))
+
+
+def _slanted(axis: Axis) -> bool:
+    longest = max(map(len, axis.names), default=0)
+    return longest > 2 and len(axis.names) * longest > 40
+
+
+def _margin(chart: Chart) -> int:
+    """The height of all that stands above and below the plot, which a page must leave room for."""
+    if chart.x.hidden:
+        return 10
+    slant = min(100, 4 * max(map(len, chart.x.names))) if _slanted(chart.x) else 0
+    return 56 + slant + 52 * bool(chart.colour) + 14 * bool(chart.y.names and chart.levels)
 
 
 def _rounded(value: float) -> float:
@@ -86,7 +119,14 @@ def _row(chart: Chart, point: Point) -> Spec:
             row[f"{name}0"], row[f"{name}1"] = (_rounded(axis.measure.scale * v) for v in interval)
     optional = {"label": point.label, "runs": list(point.runs), "ring": point.ringed}
     row |= {key: value for key, value in optional.items() if value}
-    return row if point.share is None else row | {"share": _rounded(point.share)}
+    if point.share is None:
+        return row
+    row |= {"share": _rounded(point.share), "text": f"{point.share:.0%}"}
+    if chart.colour and chart.colour.limits:
+        (low, high), what = chart.colour.limits, chart.colour.measure
+        value = what.text(low + point.share * (high - low))
+        row |= {"text": point.label, "label": f"{what.name}: {value}"}
+    return row
 
 
 def _identity(series: Series) -> Spec:
@@ -144,16 +184,20 @@ def _channel(name: str, axis: Axis, limits: Interval | None, chart: Chart) -> Sp
         del guide["tickCount"]
         guide |= {
             "values": list(range(len(axis.names))),
-            "labelExpr": f"{name}_names[datum.value]",
+            "labelExpr": "y_lines[datum.value]" if name == "y" else "x_names[datum.value]",
             "labelOverlap": False,
             "ticks": False,
             "labelFlush": False,
-            "labelLimit": 150,
+            "labelLimit": 0,
+            "labelLineHeight": _LINE_HEIGHT,
             "labelPadding": 5,
         }
         scale["reverse"] = name == "y"
-        if name == "x" and len(axis.names) * max(map(len, axis.names)) > 40:
-            guide["labelAngle"] = -40 if max(map(len, axis.names)) > 2 else 0
+        if name == "y":  # Vega puts only the first line at the tick
+            lines = "length(y_lines[datum.value])"
+            guide["labelOffset"] = {"expr": f"{_LINE_HEIGHT / 2} * (1 - {lines})"}
+        elif _slanted(axis):
+            guide["labelAngle"] = -40
     if limits:
         scale |= {"domain": list(limits), "nice": False, "zero": False}
     return {
@@ -186,22 +230,20 @@ def _backdrop(chart: Chart, x_limits: Interval | None, y_limits: Interval | None
             },
         ]
     if chart.levels:
-        scale = chart.y.measure.scale
-        data = {
-            "values": [
-                {"y": _rounded(scale * y), "label": name} for name, y in chart.levels.items()
-            ]
-        }
+        at, along, end = ("x", "y", "height") if chart.y.names else ("y", "x", "width")
+        scale = getattr(chart, at).measure.scale
+        data = {"values": [{at: _rounded(scale * v), "label": n} for n, v in chart.levels.items()]}
+        align, place = ("center", 0) if chart.y.names else ("right", end)
         layers += [
             {
                 "data": data,
                 "mark": {"type": "rule", "color": _FAINT, "strokeDash": [4, 3]},
-                "encoding": {"x": {"value": 0}, "x2": {"value": "width"}},
+                "encoding": {along: {"value": 0}, f"{along}2": {"value": end}},
             },
             {
                 "data": data,
-                "mark": note | {"align": "right", "baseline": "bottom", "dy": -3},
-                "encoding": {"x": {"value": "width"}, "text": {"field": "label"}},
+                "mark": note | {"align": align, "baseline": "bottom", "dy": -3},
+                "encoding": {along: {"value": place}, "text": {"field": "label"}},
             },
         ]
     return layers
@@ -219,7 +261,8 @@ def _layers(chart: Chart, mark: str) -> list[Spec]:
         "direction": "vertical",
         "columns": max(1, min(5, 50 // (6 + max(len(style.name) for style in styles)))),
     }
-    if any(style.dash for style in styles):
+    dashed = any(style.dash for style in styles)
+    if dashed and mark != "dots":
         legend |= {"symbolType": "stroke", "symbolSize": 500, "symbolStrokeWidth": 2}
 
     def by_style(values: list[Any]) -> Spec:
@@ -238,7 +281,7 @@ def _layers(chart: Chart, mark: str) -> list[Spec]:
         return {"transform": filters, "mark": drawn, "encoding": {"color": colour} | encoding}
 
     if mark == "cells":
-        return _cells()
+        return _cells(chart.colour)
     if mark == "cloud":
         return [layer({"type": "circle", "size": 9, "opacity": 1})]
     if mark == "bars":
@@ -252,20 +295,20 @@ def _layers(chart: Chart, mark: str) -> list[Spec]:
         bars["transform"] += _sides(across, chart.bar_width / 2, "a", "b")
         return [bars]
     line: Spec = {"detail": {"field": "s"}}
-    if any(style.dash for style in styles):
+    if dashed:
         line["strokeDash"] = by_style([list(DASHES[style.dash]) or [1, 0] for style in styles])
     crowded = len(chart.series) > 20
     stroke = {"type": "line", "order": False, "strokeWidth": 1 if crowded else 1.6}
-    layers = [layer(stroke, **line)]
+    layers = [] if mark == "dots" else [layer(stroke, **line)]
     for name in "xy":
         if any(getattr(point, f"{name}_interval") for point in chart.points):
             ends = {name: {"field": f"{name}0"}, f"{name}2": {"field": f"{name}1"}}
             layers.append(layer({"type": "rule", "clip": True}, f"isValid(datum.{name}0)", **ends))
-    if mark == "line":
+    if mark in ("line", "dots"):
         solid = {"field": "c", "oneOf": [n for n, style in enumerate(styles) if not style.dash]}
         size = 34 if len(chart.points) < 150 else 16
         layers.append(layer({"type": "circle", "size": size, "opacity": 1}, solid))
-        if any(style.dash for style in styles):
+        if dashed:
             hollow = {"type": "point", "size": size, "opacity": 1, "strokeWidth": 1.2}
             layers.append(layer(hollow, {"not": solid}))
     if any(point.ringed for point in chart.points):
@@ -281,14 +324,27 @@ def _sides(name: str, half: float, low: str, high: str) -> list[Spec]:
     ]
 
 
-def _cells() -> list[Spec]:
-    """A heat map with its numbers written in."""
-    fill = {
+def _cells(colour: Axis | None) -> list[Spec]:
+    """A heat map with its numbers written in, and a key to its colours if they have a measure."""
+    fill: Spec = {
         "field": "share",
         "type": "quantitative",
-        "scale": {"domain": [0, 1], "range": ["#f3f8fc", "#08519c"], "clamp": True},
+        "scale": {"domain": [0, 1], "range": _BLUES, "clamp": True},
         "legend": None,
     }
+    if colour and colour.limits:
+        low, high = (colour.measure.scale * limit for limit in colour.limits)
+        digits = 1 if colour.measure.unit == PERCENT else colour.measure.digits
+        fill["legend"] = {
+            "type": "symbol",
+            "symbolType": "square",
+            "orient": "bottom",
+            "title": colour.measure.axis,
+            "titleFontWeight": "normal",
+            "titleLimit": 0,
+            "values": [0, 1 / 3, 2 / 3, 1],
+            "labelExpr": f"format({low} + datum.value * {high - low}, '.{digits}f')",
+        }
     corners = {"x": "left", "x2": "right", "y": "top", "y2": "bottom"}
     return [
         {
@@ -300,7 +356,7 @@ def _cells() -> list[Spec]:
         {
             "mark": {"type": "text", "fontSize": 11},
             "encoding": {
-                "text": {"field": "share", "type": "quantitative", "format": ".0%"},
+                "text": {"field": "text"},
                 "color": {
                     "condition": {"test": "datum.share > 0.55", "value": "white"},
                     "value": _INK,

@@ -35,6 +35,8 @@ log = logging.getLogger(__name__)
 DIRECTIONS = ("dependent_to_head", "head_to_dependent", "undirected")
 _WORDS_AT_ONCE = 400
 _JOBS_IN_A_SPLIT = 16
+#: The sentence that is drawn is the first of dev's to come closest to so many words.
+_EXAMPLE_WORDS = 11
 
 
 class Job(NamedTuple):
@@ -57,12 +59,28 @@ class _Arcs(NamedTuple):
         return cls(np.flatnonzero(heads >= 0), heads[heads >= 0], relations)
 
 
+class _Found(NamedTuple):
+    #: Each layer's number of heads.
+    heads: list[int]
+    #: [sum, direction, relation, head]: of hits, their squares, and their products with the arcs.
+    sums: np.ndarray
+    #: `_attended` of the example sentence, from the job that has it.
+    example: np.ndarray | None
+
+
+def _to_others(attention: Tensor) -> Tensor:
+    return attention * (1 - torch.eye(attention.shape[1]))
+
+
+def _attended(attention: Tensor) -> np.ndarray:
+    """[word, head]: the other word that gets the most, or -1, as for a decoder's first word."""
+    most, place = _to_others(attention).max(2)
+    return place.masked_fill(most <= 0, -1).t().numpy()
+
+
 def hits_of(attention: Tensor, dependents: np.ndarray, heads: np.ndarray) -> np.ndarray:
     """[direction, arc, head], from a sentence's `attention` [head, from word, to word]."""
-    words = attention.shape[1]
-    others = attention * (1 - torch.eye(words))
-    most, place = others.max(2)
-    chosen = place.masked_fill(most <= 0, -1).t().numpy()  # as for a decoder's first word
+    words, others, chosen = attention.shape[1], _to_others(attention), _attended(attention)
     # On symmetric weights, the best tree under any one root is the maximum spanning tree.
     both_ways = torch.nn.functional.pad(others + others.transpose(1, 2), (1, 0, 1, 0))
     tree = decode(both_ways, [words] * len(attention)).view(-1, words).t().numpy() - 1
@@ -109,6 +127,8 @@ class AttentionHeads:
             )
         shared = (self._offsets["train"].keys() & self._offsets["dev"].keys()) - {ALL}
         self.relations = [ALL, *sorted(shared)]
+        gaps = [abs(len(sentence) - _EXAMPLE_WORDS) for sentence in self._splits["dev"]]
+        self._example = gaps.index(min(gaps))
         self.jobs = [
             Job(bool(model), split, batches[start::_JOBS_IN_A_SPLIT])
             for model in range(len(self._models))
@@ -137,23 +157,20 @@ class AttentionHeads:
         members[0] = True
         return members.astype(np.float32)
 
-    def _attention(self, job: Job) -> Iterator[tuple[_Arcs, list[Tensor]]]:
-        """Each sentence's arcs, and its attention at each layer."""
+    def _attention(self, job: Job) -> Iterator[tuple[int, list[Tensor]]]:
+        """Each sentence's place in its split, and its attention at each layer."""
         if job.control:  # whose jobs come last
             self._models[0].unload()
         model = self._loaded(job.control)
         for ids in job.batches:
             with evaluating_on(model.device):
                 found = model.attention([SpacedWords.of(self._splits[job.split][i]) for i in ids])
-            yield from zip((self._arcs[job.split][i] for i in ids), found, strict=True)
+            yield from zip(ids, found, strict=True)
 
-    def run(self, job: Job) -> tuple[list[int], np.ndarray]:
-        """Each layer's number of heads, and sums over sentences [sum, direction, relation, head].
-
-        They are of the hits, of their squares, and of their products with the number of arcs.
-        """
-        total = np.zeros(())
-        for arcs, layers in self._attention(job):
+    def run(self, job: Job) -> _Found:
+        total, example = np.zeros(()), None
+        for number, layers in self._attention(job):
+            arcs = self._arcs[job.split][number]
             attention, members = torch.cat(layers).cpu().float(), self._members(arcs)
             if not attention.isfinite().all():
                 name = self._models[0].location
@@ -161,7 +178,9 @@ class AttentionHeads:
             right = members @ hits_of(attention, arcs.dependents, arcs.heads).astype(np.float32)
             sums = [right, right**2, right * members.sum(1)[:, None]]
             total = total + np.stack(sums, dtype=float)
-        return [*map(len, layers)], total
+            if (job.control, job.split, number) == (False, "dev", self._example):
+                example = _attended(attention)
+        return _Found([*map(len, layers)], total, example)
 
     def _sizes(self, split: str) -> np.ndarray:
         """[sum, relation, 1]: of the arcs, of their squares, and of the sentences that have any."""
@@ -177,10 +196,21 @@ class AttentionHeads:
         sign = 1 if direction == DIRECTIONS[0] else -1
         return {"baseline": dev[offset] / dev.total(), "offset": sign * offset}
 
-    def tables(self, found: Sequence[tuple[list[int], np.ndarray]]) -> Tables:
+    def _example_rows(self, attended: dict[tuple[int, int], np.ndarray]) -> list[Row]:
+        """For some heads, each word with its gold arc. Words count from 1, and 0 is none."""
+        sentence = self._splits["dev"][self._example]
+        words = [*zip(sentence.forms, sentence.heads, sentence.column(DEPREL), strict=True)]
+        return [
+            {"layer": layer, "head": head, "word": i + 1, "form": form, "gold_head": gold}
+            | {"relation": relation, "attends_to": int(own[i]) + 1}
+            for (layer, head), own in attended.items()
+            for i, (form, gold, relation) in enumerate(words)
+        ]
+
+    def tables(self, found: Sequence[_Found]) -> Tables:
         def summed(control: bool, split: str) -> np.ndarray:
             pairs = zip(self.jobs, found, strict=True)
-            return np.sum([sums for job, (_, sums) in pairs if job[:2] == (control, split)], axis=0)
+            return np.sum([own.sums for job, own in pairs if job[:2] == (control, split)], axis=0)
 
         (hits, squares, products), (arcs, arc_squares, sentences) = (
             summed(False, "dev"),
@@ -193,7 +223,7 @@ class AttentionHeads:
         figures = {"accuracy": share, "accuracy_low": low, "accuracy_high": high}
         figures["train_accuracy"] = on_train
         places = [
-            (n, h) for n, own in zip(self.layers, found[0][0], strict=True) for h in range(own)
+            (n, h) for n, own in zip(self.layers, found[0].heads, strict=True) for h in range(own)
         ]
         controls = [summed(True, split)[0] for split in self._splits if len(self._models) > 1]
         heads, best = list[Row](), list[Row]()
@@ -213,7 +243,10 @@ class AttentionHeads:
                 if controls:  # whose own best head is chosen in the same way
                     untrained = controls[1][d, r, controls[0][d, r].argmax()] / arcs[r, 0]
                     best[-1]["control_accuracy"] = float(untrained)
-        return {"heads": heads, "best_heads": best}
+        example = next(own.example for own in found if own.example is not None)
+        winners = sorted({(row["layer"], row["head"]) for row in best})
+        attended = {place: example[:, places.index(place)] for place in winners}
+        return {"heads": heads, "best_heads": best, "head_arcs": self._example_rows(attended)}
 
     def summary(self, tables: Tables) -> dict[str, float]:
         overall = [row for row in tables["best_heads"] if row["relation"] == ALL]

@@ -77,7 +77,7 @@ class LensResult:
 
     def plot(self) -> "Figure":
         """Each target's dev score and information by layer, or each relation's best head."""
-        from udlens.figures.lens import heads_figure, layers_figure
+        from udlens.figures import heads_figure, layers_figure
 
         if not self.best_heads.empty:
             return heads_figure(self.best_heads.to_dict("records"))

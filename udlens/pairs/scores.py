@@ -63,6 +63,11 @@ def phenomenon_rows(rows: Sequence[Row]) -> list[Row]:
     return [{"phenomenon": name} | overall(own) for name, own in groups.items()]
 
 
+def mistakes(rows: Sequence[Row]) -> list[Row]:
+    """The pairs that were judged wrongly, with the one whose bad sentence won by most first."""
+    return sorted((row for row in rows if not row["right"]), key=lambda row: row["margin"])
+
+
 def breakdown_rows(rows: Sequence[Row]) -> list[Row]:
     """All pairs, and each phenomenon's, split by each thing that is known of them."""
 

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 
 from udlens._util.grouping import grouped
 from udlens.analysis.balance import Split, by_category
-from udlens.report.blocks import Block, Cell, Column, Section, Table, cell, mean_cell, means
+from udlens.report.blocks import Block, Section, Table
+from udlens.report.cells import (
+    Cell,
+    Column,
+    cell,
+    mean_cell,
+    means,
+)
 from udlens.report.grouping import Group
 from udlens.results import Run
 from udlens.results.comparison import apart, data_names, mean_of, seed_groups
@@ -19,7 +26,7 @@ _PDI = (
     "word_types", "mass", "mass_null", "mass_excess", "untrained_excess", "equal_excess",
     "significant_units", "head_size", "head_forwardness",
 )  # fmt: skip
-_EACH = " Each treebank has a row for each of its settings. Seeds are averaged."
+_EACH = " Each treebank has a row for each of its settings."
 
 
 @dataclass
@@ -71,7 +78,11 @@ def character_section(runs: Sequence[Run]) -> Section:
     if len(splits) > 1:
         blocks += [_category_table(studies, columns), _split_table(studies, columns)]
     blocks.append(_pdi_table([s for s in bases if mean_of(s.base, "pdi/mass") is not None]))
-    return Section("Character study", blocks, findings=_findings(studies))
+    intro = (
+        "A tagger reads each word's letters with some units that run forward and some that run "
+        "backward, written as 64/64. The tables are those of Pinter, Marone and Eisenstein (2019)."
+    )
+    return Section("Character study", blocks, findings=_findings(studies), intro=intro)
 
 
 def _accuracy_table(studies: list[Study]) -> Table:

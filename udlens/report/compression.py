@@ -9,7 +9,8 @@ from udlens.figures.chart import Series, Style
 from udlens.figures.plane import add_ceiling, rate_chart
 from udlens.figures.probes import reading_keys
 from udlens.figures.readings import Reading, series_of
-from udlens.report.blocks import Block, Column, Figure, Section, Table, run_cell, spread_cell
+from udlens.report.blocks import Block, Figure, Section, Table
+from udlens.report.cells import Column, group_cell, spread_cell
 from udlens.report.grouping import Benchmark, Group, benchmarks, legend_styles
 from udlens.report.layer_rates import layer_sweeps
 from udlens.results import Run
@@ -55,7 +56,11 @@ def compression_section(runs: Sequence[Run]) -> Section:
         for sweep in layer_sweeps(benchmark):
             blocks += [sweep.figure(), sweep.table()]
             findings += sweep.findings()
-    return Section("Trade-off", blocks, findings=findings)
+    intro = (
+        "How much of a word's vector a task needs. Each vector is compressed into a tag, and the "
+        "task is done from the tags alone. The charts show what is lost as the rate falls."
+    )
+    return Section("Trade-off", blocks, findings=findings, intro=intro)
 
 
 def _curves(benchmark: Benchmark) -> list[Curve]:
@@ -77,7 +82,7 @@ def _curves(benchmark: Benchmark) -> list[Curve]:
         mark = " (format 1)" if mixed and bounds != "current" else ""
         own_names = labels(alike, SEED, *ALONG, with_method=mixed)
         names |= {run: name + mark for run, name in zip(alike, own_names, strict=True)}
-    styles = legend_styles([names[run] for run in firsts], [run.method for run in firsts])
+    styles = legend_styles([names[r] for r in firsts], [r.method for r in firsts], runs=firsts)
     return list(map(Curve, (names[run] for run in firsts), styles, found))
 
 
@@ -223,7 +228,7 @@ def _points_table(benchmark: Benchmark, curves: list[Curve]) -> Table:
     rows = [
         {
             "Curve": curve.name,
-            "Point": run_cell(reading.runs[0], reading.label),
+            "Point": group_cell(reading.runs, reading.label),
             **{
                 Column.of(key): spread_cell(reading.values(key), measure(key), *reading.ends(key))
                 for key in keys
@@ -233,7 +238,7 @@ def _points_table(benchmark: Benchmark, curves: list[Curve]) -> Table:
         for curve in curves
         for reading in curve.readings
     ]
-    caption = "The points of the trade-off. Seeds are averaged."
+    caption = "The points of the trade-off."
     return Table.of(f"Trade-off points on {benchmark.name}", rows, caption, folded=True)
 
 
@@ -256,11 +261,13 @@ def _findings(benchmark: Benchmark, curves: list[Curve]) -> list[str]:
     near = [pair for pair in found if pair[0].y >= best.y - CHEAP_LOSS]
     cheap, cheap_who = min(near, key=lambda pair: pair[0].x)
     name = score.name[0].lower() + score.name[1:]
-    text = f"On {benchmark.name}, {name} on dev peaks at {score.text(best.y)}, at {nats(best.x)}"
-    text += f" ({who})."
+    text = (
+        f"On {benchmark.name}, {name} on dev peaks at {score.text(best.y)}, when tags keep "
+        f"{nats(best.x)} ({who})."
+    )
     if cheap is not best:
-        return [f"{text} It is still {score.text(cheap.y)} at {nats(cheap.x)} ({cheap_who})."]
+        return [f"{text} It is still {score.text(cheap.y)} with {nats(cheap.x)} ({cheap_who})."]
     if lower := [point for point, _ in found if point.x < best.x]:
         below = max(lower, key=lambda point: point.y)
-        text += f" The best at a lower rate is {score.text(below.y)}, at {nats(below.x)}."
+        text += f" With more compression the best is {score.text(below.y)}, at {nats(below.x)}."
     return [text]

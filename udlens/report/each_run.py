@@ -1,43 +1,52 @@
 """One run by itself: its own charts, every result and every setting."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatch
 
 from udlens.figures.chart import Series
 from udlens.figures.information import annealing_charts
 from udlens.figures.plane import rate_chart
 from udlens.figures.vector import picture_svg
-from udlens.report.blocks import Cell, Column, Drawing, Figure, Pane, Section, Table, setting_cell
+from udlens.report.blocks import Drawing, Figure, Pane, Section, Table
+from udlens.report.cells import Cell, Column, setting_cell
 from udlens.report.detail import Detail
 from udlens.report.maps import own_maps
-from udlens.report.overview import RING, epoch_points
+from udlens.report.overview import RING, epoch_points, reported_at
 from udlens.report.units import ablation_figure, pdi_figure
 from udlens.results import Run
+from udlens.results.comparison import differing
 from udlens.results.measures import SPLIT_NAMES, measure
+from udlens.results.run import SEED
 
 #: A run folder's pictures whose numbers the report draws or lists itself.
 _REDRAWN = (
     "ablation", "activation", "annealing", "curve", "hierarchy", "information_plane", "layers",
-    "map_*", "pdi", "ppdi", "probes*", "top_units",
+    "map_*", "pdi", "ppdi", "probes*", "top_units", "test_layers", "heads", "judgements",
+    "read_and_used", "silencing",
 )  # fmt: skip
 EACH_RUN = "Each run"
+_MAIN = ("data.embeddings", "data.treebank", "data.pairs", "model.targets", SEED)
+_MOST_MAIN = 10
 
 
 def each_run_section(runs: Sequence[Run], detail: Detail) -> Section:
-    return Section(EACH_RUN, panes=[_pane(run, detail) for run in runs])
+    intro = "One run at a time: its settings, all its results, and its own charts."
+    varied = differing(runs)
+    return Section(EACH_RUN, panes=[_pane(run, varied, detail) for run in runs], intro=intro)
 
 
-def _pane(run: Run, detail: Detail) -> Pane:
+def _pane(run: Run, varied: Sequence[str], detail: Detail) -> Pane:
     notes = "" if run.finished else "It has not finished.", str(run.info.get("note") or "")
     return Pane.of(
         run,
+        *_settings(run, varied),
         _results(run),
         _annealing(run) if run.annealed else _path(run),
         pdi_figure(run),
         ablation_figure(run),
         own_maps(run, detail),
         *_pictures(run),
-        _settings(run),
         note=" ".join(filter(None, notes)),
     )
 
@@ -51,24 +60,27 @@ def _results(run: Run) -> Table:
         by_name.setdefault(name, {})[split] = key
     rows, measures = [], []
     headings = {split: SPLIT_NAMES[split].capitalize() for split in ("val", "test", "train")}
-    caption = "At the reported epoch."
-    if run.is_study:
-        headings, caption = {"val": "Value"}, "On the run's minimal pairs."
+    headings = {"val": "Value"} if run.is_study else headings
     for name, keys in by_name.items():
         what = measure(next(iter(keys.values())))
         column, row = Column(name, what), {"Measure": Cell(what.name, hint=what.definition)}
         for split, heading in headings.items():
             shown = column.show(run.summary.get(keys.get(split, "")))
-            shown.text = f"{shown.text} {column.bits(shown)}".strip()
-            row[heading] = shown
+            row[heading] = replace(shown, in_nats=column.with_bits)
         rows.append({**row, "Unit": column.shown_unit, "Key": name})
         measures.append(what)
-    return Table.of("Results", rows, caption, defined=measures)
+    return Table.of("Results", rows, f"Its figures{reported_at([run])}.", defined=measures)
 
 
-def _settings(run: Run) -> Table:
-    rows = [{"Option": key, "Value": setting_cell(run.options, key)} for key in run.options]
-    return Table.of("Settings", rows, "Every option that it used.", folded=True)
+def _settings(run: Run, varied: Sequence[str]) -> list[Table]:
+    rows = {key: {"Option": key, "Value": setting_cell(run.options, key)} for key in run.options}
+    keys = dict.fromkeys([*_MAIN, *varied])
+    main = [rows[key] for key in keys if run.options.get(key) is not None]
+    caption = "What it read, and the first options in which the runs differ."
+    return [
+        Table.of("Main settings", main[:_MOST_MAIN], caption),
+        Table.of("Settings", [*rows.values()], "Every option that it used.", folded=True),
+    ]
 
 
 def _path(run: Run) -> Figure:

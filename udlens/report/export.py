@@ -1,4 +1,4 @@
-"""Every table and figure as a file. The page's downloads come from the same functions."""
+"""Every table and figure as a file."""
 
 import re
 import unicodedata
@@ -22,11 +22,13 @@ from udlens.report.blocks import (
     Table,
     TagTree,
 )
+from udlens.report.cells import Cell, Column
+from udlens.report.layout import Layout
 from udlens.results import Run, tidy_rows
-from udlens.results.measures import BITS_IN_A_NAT
-from udlens.storage.runs import table_text, write_table
+from udlens.storage.runs import csv_field, write_table
 
-_LONGEST_NAME = 80
+#: In bytes. File systems allow 255, of which a number, a suffix and a temporary name take some.
+_LONGEST_NAME = 200
 
 
 @dataclass
@@ -36,11 +38,14 @@ class Names:
     taken: set[str] = field(default_factory=set)
 
     def __call__(self, title: str) -> str:
-        letters = unicodedata.normalize("NFKD", title.replace("β", "beta")).encode(
-            "ascii", "ignore"
-        )
-        stem = "-".join(re.findall("[a-z0-9]+", letters.decode().lower()))[:_LONGEST_NAME] or "item"
-        name, number = stem, 1
+        spelled = unicodedata.normalize("NFKD", title.replace("β", "beta")).lower()
+        kept = "".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in spelled)
+        plain = re.sub("(?<=[a-z])[\u0300-\u036f]+", "", kept)  # Latin letters lose their accents
+        whole = unicodedata.normalize("NFC", "-".join(plain.split())).encode() or b"item"
+        if len(whole) > _LONGEST_NAME:  # its end is what tells a figure's charts apart
+            whole = whole[: _LONGEST_NAME // 2] + b"--" + whole[-_LONGEST_NAME // 2 :]
+        name = stem = whole.decode(errors="ignore")
+        number = 1
         while name in self.taken:
             number += 1
             name = f"{stem}--{number}"
@@ -48,23 +53,36 @@ class Names:
         return name
 
 
-def csv_text(table: Table) -> str:
+def _fields(column: Column, cells: Sequence[Cell]) -> dict[str, list[Any]]:
     """Unrounded numbers. An interval, and bits, have columns of their own."""
-    rows: list[dict[str, Any]] = [{} for _ in table.rows]
+    name = f"{column.name} ({column.unit})" if column.unit else column.name
+    extras: dict[str, list[Any]] = {
+        f"{name} ±": [_digits(cell.half) for cell in cells],
+        f"{name} low": [cell.ends and _digits(cell.ends[0]) for cell in cells],
+        f"{name} high": [cell.ends and _digits(cell.ends[1]) for cell in cells],
+        f"{column.name} (bits a word)": [_digits(column.in_bits(cell)) for cell in cells],
+        f"{column.name}: interval over": [cell.over or None for cell in cells],
+    }
+    values = [cell.text if cell.number is None else _digits(cell.number) for cell in cells]
+    return {name: values} | {k: own for k, own in extras.items() if {*own} != {None}}
+
+
+def csv_layout(table: Table) -> Layout:
+    columns, taken = [], set[str]()
     for number, column in enumerate(table.columns):
-        name = f"{column.name} ({column.unit})" if column.unit else column.name
-        while name in rows[0]:
-            name += "'"
-        cells = [row[number] for row in table.rows]
-        spread = any(cell.half is not None for cell in cells)
-        for row, cell in zip(rows, cells, strict=True):
-            row[name] = cell.text if cell.number is None else _digits(cell.number)
-            if spread:
-                row[f"{name} ±"] = _digits(cell.half)
-            if column.with_bits:
-                bits = None if cell.number is None else cell.number * BITS_IN_A_NAT
-                row[f"{column.name} (bits a word)"] = _digits(bits)
-    return table_text(rows)
+        fields = {}
+        for name, values in _fields(column, [row[number] for row in table.rows]).items():
+            while name in taken:
+                name += "'"
+            taken.add(name)
+            fields[name] = values
+        lines = [fields, *zip(*fields.values(), strict=True)]
+        columns.append([",".join(map(csv_field, line)) for line in lines])
+    return Layout(columns)
+
+
+def csv_text(table: Table) -> str:
+    return csv_layout(table).text()
 
 
 def _digits(number: float | None) -> float | None:

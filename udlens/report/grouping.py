@@ -1,14 +1,19 @@
-"""Runs sorted into what may share a chart or a column."""
+"""Runs sorted into what may share a chart or a column, and what they are called there."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from udlens._util.grouping import grouped
 from udlens.figures.chart import MAX_LEGEND, Style, styles_for
 from udlens.results import Run
-from udlens.results.comparison import data_names, seed_groups
+from udlens.results.across import matrices_among, model_of, series_among
+from udlens.results.comparison import contrasts, data_names, labels, seed_groups
+from udlens.results.run import SEED
 
 Group = list[Run]
+#: The most characters of an entry that a phone shows on one line.
+_LEGEND_LINE = 44
 
 
 @dataclass
@@ -28,13 +33,57 @@ def benchmarks(runs: Sequence[Run], everyone: Sequence[Run]) -> list[Benchmark]:
     names, found = data_names(everyone), []
     alike = grouped(seed_groups(runs), lambda group: (group[0].data, group[0].targets[0]))
     for (data, target), groups in alike.items():
-        usual = target == "tree" or groups[0][0].task == "tagger"
+        usual = target == "tree" or groups[0][0].task != "parser"
         found.append(Benchmark(names[data] if usual else f"{names[data]} (for {target})", groups))
     return sorted(found, key=lambda benchmark: (-len(benchmark.groups), benchmark.name))
 
 
-def legend_styles(*namings: Sequence[str]) -> list[Style]:
-    """A style for each series, by the first of ever coarser namings that a legend has room for."""
+def outside_batches(runs: Sequence[Run]) -> list[Run]:
+    """Without the runs of a series or a matrix, which have sections of their own."""
+    batches = [*series_among(runs).values(), *matrices_among(runs).values()]
+    inside = {run for batch in batches for run in batch}
+    return [run for run in runs if run not in inside]
+
+
+def group_names(groups: Sequence[Group], everyone: Sequence[Run]) -> list[str]:
+    """For seed groups of one task. A study goes by its model, and what trains by its method."""
+    firsts, data, names = [group[0] for group in groups], data_names(everyone), {}
+    if any(run.task in ("parser", "tagger") for run in firsts):
+        return labels(firsts, SEED, with_method=True)
+    several = len({run.data for run in firsts}) > 1
+    for alike in grouped(firsts, lambda run: (model_of(run), run.data, run.method)).values():
+        for run, settings in contrasts(alike, SEED).items():
+            model = f"{model_of(run)} on {data[run.data]}" if several else model_of(run)
+            origin = run.method.partition(", ")[2].replace("trained_on", "with probes from")
+            names[run] = ", ".join(filter(None, [model, origin, settings]))
+    return [names[run] for run in firsts]
+
+
+def legend_styles(*namings: Sequence[str], runs: Sequence[Run] = ()) -> list[Style]:
+    """A style for each series, by the first of ever coarser namings that a legend has room for.
+
+    Names that would not fit on a line keep only what tells them apart. If that is still too long,
+    the series go by the names of their `runs`.
+    """
     keys = next((names for names in namings if len(set(names)) <= MAX_LEGEND), namings[-1])
+    if max(map(len, keys), default=0) > _LEGEND_LINE:
+        keys = _telling_parts(keys)
+    folders = dict(zip(keys[::-1], (run.name for run in runs[::-1]), strict=False))
+    keys = [min(k, folders.get(k, k), key=len) if len(k) > _LEGEND_LINE else k for k in keys]
     styles = styles_for(keys)
     return [styles[key] for key in keys]
+
+
+def _telling_parts(names: Sequence[str]) -> Sequence[str]:
+    """Without the folders of a path, and the settings that separate no further names."""
+    parts = [[re.sub("=.*/", "=", part) for part in name.split(", ")] for name in names]
+
+    def without(*dropped: str) -> list[str]:
+        kept = [[p for p in own[1:] if p.partition("=")[0] not in dropped] for own in parts]
+        return [", ".join([own[0], *rest]) for own, rest in zip(parts, kept, strict=True)]
+
+    dropped: list[str] = []
+    for key in dict.fromkeys(part.partition("=")[0] for own in parts for part in own[:0:-1]):
+        if not key.startswith("with ") and len({*without(*dropped, key)}) == len({*names}):
+            dropped.append(key)
+    return shorter if len({*(shorter := without(*dropped))}) == len({*names}) else names

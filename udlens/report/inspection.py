@@ -9,7 +9,8 @@ from udlens.figures.arcs import Arc, Row, sentence_svg
 from udlens.figures.chart import Axis, Chart, Point, Series
 from udlens.figures.hierarchy import hierarchy_figure, leaves
 from udlens.figures.vector import figure_svg
-from udlens.report.blocks import Block, Column, Drawing, Figure, Pane, Section, Table, TagTree
+from udlens.report.blocks import Block, Drawing, Figure, Pane, Section, Table, TagTree
+from udlens.report.cells import Column
 from udlens.report.detail import Detail, from_document
 from udlens.results import Run
 from udlens.results.measures import PERCENT, Measure, measure
@@ -37,7 +38,7 @@ def _listed(shares: dict[str, float]) -> str:
 def _tag_table(title: str, first: str, entries: list[tuple[str, Any]], caption: str) -> Table:
     rows = [
         {
-            first: name,
+            Column(first, literal=first == "Path"): name,
             Column("Words", _SHARE): entry["share"],
             "UPOS": _listed(entry.get("upos", {})),
             "Relations": _listed(entry.get("relations", {})),
@@ -52,12 +53,19 @@ def _tag_table(title: str, first: str, entries: list[tuple[str, Any]], caption: 
 def tag_tree_section(runs: Sequence[Run]) -> Section:
     panes = [Pane.of(run, *from_document(run, "hierarchy", _tag_tree)) for run in runs]
     findings = [
-        f"On {run.treebank}, annealing ({run.name}) grew {count:.0f} tags, which keep "
-        f"{kept:.0%} of the entropy of UPOS."
+        f"On {run.treebank}, annealing (run {run.name}) sorted dev's words into {len(used)} "
+        f"tag{'s, which keep' if len(used) > 1 else ', which keeps'} {kept:.0%} of the entropy "
+        "of UPOS."
         for run in runs
-        if (count := run.value("anneal/k")) and (kept := run.value("probe/upos_retained"))
+        if (kept := run.value("probe/upos_retained"))
+        and (used := from_document(run, "hierarchy", _used_leaves))
     ]
-    return Section("Tag tree", panes=panes, findings=findings)
+    intro = "The classes of words that a task asks for first, and those that it adds later."
+    return Section("Tag tree", panes=panes, findings=findings, intro=intro)
+
+
+def _used_leaves(root: dict[str, Any]) -> list[dict[str, Any]]:
+    return [leaf for leaf in leaves(root) if leaf["share"] > 0]
 
 
 def _tag_tree(root: dict[str, Any]) -> list[Block]:
@@ -66,6 +74,7 @@ def _tag_tree(root: dict[str, Any]) -> list[Block]:
             "path": node["path"] or "all",
             "share": f"{node['share']:.1%}",
             "split": f"split at β={node['beta']:.3g}" if node["children"] else "",
+            "unused": not node["share"],
             "upos": _listed(node["upos"]),
             "relations": _listed(node["relations"]),
             "words": [str(word) for word in node["words"]],
@@ -77,8 +86,11 @@ def _tag_tree(root: dict[str, Any]) -> list[Block]:
         "that the task needs most. Each node has its path, its share of dev words, their UPOS and "
         "relations, and its most typical words."
     )
-    final = [(leaf["path"] or "all", leaf) for leaf in leaves(root)]
-    table = _tag_table("Leaves of the tag tree", "Path", final, "The final tags.")
+    final = [(leaf["path"] or "all", leaf) for leaf in _used_leaves(root)]
+    unused = len(leaves(root)) - len(final)
+    about = f"The final tags that some dev word has: {len(final)}."
+    about += f" Those that annealing grew, but that no dev word has: {unused}." * bool(unused)
+    table = _tag_table("Leaves of the tag tree", "Path", final, about)
     table.folded = True
     tree = TagTree(
         "Tag hierarchy", shown(root), lambda: figure_svg(hierarchy_figure(root)), caption
@@ -91,7 +103,7 @@ def dictionary_section(runs: Sequence[Run]) -> Section:
         Pane.of(run, *from_document(run, "tag_dictionary", _dictionary), _languages(run))
         for run in runs
     ]
-    return Section("Tag dictionary", panes=panes)
+    return Section("Tag dictionary", panes=panes, intro="What each discrete tag stands for.")
 
 
 def _dictionary(content: dict[str, Any]) -> list[Block]:
@@ -127,7 +139,8 @@ def errors_section(runs: Sequence[Run], detail: Detail) -> Section:
         Pane.of(run, *_errors(run), _confusions(run), *from_document(run, "sentences", drawn))
         for run in runs
     ]
-    return Section("Errors and trees", panes=panes)
+    intro = "Where a model's predictions differ from the gold, which is the treebank's annotation."
+    return Section("Errors and trees", panes=panes, intro=intro)
 
 
 def _errors(run: Run) -> list[Block]:

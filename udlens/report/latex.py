@@ -2,13 +2,17 @@
 
 A file is one `tabular`, to `\\input` in a paper's own `table`. It uses booktabs' rules if they
 are loaded. A character that pdfLaTeX lacks shows as its code point there, and as itself under
-XeLaTeX and LuaLaTeX.
+XeLaTeX and LuaLaTeX, which also set a right-to-left script in its own direction.
 """
 
+import re
 import unicodedata
 from collections.abc import Mapping
 
-from udlens.report.blocks import Cell, Column, Table
+from udlens._util.direction import letter_direction
+from udlens.report.blocks import Table
+from udlens.report.cells import Cell, Column
+from udlens.report.layout import Layout
 
 _LETTERS = {
     **{character: f"\\{character}" for character in "#$%&_"},
@@ -29,7 +33,12 @@ _ACCENTS = dict(
     )
 )
 _RULES = "".join(rf"\providecommand{{\{name}rule}}{{\hline}}" for name in ("top", "mid", "bottom"))
-_FALLBACK = r"\providecommand{\udlenschar}[2]{\ifdefined\Umathcode#1\else{[U+#2]}\fi}"
+_MACROS = r"""\providecommand{\udlenschar}[2]{\ifdefined\Umathcode#1\else{[U+#2]}\fi}%
+\ifdefined\XeTeXversion\TeXXeTstate=1 \providecommand{\udlensrtl}[1]{\mbox{\beginR#1\endR}}\fi
+\ifdefined\textdirection\providecommand{\udlensrtl}[1]{\mbox{\textdirection=1 #1}}\fi
+\providecommand{\udlensrtl}[1]{#1}%"""
+#: Over one letter for each character: right-to-left ones, their marks, and what stands between.
+_RIGHT_TO_LEFT = re.compile("R(?:[Rm ]*R)?m*")
 _DOCUMENT = r"""\documentclass{article}
 \usepackage[a4paper,landscape,margin=15mm]{geometry}
 \usepackage{graphicx}
@@ -45,8 +54,20 @@ _DOCUMENT = r"""\documentclass{article}
 
 
 def escaped(text: str) -> str:
-    letters = "".join(map(_letter, unicodedata.normalize("NFC", " ".join(text.split()))))
+    text = unicodedata.normalize("NFC", " ".join(text.split()))
+    parts = [*map(_letter, text)]
+    for span in () if text.isascii() else _RIGHT_TO_LEFT.finditer("".join(map(_kind, text))):
+        parts[span.start()] = r"\udlensrtl{" + parts[span.start()]
+        parts[span.end() - 1] += "}"
+    letters = "".join(parts)
     return letters.replace("--", "-{}-").replace("--", "-{}-") if "--" in text else letters
+
+
+def _kind(character: str) -> str:
+    """Digits keep their order in any script, so they end a right-to-left span."""
+    if letter_direction(character) and not character.isdigit():
+        return "R"
+    return "L" if character.isalnum() else "m" if unicodedata.combining(character) else " "
 
 
 def _letter(character: str) -> str:
@@ -66,31 +87,29 @@ def _letter(character: str) -> str:
 
 def _cell(cell: Cell, column: Column) -> str:
     text = escaped(cell.text)
-    if cell.number is not None and text.startswith("-"):
-        text = f"$-${text[1:]}"
+    if cell.number is not None:
+        text = re.sub("(?<!e)-", "$-$", text)
     text = rf"\textbf{{{text}}}" if cell.strong else text
     return f"{text} {column.bits(cell)}".strip()
 
 
+def layout(table: Table) -> Layout:
+    headings = 1 + any(column.unit for column in table.columns)
+    columns = [
+        [escaped(column.name), escaped(column.shown_unit)][:headings]
+        + [_cell(row[number], column) for row in table.rows]
+        for number, column in enumerate(table.columns)
+    ]
+    about = f"% {escaped(table.title)}. {escaped(table.caption)}"
+    opening = "\n".join([about, _RULES + "%", _MACROS, r"\begin{tabular}{"])
+    frame = opening, "}\n\\toprule\n", "\\midrule\n", "\\bottomrule\n\\end{tabular}%\n"
+    alignments = "".join("r" if table.is_numeric(number) else "l" for number in range(len(columns)))
+    return Layout(columns, headings, " & ", " \\\\\n", frame, alignments)
+
+
 def tabular(table: Table) -> str:
     """The columns that the page shows at first. The CSV file has them all."""
-    shown = [number for number, column in enumerate(table.columns) if not column.switch]
-    columns = [table.columns[number] for number in shown]
-    alignment = "".join("r" if table.is_numeric(number) else "l" for number in shown)
-    head = [[escaped(column.name) for column in columns]]
-    if any(column.unit for column in columns):
-        head.append([escaped(column.shown_unit) for column in columns])
-    body = [[_cell(row[number], table.columns[number]) for number in shown] for row in table.rows]
-    head_lines, body_lines = ([" & ".join(row) + r" \\" for row in rows] for rows in (head, body))
-    lines = [
-        f"% {escaped(table.title)}. {escaped(table.caption)}",
-        _RULES + "%",
-        _FALLBACK + "%",
-        rf"\begin{{tabular}}{{{alignment}}}",
-        *(r"\toprule", *head_lines, r"\midrule", *body_lines, r"\bottomrule"),
-        r"\end{tabular}%",
-    ]
-    return "\n".join(lines) + "\n"
+    return layout(table).text([n for n, column in enumerate(table.columns) if not column.switch])
 
 
 def document(tables: Mapping[str, Table]) -> str:
@@ -99,4 +118,4 @@ def document(tables: Mapping[str, Table]) -> str:
         rf"\subsection*{{{escaped(table.title)}}}{escaped(table.caption)}\fitted{{{name}}}"
         for name, table in tables.items()
     ]
-    return "\n".join([_DOCUMENT + _FALLBACK, r"\begin{document}", *parts, r"\end{document}", ""])
+    return "\n".join([_DOCUMENT + _MACROS, r"\begin{document}", *parts, r"\end{document}", ""])

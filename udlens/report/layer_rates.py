@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from udlens._util.grouping import grouped
 from udlens.figures.chart import Axis, Chart, styles_for
 from udlens.figures.readings import Reading, series_of
-from udlens.report.blocks import Figure, Table, means, run_cell
+from udlens.report.blocks import Figure, Table
+from udlens.report.cells import group_cell, means
 from udlens.report.grouping import Benchmark, Group
 from udlens.results.comparison import labels, mean_of
 from udlens.results.measures import COMPARED_RATES, LAYER, measure, score_at_key, score_name
@@ -52,7 +53,7 @@ class LayerSweep:
 
     def table(self) -> Table:
         rows = [
-            {"Layer": run_cell(group[0], str(layer)), **means(group, *self.rates.values())}
+            {"Layer": group_cell(group, str(layer)), **means(group, *self.rates.values())}
             for layer, group in self.layers.items()
         ]
         caption = f"{score_name(self.score)} on dev's sampled tags, read off each layer's curve."

@@ -1,35 +1,36 @@
 """Lens runs: what each layer of a model knows, overlaid by model and language."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from udlens._util.grouping import grouped
-from udlens.figures.lens import Profile, layer_charts, profiles_of
+from udlens.figures.lens import Profile, beats_chance, layer_charts, profiles_of
 from udlens.figures.readings import Reading
-from udlens.report.blocks import Block, Cell, Column, Figure, Pane, Section, Table, run_cell
-from udlens.report.grouping import Group, legend_styles
+from udlens.report.blocks import Block, Figure, Pane, Section, Table
+from udlens.report.cells import Cell, Column, counting, group_cell, interval_cells
+from udlens.report.grouping import Group, group_names, legend_styles, outside_batches
 from udlens.results import Run
 from udlens.results.across import layer_table, model_of
-from udlens.results.comparison import apart, data_names, seed_groups
+from udlens.results.comparison import seed_groups
 from udlens.results.measures import (
     EXCESS,
-    LAYER,
+    P_VALUE,
     PDI,
     Q_VALUE,
     SCORE,
     SPLIT_NAMES,
-    Measure,
     measure,
     score_of,
 )
+from udlens.stats.significance import ALPHA
 
 _TOP_UNITS = 10
 #: How the columns of the tables on units are shown.
 _UNITS = {
     "target": "Target",
-    "layer": Column("Layer", LAYER),
-    "unit": Column("Unit", Measure("Unit", digits=0)),
+    "layer": counting("Layer"),
+    "unit": counting("Unit"),
     "pdi": Column("PDI", PDI),
     "excess": Column("Excess", EXCESS),
     "q_value": Column("q", Q_VALUE),
@@ -39,7 +40,7 @@ _UNITS = {
 }
 _COUNTS = {
     "target": "Target",
-    "layer": Column("Layer", LAYER),
+    "layer": counting("Layer"),
     "units": "Units",
     "significant": "Significant",
     "significant_rotated": "On random axes",
@@ -47,12 +48,12 @@ _COUNTS = {
 }
 _ABLATION = {
     "target": "Target",
-    "layer": Column("Layer", LAYER),
-    "silenced": Column("Units silenced", Measure("Units silenced", digits=0)),
+    "layer": counting("Layer"),
+    "silenced": counting("Units silenced"),
     "score": Column("With all", SCORE),
     "score_top": Column("Top silenced", SCORE),
     "score_random": Column("Random silenced", SCORE),
-    "p_value": Column("p", Measure("p", digits=4)),
+    "p_value": Column.named(P_VALUE),
 }
 
 
@@ -90,9 +91,10 @@ def _best_row(run: Run, target: str, split: str) -> dict[str, Any]:
 
 
 def layers_section(runs: Sequence[Run]) -> Section:
-    groups = seed_groups(run for run in runs if layer_table(run) or layer_table(run, "test"))
-    names = _names(groups, runs)
-    styles = legend_styles(names, [model_of(group[0]) for group in groups])
+    lenses = [run for run in runs if layer_table(run) or layer_table(run, "test")]
+    groups = seed_groups(outside_batches(lenses) or lenses)
+    names, firsts = group_names(groups, runs), [group[0] for group in groups]
+    styles = legend_styles(names, [*map(model_of, firsts)], runs=firsts)
     everywhere = all(layer_table(run, "test") for group in groups for run in group)
     profiles: dict[str, list[Profile]] = {"test": [], "val": []}
     bests: list[_Best] = []
@@ -103,39 +105,49 @@ def layers_section(runs: Sequence[Run]) -> Section:
         )
         profiles[split] += own
         bests += [_Best.of(name, profile.target, group) for profile in own]
-    blocks: list[Block] = [
-        _figure(target, split, members)
+    blocks = [
+        block
         for split, own in profiles.items()
         for target, members in grouped(own, lambda profile: profile.target).items()
+        for block in _by_layer(target, split, members)
     ]
-    findings = [*map(_finding, grouped(bests, lambda best: (best.target, best.split)).values())]
+    findings = [*map(_finding, grouped(bests, lambda best: best.target).values())]
     panes = [Pane.of(run, top_units(run), unit_counts(run), unit_ablation(run)) for run in runs]
-    return Section("Layers", [*blocks, _best_table(bests)], panes, findings)
+    intro = (
+        "What can be read from each layer of a model. A probe is trained on each layer's word "
+        "vectors, and a higher score means that the annotation is easier to read there. Layer 0 "
+        "is the model's input."
+    )
+    return Section("Layers", [*blocks, _best_table(bests)], panes, findings, intro)
 
 
-def _names(groups: list[Group], everyone: Sequence[Run]) -> list[str]:
-    """The model, the treebank and the probes' origin, and other settings where those are alike."""
-    data, names = data_names(everyone), {}
-    alike = grouped(groups, lambda group: (model_of(group[0]), group[0].data, group[0].method))
-    for (vectors, own, method), members in alike.items():
-        model = f"{vectors} on {data[own]}" if len(data) > 1 else vectors
-        origin = method.partition(", ")[2].replace("trained_on", "with probes from")
-        for run, settings in apart(members).items():
-            names[run] = ", ".join(filter(None, [model, origin, settings]))
-    return [names[group[0]] for group in groups]
-
-
-def _figure(target: str, split: str, profiles: list[Profile]) -> Figure:
+def _by_layer(target: str, split: str, profiles: list[Profile]) -> list[Block]:
     caption = (
         f"Linear probes on each layer, on {SPLIT_NAMES[split]}. A high score may come from the "
         "word's identity alone; the nats beyond the word cannot."
     )
     title = f"Probes for {target}, by layer{' on test' * (split == 'test')}"
-    return Figure(title, layer_charts(profiles), caption)
+    columns = {
+        "score": Column.named(measure(f"val/{score_of(target)}")),
+        "information": _nats("information"),
+        "beyond_word": _nats("beyond_word"),
+    }
+    columns |= {
+        f"control_{key}": replace(column, name=f"{column.name}, random weights")
+        for key, column in columns.items()
+    }
+    rows = [
+        {"Model": group_cell(reading.runs, profile.name), counting("Layer"): reading.mean("layer")}
+        | interval_cells(reading, **columns)
+        for profile in profiles
+        for reading in profile.readings
+    ]
+    values = Table.of(f"{title}: the values", rows, f"On {SPLIT_NAMES[split]}.", folded=True)
+    return [Figure(title, layer_charts(profiles), caption), values]
 
 
 def _nats(name: str) -> Column:
-    return Column(measure(f"val/{name}").name, measure(f"val/{name}"))
+    return Column.named(measure(f"val/{name}"))
 
 
 def _best_table(bests: list[_Best]) -> Table:
@@ -145,7 +157,7 @@ def _best_table(bests: list[_Best]) -> Table:
         low, high = reading.interval("score") or (None, None)
         rows.append(
             {
-                "Model": run_cell(reading.runs[0], best.name),
+                "Model": group_cell(reading.runs, best.name),
                 "Target": best.target,
                 "Best layer": Cell(best.layers, reading.mean("layer")),
                 "Scored on": SPLIT_NAMES[best.split],
@@ -159,22 +171,25 @@ def _best_table(bests: list[_Best]) -> Table:
             }
         )
     caption = (
-        "Dev chooses the layer, so test is quoted wherever a run has it. Low and High bound the "
-        "score's 95% interval, over sentences and over seeds too where there are several."
+        "Each run stands at the layer that its dev chose, and test is quoted wherever a run has "
+        "it. Low and High bound the score's 95% interval."
     )
     return Table.of("Best layers", rows, caption)
 
 
 def _finding(bests: list[_Best]) -> str:
-    score = measure(f"val/{score_of(bests[0].target)}")
-    ranked = sorted(bests, key=lambda best: -(best.reading.mean("score") or 0))
+    score, split = measure(f"val/{score_of(bests[0].target)}"), bests[0].split
+    alike = [best for best in bests if best.split == split]
+    ranked = sorted(alike, key=lambda best: -(best.reading.mean("score") or 0))
     peaks = [
         f"{score.text(best.reading.mean('score') or 0)} at layer {best.layers} of {best.name}"
         for best in ranked[:3]
     ]
-    rest = f" The Layers section has {len(ranked) - 3} more." if len(ranked) > 3 else ""
+    rest = f" The Layers section has {more} more." if (more := len(bests) - len(peaks)) else ""
+    alone = ranked[0].reading.mean("word_score") if len(bests) == 1 else None
+    rest += "" if alone is None else f" From the word with no context it is {score.text(alone)}."
     return (
-        f"At the layer that dev chose, a linear probe's {SPLIT_NAMES[bests[0].split]} "
+        f"At the layer that dev chose, a linear probe's {SPLIT_NAMES[split]} "
         f"{score.name} is {', and '.join(peaks)}.{rest}"
     )
 
@@ -192,14 +207,22 @@ def unit_counts(run: Run) -> Table:
 def top_units(run: Run) -> Table:
     texts = ["target", "label", "side", "top_words"]
     rows = run.table("units", ["layer", "unit", "pdi", "excess"], texts)
-    body = [
-        {column: row.get(key) for key, column in _UNITS.items()}
+    shown = [
+        row if beats_chance(row) else row | {"label": "none", "side": None}
         for members in grouped(rows, lambda row: row["target"]).values()
         for row in sorted(members, key=lambda row: -row["excess"])[:_TOP_UNITS]
     ]
+    body = [{column: row.get(key) for key, column in _UNITS.items()} for row in shown]
+    count = sum(map(beats_chance, shown))
+    verdict = (
+        f"{count} of these {len(shown)} beat chance (q < {ALPHA}), and each of those stands with "
+        "the label that it marks."
+        if count
+        else f"None of them beats chance (q < {ALPHA}), so no unit can be said to mark a label."
+    )
     caption = (
-        "The units with the most PDI above chance, each with the label that it marks and the words "
-        f"that drive it. tables/units.csv has all {len(rows):,}."
+        "The units with the most PDI above that of shuffled labels, and the words that drive them. "
+        f"{verdict} tables/units.csv has all {len(rows):,}."
     )
     return Table.of("Top units", body, caption)
 

@@ -68,7 +68,8 @@ def maps_section(runs: Sequence[Run], detail: Detail) -> Section:
                 maps = [(head, stop.run, table + stop.suffix) for head, stop in shown.items()]
                 figure = _figure(title, maps, detail)
                 panes.append(Pane(f"{title}: {name} on {benchmark.name}", [figure]))
-    return Section("Maps", panes=panes)
+    intro = "Words' tags laid out in two dimensions, from the least compression to the most."
+    return Section("Maps", panes=panes, intro=intro)
 
 
 def _stops(sweep: list[Run]) -> list[_Stop]:

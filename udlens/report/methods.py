@@ -7,7 +7,8 @@ from itertools import combinations
 import numpy as np
 
 from udlens._util.grouping import grouped
-from udlens.report.blocks import Block, Cell, Column, Section, Table, mean_cell
+from udlens.report.blocks import Block, Section, Table
+from udlens.report.cells import Cell, Column, mean_cell
 from udlens.report.grouping import Group, benchmarks
 from udlens.results import Run
 from udlens.results.across import model_of
@@ -21,7 +22,7 @@ Row = tuple[str, str, str]
 
 _CAPTION = (
     "From the mean or likeliest tag. Where a method has several settings, the one with the best "
-    "dev score stands for it. Seeds are averaged."
+    "dev score stands for it."
 )
 _BOLD = (
     " Bold: the best of its kind of tag on a treebank, and all that are not significantly worse "
@@ -48,7 +49,7 @@ def _row_of(run: Run) -> Row:
     layers = run.info.get("layers")
     source = f"{model_of(run)}, layer {setting_text(layers)}" if layers else ""
     others = "+".join(run.targets[1:])
-    method = f"{run.method}, with {others}" if others else run.method
+    method = f"{run.method}, with {others}" if others and run.method != "annotator" else run.method
     return "discrete" if run.info.get("discrete") else "continuous", method, source
 
 
@@ -143,4 +144,5 @@ def methods_section(runs: Sequence[Run]) -> Section:
             findings += said
             if score == "las":
                 blocks.append(_table(columns, "uas")[0])
-    return Section("Methods", blocks, findings=findings)
+    intro = "Which way of making tags gives the best score on each treebank."
+    return Section("Methods", blocks, findings=findings, intro=intro)

@@ -1,15 +1,18 @@
-"""What the report says before it shows anything: the findings, and what to beware of."""
+"""What the report says was found, before it shows anything, and what to beware of."""
 
 from collections.abc import Sequence
 from itertools import chain, zip_longest
 
 from udlens._util.grouping import grouped
 from udlens.report.blocks import Section
+from udlens.report.experiments import MINED
 from udlens.results import Run
 from udlens.results.comparison import data_names
 
 MAX_FINDINGS = 6
 _NAMED = 3
+#: Those that may begin a finding. Any other word there is a name, which keeps its case.
+_OUR_WORDS = ("the", "sampled", "annealing", "tags", "one", "no", "dev")
 
 
 def findings(sections: Sequence[Section], known: str = "") -> list[tuple[str, Section]]:
@@ -18,15 +21,17 @@ def findings(sections: Sequence[Section], known: str = "") -> list[tuple[str, Se
     `known` is a treebank that the heading names, so that the sentences need not.
     """
     own = [[(_without(known, text), section) for text in section.findings] for section in sections]
-    chosen = [pair for pair in chain(*zip_longest(*own)) if pair][:MAX_FINDINGS]
+    room = max(MAX_FINDINGS, sum(map(bool, own)))
+    chosen = [pair for pair in chain(*zip_longest(*own)) if pair][:room]
     return [pair for pairs in own for pair in pairs if pair in chosen]
 
 
 def _without(treebank: str, text: str) -> str:
     if not treebank:
         return text
-    text = text.removeprefix(f"On {treebank}, ").replace(f" on {treebank}, ", ", ")
-    return text[0].upper() + text[1:]
+    text = text.removeprefix(f"On {treebank}, ").removeprefix(f"On {MINED}{treebank}, ")
+    first, _, rest = text.replace(f" on {treebank}, ", ", ").partition(" ")
+    return f"{first.capitalize() if first in _OUR_WORDS else first} {rest}"
 
 
 def _some(runs: Sequence[Run]) -> str:
@@ -49,7 +54,7 @@ def cautions(runs: Sequence[Run]) -> list[str]:
     names = data_names(runs)
     for treebank, members in grouped(runs, lambda run: run.treebank).items():
         versions = grouped(members, lambda run: run.data)
-        if len(versions) > 1:
+        if names[members[0].data] != treebank:
             listed = "; ".join(f"{names[data]}: {_some(own)}" for data, own in versions.items())
             said.append(
                 f"The runs on {treebank} did not all read the same sentences, by their splits, a "

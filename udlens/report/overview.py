@@ -6,24 +6,21 @@ from collections.abc import Sequence
 
 from udlens._util.grouping import grouped
 from udlens.figures.chart import Axis, Chart, Mark, Point, Series, Style
-from udlens.report.blocks import (
+from udlens.report.blocks import Block, Figure, Section, Table
+from udlens.report.cells import (
     SCORES,
-    Block,
     Cell,
     Column,
-    Figure,
-    Section,
-    Table,
+    group_cell,
     mean_scores,
     means,
     run_cell,
     setting_cell,
 )
-from udlens.report.grouping import benchmarks, legend_styles
+from udlens.report.grouping import benchmarks, group_names, legend_styles
 from udlens.results import Run
 from udlens.results.across import model_of
 from udlens.results.comparison import (
-    apart,
     best_on_dev,
     data_names,
     differing,
@@ -51,7 +48,7 @@ RING = (
     "measured more closely once training had ended."
 )
 #: The same for the studies, whose keys may end in a phenomenon.
-_STUDIED = re.compile("judge/(pairs|accuracy|margin)$|causal/(accuracy|readable|effect)/")
+_STUDIED = re.compile("judge/(pairs|accuracy|margin)$|causal/(?!pairs)|attention/")
 
 
 def _kind(runs: Sequence[Run]) -> str:
@@ -81,7 +78,11 @@ def runs_section(runs: Sequence[Run]) -> Section:
     blocks: list[Block] = []
     for task, members in grouped(runs, lambda run: run.task).items():
         blocks += [_run_table(task, members, runs), _seed_table(members, runs)]
-    return Section("Runs", blocks, findings=_findings(runs) + _study_findings(runs))
+    intro = (
+        "A run is one training, or one study of a model. Untick a run to take it out of the "
+        "charts, tables and downloads that compare runs. Press its name for its settings."
+    )
+    return Section("Runs", blocks, findings=_findings(runs), intro=intro)
 
 
 def _run_table(task: str, runs: list[Run], everyone: Sequence[Run]) -> Table:
@@ -95,6 +96,7 @@ def _run_table(task: str, runs: list[Run], everyone: Sequence[Run]) -> Table:
     results = dict.fromkeys(k for run in runs for k in run.summary if k not in _headline_keys(run))
     facts = {
         "Method": [run.method for run in runs],
+        "Model": ["" if "data.embeddings" in shown else model_of(run) for run in runs],
         "Treebank": [names[run.data] for run in runs],
         "Targets": [
             "+".join(run.targets) if task != "tagger" and not run.is_study else "" for run in runs
@@ -116,14 +118,23 @@ def _run_table(task: str, runs: list[Run], everyone: Sequence[Run]) -> Table:
         }
         for number, run in enumerate(runs)
     ]
-    chosen = "" if runs[0].is_study else " at the checkpoint that dev chose"
-    caption = f"Each run's figures{chosen}."
+    caption = f"Each run's figures{reported_at(runs)}."
     caption += "".join(
         f" {name}: {value}." for name, value in common.items() if value not in ("", "tree")
     )
     if more := len(varied) - len(shown):
         caption += f" Settings that differ but start hidden: {more}."
     return Table.of(_kind(runs), rows, caption, choosing=True)
+
+
+def reported_at(runs: Sequence[Run]) -> str:
+    """Where the figures of some runs of one task were taken, as the end of a sentence."""
+    if runs[0].is_study or runs[0].task == "lens":
+        return "" if runs[0].is_study else " at the layer that dev chose"
+    if all(run.annealed for run in runs):
+        return " at the last round of annealing"
+    but = ", or at the last round if it anneals" * any(run.annealed for run in runs)
+    return f" at the checkpoint that dev chose{but}"
 
 
 def _variety(runs: Sequence[Run], key: str) -> int:
@@ -139,19 +150,18 @@ def _state(run: Run) -> str:
 
 
 def _seed_table(runs: list[Run], everyone: Sequence[Run]) -> Table:
-    groups = [group for group in seed_groups(runs) if len(group) > 1]
-    settings, names = apart(groups), data_names(everyone)
+    groups, names = seed_groups(runs), data_names(everyone)
     rows = [
         {
-            "Settings": run_cell(run, ", ".join(filter(None, [run.method, settings[run]]))),
-            "Treebank": names[run.data],
+            "Settings": group_cell(group, name),
+            "Treebank": names[group[0].data],
             "Seeds": len(group),
-            **_headlines(group, list(settings)),
+            **_headlines(group, runs),
         }
-        for run, group in zip(settings, groups, strict=True)
+        for group, name in zip(groups, group_names(groups, everyone), strict=True)
+        if len(group) > 1
     ]
-    caption = "The mean of runs that differ only in seed."
-    return Table.of(f"{_kind(runs)}, over seeds", rows, caption)
+    return Table.of(f"{_kind(runs)}, over seeds", rows, "Runs that differ only in seed.")
 
 
 def _findings(runs: Sequence[Run]) -> list[str]:
@@ -169,34 +179,12 @@ def _findings(runs: Sequence[Run]) -> list[str]:
             if len(who) > 70:
                 who = best[0].name
             count = len(firsts)
-            who = (
-                f"the best on dev of {count} settings ({who})" if count > 1 else f"the {who} model"
-            )
+            kind = "tagger" if task == "tagger" else "parser" if score.name == "LAS" else "model"
+            which = f"the {kind}" if who == kind else f"the {kind} ({who})"
+            who = f"{which}, the best of {count} on dev," if count > 1 else which
             seeds = f", as a mean of {len(best)} seeds" if len(best) > 1 else ""
             text = f"On {benchmark.name}, {who} has {score.name} {' and '.join(scores)}{seeds}."
             findings.append(text + _units_finding(best))
-    return findings
-
-
-def _study_findings(runs: Sequence[Run]) -> list[str]:
-    names, findings = data_names(runs), []
-    for run, *_ in seed_groups(run for run in runs if run.is_study):
-        start = f"On {names[run.data]}, {model_of(run)}"
-        if (accuracy := run.value("judge/accuracy")) is not None:
-            count = f"{accuracy:.1%} of {run.value('judge/pairs') or 0:,.0f} minimal pairs"
-            findings.append(f"{start} prefers the grammatical sentence in {count}.")
-        rows = run.table("interventions", ["layer"], ["relation", "feature", "position"])
-        for name, own in grouped(rows, lambda row: f"{row['relation']} {row['feature']}").items():
-            best = max(
-                own, key=lambda row: (row["position"] == "controller", row.get("net_effect", 0))
-            )
-            if {"accuracy", "unedited_accuracy"} <= best.keys():
-                findings.append(
-                    f"{start} chooses the form that agrees ({name}) in "
-                    f"{best['unedited_accuracy']:.0%} of pairs, and in {best['accuracy']:.0%} "
-                    f"after the strongest edit of the controlling word, at layer "
-                    f"{best['layer']:.0f} (run {run.name})."
-                )
     return findings
 
 
@@ -206,7 +194,7 @@ def _units_finding(group: list[Run]) -> str:
         return ""
     return (
         f" {count:.0f} of its character units tell parts of speech apart better than chance, with "
-        f"a PDI mass {excess:.1f} nats above that of shuffled tags."
+        f"a PDI mass {excess:.1f} nats above that of shuffled labels."
     )
 
 
@@ -219,11 +207,12 @@ def curves_section(runs: Sequence[Run]) -> Section:
         seeds = grouped(members, Run.signature)
         shared = dict(zip(seeds, labels([alike[0] for alike in seeds.values()], SEED), strict=True))
         by_setting = [shared[run.signature()] for run in members]
-        styles = legend_styles(own, by_setting, [run.method for run in members])
+        styles = legend_styles(own, by_setting, [run.method for run in members], runs=members)
         target = "" if score == "las" or task == "tagger" else f", for {members[0].targets[0]}"
         title = f"Learning curves: {_kind(members).lower()} on {names[data]}{target}"
         blocks.append(learning_curves(title, members, own, styles))
-    return Section("Learning curves", blocks)
+    intro = "How each run's figures changed as it trained. An epoch is one pass over the data."
+    return Section("Learning curves", blocks, intro=intro)
 
 
 def learning_curves(

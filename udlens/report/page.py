@@ -14,18 +14,23 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from udlens._util.direction import is_right_to_left
+from udlens._util.grouping import grouped
 from udlens._util.version import __version__
-from udlens.figures.vector import javascript, printable, to_pdf
+from udlens.figures.vector import javascript, page_font, printable, to_pdf
 from udlens.figures.vega import specification
 from udlens.report import latex
-from udlens.report.blocks import Block, Figure, Pane, Section, Table, TagTree, definitions
+from udlens.report.blocks import Block, Drawing, Figure, Pane, Section, Table, TagTree, definitions
 from udlens.report.each_run import EACH_RUN
-from udlens.report.export import Names, csv_text, images
+from udlens.report.experiments import MINED, data_of, experiments, is_invented
+from udlens.report.export import Names, csv_layout, images
 from udlens.report.opening import cautions, findings
-from udlens.results import Results
+from udlens.report.terms import Glossary
+from udlens.results import Results, Run
 from udlens.results.comparison import contrasts, data_names
+from udlens.results.run import SEED
 
-#: A chart's PDF takes about 0.2 s and 20 kB, and a map's more. Comparisons get theirs first.
+#: The most for the PDFs that the page cannot make itself: those of tag trees and of pictures.
 PDF_BYTES = 2_000_000
 #: The most that all panes may weigh together, once packed.
 PANE_BYTES = 8_000_000
@@ -36,6 +41,7 @@ class _Page:
         self.sections, self.results = sections, results
         self.pdf_bytes_left, self.pane_bytes_left = PDF_BYTES, PANE_BYTES
         self.data_names = data_names(results.runs)
+        self.sources = dict.fromkeys(name.removeprefix(MINED) for name in self.data_names.values())
         names = Names()
         self.anchors = {section.title: names(section.title) for section in sections}
         self.links = {run.name: names(f"run {run.name}") for run in results.runs}
@@ -55,26 +61,27 @@ class _Page:
         compact = {"separators": (",", ":"), "ensure_ascii": False}
         self.environment.policies["json.dumps_kwargs"] = compact
         self.environment.globals |= {
+            "runs": results.runs,
             "links": self.links,
+            "is_right_to_left": is_right_to_left,
             "definitions": definitions,
             "specification": specification,
             "kind": lambda block: type(block).__name__,
         }
 
-    def downloads(self, block: Block, names: Names) -> list[dict[str, str]]:
-        """For each table or image of a block, its file's name and contents by format."""
+    def downloads(self, block: Block, names: Names) -> list[dict[str, Any]]:
+        """For each table or image of a block, its file's name and what the page makes it from."""
         if isinstance(block, Table):
-            return [
-                {"name": names(block.title), "csv": csv_text(block), "tex": latex.tabular(block)}
-            ]
-        files = []
-        for title, draw in images(block):
-            files.append({"name": names(title)})
+            layouts = {"csv": csv_layout(block), "tex": latex.layout(block)}
+            return [{"name": names(block.title)} | {k: vars(own) for k, own in layouts.items()}]
+        files: list[dict[str, Any]] = [{"name": names(title)} for title, _ in images(block)]
+        if isinstance(block, TagTree) or (isinstance(block, Drawing) and "<image " in block.svg):
+            files[0]["left_out"] = self.pdf_bytes_left <= 0
             if self.pdf_bytes_left > 0:
-                svg = draw()
-                files[-1]["pdf"] = base64.b64encode(to_pdf(svg)).decode()
-                self.pdf_bytes_left -= len(files[-1]["pdf"])
-                files[-1] |= {"svg": svg} if isinstance(block, TagTree) else {}
+                svg = images(block)[0][1]()
+                files[0]["pdf"] = base64.b64encode(to_pdf(svg)).decode()
+                self.pdf_bytes_left -= len(files[0]["pdf"])
+                files[0] |= {"svg": svg} if isinstance(block, TagTree) else {}
         return files
 
     def blocks(self, blocks: Sequence[Block], names: Names) -> Markup:
@@ -107,7 +114,7 @@ class _Page:
         """What sets each run apart, to stand beside its folder's name."""
         labels = {}
         for run, settings in contrasts(self.results.runs).items():
-            parts = run.method, self.data_names[run.data] * (len(self.data_names) > 1), settings
+            parts = run.method, self.data_names[run.data] * (len(self.sources) > 1), settings
             labels[run.name] = ", ".join(part for part in parts if part not in ("", run.name))
         return labels
 
@@ -123,12 +130,12 @@ class _Page:
             id(pane): {"id": self.pane_ids[id(pane)], **self.pane(pane, turn == 0)}
             for turn, pane in turns
         }
-        blocks = [block for section in self.sections for block in section.blocks]
-        blocks += [block for _, pane in turns for block in pane.blocks]
+        blocks = [block for section in self.sections for block in section.every_block]
         measures = [
             m for block in blocks if isinstance(block, Table | Figure) for m in block.measures
         ]
-        first, *others = self.data_names.values()
+        runs, glossary = self.results.runs, Glossary()
+        first, *others = self.sources
         treebank = "" if others else first
         page = self.environment.get_template("page.html").render(
             sections=list(zip(self.sections, bodies, strict=True)),
@@ -136,16 +143,35 @@ class _Page:
             content=lambda pane: panes[id(pane)],
             related=self.related,
             each_run=EACH_RUN,
-            runs=self.results.runs,
             labels=self.labels(),
-            treebank=treebank,
+            subject="an invented language" if treebank and is_invented(runs[0]) else treebank,
+            data=" ".join(data_of(runs)),
+            experiments=experiments(runs),
             findings=findings(self.sections, treebank),
-            notices=[*cautions(self.results.runs), *self.results.notices],
-            glossary=definitions(measures),
+            notices=[*cautions(runs), *self.results.notices],
+            glossary=glossary,
+            prose=_prose,
+            measures=definitions(measures),
+            repeats=_repeats(runs),
+            font=page_font(),
             version=__version__,
         )
         head, _, tail = printable(page).rpartition("/* vega */")
         return head + javascript() + tail
+
+
+def _prose(section: Section) -> list[str]:
+    """The words of a section, in which a term may stand for the first time."""
+    blocks = [*section.blocks, *(block for pane in section.panes[:1] for block in pane.blocks)]
+    legends = [style.name for b in blocks if isinstance(b, Figure) for style in b.legend]
+    return [section.intro, *(f"{block.title} {block.caption}" for block in blocks), *legends]
+
+
+def _repeats(runs: Sequence[Run]) -> list[list[str]]:
+    """Runs with the same settings and seed. The first stands for all of them in a comparison."""
+    finished = (run for run in runs if run.finished)
+    alike = grouped(finished, lambda run: (run.signature(), str(run.settings.get(SEED))))
+    return [[run.name for run in same] for same in alike.values() if len(same) > 1]
 
 
 def render(sections: Sequence[Section], results: Results) -> str:

@@ -4,23 +4,18 @@ from collections.abc import Sequence
 
 from udlens._util.grouping import grouped
 from udlens.figures.chart import Axis, Chart, Point, Series
-from udlens.report.blocks import (
-    Block,
+from udlens.report.blocks import Block, Figure, Section, Table
+from udlens.report.cells import (
     Column,
-    Figure,
-    Section,
-    Table,
+    group_cell,
     mean_cell,
     mean_scores,
     means,
-    run_cell,
 )
 from udlens.report.grouping import Group
 from udlens.results import Run
 from udlens.results.comparison import apart, data_names, mean_of, seed_groups, values_of
 from udlens.results.measures import SCORE, SPLIT_NAMES, measure, score_of
-
-_SEEDS = " Seeds are averaged."
 
 
 def targets_section(runs: Sequence[Run]) -> Section:
@@ -37,7 +32,8 @@ def targets_section(runs: Sequence[Run]) -> Section:
     blocks.append(_target_table([g for g in groups if len(g[0].targets) > 1], names))
     for score, members in grouped(groups, lambda group: group[0].score).items():
         blocks.append(_treebank_table(score, members))
-    return Section("Targets and treebanks", blocks, findings=findings)
+    intro = "A target is the annotation that tags were trained for, such as the tree or case."
+    return Section("Targets and treebanks", blocks, findings=findings, intro=intro)
 
 
 def _probed(run: Run) -> list[str]:
@@ -74,7 +70,7 @@ def _heat_map(data: str, rows: dict[str, Group], columns: list[str]) -> Figure:
     x, y = Axis.counting("Probed for", columns), Axis.counting("Tags made for", list(rows))
     caption = (
         "Each row is one kind of tag. Each cell is the share of the column's entropy that a probe "
-        "recovers from those tags, sampled. A pale cell is something that the tags have dropped."
+        "recovers from those tags, sampled, on dev. A pale cell is what the tags have dropped."
     )
     chart = Chart("Entropy kept", x, y, [Series(cells, mark="cells")])
     return Figure(f"What tags for one target keep of the others, on {data}", [chart], caption)
@@ -84,7 +80,7 @@ def _probe_table(data: str, rows: dict[str, Group], columns: list[str]) -> Table
     scores = {Column(target, SCORE): f"transfer/{target}" for target in columns}
     body = [
         {
-            "Tags made for": run_cell(group[0], name),
+            "Tags made for": group_cell(group, name),
             **means(group, "val/i_xt"),
             **{column: mean_cell(group, key) for column, key in scores.items()},
         }
@@ -94,7 +90,7 @@ def _probe_table(data: str, rows: dict[str, Group], columns: list[str]) -> Table
     floors = {column: values_of(everyone, f"{key}_baseline") for column, key in scores.items()}
     if any(floors.values()):
         body.append({"Tags made for": "no tags", **{c: own[0] for c, own in floors.items() if own}})
-    caption = "The score of a probe for each column's target, on each row's sampled tags." + _SEEDS
+    caption = "The dev score of a probe for each column's target, on each row's sampled tags."
     return Table.of(f"Probe scores by target, on {data}", body, caption)
 
 
@@ -110,15 +106,15 @@ def _findings(data: str, rows: dict[str, Group], columns: list[str]) -> list[str
         return []
     (most, keeper, held), (least, dropper, dropped) = max(others), min(others)
     return [
-        f"On {data}, tags for {keeper} keep {most:.0%} of the entropy of {held}, the most of any "
-        f"other target. Tags for {dropper} keep the least, {least:.0%} of {dropped}."
+        f"On {data}, tags for {keeper} keep {most:.0%} of the entropy of {held} on dev, the most "
+        f"of any other target. Tags for {dropper} keep the least, {least:.0%} of {dropped}."
     ]
 
 
 def _target_table(groups: list[Group], names: dict[tuple[str, str], str]) -> Table:
     rows = [
         {
-            "Run": run_cell(group[0]),
+            "Run": group_cell(group),
             "Treebank": names[group[0].data],
             "Target": target,
             **mean_scores(group, score_of(target)),
@@ -128,7 +124,7 @@ def _target_table(groups: list[Group], names: dict[tuple[str, str], str]) -> Tab
         for group in groups
         for target in group[0].targets
     ]
-    caption = "Runs whose tags serve several targets at once." + _SEEDS
+    caption = "Runs whose tags serve several targets at once."
     return Table.of("Scores for each target", rows, caption)
 
 
@@ -140,9 +136,9 @@ def _treebank_table(score: str, groups: list[Group]) -> Table:
         for key in sorted(keys, key=lambda key: (key.split("/", 2)[2], key.startswith("test")))
     }
     rows = [
-        {"Run": run_cell(group[0]), **{columns[key]: mean_cell(group, key) for key in columns}}
+        {"Run": group_cell(group), **{columns[key]: mean_cell(group, key) for key in columns}}
         for group in groups
         if keys & group[0].summary.keys()
     ]
     title = f"{measure(f'val/{score}').name} for each treebank"
-    return Table.of(title, rows, "Runs on several treebanks." + _SEEDS)
+    return Table.of(title, rows, "Runs on several treebanks.")

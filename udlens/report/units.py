@@ -18,7 +18,8 @@ _LEAST_WORDS = 6
 def explorer_section(runs: Sequence[Run], detail: Detail) -> Section:
     explorer = partial(_explorer, detail=detail)
     panes = [Pane.of(run, *from_document(run, "activations", explorer)) for run in runs]
-    return Section("Unit explorer", panes=panes)
+    intro = "What each of a tagger's units does as it reads a word, letter by letter."
+    return Section("Unit explorer", panes=panes, intro=intro)
 
 
 def _explorer(activations: dict[str, Any], detail: Detail) -> list[Block]:
@@ -44,7 +45,7 @@ def pdi_figure(run: Run) -> Figure:
     rows = run.table("pdi_units", ["unit", "pdi", "null"], ["direction"])
     pair = run.options.get("pdi.pair") or ["one tag", "another"]
     caption = (
-        "A bar for each character unit. The black line is that unit's mean PDI with the tags "
+        "A bar for each character unit. The black line is that unit's mean PDI with the labels "
         "shuffled, so only the height above it is evidence."
     )
     return Figure("Character units", [pdi_chart(rows), ppdi_chart(rows, pair)], caption)

@@ -20,16 +20,21 @@ log = logging.getLogger(__name__)
 def sections(runs: Sequence[Run], detail: Detail | None = None) -> list["Section"]:
     """The views that these runs support. The first one's first block is the main figure."""
     from udlens.report import (
+        batches,
         characters,
         compression,
+        differences,
         each_run,
+        heads,
         inspection,
         layers,
         maps,
         methods,
         overview,
+        pairs,
         targets,
         units,
+        usage,
     )
     from udlens.report.blocks import Figure
 
@@ -37,6 +42,12 @@ def sections(runs: Sequence[Run], detail: Detail | None = None) -> list["Section
     found = [
         compression.compression_section(runs),
         layers.layers_section(runs),
+        pairs.pairs_section(runs, detail),
+        usage.usage_section(runs),
+        heads.heads_section(runs),
+        differences.differences_section(runs),
+        batches.series_section(runs),
+        batches.matrix_section(runs),
         targets.targets_section(runs),
         overview.runs_section(runs),
         methods.methods_section(runs),
@@ -50,7 +61,7 @@ def sections(runs: Sequence[Run], detail: Detail | None = None) -> list["Section
         each_run.each_run_section(runs, detail),
     ]
     found = [section for section in found if section.blocks or section.panes]
-    leads = [s for s in found if s.blocks and isinstance(s.blocks[0], Figure)]
+    leads = [s for s in found if isinstance(s.every_block[0], Figure)]
     return sorted(found, key=lambda section: not (leads and section is leads[0]))
 
 

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
+from udlens._util.grouping import grouped
 from udlens.pairs.scores import Row
 from udlens.results.run import SEED, Run
 
@@ -23,6 +25,17 @@ def _whole(row: Row) -> Row:
     return {key: int(value) if key in counts else value for key, value in row.items()}
 
 
+def series_among(runs: Sequence[Run]) -> dict[Path, dict[Run, int]]:
+    """The finished runs of each folder that `udlens series` wrote, with their steps in order."""
+    found: dict[Path, dict[Run, int]] = {}
+    for run in (run for run in runs if run.finished):
+        folder = run.folders[0].path.resolve().parent
+        step = folder.name.removeprefix("step-")
+        if step.isdecimal() and (folder.parent / "series.json").exists():
+            found.setdefault(folder.parent, {})[run] = int(step)
+    return {at: dict(sorted(own.items(), key=lambda pair: pair[1])) for at, own in found.items()}
+
+
 def series_rows(lenses: Mapping[int, Run]) -> list[Row]:
     """Each step's table by layer, on test if all have it."""
     on_test = all(layer_table(run, "test") for run in lenses.values())
@@ -39,6 +52,12 @@ def series_pair_rows(judged: Mapping[int, Run]) -> list[Row]:
         for step, run in judged.items()
         for row in run.table("pair_layers", ["layer", "accuracy"], ["phenomenon"])
     ]
+
+
+def matrices_among(runs: Sequence[Run]) -> dict[Path, list[Run]]:
+    """The runs of each folder that `udlens matrix` wrote."""
+    folders = grouped(runs, lambda run: run.folders[0].path.resolve().parent)
+    return {folder: own for folder, own in folders.items() if (folder / "matrix.json").exists()}
 
 
 def matrix_rows(runs: Sequence[Run]) -> list[Row]:

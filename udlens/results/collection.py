@@ -10,7 +10,7 @@ from udlens._util.grouping import grouped
 from udlens.results.comparison import natural_order
 from udlens.results.old_bounds import SPLITS, todays_entropies
 from udlens.results.run import Run, settings_of
-from udlens.storage.runs import RunFolder
+from udlens.storage.runs import FILES, RunFolder
 
 _REQUIRED = {"task": str, "method": str, "treebank": str, "fingerprints": dict}
 _OPTIONAL = {
@@ -20,6 +20,8 @@ _OPTIONAL = {
     "targets": list,
     "weights": str,
     "training": dict,
+    "layers": list,
+    FILES: dict,
 }
 #: A later evaluation may give these anew and still score the same thing.
 _MAY_CHANGE = (
@@ -42,7 +44,7 @@ class Results:
         return self.skipped + [
             f"{path} is left out: {cause}."
             for run in self.runs
-            for path, cause in run.faults.items()
+            for path, cause in (dict.fromkeys(run.missing, "it is missing") | run.faults).items()
         ]
 
 
@@ -94,7 +96,7 @@ def _is_run(folder: RunFolder) -> bool:
             raise UdlensError(f"run.json has no valid {key}")
     if not isinstance(folder.summary, dict):
         raise UdlensError("summary.json holds no figures by name")
-    for section in ("model", "data", "anneal", "pdi", "probes"):
+    for section in ("model", "data", "anneal", "pdi", "probes", "lens"):
         if not isinstance(folder.config.get(section, {}), dict):
             raise UdlensError(f"config.yaml has no valid {section} section")
     return True

@@ -138,12 +138,17 @@ def _telling(runs: Sequence[Run], keys: Sequence[str]) -> list[str]:
     return shown
 
 
-def data_names(runs: Iterable[Run]) -> dict[tuple[str, str], str]:
-    """Each body of data by its treebank's name, numbered where one name covers several."""
+def data_names(runs: Iterable[Run], across_tasks: bool = False) -> dict[tuple[str, str], str]:
+    """Each body of data by its treebank's name, numbered where one name covers several.
+
+    Runs of different tasks are never compared, so by default they cause no numbers.
+    """
     names = {}
-    for treebank, versions in grouped(dict.fromkeys(r.data for r in runs), lambda d: d[0]).items():
-        for number, data in enumerate(versions, 1):
-            names[data] = treebank if len(versions) == 1 else f"{treebank} (version {number})"
+    for treebank, own in grouped(runs, lambda run: run.treebank).items():
+        rivals = grouped(own, lambda run: across_tasks or run.task).values()
+        several = any(len({run.data for run in alike}) > 1 for alike in rivals)
+        for number, data in enumerate(dict.fromkeys(run.data for run in own), 1):
+            names[data] = f"{treebank} (version {number})" if several else treebank
     return names
 
 

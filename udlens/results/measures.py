@@ -238,7 +238,7 @@ _MEASURES = PROBES | {
         )
         for rate in COMPARED_RATES
     },
-    "best_epoch": _count("Reported epoch", "The epoch of the checkpoint that dev chose."),
+    "best_epoch": _count("Reported epoch", "That of the checkpoint which the run kept."),
     "curve/lowest_rate": Measure("Lowest rate", NATS, "Of those that a curve model covers."),
     "curve/highest_rate": Measure("Highest rate", NATS, "Of those that a curve model covers."),
     "pdi/mass": Measure(
@@ -360,7 +360,8 @@ PDI = Measure(
 )
 PPDI = Measure("PPDI", "", "A unit's mean base measure on one tag minus that on another.", 3)
 EXCESS = Measure("Excess", "nats", "PDI above its mean with the labels shuffled.", 3)
-Q_VALUE = Measure("q", "", "The false discovery rate at which a unit beats chance.", 4)
+Q_VALUE = Measure("q", "", "The p-value, corrected for all the tests that were made with it.", 4)
+P_VALUE = Measure("p", "", "The chance of so large a difference, if there were none.", 4)
 LAYER = Measure("Layer", digits=0)
 EFFECT = Measure(
     "Fall of the margin", "nats", "How much less an edited model prefers the good form."

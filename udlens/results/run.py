@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, TypeGuard
 
 from udlens._util.errors import UdlensError, first_line
+from udlens.results.completeness import expected_files
+from udlens.results.measures import score_of
 from udlens.results.old_bounds import set_old_apart, with_entropy
 from udlens.results.sentences import SentenceSums
 from udlens.stats.intervals import Interval, ratio_interval
@@ -44,6 +46,7 @@ USUAL_ANALYSES = {
     "transfer.epochs": 8,
 }
 _DETERMINISTIC = ("iden", "pca", "mlp", "gold-pos")
+_ANNOTATED = ("tree", "upos", "feats")
 
 
 def is_number(value: object) -> TypeGuard[float]:
@@ -111,7 +114,15 @@ class Run:
 
     @property
     def method(self) -> str:
-        return ", ".join([self.info["method"], *(f"{k} {v}" for k, v in self.origin.items())])
+        name = "annotator" if self._annotates else self.info["method"]
+        return ", ".join([name, *(f"{k} {v}" for k, v in self.origin.items())])
+
+    @cached_property
+    def _annotates(self) -> bool:
+        """Whether it is built as the `annotator` recipe builds it, which a run does not record."""
+        model = self.folders[0].config.get("model", {})
+        own = all(model.get(option) for option in ("character_units", "mix_bands"))
+        return own and self.info["method"] == "vib-continuous" and self.targets == _ANNOTATED
 
     @property
     def data(self) -> tuple[str, str]:
@@ -245,12 +256,25 @@ class Run:
         if low is not None and high is not None:
             return low, high
         split, _, name = key.partition("/")
+        if row := self._best_layers.get(key):
+            return row["score_low"], row["score_high"]
         if (layer := self.value(f"{split}/best_layer/{name.partition('/')[2]}")) is not None:
             name = at_layer(name, int(layer))
         if value is None or (sums := self.sentences(split).of(name)) is None:
             return None
         half = ratio_interval(*sums)[1]
         return (value - half, value + half) if math.isfinite(half) else None
+
+    @cached_property
+    def _best_layers(self) -> dict[str, dict[str, Any]]:
+        """A lens's row at each target's best layer, by the key of that score in the summary."""
+        tables = {"val": "layers", "test": "test_layers"} if self.task == "lens" else {}
+        return {
+            f"{split}/{score_of(row['target'])}": row
+            for split, name in tables.items()
+            for row in self.table(name, texts=["target"])
+            if row.get("best") and is_number(row.get("score_low"))
+        }
 
     def document(self, name: str) -> Any:
         """The latest `tables/NAME.json`, or None if it is missing or damaged."""
@@ -261,6 +285,12 @@ class Run:
             except (UdlensError, OSError, RecursionError):
                 self.faults[folder.path / "tables" / f"{name}.json"] = "it is not valid JSON"
         return None
+
+    @property
+    def missing(self) -> list[Path]:
+        """The summary and the tables that the run wrote, but that its folders no longer have."""
+        paths = (folder.path / file for folder in self.folders for file in expected_files(folder))
+        return [path for path in paths if not path.exists()]
 
     def files(self, pattern: str) -> dict[str, Path]:
         """The latest file of each name that matches, by its stem."""
@@ -275,6 +305,10 @@ class Run:
             rows = [_typed(row, texts) for row in folder.table(file)]
         except (OSError, ValueError, csv.Error) as error:
             self.faults[folder.path / file] = first_line(error)
+            return []
+        written = expected_files(folder).get(file, 0)
+        if len(rows) < written and (folder.path / file).exists():
+            self.faults[folder.path / file] = f"it has only {len(rows):,} of its {written:,} rows"
             return []
         for line, row in enumerate(rows, 2):
             lacking = [name for name in numbers if not is_number(row.get(name))]

@@ -21,7 +21,7 @@ def tidy_rows(runs: Sequence[Run]) -> list[dict[str, Any]]:
 
     Each says what a run is, then gives its options and its summary under their own keys and scales.
     """
-    names = data_names(runs)
+    names = data_names(runs, across_tasks=True)
     return [
         {
             "run": run.name,

@@ -17,6 +17,8 @@ from udlens._util.safe_yaml import MAX_SIZE, parse_yaml
 from udlens._util.version import check_format
 
 AT_LAYER = " layer "
+#: The key under which `run.json` counts the rows of each table that the run wrote.
+FILES = "files"
 Row = Mapping[str, Any]
 _KEY_PREFIXES = {"pdi": "pdi/", "probes": "probe/", "transfer": "transfer/"}
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -146,19 +148,28 @@ def write_table(path: Path, rows: Sequence[Row]) -> None:
     write_text(path, table_text(rows))
 
 
-def table_text(rows: Sequence[Row]) -> str:
-    """CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+def _guarded(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    if isinstance(value, str) and value[:1] in _FORMULA_STARTS:
+        return "'" + value
+    return "" if isinstance(value, float) and math.isnan(value) else value
 
-    def cell(value: Any) -> Any:
-        if isinstance(value, str) and value[:1] in _FORMULA_STARTS:
-            return "'" + value
-        return "" if isinstance(value, float) and math.isnan(value) else value
 
-    text, columns = io.StringIO(), columns_of(rows)
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(cell, columns))
-    writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
+def _csv(lines: Iterable[Iterable[Any]]) -> str:
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
+        map(_guarded, line) for line in lines
+    )
     return text.getvalue()
+
+
+def csv_field(value: Any) -> str:
+    """One cell as `table_text` writes it."""
+    return _csv([[value, ""]]).removesuffix(",\n")
+
+
+def table_text(rows: Sequence[Row]) -> str:
+    columns = columns_of(rows)
+    return _csv([columns, *(map(row.get, columns) for row in rows)])
 
 
 def unguarded(text: str) -> str:

@@ -1,12 +1,7 @@
 // Charts: drawn when they come near the screen, filtered by the chosen runs, and read point by point.
 
-const hiddenRuns = new Set();
 const charts = new Map();
 const reading = document.getElementById("reading");
-
-function dataOf(root, name) {
-  return JSON.parse(root.querySelector(`script.${name}`).textContent);
-}
 
 // The page's policy forbids eval, so Vega interprets its expressions.
 function embed(element, spec) {
@@ -20,44 +15,72 @@ class Chart {
     this.spec = dataOf(root, "spec");
     this.canvas = this.plot.appendChild(document.createElement("div"));
     this.ring = Object.assign(this.plot.appendChild(document.createElement("span")), { className: "ring", hidden: true });
+    this.empty = Object.assign(this.plot.appendChild(document.createElement("p")), { className: "empty", hidden: true });
     this.plot.onpointermove = this.plot.onpointerdown = (event) => this.read(this.nearest(event));
     this.plot.onpointerleave = (event) => event.pointerType === "mouse" && this.read(null);
     this.plot.onblur = () => this.read(null);
     this.plot.onkeydown = (event) => this.step(event);
   }
 
+  get chosen() {
+    const { series } = this.spec.usermeta;
+    return this.spec.datasets.points.filter((row) => (row.runs ? anySeedChosen(row.runs) : anyChosen(series[row.s].runs)));
+  }
+
+  keyOf(row) {
+    return this.spec.usermeta.series[row.s].key;
+  }
+
   get rows() {
     const legend = this.root.closest(".block").querySelectorAll(".legend [aria-pressed=false]");
     const hiddenKeys = new Set([...legend].map((button) => button.value));
-    return this.spec.datasets.points.filter((row) => {
-      const series = this.spec.usermeta.series[row.s];
-      const runs = row.runs ?? series.runs;
-      return !hiddenKeys.has(series.key) && (!runs.length || runs.some((run) => !hiddenRuns.has(run)));
-    });
+    return this.chosen.filter((row) => !hiddenKeys.has(this.keyOf(row)));
+  }
+
+  // The specification for these rows alone, with a legend of their styles or with none.
+  specFor(rows, withLegend) {
+    const spec = structuredClone({ ...this.spec, datasets: { points: rows } });
+    const styles = new Set(withLegend ? rows.map((row) => row.c) : []);
+    for (const channel of spec.layer.flatMap((layer) => Object.values(layer.encoding ?? {}))) {
+      if (channel.field !== "c" || !channel.legend) continue;
+      const values = channel.legend.values.filter((style) => styles.has(style));
+      channel.legend = values.length ? { ...channel.legend, values } : null;
+    }
+    return spec;
   }
 
   // Draws again only if its width or its points have changed. Calls take their turn.
   draw() {
     this.drawing = Promise.resolve(this.drawing).then(async () => {
       const [width, rows] = [this.plot.clientWidth, this.rows];
+      this.explain(rows);
       const same = rows.length === this.shown?.length && rows.every((row, i) => row === this.shown[i]);
       if (!width || (same && width === this.width)) return;
-      const spec = structuredClone({ ...this.spec, datasets: { points: rows } });
-      Object.assign(spec, { width, height: this.plot.clientHeight, autosize: { type: "fit", contains: "padding" } });
-      spec.config.legend.disable = true;
-      for (const layer of spec.layer) {
-        for (const channel of Object.values(layer.encoding ?? {})) if (channel.legend) channel.legend = null;
-      }
+      if (this.current) this.read(null);
+      const size = { width, height: this.plot.clientHeight, autosize: { type: "fit", contains: "padding" } };
       this.view?.finalize();
-      this.view = (await embed(this.canvas, spec)).view;
+      this.view = (await embed(this.canvas, { ...this.specFor(rows, false), ...size })).view;
       Object.assign(this, { width, shown: rows });
       this.plot.dataset.points = rows.length;
     });
     return this.drawing;
   }
 
+  // Says why it is empty, if it is, and keeps its legends to the chosen runs.
+  explain(rows) {
+    const why = this.chosen.length
+      ? "Every line is hidden. Press an entry of the legend to bring it back."
+      : "None of the chosen runs has a point here. Choose more of them under Runs.";
+    Object.assign(this.empty, { hidden: rows.length > 0, textContent: why });
+    for (const button of this.root.querySelectorAll("[data-format]")) button.disabled = !rows.length;
+    const block = this.root.closest(".block");
+    const siblings = [...block.querySelectorAll(".chart")].map((element) => charts.get(element));
+    const keys = new Set(siblings.flatMap((chart) => chart.chosen.map((row) => chart.keyOf(row))));
+    for (const button of block.querySelectorAll(".legend button")) button.hidden = !keys.has(button.value);
+  }
+
   async svg() {
-    const { view } = await embed(document.createElement("div"), structuredClone(this.spec));
+    const { view } = await embed(document.createElement("div"), { ...this.specFor(this.rows, true), title: this.title });
     return view.toSVG().finally(() => view.finalize());
   }
 
@@ -76,7 +99,7 @@ class Chart {
     let [best, least] = [null, 60];
     for (const row of this.shown) {
       const [x, y] = place(row);
-      const distance = Math.hypot(byRow ? 0 : box.left + x - event.clientX, box.top + y - event.clientY);
+      const distance = Math.hypot((box.left + x - event.clientX) * (byRow ? 0.1 : 1), box.top + y - event.clientY);
       if (distance < least) [best, least] = [row, distance];
     }
     return best;
@@ -102,7 +125,7 @@ class Chart {
     const axis = this.spec.usermeta[name];
     if (!axis) return "";
     const names = this.spec.params.find((param) => param.name === `${name}_names`).value;
-    if (names.length) return [axis.name, names[row[name]]].filter(Boolean).join(": ");
+    if (names.length) return [axis.name, names[Math.round(row[name])]].filter(Boolean).join(": ");
     const number = (value) => (axis.digits > 3 ? Number(value.toPrecision(4)) : value.toFixed(axis.digits));
     const unit = axis.unit === "%" ? "%" : axis.unit && ` ${axis.unit}`;
     const bits = axis.bits ? ` (${(row[name] / Math.LN2).toFixed(2)} bits)` : "";
@@ -146,7 +169,10 @@ function startCharts(root) {
   }
   for (const button of root.querySelectorAll(".legend button")) {
     button.onclick = () => {
-      button.setAttribute("aria-pressed", button.getAttribute("aria-pressed") === "false");
+      const pressed = button.getAttribute("aria-pressed") === "false";
+      for (const other of button.closest(".block").querySelectorAll(".legend button")) {
+        if (other.value === button.value) other.setAttribute("aria-pressed", pressed);
+      }
       redraw();
     };
   }

@@ -56,9 +56,7 @@ function startExplorer(root) {
     const title = Object.assign(chart.root.querySelector("h4"), { ariaLive: "polite" });
     title.textContent = `Unit ${unit} (${side}, PDI ${data.pdi[unit].toFixed(3)}) along ${entry.word}`;
     chart.fileName = `unit-${unit}-along-${entry.word.replace(/[^\p{L}\p{M}\p{N}]+/gu, "-")}`;
-    // The PDF was made for the first word and the top unit.
-    const pdf = chart.root.querySelector("[data-format=pdf]");
-    if (pdf) pdf.hidden = words.selectedIndex > 0 || unit !== data.pdi.indexOf(Math.max(...data.pdi));
+    chart.title = { text: title.textContent, fontWeight: "normal" };
     chart.draw();
   }
 

@@ -23,19 +23,24 @@ async function showPane(pane) {
 
 // Every chart's box has its size before it is drawn, so nothing moves after this scroll.
 async function followLink() {
-  const target = document.getElementById(location.hash.slice(1));
+  const target = document.getElementById(decodeURIComponent(location.hash.slice(1)));
   if (!target?.matches(".pane")) return;
   await showPane(target);
   target.scrollIntoView();
+}
+
+async function fileOf(block, chart, files, format) {
+  if (format === "csv" || format === "tex") return tableFile(block.querySelector("table"), files[format]);
+  if (format in files) return format === "pdf" ? bytesOf(files.pdf) : files.svg;
+  const svg = (await chart?.svg()) ?? new XMLSerializer().serializeToString(block.querySelector("svg"));
+  return format === "pdf" ? pdfOf(svg) : svg;
 }
 
 async function download(button) {
   const files = dataOf(button.parentNode, "files");
   const format = button.dataset.format;
   const chart = charts.get(button.closest(".chart"));
-  let content = format === "pdf" ? bytesOf(files.pdf) : files[format];
-  content ??= await chart?.svg();
-  content ??= new XMLSerializer().serializeToString(button.closest(".block").querySelector("svg"));
+  const content = await fileOf(button.closest(".block"), chart, files, format);
   const link = document.createElement("a");
   link.download = `${chart?.fileName ?? files.name}.${format}`;
   link.href = URL.createObjectURL(new Blob([content]));
@@ -45,6 +50,7 @@ async function download(button) {
 
 function start() {
   startBlocks(document);
+  startChoice();
   for (const picker of document.querySelectorAll(".picker select")) {
     picker.onchange = () => showPane(document.getElementById(picker.value));
     picker.onchange();

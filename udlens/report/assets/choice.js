@@ -1,0 +1,60 @@
+// The chosen runs, which every chart and table that compares runs follows.
+
+function dataOf(root, name) {
+  return JSON.parse(root.querySelector(`script.${name}`).textContent);
+}
+
+const hiddenRuns = new Set();
+const repeats = new Map(dataOf(document, "repeats").flatMap((same) => same.map((run) => [run, same])));
+
+function anyChosen(runs) {
+  return !runs.length || runs.some((run) => !hiddenRuns.has(run));
+}
+
+// A mean counts a repeated seed once, and stays while any run with that seed is chosen.
+function anySeedChosen(runs) {
+  return anyChosen(runs.flatMap((run) => repeats.get(run) ?? [run]));
+}
+
+function chooseRuns(root, wanted) {
+  for (const box of root.querySelectorAll(".chosen")) {
+    box.checked = wanted(box);
+    hiddenRuns[box.checked ? "delete" : "add"](box.value);
+  }
+  const [button, all] = [document.getElementById("choice"), document.querySelectorAll(".chosen").length];
+  Object.assign(button, { hidden: !hiddenRuns.size, textContent: `${all - hiddenRuns.size} of ${all} runs. Show all` });
+  document.querySelectorAll(".sortable").forEach(hideUnchosen);
+  redraw();
+}
+
+function hideUnchosen(table) {
+  const rows = [...table.querySelectorAll("[data-runs]")];
+  for (const row of rows) row.hidden = !anySeedChosen(JSON.parse(row.dataset.runs));
+  const count = rows.filter((row) => row.hidden).length;
+  const textContent = `Rows that are hidden, because their runs are not chosen: ${count}.`;
+  Object.assign(table.closest(".block").querySelector(".unchosen"), { hidden: !count, textContent });
+}
+
+function chooseAll(root, wanted) {
+  for (const filter of root.querySelectorAll(".filter")) filter.value = "";
+  chooseRuns(root, () => wanted);
+}
+
+function startChoice() {
+  document.getElementById("choice").onclick = () => chooseAll(document, true);
+  document.addEventListener("change", ({ target }) => target.matches(".chosen") && chooseRuns(document, (box) => box.checked));
+  for (const button of document.querySelectorAll(".choose")) {
+    button.onclick = () => chooseAll(button.closest(".block"), Boolean(button.value));
+  }
+  for (const filter of document.querySelectorAll(".filter")) {
+    filter.oninput = () => {
+      const words = filter.value.toLowerCase().split(/\s+/);
+      chooseRuns(filter.closest(".block"), (box) => {
+        const text = box.closest("tr").innerText.toLowerCase();
+        return words.every((word) => text.includes(word));
+      });
+    };
+  }
+  // A browser that goes back to the page may have kept the boxes as they were.
+  if (document.querySelector(".chosen:not(:checked)")) chooseRuns(document, (box) => box.checked);
+}

@@ -1,0 +1,138 @@
+"""The runs of `udlens series` and of `udlens matrix`, as heat maps."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+from udlens._util.grouping import grouped
+from udlens.figures.grids import matrix_charts, series_charts, series_pairs_charts
+from udlens.figures.readings import Rows
+from udlens.pairs.scores import ALL
+from udlens.report.blocks import Block, Figure, Pane, Section, Table
+from udlens.report.cells import Column, counting, interval_cells
+from udlens.results import Run
+from udlens.results.across import (
+    matrices_among,
+    matrix_rows,
+    series_among,
+    series_pair_rows,
+    series_rows,
+)
+from udlens.results.measures import SCORE, measure, score_of
+from udlens.storage.runs import RunFolder
+
+_PLACE = {"step": counting("Step"), "layer": counting("Layer")}
+_SCORE = Column.named(SCORE)
+
+
+def series_section(runs: Sequence[Run]) -> Section:
+    panes, findings = [], []
+    for folder, steps in series_among(runs).items():
+        lenses, judged = (
+            {step: run for run, step in steps.items() if run.task == task}
+            for task in ("lens", "judge")
+        )
+        probes = [row | {"run": lenses[row["step"]].name} for row in series_rows(lenses)]
+        pairs = [row | {"run": judged[row["step"]].name} for row in series_pair_rows(judged)]
+        panes.append(Pane(folder.name, [*_probes(probes), *_pairs(pairs)]))
+        findings += _growth(folder.name, probes, pairs)
+    intro = (
+        "When in its training a model learns syntax. A checkpoint is the model as it was saved at "
+        "one step. Time runs to the right, layers run upwards, and darker is better."
+    )
+    return Section("Checkpoint series", panes=panes, findings=findings, intro=intro)
+
+
+def _probes(rows: Rows) -> list[Block]:
+    beyond = Column.named(measure("val/beyond_word"))
+    body = [
+        {"Target": row["target"], "Scored on": row["split"]}
+        | interval_cells(row, **_PLACE, score=_SCORE, beyond_word=beyond)
+        for row in rows
+    ]
+    title = "Probes by step and layer"
+    caption = "A probe's score, and the nats that the layer adds to what the word alone tells."
+    values = Table.of(f"{title}: the values", body, caption, folded=True)
+    return [Figure(title, series_charts(rows), caption), values]
+
+
+def _pairs(rows: Rows) -> list[Block]:
+    columns = {key: Column.of(f"judge/{key}") for key in ("pairs", "accuracy")}
+    body = [{"Phenomenon": r["phenomenon"]} | interval_cells(r, **_PLACE, **columns) for r in rows]
+    title = "Minimal pairs by step and layer"
+    caption = "Accuracy when the model's output is read from each layer. Guessing scores 50%."
+    values = Table.of(f"{title}: the values", body, caption, folded=True)
+    return [Figure(title, series_pairs_charts(rows), caption), values]
+
+
+def _growth(name: str, probes: Rows, pairs: Rows) -> list[str]:
+    """From the first step to the last: at the layer that dev chose, and at the model's output."""
+    best = [row for row in probes if row.get("best") and row["target"] == probes[0]["target"]]
+    overall = [row for row in pairs if row["phenomenon"] == ALL]
+    steps = grouped(overall, lambda row: row["step"]).values()
+    top = [max(layers, key=lambda row: row["layer"]) for layers in steps]
+    probed = f"a probe's {measure('val/' + score_of(best[0]['target'])).name}" if best else ""
+    return [
+        f"Over the checkpoints of {name}, {what} goes from {own[0][key]:.1%} at step "
+        f"{own[0]['step']:,} to {own[-1][key]:.1%} at step {own[-1]['step']:,}."
+        for what, key, own in ((probed, "score", best), ("pair accuracy", "accuracy", top))
+        if len(own) > 1
+    ]
+
+
+def matrix_section(runs: Sequence[Run]) -> Section:
+    panes, findings = [], []
+    for folder, members in matrices_among(runs).items():
+        if rows := _stored_matrix(folder, members):
+            panes.append(Pane(folder.name, _matrix(rows)))
+            findings += _transfer(rows)
+    intro = (
+        "Whether a model puts syntax in the same place for every language. Probes are trained on "
+        "one treebank, and scored on the test of each of the others."
+    )
+    return Section("Across languages", panes=panes, findings=findings, intro=intro)
+
+
+def _stored_matrix(folder: Path, members: Sequence[Run]) -> Rows:
+    """Its diagonal is from runs that may lie anywhere, so it cannot be rebuilt from `members`."""
+    batch = Run(folder.name, [RunFolder(folder)], faults=members[0].faults)
+    rows = batch.table("matrix", ["layer", "score"], ["model", "trained_on", "tested_on", "target"])
+    cells = {(row["target"], row["trained_on"], row["tested_on"]) for row in rows}
+    tested = {tested_on for _, _, tested_on in cells}
+    diagonal = {(target, source, source) for target, source, _ in cells if source in tested}
+    abroad = sum(row["trained_on"] != row["tested_on"] for row in rows)
+    if abroad < len(matrix_rows(members)) or diagonal - cells:
+        batch.faults.setdefault(folder / "tables" / "matrix.csv", "it is missing or cut short")
+        return []
+    return rows
+
+
+def _matrix(rows: Rows) -> list[Block]:
+    names = {"model": "Model", "target": "Target"}
+    names |= {"trained_on": "Trained on", "tested_on": "Tested on"}
+    counts = {key: Column.of(f"test/{key}") for key in ("unseen_labels", "unseen_words")}
+    body = [
+        {name: row[key] for key, name in names.items()}
+        | interval_cells(row, seed=counting("Seed"), layer=_PLACE["layer"], score=_SCORE, **counts)
+        for row in rows
+    ]
+    title = "Probes across treebanks"
+    caption = "Test scores at the layer that the source's dev chose."
+    values = Table.of(f"{title}: the values", body, caption, folded=True)
+    return [Figure(title, matrix_charts(rows), f"{caption} The diagonal is at home."), values]
+
+
+def _transfer(rows: Rows) -> list[str]:
+    model, target = rows[0]["model"], rows[0]["target"]
+    own = [row for row in rows if (row["model"], row["target"]) == (model, target)]
+    cells = grouped(own, lambda row: (row["trained_on"], row["tested_on"]))
+    scores = {pair: fmean(row["score"] for row in seeds) for pair, seeds in cells.items()}
+    if not (abroad := [pair for pair in scores if pair[0] != pair[1]]):
+        return []
+    source, other = max(abroad, key=scores.__getitem__)
+    home = scores.get((other, other))
+    return [
+        f"Across languages, {model}'s probes do best from {source} to {other}, with "
+        f"{measure('test/' + score_of(target)).name} {scores[source, other]:.1%} on test"
+        + ("." if home is None else f", against {home:.1%} for that treebank's own probes.")
+    ]

@@ -1,0 +1,175 @@
+"""The cells and columns of a report's tables, and how figures and settings become cells."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any
+
+from udlens.figures.readings import Reading
+from udlens.results import Run
+from udlens.results.comparison import ends_of, setting_text, values_of
+from udlens.results.measures import BITS_IN_A_NAT, NATS, SCORE, Measure, heading, measure
+from udlens.results.run import is_number
+from udlens.stats.intervals import Interval, interval_of, spanned
+from udlens.storage.runs import Row
+
+_BRIEF = 32
+#: The headings under which unlike scores stand together, by keys in which {} is the score.
+SCORES = {"val/{}": "Score, dev", "test/{}": "Score, test", "val/{}_sampled": "Sampled score, dev"}
+
+
+@dataclass
+class Cell:
+    text: str = ""
+    #: Unrounded, in the column's scale.
+    number: float | None = None
+    #: The half-width of its 95% interval.
+    half: float | None = None
+    strong: bool = False
+    #: The name of the run that it links to.
+    run: str | None = None
+    hint: str | None = None
+    #: What its interval is over.
+    over: str = ""
+    #: The ends of an interval that need not be even.
+    ends: Interval | None = None
+    #: The names of the seeds that it stands for. Its row is hidden when none of them is chosen.
+    runs: Sequence[str] = ()
+    #: What the page shows, where `text` would take too much room.
+    brief: str = ""
+    #: Whether it is in nats a word, though its column holds other things too.
+    in_nats: bool = False
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    measure: Measure | None = None
+    #: The switch that shows it, if it starts hidden.
+    switch: str = ""
+    hint: str = ""
+    #: Whether its digits are only characters, so that 01 sorts before 1.
+    literal: bool = False
+
+    @classmethod
+    def of(cls, key: str, name: str = "", switch: str = "") -> "Column":
+        return cls(name or heading(key), measure(key), switch, key)
+
+    @classmethod
+    def named(cls, what: Measure) -> "Column":
+        return cls(what.name, what)
+
+    @property
+    def unit(self) -> str:
+        return self.measure.unit if self.measure else ""
+
+    @property
+    def with_bits(self) -> bool:
+        return self.unit == NATS
+
+    @property
+    def shown_unit(self) -> str:
+        return "nats (bits) a word" if self.with_bits else self.unit
+
+    def show(self, value: object) -> Cell:
+        if isinstance(value, Cell):
+            return value
+        return measured(value, self.measure) if self.measure else cell(value)
+
+    def in_bits(self, cell: Cell) -> float | None:
+        known = cell.number is not None and (self.with_bits or cell.in_nats)
+        return (cell.number or 0) * BITS_IN_A_NAT if known else None
+
+    def bits(self, cell: Cell) -> str:
+        return "" if (bits := self.in_bits(cell)) is None else f"({bits:.2f})"
+
+
+def counting(name: str) -> Column:
+    """For whole numbers, which a stored table gives as floats."""
+    return Column.named(Measure(name, digits=0))
+
+
+def cell(value: object) -> Cell:
+    """A setting, a count or a name."""
+    if value is None:
+        return Cell()
+    return Cell(setting_text(value), value if is_number(value) else None)
+
+
+def setting_cell(options: dict[str, Any], key: str, brief: bool = False) -> Cell:
+    """Empty for an option that the run lacks. The page cuts it short if it is to be `brief`."""
+    if key not in options:
+        return Cell()
+    value = options[key]
+    if is_number(value):
+        return cell(value)
+    whole = (
+        json.dumps(value, ensure_ascii=False, default=str)
+        if isinstance(value, list | dict)
+        else setting_text(value)
+    )
+    text = setting_text(value) if brief else whole
+    cut = "…" + text[1 - _BRIEF :] if brief and len(text) > _BRIEF else ""
+    return Cell(text, hint=whole if cut or text != whole else None, brief=cut)
+
+
+def run_cell(run: Run, text: str = "") -> Cell:
+    return Cell(text or run.name, run=run.name, runs=[run.name])
+
+
+def group_cell(group: Sequence[Run], text: str = "") -> Cell:
+    """Links to the first of the seeds that its row stands for."""
+    return replace(run_cell(group[0], text), runs=[run.name for run in group])
+
+
+def measured(value: object, what: Measure, half: float | None = None) -> Cell:
+    """A stored value in its measure's scale."""
+    if not is_number(value):
+        return Cell(value) if isinstance(value, str) else Cell()
+    number = what.scale * value
+    text = f"{number:.4g}" if what.digits > 3 else f"{number:.{what.digits}f}"
+    if half is None:
+        return Cell(text, number)
+    return Cell(f"{text} ± {what.scale * half:.{what.digits}f}", number, what.scale * half)
+
+
+def mean_cell(group: Iterable[Run], key: str, what: Measure | None = None) -> Cell:
+    """The mean over seeds, with its 95% interval where there are several."""
+    runs = list(group)
+    ends = ends_of(runs, key) if len(runs) > 1 else ([], [])
+    shown = spread_cell(values_of(runs, key), what or measure(key), *ends)
+    return replace(shown, runs=[run.name for run in runs])
+
+
+def means(group: Sequence[Run], *keys: str) -> dict[Column, Cell]:
+    return {Column.of(key): mean_cell(group, key) for key in keys}
+
+
+def mean_scores(group: Sequence[Run], score: str) -> dict[Column, Cell]:
+    keys = {Column(name, SCORE): key.format(score) for key, name in SCORES.items()}
+    return {column: mean_cell(group, key, SCORE) for column, key in keys.items()}
+
+
+def spread_cell(
+    values: Sequence[float], what: Measure, lows: Sequence[float] = (), highs: Sequence[float] = ()
+) -> Cell:
+    """Each seed's figure, and the ends of its interval over sentences if those are known."""
+    if len(values) < 2 or not (ends := interval_of(values, lows, highs)):
+        return measured(next(iter(values), None), what)
+    shown = measured(fmean(values), what, (ends[1] - ends[0]) / 2)
+    return replace(shown, over=spanned(len(values), bool(lows)))
+
+
+def interval_cells(reading: Reading | Row, **columns: Column) -> dict[Column, Cell]:
+    """Each column's figure by its key, from one row or from its seeds, with its interval."""
+    if not isinstance(reading, Reading):
+        reading = Reading("", [], [reading])
+    cells = {}
+    for key, column in columns.items():
+        shown = cells[column] = column.show(reading.mean(key))
+        if ends := reading.interval(key):
+            low, high = map(column.show, ends)
+            shown.text += f" [{low.text}, {high.text}]"
+            shown.ends, shown.over = (low.number or 0, high.number or 0), reading.over(key)
+    return cells

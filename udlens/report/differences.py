@@ -1,0 +1,163 @@
+"""Settings that were scored on the same sentences, tested as `udlens compare` tests them."""
+
+from collections.abc import Sequence
+
+from udlens._util.errors import UdlensError
+from udlens._util.grouping import grouped
+from udlens.figures.chart import INTERVAL_OVER, Axis, Chart, Point, Series, Style
+from udlens.figures.readings import Rows
+from udlens.report.blocks import Block, Figure, Section, Table
+from udlens.report.cells import Cell, Column, counting, group_cell, interval_cells
+from udlens.report.grouping import (
+    Benchmark,
+    Group,
+    benchmarks,
+    group_names,
+    legend_styles,
+    outside_batches,
+)
+from udlens.results import Run
+from udlens.results.comparison import mean_of
+from udlens.results.measures import P_VALUE, Q_VALUE, SCORE, Measure, measure
+from udlens.results.paired import difference_rows
+from udlens.results.scored import Scored, Side
+from udlens.stats.differences import heeds_seeds
+from udlens.stats.significance import ALPHA
+from udlens.storage.runs import Row
+
+#: Of more settings than this, only the best are tested.
+_MOST_SETTINGS = 6
+_KINDS = {"lens": "Probes", "judge": "Models", "parser": "Parsers", "tagger": "Taggers"}
+_DIFFERENCE = Measure("Difference", SCORE.unit, "This setting's score minus the first's.")
+
+
+def differences_section(runs: Sequence[Run]) -> Section:
+    free = outside_batches(runs)
+    blocks, findings = list[Block](), []
+    for task, kind in _KINDS.items():
+        for benchmark in benchmarks([run for run in free if run.task == task], runs):
+            groups, note = _tested(benchmark)
+            named = dict(zip(group_names(groups, runs), groups, strict=True))
+            if not (rows := _rows(named)):
+                continue
+            title = f"{kind} on {benchmark.name}, against {rows[0]['first']}"
+            whole, layers = ([r for r in rows if (r["at"] == "layer") == by] for by in (0, 1))
+            blocks += [
+                _table(title, whole, named, note),
+                _figure(f"{title}, by layer", layers, named),
+                _table(f"{title}, by layer: the values", layers, named, folded=True),
+            ]
+            findings += [_finding(benchmark.name, whole)] if task != "parser" else []
+    intro = (
+        "Whether one setting is really better than another, or only luckier. Each is tested "
+        "against the first, sentence by sentence."
+    )
+    return Section("Comparisons", blocks, findings=findings, intro=intro)
+
+
+def _tested(benchmark: Benchmark) -> tuple[list[Group], str]:
+    """The settings that kept their scores by sentence, and a note if that is not all of them."""
+    groups = [group for group in benchmark.groups if _side("", group)]
+    key = "judge/accuracy" if benchmark.groups[0][0].task == "judge" else f"val/{benchmark.score}"
+    best = sorted(groups, key=lambda group: -(mean_of(group, key) or 0))[:_MOST_SETTINGS]
+    note = f" Of {len(groups)} settings, these are the best on dev." * (len(best) < len(groups))
+    if lacking := len(benchmark.groups) - len(groups):
+        note += f" Settings that lack their scores by sentence, and are not tested: {lacking}."
+    return [group for group in groups if group in best], note
+
+
+def _side(name: str, group: Group) -> Side | None:
+    try:
+        return Side(name, [Scored.of_run(run) for run in group])
+    except UdlensError:
+        return None
+
+
+def _rows(named: dict[str, Group]) -> Rows:
+    """None for runs that cannot be paired, such as those that were scored on other splits."""
+    try:
+        return difference_rows([*filter(None, map(_side, named, named.values()))])
+    except UdlensError:
+        return []
+
+
+def _score(row: Row) -> str:
+    if row["split"] == "pairs":
+        return f"Accuracy, {row['target']}"
+    return measure(f"val/{row['measure']}").name
+
+
+def _table(
+    title: str, rows: Rows, named: dict[str, Group], note: str = "", folded: bool = False
+) -> Table:
+    body = []
+    for row in rows:
+        significant = row["q_value"] < ALPHA
+        (gap,) = interval_cells(row, difference=Column.named(_DIFFERENCE)).values()
+        gap.over, gap.strong = row["interval_over"], significant
+        body.append(
+            {
+                "Setting": group_cell(named[row["run"]], row["run"]),
+                "Measure": _score(row),
+                counting("Layer"): row["layer"],
+                counting("The first's layer"): row["first_layer"],
+                Column("Score", SCORE): row["value"],
+                Column("The first's", SCORE): row["first_value"],
+                Column.named(_DIFFERENCE): gap,
+                Column.named(P_VALUE): _level(row["p_value"]),
+                Column.named(Q_VALUE): _level(row["q_value"]),
+                "Significant": "yes" if significant else "no",
+            }
+        )
+    split = "".join(f"On {row['split']}. " for row in rows[:1] if row["split"] != "pairs")
+    caption = f"{split}A difference is significant, and bold, if q is under {ALPHA}.{note}"
+    if not all(heeds_seeds(row["first_seeds"], row["seeds"]) for row in rows):
+        caption += (
+            " Where two settings have under four runs between them, the test speaks of those runs "
+            "and not of the methods that made them."
+        )
+    return Table.of(title, body, caption, folded=folded)
+
+
+def _level(value: float) -> Cell:
+    return Cell("<0.0001" if value < 1e-4 else f"{value:.4f}", value)
+
+
+def _figure(title: str, rows: Rows, named: dict[str, Group]) -> Figure:
+    _, *later = named
+    styles = dict(zip(later, legend_styles(later, runs=[named[n][0] for n in later]), strict=True))
+    x, charts = Axis.counting("The first's layer"), []
+    for score, own in grouped(rows, _score).items():
+        lines = grouped(own, lambda row: row["run"]).items()
+        series = [_line(line, styles[name], named[name]) for name, line in lines]
+        charts.append(Chart(score, x, Axis(_DIFFERENCE), series, {"no difference": 0}))
+    caption = "Above zero, a setting is ahead of the first. Layers meet at the same relative depth."
+    return Figure(title, charts[: 1 if rows and rows[0]["split"] == "pairs" else None], caption)
+
+
+def _line(rows: Rows, style: Style, group: Group) -> Series:
+    points = [
+        Point(
+            row["first_layer"],
+            row["difference"],
+            f"its layer {row['layer']}, q: {_level(row['q_value']).text}",
+            [run.name for run in group],
+            y_interval=(row["difference_low"], row["difference_high"]),
+        )
+        for row in rows
+    ]
+    spread = INTERVAL_OVER + rows[0]["interval_over"]
+    return Series(points, style, name=rows[0]["run"], spread=spread)
+
+
+def _finding(data: str, rows: Rows) -> str:
+    """Of the first score, the setting that is furthest above the first one, or least below it."""
+    row = max((r for r in rows if _score(r) == _score(rows[0])), key=lambda r: r["difference"])
+    side = "ahead of" if row["difference"] > 0 else "behind"
+    what = "on minimal pairs" if row["split"] == "pairs" else f"in {row['split']} {_score(row)}"
+    verdict = "more than chance explains" if row["q_value"] < ALPHA else "which may be chance"
+    level = _level(row["q_value"]).text
+    return (
+        f"On {data}, {row['run']} is {100 * abs(row['difference']):.1f} points {side} "
+        f"{row['first']} {what}, {verdict} (q {level if '<' in level else f'= {level}'})."
+    )

@@ -1,0 +1,107 @@
+"""What was run, and on what data, in words that need no knowledge of udlens."""
+
+from collections.abc import Iterable, Sequence
+
+from udlens._util.grouping import grouped
+from udlens.results import Run
+from udlens.results.across import model_of, series_among
+from udlens.treebank.generated import PREFIX
+
+_NAMED = 4
+#: What the name of a run's data begins with, if it is the pairs that were mined from a treebank.
+MINED = "pairs of "
+_TARGETS = {
+    "tree": "the dependency tree",
+    "upos": "the part of speech",
+    "xpos": "the treebank's own part of speech",
+    "feats": "the word features",
+    "deprel": "the relation",
+}
+#: By kind of run, in the order of the page. Each is filled in by `_facts`.
+_KINDS = {
+    "lens": "Each layer of {models} was probed for {targets}, to see what can be read from it.",
+    "judge": "Minimal pairs were given to {models}, to see if the grammatical sentence is "
+    "preferred.",
+    "causal": "Single vectors inside {models} were edited while it ran, to see at which layers it "
+    "uses a feature to make two words agree.",
+    "attention": "Each attention head of {models} was tested for whether it follows a syntactic "
+    "relation.",
+    "series": "Checkpoints from {steps} steps of one training were studied alike, to see when the "
+    "model learns syntax.",
+    "transfer": "Probes on {models} that were trained on one treebank were scored on another.",
+    "tagger": "A small network, the tagger, learned to give each word its part of speech by "
+    "reading its letters.",
+    "parser": "The word vectors of {models} were compressed into tags, and a network learned to "
+    "predict {targets} from those alone, to see how much of a vector that takes. The {methods}.",
+}
+
+
+def listed(names: Iterable[str]) -> str:
+    """Each name once, and of many only the first few."""
+    *first, last = dict.fromkeys(names)
+    if len(first) >= _NAMED:
+        first, last = first[: _NAMED - 1], f"{len(first) - _NAMED + 2} more"
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def is_invented(run: Run) -> bool:
+    return run.treebank.removeprefix(MINED).startswith(PREFIX)
+
+
+def _model(run: Run, taggers: Sequence[Run]) -> str:
+    place = str(run.settings.get("data.embeddings") or "")
+    if any(own.folders[0].path.name == model_of(run) for own in taggers):
+        return "the tagger"
+    return f"the model {model_of(run)}" if place else "a model"
+
+
+def _facts(runs: list[Run], everyone: Sequence[Run]) -> dict[str, object]:
+    taggers = [run for run in everyone if run.task == "tagger"]
+    methods = dict.fromkeys(run.method.partition(", ")[0] for run in runs)
+    models = listed(_model(run, taggers) for run in runs)
+    if models.count("the model ") > 1:
+        models = models.replace("the model ", "")
+    return {
+        "models": models,
+        "targets": listed(_TARGETS.get(target, target) for run in runs for target in run.targets),
+        "methods": f"method{'s are' if len(methods) > 1 else ' is'} {listed(methods)}",
+        "steps": len({run.folders[0].path.resolve().parent for run in runs}),
+    }
+
+
+def experiments(runs: Sequence[Run]) -> list[str]:
+    """A sentence or two for each kind of run, with a tagger first if others read its vectors."""
+    steps = {run for series in series_among(runs).values() for run in series}
+
+    def kind(run: Run) -> str:
+        moved = run.task == "lens" and "trained_on" in run.origin
+        return "series" if run in steps else "transfer" if moved else run.task
+
+    kinds, said = grouped(runs, kind), []
+    for name in sorted(kinds, key=lambda name: (name != "tagger", [*_KINDS, name].index(name))):
+        text = _KINDS.get(name, f"A task of the user's own, {name}, was run.")
+        facts, count = _facts(kinds[name], runs), len(kinds[name])
+        text = text.format_map(facts) if name in _KINDS else text
+        said.append(f"{text} ({count} run{'s' * (count > 1)})")
+    return said
+
+
+def data_of(runs: Sequence[Run]) -> list[str]:
+    """What the runs read: treebanks, invented languages, and files of pairs."""
+    said = []
+    files = [run for run in runs if run.task == "judge" and not run.treebank.startswith(MINED)]
+    if invented := [*filter(is_invented, runs)]:
+        said.append(
+            "The language is invented: udlens generated its sentences from a small grammar "
+            f"({listed(run.treebank.removeprefix(MINED) for run in invented)}). Its figures show "
+            "how the methods work, and say nothing about any real language."
+        )
+    if real := [run for run in runs if run not in files and not is_invented(run)]:
+        names = (run.treebank.removeprefix(MINED) for run in real)
+        said.append(
+            f"The data is {listed(names)}. Such a treebank gives each word of its sentences a part "
+            "of speech, and a place in a dependency tree."
+        )
+    if files:
+        said.append(f"Minimal pairs were read from {listed(run.treebank for run in files)}.")
+    return said

@@ -1,0 +1,88 @@
+"""Runs on attention: the head that follows each relation best, and its arcs on one sentence."""
+
+from collections.abc import Sequence
+
+from udlens.figures.arcs import head_svg
+from udlens.figures.heads import heads_chart, telling, telling_examples
+from udlens.figures.readings import Rows
+from udlens.report.blocks import Drawing, Figure, Pane, Section, Table
+from udlens.report.cells import Column, counting, interval_cells
+from udlens.results import Run
+from udlens.results.across import model_of
+from udlens.storage.runs import Row
+
+_FIGURES = ("layer", "head", "arcs", "accuracy", "accuracy_low", "train_accuracy", "baseline")
+_COLUMNS = {
+    "layer": counting("Layer"),
+    "head": counting("Head"),
+    "arcs": counting("Arcs"),
+    "accuracy": Column.of("attention/accuracy"),
+    "baseline": Column.of("attention/baseline"),
+    "offset": counting("Offset"),
+    "control_accuracy": Column.of("attention/accuracy", "With random weights"),
+}
+_DRAWN_HEADS = 3
+
+
+def heads_section(runs: Sequence[Run]) -> Section:
+    panes, findings = [], []
+    for run in (run for run in runs if run.task == "attention"):
+        if rows := run.table("best_heads", _FIGURES, ["relation", "direction"]):
+            panes.append(Pane.of(run, _figure(rows), _table(rows), *_drawings(run, rows)))
+            findings += [_finding(run, best) for best in telling(rows)[:1]]
+    intro = (
+        "Whether some attention head joins the two words of a syntactic relation. A head is right "
+        "on an arc if one of its words attends most to the other. The best fixed offset is the "
+        "baseline, such as always looking at the next word."
+    )
+    return Section("Attention heads", panes=panes, findings=findings, intro=intro)
+
+
+def _figure(rows: Rows) -> Figure:
+    caption = (
+        "The commonest relations, each in its better direction. Train chose the heads, and dev "
+        "scores them. A head follows a relation only as far as it is ahead of the fixed offset."
+    )
+    return Figure("The best head for each relation", [heads_chart(rows)], caption)
+
+
+def _table(rows: Rows) -> Table:
+    body = [
+        {"Relation": row["relation"], "Direction": row["direction"].replace("_", " ")}
+        | interval_cells(row, **_COLUMNS)
+        for row in rows
+    ]
+    caption = "Every relation, in both directions, on dev."
+    return Table.of("The best head for each relation: the values", body, caption, folded=True)
+
+
+def _drawings(run: Run, best_heads: Rows) -> list[Drawing]:
+    numbers = ["layer", "head", "gold_head", "attends_to"]
+    rows = run.table("head_arcs", numbers, ["form", "relation"])
+    drawings = [
+        Drawing(
+            f"Layer {best['layer']:.0f}, head {best['head']:.0f}, the best for {best['relation']}",
+            head_svg(words),
+        )
+        for best, words in telling_examples(best_heads, rows)[:_DRAWN_HEADS]
+    ]
+    for first in drawings[:1]:
+        first.caption = (
+            "A dev sentence, with its gold tree above. Below, an arrow goes from each word to the "
+            "word that it attends to most. It is red and dashed where no gold arc joins the two."
+        )
+    return drawings
+
+
+def _finding(run: Run, best: Row) -> str:
+    if best["accuracy_low"] <= best["baseline"]:
+        return (
+            f"On {run.treebank}, no attention head of {model_of(run)} clearly follows a relation "
+            "better than a fixed offset does, such as always looking at the next word."
+        )
+    return (
+        f"On {run.treebank}, one attention head of {model_of(run)} (layer {best['layer']:.0f}, "
+        f"head {best['head']:.0f}) finds {best['accuracy']:.0%} of dev's arcs of the relation "
+        f"“{best['relation']}”, where looking a fixed number of words away finds "
+        f"{best['baseline']:.0%}."
+    )

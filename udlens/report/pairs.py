@@ -1,0 +1,159 @@
+"""Runs of `udlens judge`: how often each model prefers the grammatical sentence, and where not."""
+
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+
+from udlens.figures.chart import Axis, Chart, Style
+from udlens.figures.readings import Reading, dots_chart, readings_by, series_of
+from udlens.figures.usage import PAIR_ACCURACY, judgement_charts
+from udlens.pairs.scores import ALL, mistakes
+from udlens.report.blocks import Block, Figure, Pane, Section, Table
+from udlens.report.cells import Column, counting, group_cell, interval_cells
+from udlens.report.detail import Detail
+from udlens.report.experiments import listed
+from udlens.report.grouping import (
+    Benchmark,
+    benchmarks,
+    group_names,
+    legend_styles,
+    outside_batches,
+)
+from udlens.results import Run
+from udlens.results.measures import LAYER, measure
+from udlens.storage.runs import Row
+
+_NONE_WRONG = "It gets every pair right."
+_CHANCE = {"chance": 0.5}
+_FIGURES = ("pairs", "accuracy", "accuracy_low", "accuracy_high")
+_COLUMNS = {
+    key: Column.of(f"judge/{key}") for key in ("pairs", "accuracy", "accuracy_balanced", "margin")
+}
+#: The most wrong pairs that are listed, and the fewest that a large report keeps.
+_MISTAKES, _LEAST_MISTAKES = 200, 20
+
+
+def pairs_section(runs: Sequence[Run], detail: Detail) -> Section:
+    judged = [run for run in runs if run.value("judge/accuracy") is not None]
+    blocks, findings = list[Block](), []
+    for benchmark in benchmarks(outside_batches(judged) or judged, runs):
+        data, names = benchmark.name, group_names(benchmark.groups, runs)
+        styles = legend_styles(names, runs=[group[0] for group in benchmark.groups])
+        models = dict(zip(names, styles, strict=True))
+        readings = {
+            name: readings_by(((run, row) for run in group for row in _rows(run)), "phenomenon")
+            for name, group in zip(names, benchmark.groups, strict=True)
+        }
+        blocks += [*_by_phenomenon(data, models, readings), *_by_layer(benchmark, models)]
+        findings.append(_finding(data, readings))
+    shown = dict.fromkeys([*outside_batches(judged), *judged])
+    panes = [
+        Pane.of(run, _mistakes(run, detail), *_breakdown(run), note=_NONE_WRONG * (right == 1))
+        for run in shown
+        for right in [run.value("judge/accuracy")]
+    ]
+    intro = (
+        "Whether a model gives the grammatical sentence of a minimal pair the higher probability. "
+        "A phenomenon is one kind of pair. Guessing scores 50%, but a mere taste for the commoner "
+        "form may score far more, which the tables' balanced accuracy corrects for."
+    )
+    return Section("Minimal pairs", blocks, panes, findings, intro)
+
+
+def _rows(run: Run) -> list[Row]:
+    """All pairs, and then each phenomenon if there are several."""
+    overall = {key.removeprefix("judge/"): value for key, value in run.summary.items()}
+    each = run.table("phenomena", _FIGURES, ["phenomenon"])
+    return each if len(each) == 1 else [overall | {"phenomenon": ALL}, *each]
+
+
+def _by_phenomenon(
+    data: str, models: dict[str, Style], readings: dict[str, dict[str, Reading]]
+) -> list[Block]:
+    dots = {models[name]: own for name, own in readings.items()}
+    chart = dots_chart("By phenomenon", PAIR_ACCURACY, "accuracy", dots)
+    chart.levels = _CHANCE
+    rows = [
+        {"Model": group_cell(reading.runs, name), "Phenomenon": phenomenon}
+        | interval_cells(reading, **_COLUMNS)
+        for name, own in readings.items()
+        for phenomenon, reading in own.items()
+    ]
+    title, caption = f"Accuracy on {data}", "The share of pairs that each model gets right."
+    values = Table.of(f"{title}: the values", rows, caption, folded=True)
+    return [Figure(title, [chart], caption), values]
+
+
+def _by_layer(benchmark: Benchmark, models: dict[str, Style]) -> list[Block]:
+    series, rows = [], []
+    for (name, style), group in zip(models.items(), benchmark.groups, strict=True):
+        found = [
+            (run, row)
+            for run in group
+            for row in run.table("pair_layers", ["layer", *_FIGURES], ["phenomenon"])
+            if row["phenomenon"] == ALL
+        ]
+        layers = readings_by(found, "layer")
+        series.append(series_of([*layers.values()], "layer", "accuracy", style, name))
+        rows += [
+            {"Model": group_cell(group, name), counting("Layer"): layer}
+            | interval_cells(reading, **_COLUMNS)
+            for layer, reading in layers.items()
+        ]
+    title = f"Accuracy by layer on {benchmark.name}"
+    caption = "On all pairs, when the model's output is read straight from an earlier layer."
+    chart = Chart("All pairs", Axis(LAYER), PAIR_ACCURACY, series, _CHANCE)
+    values = Table.of(f"{title}: the values", rows, caption, folded=True)
+    return [Figure(title, [chart], caption), values]
+
+
+def _finding(data: str, readings: dict[str, dict[str, Reading]]) -> str:
+    overall = {name: next(iter(own.values())) for name, own in readings.items()}
+    ranked = sorted(overall, key=lambda name: -(overall[name].mean("accuracy") or 0))
+    scores = [f"{overall[name].mean('accuracy'):.1%}" for name in ranked]
+    count = overall[ranked[0]].mean("pairs") or 0
+    others = [f"{name} in {score}" for name, score in zip(ranked, scores, strict=True)][1:]
+    return (
+        f"On {data}, {ranked[0]} prefers the grammatical sentence in {scores[0]} of {count:,.0f} "
+        f"minimal pairs{f', against {listed(others)}' if others else ''}. Guessing gives 50%."
+    )
+
+
+def _mistakes(run: Run, detail: Detail) -> Table:
+    pairs = run.table("pairs", ["right", "margin"], ["phenomenon", "sentence_good", "sentence_bad"])
+    wrong = mistakes(pairs)
+    shown = detail.first(wrong[:_MISTAKES], _LEAST_MISTAKES)
+    rows = [
+        {
+            "Right": _own_words(row["sentence_good"], row["sentence_bad"]),
+            "Preferred": _own_words(row["sentence_bad"], row["sentence_good"]),
+            "The grammatical sentence": row["sentence_good"],
+            "The sentence that it preferred": row["sentence_bad"],
+            "Phenomenon": row["phenomenon"],
+            Column.named(measure("judge/margin")): row["margin"],
+        }
+        for row in shown
+    ]
+    caption = f"It is wrong on {len(wrong):,} of {len(pairs):,} pairs, counting ties."
+    if len(shown) < len(wrong):
+        caption += f" These are the {len(shown)} worst, and tables/pairs.csv has all."
+    return Table.of("Sentences that it gets wrong", rows, caption)
+
+
+def _own_words(sentence: str, other: str) -> str:
+    words = sentence.split()
+    changes = SequenceMatcher(None, words, other.split()).get_opcodes()
+    return " ".join(w for kind, a, b, *_ in changes if kind != "equal" for w in words[a:b])
+
+
+def _breakdown(run: Run) -> list[Block]:
+    rows = run.table("breakdown", _FIGURES, ["phenomenon", "by", "group"])
+    caption = "All pairs, by the distance between the agreeing words and by their attractors."
+    body = [
+        {"Phenomenon": row["phenomenon"], "By": row["by"], "Group": row["group"]}
+        | interval_cells(row, **_COLUMNS)
+        for row in rows
+    ]
+    return [
+        Figure("Which pairs are hard", judgement_charts([], rows), caption),
+        Table.of("Accuracy by group", body, "For all pairs, and each phenomenon.", folded=True),
+    ]

@@ -1,0 +1,108 @@
+"""Runs of the `causal` recipe: by layer, what a probe reads beside what the model uses."""
+
+from collections.abc import Sequence
+
+from udlens.figures.readings import Rows
+from udlens.figures.usage import by_phenomenon, silencing_charts, usage_charts
+from udlens.report.blocks import Block, Figure, Pane, Section, Table
+from udlens.report.cells import Column, counting, interval_cells
+from udlens.results import Run
+from udlens.results.across import model_of
+from udlens.results.measures import EFFECT, P_VALUE, PERCENT, Measure
+
+_PLACE = ("relation", "feature")
+_FIGURES = ("layer", "readable", "accuracy", "unedited_accuracy", "net_effect", "same_position")
+_METHODS = {
+    "swap": "puts in the vector of a word with the other value",
+    "means": "adds the difference between the two values' mean vectors",
+    "probe": "moves the vector along a probe's direction",
+    "das": "moves it along a direction that was trained to flip the choice",
+    "erase": "removes what a linear probe could read, which at most leaves the model guessing",
+}
+
+
+def _share(name: str, definition: str) -> Column:
+    return Column.named(Measure(name, PERCENT, definition, 1))
+
+
+_EDITED = {
+    "unedited_accuracy": _share("With no edit", "Pairs in which the agreeing form is preferred."),
+    "accuracy": _share("After the edit", "The same share, once the vector has been changed."),
+    "control_accuracy": _share("After its control", "The same, after a change of like size."),
+    "effect": Column.named(EFFECT),
+    "control_effect": Column("The control's fall", EFFECT),
+    "net_effect": Column("Fall beyond the control", EFFECT),
+}
+_READ = _share("Read by a probe", "A linear probe's accuracy for the feature, at that place.")
+
+
+def usage_section(runs: Sequence[Run]) -> Section:
+    panes, findings = [], []
+    for run in (run for run in runs if run.task == "causal"):
+        rows = run.table("interventions", _FIGURES, [*_PLACE, "position", "method"])
+        phenomena = by_phenomenon(rows)
+        figures = [_figure(name, own) for name, own in phenomena.items()]
+        panes.append(Pane.of(run, *figures, _edits(rows), *_silencing(run)))
+        findings += [_finding(run, name, own) for name, own in phenomena.items()]
+    intro = (
+        "A probe shows that a feature, such as a subject's number, can be read from a layer. To "
+        "see if the model uses it there, one vector is edited while the model runs. If the model "
+        "then picks the wrong form of the word that must agree, it did."
+    )
+    return Section("Read and used", panes=panes, findings=findings, intro=intro)
+
+
+def _figure(name: str, rows: Rows) -> Figure:
+    methods = dict.fromkeys(row["method"] for row in rows)
+    caption = (
+        f"On {rows[0].get('pairs', 0):.0f} minimal pairs. The feature can be read where the black "
+        "line is high, and is used where an edit's line falls below its control's. The prediction "
+        "is the position from which the agreeing word is predicted."
+    )
+    caption += "".join(f" “{own}” {_METHODS[own]}." for own in methods if own in _METHODS)
+    return Figure(f"Read and used: {name}", usage_charts(name, rows, named_controls=True), caption)
+
+
+def _edits(rows: Rows) -> Table:
+    body = [
+        {"Phenomenon": name, counting("Layer"): row["layer"], "Position": row["position"]}
+        | {"Edit": row["method"], **interval_cells(row, readable=_READ, **_EDITED)}
+        for name, own in by_phenomenon(rows).items()
+        for row in own
+    ]
+    return Table.of("Read and used: the values", body, "A row for each edit.", folded=True)
+
+
+def _silencing(run: Run) -> list[Block]:
+    rows = run.table("silencing", ["layer", "silenced", "effect"], _PLACE)
+    caption = (
+        "How much less the model prefers the agreeing form without a layer's top units by PDI, and "
+        "without as many random ones."
+    )
+    body = [
+        {"Phenomenon": name, counting("Layer"): row["layer"], counting("Units"): row["silenced"]}
+        | interval_cells(row, **_EDITED, p_value=Column.named(P_VALUE))
+        for name, own in by_phenomenon(rows).items()
+        for row in own
+    ]
+    values = Table.of("Silenced units: the values", body, caption, folded=True)
+    return [Figure("Silenced units", silencing_charts(rows), caption), values]
+
+
+def _finding(run: Run, name: str, rows: Rows) -> str:
+    """The strongest edit, against the same at the highest layer from which the model runs on."""
+    own = [row for row in rows if row["position"] == "controller"] or rows
+    best = max(own, key=lambda row: row["net_effect"])
+    text = (
+        f"On {run.treebank}, {model_of(run)} chooses the form that agrees ({name}) in "
+        f"{best['unedited_accuracy']:.0%} of pairs, and in {best['accuracy']:.0%} after the "
+        f"strongest edit of the controlling word, at layer {best['layer']:.0f}."
+    )
+    top = run.info.get("depth") or max(row["layer"] for row in own)
+    later = [r for r in own if r["method"] == best["method"] and best["layer"] < r["layer"] < top]
+    if last := max(later, key=lambda row: row["layer"], default=None):
+        text += (
+            f" At layer {last['layer']:.0f}, a probe reads that word's {last['feature']} at "
+            f"{last['readable']:.0%}, and the same edit leaves {last['accuracy']:.0%} right."
+        )
+    return text
