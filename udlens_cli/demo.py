@@ -10,6 +10,7 @@ from udlens.results import read_results
 from udlens.results.across import layer_table, model_of
 from udlens.storage.runs import RunFolder
 from udlens.treebank import check_trees, load_treebank
+from udlens.treebank.download import DEFAULT_RELEASE
 from udlens_cli.main import Parser
 
 log = logging.getLogger(__name__)
@@ -74,7 +75,7 @@ def _on_a_model(folder: Path, model: str, shared: list[str], quick: bool) -> Non
     """A model or a treebank that cannot give pairs still gets its layers."""
     from udlens.figures.first_result import first_result_figure
 
-    words, pairs = (500, 20) if quick else (5000, 60)
+    words, pairs = (500, 20) if quick else (5000, 100)
     sizes = {"max_words": 2 * words, "max_dev_words": words // 2, "max_test_words": words // 2}
     lens = ["--config=lens", "--lens.units=false", *(f"--data.{k}={n}" for k, n in sizes.items())]
     shared = [*shared, f"--data.embeddings={model}"]
@@ -119,6 +120,7 @@ def demo(arguments: list[str]) -> int:
     parser = Parser("demo", "Without --model, it needs no network, account or data.")
     add = parser.add_argument
     add("--treebank", metavar="T", help="a real treebank: a folder, a file or a UD name")
+    add("--release", default=DEFAULT_RELEASE, help="the UD release, if --treebank is a name")
     add("--model", metavar="NAME", help="study this Hugging Face model on a sample of --treebank")
     add(
         "--run_dir",
@@ -130,7 +132,8 @@ def demo(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     if options.model and not options.treebank:
         parser.error("--model needs --treebank, in a language that the model knows")
-    treebank = load_treebank(options.treebank or (_QUICK_LANGUAGE if options.quick else LANGUAGE))
+    given = options.treebank or (_QUICK_LANGUAGE if options.quick else LANGUAGE)
+    treebank = load_treebank(given, options.release)
     check_trees([*treebank.train, *treebank.dev, *treebank.test])
     from udlens.figures.vector import javascript
     from udlens.report import write_report
@@ -141,6 +144,8 @@ def demo(arguments: list[str]) -> int:
     if any((folder / name).exists() for name in (*steps, "layers", "report.html")):
         raise UdlensError(f"{folder} already holds a demo; choose another --run_dir")
     shared = [f"--data.treebank={treebank.location}", "--wandb.mode=offline", "--wandb.group=demo"]
+    release = [f"--data.release={options.release}"] * (options.release != DEFAULT_RELEASE)
+    shared += release
     if options.model:
         _on_a_model(folder, options.model, shared, options.quick)
         following = ["--config", "lens", "--data.embeddings", options.model]
@@ -150,7 +155,7 @@ def demo(arguments: list[str]) -> int:
             _step(folder / name, title, [*step, *shortened, *shared, "--trainer.accelerator=cpu"])
         following = ["--config", "tagger"]
     write_report([folder], folder / "report.html")
-    following += ["--data.treebank", options.treebank or "Tamil-TTB"]
+    following += ["--data.treebank", options.treebank or "Tamil-TTB", *release]
     print(f"\nOpen the report: {(folder / 'report.html').resolve()}")
     print(f"Next, a run at full size: udlens fit {shlex.join(following)}")
     return 0

@@ -6,18 +6,31 @@ from matplotlib.figure import Figure
 
 from udlens.figures.chart import Style
 from udlens.figures.lens import layer_charts, profiles_of
-from udlens.figures.plotting import plot
+from udlens.figures.plotting import draw
 from udlens.figures.readings import Rows
-from udlens.figures.usage import by_phenomenon, judgement_charts, usage_charts
+from udlens.figures.style import canvas, legend
+from udlens.figures.usage import CHANCE, by_phenomenon, judgement_charts, usage_charts
+
+_LABELS = {
+    "read by a probe": "a probe, reading the feature",
+    "after means": "the model, once the feature is flipped",
+    "control of means": "the model, after a random edit",
+    "with no edit": "the model, with no edit",
+}
 
 
 def first_result_figure(name: str, layers: Rows, phenomena: Rows, interventions: Rows) -> Figure:
     """From the rows of those runs' tables, of which the last two may be empty."""
-    tree, *_ = profiles_of("", Style(), [(None, row) for row in layers])
+    tree, *_ = profiles_of("", Style("a probe on the layer"), [(None, row) for row in layers])
     charts = [replace(layer_charts([tree])[0], title=f"Trees read from {name}")]
     for chart in judgement_charts(phenomena, []):
-        charts.append(replace(chart, title="Grammatical sentence preferred"))
+        charts.append(replace(chart, title="Grammatical sentence preferred", levels=CHANCE))
     for phenomenon, rows in [*by_phenomenon(interventions).items()][:1]:
         at_controller = usage_charts(phenomenon, rows, named_controls=True)[0]
         charts.append(replace(at_controller, title=f"Read and used: {phenomenon}"))
-    return plot(charts, size=(4.1, 3.5))
+    figure, axes = canvas(1, len(charts), (4.1, 4.0))
+    for axis, chart in zip(axes, charts, strict=True):
+        key = draw(axis, chart, bands=not chart.y.names)
+        labels = [_LABELS.get(label, label) for label in key]
+        legend(axis, [*key.values()], labels, loc="upper center", bbox_to_anchor=(0.5, -0.2))
+    return figure

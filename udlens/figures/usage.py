@@ -16,6 +16,7 @@ _POSITIONS = {"controller": "the controller", "prediction": "the prediction"}
 _READ = Style("read by a probe", PALETTE[6])
 _CONTROLS = Style("each edit's control, in its colour", GREY, dash=2)
 _SHARES = (-0.02, 1.02)
+CHANCE = {"chance": 0.5}
 PAIR_ACCURACY = Axis(measure("judge/accuracy"), limits=_SHARES)
 
 

@@ -19,9 +19,10 @@ from udlens.results.across import (
     series_rows,
 )
 from udlens.results.measures import SCORE, measure, score_of
-from udlens.storage.runs import RunFolder
+from udlens.storage.runs import Row, RunFolder
 
 _PLACE = {"step": counting("Step"), "layer": counting("Layer")}
+_ENDS = ("_low", "_high")
 _SCORE = Column.named(SCORE)
 
 
@@ -73,11 +74,17 @@ def _growth(name: str, probes: Rows, pairs: Rows) -> list[str]:
     top = [max(layers, key=lambda row: row["layer"]) for layers in steps]
     probed = f"a probe's {measure('val/' + score_of(best[0]['target'])).name}" if best else ""
     return [
-        f"Over the checkpoints of {name}, {what} goes from {own[0][key]:.1%} at step "
-        f"{own[0]['step']:,} to {own[-1][key]:.1%} at step {own[-1]['step']:,}."
+        f"During training (folder {name}), {what} goes from {own[0][key]:.1%} at step "
+        f"{own[0]['step']:,} to {own[-1][key]:.1%} at step {own[-1]['step']:,}"
+        + (", which is no clear change." if _overlap(own[0], own[-1], key) else ".")
         for what, key, own in ((probed, "score", best), ("pair accuracy", "accuracy", top))
         if len(own) > 1
     ]
+
+
+def _overlap(first: Row, last: Row, key: str) -> bool:
+    lows, highs = ([row.get(key + end, row[key]) for row in (first, last)] for end in _ENDS)
+    return max(lows) <= min(highs)
 
 
 def matrix_section(runs: Sequence[Run]) -> Section:
@@ -132,7 +139,8 @@ def _transfer(rows: Rows) -> list[str]:
     source, other = max(abroad, key=scores.__getitem__)
     home = scores.get((other, other))
     return [
-        f"Across languages, {model}'s probes do best from {source} to {other}, with "
-        f"{measure('test/' + score_of(target)).name} {scores[source, other]:.1%} on test"
-        + ("." if home is None else f", against {home:.1%} for that treebank's own probes.")
+        f"Probes on {model} that were trained on {source} have a test "
+        f"{measure('test/' + score_of(target)).name} of {scores[source, other]:.1%} on {other}, "
+        f"the highest of {len(abroad)} such transfers."
+        + ("" if home is None else f" Probes trained on {other} itself have {home:.1%}.")
     ]

@@ -7,7 +7,7 @@ from udlens.results import Run
 from udlens.results.across import model_of, series_among
 from udlens.treebank.generated import PREFIX
 
-_NAMED = 4
+_NAMED = 6
 #: What the name of a run's data begins with, if it is the pairs that were mined from a treebank.
 MINED = "pairs of "
 _TARGETS = {
@@ -20,19 +20,20 @@ _TARGETS = {
 #: By kind of run, in the order of the page. Each is filled in by `_facts`.
 _KINDS = {
     "lens": "Each layer of {models} was probed for {targets}, to see what can be read from it.",
-    "judge": "Minimal pairs were given to {models}, to see if the grammatical sentence is "
-    "preferred.",
-    "causal": "Single vectors inside {models} were edited while it ran, to see at which layers it "
-    "uses a feature to make two words agree.",
+    "judge": "Minimal pairs were given to {models}, to see whether the grammatical sentence gets "
+    "the higher probability.",
+    "causal": "While {models} ran, one word's vector was edited, for instance to make a singular "
+    "subject plural. This shows at which layers the model uses that feature to make words agree.",
     "attention": "Each attention head of {models} was tested for whether it follows a syntactic "
     "relation.",
-    "series": "Checkpoints from {steps} steps of one training were studied alike, to see when the "
-    "model learns syntax.",
+    "series": "One model was tested as it stood at {steps} steps of its training, on {data}, to see "
+    "when it learns syntax.",
     "transfer": "Probes on {models} that were trained on one treebank were scored on another.",
     "tagger": "A small network, the tagger, learned to give each word its part of speech by "
     "reading its letters.",
-    "parser": "The word vectors of {models} were compressed into tags, and a network learned to "
-    "predict {targets} from those alone, to see how much of a vector that takes. The {methods}.",
+    "parser": "The word vectors of {models} were compressed into tags, and {learner} learned to "
+    "predict {targets} from those alone. This shows how little information the task needs. The "
+    "{methods}.",
 }
 
 
@@ -42,6 +43,10 @@ def listed(names: Iterable[str]) -> str:
     if len(first) >= _NAMED:
         first, last = first[: _NAMED - 1], f"{len(first) - _NAMED + 2} more"
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def target_name(target: str) -> str:
+    return _TARGETS.get(target, f"the label {target}")
 
 
 def is_invented(run: Run) -> bool:
@@ -63,8 +68,10 @@ def _facts(runs: list[Run], everyone: Sequence[Run]) -> dict[str, object]:
         models = models.replace("the model ", "")
     return {
         "models": models,
-        "targets": listed(_TARGETS.get(target, target) for run in runs for target in run.targets),
+        "targets": listed(target_name(target) for run in runs for target in run.targets),
         "methods": f"method{'s are' if len(methods) > 1 else ' is'} {listed(methods)}",
+        "learner": "a parser" if all("tree" in run.targets for run in runs) else "a network",
+        "data": listed(run.treebank.removeprefix(MINED) for run in runs),
         "steps": len({run.folders[0].path.resolve().parent for run in runs}),
     }
 
@@ -82,7 +89,7 @@ def experiments(runs: Sequence[Run]) -> list[str]:
         text = _KINDS.get(name, f"A task of the user's own, {name}, was run.")
         facts, count = _facts(kinds[name], runs), len(kinds[name])
         text = text.format_map(facts) if name in _KINDS else text
-        said.append(f"{text} ({count} run{'s' * (count > 1)})")
+        said.append(f"{text} ({count}\u00a0run{'s' * (count > 1)})")
     return said
 
 
@@ -92,16 +99,16 @@ def data_of(runs: Sequence[Run]) -> list[str]:
     files = [run for run in runs if run.task == "judge" and not run.treebank.startswith(MINED)]
     if invented := [*filter(is_invented, runs)]:
         said.append(
-            "The language is invented: udlens generated its sentences from a small grammar "
+            "The language is invented: its sentences were generated from a small grammar "
             f"({listed(run.treebank.removeprefix(MINED) for run in invented)}). Its figures show "
             "how the methods work, and say nothing about any real language."
         )
     if real := [run for run in runs if run not in files and not is_invented(run)]:
         names = (run.treebank.removeprefix(MINED) for run in real)
         said.append(
-            f"The data is {listed(names)}. Such a treebank gives each word of its sentences a part "
-            "of speech, and a place in a dependency tree."
+            f"The data is {listed(names)}. A treebank like this is a set of sentences, with each "
+            "word's part of speech and its place in a dependency tree."
         )
     if files:
-        said.append(f"Minimal pairs were read from {listed(run.treebank for run in files)}.")
+        said.append(f"Pairs of sentences come from the files {listed(r.treebank for r in files)}.")
     return said

@@ -53,9 +53,9 @@ def _tag_table(title: str, first: str, entries: list[tuple[str, Any]], caption: 
 def tag_tree_section(runs: Sequence[Run]) -> Section:
     panes = [Pane.of(run, *from_document(run, "hierarchy", _tag_tree)) for run in runs]
     findings = [
-        f"On {run.treebank}, annealing (run {run.name}) sorted dev's words into {len(used)} "
-        f"tag{'s, which keep' if len(used) > 1 else ', which keeps'} {kept:.0%} of the entropy "
-        "of UPOS."
+        f"On {run.treebank}, annealing (run {run.name}) ended with dev's words in {len(used)} "
+        f"tag{'s, which keep' if len(used) > 1 else ', which keeps'} {kept:.0%} of the "
+        "information in UPOS."
         for run in runs
         if (kept := run.value("probe/upos_retained"))
         and (used := from_document(run, "hierarchy", _used_leaves))

@@ -9,6 +9,7 @@ from udlens.figures.lens import Profile, beats_chance, layer_charts, profiles_of
 from udlens.figures.readings import Reading
 from udlens.report.blocks import Block, Figure, Pane, Section, Table
 from udlens.report.cells import Cell, Column, counting, group_cell, interval_cells
+from udlens.report.experiments import target_name
 from udlens.report.grouping import Group, group_names, legend_styles, outside_batches
 from udlens.results import Run
 from udlens.results.across import layer_table, model_of
@@ -123,8 +124,8 @@ def layers_section(runs: Sequence[Run]) -> Section:
 
 def _by_layer(target: str, split: str, profiles: list[Profile]) -> list[Block]:
     caption = (
-        f"Linear probes on each layer, on {SPLIT_NAMES[split]}. A high score may come from the "
-        "word's identity alone; the nats beyond the word cannot."
+        f"Linear probes on each layer, on {SPLIT_NAMES[split]}. A high score, or much usable "
+        "information, may come from the word's identity alone; the nats beyond the word cannot."
     )
     title = f"Probes for {target}, by layer{' on test' * (split == 'test')}"
     columns = {
@@ -180,17 +181,20 @@ def _best_table(bests: list[_Best]) -> Table:
 def _finding(bests: list[_Best]) -> str:
     score, split = measure(f"val/{score_of(bests[0].target)}"), bests[0].split
     alike = [best for best in bests if best.split == split]
-    ranked = sorted(alike, key=lambda best: -(best.reading.mean("score") or 0))
-    peaks = [
-        f"{score.text(best.reading.mean('score') or 0)} at layer {best.layers} of {best.name}"
-        for best in ranked[:3]
-    ]
-    rest = f" The Layers section has {more} more." if (more := len(bests) - len(peaks)) else ""
-    alone = ranked[0].reading.mean("word_score") if len(bests) == 1 else None
-    rest += "" if alone is None else f" From the word with no context it is {score.text(alone)}."
+    ranked = sorted(alike, key=lambda best: -(best.reading.mean("score") or 0))[:3]
+    peaks = []
+    for best in ranked:
+        alone = best.reading.mean("word_score")
+        peaks.append(
+            f"{score.text(best.reading.mean('score') or 0)} at layer {best.layers} of {best.name}"
+            + ("" if alone is None else f" ({score.text(alone)} from the word with no context)")
+        )
+    more = len(bests) - len(ranked)
     return (
-        f"At the layer that dev chose, a linear probe's {SPLIT_NAMES[split]} "
-        f"{score.name} is {', and '.join(peaks)}.{rest}"
+        f"At the layer that scores best on dev, a probe reads {target_name(bests[0].target)} with "
+        f"a {SPLIT_NAMES[split]} {score.name} of {', and '.join(peaks)}."
+        + f" That leaves out {more} of the {len(bests)} settings."
+        * bool(more)
     )
 
 

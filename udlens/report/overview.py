@@ -183,18 +183,19 @@ def _findings(runs: Sequence[Run]) -> list[str]:
             which = f"the {kind}" if who == kind else f"the {kind} ({who})"
             who = f"{which}, the best of {count} on dev," if count > 1 else which
             seeds = f", as a mean of {len(best)} seeds" if len(best) > 1 else ""
+            seeds += ", from tags with no noise" * (mean_of(best, "val/i_xt") is not None)
             text = f"On {benchmark.name}, {who} has {score.name} {' and '.join(scores)}{seeds}."
             findings.append(text + _units_finding(best))
     return findings
 
 
 def _units_finding(group: list[Run]) -> str:
-    count, excess = mean_of(group, "pdi/significant_units"), mean_of(group, "pdi/mass_excess")
-    if count is None or excess is None:
+    if (count := mean_of(group, "pdi/significant_units")) is None:
         return ""
+    units = sum(group[0].options.get(f"model.{side}_units", 0) for side in ("forward", "backward"))
     return (
-        f" {count:.0f} of its character units tell parts of speech apart better than chance, with "
-        f"a PDI mass {excess:.1f} nats above that of shuffled labels."
+        f" Of the {units} units that read its letters, {count:.0f} tell parts of speech apart "
+        "better than chance, as measured by PDI."
     )
 
 

@@ -5,7 +5,7 @@ from difflib import SequenceMatcher
 
 from udlens.figures.chart import Axis, Chart, Style
 from udlens.figures.readings import Reading, dots_chart, readings_by, series_of
-from udlens.figures.usage import PAIR_ACCURACY, judgement_charts
+from udlens.figures.usage import CHANCE, PAIR_ACCURACY, judgement_charts
 from udlens.pairs.scores import ALL, mistakes
 from udlens.report.blocks import Block, Figure, Pane, Section, Table
 from udlens.report.cells import Column, counting, group_cell, interval_cells
@@ -23,7 +23,6 @@ from udlens.results.measures import LAYER, measure
 from udlens.storage.runs import Row
 
 _NONE_WRONG = "It gets every pair right."
-_CHANCE = {"chance": 0.5}
 _FIGURES = ("pairs", "accuracy", "accuracy_low", "accuracy_high")
 _COLUMNS = {
     key: Column.of(f"judge/{key}") for key in ("pairs", "accuracy", "accuracy_balanced", "margin")
@@ -71,7 +70,7 @@ def _by_phenomenon(
 ) -> list[Block]:
     dots = {models[name]: own for name, own in readings.items()}
     chart = dots_chart("By phenomenon", PAIR_ACCURACY, "accuracy", dots)
-    chart.levels = _CHANCE
+    chart.levels = CHANCE
     rows = [
         {"Model": group_cell(reading.runs, name), "Phenomenon": phenomenon}
         | interval_cells(reading, **_COLUMNS)
@@ -101,7 +100,7 @@ def _by_layer(benchmark: Benchmark, models: dict[str, Style]) -> list[Block]:
         ]
     title = f"Accuracy by layer on {benchmark.name}"
     caption = "On all pairs, when the model's output is read straight from an earlier layer."
-    chart = Chart("All pairs", Axis(LAYER), PAIR_ACCURACY, series, _CHANCE)
+    chart = Chart("All pairs", Axis(LAYER), PAIR_ACCURACY, series, CHANCE)
     values = Table.of(f"{title}: the values", rows, caption, folded=True)
     return [Figure(title, [chart], caption), values]
 
@@ -114,7 +113,7 @@ def _finding(data: str, readings: dict[str, dict[str, Reading]]) -> str:
     others = [f"{name} in {score}" for name, score in zip(ranked, scores, strict=True)][1:]
     return (
         f"On {data}, {ranked[0]} prefers the grammatical sentence in {scores[0]} of {count:,.0f} "
-        f"minimal pairs{f', against {listed(others)}' if others else ''}. Guessing gives 50%."
+        f"minimal pairs{f', and {listed(others)}' if others else ''}. Guessing gives 50%."
     )
 
 

@@ -7,26 +7,26 @@ from dataclasses import dataclass, field
 _TERMS = {
     "train, dev, test": (
         "dev|test",
-        "The three parts of the data. Models learn from the first, choices are made on the second, "
-        "and the third gives the final score.",
+        "The three parts of the data. Models learn from train, the best layer or model is picked "
+        "by its score on dev, and test gives the final score.",
     ),
     "probe": (
         "prob(es?|ed)",
         "A small classifier, trained to predict an annotation from a model's frozen word vectors.",
     ),
     "lens": ("lens(es)?", "A run that trains a linear probe on each layer of a model."),
-    "unit": ("units?", "One dimension of a layer's vector."),
+    "unit": ("units?", "A neuron: one dimension of a layer's vector."),
     "LAS": ("LAS", "The share of words that get the right syntactic head and relation."),
     "UAS": ("UAS", "The share of words that get the right syntactic head."),
     "UPOS": ("UPOS|upos", "A word's part of speech, such as noun or verb."),
     "tag": (
         "[Tt]ags?",
-        "The compressed code that is made from one word's vector, as a few noisy numbers "
-        "(continuous) or one of some classes (discrete). It is learned, and is no part of speech.",
+        "Here, the compressed code of one word's vector: a few noisy numbers (continuous), or a "
+        "class (discrete). It is learned. It is not a part-of-speech tag, which a tagger gives.",
     ),
     "sampled": (
         "[Ss]ampled",
-        "With each code drawn at random, noise included, as it must be for its size to count.",
+        "Measured with the noise in the codes left on. That noise is what limits their information.",
     ),
     "nat": ("nats?", "A measure of information. One nat is 1.44 bits."),
     "rate": (
@@ -35,7 +35,20 @@ _TERMS = {
     ),
     "β": ("β", "The price of information in training. A higher one compresses more."),
     "entropy": ("entropy", "How much information it takes to give an annotation, on average."),
-    "I(Y;T)": (r"I\(Y;T\)", "How much the compressed codes tell about the annotation."),
+    "I(Y;T)": (
+        r"I\(Y;T\)",
+        "How much the codes, T, tell about the annotation, Y. It is at most the annotation's "
+        "entropy, H(Y), and at most what the codes keep of the vectors, I(X;T).",
+    ),
+    "usable information": (
+        "usable information",
+        "How much better a probe predicts with a layer's vectors than with none.",
+    ),
+    "beyond the word": (
+        "beyond the word",
+        "How much a layer adds to what a probe can tell from the word with no context.",
+    ),
+    "case": ("“case”", "The relation between a preposition or a postposition and its noun."),
     "PDI": (
         "PDI",
         "The part-of-speech discrimination index: how much one unit's activation tells about a "
@@ -50,7 +63,7 @@ _TERMS = {
         "controller|controlling word",
         "The word that another must agree with, as a verb must with its subject.",
     ),
-    "nsubj": ("nsubj(_\\w+)?", "The relation between a subject and its verb."),
+    "nsubj": ("nsubj(_\\w+)?", "A subject and its verb. In nsubj Number, they agree in number."),
     "det": ("det(_\\w+)?", "The relation between a determiner, such as “these”, and its noun."),
     "control": ("controls?", "A change of the same size that leaves the feature alone."),
     "attractor": (
@@ -62,14 +75,20 @@ _TERMS = {
         "[Aa]ttention heads?",
         "A part of a transformer's layer that weighs, for each word, the other words.",
     ),
-    "seed": ("[Ss]eeds?", "Runs that differ only in seed repeat one experiment by other chance."),
+    "seed": (
+        "[Ss]eeds?",
+        "What fixes a run's random choices. Another seed repeats the experiment.",
+    ),
     "q": ("q", "A p-value, corrected for the number of tests. Under 0.05 counts as significant."),
     "vib-continuous": ("vib-continuous", "A model that compresses into noisy numbers."),
     "vib-discrete": ("vib-discrete", "A model that compresses into a fixed number of classes."),
-    "vib-curve": ("vib-curve", "One model that can compress to any degree."),
+    "vib-curve": (
+        "vib-curve",
+        "A variational information bottleneck: one model for all degrees of compression.",
+    ),
     "anneal": (
         "[Aa]nneal(ing|ed)?",
-        "A model that starts with one class of words, and splits classes as it may keep more.",
+        "A method that starts with all words in one class, and splits classes round by round.",
     ),
     "annotator": ("annotator", "One model for trees, parts of speech and word features."),
     "finetune": ("finetune", "A model that trains the language model under it too."),

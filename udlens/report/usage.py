@@ -1,5 +1,6 @@
 """Runs of the `causal` recipe: by layer, what a probe reads beside what the model uses."""
 
+import math
 from collections.abc import Sequence
 
 from udlens.figures.readings import Rows
@@ -95,14 +96,19 @@ def _finding(run: Run, name: str, rows: Rows) -> str:
     best = max(own, key=lambda row: row["net_effect"])
     text = (
         f"On {run.treebank}, {model_of(run)} chooses the form that agrees ({name}) in "
-        f"{best['unedited_accuracy']:.0%} of pairs, and in {best['accuracy']:.0%} after the "
-        f"strongest edit of the controlling word, at layer {best['layer']:.0f}."
+        f"{best['unedited_accuracy']:.0%} of pairs. Editing the controlling word's "
+        f"{best['feature']} has most effect at layer {best['layer']:.0f}, where it leaves "
+        f"{best['accuracy']:.0%} right."
     )
+    if best.get("accuracy_high", 1) < best.get("control_accuracy", 0):
+        text += " So the model uses the feature there."
     top = run.info.get("depth") or max(row["layer"] for row in own)
     later = [r for r in own if r["method"] == best["method"] and best["layer"] < r["layer"] < top]
     if last := max(later, key=lambda row: row["layer"], default=None):
         text += (
-            f" At layer {last['layer']:.0f}, a probe reads that word's {last['feature']} at "
-            f"{last['readable']:.0%}, and the same edit leaves {last['accuracy']:.0%} right."
+            f" At layer {last['layer']:.0f}, a probe reads the feature at "
+            f"{last['readable']:.0%}, and the same edit leaves {last['accuracy']:.0%} right"
         )
+        less = last.get("net_effect_high", math.inf) < best.get("net_effect_low", 0)
+        text += ", so the model relies on it less there." if less else "."
     return text
