@@ -1,4 +1,5 @@
 import gc
+import math
 import os
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -115,6 +116,21 @@ def coins(once):
             write_conllu(folder / f"{split}.conllu", marked)
 
     return once("coins", write)
+
+
+@pytest.fixture(scope="session")
+def exported(once):
+    """What `udlens report --export` writes for made-up runs with awkward names."""
+    import made_up_runs as made_up
+
+    def write(root):
+        info, rate = {"treebank": made_up.HOSTILE}, {"val/i_xt": math.log(2)}
+        made_up.parser(root / "runs/=1+1 & 50%_", 0.1, info=info, summary=rate)
+        made_up.annealed(root / "runs/anneal", made_up.HOSTILE, info)
+        made_up.attention(root / "runs/தமிழ்", "a")
+        udlens("report", root / "runs", "--output", root / "report.html", "--export", root / "out")
+
+    return once("exported", write) / "out"
 
 
 def fitted(run, treebank, options, epochs):

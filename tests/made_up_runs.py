@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
+from udlens.pairs import scores
 from udlens.storage.runs import write_table
 
 RELEASED = Path(__file__).parent / "released" / "format-1"
@@ -14,6 +15,11 @@ UPOS = ["NOUN", "VERB", "ADJ", "DET", "ADP", "PUNCT", "ADV", "PRON"]
 RELATIONS = ["punct", "nmod", "amod", "det", "obl", "nsubj", "obj", "root", "advmod", "conj"]
 H_Y = 2.4
 HOSTILE = "</script><script>window.hacked=1</script>$\\x$"
+ARABIC, HEBREW, TAMIL = (
+    "الكتاب الجديد على الطاولة في المكتبة القديمة",
+    "הספר החדש מונח על השולחן",
+    "புதிய புத்தகம் மேசையில் உள்ளது",
+)
 
 
 def folder(path, like, info=(), summary=(), history=(), tables=(), settings=()):
@@ -212,45 +218,136 @@ def annealed(path, word="vidra", info=()):
         {"epoch": n, "anneal/beta": 1.6 / 2**n, "anneal/k": 2**n} | figures(0.6 * n)
         for n in range(1, 5)
     ]
-    leaves = [node(rng, [word]) | {"path": p, "beta": None, "children": []} for p in "01"]
-    tree = node(rng) | {"path": "", "beta": 0.8, "children": leaves}
+
+    def grown(at):
+        children = [grown(at + side) for side in "01" if at in ("", "0", "01", "1")]
+        own = node(rng, [word] if at != "11" else HEBREW.split())
+        own = {"share": 0, "words": [], "upos": {}, "relations": {}} if at == "10" else own
+        return own | {"path": at, "beta": 0.8 if children else None, "children": children}
+
+    tree = grown("")
     summary = figures(2.4) | {"best_epoch": 4, "anneal/k": 16, "probe/upos_retained": 0.6}
     return folder(path, "annealed", info, summary, history, {"hierarchy.json": tree})
 
 
-def lens(path, model, treebank="Hungarian-Szeged", peak=7):
-    rows = [
-        {
-            "layer": layer,
-            "target": target,
-            "score": score,
-            "score_low": score - 0.01,
-            "score_high": score + 0.01,
-        }
-        | {"information": 2 * score, "beyond_word": max(0, score - 0.45)}
-        for target, top in (("tree", 0.76), ("upos", 0.97))
-        for layer in range(13)
-        for score in [top - (layer - peak) ** 2 / 200]
-    ]
+def lens(path, model, treebank="Hungarian-Szeged", peak=7, seed=1, q_value=0.01, **changes):
+    """Its summary, its table by layer and its sums by sentence all agree."""
+    rng, tops = np.random.default_rng([seed, peak]), {"tree": 0.76, "upos": 0.97}
+    rows, sums = [], [{"words": 100} for _ in range(20)]
+    summary = {"val/words": 2000}
+    for target, top in tops.items():
+        name = "las" if target == "tree" else target
+        for layer in range(13):
+            score = round(top - (layer - peak) ** 2 / 250 - (seed - 1) / 100, 3)
+            noise = rng.integers(0, 3, 10)
+            for own, right in zip(sums, 100 * score + np.r_[noise, -noise], strict=True):
+                own[f"{name} layer {layer}"] = right
+            rows.append(
+                {"layer": layer, "target": target, "best": int(layer == peak)}
+                | {"score": score, "score_low": score - 0.01, "score_high": score + 0.01}
+                | {"information": 2 * score, "beyond_word": max(0, score - 0.45)}
+            )
+            summary |= (
+                {f"val/{name}": score, f"val/best_layer/{target}": peak} if layer == peak else {}
+            )
     units = [
-        {
-            "layer": peak,
-            "unit": u,
-            "pdi": u / 90,
-            "excess": u / 100,
-            "q_value": 0.01,
-            "target": "upos",
-            "label": "NOUN",
-            "side": "high",
-            "top_words": "1990 = vidra",
-        }
+        {"layer": peak, "unit": u, "pdi": u / 90, "excess": u / 100, "q_value": q_value}
+        | {"target": "upos", "label": "NOUN", "side": "high"}
+        | {"top_words": [ARABIC, TAMIL, "1990 = vidra"][u % 3]}
         for u in range(50)
     ]
-    info = {"task": "lens", "method": "lens", "treebank": treebank}
-    tables = {"layers.csv": rows, "units.csv": units}
-    return folder(
-        path, "continuous", info, {"val/las": 0.76}, (), tables, {"data.embeddings": model}
+    info = {"task": "lens", "method": "lens", "treebank": treebank, "targets": [*tops]}
+    info |= {"layers": [*range(13)], "depth": 12, "scores": ["las", "upos"]} | changes.get(
+        "info", {}
     )
+    tables = {"layers.csv": rows, "units.csv": units, "val_sentences.csv": sums}
+    settings = {"data.embeddings": model, "seed_everything": seed} | changes.get("settings", {})
+    return folder(path, "continuous", info, summary, (), tables, settings)
+
+
+def study(path, task, model, summary, tables, treebank="Hungarian-Szeged"):
+    info = {"task": task, "method": task, "score": "accuracy", "treebank": treebank, "depth": 4}
+    return folder(path, "continuous", info, summary, (), tables, {"data.embeddings": model})
+
+
+def judge(path, model, wrong=4):
+    """Of its 40 pairs, it gets the first few wrong, and the very first by the most."""
+    texts = [ARABIC, TAMIL, HOSTILE, "The keys to the door"]
+    pairs = [
+        {"phenomenon": ["nsubj_Number", "det_Gender"][n % 2], "distance": n % 3 + 1}
+        | {"sentence_good": f"{texts[n % 4]} are {n}", "sentence_bad": f"{texts[n % 4]} is {n}"}
+        | {"margin": n - wrong + 0.5, "right": int(n >= wrong), "pieces_good": 5, "pieces_bad": 5}
+        for n in range(40)
+    ]
+    overall = scores.overall(pairs)
+    tables = {
+        "pairs.csv": pairs[::-1],
+        "phenomena.csv": scores.phenomenon_rows(pairs),
+        "breakdown.csv": scores.breakdown_rows(pairs),
+        "pair_layers.csv": [{"layer": n, "phenomenon": "all"} | overall for n in range(3)],
+    }
+    summary = {f"judge/{key}": value for key, value in overall.items()}
+    return study(path, "judge", model, summary, tables, "pairs of Hungarian-Szeged")
+
+
+def causal(path, model):
+    rows = [
+        {"relation": "nsubj", "feature": "Number", "layer": layer, "position": position}
+        | {"method": "means", "readable": 0.97, "unedited_accuracy": 0.99, "control_accuracy": 0.98}
+        | {"accuracy": right, "accuracy_low": right - 0.05, "accuracy_high": right + 0.01}
+        | {"net_effect": 1 - right, "same_position": 0, "pairs": 60}
+        for layer, left in enumerate((0.4, 0.3, 0.6, 0.9, 0.99))
+        for position, right in (("controller", left), ("prediction", 1.2 - left))
+    ]
+    return study(
+        path, "causal", model, {"causal/pairs/nsubj_Number": 60}, {"interventions.csv": rows}
+    )
+
+
+def attention(path, model):
+    best = {"layer": 2, "head": 5, "relation": "amod", "direction": "dependent_to_head", "arcs": 90}
+    best |= {"accuracy": 0.8, "accuracy_low": 0.7, "accuracy_high": 0.87}
+    gold = zip((3, 1, 0, 5, 3), ("nsubj", "amod", "root", "case", "obl"), strict=True)
+    arcs = [
+        {"layer": 2, "head": 5, "word": n + 1, "form": form, "gold_head": head}
+        | {"relation": relation, "attends_to": n}
+        for n, (form, (head, relation)) in enumerate(zip(HEBREW.split(), gold, strict=True))
+    ]
+    tables = {"best_heads.csv": [best | {"train_accuracy": 0.8, "baseline": 0.5}]}
+    return study(path, "attention", model, {}, tables | {"head_arcs.csv": arcs})
+
+
+def series(path):
+    for step, peak in ((100, 0), (2000, 7)):
+        lens(path / f"step-{step}" / "probes", f"checkpoint-{step}", peak=peak, seed=9 - peak)
+    (path / "series.json").write_text("{}")
+
+
+def matrix(path):
+    names = ("Hungarian-Szeged", "Tamil-TTB")
+    lens(path / "abroad", "multi", names[1], info={"origin": {"trained_on": f"{names[0]} (abc)"}})
+    rows = [
+        {"model": "multi", "trained_on": one, "tested_on": other, "target": "tree", "layer": 7}
+        | {"score": 0.7 if one == other else len(one) / 50}
+        for one in names
+        for other in names
+    ]
+    write_table(path / "tables" / "matrix.csv", rows)
+    (path / "matrix.json").write_text("{}")
+
+
+def studies(root):
+    """One of every kind of run that studies a model, and a lens with three seeds and a repeat."""
+    for name, seed in (("a1", 1), ("a2", 2), ("a3", 3), ("again", 1)):
+        lens(root / name, "org/first", peak=7, seed=seed)
+    lens(root / "b", "org/second", peak=4, q_value=0.4)
+    judge(root / "pairs-a", "org/first")
+    judge(root / "pairs-b", "org/second", wrong=20)
+    causal(root / "edits", "org/first")
+    attention(root / "heads", "org/first")
+    series(root / "series")
+    matrix(root / "matrix")
+    return root
 
 
 def sweep(root, runs, bulk=2000):

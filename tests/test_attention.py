@@ -111,7 +111,14 @@ def test_the_command_gives_the_same_on_one_process_and_on_two(found, tmp_path, c
     for run in ("one", "two", "again"):
         pd.testing.assert_frame_equal(pd.read_csv(tmp_path / run / "tables/heads.csv"), found.heads)
     assert 0 < summary(tmp_path / "one")["attention/accuracy/undirected"] < 1
+    arcs = pd.read_csv(tmp_path / "two/tables/head_arcs.csv")
+    for (layer, head), words in arcs.groupby(["layer", "head"]):
+        hits = counted([next(s for s in DEV if list(s.forms) == words.form.tolist())])
+        right = (words.attends_to == words.gold_head) & (words.gold_head > 0)
+        assert right.sum() == hits[layer, head, "all", "dependent_to_head"][0].sum()
     udlens("report", tmp_path / "one", "--output", tmp_path / "report.html")
+    assert "attends to most" in (tmp_path / "report.html").read_text()
+    assert "attention" in (tmp_path / "one/figures/head_arcs.svg").read_text()
     assert "feed_forward or attention" in refusal(capsys, *fit, "--data.stream=atention")
     assert "layer 0 has no attention" in refusal(capsys, *fit, "--data.layers=[0]")
     assert "no scores by sentence" in refusal(capsys, "compare", tmp_path / "one", tmp_path / "two")

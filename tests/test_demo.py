@@ -48,7 +48,8 @@ def test_its_figures_are_possible(demo):
     assert len(points) == 6
     for point in points:
         assert 0 <= point["i_yt"] <= min(point["h_y"], point["i_xt"])
-    assert "Trade-off" in (demo / "report.html").read_text()
+    page = (demo / "report.html").read_text()
+    assert "The language is invented" in page and "Each layer of the tagger was probed" in page
 
 
 def test_a_runs_tables_have_its_summarys_values(demo):

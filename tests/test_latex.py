@@ -1,12 +1,10 @@
 """The report's tables, through a real LaTeX."""
 
-import math
 import re
+import shutil
 import subprocess
 
-import made_up_runs as made_up
-from helpers import program, udlens
-from made_up_runs import HOSTILE
+from helpers import program
 
 from udlens.report import latex
 from udlens.report.blocks import Table
@@ -15,22 +13,35 @@ from udlens.report.cells import Cell, Column
 TEXTS = ["".join(map(chr, range(128))), "[1]", "*", r"\input{x}", "őĳąđÞếư", "தமிழ் 漢 😀", "a--b"]
 
 
-def test_the_latex_compiles_whatever_its_text(tmp_path):
-    pdflatex, pdftotext = program("pdflatex"), program("pdftotext")
-    runs, folder, info = tmp_path / "runs", tmp_path / "out", {"treebank": HOSTILE}
-    made_up.parser(runs / "=1+1 & 50%_", 0.1, info=info, summary={"val/i_xt": math.log(2)})
-    made_up.annealed(runs / "anneal", HOSTILE, info)
-    udlens("report", runs, "--output", tmp_path / "report.html", "--export", folder)
+def typeset(engine, file):
+    """The text of the PDF that a file compiles to."""
+    options = ["-halt-on-error", "-interaction=nonstopmode", "-no-shell-escape", file.name]
+    result = subprocess.run([program(engine), *options], cwd=file.parent, capture_output=True)
+    assert result.returncode == 0, result.stdout[-800:]
+    reading = [program("pdftotext"), "-layout", file.with_suffix(".pdf"), "-"]
+    return subprocess.check_output(reading).decode()
 
+
+def paper(folder, body):
+    text = rf"\documentclass{{article}}\begin{{document}}{body}\end{{document}}"
+    (folder / "paper.tex").write_text(text, encoding="utf-8")
+    return folder / "paper.tex"
+
+
+def test_the_latex_compiles_whatever_its_text(exported, tmp_path):
+    folder = shutil.copytree(exported, tmp_path / "out")
     table = Table("#1\n%", [Column("a_b\n\n&")], [[Cell(text, strong=True)] for text in TEXTS])
     (folder / "odd.tex").write_text(latex.tabular(table), encoding="utf-8")
     names = [file.relative_to(folder).as_posix() for file in folder.glob("*/*/*.tex")]
     inputs = "".join(rf"\input{{{name}}}\par" + "\n" for name in ["odd.tex", *names])
-    paper = rf"\documentclass{{article}}\begin{{document}}{inputs}\end{{document}}"
-    (folder / "paper.tex").write_text(paper)
-    for name in ("tables", "paper"):
-        options = ["-halt-on-error", "-interaction=nonstopmode", "-no-shell-escape"]
-        result = subprocess.run([pdflatex, *options, name], cwd=folder, capture_output=True)
-        assert result.returncode == 0, result.stdout[-800:]
-    text = subprocess.check_output([pdftotext, folder / "paper.pdf", "-"]).decode()
+    assert "Parsers" in typeset("pdflatex", folder / "tables.tex")
+    text = typeset("pdflatex", paper(folder, inputs))
     assert re.search(r"\\input\s*\{x\}", text) and "[U+0BA4]" in text and "a--b" in text
+
+
+def test_right_to_left_words_run_from_right_to_left(tmp_path):
+    table = latex.tabular(Table("", [Column("Words")], [[Cell("one אב גד 12 two")]]))
+    assert "[U+05D0][U+05D1] [U+05D2]" in typeset("pdflatex", paper(tmp_path, table))
+    # A Latin letter stands for each Hebrew one, so that the test needs no font.
+    letters = r'\newcommand{\udlenschar}[2]{\char\numexpr"#2-"05D0+`A\relax}'
+    assert "one DC BA 12 two" in typeset("lualatex", paper(tmp_path, letters + table))

@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 import torch
 from architectures import tiny_model, tokenizer
-from helpers import TINY_BERT, refusal, summary, udlens, write_conllu
-from test_report import said
+from helpers import TINY_BERT, refusal, summary, udlens, wandb_records, write_conllu
+from test_report import blocks, said
 
 from udlens import UdlensError
 from udlens.lens import compare, judge
@@ -103,6 +103,8 @@ def test_a_series_has_each_step_and_holds_one_checkpoints_activations(commands, 
             )
         assert (out / "figures" / f"{name}.png").stat().st_size > 5000
     assert table(out, "series").groupby("step").loss.sum().nunique() == 3
+    drawn = blocks(out)["Minimal pairs by step and layer"].charts[0]
+    assert drawn.x.names == ["3", "20", "100"] and len(drawn.points) == 3 * len(drawn.y.names)
     assert len(compare(out / "step-3/pairs", out / "step-100/pairs")) > 2
     assert "was begun with other options" in refusal(capsys, *series, "--model.dropout=0")
     assert "holds something else" in refusal(capsys, *series, "--run_dir", tmp_path / "model")
@@ -165,7 +167,10 @@ def test_the_source_chooses_the_layer_and_unseen_labels_are_counted(commands, tm
     assert figures["test/unseen_words/tree"] == labels.words.sum()
     assert "labels that train lacked" in capsys.readouterr().err
 
-    udlens("matrix", tmp_path / "runs", "--run_dir", tmp_path / "matrix")
+    udlens("matrix", tmp_path / "runs", "--run_dir", tmp_path / "matrix", "--wandb.mode=offline")
+    sent = str(wandb_records(tmp_path / "matrix"))
+    assert "tables/matrix" in sent and "figures/matrix" in sent
+    assert len(blocks(tmp_path / "matrix")["Probes across treebanks: the values"].rows) == 8
     cells = table(tmp_path / "matrix", "matrix").query("target == 'tree'")
     cells = cells.set_index(["trained_on", "tested_on"])
     assert len(cells) == 4 and len(commands) == 2

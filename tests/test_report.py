@@ -2,21 +2,25 @@
 
 import csv
 import math
+import os
 import shutil
+import subprocess
 from xml.etree import ElementTree
 
 import made_up_runs as made_up
 import numpy as np
 import pytest
-from helpers import refusal, udlens
+from helpers import COMMAND, refusal, udlens
 from made_up_runs import HOSTILE, RELEASED
 from scipy import stats
 
 from udlens.figures import style
 from udlens.figures.plotting import plot
+from udlens.figures.vector import javascript
 from udlens.figures.vega import specification
-from udlens.report import page
+from udlens.report import latex, page
 from udlens.report.detail import Detail
+from udlens.report.export import Names
 from udlens.report.opening import cautions, findings
 from udlens.report.writing import sections
 from udlens.results import read_results
@@ -136,8 +140,10 @@ def test_the_opening_names_the_lowest_rate_that_keeps_the_score(tmp_path):
     for beta, rate, score in ((0.001, 50, 0.83), (0.03, 3 * math.log(2), 0.81), (1.0, 1, 0.4)):
         figures = {"val/i_xt": rate, "val/las_sampled": score}
         made_up.parser(tmp_path / str(beta), beta, summary=figures)
-    assert "peaks at 83.0%, at 50.00 nats" in said(tmp_path)
-    assert "still 81.0% at 2.08 nats (3.00 bits) a word (vib-continuous, β=0.03)" in said(tmp_path)
+    assert "peaks at 83.0%, when tags keep 50.00 nats" in said(tmp_path)
+    assert "still 81.0% with 2.08 nats (3.00 bits) a word (vib-continuous, β=0.03)" in said(
+        tmp_path
+    )
 
 
 @pytest.mark.parametrize("correct", [True, False])
@@ -275,6 +281,77 @@ def test_damaged_files_cost_a_notice_each(tmp_path, monkeypatch, capsys):
         assert [name for name in damage if f"{name} is left out" not in text] == []
 
 
+def test_a_copy_that_lost_a_file_or_its_end_gets_a_notice(discrete, tmp_path):
+    run = shutil.copytree(discrete, tmp_path / "run")
+    cut, lost = ("metrics.csv", "tables/errors.csv"), ("summary.json", "tables/sentences.json")
+    for name in cut:
+        (run / name).write_text("".join((run / name).read_text().splitlines(True)[:-1]))
+    for name in lost:
+        (run / name).unlink()
+    results = read_results([run])
+    sections(results.runs)
+    causes = dict(
+        notice.removeprefix(f"{run}/").split(" is left out: ") for notice in results.notices
+    )
+    assert {name: cause[:11] for name, cause in causes.items()} == (
+        dict.fromkeys(cut, "it has only") | dict.fromkeys(lost, "it is missi")
+    )
+
+
+def test_captions_and_names_say_what_holds(tmp_path):
+    made_up.annealed(tmp_path / "anneal")
+    assert "dev chose" not in (found := blocks(tmp_path))["Parsers"].caption
+    assert "dev's words in 4 tags" in said(tmp_path)
+    assert len(found["Leaves of the tag tree"].rows) == 4
+    assert (
+        "010" in "".join(ElementTree.fromstring(found["Tag hierarchy"].draw()).itertext()).split()
+    )
+    settings = {"model.character_units": 64, "model.mix_bands": True}
+    info = {"targets": ["tree", "upos", "feats"]}
+    summary = {"transfer/upos_kept": 0.9, "transfer/upos": 0.9}
+    made_up.parser(tmp_path / "all", info=info, settings=settings, summary=summary)
+    found = blocks(tmp_path)
+    assert [cell.text for cell in column(found["LAS"], "Method")] == ["annotator", "anneal"]
+    assert "or at the last round if it anneals" in found["Parsers"].caption
+    for title in ("What tags for one target keep of the others", "Probe scores by target"):
+        caption = found[f"{title}, on Hungarian-Szeged"].caption
+        assert "dev" in caption and "Seeds" not in caption
+    made_up.parser(tmp_path / "seed", seed=2, info=info, settings=settings, summary=summary)
+    assert "Seeds are" in blocks(tmp_path)["Probe scores by target, on Hungarian-Szeged"].caption
+
+
+def test_a_legend_keeps_to_a_line_and_exports_keep_names_whole(tmp_path):
+    model = "/checkpoints/of/the/whole/group/a-model-with-a-long-name-of-its-own"
+    for number in range(3):
+        settings = {f"model.{key}": number for key in ("dropout", "lstm_units", "learning_rate")}
+        settings["data.embeddings"] = f"{model}-{number // 2}"
+        made_up.parser(tmp_path / f"trial-{number}", settings=settings)
+    found = blocks(tmp_path)
+    for figure in (block for block in found.values() if hasattr(block, "legend")):
+        assert all(len(style.name) <= 44 for style in figure.legend)
+    assert len(found["Trade-off on Hungarian-Szeged"].legend) == 3
+    made_up.lens(tmp_path / "a", f"{model}-1"), made_up.lens(tmp_path / "b", f"{model}-2")
+    assert f"{model}-2 &" in latex.tabular(blocks(tmp_path)["Lens runs"])
+    title = "A figure with a long title, " * 4 + "தமிழ் ő"
+    assert Names()(title) == "a-figure-with-a-long-title-" * 4 + "தமிழ்-o"
+    longest = Names()("த" * 300 + ": the chart")
+    assert len(longest.encode()) < 210 and longest.endswith("the-chart")
+
+
+def test_under_a_limit_on_addresses_there_is_a_page_or_one_line(tmp_path):
+    def report(*options, **environment):
+        command = ["sh", "-c", 'ulimit -v 8000000; exec "$@"', "-", *COMMAND, "report", "run"]
+        own = {"cwd": tmp_path, "env": os.environ | environment, "stderr": subprocess.PIPE}
+        return subprocess.run([*command, *options], text=True, **own)
+
+    made_up.parser(tmp_path / "run")
+    javascript.__wrapped__()
+    for result in (report(UDLENS_CACHE=str(tmp_path / "new")), report("--export=paper")):
+        assert result.returncode == 2 and result.stderr.count("\n") == 1
+        assert "ulimit -v is 8000000" in result.stderr
+    assert "What was found" in (tmp_path / "report.html").read_text()
+
+
 def test_wrong_destinations_are_refused(tmp_path, capsys):
     assert "no run under" in refusal(capsys, "report", tmp_path)
     assert "--export" in refusal(capsys, "report", RELEASED, "--output", tmp_path / "x.pdf")
@@ -289,18 +366,6 @@ def test_a_large_report_thins_its_bulk_and_says_so(tmp_path):
     assert "168 of 1,400 dots" in shown["Maps of tags"].caption
     assert len(shown["Maps of tags"].charts[0].points) == 168
     assert "7 of 60 words" in shown["Every unit along a word"].caption
-
-
-@pytest.fixture(scope="module")
-def exported(tmp_path_factory):
-    root = tmp_path_factory.mktemp("export")
-    info = {"treebank": HOSTILE}
-    made_up.parser(root / "runs/=1+1 & 50%_", 0.1, info=info, summary={"val/i_xt": math.log(2)})
-    made_up.annealed(root / "runs/anneal", HOSTILE, info)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(page, "PDF_BYTES", 0)
-        udlens("report", root / "runs", "--output", root / "report.html", "--export", root / "out")
-    return root / "out"
 
 
 def test_exports_come_in_pairs_and_keep_text_as_text(exported):
@@ -321,6 +386,9 @@ def test_exports_come_in_pairs_and_keep_text_as_text(exported):
         row = next(csv.DictReader(file))
     assert row["Run"] == "'=1+1 & 50%_" and row["model.lstm_units"] == "8"
     assert float(row["Rate, dev (bits a word)"]) == pytest.approx(1)
+    with (exported / "each-run/1-1-50/results.csv").open(encoding="utf-8") as file:
+        (rate,) = (row for row in csv.DictReader(file) if row["Key"] == "i_xt")
+    assert float(rate["Dev (bits a word)"]) == pytest.approx(1)
 
 
 def test_text_in_figures_and_tables_stays_text(monkeypatch, tmp_path):

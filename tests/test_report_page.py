@@ -1,14 +1,20 @@
 """The report's page, in a real browser with no network."""
 
+import io
 import math
+import re
+import subprocess
 from xml.etree import ElementTree
 
 import made_up_runs as made_up
+import pandas as pd
 import pytest
 from helpers import program, udlens
 from made_up_runs import HOSTILE
+from test_report import blocks
 
-from udlens.report import page as rendering
+from udlens.report import latex
+from udlens.report.export import csv_text
 from udlens.results import read_results
 
 BETAS = (0.003, 0.03, 0.2, 1.0)
@@ -16,7 +22,7 @@ FLAGS = ["--disable-background-networking", "--disable-component-update", "--dis
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder(tmp_path_factory, once):
     root = tmp_path_factory.mktemp("page")
     for beta in BETAS:
         made_up.parser(root / f"beta-{beta}", beta, bulk=20)
@@ -25,10 +31,9 @@ def folder(tmp_path_factory):
         root / "<i>discrete", discrete=True, tables=tables, settings={"data.pooling": HOSTILE}
     )
     made_up.annealed(root / "anneal", HOSTILE)
-    made_up.tagger(root / "tagger", explored=["vidra", HOSTILE])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rendering, "PDF_BYTES", 1)
-        udlens("report", root, "--output", root / "report.html")
+    made_up.tagger(root / "tagger", explored=["vidra", HOSTILE, "كتاب"])
+    udlens("report", root, "--output", root / "report.html")
+    udlens("report", once("studies", made_up.studies), "--output", root / "studies.html")
     return root
 
 
@@ -54,14 +59,14 @@ def visit(browser, folder):
     """Opens the page afresh. Any script error or request to the network fails the test."""
     trouble, contexts = [], []
 
-    def opened(anchor="", **device):
+    def opened(anchor="", name="report", **device):
         contexts.append(browser.new_context(offline=True, **device))
         page = contexts[-1].new_page()
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: trouble.append(error))
         own = ("file:", "data:", "blob:")
         page.on("request", lambda request: request.url.startswith(own) or trouble.append(request))
-        page.goto((folder / "report.html").as_uri() + anchor)
+        page.goto((folder / f"{name}.html").as_uri() + anchor)
         return page
 
     yield opened
@@ -74,10 +79,23 @@ def summary(folder, name):
     return read_results([folder / name]).runs[0].summary
 
 
+def downloaded(place, suffix):
+    """The name and the path of the first such file that a part of the page offers."""
+    with place.page.expect_download() as download:
+        place.locator(f"[data-format={suffix}]").first.press("Enter")
+    return download.value.suggested_filename, download.value.path()
+
+
+def output_of(name, *arguments):
+    result = subprocess.run([program(name), *arguments], capture_output=True, text=True)
+    assert result.stderr == ""
+    return result.stdout
+
+
 def test_a_link_lands_on_its_run_on_a_fresh_load(visit, expect):
     page = visit("#run-beta-0-2")
     pane = page.locator("#run-beta-0-2")
-    expect(pane.locator(".plot[data-points]").first).to_be_attached()
+    expect(pane.get_by_role("row", name="model.beta 0.2")).to_be_in_viewport()
     assert (
         0 <= pane.bounding_box()["y"] < 200 and page.locator("#each-run .pane:visible").count() == 1
     )
@@ -90,6 +108,7 @@ def test_a_link_lands_on_its_run_on_a_fresh_load(visit, expect):
 def test_choosing_runs_and_sorting_them(visit, expect):
     page = visit()
     plot, runs = page.locator(".plot").first, page.locator("#runs .block").first
+    plot.scroll_into_view_if_needed()
     expect(plot).to_have_attribute("data-points", "9")
     page.locator(".legend").first.get_by_role("button", name="anneal").click()
     expect(plot).to_have_attribute("data-points", "5")
@@ -115,6 +134,7 @@ def test_reading_a_value_by_pointer_and_by_keyboard(visit, folder, expect):
     page = visit()
     plot, reading = page.locator(".plot").first, page.get_by_role("status")
     dots = plot.locator(".mark-symbol path")
+    plot.scroll_into_view_if_needed()
     expect(dots).to_have_count(9)
     rightmost = max(dots.all(), key=lambda dot: dot.bounding_box()["x"])
     rightmost.hover(force=True)
@@ -147,6 +167,11 @@ def test_the_explorer_by_keyboard_and_hostile_words_as_text(visit, folder, expec
     expect(plot).to_have_attribute("data-points", str(len(HOSTILE)))
     plot.press("ArrowRight")
     expect(page.get_by_role("status")).to_contain_text(f"Activation: {values[0]:.2f}")
+    page.locator(".word-choice").evaluate("(menu) => (menu.selectedIndex = 2, menu.onchange())")
+    expect(page.get_by_role("status")).to_be_hidden()
+    name, file = downloaded(page.locator(".explorer"), "pdf")
+    assert name == f"unit-{second}-along-كتاب.pdf" and b"/IM true" in file.read_bytes()
+    assert "Activation" in output_of("pdftotext", file, "-")
 
     assert HOSTILE in page.locator(".tree .word").all_text_contents()
     page.locator(".tree summary").first.press("Enter")
@@ -157,28 +182,93 @@ def test_the_explorer_by_keyboard_and_hostile_words_as_text(visit, folder, expec
     assert page.evaluate("window.hacked") is None and page.locator("i").count() == 0
 
 
-def test_downloads(visit):
-    page = visit()
+def test_a_table_is_downloaded_as_it_is_shown(visit, folder):
+    runs = visit().locator("#runs .block").first
+    (table,) = (block for title, block in blocks(folder).items() if title == "Parsers")
+    assert downloaded(runs, "tex")[1].read_text() == latex.tabular(table)
+    runs.get_by_role("button", name="None").click()
+    for name in ("beta-0.03", "beta-1.0"):
+        runs.get_by_label(f"Chart {name}").check()
+    runs.get_by_role("button", name="Rate, dev").press("Enter")
+    runs.get_by_role("button", name="Rate, dev").press("Enter")
+    shown = pd.read_csv(downloaded(runs, "csv")[1])
+    assert shown.Run.tolist() == ["beta-1.0", "beta-0.03"] and "model.lstm_units" not in shown
+    runs.get_by_label("Every setting").check()
+    whole = pd.read_csv(io.StringIO(csv_text(table))).set_index("Run")
+    shown = pd.read_csv(downloaded(runs, "csv")[1]).set_index("Run")
+    for name in ("model.lstm_units", "Rate, dev (bits a word)"):
+        assert shown[name].tolist() == whole[name][["beta-1.0", "beta-0.03"]].tolist()
+    lines = downloaded(runs, "tex")[1].read_text().partition("\\midrule\n")[2].splitlines()
+    assert [line.split()[0] for line in lines[:3]] == ["beta-1.0", "beta-0.03", r"\bottomrule"]
 
-    def downloaded(name, place=page):
-        with page.expect_download() as download:
-            place.locator(f"[data-format={name}]").first.click()
-        assert download.value.suggested_filename.endswith(f".{name}")
-        return download.value.path().read_bytes()
 
-    assert downloaded("pdf").startswith(b"%PDF")
-    texts = set(ElementTree.fromstring(downloaded("svg")).itertext())
-    assert {"Sampled LAS, %", "vib-continuous", "anneal"} <= texts
-    runs = page.locator("#runs")
-    assert downloaded("csv", runs).decode().splitlines()[1].startswith("<i>discrete,vib-discrete,")
-    assert b"$<$i$>$discrete &" in downloaded("tex", runs)
+def test_a_figure_is_downloaded_as_it_is_shown_or_says_why_it_is_empty(visit, expect):
+    page = visit("#trade-off")
+    figure = page.locator("#trade-off .block").first
+    page.get_by_label("Chart <i>discrete").uncheck()
+    figure.get_by_role("button", name="anneal").click()
+    svg = ElementTree.parse(downloaded(figure, "svg")[1]).getroot()
+    pdf = downloaded(figure, "pdf")[1]
+    for text in ("\n".join(svg.itertext()), output_of("pdftotext", pdf, "-")):
+        assert "Sampled LAS, %" in text and "vib-continuous" in text
+        assert "anneal" not in text and "vib-discrete" not in text
+    assert "CID TrueType Identity-H yes" in " ".join(output_of("pdffonts", pdf).split())
+    assert pdf.read_bytes().count(b" c f") == len(BETAS)  # the dots
+    figure.get_by_role("button", name="vib-continuous").click()
+    expect(figure.locator(".plot").first).to_contain_text("Every line is hidden")
+    page.locator("#runs").get_by_role("button", name="None").click()
+    figure.scroll_into_view_if_needed()
+    expect(figure.locator(".plot").first).to_contain_text("None of the chosen runs")
+    page.get_by_role("button", name="1 of 7 runs. Show all").click()
+    expect(figure.locator(".plot").first).to_have_attribute("data-points", "1")
 
 
-def test_on_a_phone_and_in_print(visit, expect):
-    page = visit(viewport={"width": 360, "height": 740}, has_touch=True, is_mobile=True)
-    dot = page.locator(".plot .mark-symbol path").first
-    dot.tap(force=True)
-    expect(page.get_by_role("status")).to_contain_text("Sampled LAS")
+def test_paths_sort_as_the_tree_has_them(visit):
+    leaves = visit().locator("#tag-tree details.block")
+    leaves.locator("> summary").press("Enter")
+    leaves.get_by_role("button", name="Path").press("Enter")
+    assert leaves.locator("td:first-child").all_inner_texts() == ["00", "010", "011", "11"]
+
+
+def test_the_opening_defines_each_term_where_it_first_stands(visit):
+    said = visit().locator("header .said")
+    assert "Hungarian-Szeged" in said.first.inner_text()
+    for term, word in {"tag": "tags", "PDI": "PDI", "anneal": "anneal", "LAS": "LAS"}.items():
+        first = said.filter(has_text=re.compile(rf"\b{word}\b")).first
+        assert term in first.locator("dfn").all_inner_texts()
+
+
+def test_a_repeated_seed_keeps_its_model_in_charts_and_tables(visit, expect):
+    page = visit(name="studies")
+    page.locator("#runs").get_by_role("searchbox").first.fill("again")
+    (plot := page.locator("#layers .plot").first).scroll_into_view_if_needed()
+    expect(plot).to_have_attribute("data-points", "13")
+    best = page.locator("#layers .block", has_text="Best layers")
+    assert pd.read_csv(downloaded(best, "csv")[1]).Model.tolist() == ["first"] * 2
+    expect(best).to_contain_text("not chosen: 2")
+
+
+@pytest.mark.parametrize("name", ["report", "studies"])
+def test_on_a_phone_and_in_print(visit, expect, name):
+    page = visit(name=name, viewport={"width": 360, "height": 740}, has_touch=True, is_mobile=True)
+    chart = page.locator(".chart").first
+    chart.scroll_into_view_if_needed()
+    chart.locator(".mark-symbol path").first.tap(force=True)
+    expect(page.get_by_role("status")).to_contain_text("LAS")
+    expect(chart.get_by_role("group", name="Lines shown")).to_be_in_viewport()
+    settings = page.locator("#each-run .pane:visible details.block").first
+    settings.locator("> summary").tap()
+    ends = "(cells) => cells.map((cell) => cell.getBoundingClientRect().right)"
+    assert 200 < max(settings.locator("td").evaluate_all(ends)) <= 360
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     page.pdf()
     assert page.locator(".plot:visible:not([data-points])").count() == 0
+    if name == "studies":
+        (
+            words := page.get_by_role("cell", name=made_up.ARABIC, exact=True).first
+        ).scroll_into_view_if_needed()
+        expect(words).to_have_css("direction", "rtl")
+        expect(words).to_be_in_viewport(ratio=0.99)
+        for section in ("minimal-pairs", "read-and-used", "attention-heads", "across-languages"):
+            pdf = downloaded(page.locator(f"#{section}"), "pdf")[1]
+            assert "%" in output_of("pdftotext", pdf, "-")

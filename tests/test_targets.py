@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import INPUTS, SMALL_TAGS, refusal, summary, udlens, write_conllu
 
-from udlens import load
+from udlens import load, load_runs
 from udlens.analysis.languages import tags_by_language
 from udlens.data.sharding import TrainingShards
 from udlens.storage.runs import RunFolder
@@ -134,6 +134,7 @@ def test_the_annotator_predicts_its_own_figures(train, on_tagger, treebank, tmp_
     udlens("score", gold, output, "--json")
     scores = json.loads(capsys.readouterr().out)
     assert all(scores[key] == summary(run)[f"val/{key}"] > 0.5 for key in ("upos", "ufeats", "las"))
+    assert load_runs(run).method.tolist() == ["annotator"]
     assert load(run).network.features.mix.abs().sum() > 0
 
 

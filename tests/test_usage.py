@@ -246,8 +246,21 @@ def test_both_are_ordinary_runs(files, found, tmp_path, monkeypatch):
     assert "judge/accuracy" in (sent := str(wandb_records(runs / "judge"))) and "phenomena" in sent
     udlens("report", runs, "--output", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert "the grammatical sentence" in page and "in 0% after" in page and "read_and_used" in page
-    assert "At the reported epoch" not in page and ">Dev<" not in page
+    assert "the grammatical sentence" in page and "it leaves 0% right" in page
+    assert "dev chose" not in page and ">Dev<" not in page
+
+
+def test_the_demo_on_a_model_gives_what_the_model_and_the_treebank_allow(files, tmp_path, capsys):
+    model, bank = files
+    demo = ["demo", "--quick", "--model", model]
+    assert "needs --treebank" in refusal(capsys, *demo)
+    udlens(*demo, "--treebank", bank, "--run_dir", tmp_path / "all")
+    assert sorted(load_runs(tmp_path / "all").task) == ["causal", "judge", "lens"]
+    assert "So the model uses the feature there" in (tmp_path / "all/report.html").read_text()
+    assert (tmp_path / "all/result.png").stat().st_size > 20_000
+    udlens(*demo, "--treebank=generated:isolating:sentences=30", "--run_dir", tmp_path / "some")
+    assert "The demo ends early" in capsys.readouterr().err
+    assert "language is invented" in (tmp_path / "some/report.html").read_text()
 
 
 def test_a_sweep_ranks_studies(files, tmp_path):

@@ -5,6 +5,7 @@ import signal
 import socket
 import sys
 
+import made_up_runs
 import pytest
 import wandb_stand_in
 import yaml
@@ -46,6 +47,15 @@ def test_a_run_is_logged_and_then_resumed(server, tmp_path, capsys):
     udlens("fit", "--ckpt_path=run", "--trainer.max_epochs=3")
     assert_has_the_run(server, tmp_path / "run", epochs=3)
     assert len(server.runs) == 1
+
+
+def test_a_comparison_is_logged_beside_its_runs_only_if_asked(server, tmp_path):
+    runs = [made_up_runs.judge(tmp_path / name, name, len(name)) for name in ("a", "other")]
+    udlens("compare", *runs)
+    assert not server.runs
+    udlens("compare", *runs, "--wandb")
+    (run,) = server.runs.values()
+    assert run.summary["tables/comparison"]["nrows"] == 3 and run.exit_code == 0
 
 
 def test_a_resumed_offline_run_keeps_counting_after_a_sync(server, tmp_path):

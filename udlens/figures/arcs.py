@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from udlens._util.direction import is_right_to_left
 from udlens.figures.vector import SVG, printable
+from udlens.figures.vega import FONTS
 
 _STEP, _LINE, _MARGIN, _CHARACTER = 19, 16, 62, 7.2
 _RIGHT, _WRONG, _FAINT = "#444444", "#c0392b", "#666666"
@@ -60,7 +61,7 @@ def sentence_svg(
     width, height = round(edges[-1] + 8), bottom + _STEP * max(below, default=0) + 14
     svg = Element("svg", xmlns=SVG, width=str(width), height=str(height))
     svg.set("viewBox", f"0 0 {width} {height}")
-    svg.set("font-family", "Liberation Sans, Helvetica, Arial, sans-serif")
+    svg.set("font-family", FONTS)
     for number, (line, cells) in enumerate(zip(lines, texts, strict=True)):
         y = top + _LINE * (number + 1) - 1
         _text(svg, 0, y, line.name, 10, _FAINT, "start")

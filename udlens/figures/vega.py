@@ -15,6 +15,7 @@ from udlens.stats.intervals import Interval
 
 Spec = dict[str, Any]
 
+FONTS = "Liberation Sans, Helvetica, Arial, Noto Sans Tamil, sans-serif"
 WIDTH, HEIGHT, ROW_HEIGHT, CELL_HEIGHT = 340, 230, 16, 34
 #: A longer name on an axis goes on over several lines, of this height.
 _NAME_WIDTH, _LINE_HEIGHT = 30, 12
@@ -22,7 +23,7 @@ _BLUES = ["#f3f8fc", "#08519c"]
 _INK, _FAINT = "#222222", "#666666"
 _RATE_TICKS = (0, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000)
 _CONFIG = {
-    "font": "Liberation Sans, Helvetica, Arial, sans-serif",
+    "font": FONTS,
     "aria": False,
     "view": {"stroke": None},
     "axis": {
@@ -85,7 +86,8 @@ def _height(chart: Chart) -> int:
     """Rows have room for their names and their dots, and all of them for the axis's title."""
     if not chart.y.names:
         return 300 if chart.y.hidden else HEIGHT
-    least = CELL_HEIGHT if chart.series[0].mark == "cells" else ROW_HEIGHT
+    few_cells = chart.series[0].mark == "cells" and len(chart.y.names) < 9
+    least = CELL_HEIGHT if few_cells else ROW_HEIGHT
     text = 4 + _LINE_HEIGHT * max(len(_lines(name)) for name in chart.y.names)
     dots = 8 * min(6, len({round(point.y % 1, 6) for point in chart.points}))
     return max(len(chart.y.names) * max(least, text, dots), 7 * len(chart.y.measure.axis))

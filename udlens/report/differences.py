@@ -99,14 +99,14 @@ def _table(
             {
                 "Setting": group_cell(named[row["run"]], row["run"]),
                 "Measure": _score(row),
-                counting("Layer"): row["layer"],
-                counting("The first's layer"): row["first_layer"],
-                Column("Score", SCORE): row["value"],
-                Column("The first's", SCORE): row["first_value"],
                 Column.named(_DIFFERENCE): gap,
-                Column.named(P_VALUE): _level(row["p_value"]),
-                Column.named(Q_VALUE): _level(row["q_value"]),
                 "Significant": "yes" if significant else "no",
+                Column.named(Q_VALUE): _level(row["q_value"]),
+                Column.named(P_VALUE): _level(row["p_value"]),
+                Column("Score", SCORE): row["value"],
+                counting("At layer"): row["layer"],
+                Column("The first's score", SCORE): row["first_value"],
+                counting("The first's layer"): row["first_layer"],
             }
         )
     split = "".join(f"On {row['split']}. " for row in rows[:1] if row["split"] != "pairs")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatch
 
+from udlens._util.grouping import grouped
 from udlens.figures.chart import Series
 from udlens.figures.information import annealing_charts
 from udlens.figures.plane import rate_chart
@@ -32,8 +33,9 @@ _MOST_MAIN = 10
 
 def each_run_section(runs: Sequence[Run], detail: Detail) -> Section:
     intro = "One run at a time: its settings, all its results, and its own charts."
-    varied = differing(runs)
-    return Section(EACH_RUN, panes=[_pane(run, varied, detail) for run in runs], intro=intro)
+    varied = {task: differing(own) for task, own in grouped(runs, lambda run: run.task).items()}
+    panes = [_pane(run, varied[run.task], detail) for run in runs]
+    return Section(EACH_RUN, panes=panes, intro=intro)
 
 
 def _pane(run: Run, varied: Sequence[str], detail: Detail) -> Pane:

@@ -22,12 +22,12 @@ _KINDS = {
     "lens": "Each layer of {models} was probed for {targets}, to see what can be read from it.",
     "judge": "Minimal pairs were given to {models}, to see whether the grammatical sentence gets "
     "the higher probability.",
-    "causal": "While {models} ran, one word's vector was edited, for instance to make a singular "
-    "subject plural. This shows at which layers the model uses that feature to make words agree.",
+    "causal": "While {models} ran, one word's vector was edited, such as to make a singular "
+    "subject plural. This shows at which layers the model uses that feature for agreement.",
     "attention": "Each attention head of {models} was tested for whether it follows a syntactic "
     "relation.",
-    "series": "One model was tested as it stood at {steps} steps of its training, on {data}, to see "
-    "when it learns syntax.",
+    "series": "One model was tested at {steps} steps of its training, on {data}, to see when "
+    "it learns syntax.",
     "transfer": "Probes on {models} that were trained on one treebank were scored on another.",
     "tagger": "A small network, the tagger, learned to give each word its part of speech by "
     "reading its letters.",

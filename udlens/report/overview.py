@@ -94,9 +94,10 @@ def _run_table(task: str, runs: list[Run], everyone: Sequence[Run]) -> Table:
     settings = list(dict.fromkeys([*varied, *(key for run in runs for key in run.options)]))
     hidden = [key for key in settings if key not in shown]
     results = dict.fromkeys(k for run in runs for k in run.summary if k not in _headline_keys(run))
+    unnamed = task != "parser" and "data.embeddings" not in shown
     facts = {
         "Method": [run.method for run in runs],
-        "Model": ["" if "data.embeddings" in shown else model_of(run) for run in runs],
+        "Model": [model_of(run) * unnamed for run in runs],
         "Treebank": [names[run.data] for run in runs],
         "Targets": [
             "+".join(run.targets) if task != "tagger" and not run.is_study else "" for run in runs

@@ -26,7 +26,7 @@ _TERMS = {
     ),
     "sampled": (
         "[Ss]ampled",
-        "Measured with the noise in the codes left on. That noise is what limits their information.",
+        "Measured with the noise in the codes left on, which is what limits their information.",
     ),
     "nat": ("nats?", "A measure of information. One nat is 1.44 bits."),
     "rate": (
@@ -77,7 +77,7 @@ _TERMS = {
     ),
     "seed": (
         "[Ss]eeds?",
-        "What fixes a run's random choices. Another seed repeats the experiment.",
+        "It fixes a run's random choices. Another seed repeats a run.",
     ),
     "q": ("q", "A p-value, corrected for the number of tests. Under 0.05 counts as significant."),
     "vib-continuous": ("vib-continuous", "A model that compresses into noisy numbers."),
@@ -117,3 +117,8 @@ class Glossary:
         new = {name: _TERMS[name][1] for name in sorted(found, key=found.__getitem__)}
         self.defined |= new
         return new | (self.new_in(*new.values()) if new else {})
+
+    def beside(self, measures: dict[str, str]) -> dict[str, str]:
+        """All that was defined, with the measures' own definitions in place of the short ones."""
+        names = {name.casefold() for name in measures}
+        return {k: text for k, text in self.defined.items() if k.casefold() not in names} | measures

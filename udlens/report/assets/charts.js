@@ -32,7 +32,7 @@ class Chart {
   }
 
   get rows() {
-    const legend = this.root.closest(".block").querySelectorAll(".legend [aria-pressed=false]");
+    const legend = this.root.closest(".block").querySelectorAll(".keys [aria-pressed=false]");
     const hiddenKeys = new Set([...legend].map((button) => button.value));
     return this.chosen.filter((row) => !hiddenKeys.has(this.keyOf(row)));
   }
@@ -76,7 +76,7 @@ class Chart {
     const block = this.root.closest(".block");
     const siblings = [...block.querySelectorAll(".chart")].map((element) => charts.get(element));
     const keys = new Set(siblings.flatMap((chart) => chart.chosen.map((row) => chart.keyOf(row))));
-    for (const button of block.querySelectorAll(".legend button")) button.hidden = !keys.has(button.value);
+    for (const button of block.querySelectorAll(".keys button")) button.hidden = !keys.has(button.value);
   }
 
   async svg() {
@@ -167,10 +167,10 @@ function startCharts(root) {
     charts.set(element, new Chart(element));
     watcher.observe(element);
   }
-  for (const button of root.querySelectorAll(".legend button")) {
+  for (const button of root.querySelectorAll(".keys button")) {
     button.onclick = () => {
       const pressed = button.getAttribute("aria-pressed") === "false";
-      for (const other of button.closest(".block").querySelectorAll(".legend button")) {
+      for (const other of button.closest(".block").querySelectorAll(".keys button")) {
         if (other.value === button.value) other.setAttribute("aria-pressed", pressed);
       }
       redraw();

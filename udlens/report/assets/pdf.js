@@ -11,12 +11,26 @@ function paint(colour, opacity) {
   return operands(...colour.match(/[\d.]+/g).slice(0, 3).map((level) => 1 - opacity * (1 - level / 255)));
 }
 
+// The only curves that a chart has are the two halves of a dot.
+function halfCircle([left, y], [right]) {
+  const [middle, radius] = [(left + right) / 2, (left - right) / 2];
+  const pull = 0.5523 * radius;
+  const first = operands(left, y + pull, middle + pull, y + radius, middle, y + radius);
+  return `${first} c ${operands(middle - pull, y + radius, right, y + pull, right, y)} c`;
+}
+
 function outline(element) {
-  const [steps, at] = [[], (name) => element[name].baseVal.value];
-  const step = (operator) => (...numbers) => steps.push(`${operands(...numbers)} ${operator}`);
-  const pen = { moveTo: step("m"), lineTo: step("l"), bezierCurveTo: step("c"), closePath: step("h") };
-  const path = element.matches("line") ? `M${at("x1")},${at("y1")}L${at("x2")},${at("y2")}` : element.getAttribute("d");
-  vega.pathRender(pen, vega.pathParse(path ?? ""));
+  const [x1, y1, x2, y2] = ["x1", "y1", "x2", "y2"].map((name) => element.getAttribute(name) ?? 0);
+  const path = element.matches("line") ? `M${x1},${y1}L${x2},${y2}` : (element.getAttribute("d") ?? "");
+  let at = [0, 0];
+  const steps = Array.from(path.matchAll(/([MLHVAZ])([^MLHVAZ]*)/gi), ([, letter, rest]) => {
+    const [from, command] = [at, letter.toUpperCase()];
+    if (command === "Z") return "h";
+    const [x, y] = letter === command ? [0, 0] : from;
+    const [first, last] = [-2, -1].map((place) => Number(rest.trim().split(/[\s,]+/).at(place)));
+    at = { H: [x + last, from[1]], V: [from[0], y + last] }[command] ?? [x + first, y + last];
+    return command === "A" ? halfCircle(from, at) : `${operands(...at)} ${command === "M" ? "m" : "l"}`;
+  });
   return steps.join(" ");
 }
 
