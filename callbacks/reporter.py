@@ -139,10 +139,10 @@ class Reporter(Outputs, Callback):
         if self._held is None:
             return
         with self._held:
+            if finished and self.logger.history and (rows := self.folder.table("metrics.csv")):
+                self._record("metrics.csv", len(rows))
             self._held, self._unwritten = None, False
             if finished:
-                if self.logger.history and (rows := self.folder.table("metrics.csv")):
-                    self._record("metrics.csv", len(rows))
                 self.folder.update("info", {"finished": True})
             if self._wandb and self.trainer:
                 self.trainer.loggers = [x for x in self.trainer.loggers if x is not self._wandb]

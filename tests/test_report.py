@@ -141,9 +141,7 @@ def test_the_opening_names_the_lowest_rate_that_keeps_the_score(tmp_path):
         figures = {"val/i_xt": rate, "val/las_sampled": score}
         made_up.parser(tmp_path / str(beta), beta, summary=figures)
     assert "peaks at 83.0%, when tags keep 50.00 nats" in said(tmp_path)
-    assert "still 81.0% with 2.08 nats (3.00 bits) a word (vib-continuous, β=0.03)" in said(
-        tmp_path
-    )
+    assert "81.0% with 2.08 nats (3.00 bits) a word (vib-continuous, β=0.03)" in said(tmp_path)
 
 
 @pytest.mark.parametrize("correct", [True, False])

@@ -126,8 +126,8 @@ def _row(chart: Chart, point: Point) -> Spec:
     row |= {"share": _rounded(point.share), "text": f"{point.share:.0%}"}
     if chart.colour and chart.colour.limits:
         (low, high), what = chart.colour.limits, chart.colour.measure
-        value = what.text(low + point.share * (high - low))
-        row |= {"text": point.label, "label": f"{what.name}: {value}"}
+        shown = what.text(low + point.share * (high - low))
+        row |= {"text": point.label, "label": f"{what.name}: {shown}"}
     return row
 
 

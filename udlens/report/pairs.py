@@ -62,7 +62,7 @@ def _rows(run: Run) -> list[Row]:
     """All pairs, and then each phenomenon if there are several."""
     overall = {key.removeprefix("judge/"): value for key, value in run.summary.items()}
     each = run.table("phenomena", _FIGURES, ["phenomenon"])
-    return each if len(each) == 1 else [overall | {"phenomenon": ALL}, *each]
+    return [*each] if len(each) == 1 else [overall | {"phenomenon": ALL}, *each]
 
 
 def _by_phenomenon(

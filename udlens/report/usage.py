@@ -67,7 +67,8 @@ def _figure(name: str, rows: Rows) -> Figure:
 def _edits(rows: Rows) -> Table:
     body = [
         {"Phenomenon": name, counting("Layer"): row["layer"], "Position": row["position"]}
-        | {"Edit": row["method"], **interval_cells(row, readable=_READ, **_EDITED)}
+        | {"Edit": row["method"]}
+        | interval_cells(row, readable=_READ, **_EDITED)
         for name, own in by_phenomenon(rows).items()
         for row in own
     ]

@@ -48,9 +48,10 @@ function startChoice() {
   }
   for (const filter of document.querySelectorAll(".filter")) {
     filter.oninput = () => {
-      const words = filter.value.toLowerCase().split(/\s+/);
-      chooseRuns(filter.closest(".block"), (box) => {
-        const text = box.closest("tr").innerText.toLowerCase();
+      const [block, words] = [filter.closest(".block"), filter.value.toLowerCase().split(/\s+/)];
+      const shown = shownHeadings(block.querySelector("table"));
+      chooseRuns(block, (box) => {
+        const text = shown.map(({ cellIndex }) => box.closest("tr").cells[cellIndex].textContent).join(" ").toLowerCase();
         return words.every((word) => text.includes(word));
       });
     };

@@ -32,9 +32,13 @@ function sortBy(heading) {
   body.append(...keyed.map(({ row }) => row));
 }
 
+function shownHeadings(table) {
+  return [...table.tHead.rows[0].cells].filter((cell) => getComputedStyle(cell).display !== "none");
+}
+
 // The file of a table as it stands: its chosen rows in their order, and the columns in view.
 function tableFile(table, layout) {
-  const shown = [...table.tHead.rows[0].cells].filter((cell) => getComputedStyle(cell).display !== "none");
+  const shown = shownHeadings(table);
   const chosen = [...table.tBodies[0].rows].filter((row) => !row.hidden && !row.querySelector(".chosen:not(:checked)"));
   const line = (number) => shown.map((cell) => layout.columns[cell.cellIndex][number]).join(layout.between) + layout.line_end;
   const [opening, top, middle, bottom] = layout.frame;
