@@ -40,8 +40,10 @@ def test_the_latex_compiles_whatever_its_text(exported, tmp_path):
 
 
 def test_right_to_left_words_run_from_right_to_left(tmp_path):
-    table = latex.tabular(Table("", [Column("Words")], [[Cell("one אב גד 12 two")]]))
+    rows = [[Cell("one אב גד 12 two")], [Cell("אב 1.25 גד, ok הו")]]
+    table = latex.tabular(Table("", [Column("Words")], rows))
     assert "[U+05D0][U+05D1] [U+05D2]" in typeset("pdflatex", paper(tmp_path, table))
     # A Latin letter stands for each Hebrew one, so that the test needs no font.
     letters = r'\newcommand{\udlenschar}[2]{\char\numexpr"#2-"05D0+`A\relax}'
-    assert "one DC BA 12 two" in typeset("lualatex", paper(tmp_path, letters + table))
+    text = typeset("lualatex", paper(tmp_path, letters + table))
+    assert "one DC BA 12 two" in text and "FE ok ,DC 1.25 BA" in text

@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 
-from udlens._util.direction import letter_direction
+from udlens._util.direction import is_right_to_left, letter_direction
 from udlens.report.blocks import Table
 from udlens.report.cells import Cell, Column
 from udlens.report.layout import Layout
@@ -34,11 +34,12 @@ _ACCENTS = dict(
 )
 _RULES = "".join(rf"\providecommand{{\{name}rule}}{{\hline}}" for name in ("top", "mid", "bottom"))
 _MACROS = r"""\providecommand{\udlenschar}[2]{\ifdefined\Umathcode#1\else{[U+#2]}\fi}%
-\ifdefined\XeTeXversion\TeXXeTstate=1 \providecommand{\udlensrtl}[1]{\mbox{\beginR#1\endR}}\fi
-\ifdefined\textdirection\providecommand{\udlensrtl}[1]{\mbox{\textdirection=1 #1}}\fi
-\providecommand{\udlensrtl}[1]{#1}%"""
-#: Over one letter for each character: right-to-left ones, their marks, and what stands between.
-_RIGHT_TO_LEFT = re.compile("R(?:[Rm ]*R)?m*")
+\ifdefined\XeTeXversion\TeXXeTstate=1
+\providecommand{\udlensdir}[2]{\mbox{\ifcase#1 \beginL#2\endL\else\beginR#2\endR\fi}}\fi
+\ifdefined\textdirection\providecommand{\udlensdir}[2]{\mbox{\textdirection=#1 #2}}\fi
+\providecommand{\udlensdir}[2]{#2}%"""
+#: Over each character's `_kind`: what runs in one direction, with its marks and all between.
+_SPANS = [re.compile(f"{kind}(?:[{kind}m ]*{kind})?m*") for kind in "LR"]
 _DOCUMENT = r"""\documentclass{article}
 \usepackage[a4paper,landscape,margin=15mm]{geometry}
 \usepackage{graphicx}
@@ -55,16 +56,16 @@ _DOCUMENT = r"""\documentclass{article}
 
 def escaped(text: str) -> str:
     text = unicodedata.normalize("NFC", " ".join(text.split()))
-    parts = [*map(_letter, text)]
-    for span in () if text.isascii() else _RIGHT_TO_LEFT.finditer("".join(map(_kind, text))):
-        parts[span.start()] = r"\udlensrtl{" + parts[span.start()]
+    parts, backwards = [*map(_letter, text)], is_right_to_left(text)
+    for span in () if text.isascii() else _SPANS[not backwards].finditer("".join(map(_kind, text))):
+        parts[span.start()] = rf"\udlensdir{{{not backwards:d}}}{{{parts[span.start()]}"
         parts[span.end() - 1] += "}"
-    letters = "".join(parts)
+    letters = rf"\udlensdir{{1}}{{{''.join(parts)}}}" if backwards else "".join(parts)
     return letters.replace("--", "-{}-").replace("--", "-{}-") if "--" in text else letters
 
 
 def _kind(character: str) -> str:
-    """Digits keep their order in any script, so they end a right-to-left span."""
+    """R or L by its direction, in which any digit is L; m for a mark, and otherwise a space."""
     if letter_direction(character) and not character.isdigit():
         return "R"
     return "L" if character.isalnum() else "m" if unicodedata.combining(character) else " "

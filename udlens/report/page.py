@@ -164,7 +164,10 @@ def _prose(section: Section) -> list[str]:
     """The words of a section, in which a term may stand for the first time."""
     blocks = [*section.blocks, *(block for pane in section.panes[:1] for block in pane.blocks)]
     legends = [style.name for b in blocks if isinstance(b, Figure) for style in b.legend]
-    return [section.intro, *(f"{block.title} {block.caption}" for block in blocks), *legends]
+    tables = [block for block in blocks if isinstance(block, Table) and not block.folded]
+    headings = [column.name for table in tables for column in table.columns if not column.switch]
+    captions = [f"{block.title} {block.caption}" for block in blocks]
+    return [section.intro, *captions, *legends, *headings]
 
 
 def _repeats(runs: Sequence[Run]) -> list[list[str]]:
