@@ -71,6 +71,15 @@ def figures_only_where_asked(request):
 
 
 @pytest.fixture(autouse=True)
+def brief_fits_where_asked(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.node.get_closest_marker("brief"):
+            patch.setenv(shortcuts.BRIEF, "1")
+            shortcuts.shorten_fits(patch.setattr)
+        yield
+
+
+@pytest.fixture(autouse=True)
 def shared_folders_are_only_read():
     yield
     assert changed_folders() == [], "copy a shared run before writing to it"

@@ -7,10 +7,11 @@ import copy
 import functools
 import os
 import sys
+from dataclasses import replace
 
 import yaml
 
-#: A variable that cuts the fits after training to a few rounds, which try each of their operations.
+#: A variable that cuts the fits around training to a few rounds, which try all their operations.
 BRIEF = "UDLENS_TEST_BRIEF_FITS"
 
 
@@ -28,19 +29,26 @@ def install():
     _wrap_in_jsonargparse("find_action_and_subcommand", _finding_once)
     _wrap_in_jsonargparse("get_signature_parameters", _resolving_once)
     if os.environ.get(BRIEF):
-        _shorten_fits()
+        shorten_fits(setattr)
 
 
-def _shorten_fits():
+def shorten_fits(patch):
+    """`patch` is `setattr`, or monkeypatch's."""
     import scipy.optimize
 
     from udlens.bottleneck import refitting, sequence_prior
+    from udlens.lens.training import Course
 
     def search(*arguments, options, usual=scipy.optimize.minimize_scalar, **others):
         return usual(*arguments, options=options | {"maxiter": 2}, **others)
 
-    scipy.optimize.minimize_scalar = search
-    refitting._ROUNDS = sequence_prior._MAX_EPOCHS = 2
+    def tune(course, network, usual=Course.tune):
+        usual(replace(course, epochs=max(1, course.epochs // 4)), network)
+
+    patch(scipy.optimize, "minimize_scalar", search)
+    patch(refitting, "_ROUNDS", 2)
+    patch(sequence_prior, "_MAX_EPOCHS", 2)
+    patch(Course, "tune", tune)
 
 
 def _loading_once(load):

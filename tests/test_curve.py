@@ -198,6 +198,7 @@ class StopAfterAnEpoch(Callback):
         ["--config=vib-discrete", "--model.target_rate=1"],
     ],
 )
+@pytest.mark.brief
 def test_steering_resumes_exactly(recipe, train, on_tagger, short_test, tmp_path, monkeypatch):
     options = [*recipe, *on_tagger, *SMALL_TAGS, "--inspection.enabled=false"]
     whole = train("whole", *options, epochs=2)
@@ -212,6 +213,7 @@ def test_steering_resumes_exactly(recipe, train, on_tagger, short_test, tmp_path
         assert table(tmp_path) == table(whole) and "upos_sampled" in table(whole)[0]
 
 
+@pytest.mark.brief
 def test_two_processes_train_a_curve_that_one_reads_alike(on_tagger, short_test, tmp_path):
     options = ["--config=vib-curve", *on_tagger, *SMALL_TAGS, "--curve.points=2"]
     options += ["--curve.tighten=false", "--inspection.enabled=false", "--trainer.max_epochs=2"]
@@ -232,6 +234,7 @@ def test_a_run_lands_on_its_target_rate(recipe, rate, train, on_tagger):
     assert summary(run)["val/i_xt"] == pytest.approx(rate, rel=0.1)
 
 
+@pytest.mark.brief
 def test_gates_shut_only_where_the_rate_is_dear(train, on_tagger):
     options = ["--config=vib-continuous", *on_tagger, "--model.bottleneck.hidden_size=32"]
     options += ["--data.batch_words=60", "--trainer.check_val_every_n_epoch=100"]

@@ -92,6 +92,7 @@ def paths_in(page):
     return sorted(path for path in paths if path.partition(".")[0] in PACKAGES)
 
 
+@pytest.mark.brief
 def test_the_api_page(tagger, annealed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("runs").mkdir()
@@ -166,6 +167,7 @@ def test_links():
     assert len(links) > 10 and [link for link in links if not link.exists()] == []
 
 
+@pytest.mark.brief
 def test_the_page_on_ones_own_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     folder = saved(tiny_model("gpt2", "AutoModelForCausalLM"), tmp_path / "model")

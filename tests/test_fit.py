@@ -122,6 +122,7 @@ def test_with_no_login_wandb_goes_offline_in_one_line(train, monkeypatch, capsys
 
 
 @pytest.mark.parametrize("recipe", ["iden", "pca", "mlp", "gold-pos", "finetune"])
+@pytest.mark.brief
 def test_each_baseline_predicts_its_own_figures(
     recipe, train, treebank, on_tagger, tmp_path, capsys
 ):
@@ -148,6 +149,7 @@ def test_each_baseline_predicts_its_own_figures(
         )
 
 
+@pytest.mark.brief
 def test_a_frozen_parser_can_go_on_with_its_encoder_unfrozen(parser, train):
     options = ["--model.finetune=true", "--model.learning_rate=1e-9"]
     run = train("thawed", f"--init_from={parser}", *options, "--trainer.max_steps=1", epochs=1)
@@ -226,6 +228,7 @@ def test_other_taggers_learn(train, options):
 
 
 @pytest.mark.parametrize("recipe", ["tagger", "vib-discrete"])
+@pytest.mark.brief
 def test_mixed_precision_and_weight_averaging_report_what_predict_gives(
     recipe, train, on_tagger, treebank, tmp_path, capsys
 ):
@@ -270,6 +273,7 @@ def test_a_high_beta_compresses_and_warm_up_epochs_are_not_chosen(train, on_tagg
 
 
 @pytest.mark.figures
+@pytest.mark.brief
 def test_analyses_give_the_same_figures_later(train, on_tagger, tmp_path, capsys, monkeypatch):
     analyses = ["--config=probes", "--config=maps", "--maps.points=60", "--maps.methods=[tsne]"]
     run = train("analysed", "--config=vib-discrete", *on_tagger, *SMALL_TAGS, *analyses, epochs=2)

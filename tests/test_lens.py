@@ -222,6 +222,7 @@ def test_mistakes_are_refused(options, cause, coins):
         probe(f"planted.Planted={coins}", coins, **options)
 
 
+@pytest.mark.brief
 def test_the_docs_notebook(treebank, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = python_in("lens.md").replace("FacebookAI/xlm-roberta-base", TINY_BERT)

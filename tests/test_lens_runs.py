@@ -103,6 +103,7 @@ def test_trained_probes_load_with_their_layers_and_do_not_predict(run, coins, tm
     assert "annotates nothing" in refusal(capsys, "predict", run, "--input", coins / "dev.conllu")
 
 
+@pytest.mark.brief
 def test_a_plain_trainer_on_a_tagger_with_unequal_layers(train, treebank, tmp_path):
     small = ["--model.forward_units=6", "--model.backward_units=4", "--model.word_units=8"]
     tagger = train("unequal", "--config=tagger", "--pdi.enabled=false", *small, epochs=1)
@@ -115,6 +116,7 @@ def test_a_plain_trainer_on_a_tagger_with_unequal_layers(train, treebank, tmp_pa
     assert (layers.information > 0).all() and (layers.score != layers.control_score).any()
 
 
+@pytest.mark.brief
 def test_the_notebook_gives_the_commands_tables(coins, tmp_path, monkeypatch):
     monkeypatch.setenv("UDLENS_CACHE", str(tmp_path / "cache"))  # only the command has to fill it
     options = {"layers": [0, 2], "control": True, "max_words": 1200, "max_dev_words": 2500}

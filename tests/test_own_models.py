@@ -34,6 +34,7 @@ def state_of(model):
     return flags, weights, model.config.to_dict()
 
 
+@pytest.mark.brief
 def test_a_model_in_memory_is_probed_as_its_files_are_and_is_left_as_it_was(tmp_path, monkeypatch):
     monkeypatch.setenv("UDLENS_CACHE", str(tmp_path / "cache"))
     model, tokens = tiny_model("gpt2", "AutoModelForCausalLM"), tokenizer()
@@ -67,6 +68,7 @@ def test_a_model_in_memory_keeps_its_precision():
     assert found.dtype == torch.float32 and torch.equal(found, own.float())
 
 
+@pytest.mark.brief
 def test_weights_edited_in_an_open_source_are_used_and_never_cached(tmp_path):
     model = tiny_model("bert")
     source = open_source(folder := saved(model, tmp_path), 1)

@@ -46,7 +46,9 @@ def figures(run):
     return {key: value for key, value in summary(run).items() if key.startswith(("val/", "test/"))}
 
 
-@pytest.mark.parametrize("name", ["tagger", "parser", "anneal"])
+@pytest.mark.parametrize(
+    "name", ["tagger", *(pytest.param(n, marks=pytest.mark.brief) for n in ("parser", "anneal"))]
+)
 def test_two_processes_agree_with_each_other_and_with_one(
     name, recipes, treebank, tmp_path, monkeypatch
 ):
@@ -112,6 +114,7 @@ def test_two_torchrun_nodes_in_a_slurm_job_train_on_fewer_sentences_than_process
         ("anneal", 1, signal.SIGKILL),
     ],
 )
+@pytest.mark.brief
 def test_a_stopped_run_resumes_to_the_figures_of_an_unbroken_one(
     name, epoch, stop, recipes, short_test, once, tmp_path
 ):
@@ -144,6 +147,7 @@ def test_a_stopped_run_resumes_to_the_figures_of_an_unbroken_one(
 
 
 @pytest.mark.parametrize("recipe", ["lens", "iden"])
+@pytest.mark.brief
 def test_two_processes_fill_the_same_store_as_one_and_half_each(recipe, tmp_path, monkeypatch):
     language = "generated:isolating:sentences=1500"
     fit = ["fit", f"--config={recipe}", f"--data.treebank={language}", "--trainer.max_steps=1"]

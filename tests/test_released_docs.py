@@ -40,6 +40,7 @@ def test_no_page_is_left_out_of_these():
     assert not any("udlens" in block for page in others for block in released(page))
 
 
+@pytest.mark.brief
 def test_the_api_page():
     shutil.copy(INPUTS / "clean.conllu", "input.conllu")
     names = run("python.md", [("forward_units=64", "forward_units=8")])

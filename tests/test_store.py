@@ -185,6 +185,7 @@ def test_a_narrower_layer_is_padded_with_zeros_and_keeps_its_scale(source):
     assert rows[2].tolist() == [[2**20, 2**20, 0, 0], [1, 1, 1, 1]]
 
 
+@pytest.mark.brief
 def test_the_lens_reads_values_past_float16s_range_as_it_reads_small_ones():
     def table(scale):
         def vectors(words):

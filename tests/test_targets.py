@@ -125,6 +125,7 @@ def test_a_large_treebank_does_not_own_a_tag_by_its_size():
     assert rows[0]["share"] == pytest.approx(0.7) and rows[0]["big"] == pytest.approx(0.9 / 1.4)
 
 
+@pytest.mark.brief
 def test_the_annotator_predicts_its_own_figures(train, on_tagger, treebank, tmp_path, capsys):
     options = ["--config=annotator", *on_tagger, "--data.bands=[[0], [1, 2]]"]
     run = train("annotator", *options, "--model.character_units=8", epochs=2)

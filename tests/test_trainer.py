@@ -67,6 +67,7 @@ ALONE = {
 
 @pytest.mark.figures
 @pytest.mark.parametrize("name", ALONE)
+@pytest.mark.brief
 def test_each_callback_works_alone_and_the_result_loads(name, tagger, tmp_path):
     make, key, figure = ALONE[name]
     if name == "pdi":
@@ -87,6 +88,7 @@ def test_each_callback_works_alone_and_the_result_loads(name, tagger, tmp_path):
 
 
 @pytest.mark.parametrize("task", ["tagger", "parser"])
+@pytest.mark.brief
 def test_the_commands_take_a_plain_checkpoint(task, tagger, tmp_path):
     module = small_tagger() if task == "tagger" else small_parser(Categorical(8, 16))
     data = TaggerDataModule(TINY) if task == "tagger" else ParserDataModule(TINY, tagger)
@@ -102,6 +104,7 @@ def test_the_commands_take_a_plain_checkpoint(task, tagger, tmp_path):
         assert predicted == [sentence.to_conllu() for sentence in model.stream(data.treebank.test)]
 
 
+@pytest.mark.brief
 def test_one_datamodule_and_one_analysis_serve_several_modules(tagger, discrete, tmp_path):
     data, probes, kept = ParserDataModule(TINY, tagger), Probes(), []
     elsewhere = ParserModule.load_from_checkpoint(discrete)

@@ -250,6 +250,7 @@ def test_both_are_ordinary_runs(files, found, tmp_path, monkeypatch):
     assert "dev chose" not in page and ">Dev<" not in page
 
 
+@pytest.mark.brief
 def test_the_demo_on_a_model_gives_what_the_model_and_the_treebank_allow(files, tmp_path, capsys):
     model, bank = files
     demo = ["demo", "--quick", "--model", model]
