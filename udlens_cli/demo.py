@@ -39,30 +39,28 @@ _QUICK = {
 def _steps(tagger: Path) -> dict[str, tuple[str, list[str]]]:
     """Each run's folder, what it shows, and its options."""
     on_tagger = ["--config=demo-parser", f"--data.embeddings={tagger}"]
+    lens = [f"--data.embeddings={tagger}", "--lens.permutations=1000", "--model.tuning_words=3000"]
     curve = [
-        "--base_epochs=10",
+        "--base_epochs=7",
         "--model.bottleneck.size=16",
         "--model.bottleneck.components=16",
         "--model.bottleneck.rates=[0.8, 10]",
-        "--curve.points=7",
+        "--curve.points=6",
         "--curve.analysed_points=3",
         "--config=probes",
-        "--probes.train_words=5000",
+        "--probes.train_words=3000",
         "--config=maps",
         "--maps.methods=[tsne]",
-        "--maps.points=400",
+        "--maps.points=300",
         "--trainer.check_val_every_n_epoch=12",
     ]
-    anneal = ["--model.bottleneck.size=12", "--data.epoch_words=8000", "--anneal.beta_min=0.03"]
+    anneal = ["--model.bottleneck.size=12", "--data.epoch_words=6000", "--anneal.beta_min=0.06"]
     return {
         "tagger": (
             "the character tagger, with PDI",
-            ["--config=tagger", "--base_epochs=8", "--pdi.ablation=true"],
+            ["--config=tagger", "--base_epochs=6", "--pdi.ablation=true"],
         ),
-        "lens": (
-            "probes on each of the tagger's layers",
-            ["--config=lens", f"--data.embeddings={tagger}", "--lens.permutations=1000"],
-        ),
+        "lens": ("probes on each of the tagger's layers", ["--config=lens", *lens]),
         "curve": (
             "the bottleneck on the tagger's vectors, with its whole curve from one run",
             ["--config=vib-curve", *on_tagger, *curve],
