@@ -195,6 +195,17 @@ def test_help_imports_nothing_heavy():
     )
 
 
+@pytest.mark.parametrize("command", ["predict", "embed"])
+def test_an_empty_input_never_replaces_an_output(command, discrete, tmp_path, capsys):
+    (tmp_path / "in").write_text("\n")
+    arguments = command, discrete, "--input", tmp_path / "in", "--output", tmp_path / "out"
+    udlens(*arguments)
+    assert "in has no sentences" in capsys.readouterr().err and not (tmp_path / "out").read_text()
+    (tmp_path / "out").write_text("earlier")
+    assert "out is left as it was" in refusal(capsys, *arguments)
+    assert (tmp_path / "out").read_text() == "earlier"
+
+
 def test_confidences_empty_input_and_gzip_output(tagger, parser, predict, tmp_path):
     (tmp_path / "empty.conllu").touch()
     assert predict(tmp_path / "empty.conllu", tagger, parser) == b""

@@ -100,6 +100,7 @@ def test_another_root_label_is_pointed_out(capsys):
 
 def test_unfinished_predictions_and_missing_trees_are_refused(capsys, tmp_path):
     files = (TREEBANKS / f"{name}/x-train.conllu" for name in ("plain", "half-annotated"))
-    assert "line 16: HEAD is _" in refusal(capsys, "score", *files)
+    message = refusal(capsys, "score", *files)
+    assert "line 16: HEAD is _" in message and "only partly parsed" in message
     tags = write_conllu(tmp_path / "tags", [sentence("N", "_", "_")])
     assert "no trees" in refusal(capsys, "score", tags, tags, "--by=distance")

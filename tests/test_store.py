@@ -1,6 +1,7 @@
 """The activation store: shared, resumed, and under bad luck."""
 
 import errno
+import json
 import os
 import signal
 import threading
@@ -14,6 +15,7 @@ from helpers import TINY_BERT
 from udlens.embeddings.cache import CachedVectors
 
 from udlens import UdlensError
+from udlens._util.files import cached_bytes
 from udlens.embeddings.lookup import open_source, restore_source
 from udlens.embeddings.rows import as_stored
 from udlens.embeddings.store import StoredVectors
@@ -80,6 +82,40 @@ def test_a_full_disk_leaves_nothing_and_a_cut_file_is_not_trusted(source, monkey
     assert not list(tmp_path.rglob("rows"))
     os.truncate(CachedVectors(source, SENTENCES).tokens.path, 1000)
     assert_right(CachedVectors(source, SENTENCES), source)
+
+
+@pytest.mark.parametrize("with_sums", [True, False])
+def test_rows_that_a_copy_left_as_zeros_are_filled_again(with_sums, source, monkeypatch):
+    monkeypatch.setattr("udlens.embeddings.store.PART_WORDS", 60)
+    first = StoredVectors(source, SENTENCES).fill()
+    wholes = {file: file.path.read_bytes() for file in (first.tokens, first.types)}
+    for file, whole in wholes.items():
+        file.path.write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0"))
+        if not with_sums:
+            file.record.pop("sums")
+            (file.folder / "parts.json").write_text(json.dumps(file.record))
+    StoredVectors(source, SENTENCES).fill()
+    assert {file: file.path.read_bytes() for file in wholes} == wholes
+
+
+def test_a_checked_file_is_not_read_again_until_it_changes(source, monkeypatch):
+    monkeypatch.setattr("udlens.embeddings.rows._SETTLED_SECONDS", -1)
+    path = [StoredVectors(source, SENTENCES).fill() for _ in range(2)][-1].tokens.path
+    with monkeypatch.context() as patch:
+        patch.setattr("udlens.embeddings.rows.RowFile.packed", None)
+        StoredVectors(source, SENTENCES).fill()
+    whole = path.read_bytes()
+    path.write_bytes(whole[::-1])
+    os.utime(path, (0, 0))
+    StoredVectors(source, SENTENCES).fill()
+    assert path.read_bytes() == whole
+
+
+def test_a_small_entry_of_the_cache_is_made_again_if_it_is_damaged(tmp_path):
+    file = tmp_path / "entry/weights"
+    assert cached_bytes(file, lambda: b"ab") == cached_bytes(file, None) == b"ab"
+    file.write_bytes(b"a\0")
+    assert cached_bytes(file, lambda: b"ab") == b"ab"
 
 
 def die_while_filling():

@@ -170,6 +170,64 @@ def test_other_formats_beside_conllu_are_left_with_a_warning(tmp_path, warnings)
     assert essence(tmp_path) == essence(PLAIN) and "x-test.conll is not read" in warnings[0]
 
 
+def test_a_file_that_is_left_out_is_named(tmp_path, warnings):
+    for place in (
+        TREEBANKS / "deeper-test",
+        shutil.make_archive(tmp_path / "x", "zip", TREEBANKS / "deeper-test"),
+    ):
+        assert not load_treebank(place).test
+        assert "heldout/x-test.conllu is not read" in warnings.pop()
+    folder = shutil.copytree(PLAIN, tmp_path / "x")
+    names = ["a/b/c/x-test.conllu", "x-test.conllu.txt", ".git/x.conllu", "x-dev.conllu.gz"]
+    for name in (*names, *(f"not-to-release/{n}-train.conllu" for n in range(11))):
+        write_conllu(folder / name, [])
+    assert essence(folder) == essence(PLAIN)
+    (warning,) = warnings
+    assert f"{names[0]}, the 11 files under not-to-release/, {names[1]} are not read" in warning
+
+
+def test_a_stray_file_is_not_trained_on(tmp_path):
+    folder = TREEBANKS / "stray-file"
+    for place in (folder, shutil.make_archive(tmp_path / "x", "gztar", folder)):
+        with pytest.raises(UdlensError, match="example.conllu, .* data/x-dev.conllu, data/x-train"):
+            load_treebank(place)
+
+
+def test_a_copied_part_is_refused_even_if_it_was_cut_or_edited(tmp_path, warnings):
+    with pytest.raises(UdlensError, match="x-dev-v1.conllu and .*x-dev-v2.conllu have the same"):
+        load_treebank(TREEBANKS / "copied-part")
+    text = [Sentence.from_words([f"word{n}"]) for n in range(60)]
+    write_conllu(tmp_path / "x-train-a.conllu", text[:30])
+    write_conllu(tmp_path / "x-train-b.conllu", text[15:35])
+    with pytest.raises(UdlensError, match="same words in 15 sentences"):
+        load_treebank(tmp_path)
+    write_conllu(tmp_path / "x-train-b.conllu", text[27:])
+    assert len(load_treebank(tmp_path).lone) == 63 and not warnings
+    write_conllu(tmp_path / "x-dev.conllu", text[:12])
+    assert len(load_treebank(tmp_path).dev) == 12 and "not those of unseen text" in warnings[0]
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_a_second_member_of_one_name_is_named(tmp_path, warnings):
+    archive = shutil.make_archive(tmp_path / "x", "zip", PLAIN)
+    with zipfile.ZipFile(archive, "a") as file:
+        file.writestr("x-train.conllu", TRAIN)
+    assert essence(archive) == essence(PLAIN) and "x-train.conllu twice" in warnings[0]
+    with zipfile.ZipFile(archive, "a") as file:
+        file.writestr("./x-dev.conllu", TRAIN)
+    with pytest.raises(UdlensError, match="two different files called x-dev.conllu"):
+        load_treebank(archive)
+
+
+@pytest.mark.parametrize(
+    "format, name",
+    [("gztar", "x.tar (1).gz"), ("gztar", "x.gz"), ("tar", "x.tar.gz"), ("zip", "x.zip.1")],
+)
+def test_an_archive_is_known_by_its_content(format, name, tmp_path):
+    archive = shutil.move(shutil.make_archive(tmp_path / "made", format, PLAIN), tmp_path / name)
+    assert essence(archive) == essence(PLAIN)
+
+
 def test_the_root_s_label_is_learned():
     plain, own = (essence(TREEBANKS / name)[0] for name in ("plain", "own-root-label"))
     assert (plain.root, own.root, own.base_relations[0]) == ("root", "ROOT", "ROOT")

@@ -84,6 +84,8 @@ def _from_tags(options: argparse.Namespace) -> None:
 
     device = streams.device_for(options)
     parsed = parse_tags(options.models[0], options.tags, sentences, options.confidences, device)
+    if sentences is None:
+        parsed = streams.begun(parsed, options.tags, options.output)
     with streams.open_output(options.output) as output:
         for sentence in streams.with_progress(parsed, options):
             output.write(sentence.to_conllu().encode())

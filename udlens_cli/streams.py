@@ -2,6 +2,7 @@
 
 import argparse
 import gzip
+import logging
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,9 +13,14 @@ from typing import TYPE_CHECKING, Any
 from udlens._util.errors import UdlensError
 from udlens._util.files import atomic_write
 from udlens.treebank import Sentence, read
+from udlens.treebank.decoding import source_name
 
 if TYPE_CHECKING:
     from udlens import Parser, Tagger
+
+log = logging.getLogger(__name__)
+
+_STDOUT = ("-", "/dev/stdout")
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -57,8 +63,17 @@ def open_input(options: argparse.Namespace) -> Iterator[Sentence]:
     """The input's sentences. The first is read now, to refuse a wrong file before any loading."""
     if options.input == "-" and sys.stdin.isatty():
         raise UdlensError("give --input FILE, or pipe sentences in")
-    sentences = read(options.input, options.format)
-    return chain(list(islice(sentences, 1)), sentences)
+    return begun(read(options.input, options.format), source_name(options.input), options.output)
+
+
+def begun(sentences: Iterator[Sentence], source: str, output: str) -> Iterator[Sentence]:
+    """Read the first sentence. With none, a step before this one has likely failed."""
+    first, target = list(islice(sentences, 1)), Path(output)
+    if not first:
+        if output not in _STDOUT and target.is_file() and target.stat().st_size:
+            raise UdlensError(f"{source} has no sentences, so {output} is left as it was")
+        log.warning("%s has no sentences, so the output has none.", source)
+    return chain(first, sentences)
 
 
 def device_for(options: argparse.Namespace) -> str:
@@ -84,9 +99,7 @@ def load_model(name: str, options: argparse.Namespace) -> "Tagger | Parser":
 def open_output(path: str) -> Iterator[Any]:
     with ExitStack() as stack:
         stream: Any = (
-            sys.stdout.buffer
-            if path in ("-", "/dev/stdout")
-            else stack.enter_context(atomic_write(path))
+            sys.stdout.buffer if path in _STDOUT else stack.enter_context(atomic_write(path))
         )
         if path.endswith(".gz"):
             stream = stack.enter_context(gzip.GzipFile("", "wb", 6, stream, mtime=0))

@@ -191,3 +191,24 @@ def fill_once(folder: Path, fill: Callable[[Path], None], whole: Callable[[Path]
             shutil.rmtree(partial, ignore_errors=True)
             lock.release()
     return folder
+
+
+def cached_bytes(file: Path, make: Callable[[], bytes]) -> bytes:
+    """What `make` gives, kept in `file` beside its hash, and made again if the two differ.
+
+    It is for what takes only seconds, so a cache that cannot be written is no fault.
+    """
+
+    def fill(folder: Path) -> None:
+        (folder / file.name).write_bytes(make())
+        (folder / "sha256").write_text(hash_files([folder / file.name]))
+
+    def whole(folder: Path) -> bool:
+        try:
+            return (folder / "sha256").read_bytes() == hash_files([file]).encode()
+        except OSError:
+            return False
+
+    if not whole(file.parent) and not is_writable(file.parent.parent):
+        return make()
+    return (fill_once(file.parent, fill, whole) / file.name).read_bytes()

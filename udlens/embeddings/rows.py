@@ -5,8 +5,12 @@ range, and has that power in a last cell, so that no value is clipped.
 """
 
 import json
+import logging
 import os
-from collections.abc import Iterator, Sequence
+import time
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +20,13 @@ from filelock import FileLock
 from torch import Tensor
 
 from udlens._util.batching import CHUNK_WORDS
-from udlens._util.files import write_json
+from udlens._util.files import is_writable, write_json, writing_cache
+
+log = logging.getLogger(__name__)
 
 _LARGEST = torch.finfo(torch.float16).max
+#: File systems keep times to two seconds at worst, so a newer file may change and keep its own.
+_SETTLED_SECONDS = 2
 
 
 def as_stored(vectors: Tensor) -> Tensor:
@@ -54,7 +62,10 @@ class Matrix:
 
 
 class RowFile(Matrix):
-    """`folder` holds the rows, and a record of their width and of the parts that are written."""
+    """`folder` holds the rows, and a record of their width and of the parts that are written.
+
+    The record has each part's checksum, and the file's times as of when all were last checked.
+    """
 
     def __init__(self, folder: Path, count: int) -> None:
         self.folder, self.path, self.count = folder, folder / "rows", count
@@ -92,9 +103,47 @@ class RowFile(Matrix):
                 stream.flush()
                 os.fsync(stream.fileno())
             parts = sorted([*self.record["parts"], part])
-            record = self.record | notes | {"width": vectors.shape[1], "parts": parts}
-            write_json(self.folder / "parts.json", record, indent=None)
-            self.refresh()
+            sums = self.record.get("sums", {}) | {str(part): zlib.crc32(rows.tobytes())}
+            self._note(**notes, width=vectors.shape[1], parts=parts, sums=sums)
+
+    def _note(self, **changes: object) -> None:
+        write_json(self.folder / "parts.json", self.record | changes, indent=None)
+        self.refresh()
+
+    def drop_damaged(self, indices: Mapping[int, np.ndarray]) -> None:
+        """Count the parts whose rows have changed as not written. `indices` has each one's rows."""
+        if self._is_checked():
+            return
+        writable = is_writable(self.folder)
+        with FileLock(self.folder / "write.lock") if writable else nullcontext():
+            if self._is_checked():
+                return
+            times, parts = self._times(), self.record["parts"]
+            settled = time.time() - max(times) > _SETTLED_SECONDS
+            sound = [part for part in parts if self._is_sound(part, indices[part])]
+            if sound != parts:
+                log.warning(
+                    "The cached vectors in %s are damaged, so they are made again", self.path
+                )
+                with writing_cache(self.folder):
+                    self._note(parts=sound)
+            elif settled and writable:
+                with suppress(OSError):  # it only saves time
+                    self._note(checked=times)
+
+    def _times(self) -> list[float]:
+        status = self.path.stat()
+        return [status.st_mtime, status.st_ctime]
+
+    def _is_checked(self) -> bool:
+        self.refresh()
+        return not self.record["parts"] or self.record.get("checked") == self._times()
+
+    def _is_sound(self, part: int, index: np.ndarray) -> bool:
+        rows, expected = self.packed(index), self.record.get("sums", {}).get(str(part))
+        if expected is None:  # an older entry has none, but an interrupted copy leaves zeros
+            return bool(rows.view(np.uint16).any(1).all())
+        return zlib.crc32(rows.data) == expected
 
     def rows(self, index: np.ndarray, column: int | slice = slice(None)) -> Tensor:
         return _unpacked(torch.from_numpy(self.packed(index)))[..., column].contiguous()

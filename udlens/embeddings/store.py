@@ -210,6 +210,8 @@ def fill_together(
     vectors take their turns through the parts' locks.
     """
     team, parts = team or Team(), [part for text in texts for part in text.parts()]
+    for file in dict.fromkeys(file for part in parts for file in part.files):
+        file.drop_damaged({part.number: part.index for part in parts if file in part.files})
     # The largest first, so that each share gets its part of the large and of the small.
     shares = sorted(parts, key=lambda part: -len(part.index)) if team.workers > 1 else parts
     for mine in (shares[team.rank :: team.workers], parts):

@@ -11,19 +11,17 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
+from safetensors.numpy import load, save
 from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import linear, relu
 
 from udlens._util import fitting
-from udlens._util.files import cache_dir, fill_once, is_writable
+from udlens._util.files import cache_dir, cached_bytes
 from udlens.entropy.steps import Steps
 
 log = logging.getLogger(__name__)
@@ -44,7 +42,6 @@ _MIN_UPDATES, _MAX_UPDATES = 60, 10_000
 _PATIENCE = 3
 _MIN_GAIN = 3e-4  # nats a step
 _SCORED_AT_ONCE = 4096
-_FILE = "weights.safetensors"
 
 Weights = dict[str, Tensor]
 
@@ -64,15 +61,12 @@ class ActionClassifier:
         """Fitted to `steps()`, unless the cache has it. `training_set` is its key, as JSON."""
         key = hashlib.sha256(json.dumps([training_set, list(group_sizes)]).encode()).hexdigest()
 
-        def fill(folder: Path) -> None:
+        def fitted() -> bytes:
             log.info("Fitting the model of H(Y), once for this training set")
-            (folder / _FILE).write_bytes(save(fit(steps(), group_sizes)))
+            return save(fit(steps(), group_sizes))
 
-        folder = cache_dir() / "entropy" / f"{key[:32]}-v{VERSION}"
-        if not folder.is_dir() and not is_writable(folder.parent):  # it takes only seconds
-            return cls(fit(steps(), group_sizes), group_sizes)
-        folder = fill_once(folder, fill, _is_whole)
-        return cls(load_file(folder / _FILE), group_sizes)
+        file = cache_dir() / "entropy" / f"{key[:32]}-v{VERSION}" / "weights.safetensors"
+        return cls(load(cached_bytes(file, fitted)), group_sizes)
 
     def widened(self, steps: Steps) -> "ActionClassifier":
         """A copy trained further on steps that have more features after the present ones."""
@@ -211,10 +205,3 @@ def _score(weights: Weights, steps: Steps, groups: np.ndarray) -> np.ndarray:
         rows = slice(start, start + _SCORED_AT_ONCE)
         losses[rows] = _losses(weights, steps[rows], groups).numpy()
     return losses
-
-
-def _is_whole(folder: Path) -> bool:
-    try:
-        return bool(load_file(folder / _FILE))
-    except (OSError, SafetensorError):
-        return False

@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from udlens._util.errors import UdlensError
-from udlens._util.files import cache_dir, fill_once, is_writable
+from udlens._util.files import cache_dir, cached_bytes
 from udlens.figures.chart import Chart
 from udlens.figures.style import literal
 from udlens.figures.vega import specification
@@ -109,16 +109,10 @@ def page_font() -> dict[str, object]:
 def javascript() -> str:
     """Vega, Vega-Lite and Vega-Embed in one script. Bundling takes seconds, so it is cached."""
 
-    def bundle() -> str:
+    def bundle() -> bytes:
         cure = "run udlens report once where there is none: its cache then serves under any limit"
         _require_address_space("preparing the page's charts", cure)
-        return vl_convert.javascript_bundle()  # type: ignore[call-arg]
+        return vl_convert.javascript_bundle().encode()  # type: ignore[call-arg]
 
-    def fill(folder: Path) -> None:
-        (folder / "vega.js").write_text(bundle(), encoding="utf-8")
-
-    home = cache_dir() / "charts" / version("vl-convert-python")
-    if not home.is_dir() and not is_writable(home.parent):
-        return bundle()
-    folder = fill_once(home, fill, lambda folder: (folder / "vega.js").exists())
-    return (folder / "vega.js").read_text(encoding="utf-8")
+    file = cache_dir() / "charts" / version("vl-convert-python") / "vega.js"
+    return cached_bytes(file, bundle).decode()

@@ -2,12 +2,14 @@
 
 import gzip
 import io
+import logging
 import lzma
 import re
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -17,9 +19,12 @@ from udlens._util.errors import UdlensError, first_line
 from udlens.treebank.decoding import GZIP_START
 from udlens.treebank.splits import is_treebank_file
 
+log = logging.getLogger(__name__)
+
 MAX_UNPACKED_BYTES = 10**9
 MAX_MEMBERS = 100_000
-ARCHIVE = re.compile(r"\.(zip|tar|tgz|tbz2|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
+#: A browser numbers a second download before its last ending, as in x.tar (1).gz.
+ARCHIVE = re.compile(r"\.(zip|tar|tgz|tbz2|txz|tar[-_ ()0-9]*\.(gz|bz2|xz))$", re.IGNORECASE)
 _PIECE = 2**20
 #: zipfile raises RuntimeError for a password or an unknown compression, and bz2 raises OSError.
 _DAMAGE = (
@@ -46,6 +51,27 @@ class _Member:
     open: Callable[[], IO[bytes] | None] | None
 
 
+def is_archive(path: Path) -> bool:
+    """By its content, whatever it is called. One that is too damaged for that goes by its name."""
+    if ARCHIVE.search(path.name):
+        return True
+    with suppress(*_DAMAGE):  # the reader of single files will say what is wrong
+        return path.is_file() and (_is_zip(path) or _starts_as_tar(path))
+    return False
+
+
+def _is_zip(path: Path) -> bool:
+    """`is_zipfile` goes by the end, so it would miss a cut zip, and take a tar that ends in one."""
+    with path.open("rb") as stream:
+        return stream.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+
+
+def _starts_as_tar(path: Path) -> bool:
+    """`is_tarfile` would also take a file that begins with zeros."""
+    with tarfile.open(path) as file:
+        return file.next() is not None
+
+
 def read_archive(
     archive: Path, wanted: Callable[[Path], bool], limit: int = MAX_UNPACKED_BYTES
 ) -> dict[Path, bytes]:
@@ -53,9 +79,9 @@ def read_archive(
 
     `limit` bounds the bytes of all its files, wanted or not, and of any gzip inside those wanted.
     """
-    contents, unpacked = {}, 0
-    members = _zip_members if archive.suffix.lower() == ".zip" else _tar_members
+    contents, unpacked = dict[Path, bytes](), 0
     try:
+        members = _zip_members if _is_zip(archive) else _tar_members
         for count, member in enumerate(members(archive, limit), 1):
             unpacked += member.size
             _check_limits(archive, unpacked, count, limit)
@@ -73,7 +99,15 @@ def read_archive(
                     raise UdlensError(f"{archive} has {inner} as a link; pack the file itself")
                 continue
             with stream:
-                content = contents[Path(inner)] = stream.read(member.size)
+                content = stream.read(member.size)
+            if Path(inner) in contents:
+                if contents[Path(inner)] != content:
+                    raise UdlensError(
+                        f"{archive} has two different files called {inner}; pack it again with "
+                        "the one that you mean"
+                    )
+                log.warning("%s has %s twice. It is read once.", archive, inner)
+            contents[Path(inner)] = content
             if content.startswith(GZIP_START):
                 unpacked += _size(gzip.GzipFile(fileobj=io.BytesIO(content)), limit)
                 _check_limits(archive, unpacked, count, limit)

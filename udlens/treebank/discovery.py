@@ -3,6 +3,7 @@
 import logging
 import random
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import NoReturn
 
 from udlens._util.errors import FormatError, UdlensError
 from udlens.treebank import generated
-from udlens.treebank.archive import ARCHIVE, read_archive
+from udlens.treebank.archive import ARCHIVE, is_archive, read_archive
 from udlens.treebank.decoding import read_lines
 from udlens.treebank.download import DEFAULT_RELEASE, download
 from udlens.treebank.gold import Check, SplitError, fault_of
@@ -21,13 +22,16 @@ from udlens.treebank.splits import (
     EXTENSION,
     assign_splits,
     find_splits,
-    is_treebank_file,
+    may_be_treebank_file,
 )
+from udlens.treebank.vocabulary import ABSENT
 
 log = logging.getLogger(__name__)
 
 HELD_OUT_OF_TRAIN = 0.10
 HELD_OUT_OF_LONE_FILE = 0.15
+#: Fewer shared sentences than this are no sign of a copy.
+_FEW = 10
 
 _UD_NAME = re.compile(r"(?:UD_)?([A-Z][A-Za-z_]+(?:-[A-Za-z0-9]+)?)")
 
@@ -110,10 +114,9 @@ def _read_splits(
     contents: dict[Path, bytes] = {}
     if path.is_dir():
         files = find_splits(path)
-    elif ARCHIVE.search(path.name):
-        contents = {
-            path / name: data for name, data in read_archive(path, is_treebank_file).items()
-        }
+    elif is_archive(path):
+        members = read_archive(path, may_be_treebank_file)
+        contents = {path / name: data for name, data in members.items()}
         files = assign_splits(path, contents)
     else:
         files = {"train": [path]}
@@ -129,22 +132,33 @@ def _read_splits(
             if faults:
                 raise _all_faulty(str(paths[0]), faults)
             raise UdlensError(f"{paths[0]} has no sentences; fill it or move it away")
-        if split == DOCUMENTS:
-            _refuse_copies(parts)
+        if copy := _find_copy(parts):
+            raise UdlensError(
+                f"{copy}, so one may be a copy or a model's predictions; move it away"
+            )
         splits[split] = [sentence for part in parts for sentence in part]
+    if copy := _find_copy(list(splits.values())):
+        log.warning("%s, so the scores are not those of unseen text.", copy)
     return splits
 
 
-def _refuse_copies(documents: Sequence[Sequence[Sentence]]) -> None:
-    """A copy among the documents would put its sentences in both train and dev."""
-    sources: dict[str, str] = {}
-    for document in filter(None, documents):
-        source = document[0].source
-        if (first := sources.setdefault(fingerprint(document), source)) != source:
-            raise UdlensError(
-                f"{first} and {source} have the same words, so one may be a copy or a model's "
-                "predictions; move it away"
-            )
+def _find_copy(texts: Sequence[Sequence[Sentence]]) -> str | None:
+    """Name two texts that are the same, or of which one has half of the other's sentences.
+
+    The second finds a copy that was cut or edited. Short texts may share that much by chance.
+    """
+    owners: dict[tuple[str, ...], int] = {}
+    seen: list[tuple[str, int]] = []
+    for text in filter(None, texts):
+        # A treebank whose text is withheld has only _ for its words.
+        own = {tuple(s.forms) for s in text if set(s.forms) != {ABSENT}}
+        for other, shared in Counter(owners[s] for s in own if s in owners).items():
+            source, size = seen[other]
+            if size == shared == len(own) or shared >= max(_FEW, min(size, len(own)) / 2):
+                return f"{source} and {text[0].source} have the same words in {shared} sentences"
+        owners |= dict.fromkeys(own, len(seen))
+        seen.append((text[0].source, len(own)))
+    return None
 
 
 def _divide(name: str, location: str, splits: dict[str, list[Sentence]], seed: int) -> Treebank:

@@ -60,9 +60,11 @@ def _folder(name: str, release: str, base: str) -> Path:
 
 
 def _is_whole(folder: Path) -> bool:
+    """An interrupted copy of the cache leaves a file either short, or with blocks of zeros."""
     try:
         sizes = read_json(folder / "sizes.json")
-        return all((folder / name).stat().st_size == size for name, size in sizes.items())
+        contents = (((folder / name).read_bytes(), size) for name, size in sizes.items())
+        return all(len(data) == size and bytes(512) not in data for data, size in contents)
     except (OSError, UdlensError):
         return False
 

@@ -103,7 +103,9 @@ def _check_predicted_trees(gold: Sequence[Sentence], predicted: Sequence[Sentenc
         for word, (known, given) in enumerate(zip(one.heads, other.heads, strict=True)):
             if given == UNKNOWN_HEAD != known:
                 raise other.error(
-                    word, "HEAD is _ where the gold has a head; give the gold file first"
+                    word,
+                    "HEAD is _ where the gold has a head, so this prediction is only partly "
+                    "parsed; parse all of it, or swap the files if this one is the gold",
                 )
     ours, theirs = root_label(gold), root_label(predicted)
     if base_relation(ours) != base_relation(theirs):

@@ -1,11 +1,13 @@
 """Which of a treebank's files are train, dev and test, by their names alone.
 
-A copy or a model's predictions must never be taken for gold, so what is unclear is refused.
+A copy or a model's predictions must never be taken for gold, so what is unclear is refused, and
+what is left out is named.
 """
 
 import logging
 import re
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from pathlib import Path
 
 from udlens._util.errors import UdlensError
@@ -19,29 +21,79 @@ _CONLLU = re.compile(r"\.conllu(\.gz)?$", re.IGNORECASE)
 _SPLIT = re.compile(r"(?<![a-z])(train|dev|val|test)(?:ing|el|elopment|id|idation)?(?![a-z])")
 #: What tells parts apart: -a, -2, -part3, or Czech-PDTC's -ca and -wt0.
 _PART_MARKS = re.compile(r"([-_.][a-z]{1,2}|[-_.]?(part)?[0-9]++)*$")
+#: Where UD's repositories keep the sources of their treebank.
+_SOURCES = "not-to-release"
+_NAMED_SINGLY = 10
 
 
 def is_treebank_file(path: Path) -> bool:
     return bool(EXTENSION.search(path.name)) and not path.name.startswith(".")
 
 
+def may_be_treebank_file(path: Path) -> bool:
+    """Also x.conllu.txt and x.conllu.xz, which are not read, but which the user may have meant."""
+    return ".conll" in path.name.lower() and not any(part.startswith(".") for part in path.parts)
+
+
 def find_splits(folder: Path) -> dict[str, list[Path]]:
     """The files of each split, in a folder or else in the folders directly under it."""
-    for pattern in ("*", "[!.]*/*"):
-        if files := [f for f in folder.glob(pattern) if is_treebank_file(f) and f.is_file()]:
-            break
+
+    def found(*patterns: str) -> set[Path]:
+        paths = {path for pattern in patterns for path in folder.glob(pattern)}
+        return {p for p in paths if may_be_treebank_file(p.relative_to(folder)) and not p.is_dir()}
+
+    files = found("*", "*/*")
+    if any(map(is_treebank_file, files)):  # or else this may be all of a home folder
+        files |= found("**/*")
     return assign_splits(folder, files)
 
 
 def assign_splits(place: Path, files: Iterable[Path]) -> dict[str, list[Path]]:
     """Sort the uppermost of the treebank files under `place`, a folder or an archive."""
     files = sorted(files)
-    if not files:
+    readable = [file for file in files if is_treebank_file(file)]
+    if not readable:
+        cure = f"rename or unpack {files[0].name}" if files else "give one treebank's folder"
+        raise UdlensError(f"{place} has no .conllu, .conllup, .conllx or .conll file; {cure}")
+    depth = min(len(file.parts) for file in readable)
+    chosen = _without_copies([file for file in readable if len(file.parts) == depth])
+    splits = _by_name(place, chosen)
+    if left := sorted(set(files) - {*chosen, *(Path(f"{file}.gz") for file in chosen)}):
+        _report_left_out(place, chosen, left)
+    return splits
+
+
+def _report_left_out(place: Path, chosen: list[Path], left: list[Path]) -> None:
+    """A stray file must not be trained on in place of the real train, which lies deeper."""
+
+    def is_train(file: Path) -> bool:
+        inner = file.relative_to(place)
+        return _split_of(str(inner)) == "train" and _SOURCES not in inner.parts
+
+    if not any(map(is_train, chosen)) and any(map(is_train, left)):
         raise UdlensError(
-            f"{place} has no .conllu, .conllup, .conllx or .conll file; give one treebank's folder"
+            f"{place} has {_listed(place, chosen)}, which would be read in place of "
+            f"{_listed(place, left)}; give the folder or the file that you mean"
         )
-    depth = min(len(file.parts) for file in files)
-    files = _without_copies([file for file in files if len(file.parts) == depth])
+    log.warning(
+        "In %s, %s %s not read. To read a file, put it beside %s, with the same ending.",
+        place,
+        _listed(place, left),
+        "is" if len(left) == 1 else "are",
+        chosen[0].relative_to(place),
+    )
+
+
+def _listed(place: Path, files: list[Path]) -> str:
+    """Each by name, but for the many files of one subfolder."""
+    names = []
+    for top, group in groupby((f.relative_to(place) for f in files), lambda f: f.parts[0]):
+        own = list(map(str, group))
+        names += own if len(own) <= _NAMED_SINGLY else [f"the {len(own)} files under {top}/"]
+    return ", ".join(names)
+
+
+def _by_name(place: Path, files: list[Path]) -> dict[str, list[Path]]:
     folders = sorted({file.parent for file in files})
     if len(folders) > 1:
         return _by_folder(place, folders, files)
@@ -70,17 +122,7 @@ def _without_copies(files: list[Path]) -> list[Path]:
     """Drop a file's own gzip, and other formats where there is CoNLL-U: they are its sources."""
     present = set(files)
     files = [f for f in files if not (f.suffix == ".gz" and f.with_suffix("") in present)]
-    others = [f for f in files if not _CONLLU.search(f.name)]
-    if 0 < len(others) < len(files):
-        log.warning(
-            "%s has .conllu files, so %s is not read (%d such in all). To read a file, end its "
-            "name in .conllu.",
-            others[0].parent,
-            others[0].name,
-            len(others),
-        )
-        return [f for f in files if _CONLLU.search(f.name)]
-    return files
+    return [f for f in files if _CONLLU.search(f.name)] or files
 
 
 def _by_folder(place: Path, folders: list[Path], files: list[Path]) -> dict[str, list[Path]]:
