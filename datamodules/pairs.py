@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 from datamodules.embedded import located
 from datamodules.loaders import job_loader
 from udlens._util.errors import UdlensError, require_at_least
+from udlens._util.lists import listed
 from udlens.embeddings.language_model import LanguageModel
 from udlens.embeddings.lookup import DEFAULT_EMBEDDINGS
 from udlens.embeddings.source import EmbeddingSource, Precision, short_hash
@@ -130,7 +131,7 @@ class JudgeDataModule(StudyDataModule):
         require_at_least(1, max_pairs=max_pairs)
         if bool(pairs) == bool(treebank):
             raise UdlensError("give either files of pairs or --data.treebank, and not both")
-        self._given = [pairs] if isinstance(pairs, str | Path) else pairs or []
+        self._given = listed(pairs or [])
         self._treebank, self._sample, self.layers = treebank, (max_pairs, sample_seed), layers
 
     @cached_property

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 from datamodules.loaders import Loaders, place_of
 from udlens._util.devices import run_seed
 from udlens._util.errors import UdlensError, require_at_least
+from udlens._util.lists import listed
 from udlens.data.examples import Examples
 from udlens.data.needs import Consumer, Needs
 from udlens.data.sharding import TrainingShards
@@ -91,8 +92,8 @@ class TreebankDataModule(LightningDataModule):
             max_dev_words=max_dev_words,
         )
         require_at_least(0, num_workers=num_workers, max_test_words=max_test_words)
-        several = isinstance(treebank, list | tuple)
-        self._names = [str(name) for name in treebank] if several else [str(treebank)]
+        self._names = listed(treebank)
+        several = isinstance(treebank, list | tuple) or len(self._names) > 1
         if not self._names:
             raise UdlensError("the list of treebanks is empty; give at least one")
         self.save_hyperparameters()

@@ -166,14 +166,17 @@ class UDModule(StoredModule, Generic[B]):
         """This epoch's mean loss. A collective, which stops the run if training has diverged."""
         loss = self.train_loss.compute()
         if not (loss.isfinite() and all(p.isfinite().all() for p in self.network.parameters())):
-            raise UdlensError(
-                f"the loss turned NaN or infinite in epoch {self.current_epoch + 1}, so training "
-                "stopped. The checkpoints saved before it are kept. Lower --model.learning_rate"
-            )
+            raise self._divergence()
         return {
             "train/loss": loss.item(),
             "train/learning_rate": self.trainer.optimizers[0].param_groups[0]["lr"],
         }
+
+    def _divergence(self) -> UdlensError:
+        return UdlensError(
+            f"the loss turned NaN or infinite in epoch {self.current_epoch + 1}, so training "
+            "stopped. The checkpoints saved before it are kept. Lower --model.learning_rate"
+        )
 
     def on_train_epoch_end(self) -> None:
         if self._validated_step != self.trainer.global_step:
@@ -235,7 +238,11 @@ class UDModule(StoredModule, Generic[B]):
         self._finish("test")
 
     def _finish(self, split: str) -> None:
-        self.by_sentence = self._totals.pop().columns() | self.constant_columns(split)
+        measured = self._totals.pop().columns()
+        # The loss on train is from before the last step, which may be the one that overflows.
+        if self.validating_in_training and any(own.isnan().any() for own in measured.values()):
+            raise self._divergence()
+        self.by_sentence = measured | self.constant_columns(split)
         if self.trainer.state.fn != "fit":
             self.by_sentence = self.finished_columns(self.by_sentence, split)
         self.results = self.split_results(split, self.by_sentence)

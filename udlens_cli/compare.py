@@ -32,9 +32,8 @@ def _print(rows: list[Row], scale: int, digits: int) -> None:
         )
         tests = ("<0.0001" if row[k] < 1e-4 else f"{row[k]:.4f}" for k in ("p_value", "q_value"))
         layers = f"best: {layers}" if row["at"] == "best" else layers
-        table.add_row(
-            name, layers, *values, gap, f"{low} to {high}", *tests, "*" * (row["q_value"] < ALPHA)
-        )
+        interval = "too few sentences" if "inf" in low else f"{low} to {high}"
+        table.add_row(name, layers, *values, gap, interval, *tests, "*" * (row["q_value"] < ALPHA))
     show(table)
     seeds = first["first_seeds"], first["seeds"]
     if not heeds_seeds(*seeds):

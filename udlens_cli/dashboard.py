@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from udlens._util.errors import UdlensError, first_line
+from udlens._util.lists import listed
 from udlens.results.measures import COMPARED_RATES, PROBES, measure, score_at_key
 from udlens.treebank.targets import TREE, Target
 from udlens_cli.main import Parser
@@ -39,7 +40,7 @@ def dashboard(arguments: list[str]) -> None:
     )
     parser.add_argument("--dry_run", action="store_true", help="list the panels, and save nothing")
     options = parser.parse_args(arguments)
-    targets = [Target.named(name).name for name in options.targets if name != TREE]
+    targets = [Target.named(name).name for name in listed(options.targets) if name != TREE]
     try:
         import wandb_workspaces.workspaces as workspaces
     except ImportError:

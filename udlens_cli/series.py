@@ -8,6 +8,7 @@ from pathlib import Path
 
 from udlens._util.errors import UdlensError
 from udlens._util.files import activations_dir
+from udlens._util.lists import listed
 from udlens.results import Run
 from udlens.results.across import series_pair_rows, series_rows
 from udlens_cli.batches import Batch
@@ -70,7 +71,7 @@ def series(arguments: list[str]) -> None:
         parser.error(f"MODEL gives the checkpoints, so leave {own[0]} out")
     if "attention" in (option.rpartition("=")[2] for option in options):
         parser.error("a series is of probes and pairs, and not of attention heads")
-    steps = checkpoints(known.model, known.revisions)
+    steps = checkpoints(known.model, listed(known.revisions))
     from udlens.figures.grids import series_figure, series_pairs_figure
 
     treebank = f"--data.treebank={known.treebank}"

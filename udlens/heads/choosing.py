@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from udlens._util.errors import UdlensError
+from udlens._util.lists import listed
 from udlens.heads.base import Head
 from udlens.heads.labels import LabelHead
 from udlens.heads.tree import TreeHead
@@ -27,7 +28,7 @@ def choose_heads(
     """A head for each target, after the user's `own`. With neither, the tree's."""
     if targets is None:
         targets = [] if own else [TREE]
-    named = [targets] if isinstance(targets, str) else targets
+    named = listed(targets) if isinstance(targets, str) else targets
     heads = tuple(head_for(target, normalise, label_layers) for target in named)
     heads = (own, *heads) if own else heads
     names = [head.name for head in heads]

@@ -76,6 +76,7 @@ class LabelHead(Head[Tensor]):
         if mask_identifiers:
             labels = sorted({*_masked(labels, learnable_features(labels)[1])})
         if len(labels) < 2:
+            self.target.check_present(train)
             raise UdlensError(
                 f"{self.name} is {labels[0] if labels else '_'} on every word of "
                 f"{train[0].source}, so there is nothing to learn; check the target's name, "

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, softplus
 
+from udlens._util.errors import UdlensError
 from udlens._util.fitting import fit, learning_rate_factor, trainable
 from udlens.embeddings.language_model import LanguageModel, Paused, Resumption, TextEdit
 from udlens.embeddings.sites import Site
@@ -194,6 +195,8 @@ def learned_trials(
         directions = normalize(start, dim=2).requires_grad_()
         optimizer = torch.optim.Adam([directions], learning_rate)
         fit(optimizer, loss, [range(steps)], lambda i: learning_rate_factor("one-cycle", i, steps))
+    if not directions.norm(dim=2).isfinite().all():  # or the edits would seem to have no effect
+        raise UdlensError("DAS has diverged; lower --model.das_learning_rate")
     return [
         [
             Trial(editor.fold.held, editor.position, editor.along(direction), pieces)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from udlens._util.batching import EVALUATION_WORDS, length_batches
+from udlens._util.errors import UdlensError
 from udlens.heads.readouts import Reading
 from udlens.lens.examples import LensBatch, LensExamples
 from udlens.lens.network import LensNetwork
@@ -20,6 +21,8 @@ from udlens.treebank.targets import TREE
 Row = dict[str, str | int | float]
 
 LOGIT_SCALES = (0.0, 0.1, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.15, 1.35, 1.7, 2.5)
+#: Nats a word for the median probe. A blind guess loses under 10.
+_DIVERGED = 1000
 
 
 @dataclass
@@ -106,6 +109,16 @@ def tally(network: LensNetwork, examples: LensExamples) -> Tally:
 
 
 def choose_on_dev(network: LensNetwork, dev: Tally) -> None:
-    """Set the network's logit scales and best layers."""
+    """Set the network's logit scales and best layers. Probes that have diverged are refused.
+
+    They would get the scale 0, and so seem to show that the layers hold no information.
+    """
+    words = dev.known.sum(0).max().clamp(min=1)
+    unscaled = dev.losses[..., LOGIT_SCALES.index(1)].double().sum(0) / words
+    if not unscaled.isfinite().all() or unscaled.median(-1).values.max() > _DIVERGED:
+        raise UdlensError(
+            f"the probes have diverged: their loss on dev is {unscaled.max():.3g} nats a word. "
+            "Lower --model.learning_rate"
+        )
     network.logit_scale.copy_(dev.best_logit_scale())
     network.best.copy_(dev.right[:, 0, :, : len(network.sizes.layers)].sum(0).argmax(1))

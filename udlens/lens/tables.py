@@ -1,5 +1,6 @@
 """From each sentence's counts to a lens's tables, with intervals from resampled sentences."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,6 +16,8 @@ from udlens.stats.intervals import Bootstrap, share_interval
 from udlens.storage.runs import at_layer
 from udlens.treebank.sentence import Sentence
 from udlens.treebank.targets import TREE
+
+log = logging.getLogger(__name__)
 
 UNSEEN = "(not in train)"
 _CONTROL_COLUMNS = ("score", "score_low", "score_high", "information", "beyond_word")
@@ -55,7 +58,7 @@ class _Sums(NamedTuple):
 def _columns(
     sums: _Sums, words: np.ndarray, known: np.ndarray, bootstrap: Bootstrap
 ) -> dict[str, np.ndarray]:
-    columns = bootstrap.columns("score", sums.right, words)
+    columns = bootstrap.shares("score", sums.right, words)
     for name, gain in sums.gains.items():
         columns |= bootstrap.columns(name, gain, known)
     columns["word_score"] = sums.word_right.sum(0) / max(words.sum(), 1)
@@ -136,6 +139,11 @@ def unseen_rows(network: LensNetwork, sentences: Sequence[Sentence]) -> list[Row
 def split_tables(
     network: LensNetwork, counts: Tally, sentences: Sequence[Sentence]
 ) -> dict[str, list[Row]]:
+    if len(sentences) == 1:
+        log.warning(
+            "%s gives one sentence to score on, which is too few for an interval of information.",
+            sentences[0].source,
+        )
     return {
         "layers": layer_rows(network, counts),
         "relations": relation_rows(network, counts),

@@ -10,7 +10,7 @@ import numpy as np
 
 from udlens._util.errors import UdlensError
 from udlens.pairs.scores import Row
-from udlens.results.measures import PREFIXES, SPLIT_NAMES
+from udlens.results.measures import PERCENT, PREFIXES, SPLIT_NAMES, measure
 from udlens.results.scored import PAIRS, Scored, Side
 from udlens.results.sentences import SentenceSums
 from udlens.stats.differences import difference
@@ -123,7 +123,9 @@ class _Pairing(NamedTuple):
                 "as when their trains had different labels; compare their scores instead"
             )
         first, second = (np.array([sums for sums, _ in side]) for side in whole)
-        gap = difference(first, second, counts)
+        gap, sentences = difference(first, second, counts), int((counts > 0).sum())
+        if measure(f"val/{name}").unit == PERCENT:
+            gap = gap.of_shares(sentences)
         return {
             "first_layer": mode(layers[0]),
             "layer": mode(layers[1]),
@@ -137,7 +139,7 @@ class _Pairing(NamedTuple):
             "interval_over": gap.over,
             "first_seeds": len(first),
             "seeds": len(second),
-            "sentences": int((counts > 0).sum()),
+            "sentences": sentences,
         }
 
     def rows(self, name: str, target: str) -> Iterator[Row]:

@@ -10,10 +10,10 @@ from typing import Any, TypeGuard
 
 from udlens._util.errors import UdlensError, first_line
 from udlens.results.completeness import expected_files
-from udlens.results.measures import score_of
+from udlens.results.measures import PERCENT, measure, score_of
 from udlens.results.old_bounds import set_old_apart, with_entropy
 from udlens.results.sentences import SentenceSums
-from udlens.stats.intervals import Interval, ratio_interval
+from udlens.stats.intervals import Interval, ratio_interval, share_interval
 from udlens.storage.runs import (
     RunFolder,
     at_layer,
@@ -263,6 +263,9 @@ class Run:
         if value is None or (sums := self.sentences(split).of(name)) is None:
             return None
         half = ratio_interval(*sums)[1]
+        room = min(value, 1 - value)
+        if measure(key).unit == PERCENT and room >= 0 and not 0 < half < room:
+            return share_interval(*sums)
         return (value - half, value + half) if math.isfinite(half) else None
 
     @cached_property

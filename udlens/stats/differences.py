@@ -20,13 +20,24 @@ _LEAST_P = 1e-12
 
 
 class Difference(NamedTuple):
-    """The second minus the first, with its 95% interval and what that is over."""
+    """The second minus the first, with its 95% interval, infinite if unknown, and what it is over."""
 
     difference: float
     low: float
     high: float
     p_value: float
     over: str
+
+    def of_shares(self, sentences: int) -> "Difference":
+        """Kept from -1 to 1. If all sentences had the same gap, it allows for those not seen.
+
+        At 95%, they are a share of at most `1 - 0.05 ** (1 / sentences)`, about 3 / sentences.
+        """
+        gap, low, high = self[:3]
+        if high - low < 1e-12:
+            unseen = 1 - ALPHA ** (1 / sentences)
+            low, high = gap - unseen * (1 + gap), gap + unseen * (1 - gap)
+        return self._replace(low=max(low, -1.0), high=min(high, 1.0))
 
 
 class _Error(NamedTuple):
@@ -93,6 +104,8 @@ def difference(first: np.ndarray, second: np.ndarray, counts: np.ndarray) -> Dif
     if not heeds_seeds(len(first), len(second)):
         ends = Bootstrap(len(gaps)).columns("gap", gaps[:, None], counts, least=-math.inf)
         low, high = (float(ends[key][0]) for key in ("gap_low", "gap_high"))
+        if math.isnan(low):
+            low, high = -math.inf, math.inf
         p_value = paired_permutation_test(first.mean(0), second.mean(0))
         return Difference(gap, low, high, p_value, spanned(1))
     errors = [

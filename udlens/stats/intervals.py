@@ -17,6 +17,8 @@ from udlens.stats.significance import ALPHA
 Interval = tuple[float, float]
 
 RESAMPLES = 1000
+#: With fewer sentences, normal and resampled intervals are too narrow, and Student's are used.
+FEW_SENTENCES = 30
 _NORMAL_95 = 1.959964
 
 
@@ -30,8 +32,19 @@ def ratio_error(sums: np.ndarray, counts: np.ndarray) -> float:
 
 
 def ratio_interval(sums: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
-    """The mean a word of each sentence's `sums`, and the half-width of its normal interval."""
-    return sums.sum() / counts.sum(), _NORMAL_95 * ratio_error(sums, counts)
+    """The mean a word of each sentence's `sums`, and the half-width of its interval.
+
+    That is infinite if there is no telling: with one sentence, or a few that happen to agree.
+    """
+    mean, error = sums.sum() / counts.sum(), ratio_error(sums, counts)
+    if (sentences := np.count_nonzero(counts)) >= FEW_SENTENCES:
+        return mean, _NORMAL_95 * error
+    if sentences < 2 or (error < 1e-12 and sums.any()):
+        return mean, math.inf
+    from scipy.special import stdtrit
+
+    counted = counts > 0
+    return mean, stdtrit(sentences - 1, 1 - ALPHA / 2) * ratio_error(sums[counted], counts[counted])
 
 
 def share_interval(hits: np.ndarray, counts: np.ndarray) -> Interval:
@@ -73,12 +86,29 @@ class Bootstrap:
     def columns(
         self, name: str, sums: np.ndarray, counts: np.ndarray, least: float = 0
     ) -> dict[str, np.ndarray]:
-        """The mean a word of `sums` [sentence, figure], with its interval, from `least` up."""
-        draws = self._weights @ sums / np.maximum(self._weights @ counts, 1)[:, None]
-        low, high = np.quantile(draws, [ALPHA / 2, 1 - ALPHA / 2], axis=0)
+        """The mean a word of `sums` [sentence, figure], with its interval, from `least` up.
+
+        The ends are NaN where the sentences are too few to tell.
+        """
         mean = sums.sum(0) / max(counts.sum(), 1)
+        if np.count_nonzero(counts) >= FEW_SENTENCES:
+            draws = self._weights @ sums / np.maximum(self._weights @ counts, 1)[:, None]
+            low, high = np.quantile(draws, [ALPHA / 2, 1 - ALPHA / 2], axis=0)
+        else:
+            halves = [ratio_interval(s, counts)[1] if counts.any() else math.inf for s in sums.T]
+            half = np.where(np.isfinite(halves), halves, math.nan)
+            low, high = mean - half, mean + half
         columns = {name: mean, f"{name}_low": low, f"{name}_high": high}
         return {key: values.clip(min=least) for key, values in columns.items()}
+
+    def shares(self, name: str, hits: np.ndarray, counts: np.ndarray) -> dict[str, np.ndarray]:
+        """The same for shares. Where resampling tells too little, as at 100%, they get Wilson's."""
+        columns, counted = self.columns(name, hits, counts), counts > 0
+        low, high = columns[f"{name}_low"], columns[f"{name}_high"]
+        for i in np.flatnonzero((high - low < 1e-12) | (counted.sum() < FEW_SENTENCES)):
+            if counted.any():
+                low[i], high[i] = share_interval(hits[counted, i], counts[counted])
+        return columns
 
 
 def mean_interval(values: Sequence[float]) -> tuple[float, float | None]:

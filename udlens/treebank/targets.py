@@ -11,6 +11,7 @@ from udlens.treebank.vocabulary import ABSENT, attribute_of, split_features
 
 TREE = "tree"
 _COLUMNS = {"upos": UPOS, "xpos": XPOS, "deprel": DEPREL, "feats": FEATS, "misc": MISC}
+_SHOWN = 100
 _NAME = re.compile(r"(upos|xpos|deprel|feats)|(feats|misc|column):([^\s=|/]+)")
 
 
@@ -78,6 +79,21 @@ class Target:
             return ["none" if value == ABSENT else value or ABSENT for value in self.read(sentence)]
 
         check_labels(sentences, self.name if self.key else self.name.upper(), labels)
+
+    def check_present(self, train: Sequence[Sentence]) -> None:
+        """Refuse a feature or a key of MISC that no word has, and list those that there are."""
+        if self.kind == "column" or not self.key:
+            return
+        cells = {cell for sentence in train for cell in sentence.column(self.column)}
+        keys = sorted({attribute_of(e) for cell in cells for e in split_features(cell) if "=" in e})
+        if self.key not in keys:
+            meant = [key for key in keys if key.lower() == self.key.lower()]
+            shown = ", ".join(keys[:_SHOWN]) + ", ..." * (len(keys) > _SHOWN)
+            raise UdlensError(
+                f"no word of {train[0].source} has {self.key} in {self.kind.upper()}, which has "
+                f"{shown or 'no Name=Value entry'}"
+                + "".join(f"; did you mean {self.kind}:{key}?" for key in meant[:1])
+            )
 
     def _value_in(self, cell: str) -> str:
         entry = next((e for e in split_features(cell) if attribute_of(e) == self.key), "")

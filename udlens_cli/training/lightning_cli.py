@@ -30,6 +30,7 @@ from lightning_modules.schedules import limited
 from udlens._util.errors import UdlensError, first_line, require_at_least
 from udlens.embeddings.source import EmbeddingSource
 from udlens.embeddings.spec import reading_of
+from udlens_cli.training import spelling
 from udlens_cli.training.launchers import place_processes
 from udlens_cli.training.request import Request
 from udlens_cli.training.tasks import TASKS
@@ -69,6 +70,8 @@ def quieten_lightning() -> None:
 class _ArgumentParser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         unknown = re.search(r"[Uu]nrecognized arguments: (?:--)?([^\s=]+)", message)
+        if unknown and "arguments: -" not in unknown[0]:
+            raise UdlensError(f"{unknown[1]} belongs to no option. {spelling.LIST_SPELLING}")
         if unknown:
             close = difflib.get_close_matches(unknown[1], [a.dest for a in self._actions], 1)
             cure = f"did you mean --{close[0]}?" if close else "add --help to list the options"
@@ -77,6 +80,8 @@ class _ArgumentParser(LightningArgumentParser):
             raise UdlensError(
                 "give --data.treebank: a folder, a CoNLL-U file, or a UD name such as Tamil-TTB"
             )
+        if 'Parser key "' in message:
+            raise spelling.WrongValue(message)
         raise UdlensError(" ".join(message.split())[:400] + "; add --help to list the options")
 
 
@@ -134,13 +139,15 @@ class UdlensCLI(LightningCLI):
             )
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        arguments = [_from_sweep(argument) for argument in self.request.arguments]
+        arguments = [spelling.from_sweep(argument) for argument in self.request.arguments]
         while True:
             try:
                 self.config = parser.parse_args(arguments)
                 break
             except UdlensError as error:
-                if (mended := _whole_numbers(arguments, error)) == arguments:
+                if (mended := spelling.mended(arguments, error)) == arguments:
+                    if isinstance(error, spelling.WrongValue):
+                        raise error.in_plain_words() from None
                     raise
                 arguments = mended
         if not 0 <= self.config.seed_everything < 2**32:
@@ -298,19 +305,3 @@ class UdlensCLI(LightningCLI):
 
 def scaled_epochs(base: int, words: int) -> int:
     return max(1, round(base * min(2.5, max(0.2, (REFERENCE_WORDS / words) ** 0.4))))
-
-
-def _from_sweep(argument: str) -> str:
-    """W&B's agent writes `None` for null."""
-    key, _, value = argument.partition("=")
-    return f"{key}=null" if key.startswith("--") and value == "None" else argument
-
-
-def _whole_numbers(arguments: list[str], error: UdlensError) -> list[str]:
-    """W&B's agent writes `128.0` for 128. Mend the option that an error names, if it is such."""
-    mended = []
-    for argument in arguments:
-        match = re.fullmatch(r"--([\w.]+)=-?[0-9]+\.0", argument)
-        named = match and match[1].rpartition(".")[2] in str(error)
-        mended.append(argument.removesuffix(".0") if named else argument)
-    return mended
