@@ -152,7 +152,8 @@ def test_sentences_are_paired_by_their_text_and_not_by_their_place(tmp_path):
     parser(tmp_path / "a", right)
     parser(tmp_path / "b", right[::-1], beta=1, sentences=SENTENCES[::-1])
     row = compare(tmp_path / "a", tmp_path / "b").iloc[0]
-    assert (row.difference_low, row.difference_high, row.p_value) == (0, 0, 1)
+    assert (row.difference, row.p_value) == (0, 1)
+    assert row.difference_high == -row.difference_low == pytest.approx(3 / len(WORDS), rel=0.03)
 
 
 def test_runs_that_cannot_be_compared_are_refused_with_the_cause(tmp_path, capsys):

@@ -211,7 +211,7 @@ def test_feed_forward_units_under_a_cap_on_words(coins):
     [
         ({"targets": ["upos", "upos"]}, "each only once"),
         ({"targets": ["pos"]}, "no target 'pos'"),
-        ({"targets": ["feats:Cas"]}, "values of feats:Cas"),
+        ({"targets": ["feats:Cas"]}, "has Cas in FEATS, which has Case, "),
         ({"layers": [4]}, "0 to 3"),
         ({"stream": "feed_forward"}, "no feed-forward blocks"),
         ({"max_words": 0}, "max_words is 0"),

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from forks import two_tasks
-from helpers import TINY_BERT, refusal, summary, udlens, wandb_records
+from helpers import INPUTS, TINY_BERT, refusal, summary, udlens, wandb_records, write_conllu
 from lightning import Callback, Trainer
 
 from callbacks.lens import Lens
@@ -15,6 +15,7 @@ from datamodules import LensDataModule
 from lightning_modules import LensModule
 from udlens.lens import UnitSettings, compare, probe
 from udlens.storage.checkpoint import read_checkpoint
+from udlens.treebank.generated import Language
 
 OPTIONS = [
     "--config=lens",
@@ -140,3 +141,33 @@ def test_the_notebook_gives_the_commands_tables(coins, tmp_path, monkeypatch):
         pd.testing.assert_frame_equal(table(tmp_path / "run", name), frame, rtol=0, atol=1e-12)
     other = probe(TINY_BERT, coins, ["tree"], seed=np.int64(8), **options).layers
     assert not other.loss.isin(found.layers.loss).any()
+
+
+TINY_LENS = ["fit", "--config=lens", f"--data.embeddings={TINY_BERT}", "--model.tuning_words=0"]
+
+
+@pytest.mark.parametrize(
+    "rate, steps, cause", [(1e30, -1, "NaN"), (1e30, 1, "NaN"), (1e6, 1, "have diverged")]
+)
+def test_probes_that_diverge_even_at_the_last_step_are_refused(
+    rate, steps, cause, tmp_path, capsys
+):
+    options = (
+        f"--model.learning_rate={rate}",
+        f"--trainer.max_steps={steps}",
+        f"--run_dir={tmp_path}",
+    )
+    message = refusal(capsys, *TINY_LENS, f"--data.treebank={INPUTS}/treebanks/plain", *options)
+    assert cause in message and not (tmp_path / "tables/layers.csv").exists()
+
+
+def test_one_dev_sentence_gives_no_interval_of_zero_width(tmp_path, capsys):
+    for split, count in (("train", 20), ("dev", 1)):
+        write_conllu(tmp_path / f"x-{split}.conllu", Language().sample(split, count))
+    run = tmp_path / "run"
+    udlens(*TINY_LENS, "--units.enabled=false", "--data.treebank", tmp_path, "--run_dir", run)
+    assert "too few for an interval" in capsys.readouterr().err
+    layers = table(run, "layers")
+    assert (layers.score_high - layers.score_low > 0.7).all()
+    assert layers.filter(regex="(information|beyond_word)_(low|high)").isna().all(axis=None)
+    udlens("report", run, "--output", tmp_path / "page.html")

@@ -3,12 +3,15 @@
 import json
 
 import pytest
-from helpers import TINY_TAGGER, refusal, summary
+from helpers import TINY_BERT, TINY_TAGGER, refusal, summary
 from lightning import Callback
 from lightning.pytorch.loggers import WandbLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from udlens._util.lists import listed
 from udlens.storage.runs import RunFolder
+from udlens_cli.training.lightning_cli import UdlensCLI
+from udlens_cli.training.request import Request
 
 QUICK = [*TINY_TAGGER, "--pdi.enabled=false", "--data.batch_words=400"]
 
@@ -88,3 +91,41 @@ def test_a_monitor_that_is_never_logged_gets_the_keys_that_are(treebank, tmp_pat
     stop = by_path("callbacks", "EarlyStopping", monitor="val/las")
     fit = ["fit", *QUICK, "--data.treebank", treebank, "--run_dir", tmp_path]
     assert "val/upos" in refusal(capsys, *fit, stop)
+
+
+def parsed(recipe, *options):
+    given = ["--config", recipe, "--data.treebank=generated:isolating", *options]
+    return UdlensCLI(Request.parse("fit", [*given, f"--data.embeddings={TINY_BERT}"]), build=False)
+
+
+def test_a_list_may_be_written_with_commas_or_as_its_one_item(tmp_path):
+    lens = parsed(
+        "lens", "--data.layers", "0,1", "--model.targets=upos", "--wandb.tags", "2024, no"
+    )
+    assert lens.datamodule.subject.layers == [0, 1] and lens.model.score_names == ["upos"]
+    assert lens.settings["wandb"]["tags"] == ["2024", "no"]
+    treebanks = "--data.treebank=generated:isolating,generated:prefixing-fusional"
+    curve = parsed(
+        "vib-curve", "--model.bottleneck.rates=1,4", "--model.targets=upos,tree", treebanks
+    )
+    assert curve.settings["model"]["bottleneck"]["init_args"]["rates"] == [1, 4]
+    assert curve.model.score_names == ["upos", "las"] and len(curve.datamodule.parts) == 2
+    (tmp_path / "a,b").touch()
+    assert listed([tmp_path / "a,b", "c,d"]) == [str(tmp_path / "a,b"), "c", "d"]
+
+
+@pytest.mark.parametrize(
+    "options, cause",
+    [
+        ("--data.layer 0-3", "has '0-3' where a whole number is due. Write a list as one argument"),
+        ("--data.layer 0 1", "1 belongs to no option. Write a list"),
+        ("--data.layer [0, 1]", "Write a list as one argument"),
+        ("--data.bands 0,1", "Write a list of lists"),
+        ("--model.dropout 0,1", "--model.dropout has '0,1' where a number is due"),
+        ("--model.bottleneck.size x", "--model.bottleneck.size has 'x' where a whole number"),
+        ("--model.bottleneck.sizes 3", "'sizes' is not accepted"),
+    ],
+)
+def test_a_value_of_the_wrong_type_is_explained_in_plain_words(options, cause, capsys):
+    message = refusal(capsys, "fit", "--config=vib-continuous", *options.split())
+    assert cause in message and "Union" not in message and "<class" not in message

@@ -141,7 +141,13 @@ def test_the_annotator_predicts_its_own_figures(train, on_tagger, treebank, tmp_
 
 @pytest.mark.parametrize(
     "targets, cause",
-    [("lemma", "no target 'lemma'"), ("[upos, upos]", "only once"), ("feats:Mood", "nothing to")],
+    [
+        ("lemma", "no target 'lemma'"),
+        ("[upos, upos]", "only once"),
+        ("upos,upos", "only once"),
+        ("feats:case", "has Case, Number, Tense; did you mean feats:Case?"),
+        ("misc:Gloss", "has Gloss in MISC"),
+    ],
 )
 def test_a_target_that_cannot_be_learned_is_refused(targets, cause, on_tagger, treebank, capsys):
     fit = ["fit", "--config=iden", *on_tagger, "--data.treebank", treebank]

@@ -121,6 +121,12 @@ def test_a_download_is_made_once(server):
     assert download.is_downloaded("UD_Toy-Test")
 
 
+def test_a_download_that_a_copy_left_as_zeros_is_made_again(server):
+    file = next(download.download("Toy-Test").glob("*train.conllu"))
+    file.write_bytes(bytes(file.stat().st_size))
+    assert sizes(load_treebank("Toy-Test")) == (2, 2, 0) and server.requests == 2
+
+
 @pytest.mark.parametrize("name, release", [("Klingon-X", "2.3"), ("Toy-Test", "2.10")])
 def test_an_unknown_name_or_release(server, name, release):
     with pytest.raises(UdlensError, match=f"no folder or treebank {name} .UD {release}"):

@@ -65,6 +65,13 @@ def test_a_part_of_a_run_gives_its_rows_of_the_whole(found):
         pd.testing.assert_frame_equal(table, rows.reset_index(drop=True), atol=1e-5)
 
 
+def test_a_search_that_diverges_is_not_reported_as_no_effect():
+    model, tokenizer = planted()
+    settings = EditSettings(methods=["das"], max_pairs=40, das_steps=2, das_learning_rate=1e30)
+    with pytest.raises(UdlensError, match="diverged"):
+        intervene(model, agreeing.treebank(), layers=[1], tokenizer=tokenizer, settings=settings)
+
+
 def test_the_feature_moves_from_the_controller_to_the_prediction(found):
     means = found.interventions.query("feature == 'Number' and method == 'means'")
     by_place = means.pivot(index="position", columns="layer", values="accuracy")

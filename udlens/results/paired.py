@@ -10,7 +10,7 @@ import numpy as np
 
 from udlens._util.errors import UdlensError
 from udlens.pairs.scores import Row
-from udlens.results.measures import PERCENT, PREFIXES, SPLIT_NAMES, measure
+from udlens.results.measures import PREFIXES, SPLIT_NAMES
 from udlens.results.scored import PAIRS, Scored, Side
 from udlens.results.sentences import SentenceSums
 from udlens.stats.differences import difference
@@ -124,7 +124,7 @@ class _Pairing(NamedTuple):
             )
         first, second = (np.array([sums for sums, _ in side]) for side in whole)
         gap, sentences = difference(first, second, counts), int((counts > 0).sum())
-        if measure(f"val/{name}").unit == PERCENT:
+        if name.partition("/")[0] not in MEASURES[1:]:  # a score, and no amount of information
             gap = gap.of_shares(sentences)
         return {
             "first_layer": mode(layers[0]),

@@ -20,7 +20,10 @@ _LEAST_P = 1e-12
 
 
 class Difference(NamedTuple):
-    """The second minus the first, with its 95% interval, infinite if unknown, and what it is over."""
+    """The second minus the first, with its 95% interval and what that is over.
+
+    The interval is infinite where the sentences are too few to tell.
+    """
 
     difference: float
     low: float
