@@ -149,7 +149,7 @@ def test_the_slack_is_about_what_the_estimate_has_too_much(sentences):
 
 
 def test_the_interval_of_a_difference_is_not_cut_at_an_estimate_of_h_y():
-    found = information(np.ones(4), np.array([0, 0, 0, 0.1]), np.array([0.2, 2, 0.4, 1.5]))
+    found = information(np.ones(12), np.tile([0, 0, 0, 0.1], 3), np.tile([0.2, 2, 0.4, 1.5], 3))
     assert found["i_yt_high"] > found["h_y"] > found["i_yt"]
     assert found["i_yt_high"] - found["i_yt"] == pytest.approx(found["i_yt"] - found["i_yt_low"])
 
@@ -204,8 +204,8 @@ def test_a_training_set_is_fitted_once_and_a_damaged_entry_again(toy, tmp_path, 
     monkeypatch.setattr(chooser, "fit", lambda *arguments: fits.append(1) or fit(*arguments))
     first, again = (tree_model(train[:9], relations).loss(train) for _ in range(2))
     assert len(fits) == 1 and (first == again).all()
-    (file,) = tmp_path.glob("entropy/*/*")
-    file.write_bytes(file.read_bytes()[:-8])
+    (file,) = tmp_path.glob("entropy/*/*.safetensors")
+    file.write_bytes(file.read_bytes()[:-800] + bytes(800))
     assert (tree_model(train[:9], relations).loss(train) == first).all() and len(fits) == 2
     tree_model(train[:8], relations)
     monkeypatch.setattr(chooser, "VERSION", 0)

@@ -165,7 +165,7 @@ def test_one_dev_sentence_gives_no_interval_of_zero_width(tmp_path, capsys):
     for split, count in (("train", 20), ("dev", 1)):
         write_conllu(tmp_path / f"x-{split}.conllu", Language().sample(split, count))
     run = tmp_path / "run"
-    udlens(*TINY_LENS, "--units.enabled=false", "--data.treebank", tmp_path, "--run_dir", run)
+    udlens(*TINY_LENS, "--lens.enabled=false", "--data.treebank", tmp_path, "--run_dir", run)
     assert "too few for an interval" in capsys.readouterr().err
     layers = table(run, "layers")
     assert (layers.score_high - layers.score_low > 0.7).all()

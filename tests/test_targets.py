@@ -145,7 +145,7 @@ def test_the_annotator_predicts_its_own_figures(train, on_tagger, treebank, tmp_
         ("lemma", "no target 'lemma'"),
         ("[upos, upos]", "only once"),
         ("upos,upos", "only once"),
-        ("feats:case", "has Case, Number, Tense; did you mean feats:Case?"),
+        ("feats:case", "has Case, Degree, Number, Tense; did you mean feats:Case?"),
         ("misc:Gloss", "has Gloss in MISC"),
     ],
 )

@@ -17,8 +17,8 @@ from udlens.stats.significance import ALPHA
 Interval = tuple[float, float]
 
 RESAMPLES = 1000
-#: With fewer sentences, normal and resampled intervals are too narrow, and Student's are used.
-FEW_SENTENCES = 30
+#: With fewer sentences, normal and resampled intervals are far too narrow, so Student's are used.
+FEW_SENTENCES = 10
 _NORMAL_95 = 1.959964
 
 

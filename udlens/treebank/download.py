@@ -63,8 +63,8 @@ def _is_whole(folder: Path) -> bool:
     """An interrupted copy of the cache leaves a file either short, or with blocks of zeros."""
     try:
         sizes = read_json(folder / "sizes.json")
-        contents = (((folder / name).read_bytes(), size) for name, size in sizes.items())
-        return all(len(data) == size and bytes(512) not in data for data, size in contents)
+        sized = all((folder / name).stat().st_size == size for name, size in sizes.items())
+        return sized and not any(b"\0" in file.read_bytes() for file in folder.glob("*.conllu"))
     except (OSError, UdlensError):
         return False
 
