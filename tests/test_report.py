@@ -54,6 +54,10 @@ def scored(path, right, method="vib-continuous", dev=0.5, **options):
     made_up.parser(path, info={"method": method}, summary=summary, tables=tables, **options)
 
 
+def test_two_unlike_seeds_get_no_wider_an_interval_than_covers_every_score():
+    assert spread_cell([0.6, 0.9], SCORE).text == "75.00 ± 75.00"
+
+
 def test_the_method_table_marks_all_that_are_not_significantly_worse(tmp_path):
     scored(tmp_path / "a1", [9] * 40)
     scored(tmp_path / "a2", [9] * 36 + [8] * 4, seed=2)

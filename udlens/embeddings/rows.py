@@ -5,7 +5,6 @@ range, and has that power in a last cell, so that no value is clipped.
 """
 
 import json
-import logging
 import os
 import time
 import zlib
@@ -21,8 +20,6 @@ from torch import Tensor
 
 from udlens._util.batching import CHUNK_WORDS
 from udlens._util.files import is_writable, write_json, writing_cache
-
-log = logging.getLogger(__name__)
 
 _LARGEST = torch.finfo(torch.float16).max
 #: File systems keep times to two seconds at worst, so a newer file may change and keep its own.
@@ -110,26 +107,27 @@ class RowFile(Matrix):
         write_json(self.folder / "parts.json", self.record | changes, indent=None)
         self.refresh()
 
-    def drop_damaged(self, indices: Mapping[int, np.ndarray]) -> None:
-        """Count the parts whose rows have changed as not written. `indices` has each one's rows."""
+    def drop_damaged(self, indices: Mapping[int, np.ndarray]) -> int:
+        """Count the parts whose rows have changed as not written, and give their number.
+
+        `indices` has each part's rows.
+        """
         if self._is_checked():
-            return
+            return 0
         writable = is_writable(self.folder)
         with FileLock(self.folder / "write.lock") if writable else nullcontext():
             if self._is_checked():
-                return
+                return 0
             times, parts = self._times(), self.record["parts"]
             settled = time.time() - max(times) > _SETTLED_SECONDS
             sound = [part for part in parts if self._is_sound(part, indices[part])]
             if sound != parts:
-                log.warning(
-                    "The cached vectors in %s are damaged, so they are made again", self.path
-                )
                 with writing_cache(self.folder):
                     self._note(parts=sound)
             elif settled and writable:
                 with suppress(OSError):  # it only saves time
                     self._note(checked=times)
+        return len(parts) - len(sound)
 
     def _times(self) -> list[float]:
         status = self.path.stat()

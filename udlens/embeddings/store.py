@@ -7,6 +7,7 @@ that was interrupted therefore goes on from where it stopped, and several proces
 
 import logging
 import shutil
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -210,8 +211,7 @@ def fill_together(
     vectors take their turns through the parts' locks.
     """
     team, parts = team or Team(), [part for text in texts for part in text.parts()]
-    for file in dict.fromkeys(file for part in parts for file in part.files):
-        file.drop_damaged({part.number: part.index for part in parts if file in part.files})
+    _drop_damaged(parts)
     # The largest first, so that each share gets its part of the large and of the small.
     shares = sorted(parts, key=lambda part: -len(part.index)) if team.workers > 1 else parts
     for mine in (shares[team.rank :: team.workers], parts):
@@ -220,6 +220,18 @@ def fill_together(
                 _fill([part for part in mine if not part.done], device, quiet=team.rank > 0)
         for file in {file for part in parts if not part.done for file in part.files}:
             file.refresh()
+
+
+def _drop_damaged(parts: list[_Part]) -> None:
+    indices = defaultdict[RowFile, dict[int, np.ndarray]](dict)
+    for part in parts:
+        for file in part.files:
+            indices[file][part.number] = part.index
+    if damaged := [file for file, own in indices.items() if file.drop_damaged(own)]:
+        log.warning(
+            "Some vectors in %s are damaged, as by an interrupted copy, so they are made again.",
+            damaged[0].folder.parent,
+        )
 
 
 def _fill(parts: list[_Part], device: torch.device | str, quiet: bool) -> None:

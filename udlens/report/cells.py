@@ -9,7 +9,7 @@ from typing import Any
 from udlens.figures.readings import Reading
 from udlens.results import Run
 from udlens.results.comparison import ends_of, setting_text, values_of
-from udlens.results.measures import BITS_IN_A_NAT, NATS, SCORE, Measure, heading, measure
+from udlens.results.measures import BITS_IN_A_NAT, NATS, PERCENT, SCORE, Measure, heading, measure
 from udlens.results.run import is_number
 from udlens.stats.intervals import Interval, interval_of, spanned
 from udlens.storage.runs import Row
@@ -157,7 +157,10 @@ def spread_cell(
     """Each seed's figure, and the ends of its interval over sentences if those are known."""
     if len(values) < 2 or not (ends := interval_of(values, lows, highs)):
         return measured(next(iter(values), None), what)
-    shown = measured(fmean(values), what, (ends[1] - ends[0]) / 2)
+    mean, half = fmean(values), (ends[1] - ends[0]) / 2
+    if what.unit == PERCENT and 0 <= mean <= 1:  # no wider than it takes to cover every score
+        half = min(half, max(mean, 1 - mean))
+    shown = measured(mean, what, half)
     return replace(shown, over=spanned(len(values), bool(lows)))
 
 

@@ -73,7 +73,8 @@ def _report_left_out(place: Path, chosen: list[Path], left: list[Path]) -> None:
     if not any(map(is_train, chosen)) and any(map(is_train, left)):
         raise UdlensError(
             f"{place} has {_listed(place, chosen)}, which would be read in place of "
-            f"{_listed(place, left)}; give the folder or the file that you mean"
+            f"{_listed(place, left)}; give the folder or the file that you mean, or put all "
+            "splits side by side, with the same ending"
         )
     log.warning(
         "In %s, %s %s not read. To read a file, put it beside %s, with the same ending.",

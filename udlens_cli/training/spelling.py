@@ -18,7 +18,7 @@ _KINDS = {
     "str": "text",
 }
 _END = "; add --help to list the options"
-LIST_SPELLING = "Write a list as one argument, such as 0,1 or '[0, 1]'"
+LIST_SPELLING = "Write a list as one argument, such as '[0, 1]'"
 
 
 class WrongValue(UdlensError):
@@ -66,13 +66,10 @@ def mended(arguments: list[str], error: UdlensError) -> list[str]:
         if not argument.startswith("--"):
             option, equals, value = before if "=" not in before else "", "", argument
         option = option.removeprefix("--").replace(".init_args.", ".")
-        if (
-            equals
-            and option.rpartition(".")[2] in str(error)
-            and re.fullmatch(r"-?[0-9]+\.0", value)
-        ):
+        named = equals and option.rpartition(".")[2] in str(error)
+        if named and re.fullmatch(r"-?[0-9]+\.0", value):
             argument = argument.removesuffix(".0")
-        elif option == of_list and value and not value.startswith("["):
+        elif option == of_list and value not in ("", "null") and not value.startswith("["):
             argument = argument.removesuffix(value) + json.dumps(listed(value))
         found.append(argument)
     return found
