@@ -19,12 +19,13 @@ from udlens.figures.plotting import plot
 from udlens.figures.vector import javascript
 from udlens.figures.vega import specification
 from udlens.report import latex, page
+from udlens.report.cells import spread_cell
 from udlens.report.detail import Detail
 from udlens.report.export import Names
 from udlens.report.opening import cautions, findings
 from udlens.report.writing import sections
 from udlens.results import read_results
-from udlens.results.measures import measure
+from udlens.results.measures import SCORE, measure
 from udlens.storage.runs import write_table
 
 
