@@ -207,6 +207,13 @@ def test_a_copied_part_is_refused_even_if_it_was_cut_or_edited(tmp_path, warning
     assert len(load_treebank(tmp_path).dev) == 12 and "not those of unseen text" in warnings[0]
 
 
+def test_a_copy_is_found_though_a_third_document_shares_a_sentence_with_it(tmp_path):
+    for name, words in {"herons": "xy", "otters": "xz", "river": "xy"}.items():
+        write_conllu(tmp_path / f"{name}.conllu", [Sentence.from_words([word]) for word in words])
+    with pytest.raises(UdlensError, match="herons.conllu and .*river.conllu have the same words"):
+        load_treebank(tmp_path)
+
+
 @pytest.mark.filterwarnings("ignore:Duplicate name")
 def test_a_second_member_of_one_name_is_named(tmp_path, warnings):
     archive = shutil.make_archive(tmp_path / "x", "zip", PLAIN)

@@ -147,16 +147,17 @@ def _find_copy(texts: Sequence[Sequence[Sentence]]) -> str | None:
 
     The second finds a copy that was cut or edited. Short texts may share that much by chance.
     """
-    owners: dict[tuple[str, ...], int] = {}
+    owners: dict[tuple[str, ...], list[int]] = {}
     seen: list[tuple[str, int]] = []
     for text in filter(None, texts):
         # A treebank whose text is withheld has only _ for its words.
         own = {tuple(s.forms) for s in text if set(s.forms) != {ABSENT}}
-        for other, shared in Counter(owners[s] for s in own if s in owners).items():
+        for other, shared in Counter(i for forms in own for i in owners.get(forms, ())).items():
             source, size = seen[other]
             if size == shared == len(own) or shared >= max(_FEW, min(size, len(own)) / 2):
                 return f"{source} and {text[0].source} have the same words in {shared} sentences"
-        owners |= dict.fromkeys(own, len(seen))
+        for forms in own:
+            owners.setdefault(forms, []).append(len(seen))
         seen.append((text[0].source, len(own)))
     return None
 
