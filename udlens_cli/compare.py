@@ -1,5 +1,6 @@
 """`udlens compare`: each later run against the first, with paired intervals and corrected tests."""
 
+import math
 from pathlib import Path
 
 from udlens._util.files import runs_dir
@@ -32,7 +33,7 @@ def _print(rows: list[Row], scale: int, digits: int) -> None:
         )
         tests = ("<0.0001" if row[k] < 1e-4 else f"{row[k]:.4f}" for k in ("p_value", "q_value"))
         layers = f"best: {layers}" if row["at"] == "best" else layers
-        interval = "too few sentences" if "inf" in low else f"{low} to {high}"
+        interval = "too few sentences" if math.isinf(row["difference_low"]) else f"{low} to {high}"
         table.add_row(name, layers, *values, gap, interval, *tests, "*" * (row["q_value"] < ALPHA))
     show(table)
     seeds = first["first_seeds"], first["seeds"]

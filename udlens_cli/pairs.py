@@ -33,7 +33,7 @@ def pairs(arguments: list[str]) -> None:
     if treebank.note and options.split != "all":
         print(treebank.note, file=sys.stderr)
     found = mining.mine(treebank, options.split, options.max_words)
-    shown = sys.stderr if options.output in ("-", "/dev/stdout") else sys.stdout
+    shown = sys.stderr if options.output in streams.STDOUT else sys.stdout
     for row in found.account():
         print(
             f"{row['relation']} {row['feature']}: kept {row['kept']:,} of "

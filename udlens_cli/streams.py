@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_STDOUT = ("-", "/dev/stdout")
+STDOUT = ("-", "/dev/stdout")
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -70,7 +70,7 @@ def begun(sentences: Iterator[Sentence], source: str, output: str) -> Iterator[S
     """Read the first sentence. With none, a step before this one has likely failed."""
     first, target = list(islice(sentences, 1)), Path(output)
     if not first:
-        if output not in _STDOUT and target.is_file() and target.stat().st_size:
+        if output not in STDOUT and target.is_file() and target.stat().st_size:
             raise UdlensError(f"{source} has no sentences, so {output} is left as it was")
         log.warning("%s has no sentences, so the output has none.", source)
     return chain(first, sentences)
@@ -99,7 +99,7 @@ def load_model(name: str, options: argparse.Namespace) -> "Tagger | Parser":
 def open_output(path: str) -> Iterator[Any]:
     with ExitStack() as stack:
         stream: Any = (
-            sys.stdout.buffer if path in _STDOUT else stack.enter_context(atomic_write(path))
+            sys.stdout.buffer if path in STDOUT else stack.enter_context(atomic_write(path))
         )
         if path.endswith(".gz"):
             stream = stack.enter_context(gzip.GzipFile("", "wb", 6, stream, mtime=0))

@@ -209,6 +209,8 @@ def cached_bytes(file: Path, make: Callable[[], bytes]) -> bytes:
         except OSError:
             return False
 
-    if not whole(file.parent) and not is_writable(file.parent.parent):
-        return make()
-    return (fill_once(file.parent, fill, whole) / file.name).read_bytes()
+    if not whole(file.parent):
+        if not is_writable(file.parent.parent):
+            return make()
+        fill_once(file.parent, fill, whole)
+    return file.read_bytes()

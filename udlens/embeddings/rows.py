@@ -107,17 +107,17 @@ class RowFile(Matrix):
         write_json(self.folder / "parts.json", self.record | changes, indent=None)
         self.refresh()
 
-    def drop_damaged(self, indices: Mapping[int, np.ndarray]) -> int:
-        """Count the parts whose rows have changed as not written, and give their number.
+    def drop_damaged(self, indices: Mapping[int, np.ndarray]) -> bool:
+        """Count the parts whose rows have changed as not written, and say if there were any.
 
         `indices` has each part's rows.
         """
         if self._is_checked():
-            return 0
+            return False
         writable = is_writable(self.folder)
         with FileLock(self.folder / "write.lock") if writable else nullcontext():
             if self._is_checked():
-                return 0
+                return False
             times, parts = self._times(), self.record["parts"]
             settled = time.time() - max(times) > _SETTLED_SECONDS
             sound = [part for part in parts if self._is_sound(part, indices[part])]
@@ -127,7 +127,7 @@ class RowFile(Matrix):
             elif settled and writable:
                 with suppress(OSError):  # it only saves time
                     self._note(checked=times)
-        return len(parts) - len(sound)
+        return sound != parts
 
     def _times(self) -> list[float]:
         status = self.path.stat()

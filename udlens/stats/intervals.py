@@ -36,15 +36,15 @@ def ratio_interval(sums: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
 
     That is infinite if there is no telling: with one sentence, or a few that happen to agree.
     """
-    mean, error = sums.sum() / counts.sum(), ratio_error(sums, counts)
-    if (sentences := np.count_nonzero(counts)) >= FEW_SENTENCES:
-        return mean, _NORMAL_95 * error
-    if sentences < 2 or (error < 1e-12 and sums.any()):
+    mean, counted = sums.sum() / counts.sum(), counts > 0
+    if counted.sum() >= FEW_SENTENCES:
+        return mean, _NORMAL_95 * ratio_error(sums, counts)
+    error = ratio_error(sums[counted], counts[counted])
+    if math.isinf(error) or (error < 1e-12 and sums.any()):
         return mean, math.inf
     from scipy.special import stdtrit
 
-    counted = counts > 0
-    return mean, stdtrit(sentences - 1, 1 - ALPHA / 2) * ratio_error(sums[counted], counts[counted])
+    return mean, stdtrit(counted.sum() - 1, 1 - ALPHA / 2) * error
 
 
 def share_interval(hits: np.ndarray, counts: np.ndarray) -> Interval:

@@ -147,6 +147,8 @@ def _find_copy(texts: Sequence[Sequence[Sentence]]) -> str | None:
 
     The second finds a copy that was cut or edited. Short texts may share that much by chance.
     """
+    if len(texts) < 2:
+        return None
     owners: dict[tuple[str, ...], list[int]] = {}
     seen: list[tuple[str, int]] = []
     for text in filter(None, texts):
