@@ -9,6 +9,7 @@ import numpy as np
 
 from udlens._util.compiled import kernel
 from udlens._util.errors import UdlensError
+from udlens.stats.significance import ALPHA
 from udlens.treebank.sentence import UPOS, Sentence
 from udlens.treebank.vocabulary import ABSENT, normalise_form
 
@@ -18,6 +19,7 @@ RANGES = {"avg_abs": 1.0, "max_abs_diff": 2.0}
 EXCLUDED_TAGS = ("INTJ", "NUM", "PROPN", "PUNCT", "SYM", "X")
 MIN_TYPES = 30
 _DRAWS_A_UNIT = 100
+_TILTS = np.outer([1, -1], np.geomspace(0.05, 150, 32)).ravel()
 
 
 def word_types(
@@ -158,6 +160,26 @@ def against_shared_null(
         as_high = len(null) - np.searchsorted(null, scores[units] - 1e-12)
         means[units], p_values[units] = null.mean(), (1 + as_high) / (1 + len(null))
     return scores, means, p_values
+
+
+def marked_tags(binned: np.ndarray, tags: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """For each unit, the tag whose types lie highest (1) or lowest (-1) in its bins, and that side.
+
+    Tags are weighed by Chernoff's bound on the chance that as many random types lie as far out,
+    which holds for a rare tag and a sparse unit too. The side is 0 if no tag is beyond chance.
+    """
+    names, ids, sizes = np.unique(np.asarray(tags), return_inverse=True, return_counts=True)
+    bins = np.arange(int(binned.max(initial=0)) + 1)
+    tilts = _TILTS / len(bins)
+    shares = np.stack([(binned == each).mean(0) for each in bins], axis=1)
+    cumulants = np.log(shares @ np.exp(np.outer(bins, tilts)))
+    sums = np.stack([binned[ids == tag].sum(0) for tag in range(len(names))], axis=1)
+    # [unit, tag, tilt]: minus the logarithm of the bound.
+    evidence = sums[..., None] * tilts - sizes[:, None] * cumulants[:, None]
+    evidence = evidence.reshape(len(sums), len(names) * len(tilts))
+    tag, tilt = np.divmod(evidence.argmax(1), len(tilts))
+    shown = evidence.max(1) >= np.log(2 * len(names) / ALPHA)
+    return names[tag], np.where(shown, np.sign(tilts[tilt]), 0).astype(int)
 
 
 @kernel()

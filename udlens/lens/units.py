@@ -6,6 +6,7 @@ which neither a frequent word's repeats nor the steadier mean of many occurrence
 """
 
 import logging
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 TOP_WORDS = 8
 COLUMNS = "target layer unit pdi excess p_value q_value label side top_words word_types".split()
+_BLANK = math.nan  # An empty cell, in a file as in a DataFrame.
 
 
 @dataclass(frozen=True)
@@ -55,10 +57,8 @@ def sample_types(examples: LensExamples, target: str, settings: UnitSettings) ->
     """A type with several labels gets one by lot, in proportion to its uses."""
     head = LabelHead(target)
     values = [value for sentence in examples.sentences for value in head.read(sentence)]
-    left_out = set(pdi.EXCLUDED_TAGS if target == "upos" else ())
     # Otherwise the units of Case would mostly be those that find nouns.
-    if len(set(values) - {None, ABSENT}) > 1:
-        left_out.add(ABSENT)
+    left_out = {ABSENT} if len(set(values) - {None, ABSENT}) > 1 else set()
     places: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     forms = (form for sentence in examples.sentences for form in sentence.forms)
     for word, (form, value) in enumerate(zip(forms, values, strict=True)):
@@ -109,23 +109,31 @@ def _tested(
     }
 
 
-def _drivers(values: np.ndarray, sample: TypeSample) -> list[Row]:
-    """For each unit, the label that stands out most, on which side, and that side's last words."""
-    names, ids, sizes = np.unique(sample.labels, return_inverse=True, return_counts=True)
-    centred = values - values.mean(0)
-    sums = np.stack([centred[ids == label].sum(0) for label in range(len(names))])
-    errors = sums / np.sqrt(sizes * (1 - sizes / len(ids)))[:, None]
-    labels = np.abs(errors).argmax(0)
-    signs = np.where(errors[labels, np.arange(len(labels))] < 0, -1, 1)
-    extremes = np.argsort(-signs * centred, axis=0, kind="stable")[:TOP_WORDS].T
-    return [
-        {
-            "label": str(names[label]),
-            "side": "high" if sign > 0 else "low",
-            "top_words": " ".join(sample.forms[i] for i in words),
-        }
-        for label, sign, words in zip(labels, signs, extremes, strict=True)
-    ]
+def _significant(figures: dict[str, np.ndarray], widths: Sequence[int]) -> list[np.ndarray]:
+    """For each layer, which of its units beat chance."""
+    return np.split(figures["q_value"] <= ALPHA, np.cumsum(widths)[:-1])
+
+
+def _top_words(values: np.ndarray, side: int, forms: Sequence[str]) -> str:
+    """The types furthest out on one side of a unit's mean, but none on which it is silent."""
+    beyond = side * (values - values.mean())
+    furthest = np.argsort(-beyond, kind="stable")[:TOP_WORDS]
+    return " ".join(forms[i] for i in furthest if beyond[i] > 0 and values[i] != 0)
+
+
+def _marks(values: np.ndarray, significant: np.ndarray, sample: TypeSample, bins: int) -> list[Row]:
+    """For each unit of a layer, what it marks. That is blank unless the data show it."""
+    marks: list[Row] = [dict.fromkeys(("label", "side", "top_words"), _BLANK)] * len(significant)
+    units = np.flatnonzero(significant)
+    labels, sides = pdi.marked_tags(pdi.quantile_bins(values[:, units], bins), sample.labels)
+    for unit, label, side in zip(units, labels, sides, strict=True):
+        if side:
+            marks[unit] = {
+                "label": str(label),
+                "side": "high" if side > 0 else "low",
+                "top_words": _top_words(values[:, unit], side, sample.forms) or _BLANK,
+            }
+    return marks
 
 
 def unit_rows(
@@ -148,18 +156,21 @@ def unit_rows(
             pdi.MIN_TYPES,
         )
         return []
-    units = [
-        (layer, unit, drivers)
-        for layer, values in zip(layers, _type_values(train.trained, sample), strict=True)
-        for unit, drivers in enumerate(_drivers(values, sample))
-    ]
     columns = _tested(_type_values(train.trained, sample), sample, settings)
+    by_layer = _significant(columns, train.trained.widths)
+    units = [
+        (layer, unit, mark)
+        for layer, values, significant in zip(
+            layers, _type_values(train.trained, sample), by_layer, strict=True
+        )
+        for unit, mark in enumerate(_marks(values, significant, sample, settings.bins))
+    ]
     rows: list[Row] = []
     for i in np.argsort(-columns["excess"], kind="stable"):
-        layer, unit, drivers = units[i]
+        layer, unit, mark = units[i]
         figures = {name: float(values[i]) for name, values in columns.items()}
         where: Row = {"target": target, "layer": layer, "unit": unit}
-        rows.append({**where, **figures, **drivers, "word_types": len(sample.forms)})
+        rows.append({**where, **figures, **mark, "word_types": len(sample.forms)})
     return rows
 
 
@@ -180,8 +191,7 @@ def count_rows(
         others = {"rotated": map(_rotated, _type_values(train.trained, sample))}
         controls = {"control": _type_values(train.control, sample)} if train.control else {}
         for name, values in {**others, **controls}.items():
-            passed = _tested(values, sample, settings)["q_value"] <= ALPHA
-            by_layer = np.split(passed, np.cumsum(widths)[:-1])
+            by_layer = _significant(_tested(values, sample, settings), widths)
             counts[f"significant_{name}"] = [int(part.sum()) for part in by_layer]
         for place, layer in enumerate(layers):
             figures = {name: values[place] for name, values in counts.items()}
