@@ -14,18 +14,21 @@ from lightning.pytorch.loggers import WandbLogger
 
 from callbacks.modules import module_of
 from callbacks.outputs import Outputs
+from callbacks.provenance import model_read
 from callbacks.run_logger import RunLogger
 from callbacks.wandb_logger import RunWandbLogger, WandbOptions
 from lightning_modules import UDModule
 from lightning_modules.task import TaskModule
 from udlens._util.errors import UdlensError
 from udlens._util.files import locked, runs_dir, write_text
+from udlens._util.heard import Heard
 from udlens._util.version import FORMAT_VERSION, __version__
 from udlens.heads.base import named_columns
 from udlens.results.measures import SPLIT_NAMES
 from udlens.results.sentences import sentence_rows
+from udlens.storage.provenance import provenance
 from udlens.storage.record import RECORD
-from udlens.storage.runs import FILES, Row, RunFolder, with_analyses, without_replaced
+from udlens.storage.runs import FILES, WARNINGS, Row, RunFolder, with_analyses, without_replaced
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +61,10 @@ class Reporter(Outputs, Callback):
         )
         self._wandb: RunWandbLogger | None = None
         self._held: ExitStack | None = None
+        #: The command that `run.json` names. Unset: the one that started this Python.
+        self.command: Sequence[str] | None = None
+        #: The warnings for `run.json`, beside the DataModule's own.
+        self.heard, self._listening = Heard(), ExitStack()
 
     @staticmethod
     def of(trainer: Trainer) -> Outputs:
@@ -69,8 +76,13 @@ class Reporter(Outputs, Callback):
     def folder(self) -> RunFolder:
         return self.logger.folder
 
+    @property
+    def _data(self) -> Any:
+        return getattr(self.trainer, "datamodule", None)
+
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.trainer = trainer
+        self._listening.enter_context(self.heard)
         if stage != "predict" and self.logger not in trainer.loggers:
             trainer.loggers = [self.logger, *trainer.loggers]
 
@@ -80,7 +92,7 @@ class Reporter(Outputs, Callback):
         if self._held is None and trainer.is_global_zero:
             self.config = self.config or module.config()
             self.info |= {"format_version": FORMAT_VERSION, "udlens": __version__}
-            self.info |= module.describe()
+            self.info |= module.describe() | model_read(self._data)
             if sweep := os.environ.get("WANDB_SWEEP_ID"):
                 self.info["sweep"] = sweep
             self._claim(training)
@@ -105,6 +117,7 @@ class Reporter(Outputs, Callback):
             self.folder.summary = without_replaced(self.folder.summary, self.config)
             self.config = with_analyses(self.folder.config, self.config)
             self._write_config()
+            self.folder.update("info", self._commands())
         else:
             self._unwritten = True
             if not self.folder.info.get("finished"):  # a finished one waits for the first step
@@ -113,9 +126,25 @@ class Reporter(Outputs, Callback):
 
     def _write_description(self) -> None:
         starts = [*self.folder.info.get("starts", ()), self.start]
-        self.folder.update("info", self.info | {"starts": starts, "finished": False})
+        state = {"starts": starts, "finished": False, WARNINGS: self._warnings()}
+        self.folder.update("info", self.info | self._commands() | state)
         self._write_config()
         self._unwritten = False
+
+    def _commands(self) -> dict[str, Any]:
+        """A command that resumes a run or adds to it is listed after the one that began it."""
+        own = provenance(self.command)
+        if not self.folder.info:
+            return own
+        return {"later_commands": [*self.folder.info.get("later_commands", ()), own]}
+
+    def _warnings(self) -> list[str]:
+        of_data = getattr(self._data, "heard", Heard())
+        return [*dict.fromkeys([*self.folder.warnings, *of_data.warnings, *self.heard.warnings])]
+
+    def _keep_warnings(self) -> None:
+        if self._held is not None and (warnings := self._warnings()) != self.folder.warnings:
+            self.folder.update("info", {WARNINGS: warnings})
 
     def _write_config(self) -> None:
         settings = yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True)
@@ -136,9 +165,11 @@ class Reporter(Outputs, Callback):
             self.folder.update("info", {FILES: self.folder.info.get(FILES, {}) | {file: rows}})
 
     def close(self, finished: bool) -> None:
+        self._listening.close()
         if self._held is None:
             return
         with self._held:
+            self._keep_warnings()
             if finished and self.logger.history and (rows := self.folder.table("metrics.csv")):
                 self._record("metrics.csv", len(rows))
             self._held, self._unwritten = None, False
@@ -180,6 +211,7 @@ class Reporter(Outputs, Callback):
         """Lightning logs an epoch's loss only after the checkpoint that must hold its row."""
         results = module_of(pl_module).training_results()
         self.logger.log_metrics({"epoch": trainer.current_epoch, **results}, self._step)
+        self._keep_warnings()
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != "fit" and isinstance(pl_module, UDModule):

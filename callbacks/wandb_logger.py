@@ -18,7 +18,7 @@ from lightning.pytorch.loggers import WandbLogger
 
 from callbacks.run_logger import counted_from_one
 from udlens._util.errors import first_line
-from udlens.storage.runs import Row, RunFolder, columns_of
+from udlens.storage.runs import WARNINGS, Row, RunFolder, columns_of
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,8 @@ class RunWandbLogger(WandbLogger):
     def __init__(self, options: WandbOptions, folder: RunFolder, config: Mapping[str, Any]) -> None:
         import wandb
 
-        settings = {**config, "run": folder.info}
+        # A warning may quote the text.
+        settings = {**config, "run": {k: v for k, v in folder.info.items() if k != WARNINGS}}
         self.borrowed = wandb.run is not None and options.mode != "disabled"
         if wandb.run is not None and self.borrowed:
             wandb.run.config.update(settings, allow_val_change=True)

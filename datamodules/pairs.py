@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 from datamodules.embedded import located
 from datamodules.loaders import job_loader
 from udlens._util.errors import UdlensError, require_at_least
+from udlens._util.heard import Heard
 from udlens._util.lists import listed
 from udlens.embeddings.language_model import LanguageModel
 from udlens.embeddings.lookup import DEFAULT_EMBEDDINGS
@@ -18,7 +19,7 @@ from udlens.embeddings.spec import DeviceMap
 from udlens.pairs import files, mining
 from udlens.treebank import Treebank, load_treebank
 from udlens.treebank.discovery import split_fingerprints
-from udlens.treebank.download import DEFAULT_RELEASE
+from udlens.treebank.download import DEFAULT_RELEASE, names_release
 
 
 class StudyDataModule(LightningDataModule):
@@ -44,7 +45,7 @@ class StudyDataModule(LightningDataModule):
         max_words: int = mining.MAX_WORDS,
         encoder_precision: Precision = "32",
         encoder_device_map: DeviceMap | None = None,
-        release: str = DEFAULT_RELEASE,
+        release: str | None = DEFAULT_RELEASE,
         base_url: str | None = None,
         split_seed: int = 1,
         skip_faulty: bool = False,
@@ -55,7 +56,9 @@ class StudyDataModule(LightningDataModule):
         self.save_hyperparameters()
         self.embeddings, self.max_words = located(embeddings), max_words
         self._options = {"precision": encoder_precision, "device_map": encoder_device_map}
-        self._request = (release, split_seed, base_url, skip_faulty)
+        self._request = (release or DEFAULT_RELEASE, split_seed, base_url, skip_faulty)
+        #: What was wrong with the data. It is read once, and may then serve several runs.
+        self.heard = Heard()
 
     @cached_property
     def model(self) -> LanguageModel:
@@ -67,7 +70,8 @@ class StudyDataModule(LightningDataModule):
 
     @cached_property
     def treebank(self) -> Treebank:
-        return load_treebank(str(self._treebank), *self._request, check=mining.check)
+        with self.heard:
+            return load_treebank(str(self._treebank), *self._request, check=mining.check)
 
     @property
     def title(self) -> str:
@@ -84,7 +88,8 @@ class StudyDataModule(LightningDataModule):
     def locations(self) -> dict[str, Any]:
         """The options that name files, in a form that works from any folder."""
         found = {"treebank": self.treebank.location} if self._treebank else {}
-        return found | {"embeddings": self.embeddings}
+        release = self._request[0] if names_release(found.get("treebank")) else None
+        return found | {"release": release, "embeddings": self.embeddings}
 
     def val_dataloader(self) -> DataLoader:
         return job_loader(self.trainer, spread=bool(self._options["device_map"]))

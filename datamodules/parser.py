@@ -126,7 +126,8 @@ class ParserDataModule(EmbeddedDataModule):
         fill_together([stored], self._device)
         if stored.types.folder not in self._reported:  # train is asked for more than once
             self._reported.add(stored.types.folder)
-            stored.report()
+            with self.heard:
+                stored.report()
         return stored
 
     def make_examples(self, sentences: Sequence[Sentence]) -> ParserExamples:

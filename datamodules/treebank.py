@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 from datamodules.loaders import Loaders, place_of
 from udlens._util.devices import run_seed
 from udlens._util.errors import UdlensError, require_at_least
+from udlens._util.heard import Heard
 from udlens._util.lists import listed
 from udlens.data.examples import Examples
 from udlens.data.needs import Consumer, Needs
@@ -21,7 +22,7 @@ from udlens.heads.base import named_columns
 from udlens.storage.record import DataRecord
 from udlens.treebank import Sentence, Treebank, load_treebank
 from udlens.treebank.discovery import split_fingerprints
-from udlens.treebank.download import DEFAULT_RELEASE
+from udlens.treebank.download import DEFAULT_RELEASE, names_release
 from udlens.treebank.gold import check_text
 from udlens.treebank.joined import join_treebanks, repeats_by_temperature
 from udlens.treebank.sampling import capped
@@ -68,7 +69,7 @@ class TreebankDataModule(LightningDataModule):
     def __init__(
         self,
         treebank: str | list[str],
-        release: str = DEFAULT_RELEASE,
+        release: str | None = DEFAULT_RELEASE,
         base_url: str | None = None,
         split_seed: int = 1,
         batch_words: int | None = None,
@@ -98,12 +99,14 @@ class TreebankDataModule(LightningDataModule):
             raise UdlensError("the list of treebanks is empty; give at least one")
         self.save_hyperparameters()
         self.save_hyperparameters({"treebank": self._names if several else self._names[0]})
-        self._request = (release, split_seed, base_url, skip_faulty)
+        self._request = (release or DEFAULT_RELEASE, split_seed, base_url, skip_faulty)
         self._caps = (max_words, max_dev_words, max_test_words)
         self._batch_words, self.epoch_words = batch_words, epoch_words
         self.num_workers, self.skip_faulty = num_workers, skip_faulty
         self.sampling_temperature, self.max_scored_length = sampling_temperature, max_scored_length
         self._served, self._training = Needs(), True
+        #: What was wrong with the data. It is read once, and may then serve several runs.
+        self.heard = Heard()
         self._loaded: dict[tuple[object, ...], list[Treebank]] = {}
         self._views: dict[tuple[object, ...], _Splits] = {}
         self._examples: dict[str, Examples] = {}
@@ -128,7 +131,6 @@ class TreebankDataModule(LightningDataModule):
         self._training = stage == "fit"
         if stage == "fit":
             self.check_splits()
-            self._warn_of_new_symbols()
         elif stage in ("validate", "test"):
             self.sentences("test" if stage == "test" else "dev")
 
@@ -158,9 +160,10 @@ class TreebankDataModule(LightningDataModule):
 
     def _load(self) -> list[Treebank]:
         if self._annotation not in self._loaded:
-            self._loaded[self._annotation] = [
-                load_treebank(name, *self._request, check=self._check) for name in self._names
-            ]
+            with self.heard:
+                self._loaded[self._annotation] = [
+                    load_treebank(name, *self._request, check=self._check) for name in self._names
+                ]
         return self._loaded[self._annotation]
 
     @property
@@ -247,7 +250,8 @@ class TreebankDataModule(LightningDataModule):
     def locations(self) -> dict[str, Any]:
         """The options that name files, in a form that works from any folder."""
         found = [part.location for part in self.parts]
-        return {"treebank": found if len(found) > 1 else found[0]}
+        release = self._request[0] if names_release(found) else None
+        return {"treebank": found if len(found) > 1 else found[0], "release": release}
 
     def sentences(self, split: str) -> list[Sentence]:
         """The sentences of `train`, `dev` or `test`, checked as gold."""
@@ -301,6 +305,7 @@ class TreebankDataModule(LightningDataModule):
         return Loaders(self.trainer, self.num_workers)
 
     def train_dataloader(self) -> DataLoader:
+        self._warn_of_new_symbols()
         return self._loaders.training(self.examples("train"), self.training_shards())
 
     def val_dataloader(self) -> DataLoader:

@@ -5,12 +5,16 @@ import gc
 import importlib
 import logging
 import os
+import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NoReturn
 
 from udlens import UdlensError, __version__
 from udlens._util.files import NO_ROOM
+from udlens._util.heard import PACKAGES
+from udlens.storage.provenance import STARTED_BY
 
 #: Each command's module, which has a function of the same name, and its line of help.
 COMMANDS = {
@@ -30,7 +34,7 @@ COMMANDS = {
     "report": ("report", "write one HTML page that compares runs"),
     "dashboard": ("dashboard", "build the W&B workspace"),
 }
-_PACKAGES = ("udlens", "udlens_cli", "callbacks", "datamodules", "lightning_modules")
+_STARTING_RUNS = ("demo", "series", "matrix", "sweep")
 
 
 class Parser(argparse.ArgumentParser):
@@ -70,7 +74,7 @@ class _Messages(logging.Handler):
 
 
 def set_log_level(level: int) -> None:
-    for name in _PACKAGES:
+    for name in PACKAGES:
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [_Messages()], False
         logger.setLevel(level)
@@ -85,6 +89,18 @@ def _help() -> str:
     )
 
 
+@contextmanager
+def _known_to_its_runs(argv: Sequence[str]) -> Iterator[None]:
+    if argv[0] not in _STARTING_RUNS:
+        yield
+        return
+    os.environ[STARTED_BY] = shlex.join(["udlens", *argv])
+    try:
+        yield
+    finally:
+        del os.environ[STARTED_BY]
+
+
 def main(argv: Sequence[str]) -> int:
     """Run one command, and return its exit status."""
     set_log_level(logging.INFO)
@@ -97,7 +113,8 @@ def main(argv: Sequence[str]) -> int:
             raise UdlensError(f"there is no command {argv[0]!r}; choose from {', '.join(COMMANDS)}")
         else:
             module = importlib.import_module(f"udlens_cli.{COMMANDS[argv[0]][0]}")
-            return getattr(module, argv[0])(list(argv[1:])) or 0
+            with _known_to_its_runs(argv):
+                return getattr(module, argv[0])(list(argv[1:])) or 0
         return 0
     except BrokenPipeError:  # the reader has all it wants, as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

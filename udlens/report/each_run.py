@@ -42,7 +42,9 @@ def _pane(run: Run, varied: Sequence[str], detail: Detail) -> Pane:
     notes = "" if run.finished else "It has not finished.", str(run.info.get("note") or "")
     return Pane.of(
         run,
+        _warnings(run),
         *_settings(run, varied),
+        _provenance(run),
         _results(run),
         _annealing(run) if run.annealed else _path(run),
         pdi_figure(run),
@@ -51,6 +53,27 @@ def _pane(run: Run, varied: Sequence[str], detail: Detail) -> Pane:
         *_pictures(run),
         note=" ".join(filter(None, notes)),
     )
+
+
+def _warnings(run: Run) -> Table:
+    caption = (
+        "What udlens found amiss in its data or its model. Read its figures with these in mind."
+    )
+    return Table.of("Warnings", [{"Warning": text} for text in run.warnings], caption)
+
+
+def _provenance(run: Run) -> Table:
+    info = run.info
+    facts = {
+        "Command": info.get("command"),
+        "Started by": info.get("started_by"),
+        "Model": info.get("model"),
+        "Its revision or hash": info.get("revision"),
+        **(info.get("versions") or {}),
+    }
+    rows = [{"What": name, "Value": str(value)} for name, value in facts.items() if value]
+    caption = "What began the run, and the versions that it ran with."
+    return Table.of("Command and versions", rows, caption, folded=True)
 
 
 def _results(run: Run) -> Table:

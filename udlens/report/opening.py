@@ -60,6 +60,9 @@ def cautions(runs: Sequence[Run]) -> list[str]:
                 f"The runs on {treebank} did not all read the same sentences, by their splits, a "
                 f"length limit or what they skipped, so they are not compared. {listed}."
             )
+    warned = [(text, run) for run in runs for text in run.warnings]
+    for text, own in grouped(warned, lambda pair: pair[0]).items():
+        said.append(f"Warning in {_some([run for _, run in own])}: {text}")
     if unfinished := [run for run in runs if not run.finished]:
         said.append(f"Not finished, and so left out of the comparisons: {_some(unfinished)}.")
     return said

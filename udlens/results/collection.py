@@ -10,7 +10,7 @@ from udlens._util.grouping import grouped
 from udlens.results.comparison import natural_order
 from udlens.results.old_bounds import SPLITS, todays_entropies
 from udlens.results.run import Run, settings_of
-from udlens.storage.runs import FILES, RunFolder
+from udlens.storage.runs import FILES, WARNINGS, RunFolder
 
 _REQUIRED = {"task": str, "method": str, "treebank": str, "fingerprints": dict}
 _OPTIONAL = {
@@ -21,7 +21,10 @@ _OPTIONAL = {
     "weights": str,
     "training": dict,
     "layers": list,
+    "versions": dict,
+    "later_commands": list,
     FILES: dict,
+    WARNINGS: list,
 }
 #: A later evaluation may give these anew and still score the same thing.
 _MAY_CHANGE = (

@@ -22,6 +22,7 @@ from udlens.storage.runs import (
     with_analyses,
     without_replaced,
 )
+from udlens.treebank.download import names_release
 
 SEED = "seed_everything"
 BETA = "model.beta"
@@ -97,6 +98,11 @@ class Run:
     @property
     def finished(self) -> bool:
         return bool(self.info.get("finished"))
+
+    @property
+    def warnings(self) -> list[str]:
+        """What udlens warned of, about its data and its model, as it ran or was scored."""
+        return [*dict.fromkeys(text for folder in self.folders for text in folder.warnings)]
 
     @property
     def score(self) -> str:
@@ -185,6 +191,8 @@ class Run:
         )
         if deterministic:
             unused += [BETA, "model.gamma", "model.beta_warmup"]
+        if not names_release(options.get("data.treebank")):  # earlier runs gave one of any data
+            unused.append("data.release")
         if self.annealed or options.get(TARGET_RATE) or self.spans_rates:
             unused.append(BETA)
         rate = {"rate": self.info["rate"]} if self.info.get("rate") is not None else {}

@@ -19,6 +19,8 @@ from udlens._util.version import check_format
 AT_LAYER = " layer "
 #: The key under which `run.json` counts the rows of each table that the run wrote.
 FILES = "files"
+#: The key under which it lists the warnings that the run was given about its data and its model.
+WARNINGS = "warnings"
 Row = Mapping[str, Any]
 _KEY_PREFIXES = {"pdi": "pdi/", "probes": "probe/", "transfer": "transfer/"}
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -68,6 +70,10 @@ class RunFolder:
     @cached_property
     def config(self) -> dict[str, Any]:
         return with_todays_paths(read_yaml(self.path / "config.yaml"))
+
+    @property
+    def warnings(self) -> list[str]:
+        return [str(warning) for warning in self.info.get(WARNINGS) or ()]
 
     def document(self, name: str) -> Any:
         return self._read(f"tables/{name}.json", None)

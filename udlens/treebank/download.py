@@ -38,6 +38,15 @@ def download(name: str, release: str = DEFAULT_RELEASE, base_url: str | None = N
     )
 
 
+def names_release(locations: str | list[str] | None) -> bool:
+    """Whether any of some treebanks' own `location`s is a UD name, and so has a release.
+
+    The others are absolute paths and generated languages.
+    """
+    own = locations if isinstance(locations, list) else [locations or ""]
+    return any(re.fullmatch(r"[\w-]+", str(location)) for location in own)
+
+
 def is_downloaded(name: str, release: str = DEFAULT_RELEASE, base_url: str | None = None) -> bool:
     """Whether `download` would need no network."""
     return _is_whole(_folder(name.removeprefix("UD_"), _release(release), _base(base_url)))

@@ -10,8 +10,9 @@ from udlens_cli.main import Parser
 from udlens_cli.training.request import Request
 
 
-def _run(command: str, arguments: list[str]) -> int:
+def _run(command: str, arguments: list[str], typed: list[str] | None = None) -> int:
     request = Request.parse(command, arguments)
+    request.typed = typed or [command, *arguments]
     refuse_shadowing()
     from udlens_cli.training.session import run
 
@@ -54,7 +55,8 @@ def judge(arguments: list[str]) -> int:
         "trainer.devices": kind != "cpu" and number and f"[{number}]",
         "run_dir": known.run_dir,
     }
-    return fit(["--config=judge", *options, *(f"--{k}={v}" for k, v in given.items() if v)])
+    spelled = ["--config=judge", *options, *(f"--{k}={v}" for k, v in given.items() if v)]
+    return fit(spelled, ["judge", *arguments])
 
 
 def refuse_shadowing() -> None:

@@ -19,12 +19,12 @@ from callbacks.analysis import Analysis
 from callbacks.checkpoints import Checkpoints
 from callbacks.lens import LayerTables, Lens
 from callbacks.progress import EpochLines, VanishingBar
+from callbacks.provenance import source_of
 from callbacks.reporter import Reporter, WandbOptions
 from callbacks.sections import SECTIONS
 from callbacks.stopping import StopBetweenBatches
 from callbacks.study import StudyResults
-from datamodules import AttentionDataModule, LensDataModule, ParserDataModule, TreebankDataModule
-from datamodules.pairs import StudyDataModule
+from datamodules import LensDataModule, TreebankDataModule
 from lightning_modules import UDModule
 from lightning_modules.schedules import limited
 from udlens._util.errors import UdlensError, first_line, require_at_least
@@ -219,10 +219,8 @@ class UdlensCLI(LightningCLI):
 
     @property
     def _source(self) -> EmbeddingSource | None:
-        data: object = self.datamodule
-        if isinstance(data, StudyDataModule | AttentionDataModule):
-            return data.source
-        return data.source if isinstance(data, ParserDataModule) and data.with_vectors else None
+        """That of a lens is left to its module, which has it in its record."""
+        return None if self.request.task == "lens" else source_of(self.datamodule)
 
     def vectors_key(self) -> str | None:
         """What tells the word vectors that the model reads from any others."""

@@ -3,7 +3,7 @@
 import json
 import logging
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +25,7 @@ _FIXED_IN_SCORING = ("model.", "data.split_seed")
 _FIXED_ON_RESUME = ("model.", "data.", "anneal.", "seed_everything")
 _FREE_ON_RESUME = {
     f"data.{name}"
-    for name in ("treebank", "embeddings", "base_url", "num_workers", "encoder_device_map")
+    for name in "treebank release embeddings base_url num_workers encoder_device_map".split()
 }
 _GATED = "model.bottleneck.init_args.gated"
 _AS_WRITTEN = "data.as_written"
@@ -77,6 +77,8 @@ class Request:
     checkpoint: "Checkpoint | None"
     resuming: bool
     rate: float | None = None
+    #: What followed `udlens` on the command line.
+    typed: list[str] = field(default_factory=list)
 
     @property
     def resumed(self) -> "Checkpoint | None":

@@ -14,6 +14,7 @@ from callbacks.checkpoints import rewrite
 from callbacks.modules import module_of
 from lightning_modules import ParserModule
 from udlens._util.errors import UdlensError, first_line
+from udlens._util.heard import Heard
 from udlens.results.measures import measure
 from udlens.storage.checkpoint import Checkpoint, read_checkpoint
 from udlens.storage.runs import RunFolder
@@ -32,7 +33,14 @@ def run(request: Request) -> int:
         set_log_level(logging.ERROR)
     if first_process and request.run_dir:
         check_folder(request, RunFolder(request.run_dir))
-    cli = UdlensCLI(request)
+    with Heard() as heard:
+        cli = UdlensCLI(request)
+        cli.reporter.heard, cli.reporter.command = heard, ["udlens", *request.typed]
+        return _start(cli, first_process)
+
+
+def _start(cli: UdlensCLI, first_process: bool) -> int:
+    request = cli.request
     if cli.trainer.world_size == 1 and not first_process:  # one of srun's tasks, on its own
         rank_zero_only.rank = 0  # type: ignore[attr-defined]
         set_log_level(logging.INFO)
