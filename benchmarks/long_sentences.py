@@ -36,7 +36,7 @@ def _treebank(bench: Bench, length: int, words: int) -> Path:
     sentences = list(joined(read(bench.train_file(HUNGARIAN)), length))
     folder = bench.scratch / f"length-{length}"
     folder.mkdir(exist_ok=True)
-    (folder / "long-ud-train.conllu").write_text("".join(sentences[: words // length]))
+    (folder / "long-ud-train.conllu").write_text("".join(sentences[:-1][: words // length]))
     (folder / "long-ud-dev.conllu").write_text(sentences[-1])
     return folder
 

@@ -203,8 +203,6 @@ def test_a_copied_part_is_refused_even_if_it_was_cut_or_edited(tmp_path, warning
         load_treebank(tmp_path)
     write_conllu(tmp_path / "x-train-b.conllu", text[27:])
     assert len(load_treebank(tmp_path).lone) == 63 and not warnings
-    write_conllu(tmp_path / "x-dev.conllu", text[:12])
-    assert len(load_treebank(tmp_path).dev) == 12 and "not those of unseen text" in warnings[0]
 
 
 def test_a_copy_is_found_though_a_third_document_shares_a_sentence_with_it(tmp_path):

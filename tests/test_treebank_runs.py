@@ -9,7 +9,7 @@ from helpers import INPUTS, SMALL_PARSER, SMALL_TAGGER, refusal, summary, udlens
 
 from udlens.storage.checkpoint import read_checkpoint
 from udlens.treebank import Sentence, read
-from udlens.treebank.sentence import DEPREL, FEATS, HEAD, UPOS
+from udlens.treebank.sentence import DEPREL, FEATS, FORM, HEAD, UPOS
 
 TREEBANKS = INPUTS / "treebanks"
 PARSER = ["--config=gold-pos", *SMALL_PARSER]
@@ -95,8 +95,9 @@ def test_a_treebank_s_own_root_label(fit, plain, capsys):
 
 
 def test_half_annotated_trees_train_and_score(fit, tmp_path, capsys):
-    for split in ("train", "dev"):
-        shutil.copy(TREEBANKS / "half-annotated/x-train.conllu", tmp_path / f"{split}.conllu")
+    train = shutil.copy(TREEBANKS / "half-annotated/x-train.conllu", tmp_path / "train.conllu")
+    reworded = [s.with_columns({FORM: [form.upper() for form in s.forms]}) for s in read(train)]
+    write_conllu(tmp_path / "dev.conllu", reworded)
     run, gold = fit(tmp_path, *PARSER, epochs=12), tmp_path / "dev.conllu"
     assert "2 of 17 words have no HEAD" in capsys.readouterr().err
     result = score(capsys, gold, predict(run, gold))
@@ -131,7 +132,7 @@ def identifiers(tmp_path_factory):
     folder = tmp_path_factory.mktemp("identifiers")
     cases, tags = ["Nom", "Acc"] * 5, ["NOUN", "PRON"] * 5
     sentences = [
-        Sentence.from_words(cases).with_columns(
+        Sentence.from_words([*cases[:-1], f"w{n}"]).with_columns(
             {UPOS: tags, FEATS: [f"Case={case}|Id={n}.{i}" for i, case in enumerate(cases)]}
         )
         for n in range(62)

@@ -84,8 +84,9 @@ def server(monkeypatch, tmp_path):
             "not-to-release/x-ud-train.conllu",
         ):
             member = tarfile.TarInfo(f"UD_Toy-Test-r2.3/{name}")
-            member.size = len(clean)
-            tar.addfile(member, io.BytesIO(clean))
+            text = clean.replace(b"\t.\t", b"\t!\t") if "dev" in name else clean
+            member.size = len(text)
+            tar.addfile(member, io.BytesIO(text))
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):

@@ -3,7 +3,6 @@
 import logging
 import random
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import NoReturn
 from udlens._util.errors import FormatError, UdlensError
 from udlens.treebank import generated
 from udlens.treebank.archive import ARCHIVE, is_archive, read_archive
+from udlens.treebank.copies import find_copy, unseen
 from udlens.treebank.decoding import read_lines
 from udlens.treebank.download import DEFAULT_RELEASE, download
 from udlens.treebank.gold import Check, SplitError, fault_of
@@ -24,14 +24,11 @@ from udlens.treebank.splits import (
     find_splits,
     may_be_treebank_file,
 )
-from udlens.treebank.vocabulary import ABSENT
 
 log = logging.getLogger(__name__)
 
 HELD_OUT_OF_TRAIN = 0.10
 HELD_OUT_OF_LONE_FILE = 0.15
-#: Fewer shared sentences than this are no sign of a copy.
-_FEW = 10
 
 _UD_NAME = re.compile(r"(?:UD_)?([A-Z][A-Za-z_]+(?:-[A-Za-z0-9]+)?)")
 
@@ -72,6 +69,8 @@ def load_treebank(
 ) -> Treebank:
     """Read a treebank, holding dev out with `split_seed` where it has none.
 
+    Held-out text that copies train is left out, with a warning.
+
     `check` sees each split, and raises FormatError for a sentence that the task cannot use. With
     `skip_faulty`, such sentences and unreadable ones are left out and listed, not refused.
     """
@@ -82,6 +81,7 @@ def load_treebank(
     else:
         name, location, path = _locate(location, release, base_url)
         loaded = _divide(name, location, _read_splits(path, faults, skip_faulty), split_seed)
+        loaded = without_seen_text(loaded, loaded.train)
     if skip_faulty and check:
         # After the division, so that tasks which skip different sentences still share their dev.
         loaded = _without_faulty(loaded, check, faults)
@@ -132,36 +132,18 @@ def _read_splits(
             if faults:
                 raise _all_faulty(str(paths[0]), faults)
             raise UdlensError(f"{paths[0]} has no sentences; fill it or move it away")
-        if copy := _find_copy(parts):
+        if copy := find_copy(parts):
             raise UdlensError(
                 f"{copy}, so one may be a copy or a model's predictions; move it away"
             )
         splits[split] = [sentence for part in parts for sentence in part]
-    if copy := _find_copy(list(splits.values())):
-        log.warning("%s, so the scores are not those of unseen text.", copy)
     return splits
 
 
-def _find_copy(texts: Sequence[Sequence[Sentence]]) -> str | None:
-    """Name two texts that are the same, or of which one has half of the other's sentences.
-
-    The second finds a copy that was cut or edited. Short texts may share that much by chance.
-    """
-    if len(texts) < 2:
-        return None
-    owners: dict[tuple[str, ...], list[int]] = {}
-    seen: list[tuple[str, int]] = []
-    for text in filter(None, texts):
-        # A treebank whose text is withheld has only _ for its words.
-        own = {tuple(s.forms) for s in text if set(s.forms) != {ABSENT}}
-        for other, shared in Counter(i for forms in own for i in owners.get(forms, ())).items():
-            source, size = seen[other]
-            if size == shared == len(own) or shared >= max(_FEW, min(size, len(own)) / 2):
-                return f"{source} and {text[0].source} have the same words in {shared} sentences"
-        for forms in own:
-            owners.setdefault(forms, []).append(len(seen))
-        seen.append((text[0].source, len(own)))
-    return None
+def without_seen_text(treebank: Treebank, train: Sequence[Sentence]) -> Treebank:
+    """Leave out of dev what repeats `train`, and out of test what repeats either."""
+    dev = unseen("dev", treebank.dev, train)
+    return replace(treebank, dev=dev, test=unseen("test", treebank.test, [*train, *dev]))
 
 
 def _divide(name: str, location: str, splits: dict[str, list[Sentence]], seed: int) -> Treebank:
