@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Collection
 from typing import cast
 
 import numpy as np
@@ -22,6 +23,7 @@ from udlens.data.examples import TaggerExamples
 from udlens.figures import units as figures
 from udlens.networks.tagger import TaggerNetwork
 from udlens.stats.significance import ALPHA
+from udlens.storage.runs import Row
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +39,7 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
         bins: Equal parts into which the measure's range is cut.
         min_count: How often a word type must occur in train.
         min_share: The share of its occurrences that must have one UPOS.
-        excluded_tags: Tags whose word types are left out.
+        excluded_tags: Tags whose word types are left out, except from the all_tags columns.
         min_length: The fewest characters in a word type. max_abs_diff always needs 2.
         permutations: Shuffles of the tags behind the final null and p-values.
         equal_types: The number of word types on which languages are compared.
@@ -70,12 +72,8 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
         self.measure: pdi.Measure = measure
         self.bins, self.permutations, self.equal_types = bins, permutations, equal_types
         self.pair, self.words, self.ablation = pair, [word for word in words if word], ablation
-        self._filters = (
-            min_count,
-            min_share,
-            excluded_tags,
-            max(min_length, 1 if measure == "avg_abs" else 2),
-        )
+        self.min_count, self.min_share, self.excluded_tags = min_count, min_share, excluded_tags
+        self.min_length = max(min_length, 1 if measure == "avg_abs" else 2)
         self._types: dict[str, str] | None = None
         self._types_of: dict[str, str] = {}
         self._latest: dict[str, float] = {}
@@ -85,9 +83,13 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
         if (data := module_of(pl_module).data.fingerprints()) != self._types_of:
             self._types, self._types_of = None, data
 
+    def _qualifying(self, data: Data, excluded: Collection[str]) -> dict[str, str]:
+        text = data.treebank.train or data.treebank.dev
+        return pdi.word_types(text, self.min_count, self.min_share, excluded, self.min_length)
+
     def _word_types(self, data: Data) -> dict[str, str]:
         if self._types is None:
-            self._types = pdi.word_types(data.treebank.train or data.treebank.dev, *self._filters)
+            self._types = self._qualifying(data, self.excluded_tags)
             if len(self._types) < pdi.MIN_TYPES:
                 log.warning(
                     "PDI is skipped: only %d word types qualify, and it needs %d. "
@@ -180,12 +182,30 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
         rows = figures.unit_table(
             result.forward_units, pdi=result.pdi, null=result.null.mean(0), **columns
         )
-        reporter.table("pdi_units", rows)
+        wider = self._on_all_tags(network, data)
+        reporter.table(
+            "pdi_units", [{**row, **more} for row, more in zip(rows, wider, strict=True)]
+        )
         self._show_words(network, data, types, result, reporter)
         if self.ablation:
             curve = ablation_curve(network, cast(TaggerExamples, data.examples("dev")), result.pdi)
             reporter.table("ablation", curve)
             reporter.figure("ablation", figures.ablation(curve))
+
+    def _on_all_tags(self, network: TaggerNetwork, data: Data) -> list[Row]:
+        """The paper's PDI misses a unit that marks an excluded tag, or that stays in one bin."""
+        from scipy.stats import false_discovery_control
+
+        types = self._qualifying(data, excluded=())
+        values = pdi.base_measure(network.activations(list(types)), self.measure)
+        tags = list(types.values())
+        binned = pdi.quantile_bins(values, self.bins)
+        scores, nulls, p_values = pdi.against_shared_null(binned, tags, self.permutations)
+        columns = zip(scores, nulls, false_discovery_control(p_values), strict=True)
+        return [
+            {"all_tags_pdi": float(score), "all_tags_null": float(null), "all_tags_q": float(q)}
+            for score, null, q in columns
+        ]
 
     def _show_words(
         self,

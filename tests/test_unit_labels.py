@@ -1,15 +1,19 @@
 """A unit gets a label, a side and top words only as far as the data show them."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
+from sklearn.metrics import mutual_info_score
 
+from callbacks import PDI
 from udlens.analysis import pdi
 from udlens.embeddings.lookup import open_source
 from udlens.embeddings.store import StoredVectors
 from udlens.lens.examples import LensExamples, labels_of
 from udlens.lens.units import UnitSettings, unit_rows
-from udlens.treebank import Sentence
+from udlens.treebank import Sentence, Treebank
 from udlens.treebank.sentence import UPOS
 
 TYPES = {"ADJ": 60, "NOUN": 160, "VERB": 80, "PROPN": 20, "PUNCT": 5, "INTJ": 1}
@@ -88,3 +92,17 @@ def test_noise_is_seldom_given_a_tag_however_sparse_it_is(firing):
     values = rng.normal(size=(len(tags), 1000)) * (rng.random((len(tags), 1000)) < firing)
     _, sides = pdi.marked_tags(pdi.quantile_bins(values), tags)
     assert np.mean(sides != 0) < 0.05
+
+
+def test_a_character_unit_of_proper_nouns_shows_beside_the_papers_pdi():
+    sentences = [
+        Sentence.from_words([form]).with_columns({UPOS: [form.split("-")[0]]}) for form in FORMS
+    ]
+    data = SimpleNamespace(treebank=Treebank("names", "", sentences, []))
+    network = SimpleNamespace(
+        activations=lambda forms: [np.full((3, 1), 0.9 * ("PROPN" in form)) for form in forms]
+    )
+    (row,) = PDI(min_count=1, permutations=200)._on_all_tags(network, data)
+    tags = [form.split("-")[0] for form in FORMS]
+    assert row["all_tags_pdi"] == pytest.approx(mutual_info_score(tags, np.array(tags) == "PROPN"))
+    assert row["all_tags_q"] < 0.01

@@ -48,6 +48,8 @@ def pdi_figure(run: Run) -> Figure:
         "A bar for each character unit. The black line is that unit's mean PDI with the labels "
         "shuffled, so only the height above it is evidence."
     )
+    if excluded := run.options.get("pdi.excluded_tags"):
+        caption += f" This PDI leaves out these tags: {', '.join(excluded)}."
     return Figure("Character units", [pdi_chart(rows), ppdi_chart(rows, pair)], caption)
 
 
