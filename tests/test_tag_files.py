@@ -25,7 +25,7 @@ from udlens.bottleneck.trigrams import Trigrams, trigram_counts
 from udlens.models import parse_tags, tag_files, write_tags
 from udlens.networks.layout import Layout
 from udlens.treebank import read
-from udlens.treebank.sentence import DEPREL, FORM, HEAD, MISC
+from udlens.treebank.sentence import DEPREL, FORM, HEAD, MISC, Sentence
 
 LENGTH = 10
 
@@ -190,6 +190,7 @@ def test_other_models_and_other_texts_are_refused(
         "the input has 5 sentences": sentences[:5],
         "ends before this sentence": sentences * 2,
         "words, and": sentences[::-1],
+        "other words": [*sentences[:-1], Sentence.from_words(["ka", *sentences[-1].forms[1:]])],
     }
     for cause, given in inputs.items():
         options = ["--input", write_conllu(tmp_path / "in.conllu", given), "--output", output]
@@ -200,11 +201,25 @@ def test_other_models_and_other_texts_are_refused(
         "is a tagger": [tagger, "--tags", stored],
         "No such file": [discrete, "--tags", tmp_path / "none.tags"],
         "only the model": [discrete, tagger, "--tags", stored],
-        "would replace": [discrete, "--tags", stored, "--output", stored],
+        "is not CoNLL-U": [discrete, "--tags", stored, "--output", stored],
     }.items():
         assert cause in refusal(capsys, "predict", *options, "--input", text)
     vectors = ["embed", parser, "--input", text, "--output", tmp_path / "x.tags"]
     assert "discrete tags" in refusal(capsys, *vectors)
+
+
+def test_the_same_words_need_no_annotation_and_a_file_with_no_hash_of_them_still_opens(
+    discrete, text, stored, tmp_path
+):
+    heads = [sentence.heads for sentence in parse_tags(discrete, stored)]
+    plain = [Sentence.from_words(sentence.forms) for sentence in read(text)]
+    assert [sentence.heads for sentence in parse_tags(discrete, stored, plain)] == heads
+    with pytest.raises(UdlensError, match="other words"):
+        next(parse_tags(discrete, stored, [Sentence.from_words(s.forms[::-1]) for s in plain]))
+    file = tag_files._TagFile.read(stored)
+    del file.about["text"]
+    file.write(earlier := tmp_path / "earlier.tags")
+    assert [sentence.heads for sentence in parse_tags(discrete, earlier, plain)] == heads
 
 
 def test_a_curves_samples_parse_as_its_sampled_score_says(train, on_tagger, short_test, tmp_path):

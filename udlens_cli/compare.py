@@ -11,7 +11,8 @@ from udlens.results.paired import MEASURES, difference_rows
 from udlens.results.sides import runs_under, sides_of
 from udlens.stats.differences import heeds_seeds
 from udlens.stats.significance import ALPHA
-from udlens.storage.runs import RunFolder, write_table
+from udlens.storage.outputs import COMPARISON, check_output, open_output
+from udlens.storage.runs import RunFolder, table_text
 from udlens_cli.main import Parser
 from udlens_cli.terminal import show, table_of
 
@@ -55,9 +56,13 @@ def compare(arguments: list[str]) -> None:
     add("--output", type=Path, metavar="FILE", help="also write the table as CSV")
     add("--wandb", action="store_true", help="also log it, to the first run's W&B project")
     options = parser.parse_intermixed_args(arguments)
-    rows = difference_rows(sides_of(options.runs), options.split, options.measure)
-    if options.output:
-        write_table(options.output.expanduser(), rows)
+    if output := options.output and options.output.expanduser():
+        check_output(output, COMPARISON)
+    sides = sides_of(options.runs)
+    rows = difference_rows(sides, options.split, options.measure)
+    if output:
+        with open_output(output, COMPARISON) as file:
+            file.write(table_text(rows).encode())
     if options.wandb:
         from callbacks.wandb_logger import send_joined
 

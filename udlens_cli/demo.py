@@ -8,6 +8,7 @@ from udlens._util.errors import UdlensError
 from udlens._util.files import atomic_write
 from udlens.results import read_results
 from udlens.results.across import layer_table, model_of
+from udlens.storage.outputs import check_folder_for
 from udlens.storage.runs import RunFolder
 from udlens.treebank import check_trees, load_treebank
 from udlens.treebank.download import DEFAULT_RELEASE
@@ -139,8 +140,7 @@ def demo(arguments: list[str]) -> int:
     javascript()  # so that a machine that cannot write the report says so before any training
     folder = options.run_dir or RunFolder.new(Path("runs"), "demo").path
     steps = _steps(folder / "tagger")
-    if any((folder / name).exists() for name in (*steps, "layers", "report.html")):
-        raise UdlensError(f"{folder} already holds a demo; choose another --run_dir")
+    check_folder_for(folder, [*steps, "layers", "pairs", "edits", "result.png", "report.html"])
     shared = [f"--data.treebank={treebank.location}", "--wandb.mode=offline", "--wandb.group=demo"]
     release = [f"--data.release={options.release}"] * (options.release != DEFAULT_RELEASE)
     shared += release

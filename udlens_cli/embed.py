@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from udlens._util.errors import UdlensError
+from udlens.storage.outputs import CONLLU, TAGS, VECTORS, check_output
 from udlens.treebank import Sentence
 from udlens_cli import streams
 from udlens_cli.main import Parser
@@ -24,6 +25,7 @@ _FORMATS = """\
 An output named *.safetensors gets vectors with a word index, from any parser.
 One named *.tags gets discrete tags at a few bits a word, for udlens predict --tags.
 Otherwise discrete tags go into CoNLL-U's MISC, as Tag and (after annealing) TagPath."""
+_KINDS = {".tags": TAGS, ".safetensors": VECTORS}
 #: Each tensor's safetensors and numpy types, widest first so that all stay aligned.
 _TENSORS = {
     "sentence": ("I64", "<i8"),
@@ -47,17 +49,19 @@ def embed(arguments: list[str]) -> None:
         help="draw each tag at random, which is what the rate pays for (default: the likeliest)",
     )
     options = parser.parse_args(arguments)
+    kind = _KINDS.get(Path(options.output).suffix, CONLLU)
+    check_output(options.output, kind)
     sentences = streams.with_progress(streams.open_input(options), options)
     model = streams.load_model(options.model, options)
     from udlens import Tagger
     from udlens.models.parser import Provenance
-    from udlens.models.tag_files import SUFFIX, write_tags
+    from udlens.models.tag_files import write_tags
     from udlens.results.measures import BITS_IN_A_NAT
 
     if isinstance(model, Tagger):
         raise UdlensError(f"{options.model} is a tagger and has no compressed tags; give a parser")
     model = model.with_rate(options.rate)
-    if options.output.endswith(SUFFIX):
+    if kind is TAGS:
         about = write_tags(model, sentences, options.output, options.seed)
         log.info(
             "%d words at %.3f nats (%.2f bits) each, in a file of %d bytes",
@@ -67,8 +71,7 @@ def embed(arguments: list[str]) -> None:
             Path(options.output).stat().st_size,
         )
         return
-    as_vectors = options.output.endswith(".safetensors")
-    if not (as_vectors or model.network.bottleneck.discrete):
+    if kind is CONLLU and not model.network.bottleneck.discrete:
         raise UdlensError("continuous tags are vectors; give an --output that ends in .safetensors")
     provenance, (sentences, again) = Provenance(model, options.seed), tee(sentences)
     all_tags = map(provenance.add, model.stream_tags(again, seed=options.seed))
@@ -79,8 +82,8 @@ def embed(arguments: list[str]) -> None:
         about = provenance.describe() | {"paths": paths and json.dumps(paths)}
         return {key: str(value) for key, value in about.items() if value is not None}
 
-    with streams.open_output(options.output) as output:
-        if as_vectors:
+    with streams.open_output(options.output, kind) as output:
+        if kind is VECTORS:
             _write_vectors(tagged, output, Path(options.output).resolve().parent, metadata)
         else:
             for sentence, tags in tagged:

@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 
 from udlens._util.errors import UdlensError
+from udlens.storage.outputs import PAIRS, STDOUT, check_output, has_content, open_output
 from udlens.treebank import load_treebank
 from udlens.treebank.download import DEFAULT_RELEASE
 from udlens.treebank.splits import is_treebank_file
-from udlens_cli import streams
 from udlens_cli.main import Parser
 
 
@@ -25,6 +25,7 @@ def pairs(arguments: list[str]) -> None:
     output = Path(options.output)
     if is_treebank_file(output) or {".csv", ".tsv"} & {*output.suffixes[-2:]}:
         raise UdlensError(f"--output {output} would hold JSON lines; end its name in .jsonl")
+    check_output(options.output, PAIRS)
     from udlens.pairs import mining
 
     treebank = load_treebank(
@@ -33,7 +34,7 @@ def pairs(arguments: list[str]) -> None:
     if treebank.note and options.split != "all":
         print(treebank.note, file=sys.stderr)
     found = mining.mine(treebank, options.split, options.max_words)
-    shown = sys.stderr if options.output in streams.STDOUT else sys.stdout
+    shown = sys.stderr if options.output in STDOUT else sys.stdout
     for row in found.account():
         print(
             f"{row['relation']} {row['feature']}: kept {row['kept']:,} of "
@@ -44,11 +45,11 @@ def pairs(arguments: list[str]) -> None:
             file=shown,
         )
     if not found.pairs:
-        if output.is_file() and output.stat().st_size:  # which a script would go on to judge
+        if has_content(output):  # which a script would go on to judge
             raise UdlensError(f"{found.why_empty()}. {output} still holds what it held before")
         print(f"No pairs were written. {found.why_empty()}.", file=sys.stderr)
         return
-    with streams.open_output(options.output) as file:
+    with open_output(options.output, PAIRS) as file:
         for pair in found.pairs:
             file.write(json.dumps(pair.record(), ensure_ascii=False).encode() + b"\n")
     print(f"Wrote {len(found.pairs):,} pairs of {treebank.name}.", file=shown)

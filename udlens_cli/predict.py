@@ -4,11 +4,11 @@ import argparse
 import gc
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from udlens._util.batching import CHUNK_WORDS, chunks
 from udlens._util.errors import UdlensError, require_at_least
+from udlens.storage.outputs import CONLLU, check_output
 from udlens.treebank.sentence import MISC
 from udlens_cli import streams
 from udlens_cli.main import Parser
@@ -49,6 +49,7 @@ def predict(arguments: list[str]) -> None:
     parser.set_defaults(input=None)
     options = parser.parse_intermixed_args(arguments)
     require_at_least(1, buffer_words=options.buffer_words)
+    check_output(options.output, CONLLU)
     if options.tags is not None:
         _from_tags(options)
         return
@@ -74,9 +75,6 @@ def predict(arguments: list[str]) -> None:
 def _from_tags(options: argparse.Namespace) -> None:
     if len(options.models) > 1 or options.rate is not None:
         raise UdlensError("with --tags, give only the model that wrote them, and no --rate")
-    if Path(options.output).resolve() == Path(options.tags).resolve():
-        raise UdlensError(f"--output would replace {options.tags}; name another file")
-    streams.check_output(options)
     sentences = streams.open_input(options) if options.input is not None else None
     if sentences is None:
         log.info("There is no --input, so every form is _. To read a pipe, give --input -")

@@ -1,17 +1,15 @@
 """The input, output and model options that `predict` and `embed` share."""
 
 import argparse
-import gzip
 import logging
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from udlens._util.errors import UdlensError
-from udlens._util.files import atomic_write
+from udlens.storage.outputs import has_content
+from udlens.storage.outputs import open_output as open_output
 from udlens.treebank import Sentence, read
 from udlens.treebank.decoding import source_name
 
@@ -19,8 +17,6 @@ if TYPE_CHECKING:
     from udlens import Parser, Tagger
 
 log = logging.getLogger(__name__)
-
-STDOUT = ("-", "/dev/stdout")
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +30,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--output",
         default="-",
         metavar="FILE",
-        help="replaced only once it is complete (default: standard output)",
+        help="replaces only an earlier output, and only once it is complete "
+        "(default: standard output)",
     )
     parser.add_argument(
         "--format",
@@ -68,9 +65,9 @@ def open_input(options: argparse.Namespace) -> Iterator[Sentence]:
 
 def begun(sentences: Iterator[Sentence], source: str, output: str) -> Iterator[Sentence]:
     """Read the first sentence. With none, a step before this one has likely failed."""
-    first, target = list(islice(sentences, 1)), Path(output)
+    first = list(islice(sentences, 1))
     if not first:
-        if output not in STDOUT and target.is_file() and target.stat().st_size:
+        if has_content(output):
             raise UdlensError(f"{source} has no sentences, so {output} is left as it was")
         log.warning("%s has no sentences, so the output has none.", source)
     return chain(first, sentences)
@@ -83,28 +80,10 @@ def device_for(options: argparse.Namespace) -> str:
     return automatic if options.device == "auto" else options.device
 
 
-def check_output(options: argparse.Namespace) -> None:
-    if options.output.endswith(".ckpt") and Path(options.output).exists():
-        raise UdlensError(f"--output {options.output} is a checkpoint; name another file")
-
-
 def load_model(name: str, options: argparse.Namespace) -> "Tagger | Parser":
     from udlens import load
 
-    check_output(options)
     return load(name, options.embeddings, device_for(options))
-
-
-@contextmanager
-def open_output(path: str) -> Iterator[Any]:
-    with ExitStack() as stack:
-        stream: Any = (
-            sys.stdout.buffer if path in STDOUT else stack.enter_context(atomic_write(path))
-        )
-        if path.endswith(".gz"):
-            stream = stack.enter_context(gzip.GzipFile("", "wb", 6, stream, mtime=0))
-        yield stream
-        stream.flush()
 
 
 def with_progress(sentences: Iterable[Sentence], options: argparse.Namespace) -> Iterator[Sentence]:

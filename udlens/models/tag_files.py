@@ -6,6 +6,7 @@ and the metadata's `udlens` entry describes them in JSON.
 
 import hashlib
 import json
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -19,9 +20,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 from torch.nn.functional import one_hot
 
+from udlens._util.batching import chunks
 from udlens._util.devices import usable_device
 from udlens._util.errors import UdlensError
-from udlens._util.files import atomic_write
 from udlens.bottleneck import Code
 from udlens.bottleneck.curve import position_of
 from udlens.bottleneck.trigrams import Trigrams
@@ -29,11 +30,18 @@ from udlens.data.examples import ParserInput
 from udlens.models.base import Words
 from udlens.models.parser import Parser, Provenance
 from udlens.storage.checkpoint import read_checkpoint
-from udlens.treebank.sentence import Sentence
+from udlens.storage.outputs import TAGS, check_output, open_output
+from udlens.treebank.sentence import Sentence, fingerprint
+from udlens.treebank.token_lists import as_sentence
+
+log = logging.getLogger(__name__)
 
 SUFFIX = ".tags"
 #: Of the file's layout and of `Trigrams`. Raise it with any change to either.
 _VERSION = 1
+#: The text is hashed in parts of about so many words, so that no tree of a wrong one is written.
+_PART_WORDS = 2000
+_CURE = "give the text that the tags were made from"
 
 
 def _trigrams(parser: Parser, seed: int | None) -> Trigrams:
@@ -64,7 +72,7 @@ class _TagFile:
 
     def write(self, path: str | Path) -> None:
         metadata = {"udlens": json.dumps(self.about | {"checksum": self.checksum})}
-        with atomic_write(path) as file:
+        with open_output(path, TAGS) as file:
             file.write(save({"lengths": self.lengths, "code": self.code}, metadata))
 
     @classmethod
@@ -101,6 +109,17 @@ class _TagFile:
         return tags
 
 
+def _hash(part: Sequence[Sentence]) -> str:
+    return fingerprint(part)[:8]
+
+
+def _hashing(sentences: Iterable[Words | Sentence], hashes: list[str]) -> Iterator[Sentence]:
+    numbered = enumerate(sentences, 1)
+    for part in chunks((as_sentence(words, number) for number, words in numbered), _PART_WORDS):
+        hashes.append(_hash(part))
+        yield from part
+
+
 def write_tags(
     parser: Parser, sentences: Iterable[Words | Sentence], path: str | Path, seed: int | None = None
 ) -> dict[str, Any]:
@@ -109,9 +128,10 @@ def write_tags(
     They are the likeliest tags or, with a `seed`, random ones. `code_length` in the result is
     the nats a word that they take.
     """
+    check_output(path, TAGS)
     model, encoder, digest = _trigrams(parser, seed), stream.queue.RangeEncoder(), hashlib.sha256()
-    provenance, lengths = Provenance(parser, seed), []
-    for tags in map(provenance.add, parser.stream_tags(sentences, seed=seed)):
+    provenance, lengths, text = Provenance(parser, seed), [], list[str]()
+    for tags in map(provenance.add, parser.stream_tags(_hashing(sentences, text), seed=seed)):
         assert tags.ids is not None
         for tag, weights in model.write(tags.ids):
             encoder.encode(tag, _distribution(weights))
@@ -123,6 +143,7 @@ def write_tags(
         "position": position_of(parser.network.bottleneck),
         "version": _VERSION,
         "tags_checksum": digest.hexdigest()[:16],
+        "text": text,
     }
     _TagFile(about, np.array(lengths, np.uint16), code).write(path)
     return about
@@ -151,7 +172,8 @@ def parse_tags(
 ) -> Iterator[Sentence]:
     """Annotate from a file of tags, with the run or checkpoint that wrote it and no encoder.
 
-    `sentences` give only the lines to fill in. Without them, every word's form is `_`.
+    `sentences` give the lines to fill in, and must have the same words. Without them,
+    every word's form is `_`.
     """
     file, checkpoint = _TagFile.read(path := Path(path).expanduser()), read_checkpoint(model)
     if checkpoint.task != "parser":
@@ -168,19 +190,35 @@ def parse_tags(
         parser.rate_table.turn(parser.network, file.about["position"])
     parser.stored, lengths = iter(file.decode(parser, path)), file.lengths.tolist()
     if sentences is None:
-        sentences = (Sentence.from_words(["_"] * length) for length in lengths)
-    return parser.stream(_matching(sentences, lengths, path), confidences)
+        blank = (Sentence.from_words(["_"] * length) for length in lengths)
+        return parser.stream(blank, confidences)
+    sentences = _of_lengths(sentences, lengths, path)
+    if "text" not in file.about:
+        log.warning("%s is from before files knew their text, so only lengths are checked.", path)
+        return parser.stream(sentences, confidences)
+    return parser.stream(_of_words(sentences, file.about["text"], path), confidences)
 
 
-def _matching(sentences: Iterable[Sentence], lengths: list[int], path: Path) -> Iterator[Sentence]:
-    cure, number = "give the text that the tags were made from", 0
+def _of_words(sentences: Iterable[Sentence], hashes: list[str], path: Path) -> Iterator[Sentence]:
+    for part, wanted in zip(chunks(sentences, _PART_WORDS), hashes, strict=True):
+        if _hash(part) != wanted:
+            raise part[0].error(
+                0, f"the {len(part)} sentences from here have other words than {path}; {_CURE}"
+            )
+        yield from part
+
+
+def _of_lengths(
+    sentences: Iterable[Sentence], lengths: list[int], path: Path
+) -> Iterator[Sentence]:
+    number = 0
     for number, sentence in enumerate(sentences, 1):
         if number > len(lengths):
-            raise sentence.error(0, f"{path} ends before this sentence; {cure}")
+            raise sentence.error(0, f"{path} ends before this sentence; {_CURE}")
         if len(sentence) != (length := lengths[number - 1]):
             raise sentence.error(
-                0, f"this sentence has {len(sentence)} words, and {length} in {path}; {cure}"
+                0, f"this sentence has {len(sentence)} words, and {length} in {path}; {_CURE}"
             )
         yield sentence
     if number < len(lengths):
-        raise UdlensError(f"the input has {number} sentences, and {path} {len(lengths)}; {cure}")
+        raise UdlensError(f"the input has {number} sentences, and {path} {len(lengths)}; {_CURE}")

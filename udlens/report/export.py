@@ -25,6 +25,7 @@ from udlens.report.blocks import (
 from udlens.report.cells import Cell, Column
 from udlens.report.layout import Layout
 from udlens.results import Run, tidy_rows
+from udlens.storage.outputs import RUNS, check_folder_for, check_output, has_content
 from udlens.storage.runs import csv_field, write_table
 
 #: In bytes. File systems allow 255, of which a number, a suffix and a temporary name take some.
@@ -103,7 +104,7 @@ def images(block: Block) -> list[tuple[str, Callable[[], str]]]:
     return [(block.title, lambda: block.svg)] if isinstance(block, Drawing) else []
 
 
-def _placed(sections: Sequence[Section], folder: Path) -> Iterator[tuple[Path, Names, Block]]:
+def _homes(sections: Sequence[Section], folder: Path) -> Iterator[tuple[Path, Names, Block]]:
     """Comparisons lie at the top, and what describes one run lies in a folder of its own."""
     top = Names({"runs", "tables"})
     for section in sections:
@@ -116,18 +117,39 @@ def _placed(sections: Sequence[Section], folder: Path) -> Iterator[tuple[Path, N
                 yield home, names, block
 
 
+def _placed(sections: Sequence[Section], folder: Path) -> dict[Path, Table | Callable[[], str]]:
+    """Each table, and what draws each image, by the path of its files without their endings."""
+    placed: dict[Path, Table | Callable[[], str]] = {}
+    for home, names, block in _homes(sections, folder):
+        if isinstance(block, Table):
+            placed[home / names(block.title)] = block
+        placed |= {home / names(title): draw for title, draw in images(block)}
+    return placed
+
+
+def check_destination(folder: Path, sections: Sequence[Section] = ()) -> None:
+    """Files are replaced only in an earlier export, which is known by its table of runs."""
+    if has_content(folder / "runs.csv"):
+        check_output(folder / "runs.csv", RUNS)
+        return
+    files = [
+        path.with_suffix(ending)
+        for path, item in _placed(sections, Path()).items()
+        for ending in ((".csv", ".tex") if isinstance(item, Table) else (".svg", ".pdf"))
+    ]
+    check_folder_for(folder, ["tables.tex", *files])
+
+
 def export(sections: Sequence[Section], runs: Sequence[Run], folder: Path) -> None:
     write_table(folder / "runs.csv", tidy_rows(runs))
     comparisons: dict[str, Table] = {}
-    for home, names, block in tqdm(list(_placed(sections, folder)), "Exporting", disable=None):
-        if isinstance(block, Table):
-            name = names(block.title)
-            write_text(home / f"{name}.csv", csv_text(block))
-            write_text(home / f"{name}.tex", latex.tabular(block))
-            comparisons |= {name: block} if home == folder else {}
-        for title, draw in images(block):
-            name, svg = names(title), draw()
-            write_text(home / f"{name}.svg", svg)
-            with atomic_write(home / f"{name}.pdf") as file:
+    for path, item in tqdm(_placed(sections, folder).items(), "Exporting", disable=None):
+        if isinstance(item, Table):
+            write_text(path.with_suffix(".csv"), csv_text(item))
+            write_text(path.with_suffix(".tex"), latex.tabular(item))
+            comparisons |= {path.name: item} if path.parent == folder else {}
+        else:
+            write_text(path.with_suffix(".svg"), svg := item())
+            with atomic_write(path.with_suffix(".pdf")) as file:
                 file.write(to_pdf(svg))
     write_text(folder / "tables.tex", latex.document(comparisons))

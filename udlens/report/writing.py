@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from udlens._util.errors import UdlensError
-from udlens._util.files import write_text
 from udlens.report.detail import Detail
 from udlens.results import Run, read_results
+from udlens.storage.outputs import PAGE, check_output, open_output
 
 if TYPE_CHECKING:
     from udlens.report.blocks import Section
@@ -82,21 +82,21 @@ def write_report(
             f"--output {output} would hold HTML under another format's name; give a name that "
             "ends in .html, and use --export FOLDER for PDF, SVG, LaTeX and CSV"
         )
-    if output.is_dir():
-        raise UdlensError(
-            f"--output {output} is a folder; name a file, or use --export for a folder"
-        )
-    if export and export.exists() and not export.is_dir():
-        raise UdlensError(f"--export {export} is a file; name a folder")
-    results = read_results(folders)
+    check_output(output, PAGE)
     from udlens.report import export as exporting
     from udlens.report.page import render
 
+    if export:
+        exporting.check_destination(export)
+    results = read_results(folders)
     detail = Detail.for_page(len(results.runs))
-    shown = sections(results.runs, detail)
-    write_text(output, render(shown, results))
+    whole = shown = sections(results.runs, detail)
+    if export:
+        whole = shown if detail == Detail() else sections(results.runs)
+        exporting.check_destination(export, whole)
+    with open_output(output, PAGE) as file:
+        file.write(render(shown, results).encode())
     for notice in results.notices:
         log.warning("%s", notice)
     if export:
-        whole = shown if detail == Detail() else sections(results.runs)
         exporting.export(whole, results.runs, export)

@@ -9,6 +9,7 @@ import optuna
 from udlens._util.errors import UdlensError
 from udlens._util.files import read_json, write_json
 from udlens._util.version import FORMAT_VERSION, check_format
+from udlens.storage.outputs import check_folder_for
 from udlens.storage.runs import RunFolder
 from udlens_cli.sweeps.definition import Sweep, Values
 
@@ -40,6 +41,8 @@ class Search:
         self.known: list[Trial] = []
         if (folder / "sweep.json").exists():
             saved = read_json(folder / "sweep.json")
+            if not (isinstance(saved, dict) and "identity" in saved):
+                raise UdlensError(f"{folder} holds another sweep.json; choose another --run_dir")
             check_format(saved["format_version"], folder)
             if saved["identity"] != self._identity:
                 raise UdlensError(
@@ -52,8 +55,8 @@ class Search:
                         "choose another --run_dir"
                     )
             self.known = [Trial(trial["name"], trial["values"]) for trial in saved["trials"]]
-        elif any(folder.glob("trial-*")):
-            raise UdlensError(f"{folder} holds trials but no sweep.json; choose another --run_dir")
+        else:
+            check_folder_for(folder, ["ranking.csv", *(t.name for t in folder.glob("trial-*"))])
         if sweep.method == "grid":
             self.trials = [self._find(values) for values in sweep.grid(self.count)]
             self.count = len(self.trials)

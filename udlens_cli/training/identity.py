@@ -9,6 +9,7 @@ import shutil
 from udlens._util.errors import UdlensError
 from udlens._util.files import atomic_write
 from udlens.storage.checkpoint import Checkpoint
+from udlens.storage.outputs import check_folder_for
 from udlens.storage.runs import RunFolder
 from udlens_cli.training.request import Request
 
@@ -39,9 +40,8 @@ def resumed_identity(checkpoint: Checkpoint, folder: RunFolder) -> dict[str, str
 def check_folder(request: Request, folder: RunFolder) -> None:
     """Only a run's own checkpoint may add to its folder."""
     checkpoint = request.checkpoint
-    if folder.path.exists() and not folder.path.is_dir():
-        raise UdlensError(f"--run_dir {folder.path} is a file; name a folder")
     if not folder.occupied:
+        check_folder_for(folder.path, ["tables", "figures"])
         return
     if resumed := request.resumed:
         same_fork = folder.info.get("forked_from") == weights_id(resumed)
