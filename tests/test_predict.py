@@ -76,11 +76,12 @@ def test_everything_unpredicted_is_kept(model, predict, file):
 
 @inputs("refused")
 def test_a_refused_file_leaves_the_output_alone(model, file, tmp_path, capsys):
-    (tmp_path / "out").write_text("precious")
+    udlens("predict", model, "--input", INPUTS / "clean.conllu", "--output", tmp_path / "out")
+    precious = (tmp_path / "out").read_text()
     message = refusal(capsys, "predict", model, "--input", file, "--output", tmp_path / "out")
     line, cause = REFUSED[file.stem]
     assert f"{file}, line {line}: " in message and cause in message
-    assert [f.read_text() for f in tmp_path.iterdir()] == ["precious"]
+    assert [f.read_text() for f in tmp_path.iterdir()] == [precious]
 
 
 @inputs("refused-as-gold")

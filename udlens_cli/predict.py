@@ -49,12 +49,12 @@ def predict(arguments: list[str]) -> None:
     parser.set_defaults(input=None)
     options = parser.parse_intermixed_args(arguments)
     require_at_least(1, buffer_words=options.buffer_words)
-    check_output(options.output, CONLLU)
     if options.tags is not None:
         _from_tags(options)
         return
     options.input = "-" if options.input is None else options.input
     sentences = streams.open_input(options)
+    check_output(options.output, CONLLU)
     models = [streams.load_model(name, options) for name in options.models]
     _check_apart(options.models, models)
     # The rate is for each curve model. With none, the last model is left to refuse it.
@@ -76,6 +76,7 @@ def _from_tags(options: argparse.Namespace) -> None:
     if len(options.models) > 1 or options.rate is not None:
         raise UdlensError("with --tags, give only the model that wrote them, and no --rate")
     sentences = streams.open_input(options) if options.input is not None else None
+    check_output(options.output, CONLLU)
     if sentences is None:
         log.info("There is no --input, so every form is _. To read a pipe, give --input -")
     from udlens.models import parse_tags
