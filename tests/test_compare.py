@@ -22,6 +22,7 @@ from udlens.results.run import USUAL_ANALYSES
 from udlens.results.sentences import sentence_rows
 from udlens.stats.differences import against_best, difference
 from udlens.stats.intervals import interval_of
+from udlens.storage.runs import RunFolder
 from udlens.treebank import load_treebank
 from udlens.treebank.generated import Language
 from udlens.treebank.sentence import UPOS
@@ -219,6 +220,66 @@ def test_pairs_that_share_a_sentence_are_one_piece_of_evidence():
     assert table.p_value["all"] == 2 / 2**3
     with pytest.raises(UdlensError, match="no scores by sentence"):
         compare(judged(int), pd.DataFrame())
+
+
+def judge_run(path, model, seed):
+    right = np.random.default_rng(len(model)).binomial(1, 0.7, 60).tolist()
+    rows = [
+        {"phenomenon": "p", "sentence_good": f"good {n}", "sentence_bad": f"bad {n}", "right": own}
+        for n, own in enumerate(right)
+    ]
+    info, figures = {"task": "judge", "method": "judge"}, {"judge/accuracy": np.mean(right)}
+    settings = {"data.embeddings": model, "seed_everything": seed}
+    return made_up.folder(path, "continuous", info, figures, (), {"pairs.csv": rows}, settings)
+
+
+def test_repeats_of_one_result_are_no_seeds(tmp_path):
+    rng = np.random.default_rng(0)
+    for name in ("a", "bb"):
+        right = rng.binomial(WORDS, 0.7).tolist()
+        for seed in (1, 2, 3):
+            judge_run(tmp_path / "judge" / name / str(seed), name, seed)
+            run = parser(tmp_path / "parser" / name / str(seed), right, seed, len(name))
+            shutil.copy(run.parent / "1/summary.json", tmp_path / "summary.json")
+            shutil.copy(tmp_path / "summary.json", run)
+    for kind in (tmp_path / "judge", tmp_path / "parser"):
+        a, b = (sorted((kind / name).iterdir()) for name in ("a", "bb"))
+        once = compare(a[0], b[0])
+        assert set(once.interval_over) == {"sentences"}
+        for given in ([kind], [kind / "a", kind / "bb"], [*a, *b], [a, b]):
+            pd.testing.assert_frame_equal(compare(*given), once)
+        assert [*map(len, seed_groups(read_results([kind]).runs))] == [1, 1]
+
+
+def test_a_list_of_other_settings_is_refused_and_not_averaged(tmp_path):
+    rng = np.random.default_rng(0)
+    a, b, again = (
+        parser(tmp_path / str(n), rng.binomial(WORDS, 0.7).tolist(), seed, beta)
+        for n, (seed, beta) in enumerate([(1, 0.1), (2, 0.2), (1, 0.1)])
+    )
+    for seeds in ([a, b], [tmp_path], read_results([a, b]).runs):
+        with pytest.raises(UdlensError, match=r"differ in model\.beta"):
+            compare(seeds, a)
+    with pytest.raises(UdlensError, match="not by their seed"):
+        compare([a, again], b)
+    first, second = (
+        Judgement(pd.read_csv(judge_run(tmp_path / m, m, 1) / "tables/pairs.csv"), None, None)
+        for m in ("a", "bb")
+    )
+    assert compare([first, first, first], [second, second]).seeds.tolist() == [1]
+    with pytest.raises(UdlensError, match="not by their seed"):
+        compare([first, second], first)
+
+
+def test_the_warnings_that_runs_kept_stand_under_their_comparison(tmp_path, capsys):
+    for name, kept in (("a", ["Shared."]), ("b", ["Shared.", "Of b alone."]), ("c", None)):
+        run = RunFolder(parser(tmp_path / name, WORDS.tolist(), beta=ord(name)))
+        run.update("info", {"warnings": kept} if kept else {})
+    udlens("compare", tmp_path)
+    assert capsys.readouterr().err.splitlines() == [
+        f"Warning: In {tmp_path / 'a'}, {tmp_path / 'b'}: Shared.",
+        f"Warning: In {tmp_path / 'b'}: Of b alone.",
+    ]
 
 
 def test_an_analysis_keeps_runs_apart_only_by_options_that_change_a_figure(tmp_path):

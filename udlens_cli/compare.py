@@ -7,7 +7,7 @@ from udlens._util.files import runs_dir
 from udlens._util.grouping import grouped
 from udlens.pairs.scores import Row
 from udlens.results.measures import measure
-from udlens.results.paired import MEASURES, difference_rows
+from udlens.results.paired import MEASURES, difference_rows, warn_again
 from udlens.results.sides import runs_under, sides_of
 from udlens.stats.differences import heeds_seeds
 from udlens.stats.significance import ALPHA
@@ -71,3 +71,4 @@ def compare(arguments: list[str]) -> None:
     for own in grouped(rows, lambda row: row["run"]).values():
         _print(own, *((100, 2) if options.measure == "score" else (1, 3)))
     print(f"* q < {ALPHA}, where q is p corrected for all {len(rows)} rows (Benjamini-Hochberg).")
+    warn_again(sides)

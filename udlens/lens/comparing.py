@@ -8,9 +8,9 @@ from udlens._util.errors import UdlensError
 from udlens.lens.notebook import LensResult
 from udlens.lens.usage import Judgement
 from udlens.results import Run
-from udlens.results.paired import difference_rows
+from udlens.results.paired import difference_rows, warn_again
 from udlens.results.scored import Scored, Side
-from udlens.results.sides import runs_under, settings_among, side_of, sides_of
+from udlens.results.sides import declared_side, runs_under, settings_among, side_of, sides_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -39,8 +39,7 @@ def _sides(given: Result | Sequence[Result], number: int) -> list[Side]:
     if isinstance(given, str | Path):
         return [*map(side_of, settings_among(runs_under(given)))]
     members = given if isinstance(given, list | tuple) and given else [given]
-    seeds = [scored for member in members for scored in _scored(member, number)]
-    return [Side(seeds[0].name, seeds)]
+    return [declared_side([scored for member in members for scored in _scored(member, number)])]
 
 
 def compare(
@@ -55,7 +54,8 @@ def compare(
 
     Args:
         runs: Folders, or what `probe` or `judge` returned. A list among them holds the seeds of
-            one setting. Folders that differ only in seed are put together without that.
+            one setting, and is refused if they differ in more. Folders that differ only in seed
+            are put together without that.
         split: Unset: test if all runs have it, or else dev.
         measure: What is compared of a lens.
     """
@@ -72,4 +72,6 @@ def compare(
     for i, side in enumerate(sides):
         if names.count(side.name) > 1:
             sides[i] = side._replace(name=f"{side.name} ({i + 1})")
-    return DataFrame(difference_rows(sides, split, measure))
+    table = DataFrame(difference_rows(sides, split, measure))
+    warn_again(sides)
+    return table

@@ -15,7 +15,6 @@ import jinja2
 from markupsafe import Markup
 
 from udlens._util.direction import is_right_to_left
-from udlens._util.grouping import grouped
 from udlens._util.version import __version__
 from udlens.figures.vector import javascript, page_font, printable, to_pdf
 from udlens.figures.vega import specification
@@ -27,8 +26,7 @@ from udlens.report.export import Names, csv_layout, images
 from udlens.report.opening import cautions, findings
 from udlens.report.terms import Glossary
 from udlens.results import Results, Run
-from udlens.results.comparison import contrasts, data_names
-from udlens.results.run import SEED
+from udlens.results.comparison import contrasts, data_names, repeats
 
 #: The most for the PDFs that the page cannot make itself: those of tag trees and of pictures.
 PDF_BYTES = 2_000_000
@@ -171,10 +169,8 @@ def _prose(section: Section) -> list[str]:
 
 
 def _repeats(runs: Sequence[Run]) -> list[list[str]]:
-    """Runs with the same settings and seed. The first stands for all of them in a comparison."""
-    finished = (run for run in runs if run.finished)
-    alike = grouped(finished, lambda run: (run.signature(), str(run.settings.get(SEED))))
-    return [[run.name for run in same] for same in alike.values() if len(same) > 1]
+    """Runs of one setting with the same seed or result. The first stands for all of them."""
+    return [[run.name for run in same] for same in repeats(runs) if len(same) > 1]
 
 
 def render(sections: Sequence[Section], results: Results) -> str:

@@ -23,13 +23,39 @@ def natural_order(text: str) -> list[tuple[str, float]]:
     return [(words.casefold(), float(number or -1)) for words, number in parts]
 
 
+def seed_of(run: Run) -> str:
+    """Judging pairs draws nothing at random, so there the option means nothing."""
+    return "none" if run.task == "judge" else str(run.settings.get(SEED))
+
+
+def is_copy(run: Run, other: Run) -> bool:
+    """Of two runs of one setting: whether they are one result, whatever their seeds."""
+    if run.info.get("evaluation") or other.info.get("evaluation"):
+        return run.info.get("weights") == other.info.get("weights")
+    splits = ("val", "test")
+    return run.summary == other.summary and all(
+        run.sentences(split) == other.sentences(split) for split in splits
+    )
+
+
+def repeats(runs: Iterable[Run]) -> list[list[Run]]:
+    """Each finished run, with those that add no evidence to it: by their seed, or their result."""
+    found = []
+    for alike in grouped((run for run in runs if run.finished), Run.signature).values():
+        own: list[list[Run]] = []
+        for run in alike:
+            earlier = (s for s in own if seed_of(s[0]) == seed_of(run) or is_copy(s[0], run))
+            if same := next(earlier, None):
+                same.append(run)
+            else:
+                own.append([run])
+        found += own
+    return found
+
+
 def seed_groups(runs: Iterable[Run]) -> list[list[Run]]:
-    """Finished runs that differ only in seed. A repeated seed is no new evidence."""
-    groups = grouped((run for run in runs if run.finished), Run.signature).values()
-    return [
-        [same[0] for same in grouped(group, lambda run: str(run.settings.get(SEED))).values()]
-        for group in groups
-    ]
+    """Finished runs that differ only in seed, without their repeats."""
+    return [*grouped((same[0] for same in repeats(runs)), Run.signature).values()]
 
 
 def values_of(group: Iterable[Run], key: str) -> list[float]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from udlens._util.errors import UdlensError
+from udlens._util.grouping import grouped
 from udlens.pairs.scores import Row
 from udlens.results.measures import PREFIXES, SPLIT_NAMES
 from udlens.results.scored import PAIRS, Scored, Side
@@ -155,6 +156,13 @@ class _Pairing(NamedTuple):
             same = [[layer] * len(side.seeds) for layer, side in zip(pair, self.sides, strict=True)]
             if row := self.row(name, same):
                 yield {"at": "layer", "depth": pair[0] / max(1, depths[0])} | row
+
+
+def warn_again(sides: Sequence[Side]) -> None:
+    """Repeat the warnings that the runs kept, each once, with the runs that it is about."""
+    kept = [(text, run.name) for side in sides for run in side.seeds for text in run.warnings]
+    for text, own in grouped(kept, lambda pair: pair[0]).items():
+        log.warning("In %s: %s", ", ".join(dict.fromkeys(name for _, name in own)), text)
 
 
 def difference_rows(

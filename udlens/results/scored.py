@@ -2,14 +2,15 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from udlens._util.errors import UdlensError
 from udlens._util.grouping import grouped
 from udlens.pairs.scores import ALL, Row
+from udlens.results.comparison import seed_of
 from udlens.results.measures import score_of
-from udlens.results.run import Run
+from udlens.results.run import SEED, Run
 from udlens.results.sentences import SentenceSums, counted
 from udlens.storage.runs import AT_LAYER
 
@@ -31,12 +32,22 @@ class Scored:
     best: Mapping[str, int] = field(default_factory=dict)
     depth: int | None = None
     fingerprints: Mapping[str, str] = field(default_factory=dict)
+    #: All that is known to decide the figures, with the seed under `SEED`.
+    settings: Mapping[str, object] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
 
     @classmethod
     def of_lens(
-        cls, name: str, splits: Mapping[str, SentenceSums], best: Mapping[str, int], depth: int
+        cls,
+        name: str,
+        splits: Mapping[str, SentenceSums],
+        best: Mapping[str, int],
+        depth: int,
+        **options: object,
     ) -> "Scored":
-        return cls(name, "lens", splits, {score_of(target): target for target in best}, best, depth)
+        scores = {score_of(target): target for target in best}
+        settings = {"model": name, "targets": [*best], **options}
+        return cls(name, "lens", splits, scores, best, depth, settings=settings)
 
     @classmethod
     def of_pairs(cls, name: str, pairs: Sequence[Row], depth: int | None = None) -> "Scored":
@@ -56,10 +67,17 @@ class Scored:
                     score + k.removeprefix("right"): sum(p[k] for p in members) for k in verdicts
                 }
             rows.append(row)
-        return cls(name, "judge", {PAIRS: SentenceSums(rows)}, scores, depth=depth)
+        return cls(
+            name, "judge", {PAIRS: SentenceSums(rows)}, scores, depth=depth, settings={SEED: "none"}
+        )
 
     @classmethod
     def of_run(cls, run: Run) -> "Scored":
+        settings = run.settings | {SEED: seed_of(run), "data or model": run.signature()}
+        return replace(cls._figures_of(run), settings=settings, warnings=run.warnings)
+
+    @classmethod
+    def _figures_of(cls, run: Run) -> "Scored":
         if run.task not in ("lens", "parser", "tagger", "judge"):
             raise UdlensError(
                 f"{run.name} has no scores by sentence; give lens, parser, tagger or judge runs"

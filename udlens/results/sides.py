@@ -1,13 +1,16 @@
 """Which of the folders that a user gave are seeds of one setting, and which are to be compared."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from udlens._util.errors import UdlensError
-from udlens._util.grouping import grouped
 from udlens.results.collection import read_results
+from udlens.results.comparison import is_copy, seed_of
 from udlens.results.run import SEED, Run
 from udlens.results.scored import Scored, Side
+
+log = logging.getLogger(__name__)
 
 
 def runs_under(folder: str | Path) -> list[Run]:
@@ -21,19 +24,47 @@ def runs_under(folder: str | Path) -> list[Run]:
 
 
 def settings_among(runs: Sequence[Run]) -> list[list[Run]]:
-    """Seeds of one setting together. A repeated seed is no new evidence, and stays apart."""
-    seen: list[tuple[str, object]] = []
-
-    def key(run: Run) -> tuple[str, int]:
-        seen.append(own := (run.signature(), run.settings.get(SEED)))
-        return own[0], seen.count(own)
-
-    return list(grouped(runs, key).values())
+    """Seeds of one setting together. A copy counts once, and a seed's other result stays apart."""
+    groups: list[list[Run]] = []
+    for run in runs:
+        alike = [group for group in groups if group[0].signature() == run.signature()]
+        copied = (other for group in alike for other in group if is_copy(run, other))
+        if run.finished and (original := next(copied, None)):
+            log.info("%s repeats the result of %s, so they count as one.", run.name, original.name)
+        elif free := [group for group in alike if seed_of(run) not in map(seed_of, group)]:
+            free[0].append(run)
+        else:
+            groups.append([run])
+    return groups
 
 
 def side_of(runs: Sequence[Run]) -> Side:
     name = runs[0].name + (f" and {len(runs) - 1} more" if len(runs) > 1 else "")
     return Side(name, [Scored.of_run(run) for run in runs])
+
+
+def declared_side(given: Sequence[Scored]) -> Side:
+    """Results that a user says are seeds of one setting. A copy counts once."""
+    seeds: list[Scored] = []
+    for own in given:
+        if difference := next(filter(None, (_no_seeds(own, seed) for seed in seeds)), None):
+            raise UdlensError(
+                f"a list holds the seeds of one setting, but two results in that of "
+                f"{given[0].name} {difference}; give each setting as an argument of its own"
+            )
+        if not any(own.splits == seed.splits for seed in seeds):
+            seeds.append(own)
+    return Side(seeds[0].name, seeds)
+
+
+def _no_seeds(first: Scored, second: Scored) -> str | None:
+    """Why two results are not of one setting, if they are not."""
+    one, other = first.settings, second.settings
+    if keys := [key for key in {**one, **other} if key != SEED and one.get(key) != other.get(key)]:
+        return f"differ in {keys[0]}"
+    if SEED in one and one[SEED] == other[SEED] and first.splits != second.splits:
+        return "differ, and not by their seed"
+    return None
 
 
 def sides_of(folders: Sequence[str | Path]) -> list[Side]:
