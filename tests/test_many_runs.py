@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -15,14 +16,13 @@ from architectures import tiny_model, tokenizer
 from helpers import TINY_BERT, refusal, summary, udlens, wandb_records, write_conllu
 from test_report import blocks, said
 
-from udlens import UdlensError
 from udlens.lens import compare, judge
 from udlens.report.compression import compression_section
 from udlens.results import read_results
+from udlens.results.across import model_names
 from udlens.treebank.generated import Language
 from udlens.treebank.sentence import DEPREL
 from udlens_cli.main import main
-from udlens_cli.series import checkpoints
 
 QUICK = ["--trainer.max_epochs=2", "--model.rank=4", "--model.tuning_words=0", "--lens.units=false"]
 
@@ -49,6 +49,15 @@ def table(folder, name):
     return pd.read_csv(folder / "tables" / f"{name}.csv")
 
 
+def save(folder, seed):
+    model = tiny_model("gpt2", "AutoModelForCausalLM")
+    torch.manual_seed(seed)
+    torch.nn.init.normal_(model.transformer.wte.weight)
+    for part in (model, tokenizer()):
+        part.save_pretrained(folder)
+    return folder
+
+
 def test_a_layer_is_judged_by_the_models_own_norm_and_head():
     model, cutter = tiny_model("gpt2", "AutoModelForCausalLM").eval(), tokenizer()
     pairs = [("the otter sleeps", "the otter sleep"), ("otters sleep", "otters sleeps")]
@@ -73,21 +82,15 @@ def test_a_layer_is_judged_by_the_models_own_norm_and_head():
 
 
 def test_a_series_has_each_step_and_holds_one_checkpoints_activations(commands, tmp_path, capsys):
-    def save(step):
-        model = tiny_model("gpt2", "AutoModelForCausalLM")
-        torch.manual_seed(step)
-        torch.nn.init.normal_(model.transformer.wte.weight)
-        for part in (model, tokenizer()):
-            part.save_pretrained(tmp_path / "model" / f"checkpoint-{step}")
-
-    save(100), save(20)
+    for step in (100, 20):
+        save(tmp_path / f"model/checkpoint-{step}", step)
     bank = write_conllu(tmp_path / "x.conllu", agreeing.treebank(60).train)
     series = ["series", tmp_path / "model", f"--data.treebank={bank}", "--pairs", "--max_pairs=8"]
     series += [*QUICK, "--run_dir", out := tmp_path / "series"]
     udlens(*series)
     assert commands[0] and commands[2] and not commands[0] & commands[2]
     assert not [*Path(os.environ["UDLENS_CACHE"]).glob("activations/series-*")]
-    save(3)
+    save(tmp_path / "model/checkpoint-3", 3)
     udlens(*series)
     assert len(commands) == 6  # only the new checkpoint was run
     for name, own, kind in (
@@ -110,21 +113,86 @@ def test_a_series_has_each_step_and_holds_one_checkpoints_activations(commands, 
     assert "holds something else" in refusal(capsys, *series, "--run_dir", tmp_path / "model")
 
 
-def test_a_revision_names_its_step():
-    names = ["step1000-tokens4B", "main=143000", "step_20k", "step0"]
-    assert checkpoints("a/b", names) == {
-        0: "a/b@step0",
-        1000: "a/b@step1000-tokens4B",
-        20_000: "a/b@step_20k",
-        143_000: "a/b@main",
+def test_a_resumed_series_shows_todays_weights_and_pairs_in_the_order_of_the_stages(
+    commands, tmp_path, capsys
+):
+    early = save(tmp_path / "model/stage1-step9000", 1)
+    late = save(tmp_path / "model/stage2-step500", 2)
+    (pairs := tmp_path / "pairs.csv").write_text("good,bad\nthe otter sleeps,the otter sleep\n")
+    out = tmp_path / "new/series"
+    series = ["series", tmp_path / "model", "--pairs", pairs, "--run_dir", out]
+    for mistake in ("--data.sample_sed=2", "--data.layers=[99]"):
+        assert main([*map(str, series), mistake]) == 2
+        assert not out.parent.exists()
+
+    def assert_current(runs):
+        commands.clear()
+        udlens(*series)
+        assert len(commands) == runs
+        top = table(out, "series_pairs").query("phenomenon == 'all' and layer == layer.max()")
+        assert [*zip(top.stage, top.step, strict=True)] == [(1, 9000), (2, 500)]
+        margins = [judge(folder, pairs).phenomena.margin[0] for folder in (early, late)]
+        assert top.margin.tolist() == pytest.approx(margins, abs=1e-4)
+
+    assert_current(2)
+    assert_current(0)
+    save(late, 3)
+    assert_current(1)
+    pairs.write_text("good,bad\notters sleep,otters sleeps\n")
+    assert_current(2)
+    title = "Minimal pairs by step and layer"
+    assert blocks(out)[title].charts[0].x.names == ["1: 9,000", "2: 500"]
+
+    save(tmp_path / "model/stage2-step600", 1)
+    assert "step 9,000 of stage 1 and step 600 of stage 2 have the same" in refusal(capsys, *series)
+    udlens(*series, "--revisions", late, "stage2-step600")
+    assert blocks(out)[title].charts[0].x.names == ["2: 500", "2: 600"]
+
+
+def test_a_matrix_keeps_models_apart_and_its_columns_to_one_test(commands, tmp_path, capsys):
+    for number, (name, kind) in enumerate((("a", "isolating"), ("b", "suffixing-fusional"))):
+        for split in ("train", "dev", "test"):
+            write_conllu(tmp_path / name / f"data/{split}.conllu", Language(kind).sample(split, 12))
+        data = [f"--data.treebank={tmp_path / name / 'data'}", "--model.targets=[upos]"]
+        data.append(f"--data.embeddings={save(tmp_path / name / 'final', number)}")
+        udlens("fit", "--config=lens", *data, *QUICK, "--run_dir", tmp_path / "runs" / name)
+    shutil.copytree(tmp_path / "runs/a", tmp_path / "runs/copy")
+    matrix = ["matrix", tmp_path / "runs", "--run_dir"]
+    udlens(*matrix, tmp_path / "matrix")
+    one, two = "data (version 1)", "data (version 2)"
+    assert table(tmp_path / "matrix", "matrix").iloc[:, :3].to_numpy().tolist() == [
+        ["a/final", one, one],
+        ["a/final", one, two],
+        ["b/final", two, one],
+        ["b/final", two, two],
+    ]
+    assert "the model final" not in said(tmp_path / "runs")
+
+    write_conllu(tmp_path / "b/data/test.conllu", Language(kind).sample("test", 11))
+    assert f"the test of {two} has changed" in refusal(capsys, *matrix, tmp_path / "new/matrix")
+    assert main([*map(str, matrix), str(tmp_path / "new/matrix"), "--trainer.devics=1"]) == 2
+    assert not (tmp_path / "new").exists()
+
+
+def test_models_are_named_by_what_tells_them_apart(tmp_path):
+    models = {
+        "x/a/final": ("/x/a/final", "1111111"),
+        "y/a/final": ("/y/a/final", "2222222"),
+        "b/final": ("/x/b/final", None),
+        "best (333333)": ("/x/best", "3333333"),
+        "best (444444)": ("/x/best", "4444444"),
+        "gpt2": ("gpt2", None),
+        "x/gpt2": ("/x/gpt2", None),
     }
-    for revisions, cause in (
-        (["main"], "main=STEP"),
-        (["step1", "x=1"], "both step 1"),
-        ([], "give"),
-    ):
-        with pytest.raises(UdlensError, match=cause):
-            checkpoints("a/b", revisions)
+    for number, (place, revision) in enumerate([*models.values(), ("/copy", "1111111")]):
+        changes = {"info": {"revision": revision}, "settings": {"data.embeddings": place}}
+        made_up_runs.parser(tmp_path / str(number), beta=number, **changes)
+    runs = read_results([tmp_path]).runs
+    names = model_names(runs)
+    assert [names[run] for run in runs] == [*models, "x/a/final"]
+    assert {row[2].text for row in blocks(tmp_path)["LAS"].rows} == {
+        f"{name}, layer 1" for name in models
+    }
 
 
 def test_the_source_chooses_the_layer_and_unseen_labels_are_counted(commands, tmp_path, capsys):

@@ -7,13 +7,14 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from udlens._util.errors import UdlensError
 from udlens._util.files import atomic_write, locked, read_json, runs_dir, write_json
 from udlens.results import Run, read_results
+from udlens.results.across import MADE_FROM
 from udlens.storage.runs import Row, RunFolder, write_table
 
 if TYPE_CHECKING:
@@ -30,33 +31,72 @@ class Batch:
 
     @classmethod
     @contextmanager
-    def at(cls, folder: Path | None, command: str, asked: Mapping[str, Any]) -> Iterator["Batch"]:
-        """`asked` is all that must stay the same for finished runs to be kept."""
-        folder = folder.expanduser() if folder else RunFolder.new(runs_dir(), command).path
-        record = folder / f"{command}.json"
-        if folder.is_dir() and any(folder.iterdir()) and not record.exists():
-            raise UdlensError(f"{folder} holds something else; choose another --run_dir")
-        with locked(folder):
-            begun = any(RunFolder(f.parent).info.get("finished") for f in folder.rglob("run.json"))
-            if begun and (before := read_json(record)) != asked:
-                key = next(key for key in asked if before.get(key) != asked[key])
-                raise UdlensError(
-                    f"{folder} was begun with other {key}, {before.get(key)}; repeat those, or "
-                    "choose another --run_dir"
-                )
-            write_json(record, asked)
-            yield (batch := cls(folder))
-            if batch._latest:
-                from callbacks.wandb_logger import send_joined
+    def at(
+        cls, folder: Path | None, command: str, asked: Mapping[str, Any], **noted: Any
+    ) -> Iterator["Batch"]:
+        """`asked` is all that must stay the same for it to go on. `noted` is only recorded."""
+        named = folder.expanduser() if folder else runs_dir()
+        made = [path for path in (named, *named.parents) if not path.exists()]
+        if not folder:
+            made.insert(0, named := RunFolder.new(named, command).path)
+        batch, record = cls(named), named / f"{command}.json"
+        batch._check(record, asked)
+        try:
+            with locked(named):
+                with batch._recorded(record, {**asked, **noted}):
+                    yield batch
+                if batch._latest:
+                    from callbacks.wandb_logger import send_joined
 
-                send_joined(folder, command, batch._latest, batch._tables)
-        print(f"Results are in {folder}")
+                    send_joined(named, command, batch._latest, batch._tables)
+        except UdlensError:
+            for path in made:
+                with suppress(OSError):  # it holds runs
+                    path.rmdir()
+            raise
+        print(f"Results are in {named}")
 
-    def run(self, name: str, arguments: Sequence[str], **environment: str) -> Run:
-        """Run `udlens` with these arguments in a subfolder, unless that has been done."""
+    @property
+    def _begun(self) -> bool:
+        return any(RunFolder(f.parent).info.get("finished") for f in self.folder.rglob("run.json"))
+
+    def _check(self, record: Path, asked: Mapping[str, Any]) -> None:
+        before = read_json(record) if record.exists() else None
+        if not (isinstance(before, dict) and before.keys() >= asked.keys()):
+            if self.folder.is_file() or any(self.folder.glob("*")):
+                raise UdlensError(f"{self.folder} holds something else; choose another --run_dir")
+        elif self._begun and (changed := [key for key in asked if before[key] != asked[key]]):
+            raise UdlensError(
+                f"{self.folder} was begun with other {changed[0]}, {before[changed[0]]}; repeat "
+                "those, or choose another --run_dir"
+            )
+
+    @contextmanager
+    def _recorded(self, record: Path, content: Mapping[str, Any]) -> Iterator[None]:
+        """A new batch that is refused before it has a result leaves no file."""
+        new = not record.exists()
+        write_json(record, content)
+        try:
+            yield
+        except UdlensError:
+            if new and not self._begun:
+                record.unlink()
+                (self.folder / ".lock").unlink(missing_ok=True)
+            raise
+
+    def run(
+        self, name: str, arguments: Sequence[str], made_from: str | None = None, **environment: str
+    ) -> Run:
+        """Run `udlens` with these arguments in a subfolder, unless that has been done.
+
+        `made_from` is a hash of what the run reads. A run that read something else is done again.
+        """
         folder = self.folder / name
-        if not RunFolder(folder).info.get("finished"):
-            shutil.rmtree(folder, ignore_errors=True)
+        info = RunFolder(folder).info
+        if not info.get("finished") or info.get(MADE_FROM) != made_from:
+            if info.get("finished"):
+                log.info("%s is not from today's model, data or udlens, and is replaced.", name)
+            self.discard(name)
             command = [*arguments, f"--run_dir={folder}"]
             log.info("udlens %s", shlex.join(command))
             status = subprocess.call(
@@ -65,12 +105,23 @@ class Batch:
                 stdout=subprocess.DEVNULL,
             )
             if status:
-                raise UdlensError(
-                    f"{name} failed, as it says above. The runs before it are kept: give the same "
-                    f"command with --run_dir {shlex.quote(str(self.folder))} to go on"
+                self.discard(name)
+                kept = (
+                    ". The runs before it are kept: give the same command with --run_dir "
+                    f"{shlex.quote(str(self.folder))} to go on"
                 )
+                raise UdlensError(f"{name} failed, as it says above{kept if self._begun else ''}")
+            if made_from:
+                RunFolder(folder).update("info", {MADE_FROM: made_from})
         self._latest = RunFolder(folder)
         return read_results([folder], correct=False).runs[0]
+
+    def discard(self, name: str) -> None:
+        folder = self.folder / name
+        shutil.rmtree(folder, ignore_errors=True)
+        if folder.parent != self.folder:
+            with suppress(OSError):  # it holds another run
+                folder.parent.rmdir()
 
     def keep(
         self, name: str, rows: Sequence[Row], draw: Callable[[Sequence[Row]], "Figure"]

@@ -1,14 +1,15 @@
 """`udlens matrix`: each lens scored on the test of every other's treebank."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 from udlens._util.errors import UdlensError
 from udlens._util.grouping import grouped
 from udlens.pairs.scores import Row
 from udlens.results import Run
-from udlens.results.across import layer_table, matrix_rows, model_of
-from udlens.results.comparison import apart, data_names
+from udlens.results.across import cell_rows, layer_table, model_names
+from udlens.results.comparison import apart, data_names, repeats
 from udlens.results.measures import measure, score_of
 from udlens.results.sides import runs_under
 from udlens_cli.batches import Batch
@@ -25,10 +26,12 @@ def _check(runs: list[Run]) -> None:
             raise UdlensError(
                 f"{run.name} is no finished run of udlens fit --config lens; give those"
             )
-    names = data_names(runs)
-    if len(names) < 2:
+    if len(data_names(runs)) < 2:
         raise UdlensError("a matrix needs runs on two treebanks or more; give another")
-    for (treebank, _), alike in grouped(runs, lambda run: (run.treebank, model_of(run))).items():
+    if not any(run.value("test/words") for run in runs):
+        raise UdlensError("none of these runs read a test split; give runs that did")
+    models = model_names(runs)
+    for (treebank, _), alike in grouped(runs, lambda run: (run.treebank, models[run])).items():
         if len(groups := [*grouped(alike, Run.signature).values()]) > 1:
             first, second = (group[0] for group in groups[:2])
             how = apart(groups)[second] or "other data"
@@ -38,9 +41,48 @@ def _check(runs: list[Run]) -> None:
             )
 
 
+def _test_of(run: Run) -> str | None:
+    return run.info["fingerprints"].get("test")
+
+
+def _treebank_names(runs: list[Run]) -> dict[Run, str]:
+    """Numbered where one name covers several tests."""
+    names = {}
+    for treebank, own in grouped(runs, lambda run: run.treebank).items():
+        versions = grouped(own, _test_of).values()
+        for number, alike in enumerate(versions, 1):
+            name = f"{treebank} (version {number})" if len(versions) > 1 else treebank
+            names |= dict.fromkeys(alike, name)
+    return names
+
+
 def _read_as(target: Run) -> list[str]:
     values = {key: target.options.get(f"data.{key}") for key in _OF_THE_TARGET}
     return [f"--data.{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in values.items()]
+
+
+def _rows(batch: Batch, runs: list[Run], options: list[str]) -> Iterator[Row]:
+    """All cells of a column are of the same sentences: those that its own lens was tested on."""
+    models, names, sources = model_names(runs), _treebank_names(runs), [s[0] for s in repeats(runs)]
+    targets = [alike[0] for alike in grouped(runs, names.get).values()]
+    # Options on the data change what is read, and so a lens's own test cannot stand.
+    as_trained = not any(option.startswith("--data.") for option in options)
+    tests = {(run, run.targets): _test_of(run) for run in targets if as_trained}
+    for source in (run for run in runs if run in sources):
+        for target in (run for run in targets if run.value("test/words")):
+            cell, column = source, names[target]
+            name = f"{runs.index(source) + 1}-{source.treebank}-on-{column}"
+            if not (as_trained and names[source] == column and layer_table(source, "test")):
+                command = ["test", f"--ckpt_path={source.name}", *_read_as(target), *options]
+                cell = batch.run(name, command)
+            if tests.setdefault((target, source.targets), _test_of(cell)) != _test_of(cell):
+                batch.discard(name)
+                raise UdlensError(
+                    f"the test of {column} has changed since it was first scored; restore it, or "
+                    f"train {target.name} again and choose another --run_dir"
+                )
+            where = {"model": models[source], "trained_on": names[source], "tested_on": column}
+            yield from (where | row for row in cell_rows(cell))
 
 
 def _print(rows: list[Row]) -> None:
@@ -69,19 +111,7 @@ def matrix(arguments: list[str]) -> None:
     _check(runs)
     from udlens.figures.grids import matrix_figure
 
-    targets = [alike[0] for alike in grouped(runs, lambda run: run.treebank).values()]
     asked = {"runs": [[run.name, run.info.get("weights")] for run in runs], "options": options}
     with Batch.at(known.run_dir, "matrix", asked) as batch:
-        scored = []
-        for number, source in enumerate(runs, 1):
-            for target in (t for t in targets if t.value("test/words")):
-                if source.data == target.data and layer_table(source, "test"):
-                    scored.append(source)
-                    continue
-                command = ["test", f"--ckpt_path={source.name}", *_read_as(target)]
-                name = f"{number}-{source.treebank}-on-{target.treebank}"
-                scored.append(batch.run(name, [*command, *options]))
-        if not scored:
-            raise UdlensError("none of these runs read a test split; give runs that did")
-        batch.keep("matrix", rows := matrix_rows(scored), matrix_figure)
+        batch.keep("matrix", rows := [*_rows(batch, runs, options)], matrix_figure)
         _print(rows)

@@ -1,20 +1,23 @@
 """`udlens series`: a lens and minimal pairs for each of a model's checkpoints."""
 
 import json
-import re
 import shutil
 from hashlib import sha256
 from pathlib import Path
 
-from udlens._util.errors import UdlensError
 from udlens._util.files import activations_dir
 from udlens._util.lists import listed
+from udlens._util.version import FORMAT_VERSION
+from udlens.embeddings.hub import ModelFiles
+from udlens.embeddings.source import short_hash
 from udlens.results import Run
-from udlens.results.across import series_pair_rows, series_rows
+from udlens.results.across import MADE_FROM, Step, series_pair_rows, series_rows
 from udlens_cli.batches import Batch
 from udlens_cli.main import Parser, divided
+from udlens_cli.steps import DistinctWeights, checkpoints
+from udlens_cli.training.commands import refuse_shadowing
+from udlens_cli.training.request import Request
 
-_STEP = re.compile(r"(?:^|(?:checkpoint|ckpt|step|iter)s?[-_]?)([0-9]+)(k?)(?![0-9a-z])", re.I)
 #: The options that the pairs share with the probes. Others are for the probes alone.
 _SHARED = (
     "--wandb.", "--trainer.accelerator", "--trainer.devices", "--data.encoder_", "--data.layers",
@@ -22,42 +25,34 @@ _SHARED = (
 )  # fmt: skip
 _HELP = """\
 Other options, such as --model.targets or --trainer.devices, are those of udlens fit --config lens.
-The same command with the same --run_dir goes on after a stop, and takes in new checkpoints."""
+The same command with the same --run_dir goes on after a stop, and takes in checkpoints and
+data that are new or have changed."""
 
 
-def _step(name: str) -> int | None:
-    found = _STEP.search(name)
-    return int(found[1]) * (1000 if found[2] else 1) if found else None
+def _hash_of(command: list[str], model: str) -> str:
+    """Of a command's options and of its data's content, but not of its model."""
+    from udlens_cli.training.lightning_cli import UdlensCLI, quieten_lightning
 
-
-def checkpoints(model: str, revisions: list[str]) -> dict[int, str]:
-    """What `--data.embeddings` calls each checkpoint, in the order of the steps."""
-    folder, found = Path(model).expanduser(), list[tuple[int, str]]()
-    if folder.is_dir() == bool(revisions):
-        raise UdlensError(
-            "give a folder that holds checkpoint-N folders, or a hub model's name and --revisions"
-        )
-    for revision, _, given in (revision.partition("=") for revision in revisions):
-        if (step := _step(given or revision)) is None:
-            raise UdlensError(f"{revision} does not name its step; give it as {revision}=STEP")
-        found.append((step, f"{model}@{revision}"))
-    for child in sorted(folder.iterdir()) if folder.is_dir() else ():
-        whole = any((child / name).is_file() for name in ("config.json", "adapter_config.json"))
-        if whole and not child.name.startswith("tmp") and (step := _step(child.name)) is not None:
-            found.append((step, str(child.resolve())))
-    if not found:
-        raise UdlensError(f"{folder} holds no checkpoint-N folder with a model; give one that does")
-    steps = dict(sorted(found))
-    if twin := next(((step, name) for step, name in found if steps[step] != name), None):
-        raise UdlensError(f"{twin[1]} and {steps[twin[0]]} are both step {twin[0]}; leave one out")
-    return steps
+    quieten_lightning()
+    cli = UdlensCLI(Request.parse("fit", [*command[1:], f"--data.embeddings={model}"]), build=False)
+    if cli.trains:
+        cli.datamodule.serve(cli.model.needs(), training=True)
+    settings = cli.settings | {"data": cli.settings["data"] | {"embeddings": None}}
+    return short_hash([FORMAT_VERSION, settings, cli.datamodule.fingerprints()])
 
 
 def series(arguments: list[str]) -> None:
     parser = Parser("series", _HELP)
     add = parser.add_argument
     add("model", metavar="MODEL", help="a folder of checkpoint-N folders, or a hub model's name")
-    add("--revisions", nargs="+", default=[], metavar="NAME", help="such as step1000 or main=9000")
+    add(
+        "--revisions",
+        nargs="+",
+        default=[],
+        metavar="NAME",
+        help="a hub model's revisions, or the folders to read (default: all), such as "
+        "step1000 or main=9000",
+    )
     add("--data.treebank", dest="treebank", metavar="TREEBANK", help="to train the probes on")
     add("--pairs", nargs="*", metavar="FILE", help="minimal pairs; alone: mine the treebank's")
     add("--max_pairs", type=int, metavar="N", help="a sample of each phenomenon (default: all)")
@@ -81,21 +76,34 @@ def series(arguments: list[str]) -> None:
         sample = f"--data.max_pairs={json.dumps(known.max_pairs)}"
         given = divided(options, _SHARED)[0] if known.treebank else options
         commands["pairs"] = ["fit", "--config=judge", pairs, sample, "--data.layers=all", *given]
-    with Batch.at(known.run_dir, "series", {"model": known.model, "options": commands}) as batch:
+    refuse_shadowing()
+    inputs = {kind: _hash_of(own, [*steps.values()][0]) for kind, own in commands.items()}
+    models, distinct = {step: ModelFiles.find(at) for step, at in steps.items()}, DistinctWeights()
+    for step, files in models.items():
+        distinct.check(step, files)
+    made_from = {
+        (step, kind): short_hash([step, files.version, inputs[kind]])
+        for step, files in models.items()
+        for kind in commands
+    }
+    asked = {"model": known.model, "options": commands}
+    with Batch.at(known.run_dir, "series", asked, **{MADE_FROM: [*made_from.values()]}) as batch:
         # By the batch's own path, so that whatever a killed run left is found again.
         store = (
             activations_dir() / f"series-{sha256(bytes(batch.folder.resolve())).hexdigest()[:16]}"
         )
-        runs: dict[str, dict[int, Run]] = {"probes": {}, "pairs": {}}
+        runs: dict[str, dict[Step, Run]] = {"probes": {}, "pairs": {}}
         for step, checkpoint in steps.items():
             try:
                 for kind, command in commands.items():
                     runs[kind][step] = batch.run(
-                        f"step-{step}/{kind}",
+                        f"{step.folder}/{kind}",
                         [*command, f"--data.embeddings={checkpoint}"],
+                        made_from[step, kind],
                         UDLENS_ACTIVATIONS=str(store),
                     )
             finally:
                 shutil.rmtree(store, ignore_errors=True)
+            distinct.check(step, models[step])  # a hub model's weights have only now been fetched
         batch.keep("series", series_rows(runs["probes"]), series_figure)
         batch.keep("series_pairs", series_pair_rows(runs["pairs"]), series_pairs_figure)

@@ -17,6 +17,12 @@ _MOST_LABELLED = 10
 _MOST_PHENOMENA = 8
 
 
+def _name(value: str | float | tuple[float, ...]) -> str:
+    if isinstance(value, tuple):
+        return ": ".join(map(_name, value))
+    return value if isinstance(value, str) else f"{value:,.0f}"
+
+
 def _grid(
     title: str,
     rows: Rows,
@@ -41,8 +47,7 @@ def _grid(
         return what.text(mean).split()[0].rstrip("%") if len(across) <= _MOST_LABELLED else ""
 
     def axis(key: str, values: list[Any]) -> Axis:
-        names = [own if isinstance(own, str) else f"{own:,.0f}" for own in values]
-        return Axis.counting(keys[key], names)
+        return Axis.counting(keys[key], [*map(_name, values)])
 
     runs = {place: [row["run"] for row in own if "run" in row] for place, own in cells.items()}
     points = [
@@ -59,12 +64,17 @@ def _plot(charts: list[Chart], columns: int, margins: tuple[float, float]) -> Fi
     return plot(charts, min(columns, len(charts)), size)
 
 
-_BY_STEP = {"step": "Training step", "layer": "Layer"}
+def _by_step(title: str, rows: Rows, value: str, what: Measure, among: Rows = ()) -> Chart:
+    """Stages come in their order, since each may count its steps anew."""
+    if "stage" not in rows[0]:
+        return _grid(title, rows, {"step": "Training step", "layer": "Layer"}, value, what, among)
+    staged = [{**row, "step": (row["stage"], row["step"])} for row in rows]
+    return _grid(title, staged, {"step": "Stage and step", "layer": "Layer"}, value, what, among)
 
 
 def series_charts(rows: Rows) -> list[Chart]:
     return [
-        _grid(f"{target}{more}, on {own[0]['split']}", own, _BY_STEP, column, measure(f"val/{key}"))
+        _by_step(f"{target}{more}, on {own[0]['split']}", own, column, measure(f"val/{key}"))
         for target, own in grouped(rows, lambda row: row["target"]).items()
         for column, key, more in (
             ("score", score_of(target), ""),
@@ -82,7 +92,7 @@ def series_pairs_charts(rows: Rows) -> list[Chart]:
     groups = grouped(rows, lambda row: row["phenomenon"]).items()
     largest = sorted(groups, key=lambda group: -group[1][0]["pairs"])
     return [
-        _grid(name, own, _BY_STEP, "accuracy", measure("judge/accuracy"), rows)
+        _by_step(name, own, "accuracy", measure("judge/accuracy"), rows)
         for name, own in largest[: 1 if len(largest) == 2 else _MOST_PHENOMENA]
     ]
 

@@ -12,8 +12,9 @@ from udlens.report.blocks import Block, Figure, Pane, Section, Table
 from udlens.report.cells import Column, counting, interval_cells
 from udlens.results import Run
 from udlens.results.across import (
+    Step,
+    best_rows,
     matrices_among,
-    matrix_rows,
     series_among,
     series_pair_rows,
     series_rows,
@@ -21,9 +22,17 @@ from udlens.results.across import (
 from udlens.results.measures import SCORE, measure, score_of
 from udlens.storage.runs import Row, RunFolder
 
-_PLACE = {"step": counting("Step"), "layer": counting("Layer")}
+_PLACE = {"stage": counting("Stage"), "step": counting("Step"), "layer": counting("Layer")}
 _ENDS = ("_low", "_high")
 _SCORE = Column.named(SCORE)
+
+
+def _step(row: Row) -> Step:
+    return Step(row.get("stage"), row["step"])
+
+
+def _place(row: Row) -> dict[str, Column]:
+    return {key: column for key, column in _PLACE.items() if key in row}
 
 
 def series_section(runs: Sequence[Run]) -> Section:
@@ -33,8 +42,8 @@ def series_section(runs: Sequence[Run]) -> Section:
             {step: run for run, step in steps.items() if run.task == task}
             for task in ("lens", "judge")
         )
-        probes = [row | {"run": lenses[row["step"]].name} for row in series_rows(lenses)]
-        pairs = [row | {"run": judged[row["step"]].name} for row in series_pair_rows(judged)]
+        probes = [row | {"run": lenses[_step(row)].name} for row in series_rows(lenses)]
+        pairs = [row | {"run": judged[_step(row)].name} for row in series_pair_rows(judged)]
         panes.append(Pane(folder.name, [*_probes(probes), *_pairs(pairs)]))
         findings += _growth(folder.name, probes, pairs)
     intro = (
@@ -48,7 +57,7 @@ def _probes(rows: Rows) -> list[Block]:
     beyond = Column.named(measure("val/beyond_word"))
     body = [
         {"Target": row["target"], "Scored on": row["split"]}
-        | interval_cells(row, **_PLACE, score=_SCORE, beyond_word=beyond)
+        | interval_cells(row, **_place(row), score=_SCORE, beyond_word=beyond)
         for row in rows
     ]
     title = "Probes by step and layer"
@@ -59,7 +68,9 @@ def _probes(rows: Rows) -> list[Block]:
 
 def _pairs(rows: Rows) -> list[Block]:
     columns = {key: Column.of(f"judge/{key}") for key in ("pairs", "accuracy")}
-    body = [{"Phenomenon": r["phenomenon"]} | interval_cells(r, **_PLACE, **columns) for r in rows]
+    body = [
+        {"Phenomenon": r["phenomenon"]} | interval_cells(r, **_place(r), **columns) for r in rows
+    ]
     title = "Minimal pairs by step and layer"
     caption = "Accuracy when the model's output is read from each layer. Guessing scores 50%."
     values = Table.of(f"{title}: the values", body, caption, folded=True)
@@ -70,12 +81,12 @@ def _growth(name: str, probes: Rows, pairs: Rows) -> list[str]:
     """From the first step to the last: at the layer that dev chose, and at the model's output."""
     best = [row for row in probes if row.get("best") and row["target"] == probes[0]["target"]]
     overall = [row for row in pairs if row["phenomenon"] == ALL]
-    steps = grouped(overall, lambda row: row["step"]).values()
+    steps = grouped(overall, _step).values()
     top = [max(layers, key=lambda row: row["layer"]) for layers in steps]
     probed = f"a probe's {measure('val/' + score_of(best[0]['target'])).name}" if best else ""
     return [
-        f"During training (folder {name}), {what} goes from {own[0][key]:.1%} at step "
-        f"{own[0]['step']:,} to {own[-1][key]:.1%} at step {own[-1]['step']:,}"
+        f"During training (folder {name}), {what} goes from {own[0][key]:.1%} at "
+        f"{_step(own[0])} to {own[-1][key]:.1%} at {_step(own[-1])}"
         + (", which is no clear change." if _overlap(own[0], own[-1], key) else ".")
         for what, key, own in ((probed, "score", best), ("pair accuracy", "accuracy", top))
         if len(own) > 1
@@ -108,7 +119,7 @@ def _stored_matrix(folder: Path, members: Sequence[Run]) -> Rows:
     tested = {tested_on for _, _, tested_on in cells}
     diagonal = {(target, source, source) for target, source, _ in cells if source in tested}
     abroad = sum(row["trained_on"] != row["tested_on"] for row in rows)
-    if abroad < len(matrix_rows(members)) or diagonal - cells:
+    if abroad < sum(len(best_rows(run)) for run in members) or diagonal - cells:
         batch.faults.setdefault(folder / "tables" / "matrix.csv", "it is missing or cut short")
         return []
     return rows

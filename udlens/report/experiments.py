@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from udlens._util.grouping import grouped
 from udlens.results import Run
-from udlens.results.across import model_of, series_among
+from udlens.results.across import model_names, series_among
 from udlens.treebank.generated import PREFIX
 
 _NAMED = 6
@@ -53,17 +53,17 @@ def is_invented(run: Run) -> bool:
     return run.treebank.removeprefix(MINED).startswith(PREFIX)
 
 
-def _model(run: Run, taggers: Sequence[Run]) -> str:
-    place = str(run.settings.get("data.embeddings") or "")
-    if any(own.folders[0].path.name == model_of(run) for own in taggers):
+def _model(name: str, taggers: Sequence[Run]) -> str:
+    if any(own.folders[0].path.name == name for own in taggers):
         return "the tagger"
-    return f"the model {model_of(run)}" if place else "a model"
+    return f"the model {name}" if name else "a model"
 
 
 def _facts(runs: list[Run], everyone: Sequence[Run]) -> dict[str, object]:
     taggers = [run for run in everyone if run.task == "tagger"]
     methods = dict.fromkeys(run.method.partition(", ")[0] for run in runs)
-    models = listed(_model(run, taggers) for run in runs)
+    names = model_names(everyone)
+    models = listed(_model(names[run], taggers) for run in runs)
     if models.count("the model ") > 1:
         models = models.replace("the model ", "")
     return {

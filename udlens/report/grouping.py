@@ -1,13 +1,14 @@
 """Runs sorted into what may share a chart or a column, and what they are called there."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from udlens._util.grouping import grouped
 from udlens.figures.chart import MAX_LEGEND, Style, styles_for
 from udlens.results import Run
-from udlens.results.across import matrices_among, model_of, series_among
+from udlens.results.across import matrices_among, model_names, series_among
 from udlens.results.comparison import contrasts, data_names, labels, seed_groups
 from udlens.results.run import SEED
 
@@ -50,13 +51,14 @@ def group_names(groups: Sequence[Group], everyone: Sequence[Run]) -> list[str]:
     firsts, data, names = [group[0] for group in groups], data_names(everyone), {}
     if any(run.task in ("parser", "tagger") for run in firsts):
         return labels(firsts, SEED, with_method=True)
-    several = len({run.data for run in firsts}) > 1
-    for alike in grouped(firsts, lambda run: (model_of(run), run.data, run.method)).values():
+    several, models = len({run.data for run in firsts}) > 1, model_names(everyone)
+    for alike in grouped(firsts, lambda run: (models[run], run.data, run.method)).values():
         for run, settings in contrasts(alike, SEED).items():
-            model = f"{model_of(run)} on {data[run.data]}" if several else model_of(run)
+            model = f"{models[run]} on {data[run.data]}" if several else models[run]
             origin = run.method.partition(", ")[2].replace("trained_on", "with probes from")
             names[run] = ", ".join(filter(None, [model, origin, settings]))
-    return [names[run] for run in firsts]
+    uses = Counter(names.values())
+    return [names[run] + (f" ({run.name})" if uses[names[run]] > 1 else "") for run in firsts]
 
 
 def legend_styles(*namings: Sequence[str], runs: Sequence[Run] = ()) -> list[Style]:

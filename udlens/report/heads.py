@@ -8,7 +8,7 @@ from udlens.figures.readings import Rows
 from udlens.report.blocks import Drawing, Figure, Pane, Section, Table
 from udlens.report.cells import Column, counting, interval_cells
 from udlens.results import Run
-from udlens.results.across import model_of
+from udlens.results.across import model_names
 from udlens.storage.runs import Row
 
 _FIGURES = ("layer", "head", "arcs", "accuracy", "accuracy_low", "train_accuracy", "baseline")
@@ -25,11 +25,11 @@ _DRAWN_HEADS = 3
 
 
 def heads_section(runs: Sequence[Run]) -> Section:
-    panes, findings = [], []
+    panes, findings, models = [], [], model_names(runs)
     for run in (run for run in runs if run.task == "attention"):
         if rows := run.table("best_heads", _FIGURES, ["relation", "direction"]):
             panes.append(Pane.of(run, _figure(rows), _table(rows), *_drawings(run, rows)))
-            findings += [_finding(run, best) for best in telling(rows)[:1]]
+            findings += [_finding(run, models[run], best) for best in telling(rows)[:1]]
     intro = (
         "Whether some attention head joins the two words of a syntactic relation. A head is right "
         "on an arc if one of its words attends most to the other. The best fixed offset is the "
@@ -74,14 +74,14 @@ def _drawings(run: Run, best_heads: Rows) -> list[Drawing]:
     return drawings
 
 
-def _finding(run: Run, best: Row) -> str:
+def _finding(run: Run, model: str, best: Row) -> str:
     if best["accuracy_low"] <= best["baseline"]:
         return (
-            f"On {run.treebank}, no attention head of {model_of(run)} clearly follows a relation "
+            f"On {run.treebank}, no attention head of {model} clearly follows a relation "
             "better than a fixed offset does, such as always looking at the next word."
         )
     return (
-        f"On {run.treebank}, one attention head of {model_of(run)} (layer {best['layer']:.0f}, "
+        f"On {run.treebank}, one attention head of {model} (layer {best['layer']:.0f}, "
         f"head {best['head']:.0f}) finds {best['accuracy']:.0%} of dev's arcs of the relation "
         f"“{best['relation']}”, where looking a fixed number of words away finds "
         f"{best['baseline']:.0%}."

@@ -11,7 +11,7 @@ from udlens.report.blocks import Block, Section, Table
 from udlens.report.cells import Cell, Column, mean_cell
 from udlens.report.grouping import Group, benchmarks
 from udlens.results import Run
-from udlens.results.across import model_of
+from udlens.results.across import model_names
 from udlens.results.comparison import apart, best_on_dev, mean_of, setting_text
 from udlens.results.measures import SPLIT_NAMES, measure
 from udlens.stats.differences import against_best, heeds_seeds
@@ -45,9 +45,9 @@ class _Entries:
     settings: dict[Run, str]
 
 
-def _row_of(run: Run) -> Row:
+def _row_of(run: Run, model: str) -> Row:
     layers = run.info.get("layers")
-    source = f"{model_of(run)}, layer {setting_text(layers)}" if layers else ""
+    source = f"{model}, layer {setting_text(layers)}" if layers else ""
     others = "+".join(run.targets[1:])
     method = f"{run.method}, with {others}" if others and run.method != "annotator" else run.method
     return "discrete" if run.info.get("discrete") else "continuous", method, source
@@ -126,8 +126,9 @@ def _table(columns: list[_Entries], score: str) -> tuple[Table, list[str]]:
 
 def methods_section(runs: Sequence[Run]) -> Section:
     by_score: dict[str, list[_Entries]] = {}
+    models = model_names(runs)
     for benchmark in benchmarks([run for run in runs if run.task == "parser"], runs):
-        rivals = grouped(benchmark.groups, lambda group: _row_of(group[0]))
+        rivals = grouped(benchmark.groups, lambda group: _row_of(group[0], models[group[0]]))
         chosen = {row: best_on_dev(groups) for row, groups in rivals.items()}
         for split in ("test", "val"):
             if all(mean_of(g, f"{split}/{benchmark.score}") is not None for g in chosen.values()):

@@ -8,7 +8,7 @@ from udlens.figures.usage import by_phenomenon, silencing_charts, usage_charts
 from udlens.report.blocks import Block, Figure, Pane, Section, Table
 from udlens.report.cells import Column, counting, interval_cells
 from udlens.results import Run
-from udlens.results.across import model_of
+from udlens.results.across import model_names
 from udlens.results.measures import EFFECT, P_VALUE, PERCENT, Measure
 
 _PLACE = ("relation", "feature")
@@ -38,13 +38,13 @@ _READ = _share("Read by a probe", "A linear probe's accuracy for the feature, at
 
 
 def usage_section(runs: Sequence[Run]) -> Section:
-    panes, findings = [], []
+    panes, findings, models = [], [], model_names(runs)
     for run in (run for run in runs if run.task == "causal"):
         rows = run.table("interventions", _FIGURES, [*_PLACE, "position", "method"])
         phenomena = by_phenomenon(rows)
         figures = [_figure(name, own) for name, own in phenomena.items()]
         panes.append(Pane.of(run, *figures, _edits(rows), *_silencing(run)))
-        findings += [_finding(run, name, own) for name, own in phenomena.items()]
+        findings += [_finding(run, models[run], name, own) for name, own in phenomena.items()]
     intro = (
         "A probe shows that a feature, such as a subject's number, can be read from a layer. To "
         "see if the model uses it there, one vector is edited while the model runs. If the model "
@@ -91,12 +91,12 @@ def _silencing(run: Run) -> list[Block]:
     return [Figure("Silenced units", silencing_charts(rows), caption), values]
 
 
-def _finding(run: Run, name: str, rows: Rows) -> str:
+def _finding(run: Run, model: str, name: str, rows: Rows) -> str:
     """The strongest edit, against the same at the highest layer from which the model runs on."""
     own = [row for row in rows if row["position"] == "controller"] or rows
     best = max(own, key=lambda row: row["net_effect"])
     text = (
-        f"On {run.treebank}, {model_of(run)} chooses the form that agrees ({name}) in "
+        f"On {run.treebank}, {model} chooses the form that agrees ({name}) in "
         f"{best['unedited_accuracy']:.0%} of pairs. Editing the controlling word's "
         f"{best['feature']} has most effect at layer {best['layer']:.0f}, where it leaves "
         f"{best['accuracy']:.0%} right."
