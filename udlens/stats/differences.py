@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from udlens.stats.intervals import Bootstrap, ratio_error, spanned
+from udlens.stats.intervals import cautious_error, ratio_error, ratio_interval, spanned
 from udlens.stats.significance import ALPHA, paired_permutation_test
 
 _LEAST_P = 1e-12
@@ -36,11 +36,19 @@ class Difference(NamedTuple):
 
         At 95%, they are a share of at most `1 - 0.05 ** (1 / sentences)`, about 3 / sentences.
         """
-        gap, low, high = self[:3]
-        if high - low < 1e-12:
+        gap, low, high, p_value, over = self
+        if high - low < 1e-12 or math.isinf(high):
             unseen = 1 - ALPHA ** (1 / sentences)
             low, high = gap - unseen * (1 + gap), gap + unseen * (1 - gap)
-        return self._replace(low=max(low, -1.0), high=min(high, 1.0))
+            p_value = max(p_value, (1 + abs(gap)) ** -sentences)  # at which that reaches zero
+        return _consistent(Difference(gap, max(low, -1.0), min(high, 1.0), p_value, over))
+
+
+def _consistent(found: Difference) -> Difference:
+    """An interval reaches zero if the test cannot rule zero out."""
+    if found.p_value < ALPHA:
+        return found
+    return found._replace(low=min(found.low, 0.0), high=max(found.high, 0.0))
 
 
 class _Error(NamedTuple):
@@ -70,7 +78,7 @@ def _sentence_error(first: np.ndarray, second: np.ndarray, counts: np.ndarray) -
 
     several = max(first, second, key=len)
     twice = sum(luck(side if len(side) > 1 else several) / len(side) for side in (first, second))
-    whole = ratio_error(second.mean(0) - first.mean(0), counts) ** 2
+    whole = float(cautious_error(second.mean(0) - first.mean(0), counts)) ** 2
     size = math.sqrt(max(0, whole - twice)) if math.isfinite(whole) else whole
     return _Error(size, max(1, len(counts) - 1))
 
@@ -105,12 +113,13 @@ def difference(first: np.ndarray, second: np.ndarray, counts: np.ndarray) -> Dif
     gaps, seeds = second.mean(0) - first.mean(0), max(len(first), len(second))
     gap = float(gaps.sum() / counts.sum())
     if not heeds_seeds(len(first), len(second)):
-        ends = Bootstrap(len(gaps)).columns("gap", gaps[:, None], counts, least=-math.inf)
-        low, high = (float(ends[key][0]) for key in ("gap_low", "gap_high"))
-        if math.isnan(low):
-            low, high = -math.inf, math.inf
+        half = ratio_interval(gaps, counts)[1]
         p_value = paired_permutation_test(first.mean(0), second.mean(0))
-        return Difference(gap, low, high, p_value, spanned(1))
+        if math.isfinite(half):
+            # Swapping takes the gaps to be symmetric, and finds too much where they are skewed.
+            error = _Error(float(cautious_error(gaps, counts)), len(counts) - 1)
+            p_value = max(p_value, _p_value(gap, [error]))
+        return _consistent(Difference(gap, gap - half, gap + half, p_value, spanned(1)))
     errors = [
         _sentence_error(first, second, counts),
         _seed_error(first.sum(1) / counts.sum(), second.sum(1) / counts.sum()),

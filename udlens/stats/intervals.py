@@ -17,9 +17,15 @@ from udlens.stats.significance import ALPHA
 Interval = tuple[float, float]
 
 RESAMPLES = 1000
-#: With fewer sentences, normal and resampled intervals are far too narrow, so Student's are used.
-FEW_SENTENCES = 10
-_NORMAL_95 = 1.959964
+#: Chosen so that skewed amounts are covered at every size. `benchmarks.coverage` checks it.
+_CAUTION = 2
+_NO_SPREAD = 1e-12
+
+
+def _student(sentences: Any) -> np.ndarray:
+    from scipy.special import stdtrit
+
+    return stdtrit(np.maximum(sentences - 1, 1), 1 - ALPHA / 2)
 
 
 def ratio_error(sums: np.ndarray, counts: np.ndarray) -> float:
@@ -31,40 +37,71 @@ def ratio_error(sums: np.ndarray, counts: np.ndarray) -> float:
     return math.sqrt(variance) / total
 
 
-def ratio_interval(sums: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
-    """The mean a word of each sentence's `sums`, and the half-width of its interval.
+def cautious_error(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The jackknife's standard error of the same, for [sentence, ...], and widened.
 
-    That is infinite if there is no telling: with one sentence, or a few that happen to agree.
+    A spread that rests on a few sentences is mostly too low, as rarer ones have not come up yet.
+    So the error grows by the inverse of the number of sentences that carry it, in effect.
     """
-    mean, counted = sums.sum() / counts.sum(), counts > 0
-    if counted.sum() >= FEW_SENTENCES:
-        return mean, _NORMAL_95 * ratio_error(sums, counts)
-    error = ratio_error(sums[counted], counts[counted])
-    if math.isinf(error) or (error < 1e-12 and sums.any()):
-        return mean, math.inf
-    from scipy.special import stdtrit
+    if len(counts) < 2:
+        return np.full(sums.shape[1:], math.inf)
+    total = counts.sum(0)
+    # How far the mean moves without each sentence, squared.
+    moves = np.square((sums - sums.sum(0) / total * counts) / (total - counts))
+    spread = moves.sum(0)
+    concentration = np.square(moves / np.maximum(spread, _NO_SPREAD**2)).sum(0)
+    return np.sqrt(spread * (1 - 1 / len(counts))) * (1 + _CAUTION * concentration)
 
-    return mean, stdtrit(counted.sum() - 1, 1 - ALPHA / 2) * error
+
+def half_widths(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Student's, for [sentence, ...] with no count of zero.
+
+    They are infinite if there is no telling: with one sentence, or some that happen to agree. A
+    figure that is exactly 0 in every sentence is 0 by construction, as for an edit nothing reads.
+    """
+    errors = cautious_error(sums, counts)
+    agree = (errors < _NO_SPREAD) & sums.any(0)
+    return np.where(agree, math.inf, _student(len(counts)) * errors)
+
+
+def ratio_interval(sums: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
+    """The mean a word of each sentence's `sums`, and the half-width of its interval."""
+    return sums.sum() / counts.sum(), float(half_widths(sums[counts > 0], counts[counts > 0]))
 
 
 def share_interval(hits: np.ndarray, counts: np.ndarray) -> Interval:
-    """Wilson's interval for a share, from each sentence's sums. It has a width even at 100%.
-
-    Items of one sentence count for fewer, as far as they are right or wrong together.
-    """
+    """The interval of a share, from each sentence's sums. It has a width even at 100%."""
+    hits, counts = hits[counts > 0], counts[counts > 0]
     total = counts.sum()
-    low, high = wilson(hits.sum() / total, ratio_error(hits, counts) ** 2, len(counts), total)
+    low, high = share_ends(hits.sum() / total, ratio_error(hits, counts) ** 2, len(counts), total)
     return float(low), float(high)
 
 
-def wilson(share: Any, variance: Any, sentences: Any, items: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The same for arrays, from each share's variance over sentences."""
-    known = (variance > 1e-15) & np.isfinite(variance)
-    size = np.where(known, share * (1 - share) / np.where(known, variance, 1), sentences)
-    spread = _NORMAL_95**2 / np.minimum(size, items)
-    half = np.sqrt(spread * share * (1 - share) + spread**2 / 4)
-    low, high = ((share + spread / 2 + side) / (1 + spread) for side in (-half, half))
-    return np.clip(low, 0, share), np.clip(high, share, 1)
+def share_ends(
+    share: Any, variance: Any, sentences: Any, items: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same for arrays, from each share's variance over sentences.
+
+    It is Clopper and Pearson's, on as many independent items as would give that variance. A few
+    errors cannot show how errors cluster, so one more is imagined, which fills a whole sentence.
+    """
+    from scipy.special import betaincinv
+
+    scatter = np.maximum(share * (1 - share), _NO_SPREAD)
+    known = np.where(np.isfinite(variance), variance, 0)
+    independent = scatter / np.maximum(known, scatter / items)
+    errors = independent * scatter
+    discounted = independent * (_student(math.inf) / _student(sentences)) ** 2
+    size = (errors + 1) / (errors / discounted + 1 / sentences)
+    # Sentences are independent, though those of unequal lengths may count for fewer.
+    least = np.minimum(sentences, independent * sentences / np.maximum(sentences - 1, 1))
+    size = np.maximum(size, least)
+    hits, misses = share * size, (1 - share) * size
+    low = np.where(hits > 0, betaincinv(hits, misses + 1, ALPHA / 2), 0)
+    return low, np.where(misses > 0, betaincinv(hits + 1, misses, 1 - ALPHA / 2), 1)
+
+
+wilson = share_ends
 
 
 def by_sentence(sentences: Sequence[object], values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -76,39 +113,31 @@ def by_sentence(sentences: Sequence[object], values: np.ndarray) -> tuple[np.nda
     return sums, np.bincount(owners)
 
 
+def amount_columns(
+    name: str, sums: np.ndarray, counts: np.ndarray, least: float = 0
+) -> dict[str, np.ndarray]:
+    """The mean a word of `sums` [sentence, figure], with ends that are NaN if there is no telling.
+
+    A mean under `least` is raised to it, and takes its interval along.
+    """
+    mean = (sums.sum(0) / max(counts.sum(), 1)).clip(min=least)
+    half = half_widths(sums[counts > 0], counts[counts > 0, None])
+    half[np.isinf(half)] = math.nan
+    return {name: mean, f"{name}_low": (mean - half).clip(min=least), f"{name}_high": mean + half}
+
+
+def share_columns(name: str, hits: np.ndarray, counts: np.ndarray) -> dict[str, np.ndarray]:
+    """The same for shares."""
+    ends = [share_interval(own, counts) if counts.any() else (math.nan,) * 2 for own in hits.T]
+    low, high = np.transpose(ends)
+    return {name: hits.sum(0) / max(counts.sum(), 1), f"{name}_low": low, f"{name}_high": high}
+
+
 class Bootstrap:
-    """Resampled sentences. Every figure sees the same resamples, so differences are paired."""
+    columns, shares = staticmethod(amount_columns), staticmethod(share_columns)
 
     def __init__(self, sentences: int) -> None:
-        shares = np.full(sentences, 1 / sentences)
-        self._weights = np.random.default_rng(0).multinomial(sentences, shares, RESAMPLES) * 1.0
-
-    def columns(
-        self, name: str, sums: np.ndarray, counts: np.ndarray, least: float = 0
-    ) -> dict[str, np.ndarray]:
-        """The mean a word of `sums` [sentence, figure], with its interval, from `least` up.
-
-        The ends are NaN where the sentences are too few to tell.
-        """
-        mean = sums.sum(0) / max(counts.sum(), 1)
-        if np.count_nonzero(counts) >= FEW_SENTENCES:
-            draws = self._weights @ sums / np.maximum(self._weights @ counts, 1)[:, None]
-            low, high = np.quantile(draws, [ALPHA / 2, 1 - ALPHA / 2], axis=0)
-        else:
-            halves = [ratio_interval(s, counts)[1] if counts.any() else math.inf for s in sums.T]
-            half = np.where(np.isfinite(halves), halves, math.nan)
-            low, high = mean - half, mean + half
-        columns = {name: mean, f"{name}_low": low, f"{name}_high": high}
-        return {key: values.clip(min=least) for key, values in columns.items()}
-
-    def shares(self, name: str, hits: np.ndarray, counts: np.ndarray) -> dict[str, np.ndarray]:
-        """The same for shares. Where resampling tells too little, as at 100%, they get Wilson's."""
-        columns, counted = self.columns(name, hits, counts), counts > 0
-        low, high = columns[f"{name}_low"], columns[f"{name}_high"]
-        for i in np.flatnonzero((high - low < 1e-12) | (counted.sum() < FEW_SENTENCES)):
-            if counted.any():
-                low[i], high[i] = share_interval(hits[counted, i], counts[counted])
-        return columns
+        pass
 
 
 def mean_interval(values: Sequence[float]) -> tuple[float, float | None]:
