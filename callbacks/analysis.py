@@ -11,6 +11,7 @@ from callbacks.reporter import Reporter
 from datamodules import TreebankDataModule
 from lightning_modules import UDModule
 from udlens._util.devices import ending_together, evaluating_on
+from udlens._util.errors import UdlensError
 
 M = TypeVar("M", bound=UDModule)
 D = TypeVar("D", bound=TreebankDataModule)
@@ -32,8 +33,14 @@ class Analysis(Callback, Generic[M, D]):
     def analyse(self, module: M, data: D, reporter: Outputs) -> None:
         raise NotImplementedError
 
+    def why_idle(self, module: M, data: D) -> str | None:
+        """Why it would find nothing in this run, if that is known before any training."""
+        return None
+
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        module_of(pl_module, self.module_type)
+        module = module_of(pl_module, self.module_type)
+        if why := self.why_idle(cast(M, module), cast(D, module.data)):
+            raise UdlensError(f"{type(self).__name__} would have no effect: {why}. Leave it out")
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.after_fit:

@@ -1,7 +1,5 @@
 """The tree of tags that annealing has grown."""
 
-import logging
-
 from callbacks.analysis import Analysis
 from callbacks.outputs import Outputs
 from datamodules import ParserDataModule
@@ -14,8 +12,6 @@ from udlens.figures.hierarchy import hierarchy_figure
 from udlens.stats.information import retained_by_counts
 from udlens.treebank.sentence import DEPREL, FORM, UPOS
 from udlens.treebank.vocabulary import ABSENT, normalise_form
-
-log = logging.getLogger(__name__)
 
 
 def clusters_of(module: ParserModule) -> Clusters:
@@ -44,11 +40,12 @@ class Hierarchy(Analysis[ParserModule, ParserDataModule]):
     def __init__(self) -> None:
         super().__init__()
 
+    def why_idle(self, module: ParserModule, data: ParserDataModule) -> str | None:
+        annealed = isinstance(module.bottleneck, Clusters)
+        return None if annealed else "only a run of the anneal recipe has a hierarchy"
+
     def analyse(self, module: ParserModule, data: ParserDataModule, reporter: Outputs) -> None:
-        clusters = module.network.bottleneck
-        if not isinstance(clusters, Clusters):
-            log.warning("The hierarchy is skipped: only a run of the anneal recipe has one.")
-            return
+        clusters = clusters_of(module)
         words = tag_words(module.network, module.examples("dev"))
         paths = [clusters.paths[tag] for tag in words.expected.argmax(1)]
         forms, upos, relations = (words.column(c).tolist() for c in (FORM, UPOS, DEPREL))

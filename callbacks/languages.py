@@ -18,9 +18,12 @@ class TagLanguages(Analysis[ParserModule, ParserDataModule]):
     def __init__(self) -> None:
         super().__init__()
 
+    def why_idle(self, module: ParserModule, data: ParserDataModule) -> str | None:
+        if module.bottleneck.discrete and len(data.parts) > 1:
+            return None
+        return "it needs discrete tags, and several treebanks"
+
     def analyse(self, module: ParserModule, data: ParserDataModule, reporter: Outputs) -> None:
-        if not module.bottleneck.discrete or len(data.parts) < 2:
-            return
         tags: dict[int, np.ndarray] = {}
         for batch, code in encoded_batches(module.network, module.examples("dev")):
             ids = (

@@ -39,13 +39,12 @@ class Probes(Analysis[ParserModule, ParserDataModule]):
             )
         self.train_words, self.svm_examples, self.stemmer = train_words, svm_examples, stemmer
 
+    def why_idle(self, module: ParserModule, data: ParserDataModule) -> str | None:
+        return (
+            None if data.treebank.train else "probes are fitted on train, and the treebank has none"
+        )
+
     def analyse(self, module: ParserModule, data: ParserDataModule, reporter: Outputs) -> None:
-        if not data.treebank.train:
-            log.warning(
-                "The probes are skipped: they are fitted on train, and %s has none.",
-                data.treebank.name,
-            )
-            return
         if data.with_vectors and data.source.supervised:
             log.warning(
                 "These vectors come from a tagger trained on UPOS and FEATS, so the probes partly "

@@ -36,7 +36,8 @@ log = logging.getLogger(__name__)
 class Reporter(Outputs, Callback):
     """Adds a run folder and a W&B run to the Trainer's loggers, as `udlens report` reads them.
 
-    `info` describes the run in `run.json`. With no `run_dir`, a folder is made under `runs/`.
+    `info` describes the run in `run.json`. With no `run_dir`, a folder is made under `parent`, or
+    else under `runs/`.
     The run ends with each call of the Trainer, or with `keep_open` only at `close`.
     """
 
@@ -47,6 +48,7 @@ class Reporter(Outputs, Callback):
         info: Mapping[str, Any] | None = None,
         wandb: WandbOptions | None = None,
         keep_open: bool = False,
+        parent: str | Path | None = None,
     ) -> None:
         super().__init__(None)
         self.config, self.options = dict(config or {}), wandb or WandbOptions()
@@ -56,7 +58,7 @@ class Reporter(Outputs, Callback):
         self._unwritten = False
         self._named, self.keep_open = run_dir is not None, keep_open
         self.logger = RunLogger(
-            run_dir or runs_dir(),
+            run_dir or Path(parent or runs_dir()).expanduser(),
             version="" if self._named else self.info["id"],
         )
         self._wandb: RunWandbLogger | None = None

@@ -35,10 +35,14 @@ class Transfer(Analysis[ParserModule, ParserDataModule]):
         choose_heads(targets)  # to refuse a wrong name before training
         self.targets, self.train_words, self.epochs = targets, train_words, epochs
 
+    def why_idle(self, module: ParserModule, data: ParserDataModule) -> str | None:
+        return (
+            None
+            if data.treebank.train
+            else "its heads are fitted on train, and the treebank has none"
+        )
+
     def analyse(self, module: ParserModule, data: ParserDataModule, reporter: Outputs) -> None:
-        if not data.treebank.train:
-            log.warning("The transfer table is skipped: %s has no train.", data.treebank.name)
-            return
         train = tag_words(module.network, module.examples("train"), self.train_words)
         dev, rows = tag_words(module.network, module.examples("dev")), []
         for target in self.targets:

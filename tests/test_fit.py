@@ -130,7 +130,8 @@ def test_each_baseline_predicts_its_own_figures(
         "pca": ["--model.bottleneck.size=16"],
         "finetune": [f"--data.embeddings={TINY_BERT}", "--data.layer=1"],
     }
-    run = train(recipe, f"--config={recipe}", *on_tagger, *extra.get(recipe, []), epochs=2)
+    reading = SMALL_PARSER if recipe == "gold-pos" else on_tagger
+    run = train(recipe, f"--config={recipe}", *reading, *extra.get(recipe, []), epochs=2)
     assert "val/i_xt" not in summary(run) and summary(run)["val/las"] > 0.1
     assert (
         scored(run, treebank / "toy-ud-dev.conllu", tmp_path, capsys)["las"]

@@ -66,7 +66,7 @@ def small(encoder):
         config = read_yaml(recipes.find_config(recipe))
         given = ["fit", f"--config={recipe}", SENTENCES, "--trainer.max_epochs=2"]
         given += _SMALL_BY_TASK[config["task"]] + _SMALL_BY_RECIPE.get(recipe, [])
-        if config["task"] != "tagger":
+        if config["task"] != "tagger" and recipe != "gold-pos":
             given.append(f"--data.embeddings={encoder}")
         if config["task"] == "parser" and recipe not in ("finetune", "gold-pos", "iden"):
             given += ["--model.bottleneck.size=16"] if recipe == "pca" else SMALL_TAGS

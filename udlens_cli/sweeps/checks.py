@@ -25,13 +25,13 @@ def _parsed(arguments: list[str]) -> "UdlensCLI":
     return UdlensCLI(Request.parse("fit", arguments[1:]), build=False)
 
 
-def check_options(sweep: Sweep) -> None:
+def check_options(sweep: Sweep, *added: str) -> None:
     """Refuse a mistake that every trial would fail on. One that only some have is left to them."""
     errors = []
     for quantile in (0.0, 0.5, 1.0):
         values = {name: parameter.at(quantile) for name, parameter in sweep.parameters.items()}
         try:
-            _parsed(sweep.arguments(values))
+            _parsed([*sweep.arguments(values), *added]).refuse_idle_options()
             return
         except UdlensError as error:
             errors.append(error)
@@ -40,8 +40,6 @@ def check_options(sweep: Sweep) -> None:
 
 def _fingerprints(arguments: list[str]) -> Fingerprints:
     cli = _parsed(arguments)
-    if cli.trains:
-        cli.datamodule.serve(cli.model.needs(), training=True)
     return cli.datamodule.fingerprints() | {"vectors": cli.vectors_key(), "reading": cli.reading()}
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from udlens._util.errors import UdlensError, require_at_least
 from udlens._util.files import locked
+from udlens.storage.runs import flatten
 from udlens_cli import recipes
 from udlens_cli.main import Parser
 from udlens_cli.sweeps import local, workers
@@ -75,10 +76,13 @@ def sweep(arguments: list[str]) -> int:
 def _run_locally(definition: Sweep, options: argparse.Namespace) -> int:
     digest = hashlib.sha256(shlex.join(definition.arguments({})).encode()).hexdigest()[:6]
     folder = options.run_dir or Path("sweeps") / f"{definition.name}-{digest}"
+    for key in flatten(definition.content):
+        if key.startswith(("early_terminate.", "metric.target")):
+            raise UdlensError(
+                f"{key} needs the W&B server; take it out of the file, or leave --local out"
+            )
     search = Search(definition, folder, options.count)
-    workers.call(check_options, definition)
-    if "early_terminate" in definition.content:
-        log.warning("early_terminate needs the W&B server; every local trial runs to its end.")
+    workers.call(check_options, definition, f"--run_dir={folder}")
     gpus = workers.call(local.visible_gpus)
     slots = local.slot_environments(options.parallel, gpus, options.gpus_per_trial)
     with locked(folder):

@@ -17,6 +17,7 @@ from udlens.storage.runs import RunFolder
 from udlens_cli.sweeps import workers
 from udlens_cli.sweeps.checks import SameData
 from udlens_cli.sweeps.search import Search, Trial
+from udlens_cli.training.idle import TRIAL
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +64,7 @@ def _start(search: Search, trial: Trial, slot: dict[str, str]) -> BaseProcess:
         environment.pop(name, None)
     # For the further processes of a trial on several GPUs, which start afresh.
     environment["PYTHONSAFEPATH"] = "1"
+    environment[TRIAL] = trial.name
     path, arguments = search.run(trial).path, search.sweep.arguments(trial.values)
     output = _log_file(search, trial)
     return workers.start(_fit, path, arguments, environment=environment, output=output)

@@ -55,6 +55,9 @@ def judge(arguments: list[str]) -> int:
         "trainer.devices": kind != "cpu" and number and f"[{number}]",
         "run_dir": known.run_dir,
     }
+    typed = {option.partition("=")[0] for option in options}
+    if twice := [key for key, value in given.items() if value and f"--{key}" in typed]:
+        parser.error(f"--{twice[0]} is given in two ways; leave it out")
     spelled = ["--config=judge", *options, *(f"--{k}={v}" for k, v in given.items() if v)]
     return fit(spelled, ["judge", *arguments])
 

@@ -31,8 +31,10 @@ from udlens._util.errors import UdlensError, first_line, require_at_least
 from udlens.embeddings.source import EmbeddingSource
 from udlens.embeddings.spec import reading_of
 from udlens_cli.training import spelling
+from udlens_cli.training.idle import refuse_idle
 from udlens_cli.training.launchers import place_processes
 from udlens_cli.training.request import Request
+from udlens_cli.training.rules import rules
 from udlens_cli.training.tasks import TASKS
 
 log = logging.getLogger(__name__)
@@ -167,21 +169,37 @@ class UdlensCLI(LightningCLI):
             raise
         self.model: UDModule = self.config_init.model
         self.datamodule: TreebankDataModule = self.config_init.data
-        for name in SECTIONS[self.request.task]:
-            given = {
-                a.partition("=")[0] for a in self.request.arguments if a.startswith(f"--{name}.")
-            }
-            if given and not self.settings[name]["enabled"] and f"--{name}.enabled" not in given:
-                raise UdlensError(
-                    f"{min(given)} has no effect, because {name} is off; add --{name}.enabled true"
-                )
-        self.sections = [
-            callback(**{k: v for k, v in self.settings[name].items() if k != "enabled"})
+        if self.trains:
+            self.model.initial = self.request.checkpoint
+            self.datamodule.serve(self.model.needs(), training=self.request.command == "fit")
+        self.sections = {
+            name: callback(**{k: v for k, v in self.settings[name].items() if k != "enabled"})
             for name, callback in SECTIONS[self.request.task].items()
             if self.settings[name]["enabled"]
-        ]
+        }
         if self.build:
+            self.refuse_idle_options()
             self._build()
+
+    def refuse_idle_options(self) -> None:
+        """This may read the data. An idle analysis that is not refused is left out."""
+        defaults = self.parser.get_defaults()
+        dumped = yaml.safe_load(self.parser.dump(defaults, skip_validation=True))
+        for option in refuse_idle(rules(self), self.request, self.settings, dumped):
+            if option.startswith("trainer.") and option != "trainer.callbacks":
+                self.config_init[option] = defaults[option]  # or a limit of 0 would skip a study
+        for name in self.idle_sections():
+            del self.sections[name]
+            self.settings[name]["enabled"] = False
+
+    def idle_sections(self) -> dict[str, str]:
+        """Why each analysis that is switched on, and cannot be made, cannot."""
+        return {
+            name: why
+            for name, section in self.sections.items()
+            if isinstance(section, Analysis)
+            and (why := section.why_idle(self.model, self.datamodule))
+        }
 
     def _build(self) -> None:
         options = self._trainer_options()
@@ -190,7 +208,11 @@ class UdlensCLI(LightningCLI):
             self._prepare_training(options, processes)
         self.settings["data"] |= self.datamodule.locations()
         self.reporter = Reporter(
-            self.request.run_dir, self.settings, wandb=self.config_init.wandb, keep_open=True
+            self.request.run_dir,
+            self.settings,
+            wandb=self.config_init.wandb,
+            keep_open=True,
+            parent=options["default_root_dir"],
         )
         self.trainer = self._make_trainer(options, processes)
 
@@ -199,14 +221,13 @@ class UdlensCLI(LightningCLI):
         unbounded = options["max_epochs"] is None and options["max_steps"] == -1
         if unbounded and self.request.command == "fit":
             words = self.datamodule.train_words
-            options["max_epochs"] = scaled_epochs(self.config.base_epochs, words)
+            scaled = scaled_epochs(self.config.base_epochs, words)
+            options["max_epochs"] = max(scaled, options["min_epochs"] or 0)
         if self.config.scale_batch and self.request.new_run and processes > 1:
             self._scale_batch(processes, options)
 
     def _prepare_data(self) -> None:
         request, data = self.request, self.datamodule
-        self.model.initial = request.checkpoint
-        data.serve(self.model.needs(), training=request.command == "fit")
         if request.command == "fit":
             data.check_splits()
         if request.resumed and any(
@@ -267,7 +288,7 @@ class UdlensCLI(LightningCLI):
         own = options["callbacks"] or []
         callbacks: list[Callback] = [
             self.reporter,
-            *self.sections,
+            *self.sections.values(),
             *(own if isinstance(own, list) else [own]),
             *([EpochLines(), Checkpoints()] if self.trains else [StudyResults()]),
         ]

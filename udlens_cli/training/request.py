@@ -1,8 +1,6 @@
 """What a `fit`, `validate` or `test` command asks for, worked out before Lightning parses it."""
 
 import json
-import logging
-import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,12 +9,11 @@ from udlens._util.errors import UdlensError
 from udlens.storage.runs import flatten, read_yaml
 from udlens_cli import recipes
 from udlens_cli.main import Parser, divided
+from udlens_cli.training.idle import decline, is_shipped, is_stored
 from udlens_cli.training.tasks import TASKS
 
 if TYPE_CHECKING:
     from udlens.storage.checkpoint import Checkpoint
-
-log = logging.getLogger(__name__)
 
 _STREAMS = ("residual", "feed_forward", "attention")
 _OF_PROBES = ("model", "lens", "base_epochs")
@@ -77,6 +74,8 @@ class Request:
     checkpoint: "Checkpoint | None"
     resuming: bool
     rate: float | None = None
+    #: The configs that are files.
+    files: list[Path] = field(default_factory=list)
     #: What followed `udlens` on the command line.
     typed: list[str] = field(default_factory=list)
 
@@ -140,7 +139,7 @@ class Request:
 
             check_rate(RateTable.read(checkpoint.record), rate)
         run_dir = run_dir and run_dir.expanduser()
-        return cls(command, tasks.pop(), arguments, run_dir, checkpoint, resuming, rate)
+        return cls(command, tasks.pop(), arguments, run_dir, checkpoint, resuming, rate, files)
 
     def sets(self, option: str) -> bool:
         """Whether the command, a config or a checkpoint gives an option, even at its default."""
@@ -183,13 +182,16 @@ def _stream(files: list[Path], options: list[str]) -> str | None:
 
 def _without_probes(files: list[Path], options: list[str]) -> tuple[list[str], list[str]]:
     """A lens's configs and options for its attention heads, for which nothing is trained."""
-    configs = [
-        json.dumps({k: v for k, v in read_yaml(file).items() if k not in ("task", *_OF_PROBES)})
-        for file in files
-    ]
-    unused, kept = divided(options, tuple(f"--{section}" for section in _OF_PROBES))
-    if unused:
-        log.warning("No probes are trained on attention, so %s has no effect.", shlex.join(unused))
+    configs, why = [], "no probes are trained on attention"
+    for file in files:
+        config = read_yaml(file)
+        unused = flatten({key: config.pop(key) for key in _OF_PROBES if key in config})
+        if unused and not is_shipped(file):
+            decline(next(iter(unused)), why, is_stored(file))
+        configs.append(json.dumps({k: v for k, v in config.items() if k != "task"}))
+    typed, kept = divided(options, tuple(f"--{section}" for section in _OF_PROBES))
+    if typed:
+        decline(typed[0].removeprefix("--").partition("=")[0], why)
     return configs, kept
 
 

@@ -12,6 +12,7 @@ from lightning.pytorch.utilities.rank_zero import rank_zero_only
 
 from callbacks.checkpoints import rewrite
 from callbacks.modules import module_of
+from callbacks.sections import SECTIONS
 from lightning_modules import ParserModule
 from udlens._util.errors import UdlensError, first_line
 from udlens._util.heard import Heard
@@ -104,7 +105,16 @@ def _has_finished(cli: UdlensCLI) -> bool:
     resumed = cli.request.resumed
     if not (resumed and cli.reporter.folder.info.get("finished")):
         return False
-    return resumed.record["config"]["trainer"] == cli.settings["trainer"]
+    saved = resumed.record["config"]
+    if saved["trainer"] != cli.settings["trainer"]:
+        return False
+    for name in SECTIONS[cli.request.task]:
+        if cli.settings[name]["enabled"] and not saved.get(name, {}).get("enabled"):
+            raise UdlensError(
+                f"this run has finished, so --{name}.enabled would have no effect; add an analysis "
+                "with udlens validate"
+            )
+    return True
 
 
 def _origin(cli: UdlensCLI, checkpoint: Checkpoint) -> dict[str, str]:
@@ -181,8 +191,7 @@ def _score(cli: UdlensCLI, split: str) -> None:
     trainer = cli.trainer
     callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
     callbacks[:] = [c for c in callbacks if not isinstance(c, WeightAveraging)]
-    limits = (trainer.limit_val_batches, trainer.limit_test_batches)
-    if any(isinstance(limit, int) or limit < 1 for limit in limits):
+    if isinstance(trainer.limit_val_batches, int) or trainer.limit_val_batches < 1:
         log.info("The final figures cover every sentence, whatever limit is set on batches.")
     trainer.limit_val_batches = trainer.limit_test_batches = 1.0
     loop = trainer.test if split == "test" else trainer.validate

@@ -1,0 +1,261 @@
+"""When each option is idle: when the run would be the same whatever its value."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from lightning.pytorch.callbacks import EarlyStopping, WeightAveraging
+from lightning.pytorch.loggers import WandbLogger
+
+from callbacks.provenance import source_of
+from udlens.embeddings.lookup import transformer_of
+from udlens.treebank import Treebank
+from udlens.treebank.download import names_release
+from udlens.treebank.generated import PREFIX
+
+if TYPE_CHECKING:
+    from udlens_cli.training.lightning_cli import UdlensCLI
+
+_OF_TRAINING = """
+    fast_dev_run max_epochs min_epochs max_steps min_steps max_time limit_train_batches
+    overfit_batches val_check_interval check_val_every_n_epoch num_sanity_val_steps
+    log_every_n_steps enable_model_summary accumulate_grad_batches gradient_clip_val
+    gradient_clip_algorithm detect_anomaly sync_batchnorm reload_dataloaders_every_n_epochs
+"""
+_OF_THE_ENCODER = "encoder_precision as_written language encoder_device_map"
+
+
+@dataclass
+class Rule:
+    """Some options of a section are idle if `holds`, which is asked only once one is given."""
+
+    section: str
+    names: str
+    why: str
+    holds: Callable[[], object]
+    #: An option that makes them idle, and that overrides them if it is typed after them.
+    switch: str | None = None
+
+    @property
+    def options(self) -> list[str]:
+        return [f"{self.section}.{name}".removeprefix(".") for name in self.names.split()]
+
+
+def rules(cli: "UdlensCLI") -> Iterator[Rule]:
+    """A rule may name options that the task lacks. Of several that hold, the first is cited."""
+    yield from _of_the_trainer(cli)
+    yield from _of_the_treebank(cli)
+    yield from _of_the_encoder(cli)
+    yield from _of_studies(cli)
+    yield from _of_sections(cli)
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def _of_the_trainer(cli: "UdlensCLI") -> Iterator[Rule]:
+    own, command = cli.config_init.trainer, cli.request.command
+    training, callbacks = cli.trains and command == "fit", _listed(own.callbacks)
+    idle = f"{f'udlens {command}' if cli.trains else f'the task {cli.request.task}'} trains nothing"
+    yield Rule("trainer", _OF_TRAINING, idle, lambda: not training)
+    yield Rule("", "base_epochs scale_batch", idle, lambda: not training)
+    yield Rule("data", "batch_words epoch_words sampling_temperature", idle, lambda: not training)
+    yield Rule("anneal", " ".join(cli.settings.get("anneal", ())), idle, lambda: not training)
+    yield Rule(
+        "trainer",
+        "callbacks",
+        f"{idle}, and one of these is for training",
+        lambda: (
+            not training
+            and any(isinstance(callback, EarlyStopping | WeightAveraging) for callback in callbacks)
+        ),
+    )
+    yield Rule(
+        "trainer",
+        "precision",
+        f"{idle}, scores are worked out in float32, and a model runs in --data.encoder_precision",
+        lambda: not training and str(own.precision) not in ("32", "32-true"),
+    )
+    sample = "--data.max_pairs or --model.max_pairs takes a sample"
+    if cli.request.task not in ("judge", "causal"):
+        sample = "--data.max_dev_words and --data.max_test_words take samples"
+    whole = f"final figures cover all that is read, and {sample}"
+    yield Rule("trainer", "limit_val_batches", whole, lambda: not training)
+    yield Rule("trainer", "limit_test_batches limit_predict_batches", whole, lambda: True)
+    yield Rule("trainer", "barebones", "a run needs its logger for its folder", lambda: True)
+    yield Rule("trainer", "model_registry", "checkpoints go in the run folder", lambda: True)
+    yield Rule("trainer", "use_distributed_sampler", "udlens shards its own data", lambda: True)
+    yield Rule(
+        "trainer",
+        "enable_checkpointing",
+        "a run that trains always keeps its checkpoints, and no other has any",
+        lambda: own.enable_checkpointing != training,
+    )
+    yield Rule(
+        "trainer",
+        "default_root_dir",
+        "it says where a new folder is made, and this run's folder is named already",
+        lambda: cli.request.run_dir and own.logger is not True,
+    )
+    yield Rule(
+        "trainer",
+        "gradient_clip_algorithm",
+        "--trainer.gradient_clip_val is not set",
+        lambda: not own.gradient_clip_val,
+    )
+    yield Rule(
+        "trainer",
+        "log_every_n_steps",
+        "udlens logs at each validation, which --trainer.val_check_interval sets, and no callback "
+        "of yours logs in between",
+        lambda: not callbacks,
+    )
+    has_length = own.max_epochs is not None or own.max_steps != -1
+    may_stop = callbacks or own.max_time or "anneal" in cli.sections
+    never = "neither --trainer.max_time nor a callback can end this run early"
+    yield Rule("trainer", "min_steps", never, lambda: not may_stop)
+    yield Rule("trainer", "min_epochs", never, lambda: has_length and not may_stop)
+    lower = "the run's maximum is lower"
+    yield Rule("trainer", "min_steps", lower, lambda: 0 <= own.max_steps < own.min_steps)
+    yield Rule("trainer", "min_epochs", lower, lambda: 0 < (own.max_epochs or 0) < own.min_epochs)
+    yield Rule(
+        "",
+        "base_epochs",
+        "--trainer.max_epochs or --trainer.max_steps sets this run's length",
+        lambda: has_length,
+        switch="trainer.max_epochs",
+    )
+    yield Rule(
+        "",
+        "scale_batch",
+        "the batch is set already, by --data.batch_words or by the run that is resumed",
+        lambda: cli.request.resuming or cli.settings["data"]["batch_words"],
+    )
+    yield Rule(
+        "wandb",
+        "project entity group name tags mode",
+        "the WandbLogger of --trainer.logger starts the W&B run",
+        lambda: any(isinstance(logger, WandbLogger) for logger in _listed(own.logger)),
+    )
+
+
+def _of_the_treebank(cli: "UdlensCLI") -> Iterator[Rule]:
+    data: Any = cli.datamodule
+
+    def parts() -> list[Treebank]:
+        return data.parts if hasattr(type(data), "parts") else [data.treebank]
+
+    yield Rule(
+        "data",
+        "max_words release base_url split_seed skip_faulty",
+        "it is for a treebank, and these pairs come from files",
+        lambda: not cli.settings["data"]["treebank"],
+    )
+    yield Rule(
+        "data",
+        "release base_url",
+        "it is for a treebank that is downloaded by its name, such as Tamil-TTB",
+        lambda: not names_release([part.location for part in parts()]),
+    )
+    yield Rule(
+        "data",
+        "split_seed",
+        "the treebank has a dev of its own, so none is held out",
+        lambda: not any(map(_was_divided, parts())),
+    )
+    yield Rule(
+        "data", "sampling_temperature", "there is only one treebank", lambda: len(parts()) == 1
+    )
+    yield Rule(
+        "data",
+        "max_test_words",
+        "test is not scored",
+        lambda: cli.request.command == "validate" or not cli.trains,
+    )
+
+
+def _was_divided(part: Treebank) -> bool:
+    files = [{sentence.source for sentence in split} for split in (part.train, part.dev)]
+    return not part.location.startswith(PREFIX) and bool(part.lone or files[0] & files[1])
+
+
+def _of_the_encoder(cli: "UdlensCLI") -> Iterator[Rule]:
+    def no_transformer() -> bool:
+        """A source of the user's own may have a use for a transformer's options."""
+        source = source_of(cli.datamodule)
+        inner = getattr(source, "inner", source)
+        return bool(
+            source and not transformer_of(source) and inner.__module__.startswith("udlens.")
+        )
+
+    def marks_language() -> bool:
+        transformer = (source := source_of(cli.datamodule)) and transformer_of(source)
+        return bool(transformer and "language" in transformer.faults)
+
+    yield Rule(
+        "data",
+        f"embeddings layer bands pooling {_OF_THE_ENCODER}",
+        "this bottleneck reads no word vectors",
+        lambda: not cli.model.needs().vectors if cli.request.task == "parser" else False,
+    )
+    yield Rule("data", _OF_THE_ENCODER, "these embeddings are no transformer's", no_transformer)
+    yield Rule(
+        "data",
+        "language",
+        "this model is not told the language of its text",
+        lambda: not marks_language(),
+    )
+    yield Rule(
+        "model",
+        "encoder_learning_rate",
+        "the encoder is frozen, unless you add --model.finetune true",
+        lambda: not cli.settings["model"]["finetune"],
+    )
+
+
+def _of_studies(cli: "UdlensCLI") -> Iterator[Rule]:
+    data, model = cli.settings["data"], cli.settings.get("model") or {}
+    yield Rule("data", "num_workers", "a study has no batches to prepare", lambda: not cli.trains)
+    yield Rule(
+        "data",
+        "sample_seed",
+        "all pairs are judged, unless you add --data.max_pairs",
+        lambda: not data["max_pairs"],
+    )
+    yield Rule(
+        "model",
+        "das_steps das_batch das_learning_rate",
+        "das is not among --model.methods",
+        lambda: "das" not in model["methods"],
+        switch="model.methods",
+    )
+    yield Rule(
+        "model",
+        "stream ranking_words",
+        "--model.silenced is empty",
+        lambda: not model["silenced"],
+        switch="model.silenced",
+    )
+
+
+def _of_sections(cli: "UdlensCLI") -> Iterator[Rule]:
+    for name, own in cli.settings.items():
+        if isinstance(own, dict) and own.get("enabled") is False:
+            why = f"{name} is off, unless you add --{name}.enabled true"
+            yield Rule(name, " ".join(own), why, lambda: True, switch=f"{name}.enabled")
+    for name, why in cli.idle_sections().items():
+        yield Rule(name, " ".join(cli.settings[name]), why, lambda: True)
+    yield Rule(
+        "lens",
+        "occurrences max_types bins permutations",
+        "units are not ranked",
+        lambda: not cli.settings["lens"]["units"],
+        switch="lens.units",
+    )
+    yield Rule(
+        "plane",
+        "train_words tighten",
+        "the treebank has no train",
+        lambda: not cli.datamodule.treebank.train,
+    )
