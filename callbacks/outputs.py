@@ -13,7 +13,7 @@ from lightning import Trainer
 from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
 
 from callbacks.run_logger import RunLogger, finite
-from callbacks.wandb_logger import send_chart, send_drawing, send_image, send_table
+from callbacks.wandb_logger import send_chart, send_drawing, send_image, send_table, without_text
 from udlens._util.files import atomic_write, write_json, write_text
 from udlens.storage.runs import Row, write_table
 
@@ -21,10 +21,15 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 L = TypeVar("L", bound=Logger)
+#: The figures that show words of the corpus. Every drawing is of a sentence.
+_WITH_WORDS = ("activation", "hierarchy", "top_units")
 
 
 class Outputs:
     """Only the first process writes, so none of these methods is a collective."""
+
+    #: Whether the user has asked that W&B get sentences and words too.
+    uploads_text = False
 
     def __init__(self, trainer: Trainer | None) -> None:
         self.trainer = trainer
@@ -32,6 +37,11 @@ class Outputs:
     def _loggers(self, kind: type[L]) -> list[L]:
         writing = self.trainer.loggers if self.trainer and self.trainer.is_global_zero else []
         return [logger for logger in writing if isinstance(logger, kind)]
+
+    @property
+    def _with_text(self) -> bool:
+        callbacks = getattr(self.trainer, "callbacks", ())
+        return any(isinstance(own, Outputs) and own.uploads_text for own in callbacks)
 
     @property
     def _folders(self) -> list[Path]:
@@ -84,7 +94,7 @@ class Outputs:
         for folder in self._folders:
             write_table(folder / "tables" / f"{name}.csv", rows)
         for logger in self._loggers(WandbLogger) if upload else ():
-            send_table(logger, f"tables/{name}", rows)
+            send_table(logger, f"tables/{name}", rows if self._with_text else without_text(rows))
 
     def document(self, name: str, content: Any) -> None:
         """JSON under `tables/`, for what is not flat."""
@@ -98,7 +108,8 @@ class Outputs:
         for path in paths:
             with atomic_write(path) as file:
                 file.write(image.getvalue())
-        for logger in self._loggers(WandbLogger):
+        upload = self._with_text or name not in _WITH_WORDS
+        for logger in self._loggers(WandbLogger) if upload else ():
             send_image(logger, f"figures/{name}", paths[0])
         for board in self._loggers(TensorBoardLogger):
             board.experiment.add_figure(f"figures/{name}", figure, self._step, close=False)
@@ -106,7 +117,7 @@ class Outputs:
     def drawing(self, name: str, svg: str) -> None:
         for folder in self._folders:
             write_text(folder / "figures" / f"{name}.svg", svg)
-        for logger in self._loggers(WandbLogger):
+        for logger in self._loggers(WandbLogger) if self._with_text else ():
             send_drawing(logger, f"figures/{name}", svg)
 
     def chart(self, name: str, rows: Sequence[Row], x: str, y: str, title: str) -> None:

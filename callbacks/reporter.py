@@ -52,6 +52,7 @@ class Reporter(Outputs, Callback):
     ) -> None:
         super().__init__(None)
         self.config, self.options = dict(config or {}), wandb or WandbOptions()
+        self.uploads_text = self.options.text
         self.info = {"id": os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:12], **(info or {})}
         #: Tells this start's weights from those of another with the same id, such as a copy.
         self.start = uuid.uuid4().hex[:8]

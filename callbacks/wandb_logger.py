@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal
 from weakref import WeakSet
 
+import numpy as np
 from lightning.pytorch.loggers import WandbLogger
 
 from callbacks.run_logger import counted_from_one
@@ -22,7 +23,18 @@ from udlens.storage.runs import WARNINGS, Row, RunFolder, columns_of
 
 log = logging.getLogger(__name__)
 
+# Unless told otherwise, W&B's client reports its errors and its use to its makers.
+os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+
 WANDB_TABLE_ROWS = 10_000
+#: The columns of udlens's tables that hold names and labels. Any other's text may be the corpus's.
+_NAMING = frozenset(
+    """
+    at by category direction feature first gold group interval_over kind label measure measured_on
+    method model owner phenomenon position predicted probe relation run side split stage stream
+    target tested_on trained_on treebank units upos value_bad value_good values
+    """.split()
+)
 #: Seconds to wait for the server, unless W&B's own settings say. Its defaults are 90 and for ever.
 _PATIENCE = {"init_timeout": 15.0, "finish_timeout": 300.0}
 _ONLY_IN_TRAINING = re.compile(r"curve/.*/knot\d+$")
@@ -41,6 +53,8 @@ class WandbOptions:
         name: Unset: the run folder's name.
         tags: Labels for filtering.
         mode: Unset: online if you are logged in, and otherwise offline.
+        text: Also upload the sentences and words in tables and figures. Leave it off for a
+            licensed corpus, or for stimuli that are not published.
     """
 
     project: str | None = None
@@ -49,6 +63,7 @@ class WandbOptions:
     name: str | None = None
     tags: list[str] | None = None
     mode: Literal["online", "offline", "disabled"] | None = None
+    text: bool = False
 
 
 def wandb_logged_in() -> bool:
@@ -135,6 +150,7 @@ def _start(given: WandbOptions, folder: RunFolder, config: dict[str, Any]) -> An
     import wandb
 
     options = asdict(given)
+    del options["text"]
     mode = options.pop("mode") or wandb_setting("mode") or "online"
     options["project"] = options["project"] or wandb_setting("project") or "udlens"
     options["name"] = options["name"] or os.environ.get("WANDB_NAME") or folder.path.resolve().name
@@ -151,6 +167,8 @@ def _start(given: WandbOptions, folder: RunFolder, config: dict[str, Any]) -> An
             reinit="create_new" if wandb.run else None,
             job_type=folder.info["method"],
             config=config,
+            # With the code goes a patch of all that is not committed, which may be the stimuli.
+            save_code=None if wandb_setting("save_code") else False,
             settings=wandb.Settings(silent=True, console="off", **patience),
         )
 
@@ -174,8 +192,17 @@ def _start(given: WandbOptions, folder: RunFolder, config: dict[str, Any]) -> An
     return start(mode)
 
 
+def without_text(rows: Sequence[Row]) -> list[Row]:
+    """Only the columns of numbers, and those that are known to hold names and labels."""
+    plain = int | float | np.number | np.bool_ | None
+    text = {key for row in rows for key, cell in row.items() if not isinstance(cell, plain)}
+    left_out = text - _NAMING
+    return [{key: cell for key, cell in row.items() if key not in left_out} for row in rows]
+
+
 def send_table(logger: WandbLogger, key: str, rows: Sequence[Row]) -> None:
-    _send_with_artifact(logger, key, _table(rows))
+    if any(rows):
+        _send_with_artifact(logger, key, _table(rows))
 
 
 def _send_with_artifact(logger: WandbLogger, key: str, value: object) -> None:
@@ -212,7 +239,7 @@ def send_joined(
     own.info = {"id": uuid.uuid4().hex[:12], "method": command}
     logger = RunWandbLogger(options, own, {})
     for name, rows in tables.items():
-        send_table(logger, f"tables/{name}", rows)
+        send_table(logger, f"tables/{name}", without_text(rows))
         for path in folder.glob(f"figures/{name}.png"):
             send_image(logger, f"figures/{name}", path)
     logger.finish({})
@@ -223,7 +250,7 @@ def send_chart(
 ) -> None:
     import wandb
 
-    _send_with_artifact(logger, key, wandb.plot.scatter(_table(rows), x, y, title))
+    _send_with_artifact(logger, key, wandb.plot.scatter(_table(without_text(rows)), x, y, title))
 
 
 def _table(rows: Sequence[Row]) -> Any:
