@@ -1,7 +1,7 @@
 """What the DataModules that read an embedding source share: opening it, and filling the store."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -17,6 +17,7 @@ from udlens.embeddings.lookup import (
 from udlens.embeddings.source import Bands, EmbeddingSource, Layer, Pooling, Precision
 from udlens.embeddings.spec import DeviceMap
 from udlens.embeddings.store import Team
+from udlens.storage.checkpoint import read_checkpoint
 from udlens.storage.record import DataRecord, SourceRecord
 
 _SPLITS = {"fit": ("train", "dev", "test"), "validate": ("dev",), "test": ("test",)}
@@ -39,6 +40,12 @@ class EmbeddedDataModule(TreebankDataModule):
     encoder_device_map: DeviceMap | None = None
     #: The splits whose vectors all processes are about to compute together.
     _due: tuple[str, ...] = ()
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
+        """As Lightning's, from a file or a run folder, once it is seen to import nothing new."""
+        kwargs["_instantiator"] = None
+        return super().load_from_checkpoint(read_checkpoint(checkpoint_path).path, *args, **kwargs)
 
     def _ask_for(self, embeddings: str | None) -> None:
         embeddings = embeddings and located(embeddings)

@@ -112,6 +112,7 @@ class StoredModule(TaskModule):
         if isinstance(checkpoint_path, str | Path) and "://" not in str(checkpoint_path):
             checkpoint = read_checkpoint(checkpoint_path)
             checkpoint_path, kwargs = checkpoint.path, checkpoint.hyperparameters | kwargs
+        kwargs["_instantiator"] = None  # a function that Lightning would import by its stored name
         return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
 
     def on_fit_start(self) -> None:

@@ -8,6 +8,7 @@ from torch import nn
 
 from udlens._util.class_paths import class_path, import_class
 from udlens._util.errors import UdlensError
+from udlens._util.stored_names import check_stored_names
 
 
 class Description(TypedDict):
@@ -52,6 +53,7 @@ class Configurable(nn.Module):
 
     @classmethod
     def restore(cls, saved: Description) -> Self:
+        check_stored_names(saved["class_path"], "the checkpoint")
         return import_class(saved["class_path"], cls)(**saved.get("init_args", {}))
 
 

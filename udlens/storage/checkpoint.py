@@ -1,6 +1,7 @@
 """Reading checkpoints with no Lightning."""
 
 import zipfile
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,9 @@ import torch
 
 from udlens._util.devices import own_random_state
 from udlens._util.errors import UdlensError
+from udlens._util.stored_names import check_stored_names
 from udlens.networks.tagger import TaggerNetwork, TaggerSettings
-from udlens.storage.record import Record, migrate
+from udlens.storage.record import RECORD, Record, migrate
 from udlens.treebank.vocabulary import Vocabulary
 
 _PREFIX = "network."
@@ -26,9 +28,10 @@ class Checkpoint:
     hyperparameters: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, saved: dict[str, Any], path: Path) -> "Checkpoint":
+    def of(cls, saved: dict[str, Any], path: Path, named: Collection[str] = ()) -> "Checkpoint":
         """From what `torch.load` gave, which is migrated in place."""
         record = migrate(saved, path)
+        check_stored_names(_sources(saved), path, named)
         weights = {
             key.removeprefix(_PREFIX): value
             for key, value in saved["state_dict"].items()
@@ -65,8 +68,22 @@ class Checkpoint:
         return network.eval()
 
 
-def read_checkpoint(model: str | Path) -> Checkpoint:
-    """Read a checkpoint file, or the best one of a run folder. No code in it is ever run."""
+def _sources(saved: dict[str, Any]) -> list[str]:
+    """Each class of word vectors that a checkpoint names, alone or as CLASS=LOCATION."""
+    record = saved[RECORD]
+    options = record.get("config", {}).get("data"), saved.get("datamodule_hyper_parameters")
+    places = [
+        own.get("embeddings") for own in (record.get("data"), *options) if isinstance(own, dict)
+    ]
+    classes = [place for place in places if isinstance(place, str) and "=" in place]
+    return [*classes, (record.get("source") or {}).get("class_path", "")]
+
+
+def read_checkpoint(model: str | Path, named: Collection[str] = ()) -> Checkpoint:
+    """Read a checkpoint file, or the best one of a run folder. No code in it is ever run.
+
+    `named` has the class paths that the user has given, whose packages it may name too.
+    """
     path = Path(model).expanduser()
     if path.is_dir():
         path = path / "best.ckpt"
@@ -92,4 +109,4 @@ def read_checkpoint(model: str | Path) -> Checkpoint:
             f"{path} is cut, damaged or not a udlens checkpoint; "
             "copy it again, or use one that udlens fit wrote"
         )
-    return Checkpoint.of(saved if isinstance(saved, dict) else {}, path)
+    return Checkpoint.of(saved if isinstance(saved, dict) else {}, path, named)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from udlens._util.errors import UdlensError
+from udlens._util.stored_names import check_stored_names, names_in
 from udlens.storage.runs import flatten, read_yaml
 from udlens_cli import recipes
 from udlens_cli.main import Parser, divided
@@ -106,13 +107,15 @@ class Request:
         files = [recipes.find_config(name) for name in known.config]
         tasks = {str(task) for file in files if (task := read_yaml(file).get("task"))}
         resuming = command == "fit" and bool(known.ckpt_path)
-        checkpoint = _read(known.ckpt_path or init_from, resuming)
+        values = [o.partition("=")[2] if o.startswith("--") else o for o in options]
+        named = list(names_in([*values, *map(read_yaml, files)]))
+        checkpoint = _read(known.ckpt_path or init_from, resuming, named)
         configs = [str(file) for file in files]
         if checkpoint:
             tasks.add(checkpoint.task)
-            configs.insert(
-                0, json.dumps(_inherited(checkpoint.record["config"], command, resuming))
-            )
+            inherited = _inherited(checkpoint.record["config"], command, resuming)
+            check_stored_names(_with_classes(inherited), checkpoint.path, named)
+            configs.insert(0, json.dumps(inherited))
             if _predates_gates(checkpoint) and any(_GATED in flatten(read_yaml(f)) for f in files):
                 options = [f"--{_GATED}=false", *options]
             shipped = [flatten(read_yaml(f)) for f in files if f.parent == recipes.RECIPES]
@@ -208,13 +211,13 @@ def _predates_gates(checkpoint: "Checkpoint") -> bool:
     return bottleneck is not None and "gated" not in bottleneck["init_args"]
 
 
-def _read(model: str | None, resuming: bool) -> "Checkpoint | None":
+def _read(model: str | None, resuming: bool, named: list[str]) -> "Checkpoint | None":
     if not model:
         return None
     from udlens.storage.checkpoint import read_checkpoint
 
     checkpoint = read_checkpoint(
-        Path(model) / "last.ckpt" if resuming and Path(model).is_dir() else model
+        Path(model) / "last.ckpt" if resuming and Path(model).is_dir() else model, named
     )
     if resuming and not checkpoint.resumable:
         raise UdlensError(
@@ -222,6 +225,12 @@ def _read(model: str | None, resuming: bool) -> "Checkpoint | None":
             "--init_from"
         )
     return checkpoint
+
+
+def _with_classes(config: dict[str, Any]) -> list[Any]:
+    """Its parts that may name a class. The options of the others are words, labels and paths."""
+    plain = ("data", "wandb", "pdi")
+    return [own for key, own in config.items() if key not in plain or not isinstance(own, dict)]
 
 
 def _inherited(saved: dict[str, Any], command: str, resuming: bool) -> dict[str, Any]:
