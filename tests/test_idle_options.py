@@ -193,7 +193,7 @@ def test_a_copy_of_a_stored_config_is_taken_as_it_is(run):
 def test_a_stored_config_with_an_idle_option_still_repeats_its_run(tmp_path, capsys):
     for part in planted():
         part.save_pretrained(tmp_path / "model")
-    Path("pairs.csv").write_text("sentence_good,sentence_bad\nthe otter,otter the\n")
+    Path("pairs.csv").write_text("sentence_good,sentence_bad\nbato runo,bato runi\n")
     udlens(*COMMANDS["judge"].split(), "--run_dir=first")
     config = RunFolder(tmp_path / "first").config
     config["trainer"] |= {"max_steps": 5, "limit_val_batches": 0}

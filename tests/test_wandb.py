@@ -146,6 +146,20 @@ def test_the_dashboard_is_saved_and_then_rebuilt_in_place(server, capsys):
     assert {s.name: len(s.panels) for s in sections()}.items() <= panels.items()
 
 
+@pytest.mark.parametrize("view", ["", "/workspace", "/workspace?nw=nwuserada"])
+def test_the_dashboard_asks_for_a_saved_view(view, server, capsys):
+    update = ["dashboard", "--update", f"{server.url}/ada/thesis{view}"]
+    assert "is no saved view" in refusal(capsys, *update)
+    assert "leave those out" in refusal(capsys, *update, "--project=other")
+
+
+def test_a_dashboard_that_is_denied_is_one_line(server, capsys):
+    server.denied = ("UpsertView2", "query View")
+    assert "did not save" in refusal(capsys, "dashboard", "--entity=others")
+    update = f"--update={server.url}/others/thesis?nw=a0b1c2d3"
+    assert "did not save" in refusal(capsys, "dashboard", update)
+
+
 def test_an_expired_key_is_one_line_for_a_sweep_and_the_dashboard(sweep, server, capsys):
     server.refusal = 401
     assert "did not save" in refusal(capsys, "dashboard")

@@ -47,13 +47,21 @@ class StandIn(ThreadingHTTPServer):
         self.runs, self.views, self.sweep, self.trials = defaultdict(Run), {}, None, []
         #: An HTTP status to give every request, such as 401 for an expired key.
         self.refusal = None
+        #: The GraphQL operations that the user may not make.
+        self.denied = ()
 
     def answer(self, query, given):
         operation = re.search(r"(?:query|mutation)\s+(\w+)", query)[1]
         if handler := getattr(self, operation, None):
             return handler(given)
         teams = {"edges": []}
-        viewer = {"id": "1", "entity": USER, "username": USER, "flags": "{}", "teams": teams}
+        viewer = {
+            "id": "1",
+            "entity": USER,
+            "username": USER,
+            "flags": "{}",
+            "teams": teams,
+        }
         return {"viewer": viewer, "serverInfo": {"features": []}}
 
     @staticmethod
@@ -154,18 +162,22 @@ class _Handler(BaseHTTPRequestHandler):
         body, server, reply = self.rfile.read(int(self.headers["Content-Length"])), self.server, {}
         if self.headers["Content-Encoding"] == "gzip":
             body = gzip.decompress(body)
+        status = server.refusal or 200
         if server.refusal:
             reply = {"errors": [{"message": "user is not logged in"}]}
         elif self.path == "/graphql":
             asked = json.loads(body)
-            reply = {"data": server.answer(asked["query"], asked.get("variables") or {})}
+            if any(operation in asked["query"] for operation in server.denied):
+                status, reply = 403, {"errors": [{"message": "permission denied"}]}
+            else:
+                reply = {"data": server.answer(asked["query"], asked.get("variables") or {})}
         elif self.path.endswith("/file_stream"):
             server.stream(self.path.split("/")[-2], json.loads(body))
         elif self.path.startswith("/upload/"):
             name, _, file = unquote(self.path).removeprefix("/upload/").partition("/")
             server.runs[name].uploads[file] = body
         content = json.dumps(reply).encode()
-        self.send_response(server.refusal or 200)
+        self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()

@@ -1,6 +1,5 @@
 """`udlens dashboard`: the W&B workspace, as code."""
 
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -22,10 +21,8 @@ _LABEL_SCORES = "^val/(upos|xpos|deprel|feats|(feats|misc|column):[^/]+)$"
 
 def dashboard(arguments: list[str]) -> None:
     parser = Parser("dashboard")
-    parser.add_argument("--project", default=os.environ.get("WANDB_PROJECT") or "udlens")
-    parser.add_argument(
-        "--entity", default=os.environ.get("WANDB_ENTITY"), help="the team or user (default: yours)"
-    )
+    parser.add_argument("--project", help="default: WANDB_PROJECT, or udlens")
+    parser.add_argument("--entity", help="the team or user (default: WANDB_ENTITY, or yours)")
     parser.add_argument(
         "--update",
         metavar="URL",
@@ -40,6 +37,8 @@ def dashboard(arguments: list[str]) -> None:
     )
     parser.add_argument("--dry_run", action="store_true", help="list the panels, and save nothing")
     options = parser.parse_args(arguments)
+    if options.update and (options.project or options.entity):
+        parser.error("the URL of --update names the project and the entity, so leave those out")
     targets = [Target.named(name).name for name in listed(options.targets) if name != TREE]
     try:
         import wandb_workspaces.workspaces as workspaces
@@ -53,8 +52,10 @@ def dashboard(arguments: list[str]) -> None:
         return
     refuse_shadowing()
     import wandb
+    from wandb.sdk.lib.service.service_connection import WandbApiFailedError
+    from wandb_workspaces.workspaces import errors
 
-    from callbacks.wandb_logger import wandb_logged_in
+    from callbacks.wandb_logger import wandb_logged_in, wandb_setting
 
     if not wandb_logged_in():
         raise UdlensError(
@@ -66,12 +67,22 @@ def dashboard(arguments: list[str]) -> None:
             view = workspaces.Workspace.from_url(options.update)
             view.sections = sections(targets)
         else:
-            entity = options.entity or wandb.Api().default_entity
-            view = workspaces.Workspace(
-                entity, options.project, name="udlens", sections=sections(targets)
-            )
+            entity = options.entity or wandb_setting("entity") or wandb.Api().default_entity
+            project = options.project or wandb_setting("project") or "udlens"
+            view = workspaces.Workspace(entity, project, name="udlens", sections=sections(targets))
         print(view.save().url)
-    except (wandb.Error, ValueError) as error:
+    except errors.UnsupportedViewError:
+        raise UdlensError(
+            f"{options.update} is no saved view; give --update the URL that udlens dashboard "
+            "printed, or leave it out to add a view"
+        ) from None
+    except (
+        wandb.Error,
+        WandbApiFailedError,
+        errors.SpecVersionError,
+        errors.ViewSpecConflictError,
+        ValueError,
+    ) as error:
         raise UdlensError(f"W&B did not save the workspace: {first_line(error)}") from None
 
 

@@ -3,6 +3,7 @@
 import argparse
 import gc
 import importlib
+import io
 import logging
 import os
 import shlex
@@ -104,6 +105,7 @@ def _known_to_its_runs(argv: Sequence[str]) -> Iterator[None]:
 def main(argv: Sequence[str]) -> int:
     """Run one command, and return its exit status."""
     set_log_level(logging.INFO)
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # before any command starts its client
     try:
         if not argv or argv[0] in ("-h", "--help", "help"):
             print(_help())
@@ -132,7 +134,18 @@ def main(argv: Sequence[str]) -> int:
     return 2
 
 
+def _allow_any_text() -> None:
+    """Under an ASCII locale, Python can have no other letter in an argument or a file's name."""
+    if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        os.execve(
+            sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"}
+        )
+    if isinstance(sys.stdout, io.TextIOWrapper):  # as for standard error
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def run() -> NoReturn:
+    _allow_any_text()
     # Threads that spin while they wait make a run ten times slower once its cores are shared.
     # OpenMP reads this as it loads, so nothing above may import torch.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
