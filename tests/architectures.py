@@ -37,6 +37,9 @@ _BY_LAYER = (
 )
 _MAMBA = {"mamba_n_heads": 4, "mamba_d_head": 8, "mamba_d_state": 4, "mamba_chunk_size": 8}
 _HYBRID = {"layers_block_type": ["mamba", "hybrid", "hybrid"]}
+_LLAMA4_VISION = {"model_type": "llama4_vision_model", "num_hidden_layers": 1, "hidden_size": WIDTH}
+_LLAMA4_VISION |= {"num_attention_heads": 2, "intermediate_size": 24, "vision_output_dim": 8}
+_LLAMA4_VISION |= {"projector_input_dim": 8, "projector_output_dim": 8}
 #: What else must change for the sizes above to fit together.
 _SETTINGS = {
     "bamba": _MAMBA | {"attn_layer_indices": [1]},
@@ -46,6 +49,7 @@ _SETTINGS = {
     | {"vocab_size_per_layer_input": 120, "num_kv_shared_layers": 0},
     "gemma4_text": {"vocab_size_per_layer_input": 120},
     "gpt_neo": {"attention_types": [[["global"], DEPTH]]},
+    "llama4": {"vision_config": _LLAMA4_VISION},
     "luke": {"entity_vocab_size": 4},
     "mamba2": {"num_heads": 4, "chunk_size": 8},
     "opt": {"word_embed_proj_dim": 8},  # as in OPT-350m

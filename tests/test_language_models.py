@@ -1,5 +1,7 @@
 """Scores and edits against the plainest way to get them: one sentence at a time, with a hook."""
 
+import copy
+
 import pytest
 import torch
 from architectures import DEPTH, WIDTH, saved, tiny_model, tokenizer
@@ -76,6 +78,103 @@ def test_a_model_with_its_pretraining_heads():
     (plain := model_of("bert")).load_state_dict(model.state_dict(), strict=False)
     found = (judge(m, PAIRS, tokenizer=with_mask()).pairs.margin.tolist() for m in (model, plain))
     assert next(found) == pytest.approx(next(found))
+
+
+@pytest.mark.parametrize("kind", ["qwen3_5", "llama4", "mistral3", "llava", "qwen3_vl"])
+def test_the_text_model_of_one_that_also_sees_is_judged_from_its_folder(kind, tmp_path):
+    model = tiny_model(kind, "AutoModelForImageTextToText")
+    folder = saved(model, tmp_path)
+    assert_scored_as(left_to_right, model, AutoTokenizer.from_pretrained(folder), folder)
+    loaded = LanguageModel(folder).source.network
+    stacks = [part for part in loaded.modules() if isinstance(part, torch.nn.ModuleList)]
+    assert sum(map(len, stacks)) == DEPTH
+
+
+def test_a_kernel_that_takes_no_tree_is_never_given_one(monkeypatch):
+    from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
+    from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+
+    model, masks = model_of("llama"), []
+
+    def flash(module, query, key, value, mask, **options):
+        masks.append(mask)  # which only tells of padding on the right, that no piece sees
+        return ALL_ATTENTION_FUNCTIONS["sdpa"](module, query, key, value, None, **options)
+
+    monkeypatch.setitem(ALL_ATTENTION_FUNCTIONS, "flash_attention_2", flash)
+    assert "flash_attention_2" in ALL_MASK_ATTENTION_FUNCTIONS
+    model.config._attn_implementation = "flash_attention_2"
+    assert_scored_as(left_to_right, model, tokenizer())
+    assert {mask.dim() for mask in masks if mask is not None} <= {2}
+    assert masks
+
+
+@pytest.mark.parametrize("kind, masked", [("gpt2", False), ("llama", False), ("bert", True)])
+def test_a_noisy_hook_does_not_change_what_kind_of_model_it_is(kind, masked):
+    model = tiny_model(kind, "AutoModelForPreTraining" if masked else "AutoModelForCausalLM")
+    noise = torch.Generator().manual_seed(0)
+    model.get_input_embeddings().register_forward_hook(
+        lambda _, __, output: output + 0.02 * torch.randn(output.shape, generator=noise)
+    )
+    opened = LanguageModel(model, tokenizer=with_mask())
+    with opened.running("cpu"):
+        assert opened.masked == masked
+
+
+def offset_logits(model):
+    """As GPT-2's are: near -80, where bfloat16 has steps of half a nat. No probability changes."""
+    last = model.get_output_embeddings()
+    if type(model).__name__.startswith("Deberta"):
+        last = model.lm_predictions.lm_head
+    last.bias = torch.nn.Parameter(torch.full((model.config.vocab_size,), -80.0))
+    return model
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("kind", ["gpt2", "gemma2", "bert", "distilbert", "deberta-v2"])
+def test_the_head_runs_in_float32_and_the_model_stays_as_it_was(kind, dtype, monkeypatch):
+    monkeypatch.setattr("udlens.embeddings.head._WEIGHTS_AT_ONCE", 50 * WIDTH)
+    model = offset_logits(model_of(kind, **{"legacy": False} if kind == "deberta-v2" else {}))
+    before, texts = copy.deepcopy(model.to(dtype).state_dict()), [(2, 9, 10, 11, 3)]
+    ids, opened = torch.tensor(texts), LanguageModel(model, tokenizer=with_mask())
+    exact = copy.deepcopy(model).double()
+    with torch.no_grad():
+        states = model.base_model(input_ids=ids)
+
+        def given_states(_, __, output):
+            output.last_hidden_state = states.last_hidden_state.double()
+
+        exact.base_model.register_forward_hook(given_states)
+        expected = exact(input_ids=ids).logits[0].double().log_softmax(1)[2].tolist()
+    jobs = [Resumption(0, ((2, piece),)) for piece in range(len(expected))]
+    with opened.running("cpu"):
+        found = opened.resume(opened.pause(texts, 1), jobs)
+    assert found.tolist() == pytest.approx(expected, abs=1e-4)
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
+    assert not any("forward" in vars(part) for part in model.modules())
+
+
+def test_each_layer_of_a_model_by_name_is_judged_with_a_float32_head(tmp_path):
+    folder = saved(offset_logits(model_of("gptj")), tmp_path)
+    exact, half = (judge(folder, PAIRS, layers="all", precision=p) for p in ("32", "bf16"))
+    assert half.pairs.margin.tolist() == pytest.approx(exact.pairs.margin.tolist(), abs=0.04)
+    by_layer = exact.pair_layers.margin.tolist()
+    assert half.pair_layers.margin.tolist() == pytest.approx(by_layer, abs=0.04)
+
+
+def test_a_learned_edit_keeps_no_float32_copy_of_the_head():
+    model, kept, gradients = model_of("gpt2", vocab_size=150), [], []
+    for dtype in (torch.float32, torch.bfloat16):
+        opened = LanguageModel(model.to(dtype), tokenizer=tokenizer())
+        with opened.running("cpu"):
+            paused, jobs = opened.pause([(2, 9, 10)], 2), [Resumption(0, ((2, 50),), (), (1, 0))]
+            vectors, kept = paused.at([0], [1]).clone().requires_grad_(), []
+            watching = torch.autograd.graph.saved_tensors_hooks(
+                lambda tensor, kept=kept: kept.append(tensor) or tensor, lambda tensor: tensor
+            )
+            with torch.enable_grad(), watching:
+                gradients += torch.autograd.grad(opened.resume(paused, jobs, vectors), vectors)
+    assert {tensor.dtype for tensor in kept if tensor.numel() == 150 * WIDTH} == {torch.bfloat16}
+    assert torch.cosine_similarity(*gradients).item() > 0.99
 
 
 def test_a_tokenizer_with_no_offsets():

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from udlens._util.errors import UdlensError
-from udlens.embeddings import blocks
+from udlens.embeddings import blocks, head
 from udlens.embeddings.hub import depth_of
 from udlens.embeddings.sites import Site
 
@@ -36,7 +36,7 @@ _PROBE_PIECES = 7
 class Output:
     #: In float32: [window, piece, unit], or for attention [window, head, from piece, to piece].
     activations: dict[Site, Tensor] = field(default_factory=dict)
-    #: [window, piece, symbol], or [place, symbol] if they were asked for at some places.
+    #: Computed in float32: [window, piece, symbol], or [place, symbol] if asked for at some places.
     logits: Tensor | None = None
 
 
@@ -118,6 +118,8 @@ class Backbone:
         with ExitStack() as hooks, suppress(_Enough):
             watch.attach(hooks, skipped, places)
             hooks.enter_context(self._arithmetic())
+            if logits:
+                hooks.enter_context(head.in_float32(self.model, self.device))
             if "attention" in kinds:
                 hooks.enter_context(self._eager_attention())
             given = model(input_ids=ids.to(self.device), **self._masking(mask), **options)
@@ -257,8 +259,8 @@ class _Watch:
         for block in dict.fromkeys(list(stack)[:skipped]):
             hooks.enter_context(blocks.running_instead(block, partial(self._skipping, skipped)))
         if places is not None:
-            head = backbone.model.get_output_embeddings()
-            hooks.enter_context(head.register_forward_pre_hook(partial(self._narrowing, places)))
+            last = backbone.model.get_output_embeddings()
+            hooks.enter_context(last.register_forward_pre_hook(partial(self._narrowing, places)))
 
     def _skipping(self, skipped: int, forward: Callable, *args: Any, **kwargs: Any) -> Any:
         if get_ident() != self.thread or self.finished_blocks >= skipped:

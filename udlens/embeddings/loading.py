@@ -1,7 +1,7 @@
 """From a model's files to its text model in memory, with no more of it than will be used."""
 
+import copy
 from collections.abc import Collection
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +26,13 @@ _ADAPTED_CLASSES = {
 
 
 def model_class(config: Any, location: str, loader: str | None = None) -> Any:
-    """The class that `loader` would choose. Unset: the model with no head."""
+    """The class that `loader` would choose, or else one that generates text. Unset: no head."""
     import transformers
 
     # `AutoModel` would give a T5 that was saved without its decoder a random one.
     encoder_only = any(name.endswith("T5EncoderModel") for name in config.architectures or ())
     usual = "AutoModelForTextEncoding" if encoder_only else "AutoModel"
-    for name in (loader or usual, "AutoModelForCausalLM"):
+    for name in (loader or usual, "AutoModelForCausalLM", "AutoModelForMultimodalLM"):
         if type(config) in (classes := getattr(transformers, name)._model_mapping):
             found = classes[type(config)]
             return found[0] if isinstance(found, tuple | list) else found
@@ -58,20 +58,22 @@ def load_trained(
         )
         blocks.drop_unused(model, top)
     else:
-        kind = _without_unused(model_class(config, files.location), top)
-        model, missing = _load(kind, files, config, dtype, device_map)
-        model.__class__ = kind.__base__
+        kind = model_class(config, files.location)
+        model, missing = _load_used(kind, files, config, dtype, device_map, top)
     return blocks.text_model(model), missing
 
 
 def load_with_head(
     files: ModelFiles, config: Any, dtype: torch.dtype, device_map: DeviceMap | None
 ) -> Any:
-    """The whole language model. One whose head would be random is refused."""
+    """The language model, with no blocks for images. One whose head would be random is refused."""
     loader = "AutoModelForCausalLM" if is_decoder(config) else "AutoModelForMaskedLM"
     kind = model_class(config, files.location, loader)
-    load = partial(_load_adapted, whole=True) if files.has(ADAPTER_CONFIG) else _load
-    model, missing = load(kind, files, config, dtype, device_map)
+    if files.has(ADAPTER_CONFIG):
+        model, missing = _load_adapted(kind, files, config, dtype, device_map, whole=True)
+    else:
+        top = None if hub.text_config(config) is config else files.depth()
+        model, missing = _load_used(kind, files, config, dtype, device_map, top)
     if lacking := [name for name, weights in model.named_parameters() if id(weights) in missing]:
         raise UdlensError(
             f"{files.location} has no trained {lacking[0]}, so it cannot predict words; give a "
@@ -99,8 +101,15 @@ def load_untrained(
     return model
 
 
-def _without_unused(kind: Any, top: int | None) -> Any:
-    """A subclass that drops blocks as it is built, so that their weights are never read.
+def _load_used(
+    kind: Any,
+    files: ModelFiles,
+    config: Any,
+    dtype: torch.dtype,
+    device_map: DeviceMap | None,
+    top: int | None,
+) -> tuple[Any, set[int]]:
+    """Through a subclass that drops blocks as it is built, so that their weights are never read.
 
     Lowering the config's number of layers would change the models that scale by their depth.
     """
@@ -113,7 +122,10 @@ def _without_unused(kind: Any, top: int | None) -> Any:
         model.all_tied_weights_keys = {a: b for a, b in tied if a in kept and b in kept}
 
     # transformers finds a class's weight conversions and attention kernels by its name and module.
-    return type(kind.__name__, (kind,), {"__init__": build, "__module__": kind.__module__})
+    lean = type(kind.__name__, (kind,), {"__init__": build, "__module__": kind.__module__})
+    model, missing = _load(lean, files, config, dtype, device_map)
+    model.__class__ = kind
+    return model, missing
 
 
 def _load(
@@ -128,7 +140,7 @@ def _load(
         model, report = kind.from_pretrained(
             location,
             revision=revision or "main",
-            config=config,
+            config=_config_for(kind, config),
             dtype=dtype,
             device_map=device_map,
             offload_folder=scratch and scratch.path / "offloaded",
@@ -146,6 +158,16 @@ def _load(
         blocks.text_model(model).udlens_scratch = scratch
     unfit = [name for name, *_ in report["mismatched_keys"]]
     return model, _ids_of(model, {*report["missing_keys"], *unfit})
+
+
+def _config_for(kind: Any, config: Any) -> Any:
+    """The language model of a Qwen 3.5 or a Llama 4 takes only the text's part of its config."""
+    if kind.config_class is not config.sub_configs.get("text_config"):
+        return config
+    text = copy.deepcopy(config.text_config)
+    if quantised := getattr(config, "quantization_config", None):
+        text.quantization_config = quantised
+    return text
 
 
 def _ids_of(model: Any, names: Collection[str]) -> set[int]:

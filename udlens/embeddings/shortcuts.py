@@ -20,6 +20,8 @@ from udlens.embeddings.sites import Site
 _TREE_SIZE = 160
 #: A mask that is given piece by piece replaces the one that these would make.
 _WINDOWS = ("sliding_window", "window_size", "attention_chunk_size", "attention_window_size")
+#: Flash attention indexes out of bounds with a tree's mask, and on a GPU no `except` undoes that.
+_TAKING_ANY_MASK = ("eager", "sdpa")
 
 
 def _logits(
@@ -46,11 +48,16 @@ def _works(trial: Callable[[], bool]) -> bool:
 
 
 def sees_ahead(backbone: Backbone) -> bool:
-    start = backbone.probe_ids(0)
-    first, second = (_logits(backbone, start + backbone.probe_ids(i)) for i in (20, 40))
-    tolerance = backbone.noise if is_decoder(backbone.model.config) else 8 * backbone.rounding
-    named = type(backbone.model).__name__.endswith("ForMaskedLM")
-    return named or not _alike(first[: len(start)], second[: len(start)], tolerance)
+    """Whether later pieces reach the logits of earlier ones."""
+    if type(backbone.model).__name__.endswith("ForMaskedLM"):
+        return True
+    start, decoder = backbone.probe_ids(0), is_decoder(backbone.model.config)
+    first, again, other = (
+        _logits(backbone, start + backbone.probe_ids(i))[: len(start)] for i in (20, 20, 40)
+    )
+    if not _alike(first, again, backbone.rounding):  # a hook adds noise, so no trial can tell
+        return not decoder
+    return not _alike(first, other, backbone.noise if decoder else 8 * backbone.rounding)
 
 
 def tree_size(backbone: Backbone) -> int:
@@ -72,7 +79,8 @@ def tree_size(backbone: Backbone) -> int:
 
     takes_positions = "position_ids" in inspect.signature(backbone.model.forward).parameters
     convolves = any(isinstance(part, nn.Conv1d) for part in backbone.text.modules())
-    return size if takes_positions and not convolves and _works(trial) else 0
+    takes_mask = backbone.text.config._attn_implementation in _TAKING_ANY_MASK
+    return size if takes_positions and takes_mask and not convolves and _works(trial) else 0
 
 
 def can_skip(backbone: Backbone) -> bool:
