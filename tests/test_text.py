@@ -11,6 +11,7 @@ from helpers import INPUTS, SMALL_PARSER, TINY_BERT, shared, write_conllu
 from udlens import UdlensError, load
 from udlens.embeddings import SpacedWords, open_source
 from udlens.embeddings.languages import choose_code
+from udlens.embeddings.lookup import note_language, restore_source
 from udlens.lens import activations
 from udlens.treebank import Sentence, read
 
@@ -190,10 +191,37 @@ def test_a_translation_model_is_told_the_language(kind, english, tamil, turkish,
         return [tokens.convert_ids_to_tokens(a.prefix[0]) for a in found.alignments]
 
     assert codes(by_file, by_folder) == [tamil, turkish] and "WARNING" not in caplog.text
-    assert codes(unnamed) == [english] and "gives none" in caplog.text
+    with pytest.raises(UdlensError, match="gives none; give --data.language"):
+        codes(unnamed)
+    assert codes(unnamed, language=english) == [english]
     assert codes(unnamed, language="Tamil") == codes(coptic, language="ta") == [tamil]
     with pytest.raises(UdlensError, match="no code for 'cop'.*--data.language"):
         codes(coptic)
+
+
+def language_read(source, named):
+    words = SpacedWords(["ab"], [True])
+    words.language = named
+    return source.tokenizer.convert_ids_to_tokens(source.alignments([words])[0].prefix[0])
+
+
+@pytest.mark.parametrize("file, own", [("train.conllu", None), ("cop_x-ud-train.conllu", "cop")])
+def test_the_language_that_training_was_told_is_not_forced_on_another(file, own, tmp_path):
+    translator("mbart", tmp_path)
+    source = open_source(tmp_path, language="ta")
+    note_language(source, lambda: read(write_conllu(tmp_path / file, [Sentence.from_words(["a"])])))
+    restored = restore_source(source.describe())
+    assert [language_read(restored, n) for n in (own, None, "tr")] == ["ta_IN", "ta_IN", "tr_TR"]
+
+
+def test_only_a_released_checkpoint_goes_on_with_the_default_language(tmp_path, caplog):
+    translator("mbart", tmp_path)
+    saved = open_source(tmp_path).describe()
+    with pytest.raises(UdlensError, match="gives none"):
+        language_read(restore_source(saved), None)
+    released = restore_source({k: v for k, v in saved.items() if not k.startswith("cut")})
+    assert [language_read(released, named) for named in (None, "tr")] == ["en_XX", "tr_TR"]
+    assert "train it again with --data.language" in caplog.text
 
 
 def test_a_parser_keeps_its_language_for_text_that_names_none(train, short_test, tmp_path):

@@ -4,15 +4,17 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product, starmap
 from pathlib import Path
 from typing import Any
 
 from udlens._util.errors import UdlensError, first_line
-from udlens._util.files import hash_files, read_json
+from udlens._util.files import read_json
+from udlens.embeddings.identity import ADAPTER_CONFIG as ADAPTER_CONFIG
+from udlens.embeddings.identity import CONFIG as CONFIG
+from udlens.embeddings.identity import folder_version, wider_versions
 
-CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
 WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
-_MODEL_FILES = {".json", ".safetensors", ".bin", ".model", ".txt"}
 _DEPTH_KEYS = ("num_hidden_layers", "n_layers", "n_layer", "num_layers", "encoder_layers")
 
 
@@ -35,8 +37,7 @@ class ModelFiles:
         """From a folder, a hub name, or `name@revision`."""
         if Path(name).is_dir():
             folder, revision = Path(name).resolve(), None
-            location = str(folder)
-            version = hash_files(f for f in sorted(folder.iterdir()) if f.suffix in _MODEL_FILES)
+            location, version = str(folder), folder_version(folder)
         else:
             location, _, asked = name.partition("@")
             folder = hub_config(location, asked or None).parent
@@ -54,8 +55,14 @@ class ModelFiles:
                 f"{location} is a PEFT adapter, and the model that its {ADAPTER_CONFIG} names as "
                 f"base_model_name_or_path is needed too: {error}"
             ) from None
-        both = hashlib.sha256(f"{version} {base.version}".encode()).hexdigest()
-        return cls(location, revision, both, folder, base)
+        return cls(location, revision, _adapted(version, base.version), folder, base)
+
+    def wider_versions(self) -> Iterator[str]:
+        """What `version` would be if it covered a folder's other files, or some of them."""
+        own = [self.revision] if self.revision else wider_versions(self.folder)
+        if self.base is None:
+            return iter(own)
+        return starmap(_adapted, product(own, self.base.wider_versions()))
 
     @property
     def weights(self) -> "ModelFiles":
@@ -87,6 +94,10 @@ class ModelFiles:
         )
         with loading("the encoder", self.location):
             return bool(cached_file(self.location, name, revision=self.revision, **quiet))
+
+
+def _adapted(adapter: str, base: str) -> str:
+    return hashlib.sha256(f"{adapter} {base}".encode()).hexdigest()
 
 
 def has_weights(folder: Path) -> bool:

@@ -33,21 +33,19 @@ def language_codes(tokenizer: Any) -> list[str]:
     return list(listed or filter(_CODE.fullmatch, tokenizer.get_added_vocab()))
 
 
-def choose_code(codes: list[str], asked: str | None, named: str | None, default: str) -> str:
+def choose_code(codes: list[str], asked: str | None, named: str | None, example: str) -> str:
     """The code for the language that the user `asked` for, or else that the text's file `named`."""
     own = _code_of(named, codes) if named else None
     if not (language := asked or named):
-        log.warning(
-            "The model marks each text with its language, and the name of this one's file gives "
-            "none, so it is read as %s. If that is wrong, give --data.language (in Python, "
-            "an option of open_source).",
-            default,
+        raise UdlensError(
+            "the model marks each text with its language, and the name of this one's file gives "
+            "none; give --data.language (in Python, an option of open_source), or name the file "
+            "as UD does, such as hu_mine-ud-test.conllu for Hungarian"
         )
-        return default
     if not (code := _code_of(language, codes)):
         raise UdlensError(
             f"the model marks each text with its language, and has no code for {language!r}; "
-            f"choose another model, or give the nearest of its codes, such as {default}, with "
+            f"choose another model, or give the nearest of its codes, such as {example}, with "
             "--data.language (in Python, an option of open_source)"
         )
     if own not in (None, code):
@@ -55,6 +53,12 @@ def choose_code(codes: list[str], asked: str | None, named: str | None, default:
     else:
         log.info("The text is read as %s", code)
     return code
+
+
+def is_another(named: str, usual: str, codes: list[str]) -> bool:
+    """Whether the model has a code for `named`, and it is not of the language `usual`."""
+    own, other = ((_code_of(name, codes) or "").partition("_")[0] for name in (named, usual))
+    return own not in ("", other)
 
 
 def _code_of(language: str, codes: list[str]) -> str | None:

@@ -1,5 +1,6 @@
 """Finding an embedding source from what a user typed, or from what a checkpoint recorded."""
 
+import copy
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from udlens.embeddings.bands import BandedSource
 from udlens.embeddings.elmo import ElmoSource
 from udlens.embeddings.elmo_many import ManyLangsSource, is_many_langs
 from udlens.embeddings.hub import ADAPTER_CONFIG, CONFIG
+from udlens.embeddings.identity import cutting_libraries
 from udlens.embeddings.languages import language_of_file
 from udlens.embeddings.loaded import LoadedSource
 from udlens.embeddings.ready import SUFFIXES, FileSource, FunctionSource, VectorFunction
@@ -95,13 +97,29 @@ def source_of(encoder: "Encoder | EmbeddingSource", **options: Any) -> Embedding
 def note_language(source: EmbeddingSource, train: Callable[[], Sequence[Sentence]]) -> None:
     """Tell a model that marks each text's language that of train, for text that gives no other."""
     if (transformer := transformer_of(source)) and "language" in transformer.faults:
-        languages = {language_of_file(sentence.source) for sentence in train()}
+        languages = {language_of_file(s.source) or transformer.language for s in train()}
         transformer.usual_language = languages.pop() if len(languages) == 1 else None
 
 
 def transformer_of(source: EmbeddingSource) -> TransformerSource | None:
     inner = source.inner if isinstance(source, BandedSource) else source
     return inner if isinstance(inner, TransformerSource) else None
+
+
+def former_keys(source: EmbeddingSource) -> set[str]:
+    """The source's key, and those that it may have had in a run from before format 4."""
+    keys, outer = {source.key()}, copy.copy(source)
+    if transformer := transformer_of(source):
+        inner = copy.copy(transformer)
+        inner._saved = EmbeddingSource.describe(transformer)  # which has no `cut`
+        if isinstance(outer, BandedSource):
+            outer.inner = inner
+        else:
+            outer = inner
+        for version in transformer.files.wider_versions():
+            inner.version = version
+            keys.add(outer.key())
+    return keys
 
 
 def _with_options(
@@ -165,6 +183,12 @@ def restore_source(saved: SourceRecord, location: str | None = None) -> Embeddin
             f"{source.location} is not what the parser was trained on: its hash or revision is "
             f"{source.version[:12]}, not {saved['version'][:12]}. "
             "Give the original with --data.embeddings"
+        )
+    if isinstance(source, TransformerSource) and source._cut not in (None, saved.get("cut")):
+        raise UdlensError(
+            f"the tokenizer of {source.location} cuts text into other pieces than this model was "
+            f"trained on. It was trained with {saved.get('cut_by')}, and this is "
+            f"{cutting_libraries()}; install the former, or train it again"
         )
     return _with_options(
         source, saved.get("bands"), saved.get("precision", "32"), saved.get("as_written", False)

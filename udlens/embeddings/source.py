@@ -282,5 +282,5 @@ def same_source(first: SourceRecord | None, second: SourceRecord | None) -> bool
     if first is None or second is None:
         return first is second
     # `tagger` is a copy of weights that `version` covers.
-    incidental = {"location", "revision", "device_map", "tagger"}
+    incidental = {"location", "revision", "device_map", "tagger", "cut_by"}
     return all(first.get(key) == second.get(key) for key in {*first, *second} - incidental)

@@ -20,11 +20,12 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 from tqdm import tqdm
 
-from udlens._util.batching import CHUNK_WORDS, Shrinking, length_batches
+from udlens._util.batching import CHUNK_WORDS, Shrinking, chunks, length_batches
 from udlens._util.devices import ending_together, evaluating_on
 from udlens._util.errors import UdlensError
 from udlens._util.files import Scratch, activations_dir, cache_dir, writing_cache
 from udlens.embeddings.coverage import coverage, report_coverage
+from udlens.embeddings.identity import hash_pieces
 from udlens.embeddings.rows import Matrix, RowFile, StackedRows
 from udlens.embeddings.sites import Stream
 from udlens.embeddings.source import EmbeddingSource, clipped, read_layers, short_hash
@@ -122,10 +123,12 @@ class StoredVectors:
         self._forms, self._memory = list(forms), Shrinking(source.location)
         self._scratch = None if source.reproducible else Scratch()
         text = short_hash([(s, s.spaces[:-1], s.contractions, s.language) for s in self._text])
+        # A tokenizer can change while its files do not, so the pieces themselves name an entry too.
+        pieces = hash_pieces(cut for part in chunks(self._text) for cut in source.alignments(part))
         root = self._scratch.path if self._scratch else activations_dir()
 
         def entry(count: int, *name: object) -> RowFile:
-            return RowFile(root / short_hash([*name, text, PART_WORDS]), count)
+            return RowFile(root / short_hash([*name, text, pieces, PART_WORDS]), count)
 
         self.types = entry(len(forms), "types", self._source_key(source))
         self._files = [entry(len(self.type_ids), *name) for name in self._sites()]

@@ -1,13 +1,11 @@
 """Word vectors from any Hugging Face encoder or decoder: its text, its backbone, and pooling."""
 
-import json
 import logging
 import re
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
-from importlib.metadata import version as installed_version
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, cast
@@ -17,14 +15,14 @@ from torch import Tensor, nn
 
 from udlens._util.batching import is_out_of_memory
 from udlens._util.errors import UdlensError, first_line
-from udlens._util.files import cache_dir, write_json
 from udlens.embeddings import blocks, hub, loading
 from udlens.embeddings.alignment import Alignment, pool, pool_attention
 from udlens.embeddings.backbone import Backbone
-from udlens.embeddings.languages import choose_code, language_codes
+from udlens.embeddings.identity import PROBE, cutting_libraries, hash_pieces
+from udlens.embeddings.languages import choose_code, is_another, language_codes
 from udlens.embeddings.pieces import FAULTS, Fault, WordTokenizer, find_faults, special_pieces
 from udlens.embeddings.sites import Site, choose_layers
-from udlens.embeddings.source import Bands, EmbeddingSource, Words, short_hash
+from udlens.embeddings.source import Bands, EmbeddingSource, Words
 from udlens.embeddings.spec import EDITION, DeviceMap, Spec
 from udlens.embeddings.special_tokens import SpecialsAsText, leave_out_added
 from udlens.embeddings.whole_text import TextTokenizer
@@ -51,6 +49,8 @@ class TransformerSource(EmbeddingSource):
     device_map: DeviceMap | None = None
     #: Whether it is loaded whole, as a language model that predicts pieces.
     with_head = False
+    #: The checkpoint's description that it was restored from.
+    _saved: SourceRecord | None = None
     _tuned = False
     _cutter: WordTokenizer | None = None
     _windows: Windows | None = None
@@ -58,7 +58,10 @@ class TransformerSource(EmbeddingSource):
     def identify(self) -> tuple[str, int]:
         self.files = hub.ModelFiles.find(self.location)
         self.location, self.is_local = self.files.location, self.files.revision is None
-        return self.files.version, self.files.depth()
+        # A subclass may read files of its own there.
+        plain = type(self) is TransformerSource
+        version = self.files.version if plain else next(self.files.wider_versions())
+        return version, self.files.depth()
 
     def default_layers(self, depth: int) -> list[int]:
         """Syntax is strongest a little above the middle: layers 5 to 9 of 12."""
@@ -70,14 +73,17 @@ class TransformerSource(EmbeddingSource):
         return Spec(self.files, *reading, self.random_seed, self.edition)
 
     def key_options(self) -> dict[str, object]:
-        mends = self._mends()
-        return super().key_options() | ({"mends": mends} if mends else {}) | self._spec.options()
+        found = {"mends": self._mends()}, self._spec.options(), {"cut": self._cut}
+        given = {name: value for part in found for name, value in part.items() if value}
+        return super().key_options() | given
 
     def describe(self) -> SourceRecord:
         more = {
             "mended": self.edition > 1,
             "device_map": self.device_map,
             "revision": self.files.base and self.files.revision,  # which `version` then is not
+            "cut": self._cut,
+            "cut_by": self._cut and cutting_libraries(),
         }
         given = {name: value for name, value in more.items() if value}
         return cast(SourceRecord, super().describe() | given | self._spec.options())
@@ -99,6 +105,9 @@ class TransformerSource(EmbeddingSource):
 
     def read_as(self, saved: SourceRecord) -> None:
         """Read text and model as they were read when a checkpoint was trained."""
+        self._saved = saved
+        if saved["version"] != self.version and saved["version"] in self.files.wider_versions():
+            self.version = saved["version"]
         self.edition = saved.get("edition", 2 if saved.get("mended") else 1)
         self.as_written, self.device_map = bool(saved.get("as_written")), saved.get("device_map")
         self.language, self.usual_language = saved.get("language"), saved.get("usual_language")
@@ -125,18 +134,16 @@ class TransformerSource(EmbeddingSource):
 
     @cached_property
     def faults(self) -> list[Fault]:
-        """Noted on disk, so that a run with cached vectors need not import transformers."""
-        outdated = self._spec.outdated
-        name = short_hash([self.version, installed_version("transformers"), outdated])
-        note = cache_dir() / "tokenizers" / f"{name}.json"
-        with suppress(OSError, ValueError):
-            return json.loads(note.read_text())
         faults = find_faults(self.tokenizer, self.config)
-        faults = [fault for fault in faults if not (outdated and fault == "language")]
-        if "vocabulary" not in faults:  # which a download may yet cure
-            with suppress(OSError):
-                write_json(note, faults)
-        return faults
+        return [fault for fault in faults if not (self._spec.outdated and fault == "language")]
+
+    @property
+    def _cut(self) -> str | None:
+        """A hash of how it cuts a fixed text. A checkpoint from before format 4 has none."""
+        earlier = self._spec.outdated or (self._saved and "cut" not in self._saved)
+        if earlier or "vocabulary" in self.faults:
+            return None
+        return hash_pieces(self.word_tokenizer.align([PROBE], self.as_written))
 
     def _mends(self) -> list[Fault]:
         if self.edition == 1:
@@ -160,9 +167,10 @@ class TransformerSource(EmbeddingSource):
         return self._cutter
 
     def _table_rows(self) -> int:
-        if self.files.has(hub.ADAPTER_CONFIG):  # an adapter may bring a larger table
-            return len(self._runner.backbone.table.weight)
-        return getattr(hub.text_config(self.config), "vocab_size", None) or len(self.tokenizer)
+        rows = getattr(hub.text_config(self.config), "vocab_size", None) or len(self.tokenizer)
+        if len(self.tokenizer) > rows and self.files.has(hub.ADAPTER_CONFIG):
+            return len(self._runner.backbone.table.weight)  # an adapter may bring a larger table
+        return rows
 
     def alignments(self, sentences: Sequence[Words]) -> list[Alignment]:
         found = self.word_tokenizer.align(sentences, self.as_written)
@@ -182,11 +190,25 @@ class TransformerSource(EmbeddingSource):
         """The special pieces around a text of this language, among which is its code."""
         if named not in self._marks_by_language:
             tokenizer, default = self.tokenizer, self.tokenizer.src_lang
-            code = choose_code(language_codes(tokenizer), self.language, named, default)
-            tokenizer.src_lang = code
+            codes = language_codes(tokenizer)
+            tokenizer.src_lang = choose_code(codes, self._asked_for(named, codes), named, default)
             self._marks_by_language[named] = special_pieces(tokenizer)
             tokenizer.src_lang = default
         return self._marks_by_language[named]
+
+    def _asked_for(self, named: str | None, codes: list[str]) -> str | None:
+        """What a checkpoint was told of its own treebank says nothing of another language's."""
+        saved, usual = self._saved, self.usual_language
+        if saved is None or self.language != saved.get("language"):
+            return self.language
+        if "cut" not in saved and not (self.language or named):
+            log.warning(
+                "This model was trained when a text that named no language was read as %s, and it "
+                "goes on reading so. If that is wrong, train it again with --data.language.",
+                self.tokenizer.src_lang,
+            )
+            return self.tokenizer.src_lang
+        return None if named and usual and is_another(named, usual, codes) else self.language
 
     def find_unknown(self, words: Words) -> list[bool]:
         return self.word_tokenizer.find_unknown(words)
