@@ -225,9 +225,11 @@ def test_judgements_are_broken_down(caplog):
         {"good": "x", "bad": "y", "UID": "tie"},
     ]
     found = judge(model, pd.DataFrame(records), tokenizer=tokenizer)
-    assert found.pairs.right.tolist() == [1, 1, 0, 0] and found.accuracy == 0.5
-    assert found.phenomena.accuracy.tolist() == [2 / 3, 0]
-    assert found.phenomena.accuracy_balanced[0] == 0.5 and "count as wrong" in caplog.text
+    np.testing.assert_array_equal(found.pairs.right, [1, 1, 0, np.nan])
+    assert found.accuracy == 2 / 3
+    np.testing.assert_array_equal(found.phenomena.accuracy, [2 / 3, np.nan])
+    assert found.phenomena.accuracy_balanced[0] == 0.5
+    assert "1 of 4 pairs cannot be judged" in caplog.text
     by_distance = found.breakdown.query("phenomenon == 'all' and by == 'distance'")
     assert by_distance[["group", "accuracy"]].values.tolist() == [["2", 1], ["3 to 4", 0.5]]
     assert len(found.plot().axes) == 2

@@ -127,6 +127,12 @@ class LanguageModel:
         """The most pieces that a text may have, without the special ones."""
         return self.windows.longest - len(self.prefix) - len(self.suffix)
 
+    def tells_apart(self, first: Sequence[int], second: Sequence[int]) -> bool:
+        """Whether two texts differ in more than the unknown piece, which stands for any text."""
+        unknown = self.source.tokenizer.unk_token_id
+        known = [[piece for piece in text if piece != unknown] for text in (first, second)]
+        return known[0] != known[1]
+
     def query(self, pieces: Sequence[int], first: int, last: int) -> list[Query]:
         """What gives the log-probability of `pieces[first:last]`, one after the other.
 

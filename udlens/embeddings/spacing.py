@@ -1,5 +1,7 @@
 """Words that know how their text was written, and are a plain list to whoever does not care."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from udlens.embeddings.languages import language_of_file
@@ -7,6 +9,13 @@ from udlens.treebank.sentence import MISC, Sentence, multiword_tokens
 
 #: Where something starts and ends in a text, in characters.
 Span = tuple[int, int]
+
+#: How Unicode's names begin, for the scripts that put no spaces between words and for their marks.
+_UNSPACED = (
+    *("CJK", "IDEOGRAPHIC", "FULLWIDTH", "BOPOMOFO", "YI ", "HIRAGANA", "KATAKANA"),
+    *("HALFWIDTH KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN", "TAI ", "NEW TAI"),
+    *("JAVANESE", "BALINESE", "BUGINESE", "ETHIOPIC WORDSPACE"),
+)
 
 
 class SpacedWords(list[str]):
@@ -58,3 +67,26 @@ def written(words: Sequence[str]) -> tuple[str, list[Span]]:
         text += form if joined[first] or not first else " " + form
         spans += [(len(text) - len(form), len(text))] * (last + 1 - first)
     return text, spans
+
+
+def is_unspaced(character: str) -> bool:
+    """Whether its script, like Chinese or Thai, does not show where a word ends."""
+    return unicodedata.name(character, "").startswith(_UNSPACED)
+
+
+def apparent_words(text: str) -> list[Span]:
+    """What lies between spaces, with each character of an unspaced script on its own."""
+    marked = "".join("\0" if is_unspaced(character) else character for character in text)
+    return [word.span() for word in re.finditer(r"\0|[^\s\0]+", marked)]
+
+
+def spans_of(words: Iterable[str], text: str) -> list[Span] | None:
+    """Where each word is in the text, or None if they and white space do not spell it."""
+    spans, end = [], 0
+    for word in words:
+        start = len(text) - len(text[end:].lstrip())
+        if not text.startswith(word, start):
+            return None
+        end = start + len(word)
+        spans.append((start, end))
+    return None if text[end:].strip() else spans

@@ -1,7 +1,5 @@
 """From a sentence to the pieces of its text, cut whole as the model saw text in its training."""
 
-import re
-from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from os.path import commonprefix
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 from udlens.embeddings.alignment import Alignment, overlaps, with_neighbours
 from udlens.embeddings.pieces import Fault, WordTokenizer
 from udlens.embeddings.source import Words
-from udlens.embeddings.spacing import Span, written
+from udlens.embeddings.spacing import Span, apparent_words, is_unspaced, written
 
 
 class TextTokenizer(WordTokenizer):
@@ -43,19 +41,30 @@ class TextTokenizer(WordTokenizer):
             for (text, spans), (ids, places) in zip(texts, self._cut_whole(texts), strict=True)
         ]
 
-    def texts(self, texts: Sequence[str]) -> list[tuple[list[int], list[int]]]:
-        """Each text's piece ids, and for each piece the number of its word.
+    def texts(self, texts: Sequence[str]) -> list[tuple[int, ...]]:
+        """Each text's piece ids."""
+        return [tuple(ids) for ids in self._encode(texts)["input_ids"]]
 
-        Words are the tokenizer's own, or where it does not tell, those between spaces.
+    def word_starts(
+        self, texts: Sequence[str], known: Sequence[list[Span] | None]
+    ) -> list[tuple[int, ...]]:
+        """For each text, the places of the pieces that begin a word.
+
+        Its words are the `known` ones, if it has any. Otherwise they end at spaces and wherever the
+        tokenizer ends one, and in a script that has no spaces each piece is a word.
         """
-        if getattr(self.tokenizer, "is_fast", False):
-            encoded = self._encode(texts)
-            return [(ids, encoded.word_ids(row)) for row, ids in enumerate(encoded["input_ids"])]
-        spans = [[word.span() for word in re.finditer(r"\S+", text)] for text in texts]
-        found = []
-        for ids, places in self._cut_whole([*zip(texts, spans, strict=True)]):
-            ends = [own[-1] for own in places if own]
-            found.append((ids, [bisect_left(ends, place) for place in range(len(ids))]))
+        spans = [words or apparent_words(text) for text, words in zip(texts, known, strict=True)]
+        encoded, found = self._encode(texts), []
+        for row, (ids, word_pieces) in enumerate(
+            self._cut_whole([*zip(texts, spans, strict=True)])
+        ):
+            starts = {0, *(places[-1] + 1 for places in word_pieces if places)}
+            if not known[row]:
+                for (start, _), places in zip(spans[row], word_pieces, strict=True):
+                    starts.update(places if is_unspaced(texts[row][start]) else ())
+                numbers = encoded.word_ids(row) if encoded.is_fast else []
+                starts.update(i for i in range(1, len(numbers)) if numbers[i] != numbers[i - 1])
+            found.append(tuple(sorted(starts - {len(ids)})))
         return found
 
     def _cut_whole(

@@ -35,7 +35,8 @@ Pairs: TypeAlias = (
 class Judgement:
     """What `judge` found."""
 
-    #: A row for each pair, in the order in which they were given.
+    #: A row for each pair, in the order in which they were given. One that the model cannot
+    #: tell apart has `judged` 0, and no scores.
     pairs: "DataFrame"
     #: Accuracy and margin for each phenomenon, with 95% intervals over sentences.
     phenomena: "DataFrame"
@@ -47,7 +48,7 @@ class Judgement:
 
     @property
     def accuracy(self) -> float:
-        """Over all pairs."""
+        """Over all pairs that could be judged."""
         return float(self.pairs["right"].mean())
 
     def plot(self) -> "Figure":
@@ -105,7 +106,9 @@ def pairs(
     found = mining.mine(_loaded(treebank), split, max_words)
     if not found.pairs:
         log.warning("%s.", found.why_empty())
-    table = DataFrame([pair.record() for pair in found.pairs], columns=mining.KEYS)
+    table = DataFrame(
+        [p.record() for p in found.pairs], columns=None if found.pairs else mining.KEYS
+    )
     table.attrs["account"] = found.account()
     return table
 

@@ -15,6 +15,8 @@ from udlens._util.errors import FormatError, UdlensError
 from udlens.storage.runs import unguarded
 from udlens.treebank.decoding import MAX_LINE_CHARACTERS, read_lines
 
+#: The two sentences with a space between any two words, for a script that has none.
+SEGMENTED = ("segmented_good", "segmented_bad")
 #: For each thing that is read, the names that its key or column may have, the preferred first.
 _NAMES = {
     "sentence_good": ("sentence_good", "sen", "good", "good_sentence", "grammatical"),
@@ -27,6 +29,7 @@ _NAMES = {
     # MultiBLiMP's `attractors` is a list, which has the nouns of either value.
     "attractors": ("num_incongruent_attractors", "attractors"),
     **{name: (name,) for name in ("sent_id", "relation", "feature", "word_good", "word_bad")},
+    **{name: (name,) for name in SEGMENTED},
 }
 _COUNTS = ("distance", "attractors")
 _FILE = re.compile(r"\.(jsonl|tsv|csv)(\.gz)?$", re.IGNORECASE)

@@ -4,25 +4,29 @@ A decoder's score is the sum of its pieces' log-probabilities, after a start tok
 token. A masked model's is the pseudo-log-likelihood, which masks each piece together with the
 later pieces of its word (Kauf and Ivanova 2023).
 
+A pair whose sentences the model cannot tell apart is counted, and is in no other figure.
+
 A lower layer is judged by the logit lens: its vectors go straight to the final norm and the head.
 """
 
 import logging
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate, groupby, pairwise
-from typing import Literal
+from itertools import compress, pairwise
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 
-from udlens._util.errors import FormatError
+from udlens._util.errors import FormatError, UdlensError
 from udlens.embeddings.language_model import LanguageModel, Query, Resumption
 from udlens.embeddings.sites import choose_layers
+from udlens.embeddings.spacing import Span, spans_of
 from udlens.embeddings.whole_text import TextTokenizer
-from udlens.pairs.files import Pair
+from udlens.pairs.files import SEGMENTED, Pair
 from udlens.pairs.scores import ALL, Row, breakdown_rows, overall, phenomenon_rows
 from udlens.storage.runs import at_layer
 
@@ -38,10 +42,34 @@ Layers = Sequence[int] | Literal["all"] | None
 _MAX_CHARACTERS = 100_000
 _PIECES_IN_A_JOB = 20_000
 _UNSEEN = re.compile(r"[\x00-\x08\x1b\xad\u200b\ufeff]")
+_ALIKE = "its tokenizer gives both sentences the same pieces, apart from unknown ones"
+_DISGUISED = (
+    "are scored with an unusual space, an unseen character or an accent that is not in NFC, which "
+    "changes their pieces"
+)
+_NO_VERDICT: Row = dict.fromkeys(("logprob_good", "logprob_bad", "margin", "right")) | {"judged": 0}
 
 
 def _as_it_looks(text: str) -> str:
     return " ".join(_UNSEEN.sub("", unicodedata.normalize("NFC", text)).split())
+
+
+class Text(NamedTuple):
+    """A sentence as it is scored."""
+
+    ids: Pieces
+    #: The places at which its words begin. To a decoder it is all one.
+    starts: tuple[int, ...] = (0,)
+
+
+def _known_words(pair: Pair) -> Iterator[list[Span] | None]:
+    """Of the good sentence and of the bad one, if the pair comes with them."""
+    for text, key in zip((pair.good, pair.bad), SEGMENTED, strict=True):
+        spans = spans_of(pair.about[key].split(), text) if key in pair.about else None
+        if key in pair.about and not spans:
+            cause = f"{key} is not its sentence with spaces added; correct it, or leave it empty"
+            raise FormatError(pair.source, pair.line, cause)
+        yield spans
 
 
 class Judging:
@@ -55,53 +83,64 @@ class Judging:
         )
         cutter = model.source.word_tokenizer
         assert isinstance(cutter, TextTokenizer)
+        self._cutter, texts = cutter, self._cut(cutter)
+        self._texts = list(zip(texts[::2], texts[1::2], strict=True))
+        self._judged = [model.tells_apart(good.ids, bad.ids) for good, bad in self._texts]
+        if not any(self._judged):
+            raise UdlensError(
+                f"no pair can be judged with {model.name}: each time, {_ALIKE}. Choose a model "
+                "that covers this script, and keeps its case and accents"
+            )
+        self._warn()
+        self.jobs, size = [list[Text]()], 0
+        # Each distinct text is scored once, and those that begin alike stay together.
+        for text in sorted({text for two in compress(self._texts, self._judged) for text in two}):
+            if size > _PIECES_IN_A_JOB:
+                self.jobs, size = [*self.jobs, []], 0
+            self.jobs[-1].append(text)
+            size += len(text.ids) ** (2 if model.masked else 1)
+
+    def _cut(self, cutter: TextTokenizer) -> list[Text]:
+        """Each pair's good sentence, and then its bad one."""
+        model, pairs = self.model, self.pairs
         texts = [text[:_MAX_CHARACTERS] for pair in pairs for text in (pair.good, pair.bad)]
-        cuts = [(tuple(ids), words) for ids, words in cutter.texts(texts)]
-        for number, (ids, _) in enumerate(cuts):
+        cuts = cutter.texts(texts)
+        for number, ids in enumerate(cuts):
             if not 0 < len(ids) <= model.longest or len(texts[number]) == _MAX_CHARACTERS:
                 pair, fault = pairs[number // 2], "too long" if ids else "empty"
                 cause = f"a sentence is {fault} for {model.name}, which reads 1 to {model.longest}"
                 raise FormatError(pair.source, pair.line, f"{cause} pieces; remove this pair")
-        self._pieces = [
-            (good, bad) for (good, _), (bad, _) in zip(cuts[::2], cuts[1::2], strict=True)
-        ]
-        #: Each distinct text is scored once, so two sentences with the same pieces tie exactly.
-        self._words = dict(cuts)
-        self.jobs, size = [list[Pieces]()], 0
-        for ids in sorted(self._words):  # those that begin alike stay together
-            if size > _PIECES_IN_A_JOB:
-                self.jobs, size = [*self.jobs, []], 0
-            self.jobs[-1].append(ids)
-            size += len(ids) ** (2 if model.masked else 1)
-        odd = {i: seen for i, text in enumerate(texts) if (seen := _as_it_looks(text)) != text}
-        plain = zip(odd, cutter.texts([*odd.values()]) if odd else [], strict=True)
-        self._warn({i // 2 for i, (ids, _) in plain if tuple(ids) != cuts[i][0]})
+        if not model.masked:
+            return [Text(ids) for ids in cuts]
+        known = [spans for pair in pairs for spans in _known_words(pair)]
+        return [*map(Text, cuts, cutter.word_starts(texts, known))]
 
-    def _warn(self, disguised: set[int]) -> None:
+    def _is_disguised(self, text: str, ids: Pieces) -> bool:
+        return (seen := _as_it_looks(text)) != text and self._cutter.texts([seen]) != [ids]
+
+    def _warn(self) -> None:
         unknown = self.model.source.tokenizer.unk_token_id
-        troubles = {
-            "are one text to it, and count as wrong": [good == bad for good, bad in self._pieces],
-            "have a piece that it does not know": [unknown in g + b for g, b in self._pieces],
-            "are scored with an unusual space, an unseen character or an accent that is not in "
-            "NFC, which changes their pieces": [i in disguised for i in range(len(self.pairs))],
-        }
-        for trouble, found in troubles.items():
-            if any(found):
-                first = self.pairs[found.index(True)]
-                count = f"{self.model.name}: {sum(found)} of {len(found)} pairs"
-                log.warning(
-                    "%s %s. The first is at %s, line %d.", count, trouble, first.source, first.line
-                )
+        troubled = defaultdict[str, list[Pair]](list)
+        for pair, (good, bad), judged in zip(self.pairs, self._texts, self._judged, strict=True):
+            if not judged:
+                troubled[f"cannot be judged and are left out, since {_ALIKE}"].append(pair)
+            elif unknown in good.ids + bad.ids:
+                troubled["have a piece that it does not know"].append(pair)
+            if self._is_disguised(pair.good, good.ids) or self._is_disguised(pair.bad, bad.ids):
+                troubled[_DISGUISED].append(pair)
+        for trouble, found in troubled.items():
+            count, first = f"{self.model.name}: {len(found)} of {len(self.pairs)} pairs", found[0]
+            log.warning(
+                "%s %s. The first is at %s, line %d.", count, trouble, first.source, first.line
+            )
 
-    def _queries(self, ids: Pieces) -> list[Query]:
-        words = groupby(self._words[ids])
-        lengths = [len([*own]) for _, own in words] if self.model.masked else [len(ids)]
-        spans = pairwise(accumulate(lengths, initial=0))
-        return [query for span in spans for query in self.model.query(ids, *span)]
+    def _queries(self, text: Text) -> list[Query]:
+        spans = pairwise((*text.starts, len(text.ids)))
+        return [query for span in spans for query in self.model.query(text.ids, *span)]
 
-    def run(self, job: Sequence[Pieces]) -> dict[Pieces, np.ndarray]:
+    def run(self, job: Sequence[Text]) -> dict[Text, np.ndarray]:
         """The score of each text, and then its score at each of the layers."""
-        queries = {ids: self._queries(ids) for ids in job}
+        queries = {text: self._queries(text) for text in job}
         asked, model = [query for own in queries.values() for query in own], self.model
         found, paused = [model.logprobs(asked)], None
         for layer in self.layers:
@@ -112,43 +151,27 @@ class Judging:
             jobs = [Resumption(i, query.asked) for i, query in enumerate(asked)]
             found.append(model.resume(replace(paused, layer=model.depth), jobs))
         scores = iter(torch.stack(found, dim=1).cpu().numpy())
-        return {ids: np.sum([next(scores) for _ in own], axis=0) for ids, own in queries.items()}
+        return {text: np.sum([next(scores) for _ in own], axis=0) for text, own in queries.items()}
 
-    def _by_layer(self, rows: list[Row], margins: np.ndarray) -> list[Row]:
-        """From `margins` [pair, layer]. Each pair's row gets its verdict at each layer too."""
-        found: list[Row] = []
-        for layer, own in zip(self.layers, margins.T.tolist(), strict=True):
-            judged = [
-                row | {"margin": margin, "right": int(margin > 0)}
-                for row, margin in zip(rows, own, strict=True)
-            ]
-            for row, verdict in zip(rows, judged, strict=True):
-                row[at_layer("right", layer)] = verdict["right"]
-            parts = [{"phenomenon": ALL} | overall(judged), *phenomenon_rows(judged)]
-            found += [{"layer": layer} | part for part in parts]
-        return found
-
-    def tables(self, found: Sequence[dict[Pieces, np.ndarray]]) -> Tables:
-        """A pair is right if its good sentence scores higher. A tie is wrong."""
-        every = {ids: own for part in found for ids, own in part.items()}
-        scores = {ids: float(own[0]) for ids, own in every.items()}
-        rows = [
-            {
-                "phenomenon": pair.phenomenon,
-                "sentence_good": pair.good,
-                "sentence_bad": pair.bad,
-                "logprob_good": scores[good],
-                "logprob_bad": scores[bad],
-                "margin": scores[good] - scores[bad],
-                "right": int(scores[good] > scores[bad]),
-                "pieces_good": len(good),
-                "pieces_bad": len(bad),
-                **pair.about,
-            }
-            for pair, (good, bad) in zip(self.pairs, self._pieces, strict=True)
+    def _rows(self, scores: Mapping[Text, np.ndarray], column: int) -> list[Row]:
+        """A row for each pair, by one of the columns of scores that `run` gives."""
+        return [
+            {"phenomenon": pair.phenomenon, "sentence_good": pair.good, "sentence_bad": pair.bad}
+            | (_verdict(scores[good][column], scores[bad][column]) if judged else _NO_VERDICT)
+            | {"pieces_good": len(good.ids), "pieces_bad": len(bad.ids), **pair.about}
+            for pair, (good, bad), judged in zip(self.pairs, self._texts, self._judged, strict=True)
         ]
-        margins = np.array([every[good][1:] - every[bad][1:] for good, bad in self._pieces])
-        return ({"pair_layers": self._by_layer(rows, margins)} if self.layers else {}) | {
+
+    def tables(self, found: Sequence[dict[Text, np.ndarray]]) -> Tables:
+        scores = {text: own for part in found for text, own in part.items()}
+        rows, by_layer = self._rows(scores, 0), list[Row]()
+        for column, layer in enumerate(self.layers, 1):
+            there = self._rows(scores, column)
+            for row, verdict in zip(rows, there, strict=True):
+                row[at_layer("right", layer)] = verdict["right"]
+            parts = [{"phenomenon": ALL} | overall(there), *phenomenon_rows(there)]
+            by_layer += [{"layer": layer} | part for part in parts if part["pairs"]]
+        return ({"pair_layers": by_layer} if self.layers else {}) | {
             "pairs": rows,
             "phenomena": phenomenon_rows(rows),
             "breakdown": breakdown_rows(rows),
@@ -157,4 +180,12 @@ class Judging:
     def summary(self, tables: Tables) -> dict[str, float]:
         found = {f"judge/{name}": value for name, value in overall(tables["pairs"]).items()}
         each = tables["phenomena"] if len(tables["phenomena"]) > 1 else []
-        return found | {f"judge/accuracy/{row['phenomenon']}": row["accuracy"] for row in each}
+        return found | {
+            f"judge/accuracy/{row['phenomenon']}": row["accuracy"] for row in each if row["pairs"]
+        }
+
+
+def _verdict(good: float, bad: float) -> Row:
+    """A pair is right if its good sentence scores higher. A tie is wrong."""
+    scores = {"logprob_good": float(good), "logprob_bad": float(bad), "margin": float(good - bad)}
+    return scores | {"right": int(good > bad), "judged": 1}

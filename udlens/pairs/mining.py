@@ -12,7 +12,8 @@ from functools import cache
 from typing import Literal, get_args
 
 from udlens._util.errors import UdlensError, require_at_least
-from udlens.embeddings.spacing import SpacedWords, written
+from udlens.embeddings.spacing import SpacedWords, is_unspaced, written
+from udlens.pairs.files import SEGMENTED
 from udlens.pairs.links import RELATIONS, Evidence, Link, links_in
 from udlens.pairs.words import FEATURES, NOUNS, Lexicon, Word, overlap, words_of
 from udlens.storage.runs import Row
@@ -67,6 +68,7 @@ class Mined:
         """A line of a file of pairs."""
         link, (good, bad) = self.link, self.words()
         named = (match[1] for line in self.sentence.lines if (match := _SENT_ID.match(line)))
+        segmented = dict(zip(SEGMENTED, map(_segmented, (good, bad)), strict=True))
         return {
             "sentence_good": written(good)[0],
             "sentence_bad": written(bad)[0],
@@ -83,7 +85,12 @@ class Mined:
             "value_bad": self.value_bad,
             "distance": abs(link.target.place - link.controller.place),
             "attractors": self.attractors,
-        }
+        } | (segmented if any(map(is_unspaced, "".join(good))) else {})
+
+
+def _segmented(words: SpacedWords) -> str:
+    text, spans = written(words)
+    return " ".join(text[start:end] for start, end in dict.fromkeys(spans))
 
 
 @dataclass

@@ -20,15 +20,23 @@ _GROUPS = {
 }
 
 
-def figures_of(rows: Sequence[Row]) -> Row:
+def judged(rows: Sequence[Row]) -> list[Row]:
+    """The pairs that have a verdict, as all have in a table with no column that says so."""
+    return [row for row in rows if row.get("judged", 1)]
+
+
+def figures_of(given: Sequence[Row]) -> Row:
     """Accuracy and mean margin, with intervals over the good sentences, which pairs may share."""
+    rows = judged(given)
+    counted = {"pairs": len(rows), "unjudged": len(given) - len(rows)}
+    if not rows:
+        return counted
     values = np.array([(row["right"], row["margin"]) for row in rows])
     sums, counts = by_sentence([row["sentence_good"] for row in rows], values)
     low, high = share_interval(sums[:, 0], counts)
     margin, half = map(float, ratio_interval(sums[:, 1], counts))
     half = half if math.isfinite(half) else math.nan
-    return {
-        "pairs": len(rows),
+    return counted | {
         "accuracy": float(values[:, 0].mean()),
         "accuracy_low": low,
         "accuracy_high": high,
@@ -49,8 +57,9 @@ def _is_even(row: Row) -> bool:
 
 def overall(rows: Sequence[Row]) -> Row:
     """`figures_of`, and the accuracies that a taste for short sentences or one value cannot win."""
+    found, rows = figures_of(rows), judged(rows)
     even = [row["right"] for row in rows if _is_even(row)]
-    found = figures_of(rows) | {"unequal_pieces": 1 - len(even) / len(rows)}
+    found |= {"unequal_pieces": 1 - len(even) / len(rows)} if rows else {}
     found |= {"accuracy_equal_pieces": fmean(even)} if even else {}
     values = _known_groups(rows, lambda row: row.get("value_good")).values()
     if len(values) > 1 and len({row["phenomenon"] for row in rows}) == 1:
@@ -65,7 +74,7 @@ def phenomenon_rows(rows: Sequence[Row]) -> list[Row]:
 
 def mistakes(rows: Sequence[Row]) -> list[Row]:
     """The pairs that were judged wrongly, with the one whose bad sentence won by most first."""
-    return sorted((row for row in rows if not row["right"]), key=lambda row: row["margin"])
+    return sorted((row for row in judged(rows) if not row["right"]), key=lambda row: row["margin"])
 
 
 def breakdown_rows(rows: Sequence[Row]) -> list[Row]:
@@ -92,4 +101,5 @@ def breakdown_rows(rows: Sequence[Row]) -> list[Row]:
         for by, key in keys.items()
         if by != ("category" if number else "value")
         for (_, group), members in sorted(_known_groups(own, key).items())
+        if judged(members)
     ]

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from udlens.figures.chart import Axis, Chart, Style
 from udlens.figures.readings import Reading, dots_chart, readings_by, series_of
 from udlens.figures.usage import CHANCE, PAIR_ACCURACY, judgement_charts
-from udlens.pairs.scores import ALL, mistakes
+from udlens.pairs.scores import ALL, judged, mistakes
 from udlens.report.blocks import Block, Figure, Pane, Section, Table
 from udlens.report.cells import Column, counting, group_cell, interval_cells
 from udlens.report.detail import Detail
@@ -20,21 +20,23 @@ from udlens.report.grouping import (
 )
 from udlens.results import Run
 from udlens.results.measures import LAYER, measure
+from udlens.results.verdicts import pair_rows
 from udlens.storage.runs import Row
 
 _NONE_WRONG = "It gets every pair right."
 _FIGURES = ("pairs", "accuracy", "accuracy_low", "accuracy_high")
 _COLUMNS = {
-    key: Column.of(f"judge/{key}") for key in ("pairs", "accuracy", "accuracy_balanced", "margin")
+    key: Column.of(f"judge/{key}")
+    for key in ("pairs", "unjudged", "accuracy", "accuracy_balanced", "margin")
 }
 #: The most wrong pairs that are listed, and the fewest that a large report keeps.
 _MISTAKES, _LEAST_MISTAKES = 200, 20
 
 
 def pairs_section(runs: Sequence[Run], detail: Detail) -> Section:
-    judged = [run for run in runs if run.value("judge/accuracy") is not None]
+    judges = [run for run in runs if run.value("judge/accuracy") is not None]
     blocks, findings = list[Block](), []
-    for benchmark in benchmarks(outside_batches(judged) or judged, runs):
+    for benchmark in benchmarks(outside_batches(judges) or judges, runs):
         data, names = benchmark.name, group_names(benchmark.groups, runs)
         styles = legend_styles(names, runs=[group[0] for group in benchmark.groups])
         models = dict(zip(names, styles, strict=True))
@@ -44,7 +46,7 @@ def pairs_section(runs: Sequence[Run], detail: Detail) -> Section:
         }
         blocks += [*_by_phenomenon(data, models, readings), *_by_layer(benchmark, models)]
         findings.append(_finding(data, readings))
-    shown = dict.fromkeys([*outside_batches(judged), *judged])
+    shown = dict.fromkeys([*outside_batches(judges), *judges])
     panes = [
         Pane.of(run, _mistakes(run, detail), *_breakdown(run), note=_NONE_WRONG * (right == 1))
         for run in shown
@@ -61,7 +63,7 @@ def pairs_section(runs: Sequence[Run], detail: Detail) -> Section:
 def _rows(run: Run) -> list[Row]:
     """All pairs, and then each phenomenon if there are several."""
     overall = {key.removeprefix("judge/"): value for key, value in run.summary.items()}
-    each = run.table("phenomena", _FIGURES, ["phenomenon"])
+    each = run.table("phenomena", ["pairs"], ["phenomenon"])
     return [*each] if len(each) == 1 else [overall | {"phenomenon": ALL}, *each]
 
 
@@ -111,14 +113,24 @@ def _finding(data: str, readings: dict[str, dict[str, Reading]]) -> str:
     scores = [f"{overall[name].mean('accuracy'):.1%}" for name in ranked]
     count = overall[ranked[0]].mean("pairs") or 0
     others = [f"{name} in {score}" for name, score in zip(ranked, scores, strict=True)][1:]
+    left_out = [
+        f"{lacking:,.0f} for {name}"
+        for name in ranked
+        if (lacking := overall[name].mean("unjudged"))
+    ]
+    note = (
+        f" Pairs that a model cannot tell apart are left out: {listed(left_out)}."
+        if left_out
+        else ""
+    )
     return (
         f"On {data}, {ranked[0]} prefers the grammatical sentence in {scores[0]} of {count:,.0f} "
-        f"minimal pairs{f', and {listed(others)}' if others else ''}. Guessing gives 50%."
+        f"minimal pairs{f', and {listed(others)}' if others else ''}. Guessing gives 50%.{note}"
     )
 
 
 def _mistakes(run: Run, detail: Detail) -> Table:
-    pairs = run.table("pairs", ["right", "margin"], ["phenomenon", "sentence_good", "sentence_bad"])
+    pairs = judged(pair_rows(run))
     wrong = mistakes(pairs)
     shown = detail.first(wrong[:_MISTAKES], _LEAST_MISTAKES)
     rows = [

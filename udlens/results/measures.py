@@ -316,6 +316,9 @@ _MEASURES = PROBES | {
         "Best offset's accuracy", "Dev arcs at the fixed offset which train chose.", None
     ),
     "judge/pairs": _count("Pairs", "The minimal pairs that were judged."),
+    "judge/unjudged": _count(
+        "Pairs left out", "Those whose two sentences the model's tokenizer cannot tell apart."
+    ),
     "judge/accuracy": _share(
         "Pair accuracy", "Minimal pairs whose good sentence the model scores higher."
     ),
