@@ -13,8 +13,9 @@ from udlens._util.precision import full_precision
 from udlens.data.examples import TaggerBatch, TaggerExamples
 from udlens.heads.calibration import CALIBRATION_WORDS, calibration_error, gaps_by_bin
 from udlens.models import Tagger
-from udlens.models.tagger import TAGGER_KEY, fit_tagger_temperatures, tagger_right
+from udlens.models.tagger import TAGGER_KEY, fit_tagger_temperatures, tagger_counted, tagger_right
 from udlens.networks.tagger import TaggerNetwork, TaggerSettings
+from udlens.results.sentences import counted
 from udlens.treebank.scoring import UNIVERSAL_FEATURES, has_ufeats
 
 
@@ -125,11 +126,13 @@ class TaggerModule(UDModule[TaggerBatch]):
         right = predicted == batch.tags
         attributes = list(enumerate(self.network.vocabulary.features, 1))
         universal = [i for i, name in attributes if name in UNIVERSAL_FEATURES]
+        scored = tagger_counted(batch)
         values = {
             "upos": right[:, 0],
+            counted("upos"): scored[0],
             "ufeats": right[:, universal].all(1) & batch.expressible,
             "loss": self._word_losses(log_probabilities, batch.tags),
-            "unseen": batch.unseen,
+            "unseen": batch.unseen & scored[0],
             "unseen_right": batch.unseen & right[:, 0],
         }
         for i, name in attributes:
@@ -140,11 +143,14 @@ class TaggerModule(UDModule[TaggerBatch]):
         columns = dict(zip(values, sums.unbind(1), strict=True))
         temperatures = self.network.temperatures.get(TAGGER_KEY)
         confidences = self.network.heads.confidences(log_probabilities, predicted, temperatures)
-        for name, confidence, truth in zip(
-            ("upos", "feats"), confidences, tagger_right(predicted, batch.tags), strict=True
+        for name, confidence, truth, words in zip(
+            ("upos", "feats"), confidences, tagger_right(predicted, batch.tags), scored, strict=True
         ):
-            columns |= gaps_by_bin(name, confidence, truth, torch.ones_like(truth), layout)
+            columns |= gaps_by_bin(name, confidence, truth, words, layout)
         return columns
+
+    def sentence_columns(self) -> dict[str, Tensor]:
+        return super().sentence_columns() | {counted("upos"): self.by_sentence[counted("upos")]}
 
     def constant_columns(self, split: str) -> dict[str, Tensor]:
         """UFeats is left out where it would be 100% for any tagger."""
@@ -152,8 +158,10 @@ class TaggerModule(UDModule[TaggerBatch]):
         return {"comparable": torch.full((len(sentences),), float(has_ufeats(sentences)))}
 
     def summarise(self, totals: dict[str, float]) -> dict[str, float]:
-        results = {name: totals[name] / totals["words"] for name in ("upos", "ufeats", "loss")}
-        results["calibration_error"] = calibration_error("upos", totals, totals["words"])
+        tagged = max(totals[counted("upos")], 1)
+        results = {"upos": totals["upos"] / tagged}
+        results |= {name: totals[name] / totals["words"] for name in ("ufeats", "loss")}
+        results["calibration_error"] = calibration_error("upos", totals, tagged)
         results["calibration_error/feats"] = calibration_error("feats", totals, totals["words"])
         if not totals.get("comparable", 1):
             del results["ufeats"]

@@ -8,6 +8,7 @@ import torch
 from udlens._util.batching import EVALUATION_WORDS, length_batches
 from udlens.data.examples import TaggerExamples
 from udlens.networks.tagger import TaggerNetwork
+from udlens.treebank.scoring import count_scored
 
 
 @torch.no_grad()
@@ -29,7 +30,7 @@ def silenced_accuracy(
                 :, : network.heads.sizes[0]
             ]
             right[i] += (upos.argmax(1) == batch.tags[:, 0]).sum().item()
-    return right / sum(examples.lengths)
+    return right / count_scored("upos", examples.sentences)
 
 
 def ablation_curve(

@@ -13,7 +13,7 @@ from udlens._util.errors import UdlensError
 from udlens.treebank.gold import is_annotated
 from udlens.treebank.scoring import TREE_SCORES, judge, score_names
 from udlens.treebank.sentence import DEPREL, HEAD, UNKNOWN_HEAD, UPOS, Sentence
-from udlens.treebank.vocabulary import base_relation
+from udlens.treebank.vocabulary import ABSENT, base_relation
 
 By = Literal["relation", "upos", "length", "distance"]
 GROUPINGS: tuple[By, ...] = get_args(By)
@@ -66,7 +66,7 @@ def break_down(
 ) -> Breakdown:
     """Scores by group. Unless `scores` names them, the files are checked, and all are given.
 
-    A word with no gold head stays out of UAS and LAS, and has no relation or distance.
+    A word with a gap in its gold stays out of the scores, and of the groups, that need it.
     """
     if by not in GROUPINGS:
         raise UdlensError(f"cannot group words by {by!r}; choose from {', '.join(GROUPINGS)}")
@@ -116,7 +116,7 @@ def in_order(words: Counter[str], by: By) -> list[str]:
 def groups_of(sentence: Sentence, by: str) -> Sequence[str | None]:
     """Each word's group, or None where the gold does not give it."""
     if by == "upos":
-        return sentence.column(UPOS)
+        return [None if tag == ABSENT else tag for tag in sentence.column(UPOS)]
     if by == "length":
         return [_LENGTHS[min((len(sentence) - 1) // 10, len(_LENGTHS) - 1)]] * len(sentence)
     if fault := next((h for h in sentence.column(HEAD) if not h.isdecimal() and h != "_"), None):
@@ -124,8 +124,8 @@ def groups_of(sentence: Sentence, by: str) -> Sequence[str | None]:
         raise sentence.error(word, f"HEAD is {fault[:40]!r}; give a word's number")
     if by == "distance":
         return [_distance(word, head) for word, head in enumerate(sentence.heads, 1)]
-    arcs = zip(sentence.heads, sentence.column(DEPREL), strict=True)
-    return [None if head == UNKNOWN_HEAD else base_relation(label) for head, label in arcs]
+    arcs = zip(sentence.column(HEAD), sentence.column(DEPREL), strict=True)
+    return [None if ABSENT in arc else base_relation(arc[1]) for arc in arcs]
 
 
 def _distance(word: int, head: int) -> str | None:

@@ -115,7 +115,6 @@ def errors(inspected: Sequence[Inspected]) -> list[Row]:
         {"by": by, "group": group.name, "words": group.words} | group.scores
         for by in GROUPINGS
         for group in score_groups(((groups_of(one.gold, by), one.right) for one in inspected), by)
-        if group.name != ABSENT
     ]
 
 
@@ -123,13 +122,14 @@ def confusions(inspected: Sequence[Inspected], count: int = 10) -> list[Row]:
     """For relations and for each label target, the labels most often given in another's place."""
     pairs: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
     for one in inspected:
-        sides: dict[str, Sequence[Sequence[str | None]]] = dict(one.labels)
+        sides: dict[str, Sequence[Sequence[str | None]]] = {}
+        for kind, (gold, predicted) in one.labels.items():
+            judged = zip(gold, one.right[kind], strict=True)
+            sides[kind] = [None if right is None else label for label, right in judged], predicted
         if one.parsed:
             sides["relation"] = [groups_of(tree, "relation") for tree in (one.gold, one.parsed)]
-        for kind, (gold, predicted) in sides.items():
-            pairs[kind].update(
-                (a, b) for a, b in zip(gold, predicted, strict=True) if a and b and a != b
-            )
+        for kind, both in sides.items():
+            pairs[kind].update((a, b) for a, b in zip(*both, strict=True) if a and b and a != b)
     return [
         {"kind": kind, "gold": gold, "predicted": predicted, "count": times}
         for kind, counts in pairs.items()

@@ -16,7 +16,14 @@ from udlens.networks.layout import Layout
 from udlens.treebank.gold import check_trees, warn_of_other_roots
 from udlens.treebank.sentence import DEPREL, HEAD, Sentence
 from udlens.treebank.targets import TREE
-from udlens.treebank.vocabulary import UNSEEN, Vocabulary, base_relation, label_ids
+from udlens.treebank.vocabulary import (
+    ABSENT,
+    UNANNOTATED,
+    UNSEEN,
+    Vocabulary,
+    base_relation,
+    label_ids,
+)
 
 
 class TreeHead(Head[Scores]):
@@ -63,7 +70,8 @@ class TreeHead(Head[Scores]):
         heads = [head for sentence in sentences for head in sentence.heads]
         relations = [label for sentence in sentences for label in sentence.column(DEPREL)]
         ids = label_ids(self.labels[1:], relations)
-        return np.column_stack([heads, ids, self._base_ids(relations)])
+        gaps = [relation == ABSENT for relation in relations]
+        return np.column_stack([heads, ids, np.where(gaps, UNANNOTATED, self._base_ids(relations))])
 
     def forward(self, tags: Tensor, layout: Layout) -> Scores:
         return self.parser(tags, layout)
@@ -85,11 +93,11 @@ class TreeHead(Head[Scores]):
         return torch.stack([heads, relations.masked_fill(heads == 0, UNSEEN), bases], dim=1)
 
     def right(self, predicted: Tensor, gold: Tensor) -> dict[str, Tensor]:
-        attached = predicted[:, 0] == gold[:, 0]
+        attached = (predicted[:, 0] == gold[:, 0]) & self.counted(gold)
         return {"las": attached & (predicted[:, 2] == gold[:, 2]), "uas": attached}
 
     def counted(self, gold: Tensor) -> Tensor:
-        return gold[:, 0] >= 0
+        return (gold[:, 0] >= 0) & (gold[:, 2] != UNANNOTATED)
 
     def lens_readout(self) -> TreeReadout:
         return TreeReadout(self)

@@ -14,7 +14,7 @@ from udlens.heads.calibration import Temperatures, best_temperature
 from udlens.models.base import Model, Words, as_sentence, with_probabilities
 from udlens.networks.tagger import TaggerInput, TaggerNetwork
 from udlens.treebank.sentence import FEATS, UPOS, Sentence
-from udlens.treebank.vocabulary import normalise_form
+from udlens.treebank.vocabulary import ABSENT, normalise_form
 
 TAGGER_KEY = "tags"
 
@@ -94,15 +94,22 @@ def tagger_right(predicted: Tensor, gold: Tensor) -> Tensor:
     return torch.stack([same[:, 0], same[:, 1:].all(1)])
 
 
+def tagger_counted(batch: TaggerBatch) -> Tensor:
+    """[2, word]: whether the gold gives the UPOS, and the features, where `_` is a value."""
+    tagged = [tag != ABSENT for sentence in batch.sentences for tag in sentence.column(UPOS)]
+    return batch.unseen.new_tensor([tagged, [True] * len(tagged)])
+
+
 @torch.no_grad()
 def fit_tagger_temperatures(network: TaggerNetwork, batches: Iterable[TaggerBatch]) -> Temperatures:
     moved = [batch.to(network.device) for batch in batches]
     log_probabilities = torch.cat([network(batch.inputs).log_probabilities for batch in moved])
     predicted = network.heads.best(log_probabilities)
     right = tagger_right(predicted, torch.cat([batch.tags for batch in moved])).float()
+    counted = torch.cat([tagger_counted(batch) for batch in moved], dim=1)
 
     def brier(row: int, temperature: float) -> Tensor:
         confidences = network.heads.confidences(log_probabilities, predicted, [temperature] * 2)
-        return (confidences[row] - right[row]).square()
+        return (confidences[row] - right[row]).square() * counted[row]
 
     return {TAGGER_KEY: [best_temperature([partial(brier, row)]) for row in range(2)]}

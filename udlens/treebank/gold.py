@@ -193,7 +193,7 @@ def _report_missing(sentences: Sequence[Sentence], name: str, missing: int, word
         cause = f"{name} is _ on every word; gold data needs it annotated"
         raise SplitError.at(sentences[0], 0, cause)
     log.warning(
-        "%s: %d words have no %s. They stay out of the loss, and count as wrong in scores.",
+        "%s: %d words have no %s. They stay out of the loss and the scores.",
         sentences[0].source,
         missing,
         name,

@@ -72,13 +72,18 @@ def score_names(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> list
     return names
 
 
+def _annotated(name: str, gold: Sentence) -> list[bool]:
+    """Whether the gold gives each word what a score needs. In FEATS, `_` is a value."""
+    columns = {"upos": [UPOS], "ufeats": []}.get(name, [HEAD, DEPREL])
+    cells = zip(gold.forms, *map(gold.column, columns), strict=True)
+    return [ABSENT not in own for _, *own in cells]
+
+
 def judge(name: str, gold: Sentence, predicted: Sentence) -> list[bool | None]:
-    """Whether each word is right by a score, or None where it has no gold head to judge by."""
-    pairs = zip(_COMPARED[name](gold), _COMPARED[name](predicted), strict=True)
-    right = [one == other for one, other in pairs]
-    if name not in TREE_SCORES:
-        return [*right]
-    return [None if h == UNKNOWN_HEAD else r for h, r in zip(gold.heads, right, strict=True)]
+    """Whether each word is right by a score, or None where the gold has a gap."""
+    read = _COMPARED[name]
+    words = zip(read(gold), read(predicted), _annotated(name, gold), strict=True)
+    return [one == other if annotated else None for one, other, annotated in words]
 
 
 def count_correct(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> dict[str, np.ndarray]:
@@ -92,8 +97,7 @@ def count_correct(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> di
 
 def count_scored(name: str, gold: Sequence[Sentence]) -> int:
     """What a score's correct words are divided by."""
-    unknown = sum(s.column(HEAD).count(ABSENT) for s in gold) if name in TREE_SCORES else 0
-    return sum(map(len, gold)) - unknown
+    return sum(sum(_annotated(name, sentence)) for sentence in gold)
 
 
 def _check_predicted_trees(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> None:

@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 #: The id of a gold label that the model does not have: out of the loss, and never predicted.
 UNSEEN = -100
+#: The id of a label that the gold does not give: out of the loss, and out of the scores.
+UNANNOTATED = -101
 UNKNOWN_CHARACTER, WORD_START, WORD_END = range(3)
 ABSENT = "_"
 ROOT = "root"
