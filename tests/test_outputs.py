@@ -145,11 +145,13 @@ def test_a_users_conllu_may_gain_annotation_and_never_lose_any(capsys):
         )
     assert [*read("gold.conllu")] == gold
 
-    untagged = [s.with_columns({UPOS: ["_"] * len(s)}) for s in gold]
-    bare = [Sentence.from_words(s.forms).with_columns({HEAD: s.column(HEAD)}) for s in untagged]
+    bare = [Sentence.from_words(s.forms).with_columns({HEAD: s.column(HEAD)}) for s in gold]
     mine = write_conllu(Path("mine.conllu"), bare)
-    write_conllu(Path("first.conllu"), bare[:1])
-    assert "line" in refusal(capsys, "predict", "tagger", "--input=first.conllu", "--output", mine)
+    mine.write_bytes(b"# mine\r" + mine.read_bytes().replace(b"_\n", b"_ \n").replace(b"\n", b"\r"))
+    write_conllu(Path("first.conllu"), [next(read(mine))])
+    assert f"line {len(bare[0]) + 3} " in refusal(
+        capsys, "predict", "tagger", "--input=first.conllu", "--output", mine
+    )
     udlens("predict", "tagger", "--input", mine, "--output", mine)
     assert "_" not in next(read(mine)).column(UPOS)
     refusal(capsys, "predict", "discrete", "--input", mine, "--output", mine)

@@ -47,7 +47,7 @@ def _test_of(run: Run) -> str | None:
 
 def _treebank_names(runs: list[Run]) -> dict[Run, str]:
     """Numbered where one name covers several tests."""
-    names = {}
+    names: dict[Run, str] = {}
     for treebank, own in grouped(runs, lambda run: run.treebank).items():
         versions = grouped(own, _test_of).values()
         for number, alike in enumerate(versions, 1):

@@ -54,7 +54,7 @@ def model_names(runs: Sequence[Run]) -> dict[Run, str]:
     """
     models = grouped(runs, lambda run: run.info.get("revision") or _place_of(run))
     places = {model: _place_of(own[0]) for model, own in models.items()}
-    names = {}
+    names: dict[Run, str] = {}
     for model, place in places.items():
         parts, others = place.split("/"), {*places.values()} - {place}
         ends = ("/".join(parts[start:]) for start in reversed(range(len(parts))))

@@ -34,7 +34,7 @@ class Kind(NamedTuple):
     start: bytes
 
 
-CONLLU = Kind("CoNLL-U", rb"(\xef\xbb\xbf)?(# *global\.columns|(\s*#.*\n)*+\s*[0-9.-]+\t)")
+CONLLU = Kind("CoNLL-U", rb"(\xef\xbb\xbf)?(# *global\.columns|(\s*#[^\r\n]*)*+\s*[0-9.-]+\t)")
 PAIRS = Kind(
     "an output of udlens pairs", rb'\{"sentence_good": .*"sent_id": .*"controller": .*"attractors"'
 )
@@ -151,6 +151,6 @@ def _entries(lines: Iterable[str]) -> set[tuple[str, int, str]]:
         (cells[0], column, entry)
         for cells in rows
         for column, cell in enumerate(cells)
-        for entry in cell.split("|")
+        for entry in cell.strip().split("|")
         if entry != "_"
     }
