@@ -149,6 +149,19 @@ def test_a_resumed_series_shows_todays_weights_and_pairs_in_the_order_of_the_sta
     assert blocks(out)[title].charts[0].x.names == ["2: 500", "2: 600"]
 
 
+def test_a_treebanks_options_do_not_reach_pairs_from_files(commands, tmp_path, capsys):
+    save(tmp_path / "model/checkpoint-1", 1)
+    (pairs := tmp_path / "pairs.csv").write_text("good,bad\nthe otter sleeps,the otter sleep\n")
+    bank = write_conllu(tmp_path / "x.conllu", agreeing.treebank(30).train)
+    series = ["series", tmp_path / "model", f"--data.treebank={bank}", "--data.skip_faulty=true"]
+    series += [*QUICK, "--model.targets=[upos]", "--run_dir", tmp_path / "series"]
+    assert "without --pairs" in refusal(capsys, *series, "--max_pairs=5")
+    udlens(*series, "--pairs", pairs)
+    write_conllu(bank, agreeing.treebank(31).train)
+    udlens(*series, "--pairs", pairs)
+    assert len(commands) == 3  # the probes alone were trained again
+
+
 def test_a_matrix_keeps_models_apart_and_its_columns_to_one_test(commands, tmp_path, capsys):
     for number, (name, kind) in enumerate((("a", "isolating"), ("b", "suffixing-fusional"))):
         for split in ("train", "dev", "test"):

@@ -56,8 +56,9 @@ def _treebank_names(runs: list[Run]) -> dict[Run, str]:
     return names
 
 
-def _read_as(target: Run) -> list[str]:
+def _read_as(target: Run, same_model: bool) -> list[str]:
     values = {key: target.options.get(f"data.{key}") for key in _OF_THE_TARGET}
+    values |= {} if same_model else {"language": None}  # each model has its own codes
     return [f"--data.{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in values.items()]
 
 
@@ -73,8 +74,8 @@ def _rows(batch: Batch, runs: list[Run], options: list[str]) -> Iterator[Row]:
             cell, column = source, names[target]
             name = f"{runs.index(source) + 1}-{source.treebank}-on-{column}"
             if not (as_trained and names[source] == column and layer_table(source, "test")):
-                command = ["test", f"--ckpt_path={source.name}", *_read_as(target), *options]
-                cell = batch.run(name, command)
+                data = _read_as(target, models[source] == models[target])
+                cell = batch.run(name, ["test", f"--ckpt_path={source.name}", *data, *options])
             if tests.setdefault((target, source.targets), _test_of(cell)) != _test_of(cell):
                 batch.discard(name)
                 raise UdlensError(

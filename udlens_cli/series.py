@@ -21,8 +21,9 @@ from udlens_cli.training.request import Request
 #: The options that the pairs share with the probes. Others are for the probes alone.
 _SHARED = (
     "--wandb.", "--trainer.accelerator", "--trainer.devices", "--data.encoder_", "--data.layers",
-    "--data.release", "--data.base_url", "--data.skip_faulty",
 )  # fmt: skip
+#: Mined pairs share these too.
+_OF_THE_TREEBANK = ("--data.release", "--data.base_url", "--data.skip_faulty")
 _HELP = """\
 Other options, such as --model.targets or --trainer.devices, are those of udlens fit --config lens.
 The same command with the same --run_dir goes on after a stop, and takes in checkpoints and
@@ -30,13 +31,12 @@ data that are new or have changed."""
 
 
 def _hash_of(command: list[str], model: str) -> str:
-    """Of a command's options and of its data's content, but not of its model."""
+    """Of a command's options and its data's content, but not its model. Mistakes show here."""
     from udlens_cli.training.lightning_cli import UdlensCLI, quieten_lightning
 
     quieten_lightning()
     cli = UdlensCLI(Request.parse("fit", [*command[1:], f"--data.embeddings={model}"]), build=False)
-    if cli.trains:
-        cli.datamodule.serve(cli.model.needs(), training=True)
+    cli.refuse_idle_options()
     settings = cli.settings | {"data": cli.settings["data"] | {"embeddings": None}}
     return short_hash([FORMAT_VERSION, settings, cli.datamodule.fingerprints()])
 
@@ -62,6 +62,8 @@ def series(arguments: list[str]) -> None:
         parser.error("give MODEL before the options")
     if not (known.treebank or known.pairs):
         parser.error("give --data.treebank for probes, --pairs FILE for minimal pairs, or both")
+    if known.max_pairs is not None and known.pairs is None:
+        parser.error("--max_pairs would have no effect without --pairs")
     if own := [o for o in options if o.startswith(("--data.embeddings", "--ckpt_path"))]:
         parser.error(f"MODEL gives the checkpoints, so leave {own[0]} out")
     if "attention" in (option.rpartition("=")[2] for option in options):
@@ -74,7 +76,8 @@ def series(arguments: list[str]) -> None:
     if known.pairs is not None:
         pairs = f"--data.pairs={json.dumps(known.pairs)}" if known.pairs else treebank
         sample = f"--data.max_pairs={json.dumps(known.max_pairs)}"
-        given = divided(options, _SHARED)[0] if known.treebank else options
+        shared = _SHARED if known.pairs else _SHARED + _OF_THE_TREEBANK
+        given = divided(options, shared)[0] if known.treebank else options
         commands["pairs"] = ["fit", "--config=judge", pairs, sample, "--data.layers=all", *given]
     refuse_shadowing()
     inputs = {kind: _hash_of(own, [*steps.values()][0]) for kind, own in commands.items()}

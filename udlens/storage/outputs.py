@@ -148,9 +148,9 @@ def _entries(lines: Iterable[str]) -> set[tuple[str, int, str]]:
     """All that a sentence's lines say, by row and column. Each item of FEATS or MISC is one."""
     rows = (line.split("\t") for line in lines if not HEADER.match(line))
     return {
-        (cells[0], column, entry)
+        (cells[0], column, entry.strip())
         for cells in rows
         for column, cell in enumerate(cells)
-        for entry in cell.strip().split("|")
-        if entry != "_"
+        for entry in cell.split("|")
+        if entry.strip() != "_"
     }
