@@ -76,9 +76,11 @@ def series(arguments: list[str]) -> None:
     if known.pairs is not None:
         pairs = f"--data.pairs={json.dumps(known.pairs)}" if known.pairs else treebank
         sample = f"--data.max_pairs={json.dumps(known.max_pairs)}"
-        shared = _SHARED if known.pairs else _SHARED + _OF_THE_TREEBANK
-        given = divided(options, shared)[0] if known.treebank else options
+        given = divided(options, _SHARED + _OF_THE_TREEBANK)[0] if known.treebank else options
         commands["pairs"] = ["fit", "--config=judge", pairs, sample, "--data.layers=all", *given]
+    asked = {"model": known.model, "options": dict(commands)}
+    if known.treebank and known.pairs:
+        commands["pairs"] = divided(commands["pairs"], _OF_THE_TREEBANK)[1]
     refuse_shadowing()
     inputs = {kind: _hash_of(own, [*steps.values()][0]) for kind, own in commands.items()}
     models, distinct = {step: ModelFiles.find(at) for step, at in steps.items()}, DistinctWeights()
@@ -89,7 +91,6 @@ def series(arguments: list[str]) -> None:
         for step, files in models.items()
         for kind in commands
     }
-    asked = {"model": known.model, "options": commands}
     with Batch.at(known.run_dir, "series", asked, **{MADE_FROM: [*made_from.values()]}) as batch:
         # By the batch's own path, so that whatever a killed run left is found again.
         store = (
