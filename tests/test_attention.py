@@ -14,10 +14,11 @@ from transformers import AutoModel, AutoTokenizer
 
 from udlens import UdlensError
 from udlens.embeddings import open_source
+from udlens.embeddings.windows import Windows
 from udlens.lens import probe
 from udlens.lens.attention import AttentionHeads, hits_of
 from udlens.stats.intervals import share_interval
-from udlens.treebank import Treebank
+from udlens.treebank import Sentence, Treebank
 from udlens.treebank.generated import Language
 from udlens.treebank.sentence import DEPREL, FORM, MISC
 
@@ -95,6 +96,20 @@ def test_train_chooses_the_head_and_the_offset_and_dev_scores_them(found):
 def test_a_decoders_first_word_predicts_nothing():
     attention = torch.tensor([[[1.0, 0], [0.5, 0.5]]])
     assert hits_of(attention, np.array([0]), np.array([1]))[:, 0, 0].tolist() == [0, 1, 1]
+
+
+def test_attention_to_a_words_own_piece_is_not_to_another_word_that_shares_it(monkeypatch):
+    def mostly_to_itself_and_then_to_the_next(_, sentences, layers):
+        sizes = [len(sentence.pieces) for sentence in sentences]
+        return [[(0.7 * torch.eye(n) + 0.3 * torch.eye(n).roll(1, 1))[None]] for n in sizes]
+
+    monkeypatch.setattr(Windows, "attention", mostly_to_itself_and_then_to_the_next)
+    rows = ["1-2 du _ _", "1 de 3 case", "2 le 3 det", "3 pain 0 root"]
+    lines = ["{}\t{}\t_\t_\t_\t_\t{}\t{}\t_\t_".format(*row.split()) for row in rows]
+    text = [Sentence(lines, [1, 2, 3], ["de", "le", "pain"])]
+    study = AttentionHeads(open_source(TINY_BERT), text, text, [1])
+    found = study.summary(study.tables([study.run(job) for job in study.jobs]))
+    assert found["attention/accuracy/dependent_to_head"] == 1
 
 
 def test_the_command_gives_the_same_on_one_process_and_on_two(found, tmp_path, capsys):

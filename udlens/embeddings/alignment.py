@@ -70,17 +70,22 @@ def pool(vectors: Tensor, word_pieces: Sequence[Sequence[int]], pooling: str) ->
     return sums / counts.to(vectors)[:, None]
 
 
-def pool_attention(weights: Tensor, word_pieces: Sequence[Sequence[int]]) -> Tensor:
+def pool_attention(
+    weights: Tensor, word_pieces: Sequence[Sequence[int]], own_pieces: bool = True
+) -> Tensor:
     """[head, from word, to word] from the same of pieces (Clark et al. 2019).
 
     Attention from a word is its pieces' mean, and attention to it is their sum. Words that share a
-    piece divide the attention to it.
+    piece divide the attention to it. Without `own_pieces`, what a word gives its own is left out.
     """
     member = torch.zeros(len(word_pieces), weights.shape[-1])
     for word, places in enumerate(word_pieces):
         member[word, places] = 1
     member = member.to(weights)
-    return (member / member.sum(1, keepdim=True)) @ weights @ (member / member.sum(0).clamp(1)).T
+    from_words = (member / member.sum(1, keepdim=True)) @ weights
+    if not own_pieces:
+        from_words = from_words * (1 - member)
+    return from_words @ (member / member.sum(0).clamp(1)).T
 
 
 def overlapping_windows(length: int, size: int) -> list[tuple[int, int, int]]:

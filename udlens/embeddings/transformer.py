@@ -352,13 +352,16 @@ class TransformerSource(EmbeddingSource):
         sizes = (len(s.prefix) + len(s.pieces) + len(s.suffix) for s in self.alignments(sentences))
         return [size <= self._runner.longest for size in sizes]
 
-    def attention(self, sentences: Sequence[Words]) -> list[list[Tensor]]:
-        """For each sentence and each of `self.layers`, [head, from word, to word]."""
+    def attention(self, sentences: Sequence[Words], own_pieces: bool = True) -> list[list[Tensor]]:
+        """For each sentence and each of `self.layers`, [head, from word, to word].
+
+        Without `own_pieces`, a word's attention to its own is left out, even if another shares them.
+        """
         windows, alignments = self._runner, self.alignments(sentences)
         with self._running():
             found = windows.attention(alignments, self.layers)
         return [
-            [pool_attention(weights, alignment.word_pieces) for weights in layers]
+            [pool_attention(weights, alignment.word_pieces, own_pieces) for weights in layers]
             for alignment, layers in zip(alignments, found, strict=True)
         ]
 

@@ -1,8 +1,8 @@
 """Attention heads as predictors of relations (Clark et al. 2019).
 
 Attention to a word is the sum over its pieces, and attention from it their mean. A head predicts
-the word that gets the most, leaving out the word itself and the special pieces. Only sums are kept
-of each sentence, so memory does not grow with the text.
+the word that gets the most, leaving out the special pieces and the word's own, which another word may
+share. Only sums are kept of each sentence, so memory does not grow with the text.
 """
 
 import logging
@@ -164,7 +164,8 @@ class AttentionHeads:
         model = self._loaded(job.control)
         for ids in job.batches:
             with evaluating_on(model.device):
-                found = model.attention([SpacedWords.of(self._splits[job.split][i]) for i in ids])
+                sentences = [SpacedWords.of(self._splits[job.split][i]) for i in ids]
+                found = model.attention(sentences, own_pieces=False)
             yield from zip(ids, found, strict=True)
 
     def run(self, job: Job) -> _Found:
