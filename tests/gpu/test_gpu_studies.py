@@ -3,12 +3,13 @@
 import agreeing
 import pandas as pd
 import pytest
+import torch
 from architectures import tiny_model
 from forks import two_tasks
 from helpers import DEVICE, ON_DEVICE, udlens, write_conllu
 from test_gpu_calls import as_a_caller_left_it
 from test_gpu_training import ON_CPU
-from test_language_models import with_mask
+from test_language_models import PAIRS, offset_logits, with_mask
 
 from udlens.lens import EditSettings, intervene, judge, pairs
 
@@ -43,6 +44,16 @@ def test_a_study_finds_what_it_finds_on_the_cpu(study, count, tmp_path, request)
     for table in tables:
         assert_alike(pd.read_csv(table), pd.read_csv(tmp_path / "device/tables" / table.name))
     assert len(tables) >= 2
+
+
+def test_a_head_in_bfloat16_is_widened_on_the_device():
+    model, margins = offset_logits(tiny_model("gpt2", "AutoModelForCausalLM")), []
+    for place in (("cpu", torch.float32), (DEVICE, torch.bfloat16)):
+        margins.append(judge(model.to(*place), PAIRS, tokenizer=with_mask()).pairs.margin.tolist())
+    assert margins[1] == pytest.approx(margins[0], abs=0.04)
+    settings = EditSettings(**SMALL, methods=["das"], silenced=[])
+    bank, options = agreeing.treebank(60), {"tokenizer": with_mask(), "settings": settings}
+    assert intervene(model, bank, layers=[1], **options).interventions.effect.abs().max() > 0
 
 
 @pytest.mark.parametrize("default", ["cpu", pytest.param(DEVICE, marks=pytest.mark.thorough)])

@@ -355,7 +355,7 @@ class TransformerSource(EmbeddingSource):
     def attention(self, sentences: Sequence[Words], own_pieces: bool = True) -> list[list[Tensor]]:
         """For each sentence and each of `self.layers`, [head, from word, to word].
 
-        Without `own_pieces`, a word's attention to its own is left out, even if another shares them.
+        Without `own_pieces`, what a word gives its own is left out, even if another shares them.
         """
         windows, alignments = self._runner, self.alignments(sentences)
         with self._running():

@@ -1,8 +1,8 @@
 """Attention heads as predictors of relations (Clark et al. 2019).
 
 Attention to a word is the sum over its pieces, and attention from it their mean. A head predicts
-the word that gets the most, leaving out the special pieces and the word's own, which another word may
-share. Only sums are kept of each sentence, so memory does not grow with the text.
+the word that gets the most, leaving out the special pieces and the word's own, which another word
+may share. Only sums are kept of each sentence, so memory does not grow with the text.
 """
 
 import logging
