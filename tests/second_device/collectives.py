@@ -13,7 +13,7 @@ import torch
 from torch import distributed
 from torch._C._distributed_c10d import ProcessGroupGloo, _create_work_from_future
 
-from udlens_cli.main import _PACKAGES
+from udlens._util.heard import PACKAGES
 
 from .backend import CPU, SIM
 
@@ -86,7 +86,7 @@ class LikeNccl(distributed.ProcessGroup):
 
 def _caller():
     frame = sys._getframe()
-    while frame and frame.f_globals["__name__"].partition(".")[0] not in _PACKAGES:
+    while frame and frame.f_globals["__name__"].partition(".")[0] not in PACKAGES:
         frame = frame.f_back
     return frame and f"{frame.f_globals['__name__']}:{frame.f_lineno}"
 
