@@ -151,9 +151,10 @@ def test_the_command_writes_what_the_call_gives_and_accounts_for_the_rest(tmp_pa
     file = write_conllu(tmp_path / "x.conllu", sentences(*EVIDENCE, *FORMS, DROPPED["conjoined"]))
     udlens("pairs", file, "--output", tmp_path / "pairs.jsonl")
     lines = (tmp_path / "pairs.jsonl").read_text().splitlines()
-    assert [*map(json.loads, lines)] == pairs(file).to_dict("records") and len(lines) == 30
+    assert [*map(json.loads, lines)] == pairs(file).to_dict("records")
+    assert len(lines) == 26  # the 4 that the held-out part repeats count once
     said = capsys.readouterr().out
-    assert "nsubj Number: kept 30 of 31" in said and "1 dropped: conjoined" in said
+    assert "nsubj Number: kept 26 of 27" in said and "1 dropped: conjoined" in said
     assert ".jsonl" in refusal(capsys, "pairs", file, "--output", file)
     assert "no test sentences" in refusal(capsys, "pairs", file, "--split", "test")
 
