@@ -38,9 +38,10 @@ def amount(sums: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def gap(gaps: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Between two runs' scores. The permutation test, which can only widen it, is left out."""
+    """Between two runs' scores. The permutation test's p-value is taken as low as it can be."""
     rows = zip(gaps.sum(0) / counts.sum(0), *amount(gaps, counts), strict=True)
-    low, high = np.transpose([Difference(*r, 0, "").of_shares(len(gaps))[1:3] for r in rows])
+    size, least_p = len(gaps), 2.0 ** (1 - len(gaps))
+    low, high = np.transpose([Difference(*row, least_p, "").of_shares(size)[1:3] for row in rows])
     return low, high
 
 
@@ -111,12 +112,14 @@ def with_seeds(size: int, draws: int, seeds: int, spread: float) -> tuple[float,
         counts = rng.lognormal(2.6, 0.75, size).round().clip(1, 150).astype(int)
         # A sentence has its own ease and suits one method better. Each seed is a little off.
         ease = rng.beta(12, 8, size) + rng.normal(0, 0.04, (2, 1, size))
-        chances = ease + rng.normal([[[0]], [[0.03]]], spread, (2, seeds, 1))
+        chances = ease + rng.normal(0, spread, (2, seeds, 1))
+        chances[1] += 0.03
         first, second = rng.binomial(counts, chances.clip(0, 1)) * 1.0
         found = difference(first, second, counts).of_shares(size)
         ends = share(first.T, counts[:, None])
         mean = interval_of([*first.sum(1) / counts.sum()], [*ends[0]], [*ends[1]])
-        covered.append([found.low <= 0.03 <= found.high, mean and mean[0] <= 0.6 <= mean[1]])
+        assert mean is not None
+        covered.append([found.low <= 0.03 <= found.high, mean[0] <= 0.6 <= mean[1]])
     of_difference, of_mean = np.mean(covered, 0)
     return of_difference, of_mean
 
