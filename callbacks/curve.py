@@ -1,7 +1,7 @@
 """The trade-off curve of a model that knows a range of rates."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from udlens._util.errors import UdlensError, require_at_least
 from udlens._util.precision import full_precision
 from udlens.bottleneck import evaluation
 from udlens.bottleneck.curve import KNOTS, Curve, positions
+from udlens.bottleneck.evaluation import Columns
 from udlens.bottleneck.policy import TOLERANCE
 from udlens.figures.information import trade_off
 from udlens.heads.calibration import CALIBRATION_WORDS
@@ -37,13 +38,12 @@ class TradeOff(Analysis[ParserModule, ParserDataModule]):
     Args:
         points: The rows of tables/curve.csv, evenly spaced in the logarithm of the rate.
         analysed_points: At how many of them the probes and the maps run, if those are enabled.
-        tighten: Also read I(Y;T) of trees as --plane.tighten does, at the highest rate, and from
-            the lowest up to the first at which that no longer helps.
+        tighten: Try the tighter estimate of I(Y;T) at every point, as --plane.tighten does.
     """
 
     module_type = ParserModule
 
-    def __init__(self, points: int = 11, analysed_points: int = 4, tighten: bool = True) -> None:
+    def __init__(self, points: int = 11, analysed_points: int = 4, tighten: bool = False) -> None:
         require_at_least(2, points=points)
         require_at_least(1, analysed_points=analysed_points)
         self.points, self.analysed_points = points, analysed_points
@@ -56,7 +56,7 @@ class TradeOff(Analysis[ParserModule, ParserDataModule]):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if after_training_validation(trainer) and trainer.is_global_zero:
             module, reporter = module_of(pl_module, ParserModule), Reporter.of(trainer)
-            rows = _trace(module, KNOTS, CALIBRATION_WORDS)
+            rows = _trace(module, KNOTS, _on_sample)
             _chart(module, reporter, rows, "_in_training")
             keys = ("beta", "i_xt", "i_yt", f"{module.heads[0].score}_sampled")
             reporter.scalars(
@@ -71,9 +71,7 @@ class TradeOff(Analysis[ParserModule, ParserDataModule]):
 
     def analyse(self, module: ParserModule, data: ParserDataModule, reporter: Outputs) -> None:
         log.info("Scoring the curve at %d rates", self.points)
-        rows = _trace(module, self.points, None, self.tighten)
-        for row in rows:
-            evaluation.warn_if_impossible(row)
+        rows = _trace(module, self.points, _finished)
         callbacks = module.trainer.callbacks  # type: ignore[attr-defined]
         analyses = [callback for callback in callbacks if isinstance(callback, Probes | Maps)]
         chosen = np.linspace(0, self.points - 1, self.analysed_points).round().astype(int)
@@ -107,19 +105,25 @@ def _curve_of(module: ParserModule) -> Curve:
     return module.bottleneck
 
 
+def _on_sample(module: ParserModule) -> Columns:
+    network, dev, treebanks = module.network, module.examples("dev"), module.data.parts
+    return evaluation.measure_split(network, dev, treebanks, "dev", CALIBRATION_WORDS)[1]
+
+
+def _finished(module: ParserModule) -> Columns:
+    return module.finished.measure("dev", module.tightens)
+
+
 def _trace(
-    module: ParserModule, points: int, max_words: int | None, tighten: bool = False
+    module: ParserModule, points: int, measure: Callable[[ParserModule], Columns]
 ) -> list[dict[str, float]]:
-    """What validation would give at each point, on `max_words` of dev."""
+    """The figures of `measure`'s sums at each point."""
     rows = []
-    for point, position in reversed([*enumerate(positions(points))]):
-        as_summary = point == 0 and not max_words and module.tightens
+    for point, position in enumerate(positions(points)):
         with module.at(position), full_precision(module.device):
-            columns = module.finished.measure("dev", tighten or as_summary, max_words)
-            results = evaluation.summarise(module.heads, columns)
-            tighten = any(evaluation.reread_column(h, True) in columns for h in module.heads)
+            results = evaluation.summarise(module.heads, measure(module))
             rows.append({"point": point, "beta": _curve_of(module).beta} | with_bits(results))
-    return rows[::-1]
+    return rows
 
 
 def _scores_at_rates(rows: Sequence[Row], score: str) -> dict[str, float]:

@@ -35,8 +35,8 @@ class InformationPlane(Analysis[ParserModule, ParserDataModule]):
     Args:
         train_words: Also measure the finished model on about this many words of train, for
             curves of train beside held-out ones.
-        tighten: Also read the finished model's sampled tags with the transition model of trees,
-            and report its I(Y;T) if it is the higher on dev, as it is at low rates.
+        tighten: Try the tighter estimate of I(Y;T) at any rate, and log both. By default it is
+            tried only where it is likely to be the higher.
     """
 
     module_type = ParserModule
@@ -67,11 +67,10 @@ class InformationPlane(Analysis[ParserModule, ParserDataModule]):
                 data.treebank.name,
             )
         elif self.tighten and not module.finished.can_tighten:
-            log.warning("--plane.tighten is skipped: it needs the tree among the targets.")
+            log.warning("--plane.tighten is skipped: it needs a target that udlens has built in.")
         if self.train_words and data.treebank.train:
             columns = module.finished.measure("train", module.tightens, self.train_words)
             results = evaluation.summarise(module.heads, columns)
-            evaluation.warn_if_impossible(results)
             results["words"] = round(columns["words"].sum().item())
             reporter.summarise({f"train/{key}": value for key, value in results.items()})
         if self.rows:  # there are none for a deterministic bottleneck, or with no training

@@ -49,7 +49,7 @@ class HeadsModule(UDModule[ParserBatch]):
         self.source: SourceRecord | None = None
         self._entropies: dict[str, Columns] = {}
         self._columns: Columns = {}
-        #: Set by a callback, to have finished weights' I(Y;T) read with the transition model too.
+        #: Set by a callback, to try the tighter I(Y;T) even where it is unlikely to help.
         self.tighten = False
         self._was_tightened = False
         self._finished: Finished | None = None
@@ -208,7 +208,5 @@ class HeadsModule(UDModule[ParserBatch]):
         added = [name for name in totals if name not in known and " " not in name]
         results = {name: totals[name] / totals["words"] for name in added}
         results |= evaluation.summarise(self.heads, columns)
-        if self.trainer.state.fn != "fit":
-            evaluation.warn_if_impossible(results)
         losses = sum(totals[evaluation.loss_column(head)] for head in self.heads)
         return results | {"objective": losses / totals["words"]}

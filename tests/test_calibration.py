@@ -99,7 +99,8 @@ def test_every_run_lies_where_theory_allows(name, split, request):
     figures = summary(request.getfixturevalue(name))
     low, middle, high = (figures[f"{split}/i_yt{end}"] for end in ("_low", "", "_high"))
     assert 0 <= low <= middle <= high <= figures[f"{split}/h_y"]
-    assert middle <= figures[f"{split}/i_xt"]
+    assert high <= min(figures[f"{split}/i_xt"], figures[f"{split}/i_xt_sequence"])
+    assert low <= max(0, middle - figures[f"{split}/h_y_slack"])
 
 
 def test_scoring_can_keep_to_short_sentences(discrete, tmp_path):

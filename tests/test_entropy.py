@@ -148,10 +148,11 @@ def test_the_slack_is_about_what_the_estimate_has_too_much(sentences):
     assert 0.7 < slack / (h_y - true_entropy()) < 2
 
 
-def test_the_interval_of_a_difference_is_not_cut_at_an_estimate_of_h_y():
-    found = information(np.ones(12), np.tile([0, 0, 0, 0.1], 3), np.tile([0.2, 2, 0.4, 1.5], 3))
-    assert found["i_yt_high"] > found["h_y"] > found["i_yt"]
-    assert found["i_yt_high"] - found["i_yt"] == pytest.approx(found["i_yt"] - found["i_yt_low"])
+def test_an_interval_is_cut_at_h_y_and_keeps_its_width_below():
+    entropies, losses = np.tile([0.2, 2, 0.4, 1.5], 3), np.tile([0, 0, 0, 0.1], 3)
+    found = information(np.ones(12), losses, entropies)
+    assert found["i_yt_high"] == found["h_y"] > found["i_yt"]
+    assert found["i_yt"] - found["i_yt_low"] > 10 * (found["i_yt_high"] - found["i_yt"])
 
 
 def test_the_estimate_is_close_to_a_markov_chains_true_entropy():

@@ -12,7 +12,9 @@ from udlens.bottleneck.evaluation import measure_split
 from udlens.bottleneck.tags import TaggedWords
 from udlens.bottleneck.transition_bound import TagReader, TransitionBound
 from udlens.entropy import tree_model
+from udlens.entropy.classifier import ActionClassifier
 from udlens.entropy.tagged import TaggedTreeModel
+from udlens.stats.limits import possible
 from udlens.treebank import Treebank
 
 
@@ -51,7 +53,7 @@ def test_dev_chooses_the_bound_for_every_split_and_train_gets_its_figures(discre
     found = summary(tmp_path / "validate") | summary(tmp_path / "test")
     chosen = max(("parser", "transitions"), key=lambda name: found[f"val/i_yt_{name}"])
     for split in ("val", "test"):
-        assert found[f"{split}/i_yt_parser"] == pytest.approx(summary(discrete)[f"{split}/i_yt"])
+        assert found[f"{split}/i_yt"] == pytest.approx(summary(discrete)[f"{split}/i_yt"])
     for split in ("train", "val", "test"):
         i_yt = found[f"{split}/i_yt"]
         assert i_yt == found[f"{split}/i_yt_{chosen}"]
@@ -59,6 +61,24 @@ def test_dev_chooses_the_bound_for_every_split_and_train_gets_its_figures(discre
         assert 0 < found[f"{split}/i_yt_low"] < i_yt < found[f"{split}/i_xt"]
     assert 1000 <= found["train/words"] < 1050
     assert found["train/las_sampled"] == pytest.approx(found["val/las_sampled"], abs=0.1)
+
+
+def test_a_run_tightens_by_itself_for_each_target_and_treebank(train, on_tagger, short_test):
+    treebanks = f"--data.treebank=[{short_test}, generated:suffixing-agglutinative:sentences=150]"
+    options = ["--config=vib-discrete", *on_tagger, "--model.bottleneck.size=4", treebanks]
+    options += ["--model.targets=[tree, upos]", "--model.label_layers=0", "--model.beta=0.5"]
+    found = summary(train("low", *options, "--inspection.enabled=false", epochs=2))
+    keys = [key for key in found if key.startswith(("val/i_yt/", "test/i_yt/"))]
+    assert len(keys) == 2 * (3 * 3 - 1)
+    for key in keys:
+        assert found[key] > found[key.replace("i_yt", "i_yt_parser")] + 0.05, key
+    assert possible(found) == pytest.approx(found)
+
+
+def test_no_second_reader_is_fitted_where_the_head_finds_nearly_all(train, monkeypatch):
+    monkeypatch.setattr(ActionClassifier, "widened", lambda *_: pytest.fail("a reader was fitted"))
+    found = summary(train("gold", "--config=gold-pos", "--model.targets=upos", epochs=1))
+    assert found["test/i_yt"] > 0.9 * found["test/h_y"]
 
 
 def test_on_train_the_noise_in_tags_does_not_pass_for_information(train, on_tagger):

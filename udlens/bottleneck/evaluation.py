@@ -24,6 +24,7 @@ from udlens.heads.calibration import (
     temperatures_of,
 )
 from udlens.stats.intervals import ratio_interval
+from udlens.stats.limits import possible
 from udlens.treebank import Sentence, Treebank
 
 log = logging.getLogger(__name__)
@@ -46,9 +47,14 @@ def slack_column(head: Head) -> str:
     return f"slack {head.name}"
 
 
-def reread_column(head: Head, chosen: bool) -> str:
-    """The losses of a second reader of the tags, and whether dev chose it over the head."""
-    return f"{'chosen' if chosen else 'other'} loss {head.name}"
+def reread_column(head: Head) -> str:
+    """The losses of a second reader of the tags."""
+    return f"reread loss {head.name}"
+
+
+def chosen_column(head: Head) -> str:
+    """The losses of whichever dev chose, of the head and that reader."""
+    return f"chosen loss {head.name}"
 
 
 @torch.no_grad()
@@ -114,6 +120,7 @@ def voids(heads: Sequence[Head], sentences: Sequence[Sentence]) -> Columns:
 
 
 def warn_if_impossible(results: Mapping[str, float]) -> None:
+    """For figures of a user's own making. Those of `summarise` are always possible."""
     rates = {key: results.get(key, math.inf) for key in ("i_xt", "i_xt_sequence")}
     name, rate = min(rates.items(), key=lambda pair: pair[1])
     for key, value in results.items():
@@ -135,7 +142,8 @@ def summarise(heads: Sequence[Head], columns: Mapping[str, Tensor]) -> dict[str,
     Figures that each head has are the first head's, and with several also stand under each name.
     """
     totals = {name: column.sum().item() for name, column in columns.items()}
-    results = {key: totals[key] / totals["words"] for key in _RATES if key in totals}
+    # A KL that is estimated from samples can fall below zero.
+    results = {key: max(0.0, totals[key] / totals["words"]) for key in _RATES if key in totals}
     for head in heads:
         if not (counted := totals[f"counted {head.name}"]):
             continue
@@ -148,19 +156,18 @@ def summarise(heads: Sequence[Head], columns: Mapping[str, Tensor]) -> dict[str,
             results |= own
         if len(heads) > 1:
             results |= {f"{key}/{head.name}": value for key, value in own.items()}
-    return results
+    return possible(results)
 
 
 def _information_of(head: Head, columns: Mapping[str, np.ndarray]) -> dict[str, float]:
     words, entropy = columns["words"], columns.get(entropy_column(head))
-    results = information(words, columns[loss_column(head)], entropy)
+    own = columns[loss_column(head)]
+    results = _difference(words, columns.get(chosen_column(head), own), entropy)
     if "i_yt" not in results:
         return results
-    for chosen in (False, True):
-        if (losses := columns.get(reread_column(head, chosen))) is not None:
-            reread = information(words, losses, entropy)
-            both = {"i_yt_parser": results["i_yt"], "i_yt_transitions": reread["i_yt"]}
-            results = (reread if chosen else results) | both
+    if (reread := columns.get(reread_column(head))) is not None:
+        results["i_yt_parser"] = _difference(words, own, entropy)["i_yt"]
+        results["i_yt_transitions"] = _difference(words, reread, entropy)["i_yt"]
     slack = columns.get(slack_column(head), np.full(len(words), np.nan))
     if (known := (words > 0) & ~np.isnan(slack)).any():
         results["h_y_slack"] = max(0.0, float(slack[known].sum() / words[known].sum()))
@@ -168,24 +175,34 @@ def _information_of(head: Head, columns: Mapping[str, np.ndarray]) -> dict[str, 
 
 
 def information(
+    words: np.ndarray, losses: np.ndarray, entropies: np.ndarray | None, rate: float = math.inf
+) -> dict[str, float]:
+    """H(Y|T), H(Y) and I(Y;T) in nats a word, from each sentence's sums and the tags' rate."""
+    figures = possible(_difference(words, losses, entropies) | {"i_xt": rate})
+    return {key: value for key, value in figures.items() if key != "i_xt"}
+
+
+def _difference(
     words: np.ndarray, losses: np.ndarray, entropies: np.ndarray | None
 ) -> dict[str, float]:
-    """H(Y|T), H(Y) and their difference in nats a word, from each sentence's sums.
+    """The same figures before they are held to what is possible.
 
     Only sentences with an entropy count. The 95% interval is that of a ratio of sums over
-    sentences. No information is negative, so nothing is reported below zero.
+    sentences.
     """
     scored = None if entropies is None else (words > 0) & ~np.isnan(entropies)
     if entropies is None or scored is None or not scored.any():
         return {"h_y_given_t": float(losses.sum() / words.sum())}
     words, losses, entropies = words[scored], losses[scored], entropies[scored]
     total = words.sum()
-    gain, margin = ratio_interval(entropies - losses, words)
-    h_y = float(entropies.sum() / total)
-    bounded = np.maximum([gain, gain - margin, gain + margin], 0).tolist()
-    return {"h_y_given_t": float(losses.sum() / total), "h_y": h_y} | dict(
-        zip(("i_yt", "i_yt_low", "i_yt_high"), bounded, strict=True)
-    )
+    gain, margin = map(float, ratio_interval(entropies - losses, words))
+    return {
+        "h_y_given_t": float(losses.sum() / total),
+        "h_y": float(entropies.sum() / total),
+        "i_yt": gain,
+        "i_yt_low": gain - margin,
+        "i_yt_high": gain + margin,
+    }
 
 
 def measure_split(

@@ -59,14 +59,19 @@ class Finished:
         examples: Callable[[str], ParserExamples],
     ) -> None:
         self.network, self.treebanks, self._examples = network, treebanks, examples
-        self._bounds: dict[float, TransitionBound] = {}
+        self._bounds: dict[tuple[float, bool], TransitionBound] = {}
 
     @property
     def can_tighten(self) -> bool:
-        return TransitionBound.suits(self.network) and any(t.train for t in self.treebanks)
+        return TransitionBound.suits(self.network) and any(
+            t.train and t.dev for t in self.treebanks
+        )
 
     def measure(self, split: str, tighten: bool, max_words: int | None = None) -> Columns:
-        """Every sum by sentence of a split, or of a sample of it."""
+        """Every sum by sentence of a split, or of a sample of it.
+
+        The tighter H(Y|T) is tried wherever it may help, and with `tighten` in any case.
+        """
         examples = self._examples(split)
         _, columns = measure_split(self.network, examples, self.treebanks, split, max_words)
         return self.extend(columns, split, tighten, max_words)
@@ -75,22 +80,22 @@ class Finished:
         self, columns: Columns, split: str, tighten: bool, max_words: int | None = None
     ) -> Columns:
         """The same, from the sums that any validation has."""
-        if tighten and self.can_tighten:
+        if self.can_tighten:
             whole_dev = split == "dev" and not max_words and columns["words"].all()
-            bound = self._bound(columns if whole_dev else None)
+            bound = self._bound(columns if whole_dev else None, tighten)
             columns = columns | bound.columns(self._examples(split), columns, max_words)
         if self.network.variational and self.network.bottleneck.discrete and not max_words:
             columns = columns | {"code_length": self._code_lengths(split) * (columns["words"] > 0)}
         return columns
 
-    def _bound(self, dev_columns: Columns | None) -> TransitionBound:
-        if (position := position_of(self.network.bottleneck)) not in self._bounds:
+    def _bound(self, dev_columns: Columns | None, always: bool) -> TransitionBound:
+        if (key := (position_of(self.network.bottleneck), always)) not in self._bounds:
             train, dev = map(self._examples, ("train", "dev"))
             columns = dev_columns or measure_split(self.network, dev, self.treebanks, "dev")[1]
-            self._bounds[position] = TransitionBound(
-                self.network, self.treebanks, train, dev, columns
+            self._bounds[key] = TransitionBound(
+                self.network, self.treebanks, train, dev, columns, always
             )
-        return self._bounds[position]
+        return self._bounds[key]
 
     @torch.no_grad()
     def _code_lengths(self, split: str) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """A parser's tags for a sample of words, beside the annotation that analyses compare them with."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ class TaggedWords:
     expected: np.ndarray  # mean vectors, or the probabilities of discrete tags
     sampled: np.ndarray  # equal to `expected` for a deterministic bottleneck
     types: np.ndarray | None  # as `expected`, under s(t|type)
+    #: The tightest bound on I(X;T), in nats a word. Tags with no noise have none.
+    rate: float = math.inf
 
     def column(self, column: int) -> np.ndarray:
         return np.array([value for s in self.sentences for value in s.column(column)], dtype=object)
@@ -56,12 +59,16 @@ def tag_words(
         if network.variational is not None:
             parts["sampled"].append(network.sample(code, batch.inputs, seed).cpu())
             parts["types"].append(bottleneck.expected(network.encode_types(batch.inputs)).cpu())
+            for name, nats in network.bounds(code, batch.inputs).items():
+                parts[name].append(nats.cpu())
     arrays = {name: torch.cat(values).float().numpy() for name, values in parts.items()}
     expected = arrays["expected"]
+    rates = [float(arrays[name].mean()) for name in ("i_xt", "i_xt_sequence") if name in arrays]
     return TaggedWords(
         sentences,
         bottleneck.discrete,
         expected,
         arrays.get("sampled", expected),
         arrays.get("types"),
+        min(rates, default=math.inf),
     )

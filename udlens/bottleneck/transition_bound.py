@@ -1,9 +1,11 @@
-"""A tighter H(Y|T) for trees at low rates, by reading the sampled tags with the transition model.
+"""A tighter H(Y|T) at low rates, by reading the sampled tags with the word-blind model too.
 
-The parser and that model each give an upper bound on H(Y|T). Dev chooses between them.
+A head and that model each give an upper bound on H(Y|T). Each treebank's dev chooses between them.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import compress
 
 import numpy as np
 import torch
@@ -13,12 +15,16 @@ from udlens.bottleneck.evaluation import Columns
 from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.tags import TaggedWords, tag_words
 from udlens.data.examples import ParserExamples
-from udlens.entropy import tree_model
-from udlens.entropy.tagged import TaggedTreeModel
+from udlens.entropy import label_model, tree_model
+from udlens.entropy.tagged import TaggedLabelModel, TaggedTreeModel
+from udlens.heads import Head, LabelHead, TreeHead
+from udlens.heads.labels import label_sequences
 from udlens.treebank import Sentence, Treebank
 
 _DIRECTIONS = 12
 _TRAIN_WORDS = 60_000
+#: A head that finds this share of H(Y) in the tags leaves a second reader little to add.
+_ENOUGH = 0.75
 _REPLACED = ("h_y_given_t", "i_yt")
 
 
@@ -31,6 +37,7 @@ def tighter_on_dev(parser: np.ndarray, transitions: np.ndarray) -> bool:
 class TransitionBound:
     """The better of the two bounds. `dev_columns` are the sums of `measure_split` on all of dev.
 
+    Unless `always`, a target is read again only where its head leaves room for a tighter bound.
     The network must be in evaluation mode.
     """
 
@@ -41,28 +48,57 @@ class TransitionBound:
         train: ParserExamples,
         dev: ParserExamples,
         dev_columns: Columns,
+        always: bool = True,
     ) -> None:
-        assert network.tree_head is not None
-        self._network, self._head = network, network.tree_head
-        self._fitted = set(map(id, train.sentences))
-        _, *relations = self._head.labels
-        self._reader = TagReader(treebanks, relations, tag_words(network, train, _TRAIN_WORDS))
-        parser = dev_columns[evaluation.loss_column(self._head)].numpy()
-        #: Whether the transition model is the tighter on dev.
-        self.helps = tighter_on_dev(parser, self._losses(dev))
+        self._network, self._fitted = network, set(map(id, train.sentences))
+        devs = [_rows_of(treebank, dev.sentences) for treebank in treebanks]
+        heads = [
+            head
+            for head in filter(can_reread, network.heads)
+            if always or any(_leaves_room(head, dev_columns, rows) for rows in devs)
+        ]
+        #: For each head: its second reader, and the treebanks on whose dev that is the tighter.
+        self._readers: dict[Head, tuple[_Reader, list[Treebank]]] = {}
+        if heads:
+            fitted, scored = tag_words(network, train, _TRAIN_WORDS), tag_words(network, dev)
+        for head in heads:
+            reader = reader_for(head, treebanks, fitted)
+            own = dev_columns[evaluation.loss_column(head)].numpy()
+            reread = reader.loss(dev.sentences, scored)
+            tighter = [tighter_on_dev(own[rows], reread[rows]) for rows in devs]
+            self._readers[head] = reader, list(compress(treebanks, tighter))
 
     @staticmethod
     def suits(network: ParserNetwork) -> bool:
-        return network.tree_head is not None
+        return any(map(can_reread, network.heads))
 
     def columns(
         self, examples: ParserExamples, columns: Columns, max_words: int | None = None
     ) -> Columns:
         """What to add to the sums of `measure_split` for the same `examples` and `max_words`."""
-        losses = torch.from_numpy(self._losses(examples, max_words))
-        parser = columns[evaluation.loss_column(self._head)].double()
-        name = evaluation.reread_column(self._head, self.helps)
-        return {name: losses.where(~losses.isnan() & (columns["words"] > 0), parser)}
+        if not self._readers:
+            return {}
+        # A reader knows train's first draws by heart, and their noise would pass for information.
+        seed = int(any(id(sentence) in self._fitted for sentence in examples.sentences))
+        tagged = tag_words(self._network, examples, max_words, seed)
+        sentences, added = (
+            [examples.sentences[i] for i in sorted(examples.sampled_ids(max_words))],
+            {},
+        )
+        for head, (reader, helped) in self._readers.items():
+            own = columns[evaluation.loss_column(head)].double()
+            reread = torch.from_numpy(reader.loss(sentences, tagged))
+            reread, chosen = (
+                reread.where(~reread.isnan() & (columns["words"] > 0), own),
+                own.clone(),
+            )
+            for rows in (_rows_of(treebank, sentences) for treebank in helped):
+                chosen[rows] = reread[rows]
+            added |= {
+                evaluation.reread_column(head): reread,
+                evaluation.chosen_column(head): chosen,
+            }
+        return added
 
     def results(
         self,
@@ -71,7 +107,7 @@ class TransitionBound:
         max_words: int | None = None,
         spans: Mapping[str, slice] = {},
     ) -> dict[str, float]:
-        """The tree's H(Y|T) and I(Y;T) by the model that dev chose, and both models' I(Y;T).
+        """H(Y|T) and I(Y;T) by the model that dev chose, and both models' I(Y;T).
 
         Each of `spans` gives the same figures for a part of the sentences, after a slash and its
         name. Runs use `columns`; this stays for programs that call `Tightener.results`.
@@ -82,48 +118,64 @@ class TransitionBound:
             if columns["words"][span].sum():
                 part = {name: sums[span] for name, sums in columns.items()}
                 for key, value in evaluation.summarise(heads, part).items():
-                    name, _, target = key.partition("/")
-                    if name.startswith(_REPLACED) and (target or heads[0].name) == self._head.name:
+                    if key.startswith(_REPLACED):
                         results[key + suffix] = value
         return results
 
-    def _losses(self, examples: ParserExamples, max_words: int | None = None) -> np.ndarray:
-        """The transition model's, for the sampled sentences in their own order."""
-        # It has learned train's first draws by heart, and their noise would pass for information.
-        seed = int(any(id(sentence) in self._fitted for sentence in examples.sentences))
-        tagged = tag_words(self._network, examples, max_words, seed)
-        sampled = set(map(id, tagged.sentences))
-        return self._reader.loss([s for s in examples.sentences if id(s) in sampled], tagged)
+
+def _leaves_room(head: Head, columns: Columns, rows: list[int]) -> bool:
+    """Whether, on these sentences of dev, a second reader might find more than the head does."""
+    names = ("words", evaluation.loss_column(head), evaluation.entropy_column(head))
+    words, losses, entropies = (columns[name][rows].numpy() for name in names)
+    if not words.any():
+        return False
+    figures = evaluation.information(words, losses, entropies)
+    return "i_yt" in figures and figures["i_yt"] < _ENOUGH * figures["h_y"]
 
 
-class TagReader:
-    """For each treebank, the transition model fitted to the sampled tags of its train.
+def _rows_of(treebank: Treebank, sentences: Sequence[Sentence]) -> list[int]:
+    own = {id(s) for s in (*treebank.train, *treebank.dev, *treebank.test)}
+    return [i for i, sentence in enumerate(sentences) if id(sentence) in own]
+
+
+def can_reread(head: Head) -> bool:
+    """A head of a user's own has its own model of H(Y), which takes no tags."""
+    return isinstance(head, TreeHead | LabelHead)
+
+
+def reader_for(head: Head, treebanks: Sequence[Treebank], tagged: TaggedWords) -> "_Reader":
+    if isinstance(head, LabelHead):
+        return _LabelReader(treebanks, head, tagged)
+    return TagReader(treebanks, head.labels[1:], tagged)
+
+
+class _Reader:
+    """For each treebank, the word-blind model fitted further to the sampled tags of its train.
 
     `tagged` may cover only a part of train. Here and in `loss`, it holds the treebanks' own
     `Sentence` objects, as `tag_words` gives them.
     """
 
-    def __init__(
-        self, treebanks: Sequence[Treebank], relations: Sequence[str], tagged: TaggedWords
-    ) -> None:
+    def __init__(self, treebanks: Sequence[Treebank], tagged: TaggedWords) -> None:
         self._centre = tagged.sampled.mean(0)
         self._projection = None if tagged.discrete else _informative_directions(tagged)
         tags = self._by_sentence(tagged)
-        self._models: list[tuple[Treebank, TaggedTreeModel]] = []
-        for treebank in treebanks:
-            if train := [sentence for sentence in treebank.train if id(sentence) in tags]:
-                blind, own_tags = (
-                    tree_model(treebank.train, relations),
-                    [tags[id(s)] for s in train],
-                )
-                self._models.append((treebank, TaggedTreeModel(blind, train, own_tags)))
+        self._models = [
+            (treebank, self._fit(treebank, train, [tags[id(sentence)] for sentence in train]))
+            for treebank in treebanks
+            if (train := [sentence for sentence in treebank.train if id(sentence) in tags])
+        ]
+
+    def _fit(
+        self, treebank: Treebank, train: list[Sentence], tags: list[np.ndarray]
+    ) -> TaggedTreeModel | TaggedLabelModel:
+        raise NotImplementedError
 
     def loss(self, sentences: Sequence[Sentence], tagged: TaggedWords) -> np.ndarray:
-        """[sentence]: -log p(tree | sampled tags). NaN where there is no H(Y) either."""
+        """[sentence]: -log p(target | sampled tags). NaN where there is no H(Y) either."""
         tags, losses = self._by_sentence(tagged), np.full(len(sentences), np.nan)
         for treebank, model in self._models:
-            own = {id(s) for s in (*treebank.train, *treebank.dev, *treebank.test)}
-            rows = [i for i, sentence in enumerate(sentences) if id(sentence) in own]
+            rows = _rows_of(treebank, sentences)
             chosen = [sentences[i] for i in rows]
             losses[rows] = model.loss(chosen, [tags[id(sentence)] for sentence in chosen])
         return losses
@@ -134,6 +186,32 @@ class TagReader:
             tags = (tags - self._centre) @ self._projection
         ends = np.cumsum([len(sentence) for sentence in tagged.sentences])
         return dict(zip(map(id, tagged.sentences), np.split(tags, ends[:-1]), strict=True))
+
+
+class TagReader(_Reader):
+    """Of trees, with these relations."""
+
+    def __init__(
+        self, treebanks: Sequence[Treebank], relations: Sequence[str], tagged: TaggedWords
+    ) -> None:
+        self._relations = relations
+        super().__init__(treebanks, tagged)
+
+    def _fit(
+        self, treebank: Treebank, train: list[Sentence], tags: list[np.ndarray]
+    ) -> TaggedTreeModel:
+        return TaggedTreeModel(tree_model(treebank.train, self._relations), train, tags)
+
+
+class _LabelReader(_Reader):
+    def __init__(self, treebanks: Sequence[Treebank], head: LabelHead, tagged: TaggedWords) -> None:
+        self._ids = partial(label_sequences, head)
+        super().__init__(treebanks, tagged)
+
+    def _fit(
+        self, treebank: Treebank, train: list[Sentence], tags: list[np.ndarray]
+    ) -> TaggedLabelModel:
+        return TaggedLabelModel(label_model(self._ids(treebank.train)), self._ids, train, tags)
 
 
 def _informative_directions(tagged: TaggedWords) -> np.ndarray:

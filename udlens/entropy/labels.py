@@ -34,20 +34,24 @@ class LabelModel:
         shares[common] = 0
         self._rare_shares = shares / shares.sum()
         self._stand_ins = StandIns(counts)
-        self._classifier = ActionClassifier.cached(
+        self.classifier = ActionClassifier.cached(
             {"labels": train},
             [self._rare + 1],
-            lambda: self._steps(train, np.random.default_rng(0)),
+            lambda: self.steps(train, np.random.default_rng(0)),
         )
 
     def loss(self, label_sequences: Sequence[Sequence[int]]) -> np.ndarray:
         """[sentence]: -log p of its known labels, in nats."""
         sequences = [[int(label) for label in labels] for labels in label_sequences]
-        among_rare = [
+        losses = self.classifier.loss(self.steps(sequences), len(sequences))
+        return losses + self.among_rare(sequences)
+
+    def among_rare(self, sequences: Sequence[Sequence[int]]) -> list[float]:
+        """[sentence]: what it costs to tell its rare labels apart, which no step pays for."""
+        return [
             sum(self._rare_loss(i) for i in labels if i >= 0 and i not in self._outcomes)
             for labels in sequences
         ]
-        return self._classifier.loss(self._steps(sequences), len(sequences)) + among_rare
 
     def _rare_loss(self, label: int) -> float:
         past = label - (len(self._rare_shares) - 1)
@@ -55,7 +59,8 @@ class LabelModel:
             return -np.log(self._rare_shares[label])
         return -np.log(self._rare_shares[-1] / ((past + 1) * (past + 2)))  # these sum to the share
 
-    def _steps(self, sequences: list[list[int]], rng: np.random.Generator | None = None) -> Steps:
+    def steps(self, sequences: list[list[int]], rng: np.random.Generator | None = None) -> Steps:
+        """One for each known label."""
         features = 2 * BUCKETS + (_ORDER + 1) * (self._rare + 1)
         return Steps.of((self._walk(labels, rng) for labels in sequences), features, groups=1)
 

@@ -15,6 +15,7 @@ from udlens.results.comparison import ends_of, values_of
 from udlens.results.measures import PERCENT, measure
 from udlens.results.run import is_number
 from udlens.stats.intervals import Interval, interval_of, spanned
+from udlens.stats.limits import ceiling, kin_key
 from udlens.storage.runs import Row
 
 Rows = Sequence[Row]
@@ -48,7 +49,7 @@ class Reading:
 
     def ends(self, key: str) -> tuple[list[float], list[float]]:
         """Each seed's interval over sentences: the lows, and the highs."""
-        lows, highs = self.values(f"{key}_low"), self.values(f"{key}_high")
+        lows, highs = self.values(kin_key(key, "low")), self.values(kin_key(key, "high"))
         if lows or len(self.runs) < 2 or values_of(self.runs, key) != self.values(key):
             return lows, highs
         return ends_of(self.runs, key)
@@ -59,7 +60,9 @@ class Reading:
             return None
         share = key.endswith(("score", "accuracy")) or measure(key).unit == PERCENT
         least = -math.inf if key.endswith(_SIGNED) else min(0, *values)
-        return max(found[0], least), min(found[1], 1 if share else math.inf)
+        rows = (row for row in self.rows if is_number(row.get(key)))
+        most = 1 if share else fmean(ceiling(row, key) for row in rows)
+        return max(found[0], least), min(found[1], most)
 
     def over(self, key: str) -> str:
         return spanned(len(self.values(key)), bool(self.ends(key)[0]))

@@ -152,11 +152,13 @@ class LabelHead(Head[Tensor]):
     def entropy(self, train: Sequence[Sentence], held_out: Sequence[Sentence]) -> np.ndarray:
         from udlens.entropy import label_model
 
-        def sequences(sentences: Sequence[Sentence]) -> list[list[int]]:
-            ends = np.cumsum([len(sentence) for sentence in sentences])
-            return [part.tolist() for part in np.split(self.gold(sentences)[:, 0], ends[:-1])]
+        return label_model(label_sequences(self, train)).loss(label_sequences(self, held_out))
 
-        return label_model(sequences(train)).loss(sequences(held_out))
+
+def label_sequences(head: LabelHead, sentences: Sequence[Sentence]) -> list[list[int]]:
+    """The ids of each sentence's gold labels."""
+    ends = np.cumsum([len(sentence) for sentence in sentences])
+    return [part.tolist() for part in np.split(head.gold(sentences)[:, 0], ends)[:-1]]
 
 
 class _LabelReadout(Readout):

@@ -2,8 +2,8 @@
 
 A new, small head learns the other target from frozen, drawn tags. Its held-out cross-entropy
 bounds H(Y|T) from above. H(Y) is an upper bound too, so the share that it recovers is an estimate.
-Tags made for another target say little of the tree, where a parser's bound is loose, so the
-transition model reads them too and the tighter bound stands.
+Tags that were made for another target may say little of this one, and a head's bound is then
+loose. So the word-blind model reads them too, and the tighter bound stands.
 """
 
 from collections.abc import Sequence
@@ -18,8 +18,8 @@ from udlens._util.devices import own_random_state
 from udlens._util.fitting import Best, falling_over, fit, trainable
 from udlens.bottleneck.evaluation import information
 from udlens.bottleneck.tags import TaggedWords
-from udlens.bottleneck.transition_bound import TagReader, tighter_on_dev
-from udlens.heads import Head, TreeHead, head_for
+from udlens.bottleneck.transition_bound import reader_for, tighter_on_dev
+from udlens.heads import Head, head_for
 from udlens.heads.calibration import best_temperature
 from udlens.networks.biaffine import ParserSettings
 from udlens.networks.layout import Layout
@@ -81,11 +81,11 @@ def transfer_probe(
             _fit(head, fitted, epochs if heard else max(1, epochs // 3))
         scores.append(_score(head, scored))
     losses = _losses(head, scored)
-    if isinstance(head, TreeHead):
-        reread = TagReader([treebank], head.labels[1:], train).loss(held_out.sentences, held_out)
-        losses = reread if tighter_on_dev(losses, reread) else losses
+    reread = reader_for(head, [treebank], train).loss(held_out.sentences, held_out)
+    losses = reread if tighter_on_dev(losses, reread) else losses
     lengths = np.array([len(sentence) for sentence in held_out.sentences])
-    figures = information(lengths, losses, head.entropy(whole_train, held_out.sentences))
+    entropies = head.entropy(whole_train, held_out.sentences)
+    figures = information(lengths, losses, entropies, held_out.rate)
     share = figures["i_yt"] / figures["h_y"] if figures.get("h_y") else float("nan")
     return TransferResult(scores[1], scores[0], share)
 

@@ -8,10 +8,11 @@ from typing import Any
 
 from udlens.figures.readings import Reading
 from udlens.results import Run
-from udlens.results.comparison import ends_of, setting_text, values_of
+from udlens.results.comparison import setting_text
 from udlens.results.measures import BITS_IN_A_NAT, NATS, PERCENT, SCORE, Measure, heading, measure
 from udlens.results.run import is_number
 from udlens.stats.intervals import Interval, interval_of, spanned
+from udlens.stats.limits import is_information
 from udlens.storage.runs import Row
 
 _BRIEF = 32
@@ -137,9 +138,17 @@ def measured(value: object, what: Measure, half: float | None = None) -> Cell:
 def mean_cell(group: Iterable[Run], key: str, what: Measure | None = None) -> Cell:
     """The mean over seeds, with its 95% interval where there are several."""
     runs = list(group)
-    ends = ends_of(runs, key) if len(runs) > 1 else ([], [])
-    shown = spread_cell(values_of(runs, key), what or measure(key), *ends)
+    shown = reading_cell(Reading("", runs, [run.summary for run in runs]), key, what)
     return replace(shown, runs=[run.name for run in runs])
+
+
+def reading_cell(reading: Reading, key: str, what: Measure | None = None) -> Cell:
+    """The interval of I(Y;T) is uneven and has limits, so it is given by its ends."""
+    values, what = reading.values(key), what or measure(key)
+    if is_information(key) and len(values) > 1:
+        (shown,) = interval_cells(reading, **{key: Column.named(what)}).values()
+        return shown
+    return spread_cell(values, what, *reading.ends(key))
 
 
 def means(group: Sequence[Run], *keys: str) -> dict[Column, Cell]:

@@ -10,13 +10,14 @@ from udlens.figures.plane import add_ceiling, rate_chart
 from udlens.figures.probes import reading_keys
 from udlens.figures.readings import Reading, series_of
 from udlens.report.blocks import Block, Figure, Section, Table
-from udlens.report.cells import Column, group_cell, spread_cell
+from udlens.report.cells import Column, group_cell, reading_cell
 from udlens.report.grouping import Benchmark, Group, benchmarks, legend_styles
 from udlens.report.layer_rates import layer_sweeps
 from udlens.results import Run
 from udlens.results.comparison import best_on_dev, describe, labels, mean_of
 from udlens.results.measures import BITS_IN_A_NAT, PROBES, SPLIT_NAMES, measure
 from udlens.results.run import BETA, SEED, TARGET_RATE
+from udlens.stats.limits import possible
 
 #: The settings that move a run along its curve.
 ALONG = (BETA, TARGET_RATE, "rate")
@@ -108,7 +109,7 @@ def _curve_rows(run: Run) -> list[dict[str, Any]]:
         return _rounds(run)
     if "rate" in run.settings:
         return []
-    rows = run.table("curve", ["beta", "i_xt"])
+    rows = map(possible, run.table("curve", ["beta", "i_xt"]))
     return [{_summary_key(name): value for name, value in row.items()} for row in rows]
 
 
@@ -151,9 +152,7 @@ def _trade_off(benchmark: Benchmark, curves: list[Curve]) -> Figure:
         add_ceiling(plane, max(entropies))
         caption += " Theory forbids the shaded region, where I(Y;T) would pass the rate or H(Y)."
     if slacks := [slack for reading in readings for slack in reading.values("val/h_y_slack")]:
-        caption += f" I(Y;T) is an estimate, which may be about {max(slacks):.2f} nats too high."
-    if any(point.y > point.x + 1e-6 for point in plane.points):
-        caption += " A point inside the shaded region shows that the estimate of H(Y) is loose."
+        caption += f" Each interval allows for a slack in H(Y) of up to {max(slacks):.2f} nats."
     if any(run.bounds == "old" for reading in readings for run in reading.runs):
         caption += " Runs whose I(Y;T) is old are left off the information plane."
     return Figure(f"Trade-off on {benchmark.name}", [score, plane], caption)
@@ -229,10 +228,7 @@ def _points_table(benchmark: Benchmark, curves: list[Curve]) -> Table:
         {
             "Curve": curve.name,
             "Point": group_cell(reading.runs, reading.label),
-            **{
-                Column.of(key): spread_cell(reading.values(key), measure(key), *reading.ends(key))
-                for key in keys
-            },
+            **{Column.of(key): reading_cell(reading, key) for key in keys},
             "Seeds": len(reading.runs) if seeded else None,
         }
         for curve in curves

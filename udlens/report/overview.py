@@ -38,7 +38,7 @@ SHOWN_SETTINGS = 3
 _MORE_RESULTS, _MORE_SETTINGS = "Every result", "Every setting"
 #: The results that a table shows at first, after the scores.
 _HEADLINES = (
-    "val/i_xt", "val/i_xt_sequence", "val/i_yt", "val/h_y_slack", "val/i_yt_old", "val/ufeats",
+    "val/i_xt", "val/i_xt_sequence", "val/i_yt", "val/h_y_slack", "val/ufeats",
     "pdi/mass_excess",
 )  # fmt: skip
 #: The learning curves whose figure is measured more closely once training ends.

@@ -1,4 +1,6 @@
-"""Format 1 measured I(Y;T) against an H(Y) that was far too high, so it is kept under its own key.
+"""The I(Y;T) of stored runs, which earlier releases did not hold to what is possible.
+
+Format 1 measured I(Y;T) against an H(Y) that was far too high, so it is kept under its own key.
 
 H(Y|T) does not depend on that stand-in. Where the very same data is at hand, today's H(Y) minus
 the stored H(Y|T) is a corrected figure.
@@ -10,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from udlens._util.errors import UdlensError
+from udlens.stats.limits import possible
 
 log = logging.getLogger(__name__)
 
@@ -17,14 +20,17 @@ SPLITS = ("val", "test")
 
 
 def set_old_apart(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Rename `i_yt` and `h_y` to `i_yt_old` and `h_y_old` wherever no interval stands by them."""
+    """Rename `i_yt` and `h_y` to `i_yt_old` and `h_y_old` wherever no interval stands by them.
+
+    Any other `i_yt` is held to what is possible.
+    """
     renamed = {
         f"{split}/{name}": f"{split}/{name}_old"
         for split in SPLITS
         for name in ("i_yt", "h_y")
         if f"{split}/i_yt" in values and f"{split}/i_yt_low" not in values
     }
-    return {renamed.get(key, key): value for key, value in values.items()}
+    return possible({renamed.get(key, key): value for key, value in values.items()})
 
 
 def with_entropy(values: Mapping[str, Any], entropies: Mapping[str, float]) -> dict[str, Any]:
@@ -35,8 +41,8 @@ def with_entropy(values: Mapping[str, Any], entropies: Mapping[str, float]) -> d
         if f"{split}/i_yt_old" in values and isinstance(remaining, int | float):
             del corrected[f"{split}/i_yt_old"]
             corrected.pop(f"{split}/h_y_old", None)
-            corrected |= {f"{split}/h_y": entropy, f"{split}/i_yt": max(0.0, entropy - remaining)}
-    return corrected
+            corrected |= {f"{split}/h_y": entropy, f"{split}/i_yt": entropy - remaining}
+    return possible(corrected)
 
 
 def todays_entropies(data: Mapping[str, Any], fingerprints: Mapping[str, str]) -> dict[str, float]:
