@@ -17,6 +17,7 @@ from udlens.bottleneck.finished import Finished, fit_sequences
 from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.refitting import refit_bounds
 from udlens.bottleneck.sequences import TagSequences
+from udlens.bottleneck.shared_words import many_shared
 from udlens.data.examples import ParserBatch, ParserExamples
 from udlens.data.needs import Needs
 from udlens.embeddings.lookup import restore_source
@@ -106,6 +107,10 @@ class HeadsModule(UDModule[ParserBatch]):
         )
         if vectors:
             self.network.calibrate(vectors)
+        if training and self.bottleneck.reads_vectors:
+            train = self.data.sentences("train")
+            words = [sum(map(len, train[span])) for span in self.data.spans("train").values()]
+            self.network.own_forms = many_shared(vectors or self.data.vectors("train"), words)
         if self.finetune and self.source:
             # A copy, so that tuned weights can never reach the cache of frozen vectors.
             self.network.attach_encoder(restore_source(self.source))
@@ -127,6 +132,9 @@ class HeadsModule(UDModule[ParserBatch]):
     def take(self, checkpoint: Checkpoint, training: bool = False) -> None:
         super().take(checkpoint, training)
         self.network.sequences, self._finished = TagSequences.read(checkpoint.record), None
+        # A new run from these weights may need what theirs did not. A resumed one is taken again.
+        own_forms = checkpoint.record.get("features", {}).get("own_forms", False)
+        self.network.own_forms = bool(own_forms) or (training and self.network.own_forms)
         self._was_tightened = not training and checkpoint.record.get("tightened", False)
 
     def on_train_batch_start(self, batch: ParserBatch, batch_idx: int) -> None:

@@ -11,6 +11,7 @@ from udlens._util.errors import UdlensError
 from udlens.bottleneck.base import Bottleneck, Code, InputSizes
 from udlens.bottleneck.mixture import select_rows
 from udlens.bottleneck.sequences import TagSequences
+from udlens.bottleneck.shared_words import shared, told_apart, with_types
 from udlens.bottleneck.variational import VariationalBottleneck
 from udlens.data.examples import ParserInput
 from udlens.embeddings.source import EmbeddingSource
@@ -75,7 +76,7 @@ class ParserNetwork(nn.Module):
         self.bottleneck = bottleneck
         self.heads = cast(Sequence[Head], nn.ModuleList(heads or [TreeHead.of(vocabulary)]))
         self.features = Features(vocabulary, sizes.tokens, features or FeatureSettings())
-        fixed = self.features.settings == FeatureSettings()
+        fixed = self.features.settings == FeatureSettings(own_forms=self.own_forms)
         if not fixed and (bottleneck.needs_calibration or not bottleneck.reads_vectors):
             raise UdlensError(
                 f"{type(bottleneck).__name__} reads nothing that is learned; "
@@ -122,8 +123,26 @@ class ParserNetwork(nn.Module):
             with torch.inference_mode(False):
                 self.tuned_source.network.to(self.device).train(self.training)
             vectors = self.tuned_source.token_vectors(batch.sentences)
-        vectors = self.features(self.tokens(vectors), batch.sentences)
+        vectors = self._told_apart(vectors, batch) if self.own_forms else self.tokens(vectors)
+        vectors = self.features(vectors, batch.sentences)
         return dropout(vectors, self.settings.input_dropout, self.training)
+
+    @property
+    def own_forms(self) -> bool:
+        """Whether words that share a vector get their type vectors too. It takes no weights."""
+        return self.features.settings.own_forms
+
+    @own_forms.setter
+    def own_forms(self, own_forms: bool) -> None:
+        self.features.settings = replace(self.features.settings, own_forms=own_forms)
+
+    def _told_apart(self, vectors: Tensor, batch: ParserInput) -> Tensor:
+        if self.tuned_source is not None:
+            batch = with_types(batch, self.tuned_source)
+        assert batch.types is not None
+        assert batch.form_ids is not None
+        alike = shared(vectors, batch.form_ids, batch.layout.offset[1:] > 0)
+        return told_apart(self.tokens(vectors), self.types(batch.types)[batch.form_ids], alike)
 
     def encode(self, batch: ParserInput) -> Code:
         reads_vectors = self.bottleneck.reads_vectors

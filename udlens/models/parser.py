@@ -18,6 +18,7 @@ from udlens.bottleneck import Bottleneck, Code, InputSizes
 from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.rates import RateTable, turn_to_rate
 from udlens.bottleneck.sequences import TagSequences
+from udlens.bottleneck.shared_words import with_types
 from udlens.data.examples import ParserInput
 from udlens.embeddings.coverage import warn_of_nfc
 from udlens.embeddings.lookup import restore_source
@@ -166,6 +167,8 @@ class Parser(Model):
             warn_of_nfc(file, source.location)
 
     def _encode(self, batch: ParserInput) -> Code:
+        if self.source and self.network.own_forms and not self.network.tuned_source:
+            batch = with_types(batch, self.source)
         return self.network.encode(batch)
 
     def _encoded(

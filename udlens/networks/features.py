@@ -21,6 +21,8 @@ class FeatureSettings:
     bands: int = 1
     #: Units in each direction of a character LSTM, whose last states join the vector.
     character_units: int = 0
+    #: Whether words that share a vector are told apart: see `udlens.bottleneck.shared_words`.
+    own_forms: bool = False
 
     def __post_init__(self) -> None:
         require_at_least(1, bands=self.bands)
