@@ -15,7 +15,7 @@ from udlens.results.comparison import ends_of, values_of
 from udlens.results.measures import PERCENT, measure
 from udlens.results.run import is_number
 from udlens.stats.intervals import Interval, interval_of, spanned
-from udlens.stats.limits import ceiling, kin_key
+from udlens.stats.limits import ceiling, is_information, kin_key
 from udlens.storage.runs import Row
 
 Rows = Sequence[Row]
@@ -65,7 +65,9 @@ class Reading:
         return max(found[0], least), min(found[1], most)
 
     def over(self, key: str) -> str:
-        return spanned(len(self.values(key)), bool(self.ends(key)[0]))
+        slack = is_information(key) and self.values(key.replace("i_yt", "h_y_slack", 1))
+        over = spanned(len(self.values(key)), bool(self.ends(key)[0]))
+        return f"{over}, with the slack of H(Y)" if slack else over
 
     def point(self, x: str, y: str) -> Point | None:
         across, up = self.mean(x), self.mean(y)
