@@ -1,9 +1,9 @@
 """What a module reads from a DataModule. It changes nothing there."""
 
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any, Protocol
 
-from udlens.data.examples import Examples
+from udlens.data.examples import Examples, ParserExamples
 from udlens.embeddings.joined import Vectors
 from udlens.embeddings.source import EmbeddingSource
 from udlens.storage.record import DataRecord
@@ -37,3 +37,4 @@ class VectorData(Data, Protocol):
     def source(self) -> EmbeddingSource: ...
 
     def vectors(self, split: str) -> Vectors: ...
+    def make_examples(self, sentences: Sequence[Sentence]) -> ParserExamples: ...

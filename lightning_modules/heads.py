@@ -29,6 +29,9 @@ from udlens.networks.features import FeatureSettings
 from udlens.results.sentences import counted
 from udlens.storage.checkpoint import Checkpoint
 from udlens.storage.record import Record, SourceRecord
+from udlens.treebank.sampling import capped
+
+_OTHERS_WORDS = 20_000
 
 
 class HeadsModule(UDModule[ParserBatch]):
@@ -184,8 +187,14 @@ class HeadsModule(UDModule[ParserBatch]):
     @property
     def finished(self) -> Finished:
         if self._finished is None or self._finished.treebanks is not self.data.parts:
-            self._finished = Finished(self.network, self.data.parts, self.examples)
+            self._finished = Finished(self.network, self.data.parts, self.examples, self._readable)
         return self._finished
+
+    def _readable(self) -> ParserExamples:
+        """Another treebank's train has no stored vectors yet, so only a part of it is read."""
+        if self.on_own_data:
+            return self.examples("train")
+        return self.data.make_examples(capped(self.data.sentences("train"), _OTHERS_WORDS))
 
     def finished_columns(self, columns: Columns, split: str) -> Columns:
         with evaluating_on(self.device):

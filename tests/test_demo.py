@@ -56,7 +56,7 @@ def test_a_runs_tables_have_its_summarys_values(demo):
     tagger, curve, anneal = (summary(demo / run) for run in RUNS)
     plane = ["val/i_xt", "val/i_context", "val/i_yt", "val/h_y_slack", "val/las_sampled"]
     top = rows(demo / "curve" / "tables" / "curve.csv")[0]
-    least = [*plane, "val/i_xt_sequence", "val/i_yt_transitions"]
+    least = [*plane, "val/i_xt_sequence"]
     assert_as_in(curve, {f"val/{key}": value for key, value in top.items()}, least)
     last = rows(demo / "anneal" / "tables" / "annealing.csv")[-1]
     for family, least in (("val", plane), ("anneal", ["anneal/k"]), ("probe", [])):
@@ -140,4 +140,3 @@ def test_a_later_evaluation_gives_the_same_values(demo, tmp_path):
         udlens(command, "--ckpt_path", demo / "curve", "--run_dir", tmp_path / command)
         again = summary(tmp_path / command)
         assert_as_in(summary(demo / "curve"), again, again)
-        assert any(key.endswith("i_yt_transitions") for key in again)

@@ -75,6 +75,12 @@ def test_a_run_tightens_by_itself_for_each_target_and_treebank(train, on_tagger,
     assert possible(found) == pytest.approx(found)
 
 
+def test_so_does_a_test_on_another_treebank(discrete, tmp_path):
+    other = "--data.treebank=generated:prefixing-fusional:sentences=150"
+    udlens("test", f"--ckpt_path={discrete}", other, f"--run_dir={tmp_path}")
+    assert summary(tmp_path)["test/i_yt"] > summary(tmp_path)["test/i_yt_parser"] == 0
+
+
 def test_no_second_reader_is_fitted_where_the_head_finds_nearly_all(train, monkeypatch):
     monkeypatch.setattr(ActionClassifier, "widened", lambda *_: pytest.fail("a reader was fitted"))
     found = summary(train("gold", "--config=gold-pos", "--model.targets=upos", epochs=1))

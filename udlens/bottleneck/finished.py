@@ -5,6 +5,7 @@ The summary, a curve's table and annealing's rounds all take theirs from here, a
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from udlens.bottleneck.evaluation import Columns, measure_split
 from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.sequence_prior import Encoded, SequencePrior
 from udlens.bottleneck.tags import encoded_batches
-from udlens.bottleneck.transition_bound import TransitionBound
+from udlens.bottleneck.transition_bound import TransitionBound, heads_with_room
 from udlens.bottleneck.variational import Categorical, Gaussian
 from udlens.data.examples import ParserExamples
 from udlens.treebank import Treebank
@@ -50,16 +51,21 @@ def fit_sequences(network: ParserNetwork, train: ParserExamples, counting: bool 
 
 
 class Finished:
-    """One set of weights, in evaluation mode, on some treebanks. `examples` gives their splits."""
+    """One set of weights, in evaluation mode, on some treebanks. `examples` gives their splits.
+
+    `readable` gives as much of train as the tighter H(Y|T) is fitted on.
+    """
 
     def __init__(
         self,
         network: ParserNetwork,
         treebanks: Sequence[Treebank],
         examples: Callable[[str], ParserExamples],
+        readable: Callable[[], ParserExamples],
     ) -> None:
         self.network, self.treebanks, self._examples = network, treebanks, examples
-        self._bounds: dict[tuple[float, bool], TransitionBound] = {}
+        self._readable = cache(readable)
+        self._bounds: dict[tuple[float, bool], TransitionBound | None] = {}
 
     @property
     def can_tighten(self) -> bool:
@@ -80,20 +86,23 @@ class Finished:
         self, columns: Columns, split: str, tighten: bool, max_words: int | None = None
     ) -> Columns:
         """The same, from the sums that any validation has."""
-        if self.can_tighten:
-            whole_dev = split == "dev" and not max_words and columns["words"].all()
-            bound = self._bound(columns if whole_dev else None, tighten)
+        whole_dev = split == "dev" and not max_words and columns["words"].all()
+        if self.can_tighten and (bound := self._bound(columns if whole_dev else None, tighten)):
             columns = columns | bound.columns(self._examples(split), columns, max_words)
         if self.network.variational and self.network.bottleneck.discrete and not max_words:
             columns = columns | {"code_length": self._code_lengths(split) * (columns["words"] > 0)}
         return columns
 
-    def _bound(self, dev_columns: Columns | None, always: bool) -> TransitionBound:
-        if (key := (position_of(self.network.bottleneck), always)) not in self._bounds:
-            train, dev = map(self._examples, ("train", "dev"))
-            columns = dev_columns or measure_split(self.network, dev, self.treebanks, "dev")[1]
-            self._bounds[key] = TransitionBound(
-                self.network, self.treebanks, train, dev, columns, always
+    def _bound(self, dev_columns: Columns | None, always: bool) -> TransitionBound | None:
+        network, treebanks = self.network, self.treebanks
+        if (key := (position_of(network.bottleneck), always)) not in self._bounds:
+            dev = self._examples("dev")
+            columns = dev_columns or measure_split(network, dev, treebanks, "dev")[1]
+            heads = [] if always else heads_with_room(network.heads, treebanks, columns)
+            self._bounds[key] = (
+                TransitionBound(network, treebanks, self._readable(), dev, columns, heads)
+                if always or heads
+                else None
             )
         return self._bounds[key]
 

@@ -5,7 +5,7 @@ A head and that model each give an upper bound on H(Y|T). Each treebank's dev ch
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import compress
+from itertools import compress, pairwise
 
 import numpy as np
 import torch
@@ -37,8 +37,7 @@ def tighter_on_dev(parser: np.ndarray, transitions: np.ndarray) -> bool:
 class TransitionBound:
     """The better of the two bounds. `dev_columns` are the sums of `measure_split` on all of dev.
 
-    Unless `always`, a target is read again only where its head leaves room for a tighter bound.
-    The network must be in evaluation mode.
+    It is for the targets of `heads`, or else for all. The network must be in evaluation mode.
     """
 
     def __init__(
@@ -48,20 +47,14 @@ class TransitionBound:
         train: ParserExamples,
         dev: ParserExamples,
         dev_columns: Columns,
-        always: bool = True,
+        heads: Sequence[Head] = (),
     ) -> None:
         self._network, self._fitted = network, set(map(id, train.sentences))
         devs = [_rows_of(treebank, dev.sentences) for treebank in treebanks]
-        heads = [
-            head
-            for head in filter(can_reread, network.heads)
-            if always or any(_leaves_room(head, dev_columns, rows) for rows in devs)
-        ]
         #: For each head: its second reader, and the treebanks on whose dev that is the tighter.
         self._readers: dict[Head, tuple[_Reader, list[Treebank]]] = {}
-        if heads:
-            fitted, scored = tag_words(network, train, _TRAIN_WORDS), tag_words(network, dev)
-        for head in heads:
+        fitted, scored = tag_words(network, train, _TRAIN_WORDS), tag_words(network, dev)
+        for head in heads or filter(_can_reread, network.heads):
             reader = reader_for(head, treebanks, fitted)
             own = dev_columns[evaluation.loss_column(head)].numpy()
             reread = reader.loss(dev.sentences, scored)
@@ -70,14 +63,12 @@ class TransitionBound:
 
     @staticmethod
     def suits(network: ParserNetwork) -> bool:
-        return any(map(can_reread, network.heads))
+        return any(map(_can_reread, network.heads))
 
     def columns(
         self, examples: ParserExamples, columns: Columns, max_words: int | None = None
     ) -> Columns:
         """What to add to the sums of `measure_split` for the same `examples` and `max_words`."""
-        if not self._readers:
-            return {}
         # A reader knows train's first draws by heart, and their noise would pass for information.
         seed = int(any(id(sentence) in self._fitted for sentence in examples.sentences))
         tagged = tag_words(self._network, examples, max_words, seed)
@@ -123,8 +114,19 @@ class TransitionBound:
         return results
 
 
-def _leaves_room(head: Head, columns: Columns, rows: list[int]) -> bool:
-    """Whether, on these sentences of dev, a second reader might find more than the head does."""
+def heads_with_room(
+    heads: Sequence[Head], treebanks: Sequence[Treebank], dev_columns: Columns
+) -> list[Head]:
+    """Those for which, on some treebank's dev, a second reader may find more than they do."""
+    ends = np.cumsum([0, *(len(treebank.dev) for treebank in treebanks)])
+    return [
+        head
+        for head in filter(_can_reread, heads)
+        if any(_leaves_room(head, dev_columns, slice(*span)) for span in pairwise(ends))
+    ]
+
+
+def _leaves_room(head: Head, columns: Columns, rows: slice) -> bool:
     names = ("words", evaluation.loss_column(head), evaluation.entropy_column(head))
     words, losses, entropies = (columns[name][rows].numpy() for name in names)
     if not words.any():
@@ -138,7 +140,7 @@ def _rows_of(treebank: Treebank, sentences: Sequence[Sentence]) -> list[int]:
     return [i for i, sentence in enumerate(sentences) if id(sentence) in own]
 
 
-def can_reread(head: Head) -> bool:
+def _can_reread(head: Head) -> bool:
     """A head of a user's own has its own model of H(Y), which takes no tags."""
     return isinstance(head, TreeHead | LabelHead)
 
