@@ -52,6 +52,7 @@ def test_a_name_gives_its_step(name, step):
         (["2026-05-01", "2026-05-02"], "2026-05-01=STEP"),
         (["checkpoint-2026-05-01"], "=STEP"),
         (["gpt2-final"], "=STEP"),
+        (["step-1.000"], "=STEP"),
         (["step-500", "epoch-2", "epoch-3"], "epoch-2=STEP"),
         (["step1", "x=1"], "both step 1"),
         (["stage1-step5", "main=9"], "main names no stage"),

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 #: Such as 1000, 1_000, 20k or 1.5k.
 _AMOUNT = r"([0-9]{1,3}(?:[_,][0-9]{3})+|[0-9]+(?:\.[0-9]+(?=[km]))?)([km]?)"
-_NUMBER = rf"{_AMOUNT}(?![0-9a-z])"
+_NUMBER = rf"{_AMOUNT}(?![0-9a-z]|\.[0-9])"
 _FACTORS = {"": 1, "k": 1000, "m": 1_000_000}
 _DATE = re.compile(r"(?<![0-9])20[0-9]{2}([-_.])[01][0-9]\1[0-3][0-9](?![0-9])")
 #: The ways in which a name gives its step, the surest first.
