@@ -128,6 +128,11 @@ def test_no_folder_of_results_loses_a_users_file(command, kept, capsys):
     assert contents() == before
 
 
+def test_a_demo_with_an_idle_release_is_refused_before_it_has_a_folder(capsys):
+    assert "--release" in refusal(capsys, "demo", "--quick", "--release=2.12")
+    assert not Path("runs").exists()
+
+
 def test_an_export_goes_beside_a_paper_and_over_an_earlier_export():
     Path("paper").mkdir()
     Path("paper/main.tex").write_text("mine")

@@ -11,7 +11,7 @@ from udlens.results.across import layer_table, model_of
 from udlens.storage.outputs import check_folder_for
 from udlens.storage.runs import RunFolder
 from udlens.treebank import check_trees, load_treebank
-from udlens.treebank.download import DEFAULT_RELEASE
+from udlens.treebank.download import DEFAULT_RELEASE, names_release
 from udlens_cli.main import Parser
 
 log = logging.getLogger(__name__)
@@ -133,6 +133,8 @@ def demo(arguments: list[str]) -> int:
         parser.error("--model needs --treebank, in a language that the model knows")
     given = options.treebank or (_QUICK_LANGUAGE if options.quick else LANGUAGE)
     treebank = load_treebank(given, options.release)
+    if options.release != DEFAULT_RELEASE and not names_release(treebank.location):
+        parser.error("--release would have no effect: it is for a treebank that is given by name")
     check_trees([*treebank.train, *treebank.dev, *treebank.test])
     from udlens.figures.vector import javascript
     from udlens.report import write_report
