@@ -11,6 +11,7 @@ import pytest
 import torch
 import transformers
 import yaml
+from architectures import tiny_model, tokenizer
 from helpers import QUICK_TAGGER, SMALL_PARSER, TINY_BERT, udlens, write_conllu
 from huggingface_hub import snapshot_download
 from lightning import Trainer
@@ -107,6 +108,18 @@ def test_a_run_on_cached_vectors_has_the_warnings_and_names_its_model(tmp_path):
     assert second["warnings"] == first["warnings"]
     commit = snapshot_download(TINY_BERT, allow_patterns="config.json").rpartition("/")[2]
     assert (second["model"], second["revision"]) == (TINY_BERT, commit)
+
+
+def test_so_has_it_a_warning_about_the_tokenizer_that_made_them(tmp_path):
+    pieces = tokenizer()
+    tiny_model("bert", vocab_size=len(pieces)).save_pretrained("model")
+    pieces.add_tokens(["otter"])
+    pieces.save_pretrained("model")
+    data = ["--data.treebank=generated:isolating:sentences=30", "--data.embeddings=model"]
+    for name in ("first", "second"):
+        options = [*data, *SMALL_PARSER, "--trainer.max_steps=1", f"--run_dir={name}"]
+        udlens("fit", "--config=iden", *options)
+        assert any("added tokens" in text for text in info(tmp_path / name)["warnings"])
 
 
 def test_each_command_is_kept_with_its_versions(tmp_path):
