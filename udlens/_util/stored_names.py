@@ -33,7 +33,8 @@ def names_in(settings: Any, in_files: bool = False, depth: int = 8) -> Iterator[
             raise UdlensError(f"{settings[:80]!r} is nested too deeply to be an option's value")
         if match := _DOTTED.fullmatch(settings):
             yield match[1]
-        for text in (settings, *_content(settings)) if in_files else (settings,):
+        texts: list[str | bytes] = [settings, *_content(settings)] if in_files else [settings]
+        for text in texts:
             inner = None
             with suppress(UdlensError):
                 inner = parse_yaml(text, "an option")

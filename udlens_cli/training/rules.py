@@ -190,7 +190,8 @@ def _of_the_encoder(cli: "UdlensCLI") -> Iterator[Rule]:
         )
 
     def marks_language() -> bool:
-        transformer = (source := source_of(cli.datamodule)) and transformer_of(source)
+        source = source_of(cli.datamodule)
+        transformer = transformer_of(source) if source else None
         return bool(transformer and "language" in transformer.faults)
 
     yield Rule(
