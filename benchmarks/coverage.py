@@ -69,7 +69,8 @@ def simulated() -> Iterator[Population]:
     }
     for items, (counts, correlations) in lengths.items():
         for accuracy, alike in product((0.5, 0.8, 0.9, 0.95, 0.99), correlations):
-            ease = rng.beta(*np.array([accuracy, 1 - accuracy]) * (1 / alike - 1), SENTENCES)
+            weight = 1 / alike - 1
+            ease = rng.beta(accuracy * weight, (1 - accuracy) * weight, SENTENCES)
             name = f"{items}, accuracy {accuracy}, correlation {alike}"
             yield Population(name, share, rng.binomial(counts, ease), counts)
         amounts = {
@@ -101,8 +102,8 @@ def of_run(folder: Path) -> Iterator[Population]:
             method = share if is_score else amount
             yield Population(name, method, sums[counts > 0], counts[counts > 0])
         for (_, (before, counts)), (name, (sums, _)) in pairwise(found.items()):
-            gaps, method = (sums - before)[counts > 0], gap if is_score else amount
-            yield Population(f"gain of {name}", method, gaps, counts[counts > 0])
+            gaps, words = (sums - before)[counts > 0], counts[counts > 0]
+            yield Population(f"gain of {name}", gap if is_score else amount, gaps, words)
 
 
 def with_seeds(size: int, draws: int, seeds: int, spread: float) -> tuple[float, float]:
