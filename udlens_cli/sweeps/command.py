@@ -82,7 +82,8 @@ def _run_locally(definition: Sweep, options: argparse.Namespace) -> int:
                 f"{key} needs the W&B server; take it out of the file, or leave --local out"
             )
     search = Search(definition, folder, options.count)
-    if not search.known:  # one that has begun must be able to go on, whatever it was given
+    # One that has begun must be able to go on, whatever it was given.
+    if not (folder / "sweep.json").exists():
         workers.call(check_options, definition, f"--run_dir={folder}")
     gpus = workers.call(local.visible_gpus)
     slots = local.slot_environments(options.parallel, gpus, options.gpus_per_trial)

@@ -13,11 +13,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from udlens._util.stored_names import IMPORTS
 from udlens.storage.runs import RunFolder
 from udlens_cli.sweeps import workers
 from udlens_cli.sweeps.checks import SameData
 from udlens_cli.sweeps.search import Search, Trial
 from udlens_cli.training.idle import TRIAL
+from udlens_cli.training.request import Request
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +77,8 @@ def _fit(path: Path, arguments: list[str]) -> None:
     with FileLock(path.with_name(f".{path.name}.lock")):
         run = RunFolder(path)
         if run.last.exists():
+            named = Request.parse("fit", arguments[1:]).named  # by the sweep, and so by the user
+            os.environ[IMPORTS] = ",".join([os.environ.get(IMPORTS, ""), *named])
             arguments = ["fit", "--ckpt_path", str(run.last)]
         else:
             shutil.rmtree(path, ignore_errors=True)  # it failed before its first step

@@ -77,6 +77,8 @@ class Request:
     rate: float | None = None
     #: The configs that are files.
     files: list[Path] = field(default_factory=list)
+    #: The dotted paths in those and in the options, which a checkpoint may therefore name too.
+    named: list[str] = field(default_factory=list)
     #: What followed `udlens` on the command line.
     typed: list[str] = field(default_factory=list)
 
@@ -142,7 +144,9 @@ class Request:
 
             check_rate(RateTable.read(checkpoint.record), rate)
         run_dir = run_dir and run_dir.expanduser()
-        return cls(command, tasks.pop(), arguments, run_dir, checkpoint, resuming, rate, files)
+        return cls(
+            command, tasks.pop(), arguments, run_dir, checkpoint, resuming, rate, files, named
+        )
 
     def sets(self, option: str) -> bool:
         """Whether the command, a config or a checkpoint gives an option, even at its default."""
