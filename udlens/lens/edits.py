@@ -6,7 +6,6 @@ an *interchange* is h + ((s − h)·a)a: h gets the source's coordinate along a,
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -116,18 +115,6 @@ class Editor:
         drawn = by_label[labels, rng.integers(by_label.shape[1], size=len(cases))]
         return self.vectors[self.bench.tensor(drawn)]
 
-    @cached_property
-    def _probe(self) -> tuple[np.ndarray, np.ndarray]:
-        """A linear probe's direction, and its guess for every case."""
-        vectors = self.vectors.cpu().numpy()
-        model, scaled = logistic(vectors[self.fold.fitted], self._known)
-        return model.coef_[0], model.predict(scaled(vectors))
-
-    @property
-    def read(self) -> np.ndarray:
-        """For each held case, whether the probe reads its value."""
-        return (self._probe[1] == self.labels)[self.fold.held]
-
     def trials(self, method: Method) -> list[Trial]:
         """The edit and its control, for any method but the learned one."""
         changes = getattr(self, f"_by_{method}")()
@@ -153,7 +140,8 @@ class Editor:
         return [adding(towards[:, None] * gap), adding(gap.norm() * self._random)]
 
     def _by_probe(self) -> list[Change]:
-        return [self.along(self.bench.tensor(self._probe[0])), self.along(self._random)]
+        probe, _ = logistic(self._fitted.cpu().numpy(), self._known)
+        return [self.along(self.bench.tensor(probe.coef_[0])), self.along(self._random)]
 
     def _by_erase(self) -> list[Change]:
         erase, control = (Eraser(self._fitted, labels) for labels in (self._known, self._shuffled))

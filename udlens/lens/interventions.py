@@ -15,9 +15,10 @@ from udlens._util.grouping import grouped
 from udlens.embeddings.language_model import LanguageModel, Paused
 from udlens.embeddings.sites import Stream, choose_layers
 from udlens.lens.edits import METHODS, Bench, Editor, Method, Trial, learned_trials
+from udlens.lens.readable import read_rightly
 from udlens.lens.silencing import Silencer, against_random_sets
 from udlens.pairs import mining
-from udlens.pairs.cases import MIN_PAIRS, POSITIONS, Experiment, experiment_of
+from udlens.pairs.cases import MIN_PAIRS, POSITIONS, Experiment, Text, experiment_of
 from udlens.pairs.judging import Tables
 from udlens.pairs.scores import Row
 from udlens.stats.intervals import Bootstrap, by_sentence, share_interval
@@ -100,7 +101,7 @@ class Interventions:
             raise UdlensError(found.why_empty())
         self.experiments = self._experiments(found.pairs)
         self.jobs = [(i, layer) for i in range(len(self.experiments)) for layer in self.layers]
-        self._latest: tuple[Experiment, Paused] | None = None
+        self._latest: dict[str, Paused] = {}
         if settings.silenced and settings.stream == "feed_forward" and self.layers[-1]:
             model.backbone.feed_forward_exit(self.layers[-1])  # which refuses a model with none
 
@@ -142,11 +143,15 @@ class Interventions:
             )
         return found
 
+    def _pause(self, purpose: str, texts: Sequence[Text], layer: int) -> Paused:
+        """It goes on from the last pause for that purpose, if that was of the same texts."""
+        ids, last = [text.ids for text in texts], self._latest.get(purpose)
+        earlier = last if last and last.texts == ids else None
+        self._latest[purpose] = self.model.pause(ids, layer, earlier)
+        return self._latest[purpose]
+
     def _bench(self, experiment: Experiment, layer: int) -> Bench:
-        earlier = self._latest[1] if self._latest and self._latest[0] is experiment else None
-        paused = self.model.pause([text.ids for text in experiment.texts], layer, earlier)
-        self._latest = experiment, paused
-        return Bench(self.model, experiment, paused)
+        return Bench(self.model, experiment, self._pause("edits", experiment.texts, layer))
 
     def run(self, job: Job) -> Tables:
         experiment, layer = self.experiments[job[0]], job[1]
@@ -198,10 +203,12 @@ class Interventions:
         flat = [two[side] for method in methods for side in (0, 1) for two in trials[method]]
         unedited, arbitrary, *found = (m.cpu().numpy() for m in bench.margins([*plain, *flat]))
         margins = np.concatenate(found).reshape(len(methods), 2, len(POSITIONS), -1)
-        hits = np.concatenate([editor.read for editor in editors]).reshape(len(POSITIONS), -1)
+        known = self._pause(
+            "probe", [case.texts[0] for case in experiment.known], bench.paused.layer
+        )
         rows = []
         for place, position in enumerate(POSITIONS):
-            read = _shares(experiment, "readable", hits[place])
+            read = _shares(experiment, "readable", read_rightly(bench, known, position))
             for method, (edited, control) in zip(methods, margins[:, :, place], strict=True):
                 controls = _Controls(unedited - control, control > 0)
                 if method == "das":  # a task of its own, in which half of the cases begin wrong

@@ -25,6 +25,8 @@ POSITIONS: tuple[Position, ...] = get_args(Position)
 MIN_PAIRS = 20
 #: With this many pairs that are `apart`, or in `one_piece`, the others are left out.
 _ENOUGH = 60
+#: The most cases with each value that a probe is fitted to.
+_PROBED = 1000
 
 
 class Text(NamedTuple):
@@ -78,6 +80,8 @@ class Experiment:
     values: tuple[str, str]
     cases: list[Case]
     folds: list[Fold]
+    #: What a probe may learn from, measured or not. How many are measured has no part in this.
+    known: list[Case]
 
     @property
     def name(self) -> str:
@@ -152,10 +156,12 @@ def experiment_of(
         pair = pairs[number]
         if {pair.value_good, pair.value_bad} == {*values}:
             taken[pair.split, pair.value_good] += 1
-            chosen += [pair] * (taken[pair.split, pair.value_good] <= 10 * most)
+            if taken[pair.split, pair.value_good] <= max(10 * most, _PROBED):
+                chosen.append(pair)
     cuts = model.source.alignments([words for pair in chosen for words in pair.words()])
     made = (_case(model, pair, cuts[2 * i : 2 * i + 2]) for i, pair in enumerate(chosen))
     cases = [case for case in made if case]
+    known = [case for side in _by_value(cases, values) for case in side[:_PROBED]]
     for quality in ("apart", "one_piece"):
         better = [case for case in cases if getattr(case, quality)]
         if len(_balanced(better, values, most)) >= min(most - 1, _ENOUGH):
@@ -173,11 +179,15 @@ def experiment_of(
         Fold(np.concatenate(numbers[:i] + numbers[i + 1 :]), numbers[i])
         for i in range(int(on_dev), len(parts))
     ]
-    return Experiment(pairs[0].phenomenon, values, sum(parts, []), made_folds)
+    return Experiment(pairs[0].phenomenon, values, sum(parts, []), made_folds, known)
+
+
+def _by_value(cases: Sequence[Case], values: Sequence[str]) -> list[list[Case]]:
+    return [[case for case in cases if case.pair.value_good == value] for value in values]
 
 
 def _balanced(cases: Sequence[Case], values: Sequence[str], most: int) -> list[Case]:
-    sides = ([case for case in cases if case.pair.value_good == value] for value in values)
+    sides = _by_value(cases, values)
     return [case for two in zip(*sides, strict=False) for case in two][: most - most % 2]
 
 
