@@ -110,6 +110,10 @@ class LensModule(UDModule[LensBatch]):
         if not self.initial:
             self.network.calibrate(self.data.examples("train"))
 
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        self.network.has_types = self.data.subject.source.has_types
+
     def fits(self, record: Record) -> bool:
         labels = [head["labels"] for head in record["heads"]]
         return super().fits(record) and labels == list(self.network.labels.values())
@@ -211,7 +215,10 @@ class LensModule(UDModule[LensBatch]):
                 head.score: float(row["score"]),
                 f"best_layer/{head.name}": int(row["layer"]),
             }
-            results |= {f"{k}/{head.name}": float(row[k]) for k in ("information", "beyond_word")}
+            figures = ["information", "beyond_word"]
+            if row["shared_words"]:
+                figures += ["shared_words", "unshared_score"]
+            results |= {f"{k}/{head.name}": float(row[k]) for k in figures if k in row}
             if whole:
                 self.by_sentence[head.score] = counts.right[:, 0, i, int(self.network.best[i])]
         return results

@@ -7,7 +7,7 @@ from udlens._util.errors import UdlensError
 __version__ = "0.3.0"
 
 #: Of checkpoints and run folders. Raising it needs a migration from every earlier version.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def check_format(version: int, path: Path) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, one_hot
 
 from udlens.heads.baselines import distance_baseline, label_baseline
 from udlens.networks.biaffine import DISTANCE_BUCKETS, distance_buckets
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from udlens.heads.base import Head
 
 _BARRED = -1e9
+#: Heads that are further away than this count as one covariate on either side.
+_NEAR = 4
 
 
 @dataclass
@@ -96,6 +98,23 @@ class Readout:
         """What a probe gives beyond a logit for each label, as the size of its first weights."""
         return []
 
+    def covariates(self, gold: Answer) -> Tensor:
+        """[word, covariate]: what a direction should covary with, to be worth reading.
+
+        Those are the word's label and its neighbours'.
+        """
+        own, offset = _indicators(gold.labels, len(self.head.labels)), gold.layout.offset[:, None]
+        before, after = own.roll(1, 0) * (offset > 0), (own * (offset > 0)).roll(-1, 0)
+        return torch.cat([own, before, after], dim=1)
+
+    def partners(self, vectors: Tensor, gold: Answer) -> Tensor | None:
+        """For a target that pairs words, the vector of each word's partner, or zeros."""
+        return None
+
+    def directions(self, most: int) -> int:
+        """How many whitened directions can covary with this target."""
+        return min(most, 3 * len(self.head.labels))
+
     def fit_baseline(
         self, baseline: Baseline, heads: np.ndarray, labels: np.ndarray, lengths: list[int]
     ) -> None:
@@ -141,6 +160,21 @@ class TreeReadout(Readout):
         keys = torch.ones(rank)  # a product of two zeros would never move
         return [keys, *map(torch.zeros, (rank, DISTANCE_BUCKETS, len(self.head.labels)))]
 
+    def covariates(self, gold: Answer) -> Tensor:
+        """Also its head's relation, its dependents', and where its head is."""
+        own, attached = _indicators(gold.labels, len(self.head.labels)), gold.heads[:, None] > 0
+        rows = gold.layout.rows_of(gold.heads)
+        below = torch.zeros_like(own).index_add(0, rows, own * attached).clamp(max=own.max())
+        distance = (gold.heads - 1 - gold.layout.offset).clamp(-_NEAR, _NEAR) + _NEAR
+        place = _indicators(distance, 2 * _NEAR + 1) * attached
+        return torch.cat([super().covariates(gold), own[rows] * attached, below, place], dim=1)
+
+    def partners(self, vectors: Tensor, gold: Answer) -> Tensor:
+        return vectors[gold.layout.rows_of(gold.heads)] * (gold.heads[:, None] > 0)
+
+    def directions(self, most: int) -> int:
+        return most
+
     def fit_baseline(
         self, baseline: Baseline, heads: np.ndarray, labels: np.ndarray, lengths: list[int]
     ) -> None:
@@ -185,6 +219,11 @@ class TreeReadout(Readout):
 
     def counted(self, gold: Answer) -> tuple[Tensor, Tensor]:
         return gold.heads >= 0, gold.heads >= 0
+
+
+def _indicators(ids: Tensor, count: int) -> Tensor:
+    """[word, id], with a mean square of 1 over the ids. An id below 0 has none."""
+    return one_hot(ids.clamp(min=-1) + 1, count + 1)[:, 1:] * count**0.5
 
 
 def _padded(flat: Tensor, layout: Layout) -> Tensor:

@@ -70,6 +70,15 @@ class LensExamples(Examples[LensBatch]):
         # Only the tree gives heads. To any other target they are unknown, which is below 0.
         self.heads, self.labels = np.max(heads, axis=0), np.column_stack(ids)
 
+    def answers(self, ids: list[int], device: torch.device) -> tuple[np.ndarray, list[Answer]]:
+        """The numbers of some sentences' words, and each target's gold, with no vector read."""
+        layout, words = self._words(ids)
+        heads, labels = (
+            torch.from_numpy(own[words]).to(device) for own in (self.heads, self.labels)
+        )
+        layout = layout.to(device)
+        return words, [Answer(heads, own, layout) for own in labels.unbind(1)]
+
     def batch(self, sentence_ids: list[int], with_layers: bool = True) -> LensBatch:
         layout, words = self._words(sentence_ids)
         control = _select(self.control, words, with_layers) if self.control else None

@@ -30,7 +30,8 @@ class ModelProbes(nn.Module):
         outputs = torch.tensor(self.label_sizes + [sum(map(len, own)) for own in extras])
         owners = targets.repeat_interleave(outputs, dim=1)
         tuned = settings.tuning_words > 0
-        self.linear = LayerProbes(sizes, self.spread, settings.dropout, owners, tuned)
+        counts = [readout.directions(sizes.directions if tuned else 0) for readout in self.readouts]
+        self.linear = LayerProbes(sizes, self.spread, settings.dropout, owners, tuned, counts)
         self.register_buffer("distances", torch.zeros(DISTANCE_BUCKETS))
         self.register_buffer("frequencies", torch.zeros(sum(self.label_sizes)))
 
@@ -68,6 +69,8 @@ class LensNetwork(nn.Module):
     best: Tensor
     #: That of the training data, which every checkpoint of a run records.
     vocabulary: Vocabulary
+    #: Whether the source's type vectors are free of context. If not, nothing is said of the word.
+    has_types = True
 
     def __init__(
         self, labels: Labels, sizes: LensSizes, settings: ProbeSettings, control: bool = False

@@ -23,6 +23,8 @@ Row = dict[str, str | int | float]
 LOGIT_SCALES = (0.0, 0.1, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.15, 1.35, 1.7, 2.5)
 #: Nats a word for the median probe. A blind guess loses under 10.
 _DIVERGED = 1000
+#: Two sums of the same pieces may be stored a step of half precision apart.
+_ROUNDING = 2e-3
 
 
 @dataclass
@@ -36,6 +38,8 @@ class Tally:
     #: [sentence, relation, 1 + probe]: the words of each gold relation, and then how many of them
     #: each layer's probe and the word's get right. The last relation is any that train lacks.
     relations: Tensor = field(default_factory=lambda: torch.empty(0))
+    #: [sentence, target, 1 + layer]: the same for the words that have a vector of their own.
+    unshared: Tensor = field(default_factory=lambda: torch.empty(0))
 
     @classmethod
     def joined(cls, parts: list[tuple[list[int], "Tally"]]) -> "Tally":
@@ -57,6 +61,7 @@ class Tally:
         shapes = [[targets], [targets], [models, targets, probes]]
         shapes.append([models, choices, probes, len(LOGIT_SCALES)])
         shapes.append([_relation_count(network), len(network.sizes.layers) + 2])
+        shapes.append([targets, len(network.sizes.layers) + 1])
         fields = torch.stack(columns, dim=1).split([*map(math.prod, shapes)], dim=1)
         return cls(*(f.unflatten(1, shape) for f, shape in zip(fields, shapes, strict=True)))
 
@@ -87,6 +92,18 @@ def _by_relation(network: LensNetwork, batch: LensBatch, right: Tensor) -> Tenso
     return has[:, None] & hits
 
 
+def _unshared(batch: LensBatch, words: Tensor, right: Tensor) -> Tensor:
+    """[target, 1 + layer, word], from `words` [target, word] and the trained model's `right`.
+
+    Words share a vector where they share their pieces, so they are neighbours.
+    """
+    tokens, offset = batch.inputs.trained.tokens.flatten(1), batch.inputs.layout.offset
+    as_before = tokens.isclose(tokens.roll(1, 0), rtol=_ROUNDING, atol=1e-6).all(1) & (offset > 0)
+    scored = (words & ~as_before & ~as_before.roll(-1))[:, None]
+    layers = batch.inputs.trained.tokens.shape[1]
+    return torch.cat([scored, scored & right[:, :layers]], dim=1)
+
+
 @torch.no_grad()
 def tally_batch(network: LensNetwork, batch: LensBatch) -> Tally:
     def by_sentence(values: Tensor) -> Tensor:
@@ -96,8 +113,8 @@ def tally_batch(network: LensNetwork, batch: LensBatch) -> Tally:
     right = torch.stack([p.right(r, batch) for p, r in zip(network.models, readings, strict=True)])
     pairs = zip(network.trained.readouts, batch.answers, strict=True)
     words, known = map(torch.stack, zip(*(own.counted(gold) for own, gold in pairs), strict=True))
-    sums = words, known, right, scaled_losses(readings), _by_relation(network, batch, right[0])
-    return Tally(*map(by_sentence, sums))
+    parts = _by_relation(network, batch, right[0]), _unshared(batch, words, right[0])
+    return Tally(*map(by_sentence, (words, known, right, scaled_losses(readings), *parts)))
 
 
 def tally(network: LensNetwork, examples: LensExamples) -> Tally:

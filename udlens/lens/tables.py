@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -19,12 +19,21 @@ from udlens.treebank.targets import TREE
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 UNSEEN = "(not in train)"
+#: What needs a probe on the word alone, and so a context-free vector.
+_OF_THE_WORD = ("word_score", "beyond_word", "loss_with_word", "loss_word_alone")
 _CONTROL_COLUMNS = ("score", "score_low", "score_high", "information", "beyond_word")
 
 
 def table_name(name: str, split: str) -> str:
     return name if split == "dev" else f"{split}_{name}"
+
+
+def _supported(network: LensNetwork, figures: dict[str, T]) -> dict[str, T]:
+    left_out = () if network.has_types else _OF_THE_WORD
+    return {name: own for name, own in figures.items() if not any(n in name for n in left_out)}
 
 
 class _Sums(NamedTuple):
@@ -77,7 +86,9 @@ def layer_rows(network: LensNetwork, counts: Tally, logit_scale: Tensor | None =
     scales = network.logit_scale if logit_scale is None else logit_scale
     layers, bootstrap = network.sizes.layers, Bootstrap(len(counts.words))
     linear = network.trained.linear
-    gains = linear.alone_gain.cpu().double() * (linear.tokens.scale.cpu() > 0)[..., None]
+    gains, live = linear.alone_gain.cpu() > 0, linear.tokens.scale.cpu()[..., None] > 0
+    whitened = gains[:, linear.tokens.units :].any(1)
+    units_read = ((gains[:, : linear.tokens.units] | whitened[:, None]) & live).sum(1)
     rows: list[Row] = []
     for i, target in enumerate(network.labels):
         words, known = (part[:, i].double().numpy() for part in (counts.words, counts.known))
@@ -86,12 +97,17 @@ def layer_rows(network: LensNetwork, counts: Tally, logit_scale: Tensor | None =
             for model in range(len(network.models))
         )
         table |= {f"control_{name}": own[name] for own in controls for name in _CONTROL_COLUMNS}
+        unshared = counts.unshared[:, i].double().numpy()
+        table["shared_words"] = 1 - unshared[:, 0].sum() / max(words.sum(), 1)
+        table |= bootstrap.shares("unshared_score", unshared[:, 1:], unshared[:, 0])
+        table = _supported(network, table)
         by_layer = {name: np.broadcast_to(values, len(layers)) for name, values in table.items()}
         for j, layer in enumerate(layers):
             figures = {name: float(values[j]) for name, values in by_layer.items()}
             chosen = {
                 "best": int(j == network.best[i]),
-                "units_read": int(gains[j, :, i].count_nonzero()),
+                "units_read": int(units_read[j, i]),
+                "whitened": int(whitened[j, i]),
             }
             rows.append({"layer": layer, "target": target, **figures, **chosen})
     return rows
@@ -121,7 +137,7 @@ def relation_rows(network: LensNetwork, counts: Tally) -> list[Row]:
                     "best": int(j == best),
                 }
             )
-    return rows
+    return [_supported(network, row) for row in rows]
 
 
 def unseen_rows(network: LensNetwork, sentences: Sequence[Sentence]) -> list[Row]:
@@ -162,4 +178,4 @@ def sentence_columns(network: LensNetwork, counts: Tally) -> dict[str, Tensor]:
             columns[counted(name)] = words[:, i]
             for layer, own in zip(network.sizes.layers, values.T, strict=True):
                 columns[at_layer(name, layer)] = torch.from_numpy(own)
-    return columns
+    return _supported(network, columns)

@@ -3,12 +3,14 @@
 One regulariser cannot suit layers of every width. So trial probes are trained on some of train, and
 for each probe and target the rest of train chooses among them. Dev has no part in this.
 
-A trial reads its input at some length, and either all units or only those whose mean differs
-among the target's labels. No penalty that treats all units alike makes up for units of noise.
+A trial reads its input at some length, and in one of three views. A model's own axes are often
+good ones, so one view has all units, and one only those whose mean differs among the target's
+labels. The third has the whitened directions, which are the same on any axes.
 """
 
 import copy
 from collections.abc import Callable, Sequence
+from enum import IntEnum
 from functools import partial
 from typing import NamedTuple
 
@@ -19,6 +21,7 @@ from torch import Tensor
 from udlens._util.batching import EVALUATION_WORDS, length_batches
 from udlens._util.devices import own_random_state
 from udlens.embeddings.store import StoredVectors
+from udlens.lens.directions import fit_directions
 from udlens.lens.examples import LensExamples
 from udlens.lens.network import LensNetwork
 from udlens.lens.scores import scaled_losses
@@ -28,28 +31,44 @@ from udlens.probes.selection import unit_gains
 HELD_OUT = 0.2
 
 
+class View(IntEnum):
+    ALL = 0
+    SELECTED = 1
+    WHITENED = 2
+
+
 class Trial(NamedTuple):
-    """The length of the input, whether units are selected, and the share of the word probe."""
+    """The length of the input, what it consists of, and the share of the word probe."""
 
     length: float
-    selective: bool = True
+    view: View
     word_share: float = 0.0
 
 
 #: The first wins a tie. The word probe is overconfident on train, so a whole share is seldom best.
-TRIALS = (Trial(1, True, 0.35), Trial(0.5, True, 1), Trial(2, True, 0.7), Trial(1, False, 0.5))
-WORD_TRIALS = tuple(Trial(n, selective) for selective in (True, False) for n in (1, 0.25, 0.5, 2))
-_NO_CORRECTION = Trial(0, False, 1)
+TRIALS = (
+    Trial(1, View.SELECTED, 0.35),
+    Trial(0.5, View.SELECTED, 1),
+    Trial(2, View.SELECTED, 0.7),
+    Trial(1, View.ALL, 0.5),
+    Trial(1, View.WHITENED, 0.35),
+    Trial(0.5, View.WHITENED, 1),
+)
+WORD_TRIALS = (
+    *(Trial(length, view) for view in (View.SELECTED, View.ALL) for length in (1, 0.25, 0.5, 2)),
+    *(Trial(length, View.WHITENED) for length in (1, 0.5)),
+)
+_NO_CORRECTION = Trial(0, View.ALL, 1)
 
 #: Trains a network on some sentences of train.
 Fit = Callable[[LensNetwork, Sequence[int]], None]
 
 
 class _Gains(NamedTuple):
-    """One model's gains at a length of 1, if units are selected."""
+    """One model's gains at a length of 1, in each view."""
 
-    layers: Tensor  # [layer, unit, target]
-    #: [1, feature, target], for the type vector in the place of a layer, and selected like one.
+    layers: Tensor  # [view, layer, feature, target]
+    #: [view, 1, feature, target], for the type vector in the place of a layer, and selected alike.
     types: Tensor
     #: The same for the word probe, to which a form's repeats are no further evidence.
     forms: Tensor
@@ -71,22 +90,41 @@ class _Gains(NamedTuple):
             return unit_gains(read_types, distinct, labels[:, [target]])
 
         forms = torch.cat([*map(by_form, range(labels.shape[1]))], dim=2)
-        return cls(unit_gains(read, words, labels), unit_gains(read_types, words, labels), forms)
+        return cls(
+            _views(unit_gains(read, words, labels), linear.tokens.counts),
+            _views(unit_gains(read_types, words, labels), linear.types.counts),
+            _views(forms, linear.types.counts),
+        )
+
+    @property
+    def select(self) -> bool:
+        """Whether the selected units are fewer than all."""
+        return any(not own[View.SELECTED].equal(own[View.ALL]) for own in (self.layers, self.types))
 
 
-def _picked(trials: Sequence[Trial], choice: Tensor, selected: Tensor) -> tuple[Tensor, Tensor]:
-    """The gains [probe, unit, target] and word shares of `choice` [probe, target] among trials."""
-    table = torch.tensor(trials, dtype=selected.dtype)[choice].to(selected.device)
-    length, selective, share = table.unbind(2)
-    return length[:, None] * selected.where(selective[:, None] > 0, 1), share
+def _views(selected: Tensor, counts: Sequence[int]) -> Tensor:
+    """From the gains of the selected units [probe, unit, target], and each target's directions."""
+    probes, units, targets = selected.shape
+    views = selected.new_zeros(len(View), probes, units + sum(counts), targets)
+    owners = torch.eye(targets).repeat_interleave(torch.tensor(counts), dim=0)
+    views[View.ALL, :, :units] = 1
+    views[View.SELECTED, :, :units] = selected
+    views[View.WHITENED, :, units:] = owners.to(selected)
+    return views
+
+
+def _picked(trials: Sequence[Trial], choice: Tensor, views: Tensor) -> tuple[Tensor, Tensor]:
+    """The gains [probe, feature, target] and the word shares, for `choice` [probe, target]."""
+    length, view, share = torch.tensor(trials, dtype=views.dtype)[choice].to(views.device).unbind(2)
+    return length[:, None] * views.take_along_dim(view.long()[None, :, None], 0)[0], share
 
 
 def _regularise(
     linear: LayerProbes, gains: _Gains, trials: Sequence[Trial], choice: Tensor
 ) -> None:
-    selected = (gains.layers, gains.layers, gains.types)
-    choices = choice.split([len(own) for own in selected])
-    alone, joint, again = map(partial(_picked, trials), choices, selected)
+    views = (gains.layers, gains.layers, gains.types)
+    choices = choice.split([own.shape[1] for own in views])
+    alone, joint, again = map(partial(_picked, trials), choices, views)
     linear.alone_gain.copy_(alone[0])
     linear.joint_gain.copy_(joint[0])
     linear.again_gain.copy_(again[0][0])
@@ -137,8 +175,8 @@ def _layer_choices(
     A joint probe may also be the layer's own probe, or the word probe with no correction. So on
     held-out train it does no worse than either.
     """
-    selects = any((own.layers == 0).any() or (own.types == 0).any() for own in gains)
-    trials, losses = [trial for trial in TRIALS if trial.selective or selects], []
+    selects = any(own.select for own in gains)
+    trials, losses = [trial for trial in TRIALS if trial.view != View.ALL or selects], []
     every = torch.zeros(network.logit_scale.shape[2], len(network.labels), dtype=torch.long)
     for trial in trials:
         pilot = copy.deepcopy(network)
@@ -156,7 +194,7 @@ def _layer_choices(
 def tune(network: LensNetwork, train: LensExamples, fit: Fit, seed: int) -> None:
     """Fit the word probe and set the gains, for probes that will train as `fit` does.
 
-    Probes that were tuned before keep their gains, since their weights have grown to suit them.
+    Probes that were tuned before keep their gains and directions, which their weights suit.
     """
     if not network.settings.tuning_words:
         return
@@ -175,11 +213,16 @@ def tune(network: LensNetwork, train: LensExamples, fit: Fit, seed: int) -> None
 
     with own_random_state(seed, network.device):
         trial_gains, gains = gains_on(some), gains_on(everything)
+        untuned = not network.trained.linear.word.any()
+        pairs = zip(network.models, train.caches, strict=False) if untuned else ()
+        directions = [(p, fit_directions(p, cache, train, some, held_out)) for p, cache in pairs]
+        for probes, (of_some, _) in directions:
+            of_some.give_to(probes)
         shape = (len(gains), len(WORD_TRIALS), len(network.labels))
         each = torch.arange(len(WORD_TRIALS))[:, None].expand(shape)
         pilot, candidates = _word_probes(network, trial_gains, each, fit, some)
         word_loss, word_choice = _losses(pilot, train, held_out).min(1)
-        if not network.trained.linear.word.any():
+        if untuned:
             owners = network.trained.linear.owners
             best = [
                 (weights * (torch.eye(len(weights))[:, choice].to(owners) @ owners)[:, None]).sum(0)
@@ -188,6 +231,8 @@ def tune(network: LensNetwork, train: LensExamples, fit: Fit, seed: int) -> None
             trials, choices = _layer_choices(network, trial_gains, best, word_loss, score)
             for probes, own, choice in zip(network.models, gains, choices, strict=True):
                 _regularise(probes.linear, own, trials, choice)
+        for probes, (_, of_all) in directions:
+            of_all.give_to(probes)
         _, words = _word_probes(network, gains, word_choice[:, None], fit, everything)
     for probes, word in zip(network.models, words, strict=True):
         probes.linear.word.copy_(word)

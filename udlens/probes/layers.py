@@ -6,8 +6,12 @@ word's type vector, and last the type vector alone. No two probes share a weight
 A joint probe is a correction to a probe on the type vector, which was fitted before and is frozen.
 The last probe is such a correction too, with the type vector in the place of a layer: whatever a
 second round of training gains must not pass for context.
+
+A vector's *features* are its scaled units, and then each target's whitened directions. A probe's
+gains say which of them it reads.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -20,6 +24,7 @@ from udlens.networks.dropout import dropout, dropout_mask
 from udlens.networks.layout import Movable
 
 _ROWS_AT_ONCE = 1000
+_DIRECTIONS = 192
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,8 @@ class LensSizes:
     layers: list[int]
     widths: list[int]
     types: int
+    #: The most whitened directions for one target.
+    directions: int = _DIRECTIONS
 
     @classmethod
     def of(cls, layers: list[int], cache: StoredVectors) -> "LensSizes":
@@ -57,16 +64,21 @@ class Vectors(Movable):
 class _Scaler(nn.Module):
     """Each unit to mean 0 and equal variance, and each vector to a length of about 1.
 
-    One learning rate then suits every layer of every model.
+    One learning rate then suits every layer of every model. `counts` is how many whitened
+    directions each target would have of a vector that is wide enough.
     """
 
     mean: Tensor
     scale: Tensor
+    directions: Tensor  # [..., unit, direction]
 
-    def __init__(self, *shape: int) -> None:
+    def __init__(self, shape: Sequence[int], counts: Sequence[int]) -> None:
         super().__init__()
+        self.units, self.counts = shape[-1], [min(count, shape[-1]) for count in counts]
+        self.size = self.units + sum(self.counts)
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("scale", torch.ones(shape))
+        self.register_buffer("directions", torch.zeros(*shape, sum(self.counts)), any(counts))
 
     def fit(self, cache: StoredVectors, of_types: bool) -> None:
         words = torch.arange(len(cache.type_ids))
@@ -89,19 +101,32 @@ class _Scaler(nn.Module):
         self.mean.copy_(origin + total / len(words))
         self.scale.copy_(scale.where(live, 0))
 
-    def forward(self, vectors: Tensor) -> Tensor:
-        return vectors.to(self.mean.dtype, copy=True).sub_(self.mean).mul_(self.scale)
+    def forward(self, vectors: Tensor, layer: int | slice = slice(None)) -> Tensor:
+        return vectors.to(self.mean.dtype, copy=True).sub_(self.mean[layer]).mul_(self.scale[layer])
+
+    def features(self, vectors: Tensor, span: slice = slice(None)) -> Tensor:
+        """[vector, ..., feature]. `span` takes the units, the directions, or both."""
+        units, (start, stop, _) = self(vectors), span.indices(self.size)
+        if stop == self.units:
+            return units
+        whitened = torch.einsum("v...u,...ud->v...d", units, self.directions).to(units)
+        return whitened if start else torch.cat([units, whitened], dim=-1)
+
+    def span_of(self, read: Tensor) -> slice:
+        """The least that `features` must give, for those that are marked in `read`."""
+        units, directions = read[: self.units].any(), read[self.units :].any()
+        return slice(self.units * int(directions and not units), None if directions else self.units)
 
 
 class LayerProbes(nn.Module):
     """`spread` [output] is the size of each output's first random weights.
 
-    `owners` [target, output] marks each target's outputs. A probe reads each unit through a gain,
-    which is its regularisation: the lower, the less the weights can do in the steps that they get.
-    With `tuned` off, all gains stay 1, and each joint probe trains a word probe of its own.
+    `owners` [target, output] marks each target's outputs. A probe reads each feature through a
+    gain, which is its regularisation: the lower, the less the weights can do in the steps that they
+    get. With `tuned` off, all gains stay 1, and each joint probe trains a word probe of its own.
     """
 
-    #: [layer, unit, target], twice, and then [feature, target].
+    #: [layer, feature, target], twice, and then [feature, target].
     alone_gain: Tensor
     joint_gain: Tensor
     again_gain: Tensor
@@ -109,7 +134,7 @@ class LayerProbes(nn.Module):
     word_share: Tensor
     word: Tensor
     owners: Tensor
-    _even = False
+    _even, _span = False, slice(None)
 
     def __init__(
         self,
@@ -118,14 +143,17 @@ class LayerProbes(nn.Module):
         rate: float,
         owners: Tensor | None = None,
         tuned: bool = False,
+        directions: Sequence[int] = (),
     ) -> None:
         super().__init__()
         owners = torch.ones(1, len(spread)) if owners is None else owners
-        self.rate, count, width = rate, len(sizes.layers), max(sizes.widths)
-        self.tokens, self.types = _Scaler(count, width), _Scaler(sizes.types)
+        self.rate, count = rate, len(sizes.layers)
+        self.tokens = _Scaler((count, max(sizes.widths)), directions)
+        self.types = _Scaler((sizes.types,), directions)
+        width = self.tokens.size
         # All probes start alike, so that chance adds little to the differences between them.
         on_layer = torch.randn(width, len(spread)) * spread
-        on_type = torch.randn(sizes.types, len(spread)) * spread
+        on_type = torch.randn(self.types.size, len(spread)) * spread
         self.alone = nn.Parameter(on_layer.repeat(count, 1, 1))
         self.joint = nn.Parameter(on_layer.repeat(count, 1, 1))
         if tuned:
@@ -138,7 +166,7 @@ class LayerProbes(nn.Module):
         for name, shape in {
             "alone_gain": (count, width),
             "joint_gain": (count, width),
-            "again_gain": (sizes.types,),
+            "again_gain": (self.types.size,),
             "word_share": (count + 1,),
         }.items():
             self.register_buffer(name, torch.ones(*shape, len(owners)), persistent=tuned)
@@ -149,22 +177,27 @@ class LayerProbes(nn.Module):
 
     def on_layers(self) -> Tensor:
         """[layer, unit, output]: the weights of each layer's own probe on its scaled units."""
-        return self.alone * (self.alone_gain @ self.owners)
+        weights, units = self.alone * (self.alone_gain @ self.owners), self.tokens.units
+        return weights[:, :units] + self.tokens.directions @ weights[:, units:]
 
     def train(self, mode: bool = True) -> Self:
-        gains = (self.alone_gain, self.joint_gain)
-        self._even = mode and all(bool((gain == gain[:, :1]).all()) for gain in gains)
+        """Gains stay as they are in training, so this is where it finds what it can skip."""
+        gains = torch.cat([self.alone_gain, self.joint_gain])
+        self._span = self.tokens.span_of(gains.sum((0, 2)) > 0) if mode else slice(None)
+        self._even = mode and bool((gains[:, self._span] == gains[:, self._span][:, :1]).all())
         return super().train(mode)
 
     def _read(self, layers: Tensor, weights: Tensor, gain: Tensor) -> Tensor:
-        """A gain that is the same for all units goes on the outputs, which are far fewer."""
+        """A gain that is the same for all features goes on the outputs, which are far fewer."""
+        weights, gain = weights[:, self._span], gain[:, self._span]
         if self._even:
             return layers.bmm(weights) * (gain[:, :1] @ self.owners)
         return layers.bmm(weights * (gain @ self.owners))
 
     def forward(self, vectors: Vectors) -> Tensor:
         """[probe, word, output]."""
-        tokens, types = self.tokens(vectors.tokens), self.types(vectors.types)
+        tokens = self.tokens.features(vectors.tokens, self._span)
+        types = self.types.features(vectors.types)
         again = types.index_select(0, vectors.form_ids)
         if self.training and self.rate:
             again *= dropout_mask(again.shape, self.rate, again)
@@ -197,6 +230,6 @@ class WordProbes(nn.Module):
         return self.weights * self.gains
 
     def forward(self, vectors: Vectors) -> Tensor:
-        types = self.types(vectors.types).index_select(0, vectors.form_ids)
+        types = self.types.features(vectors.types).index_select(0, vectors.form_ids)
         types = dropout(types, self.rate, self.training)
         return self.bias.baddbmm(types.expand(len(self.bias), -1, -1), self.on_types())

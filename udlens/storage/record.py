@@ -110,6 +110,8 @@ def migrate(checkpoint: dict[str, Any], path: Path | str = "the checkpoint") -> 
         _from_format_1(checkpoint, record)
     if record["format_version"] <= 2:
         _from_format_2(checkpoint, record)
+    if record["format_version"] <= 3:
+        _from_format_3(record)
     record["format_version"] = FORMAT_VERSION
     return checkpoint[RECORD]
 
@@ -168,6 +170,12 @@ def _from_format_2(checkpoint: dict[str, Any], record: dict[str, Any]) -> None:
     _rename(checkpoint, "target_rate", "beta_policy")
     for name in {"state_dict", "current_model_state"} & set(checkpoint):
         _rename(checkpoint[name], "network.trust", "network.logit_scale")
+
+
+def _from_format_3(record: dict[str, Any]) -> None:
+    """The lens's probes got whitened directions."""
+    if record.get("task") == "lens":
+        record["sizes"]["directions"] = 0
 
 
 def _rename(entries: dict[str, Any], old: str, new: str) -> None:
