@@ -110,9 +110,10 @@ class LensModule(UDModule[LensBatch]):
         if not self.initial:
             self.network.calibrate(self.data.examples("train"))
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        self.network.has_types = self.data.subject.source.has_types
+    def configure_model(self) -> None:
+        super().configure_model()
+        if self.attached:
+            self.network.has_types = getattr(self.data.subject.source, "has_types", True)
 
     def fits(self, record: Record) -> bool:
         labels = [head["labels"] for head in record["heads"]]
@@ -216,7 +217,7 @@ class LensModule(UDModule[LensBatch]):
                 f"best_layer/{head.name}": int(row["layer"]),
             }
             figures = ["information", "beyond_word"]
-            if row["shared_words"]:
+            if 0 < float(row["shared_words"]) < 1:
                 figures += ["shared_words", "unshared_score"]
             results |= {f"{k}/{head.name}": float(row[k]) for k in figures if k in row}
             if whole:

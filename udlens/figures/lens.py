@@ -107,19 +107,22 @@ def top_units_figure(rows: Rows) -> Figure:
     return figure
 
 
-def beats_chance(unit: Row) -> bool:
-    """Every unit has a label that it leans to, but only these can be said to mark it."""
-    return unit.get("q_value", 0) < ALPHA
+def marks_a_label(unit: Row) -> bool:
+    """Whether the unit beats chance, and one label lies on one side of it."""
+    return unit.get("q_value", 0) <= ALPHA and unit["side"] in ("high", "low")
+
+
+def _mark(unit: Row) -> str:
+    if not marks_a_label(unit):
+        return "no label stands out"
+    mark, words = f"{unit['side']} on {unit['label']}", unit["top_words"]
+    return f"{mark}: {words}" if isinstance(words, str) and words else mark
 
 
 def _units_chart(target: str, rows: Rows) -> Chart:
     # The residual stream carries a unit through many layers, which would fill the list.
     best = [layers[0] for layers in grouped(rows, lambda row: row["unit"]).values()][:_SHOWN_UNITS]
-    marks = [f"{r['side']} on {r['label']}" if beats_chance(r) else "as by chance" for r in best]
-    bars = [
-        Point(row["excess"], place, f"{marks[place]}: {row['top_words']}")
-        for place, row in enumerate(best)
-    ]
+    bars = [Point(row["excess"], place, _mark(row)) for place, row in enumerate(best)]
     names = [f"layer {row['layer']}, unit {row['unit']}" for row in best]
     excess = replace(EXCESS, name=f"{EXCESS.name} PDI")
     return Chart(target, Axis(excess), Axis.counting("", names), [Series(bars, mark="bars")])

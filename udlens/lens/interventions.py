@@ -21,7 +21,7 @@ from udlens.pairs import mining
 from udlens.pairs.cases import MIN_PAIRS, POSITIONS, Experiment, Text, experiment_of
 from udlens.pairs.judging import Tables
 from udlens.pairs.scores import Row
-from udlens.stats.intervals import Bootstrap, by_sentence, share_interval
+from udlens.stats.intervals import amount_columns, by_sentence, share_interval
 from udlens.treebank import Treebank
 from udlens.treebank.sampling import capped
 
@@ -272,7 +272,7 @@ def _row(
     falls = {"effect": effect, "control_effect": control, "net_effect": effect - control}
     for name, values in falls.items():
         sums, counts = by_sentence([case.sentence for case in held], values[:, None])
-        columns = Bootstrap(len(counts)).columns(name, sums, counts, least=-np.inf)
+        columns = amount_columns(name, sums, counts, least=-np.inf)
         row |= {key: float(value[0]) for key, value in columns.items()}
     context = {
         "unedited_accuracy": float((unedited > 0).mean()),

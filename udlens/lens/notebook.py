@@ -207,7 +207,7 @@ def probe(
     with own_random_state(seed, device), full_precision(device), trainable():
         sizes = LensSizes.of(subject.layers, made["train"].trained)
         network = LensNetwork(labels, sizes, probes or ProbeSettings(), control)
-        network.has_types = source.has_types
+        network.has_types = getattr(source, "has_types", True)
         network.calibrate(made["train"])
         train_probes(network.to(device), made["train"], epochs, seed=seed)
     with evaluating_on(device):

@@ -1,4 +1,4 @@
-"""From each sentence's counts to a lens's tables, with intervals from resampled sentences."""
+"""From each sentence's counts to a lens's tables, with intervals over the sentences."""
 
 import logging
 from collections import Counter
@@ -12,7 +12,7 @@ from torch import Tensor
 from udlens.lens.network import LensNetwork
 from udlens.lens.scores import Row, Tally
 from udlens.results.sentences import counted
-from udlens.stats.intervals import Bootstrap, share_interval
+from udlens.stats.intervals import amount_columns, share_columns, share_interval
 from udlens.storage.runs import at_layer
 from udlens.treebank.sentence import Sentence
 from udlens.treebank.targets import TREE
@@ -64,12 +64,10 @@ class _Sums(NamedTuple):
         return {"information": self.nothing - self.alone, "beyond_word": self.word - self.joint}
 
 
-def _columns(
-    sums: _Sums, words: np.ndarray, known: np.ndarray, bootstrap: Bootstrap
-) -> dict[str, np.ndarray]:
-    columns = bootstrap.shares("score", sums.right, words)
+def _columns(sums: _Sums, words: np.ndarray, known: np.ndarray) -> dict[str, np.ndarray]:
+    columns = share_columns("score", sums.right, words)
     for name, gain in sums.gains.items():
-        columns |= bootstrap.columns(name, gain, known)
+        columns |= amount_columns(name, gain, known)
     columns["word_score"] = sums.word_right.sum(0) / max(words.sum(), 1)
     plain = {
         "loss": sums.alone,
@@ -84,8 +82,7 @@ def _columns(
 def layer_rows(network: LensNetwork, counts: Tally, logit_scale: Tensor | None = None) -> list[Row]:
     """A row for each target and layer, by default at the network's scales. Losses are in nats."""
     scales = network.logit_scale if logit_scale is None else logit_scale
-    layers, bootstrap = network.sizes.layers, Bootstrap(len(counts.words))
-    linear = network.trained.linear
+    layers, linear = network.sizes.layers, network.trained.linear
     gains, live = linear.alone_gain.cpu() > 0, linear.tokens.scale.cpu()[..., None] > 0
     whitened = gains[:, linear.tokens.units :].any(1)
     units_read = ((gains[:, : linear.tokens.units] | whitened[:, None]) & live).sum(1)
@@ -93,13 +90,15 @@ def layer_rows(network: LensNetwork, counts: Tally, logit_scale: Tensor | None =
     for i, target in enumerate(network.labels):
         words, known = (part[:, i].double().numpy() for part in (counts.words, counts.known))
         table, *controls = (
-            _columns(_Sums.of(network, counts, scales, model, i), words, known, bootstrap)
+            _columns(_Sums.of(network, counts, scales, model, i), words, known)
             for model in range(len(network.models))
         )
         table |= {f"control_{name}": own[name] for own in controls for name in _CONTROL_COLUMNS}
         unshared = counts.unshared[:, i].double().numpy()
         table["shared_words"] = 1 - unshared[:, 0].sum() / max(words.sum(), 1)
-        table |= bootstrap.shares("unshared_score", unshared[:, 1:], unshared[:, 0])
+        table |= share_columns("unshared_score", unshared[:, 1:], unshared[:, 0])
+        if not unshared.any():
+            table["unshared_score"] = np.array(np.nan)
         table = _supported(network, table)
         by_layer = {name: np.broadcast_to(values, len(layers)) for name, values in table.items()}
         for j, layer in enumerate(layers):

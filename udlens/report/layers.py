@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from udlens._util.grouping import grouped
-from udlens.figures.lens import Profile, beats_chance, layer_charts, profiles_of
+from udlens.figures.lens import Profile, layer_charts, marks_a_label, profiles_of
 from udlens.figures.readings import Reading
 from udlens.report.blocks import Block, Figure, Pane, Section, Table
 from udlens.report.cells import Cell, Column, counting, group_cell, interval_cells
@@ -212,17 +212,16 @@ def top_units(run: Run) -> Table:
     texts = ["target", "label", "side", "top_words"]
     rows = run.table("units", ["layer", "unit", "pdi", "excess"], texts)
     shown = [
-        row if beats_chance(row) else row | {"label": "none", "side": None}
+        row if marks_a_label(row) else row | {"label": "none", "side": None, "top_words": None}
         for members in grouped(rows, lambda row: row["target"]).values()
         for row in sorted(members, key=lambda row: -row["excess"])[:_TOP_UNITS]
     ]
     body = [{column: row.get(key) for key, column in _UNITS.items()} for row in shown]
-    count = sum(map(beats_chance, shown))
+    count = sum(map(marks_a_label, shown))
     verdict = (
-        f"{count} of these {len(shown)} beat chance (q < {ALPHA}), and each of those stands with "
-        "the label that it marks."
+        f"{count} of these {len(shown)} beat chance (q ≤ {ALPHA}) and mark one label."
         if count
-        else f"None of them beats chance (q < {ALPHA}), so no unit can be said to mark a label."
+        else f"None of them beats chance (q ≤ {ALPHA}) and marks one label."
     )
     caption = (
         "The units with the most PDI above that of shuffled labels, and the words that drive them. "
