@@ -37,7 +37,7 @@ def _report_split(module: LensModule, split: str, reporter: Outputs) -> None:
         reporter.table(table_name(name, split), rows)
     reporter.figure(table_name("layers", split), layers_figure(tables["layers"]))
     for target, own in grouped(tables["layers"], lambda row: row["target"]).items():
-        for column in ("score", "beyond_word"):
+        for column in (name for name in ("score", "beyond_word") if name in own[0]):
             name, title = table_name(f"{column}_by_layer", split), f"{target}: {column} by layer"
             reporter.chart(f"{name}/{target}", own, "layer", column, f"{title}, on {split}")
     by_target = grouped(tables["unseen_labels"], lambda row: row["target"])

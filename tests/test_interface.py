@@ -13,7 +13,7 @@ from released import record
 
 from udlens._compat import KEYWORDS, _with_keywords
 
-RELEASES = sorted(Path(record.__file__).parent.glob("format-*"))
+RELEASES = sorted(file.parent for file in Path(record.__file__).parent.glob("*/interface.json"))
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)

@@ -10,7 +10,7 @@ from released import record
 
 import udlens
 
-FOLDERS = sorted(Path(record.__file__).parent.glob("format-*"), reverse=True)
+FOLDERS = sorted((f.parent for f in Path(record.__file__).parent.glob("*/docs.json")), reverse=True)
 DOCS = [json.loads((folder / "docs.json").read_text("utf-8")) for folder in FOLDERS]
 
 

@@ -48,6 +48,7 @@ RUNS[2] = RUNS[1] | {
     "lens": "--config=lens --data.embeddings=tagger --model.targets=[tree,upos] --model.rank=4 "
     "--data.control=true --data.batch_words=60 --lens.permutations=50 --trainer.max_epochs=6",
 }
+RUNS[3] = RUNS[2]
 
 
 def predictions(runs):

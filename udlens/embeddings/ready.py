@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -136,18 +137,34 @@ class FileSource(_ReadySource):
                     )
                 yield read(name)
 
+    @cached_property
+    def has_types(self) -> bool:  # type: ignore[override]
+        """A mean over a word's sentences keeps their context: all of it, if there is only one."""
+        lacking = {word for words in self._names for word in words if (word,) not in self._names}
+        if not lacking or self._lowest_layer_is_static():
+            return True
+        log.warning(
+            "%s has no arrays for single words, such as %r, and its lowest layer depends on the "
+            "context. So the figures that compare with the word alone are left out. To get them, "
+            "add an array for each word on its own.",
+            self.location,
+            min(lacking),
+        )
+        return False
+
+    def _lowest_layer_is_static(self) -> bool:
+        sentences, first = list(self._names), dict[str, Tensor]()
+        for words, layers in zip(sentences, self._layers(sentences), strict=True):
+            lowest = zip(words, layers[0], strict=True)
+            before = torch.stack([first.setdefault(word, own.clone()) for word, own in lowest])
+            if not layers[0].allclose(before, rtol=1e-3, atol=1e-5):
+                return False
+        return len(first) < sum(map(len, sentences))  # with no word twice, there is no telling
+
     def type_vectors(self, words: Words) -> Tensor:
         """The lowest layer of a word's own array, or else its mean over the word's occurrences."""
         sums: dict[str, list[Tensor]] = {word: [] for word in words}
         lacking = {word for word in words if (word,) not in self._names}
-        if lacking:
-            log.warning(
-                "%s has no arrays for single words, such as %r. Their type vectors are means over "
-                "their sentences, so unless the lowest layer is free of context, the word alone "
-                "scores too well, and too little seems to come from context.",
-                self.location,
-                min(lacking),
-            )
         wanted = [s for s in self._names if (s[0] in sums if len(s) == 1 else lacking & set(s))]
         for sentence, layers in zip(wanted, self._layers(wanted), strict=True):
             for word, vector in zip(sentence, layers[0], strict=True):

@@ -63,7 +63,8 @@ def layer_charts(profiles: Sequence[Profile], control: Style | None = None) -> l
                 series_of(profile.readings, "layer", key, profile.style, profile.name),
                 series_of(profile.readings, "layer", f"control_{key}", control or dotted),
             ]
-        charts.append(Chart(what.name, Axis(LAYER), Axis(what), series))
+        if any(own.points for own in series):
+            charts.append(Chart(what.name, Axis(LAYER), Axis(what), series))
     if len(profiles) == 1 and (alone := profiles[0].best.mean("word_score")) is not None:
         charts[0].levels = {"the word alone": alone}
     return charts

@@ -151,6 +151,11 @@ def _nats(name: str) -> Column:
     return Column.named(measure(f"val/{name}"))
 
 
+def _without_shared(reading: Reading) -> dict[Column, float | None]:
+    keys = ("shared_words", "unshared_score") if reading.mean("shared_words") else ()
+    return {Column.named(measure(f"val/{key}")): reading.mean(key) for key in keys}
+
+
 def _best_table(bests: list[_Best]) -> Table:
     rows = []
     for best in bests:
@@ -167,6 +172,7 @@ def _best_table(bests: list[_Best]) -> Table:
                 Column("High", SCORE): high,
                 "Interval over": reading.over("score"),
                 Column("The word alone", SCORE): reading.mean("word_score"),
+                **_without_shared(reading),
                 _nats("information"): reading.mean("information"),
                 _nats("beyond_word"): reading.mean("beyond_word"),
             }
