@@ -21,7 +21,7 @@ from udlens.data.sharding import TrainingShards
 from udlens.heads.base import named_columns
 from udlens.storage.record import DataRecord
 from udlens.treebank import Sentence, Treebank, load_treebank
-from udlens.treebank.discovery import split_fingerprints
+from udlens.treebank.discovery import split_fingerprints, without_seen_text
 from udlens.treebank.download import DEFAULT_RELEASE, names_release
 from udlens.treebank.gold import check_text
 from udlens.treebank.joined import join_treebanks, repeats_by_temperature
@@ -161,9 +161,11 @@ class TreebankDataModule(LightningDataModule):
     def _load(self) -> list[Treebank]:
         if self._annotation not in self._loaded:
             with self.heard:
-                self._loaded[self._annotation] = [
-                    load_treebank(name, *self._request, check=self._check) for name in self._names
-                ]
+                parts = [load_treebank(n, *self._request, check=self._check) for n in self._names]
+                if len(parts) > 1:  # one's test may be in another's train
+                    train = [sentence for part in parts for sentence in part.train]
+                    parts = [without_seen_text(part, train) for part in parts]
+                self._loaded[self._annotation] = parts
         return self._loaded[self._annotation]
 
     @property
@@ -261,7 +263,7 @@ class TreebankDataModule(LightningDataModule):
             cure = (
                 "use udlens validate for dev"
                 if split == "test"
-                else "give a treebank with more files or sentences"
+                else "give a treebank with more files or sentences, whose dev does not copy train"
             )
             raise UdlensError(f"{splits.joined.name} has no {split} sentences; {cure}")
         return sentences
@@ -269,6 +271,7 @@ class TreebankDataModule(LightningDataModule):
     def check_splits(self) -> None:
         """Find a fault in any split now, and not after training."""
         self.sentences("train")
+        self.sentences("dev")
 
     def examples(self, split: str) -> Examples:
         """A split in the symbols of the model that is being served."""

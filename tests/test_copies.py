@@ -3,6 +3,7 @@
 import pytest
 from helpers import SMALL_TAGGER, refusal, shared, summary, udlens, write_conllu
 
+from datamodules import TaggerDataModule
 from udlens.treebank import load_treebank, read
 from udlens.treebank.generated import Language
 from udlens.treebank.sentence import FORM
@@ -69,6 +70,14 @@ def test_training_on_a_copied_dev_is_refused(tmp_path, capsys):
     folder = folder_of(tmp_path / "data", train=TRAIN + DEV, dev=DEV, test=TEST)
     options = ["--config=tagger", *SMALL_TAGGER, "--data.treebank", folder]
     assert "no dev sentences" in refusal(capsys, "fit", *options, "--run_dir", tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_one_treebanks_test_in_anothers_train_is_left_out(tmp_path):
+    first = folder_of(tmp_path / "first", train=TRAIN, dev=DEV[:30], test=TEST)
+    second = folder_of(tmp_path / "second", train=TEST, dev=DEV[30:])
+    treebank = TaggerDataModule([str(first), str(second)]).treebank
+    assert (len(treebank.dev), len(treebank.test)) == (60, 0)
 
 
 @pytest.mark.parametrize("name", ["UD_Turkish-IMST", "UD_Vietnamese-VTB"])

@@ -2,10 +2,13 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL_PARSER, SMALL_TAGGER, summary, udlens, write_conllu
+from helpers import SMALL_PARSER, SMALL_TAGGER, TINY_BERT, summary, udlens, write_conllu
 
+from udlens.lens import probe
+from udlens.treebank import load_treebank
 from udlens.treebank.generated import Language
 from udlens.treebank.sentence import DEPREL, UPOS
 
@@ -42,6 +45,7 @@ def test_score_counts_only_the_annotated_words(folder, tmp_path, capsys):
     "score, options",
     [
         ("upos", ["--config=tagger", *SMALL_TAGGER, "--pdi.enabled=false"]),
+        ("upos", ["--config=gold-pos", *SMALL_PARSER, "--model.targets=[upos]"]),
         ("las", ["--config=gold-pos", *SMALL_PARSER]),
     ],
 )
@@ -54,3 +58,15 @@ def test_a_runs_score_is_that_of_the_annotated_words(score, options, folder, tmp
     assert expected > 0.1
     sums = pd.read_csv(run / "tables" / "val_sentences.csv")
     assert sums[f"counted {score}"].sum() == sum(map(len, WHOLE))
+
+
+def test_the_lens_scores_the_annotated_words(folder):
+    treebank = load_treebank(folder)
+    found = probe(TINY_BERT, treebank, ["tree", "upos"], layers=[1], epochs=1)
+    assert found.relations.words.sum() == sum(map(len, WHOLE))
+    scores = found.layers.set_index("target").score
+    assert scores["tree"] == pytest.approx(
+        np.average(found.relations.score, weights=found.relations.words)
+    )
+    assert scores["upos"] > 0.6  # which is more than the share of words that have one
+    assert found.ablation.score[0] == pytest.approx(scores["upos"])

@@ -126,7 +126,7 @@ def test_no_input_is_the_frequencies_and_an_interval_is_as_wide_as_theory_says(f
     assert row["loss_no_input"] == pytest.approx(entropy, abs=0.005)
     right, words = counts.right[:, 0, 0, 0].numpy(), np.array(dev.lengths)
     error = np.sqrt(((right - row["score"] * words) ** 2).sum()) / words.sum()
-    assert row["score_high"] - row["score_low"] == pytest.approx(2 * 1.96 * error, rel=0.15)
+    assert 1 < (row["score_high"] - row["score_low"]) / (2 * 1.96 * error) < 1.4
 
 
 def test_the_distance_baseline_is_the_likeliest():

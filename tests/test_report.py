@@ -68,7 +68,7 @@ def test_the_method_table_marks_all_that_are_not_significantly_worse(tmp_path):
     scored(tmp_path / "worse", [7] * 40, "pca")
     made_up.parser(tmp_path / "lone", discrete=True, summary={"test/las": 0.5})
     assert {row[1].text: (row[3].text, row[3].strong) for row in blocks(tmp_path)["LAS"].rows} == {
-        "vib-continuous": ("89.50 ± 8.35", True),
+        "vib-continuous": ("89.50 ± 7.49", True),
         "mlp": ("89.25", True),
         "pca": ("70.00", False),
         "vib-discrete": ("50.00", False),

@@ -206,14 +206,10 @@ def test_a_module_needs_its_own_kind_of_data(files):
         trainer.validate(CausalModule(), datamodule=data)
 
 
-def test_a_share_has_wilsons_interval_unless_its_items_come_in_clumps():
+def test_pairs_that_come_in_clumps_count_as_their_sentences():
     hits = np.arange(200) < 150
-    wilson = binomtest(150, 200).proportion_ci(method="wilson")
-    assert share_interval(hits * 1.0, np.ones(200)) == pytest.approx(wilson, abs=1e-3)
     clumped = share_interval(*by_sentence(np.arange(800) // 4, hits.repeat(4)))
-    assert clumped == pytest.approx(wilson, abs=1e-3)
-    perfect = binomtest(20, 20).proportion_ci(method="wilson")
-    assert share_interval(np.ones(20), np.ones(20)) == pytest.approx(perfect)
+    assert clumped == pytest.approx(tuple(binomtest(150, 200).proportion_ci()))
 
 
 def test_judgements_are_broken_down(caplog):

@@ -58,7 +58,7 @@ def score(arguments: list[str]) -> None:
     for name in counts[""]:
         scored = count_scored(name, gold)
         if scored < result["words"]:
-            result["words_with_head"] = scored
+            result["words_with_head" if name in TREE_SCORES else "words_with_upos"] = scored
         for prefix in systems:
             if name in counts[prefix]:
                 result[prefix + name] = int(counts[prefix][name].sum()) / scored
@@ -126,7 +126,9 @@ def _overall_table(result: dict[str, float], copied: Sequence[str], has_feats: b
             whose = f"{' and '.join(same)}: " if paired else ""
             notes.append(f"{whose}the gold's on every word, so likely copied, not predicted")
         if name in TREE_SCORES and "words_with_head" in result:
-            notes.append(f"of the {result['words_with_head']} words with a gold head")
+            notes.append(f"of the {result['words_with_head']} words with a gold head and relation")
+        if name == "upos" and "words_with_upos" in result:
+            notes.append(f"of the {result['words_with_upos']} words with a gold UPOS")
         table.add_row(title, *cells, "; ".join(notes))
     return table
 

@@ -20,6 +20,7 @@ from udlens.treebank.sentence import Sentence
 from udlens.treebank.targets import Target
 from udlens.treebank.vocabulary import (
     ABSENT,
+    UNANNOTATED,
     Vocabulary,
     attribute_of,
     label_ids,
@@ -128,7 +129,7 @@ class LabelHead(Head[Tensor]):
         if self._whole_cells:
             entries = {entry for label in self.labels for entry in split_features(label)}
             values = _masked(values, {attribute_of(e) for e in entries if e.endswith(_ANY)})
-        return self._answer(values)
+        return np.where((np.array(values) == "")[:, None], UNANNOTATED, self._answer(values))
 
     def factors(self, output: Tensor, answer: Tensor, layout: Layout) -> list[Factor]:
         return [Choice(output, answer[:, 0], layout)]
@@ -138,6 +139,9 @@ class LabelHead(Head[Tensor]):
 
     def right(self, predicted: Tensor, gold: Tensor) -> dict[str, Tensor]:
         return dict(zip(self.scores, (predicted == gold).unbind(1), strict=True))
+
+    def counted(self, gold: Tensor) -> Tensor:
+        return gold[:, 0] != UNANNOTATED
 
     def void_scores(self, sentences: Sequence[Sentence]) -> Sequence[str]:
         return ["ufeats"] if self._whole_cells and not has_ufeats(sentences) else []

@@ -19,7 +19,7 @@ from udlens.networks.biaffine import DISTANCE_BUCKETS, distance_buckets
 from udlens.networks.decoding import decode
 from udlens.networks.layout import Layout
 from udlens.treebank.sentence import DEPREL, UNKNOWN_HEAD, Sentence
-from udlens.treebank.vocabulary import ABSENT, Vocabulary, base_relation
+from udlens.treebank.vocabulary import ABSENT, UNANNOTATED, Vocabulary, base_relation
 
 if TYPE_CHECKING:
     from udlens.heads.base import Head
@@ -136,7 +136,7 @@ class Readout:
 
     def counted(self, gold: Answer) -> tuple[Tensor, Tensor]:
         """[word]: whether it counts in the score, and whether it has a loss."""
-        return torch.ones_like(gold.labels, dtype=torch.bool), gold.labels >= 0
+        return gold.labels != UNANNOTATED, gold.labels >= 0
 
 
 class TreeReadout(Readout):
@@ -218,7 +218,7 @@ class TreeReadout(Readout):
         return (heads == gold.heads) & (relations == gold.labels)
 
     def counted(self, gold: Answer) -> tuple[Tensor, Tensor]:
-        return gold.heads >= 0, gold.heads >= 0
+        return (gold.heads >= 0) & (gold.labels != UNANNOTATED), gold.heads >= 0
 
 
 def _indicators(ids: Tensor, count: int) -> Tensor:

@@ -13,6 +13,7 @@ from udlens._util.grouping import grouped
 from udlens.lens.examples import LensExamples
 from udlens.lens.network import LensNetwork
 from udlens.lens.scores import Row
+from udlens.treebank.vocabulary import UNANNOTATED
 
 FRACTIONS = (0.01, 0.05, 0.2)
 RANDOM_SETS = 19
@@ -41,7 +42,7 @@ def silenced_accuracy(
         for i, silenced in enumerate(map(torch.from_numpy, sets)):
             muted = logits.addmm(weights[:, silenced], units.index_select(0, silenced), alpha=-1)
             right[i] += (muted.max(0).indices == gold).sum().item()
-    return right / len(dev.labels)
+    return right / max(1, int((dev.labels[:, column] != UNANNOTATED).sum()))
 
 
 def ranked_units(units: Iterable[Row]) -> dict[tuple[str, int], list[int]]:

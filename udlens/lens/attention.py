@@ -26,7 +26,7 @@ from udlens.embeddings.transformer import TransformerSource
 from udlens.networks.decoding import decode
 from udlens.pairs.judging import Tables
 from udlens.pairs.scores import ALL, Row
-from udlens.stats.intervals import wilson
+from udlens.stats.intervals import share_ends
 from udlens.treebank.sentence import DEPREL, Sentence
 
 log = logging.getLogger(__name__)
@@ -220,7 +220,7 @@ class AttentionHeads:
         share, on_train = hits / arcs, summed(False, "train")[0] / self._sizes("train")[0]
         scatter = squares - 2 * share * products + share**2 * arc_squares
         variance = scatter * sentences / np.maximum(sentences - 1, 1) / arcs**2
-        low, high = wilson(share, variance, sentences, arcs)
+        low, high = share_ends(share, variance, sentences, arcs)
         figures = {"accuracy": share, "accuracy_low": low, "accuracy_high": high}
         figures["train_accuracy"] = on_train
         places = [

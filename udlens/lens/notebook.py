@@ -32,6 +32,7 @@ from udlens.results.measures import PREFIXES
 from udlens.results.scored import Scored
 from udlens.results.sentences import SentenceSums, sentence_rows
 from udlens.treebank import Sentence, Treebank, load_treebank
+from udlens.treebank.discovery import without_seen_text
 from udlens.treebank.gold import check_text
 from udlens.treebank.sampling import capped
 from udlens.treebank.targets import TREE
@@ -96,7 +97,9 @@ def _checked_splits(
     treebank: str | Path | Treebank, check: Callable[[Sequence[Sentence]], None], with_test: bool
 ) -> dict[str, list[Sentence]]:
     """A test that cannot be scored, such as a blind one, is left out."""
-    if not isinstance(treebank, Treebank):
+    if isinstance(treebank, Treebank):
+        treebank = without_seen_text(treebank, treebank.train)
+    else:
         treebank = load_treebank(treebank)
     splits = {"train": treebank.train, "dev": treebank.dev}
     for sentences in filter(None, [treebank.lone] if treebank.lone else splits.values()):

@@ -17,6 +17,7 @@ from udlens.heads.readouts import Reading
 from udlens.lens.examples import LensBatch, LensExamples
 from udlens.lens.network import LensNetwork
 from udlens.treebank.targets import TREE
+from udlens.treebank.vocabulary import UNANNOTATED
 
 Row = dict[str, str | int | float]
 
@@ -87,7 +88,8 @@ def _by_relation(network: LensNetwork, batch: LensBatch, right: Tensor) -> Tenso
         return right.new_zeros(count, layers + 2, right.shape[2])
     tree = list(network.labels).index(TREE)
     gold = batch.labels[:, tree].where(batch.labels[:, tree] >= 0, count - 1)
-    has = (gold == torch.arange(count, device=gold.device)[:, None]) & (batch.heads >= 0)
+    annotated = (batch.heads >= 0) & (batch.labels[:, tree] != UNANNOTATED)
+    has = (gold == torch.arange(count, device=gold.device)[:, None]) & annotated
     hits = torch.cat([torch.ones_like(right[tree, :1]), right[tree, :layers], right[tree, -1:]])
     return has[:, None] & hits
 

@@ -166,7 +166,8 @@ def spread_cell(
     """Each seed's figure, and the ends of its interval over sentences if those are known."""
     if len(values) < 2 or not (ends := interval_of(values, lows, highs)):
         return measured(next(iter(values), None), what)
-    mean, half = fmean(values), (ends[1] - ends[0]) / 2
+    mean = fmean(values)
+    half = max(mean - ends[0], ends[1] - mean)  # a share's interval is longer on one side
     if what.unit == PERCENT and 0 <= mean <= 1:  # no wider than it takes to cover every score
         half = min(half, max(mean, 1 - mean))
     shown = measured(mean, what, half)

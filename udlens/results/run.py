@@ -270,10 +270,9 @@ class Run:
             name = at_layer(name, int(layer))
         if value is None or (sums := self.sentences(split).of(name)) is None:
             return None
-        half = ratio_interval(*sums)[1]
-        room = min(value, 1 - value)
-        if measure(key).unit == PERCENT and room >= 0 and not 0 < half < room:
+        if measure(key).unit == PERCENT and 0 <= value <= 1:
             return share_interval(*sums)
+        half = ratio_interval(*sums)[1]
         return (value - half, value + half) if math.isfinite(half) else None
 
     @cached_property

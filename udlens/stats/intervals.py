@@ -101,9 +101,6 @@ def share_ends(
     return low, np.where(misses > 0, betaincinv(hits + 1, misses, 1 - ALPHA / 2), 1)
 
 
-wilson = share_ends
-
-
 def by_sentence(sentences: Sequence[object], values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each sentence's sum of `values` [item, ...] and its number of items, from each item's."""
     numbers: dict[object, int] = {}
@@ -131,13 +128,6 @@ def share_columns(name: str, hits: np.ndarray, counts: np.ndarray) -> dict[str, 
     ends = [share_interval(own, counts) if counts.any() else (math.nan,) * 2 for own in hits.T]
     low, high = np.transpose(ends)
     return {name: hits.sum(0) / max(counts.sum(), 1), f"{name}_low": low, f"{name}_high": high}
-
-
-class Bootstrap:
-    columns, shares = staticmethod(amount_columns), staticmethod(share_columns)
-
-    def __init__(self, sentences: int) -> None:
-        pass
 
 
 def mean_interval(values: Sequence[float]) -> tuple[float, float | None]:
