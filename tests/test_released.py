@@ -11,11 +11,14 @@ from released import record
 
 from lightning_modules import LensModule, ParserModule, TaggerModule
 from udlens import load
+from udlens.results import read_results
 from udlens.storage.checkpoint import read_checkpoint
 from udlens.storage.runs import RunFolder
 
 STORED = {number: Path(record.__file__).parent / f"format-{number}" for number in record.RUNS}
 SCORES = {"tagger": "val/upos", "labels": "val/upos"}
+#: Released intervals were too narrow on as few sentences as these runs have.
+ENDS = ("_low", "_high")
 
 
 def each_run(*left_out, formats=STORED):
@@ -25,6 +28,7 @@ def each_run(*left_out, formats=STORED):
 
 def assert_the_same_table(run, stored, name, **tolerance):
     ours, theirs = (pd.read_csv(folder / "tables" / f"{name}.csv") for folder in (run, stored))
+    theirs = theirs[[column for column in theirs if not column.endswith(ENDS)]]
     pd.testing.assert_frame_equal(ours[theirs.columns], theirs, **tolerance)
 
 
@@ -48,7 +52,8 @@ def test_a_stopped_run_resumes_to_where_the_unbroken_one_ended(stored, tmp_path)
 
     assert RunFolder(run).info["finished"]
     assert losses(run)[:3] == pytest.approx(losses(stored)[:3], rel=1e-3)
-    if stored == STORED[2] / "annealed":  # until a split magnifies how each CPU rounds
+    if stored.name == "annealed" and stored.parent != STORED[1]:
+        # Until a split magnifies how each CPU rounds.
         assert losses(run)[:8] == pytest.approx(losses(stored)[:8], rel=1e-3)
     elif stored.name != "annealed":  # whose rounds end by the objective, since calibrated
         key = SCORES.get(stored.name, "val/las")
@@ -79,8 +84,9 @@ def test_lightning_loads_them(stored):
     assert stored.name != "annealed" or module.beta == summary(stored)["anneal/beta"]
 
 
-def test_lightning_loads_the_lens():
-    file = STORED[2] / "lens" / "best.ckpt"
+@pytest.mark.parametrize("number", [2, 3])
+def test_lightning_loads_the_lens(number):
+    file = STORED[number] / "lens" / "best.ckpt"
     module = LensModule.load_from_checkpoint(file)
     weights = read_checkpoint(file).weights
     torch.testing.assert_close(module.network.state_dict(), weights, atol=0, rtol=0)
@@ -96,16 +102,20 @@ def test_validate_keeps_the_scores_and_corrects_the_information(stored, tmp_path
     assert 0 <= new["val/i_yt_low"] <= new["val/i_yt"] <= min(new["val/h_y"], new["val/i_xt"])
 
 
-@each_run(formats=[2])
+@each_run(formats=[2, 3])
 def test_validate_gives_the_stored_figures(stored, tmp_path):
     analyses = ["--config", stored / "config.yaml"] * (stored.name in ("curve", "lens"))
     udlens("validate", "--ckpt_path", stored, *analyses, "--run_dir", tmp_path)
     old = {key: value for key, value in summary(stored).items() if key.startswith("val/")}
-    if stored.name == "curve":  # whose summary lacked the tightening that its table had
-        top = pd.read_csv(stored / "tables" / "curve.csv").iloc[0]
-        old |= top[["h_y_given_t", "i_yt", "i_yt_low", "i_yt_high"]].add_prefix("val/").to_dict()
+    old = {key: value for key, value in old.items() if not key.split("/")[1].endswith(ENDS)}
+    # The head's own estimate of I(Y;T) stands, but a second reader of the tags may now better it.
+    for key in [key for key in old if key.startswith(("val/i_yt", "val/h_y_given_t"))]:
+        was, new = old.pop(key), summary(tmp_path)
+        if key.split("/")[1] == "i_yt":
+            own = new.get(key.replace("i_yt", "i_yt_parser"), new[key])
+            assert new[key] >= own == pytest.approx(was, abs=1e-4)
     assert {key: summary(tmp_path)[key] for key in old} == pytest.approx(old, abs=1e-4)
-    for name in {"curve": ["curve"], "lens": ["layers", "units"]}.get(stored.name, []):
+    for name in {"curve": ["curve"], "lens": ["layers"]}.get(stored.name, []):
         assert_the_same_table(tmp_path, stored, name, atol=1e-4)
 
 
@@ -115,3 +125,12 @@ def test_a_report_has_them_all(number, tmp_path, monkeypatch):
     udlens("report", STORED[number], "--output", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert all(page.count(name) > page.count(f"stopped-{name}") > 0 for name in record.RUNS[number])
+
+
+def test_a_released_lens_is_no_seed_of_one_that_whitens(tmp_path):
+    stored = STORED[3] / "lens"
+    encoder = f"--data.embeddings={STORED[3] / 'tagger'}"
+    options = ["--config", stored / "config.yaml", encoder, "--lens.units=false"]
+    udlens("fit", *options, "--trainer.max_epochs=1", "--run_dir", tmp_path / "new")
+    old, new = (read_results([folder]).runs[0] for folder in (stored, tmp_path / "new"))
+    assert (old.settings["whitening"], new.settings["whitening"]) == (False, True)

@@ -1,0 +1,104 @@
+seed_everything: 1
+trainer:
+  accelerator: auto
+  strategy: auto
+  devices: 1
+  num_nodes: 1
+  precision: null
+  logger: false
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: 6
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: 0
+  log_every_n_steps: null
+  enable_checkpointing: null
+  enable_progress_bar: null
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: 5.0
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: null
+  enable_autolog_hparams: true
+  model_registry: null
+model:
+  forward_units: 8
+  backward_units: 4
+  character_size: 8
+  word_units: 6
+  word_layers: 1
+  dropout: 0.25
+  variational: false
+  output_dropout: 0.2
+  character_dropout: 0.02
+  upos_weight: 3.0
+  reduction: mean
+  optimizer: adamw
+  learning_rate: 0.018
+  weight_decay: 0.2
+  schedule: one-cycle
+data:
+  treebank: generated:suffixing-agglutinative:sentences=60
+  release: '2.3'
+  base_url: null
+  split_seed: 1
+  batch_words: 60
+  epoch_words: null
+  num_workers: 0
+  skip_faulty: false
+  sampling_temperature: 2.0
+  max_scored_length: null
+  max_words: null
+  max_dev_words: null
+  max_test_words: null
+task: tagger
+base_epochs: 30
+scale_batch: false
+wandb:
+  project: null
+  entity: null
+  group: null
+  name: null
+  tags: null
+  mode: null
+pdi:
+  measure: avg_abs
+  bins: 16
+  min_count: 1
+  min_share: 0.6
+  excluded_tags:
+  - INTJ
+  - NUM
+  - PROPN
+  - PUNCT
+  - SYM
+  - X
+  min_length: 1
+  permutations: 50
+  equal_types: 64
+  pair:
+  - NOUN
+  - VERB
+  words: []
+  ablation: false
+  enabled: true
