@@ -118,9 +118,8 @@ def test_the_command_gives_the_same_on_one_process_and_on_two(found, tmp_path, c
     write_conllu(tmp_path / "bank/dev.conllu", [*DEV, long])
     fit = ["fit", "--config=lens", "--data.stream", "attention", f"--data.embeddings={TINY_BERT}"]
     fit += [f"--data.treebank={tmp_path / 'bank'}"]
-    udlens(*fit, "--lens.units", "false", "--run_dir", tmp_path / "one")
-    said = capsys.readouterr().err
-    assert "1 sentences of" in said and "--lens.units false has no effect" in said
+    udlens(*fit, "--run_dir", tmp_path / "one")
+    assert "1 sentences of" in capsys.readouterr().err
     two_tasks(*fit, "--trainer.devices=2", "--run_dir", tmp_path / "two")
     udlens("fit", "--config", tmp_path / "one/config.yaml", "--run_dir", tmp_path / "again")
     for run in ("one", "two", "again"):

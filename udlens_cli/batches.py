@@ -15,6 +15,7 @@ from udlens._util.errors import UdlensError
 from udlens._util.files import atomic_write, locked, read_json, runs_dir, write_json
 from udlens.results import Run, read_results
 from udlens.results.across import MADE_FROM
+from udlens.storage.provenance import provenance
 from udlens.storage.runs import Row, RunFolder, write_table
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Batch:
         batch._check(record, asked)
         try:
             with locked(named):
-                with batch._recorded(record, {**asked, **noted}):
+                with batch._recorded(record, {**asked, **noted, **provenance()}):
                     yield batch
                 if batch._latest:
                     from callbacks.wandb_logger import send_joined

@@ -7,7 +7,7 @@ from pathlib import Path
 from udlens._util.errors import UdlensError
 from udlens.storage.outputs import PAIRS, STDOUT, check_output, has_content, open_output
 from udlens.treebank import load_treebank
-from udlens.treebank.download import DEFAULT_RELEASE
+from udlens.treebank.download import DEFAULT_RELEASE, names_release
 from udlens.treebank.splits import is_treebank_file
 from udlens_cli.main import Parser
 
@@ -31,6 +31,8 @@ def pairs(arguments: list[str]) -> None:
     treebank = load_treebank(
         options.treebank, options.release, skip_faulty=options.skip_faulty, check=mining.check
     )
+    if options.release != DEFAULT_RELEASE and not names_release(treebank.location):
+        parser.error("--release would have no effect: it is for a treebank that is given by name")
     if treebank.note and options.split != "all":
         print(treebank.note, file=sys.stderr)
     found = mining.mine(treebank, options.split, options.max_words)

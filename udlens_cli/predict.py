@@ -57,6 +57,8 @@ def predict(arguments: list[str]) -> None:
     check_output(options.output, CONLLU)
     models = [streams.load_model(name, options) for name in options.models]
     _check_apart(options.models, models)
+    if options.embeddings and not any(getattr(model, "source", None) for model in models):
+        raise UdlensError("--data.embeddings would have no effect: no model reads word vectors")
     # The rate is for each curve model. With none, the last model is left to refuse it.
     curves = [model for model in models if getattr(model, "rates", None)] or models[-1:]
     models = [model.with_rate(options.rate) if model in curves else model for model in models]
@@ -75,6 +77,12 @@ def predict(arguments: list[str]) -> None:
 def _from_tags(options: argparse.Namespace) -> None:
     if len(options.models) > 1 or options.rate is not None:
         raise UdlensError("with --tags, give only the model that wrote them, and no --rate")
+    if options.embeddings or options.buffer_words != CHUNK_WORDS:
+        raise UdlensError(
+            "--tags reads no encoder, so leave --data.embeddings and --buffer_words out"
+        )
+    if options.input is None and options.format != "auto":
+        raise UdlensError("--format would have no effect without --input")
     sentences = streams.open_input(options) if options.input is not None else None
     check_output(options.output, CONLLU)
     if sentences is None:

@@ -40,7 +40,9 @@ def score(arguments: list[str]) -> None:
     parser.add_argument(
         "--json", action="store_true", help="print one JSON object, with scores from 0 to 1"
     )
-    parser.add_argument("--permutations", type=int, default=10_000, metavar="N")
+    parser.add_argument(
+        "--permutations", type=int, metavar="N", help="of that test (default: 10000)"
+    )
     parser.add_argument(
         "--by",
         choices=GROUPINGS,
@@ -48,6 +50,8 @@ def score(arguments: list[str]) -> None:
     )
     options = parser.parse_intermixed_args(arguments)
     require_at_least(1, permutations=options.permutations)
+    if options.permutations and not options.other:
+        parser.error("--permutations would have no effect without a second system")
     gold = list(read(options.gold))
     # Each system goes by the prefix of its keys.
     paths = {"": options.predicted, "other/": options.other}
@@ -64,7 +68,7 @@ def score(arguments: list[str]) -> None:
                 result[prefix + name] = int(counts[prefix][name].sum()) / scored
         if f"other/{name}" in result:
             both = counts[""][name], counts["other/"][name]
-            result[f"p/{name}"] = paired_permutation_test(*both, options.permutations)
+            result[f"p/{name}"] = paired_permutation_test(*both, options.permutations or 10_000)
     copied = [
         prefix + name
         for prefix, system in systems.items()

@@ -83,7 +83,8 @@ class Scored:
                 f"{run.name} has no scores by sentence; give lens, parser, tagger or judge runs"
             )
         if not run.finished:
-            raise UdlensError(f"{run.name} has not finished; resume it, or leave it out")
+            cure = "resume it" if run.folders[0].last.exists() else "run it again in a new folder"
+            raise UdlensError(f"{run.name} has not finished; {cure}, or leave it out")
         pairs = run.task == "judge" and run.table(
             PAIRS, ["right"], ["phenomenon", "sentence_good", "sentence_bad"]
         )
