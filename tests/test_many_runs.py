@@ -16,10 +16,12 @@ from architectures import tiny_model, tokenizer
 from helpers import TINY_BERT, refusal, summary, udlens, wandb_records, write_conllu
 from test_report import blocks, said
 
-from udlens.lens import compare, judge
+from udlens import UdlensError
+from udlens.lens import ProbeSettings, UnitSettings, compare, judge, probe
 from udlens.report.compression import compression_section
 from udlens.results import read_results
 from udlens.results.across import model_names
+from udlens.results.comparison import seed_groups
 from udlens.treebank.generated import Language
 from udlens.treebank.sentence import DEPREL
 from udlens_cli.main import main
@@ -283,3 +285,39 @@ def test_a_sweep_of_curves_over_layers_is_one_figure(tmp_path):
         "5 nats a word": [(4, 0.74), (8, 0.78)],
     }
     assert section.findings[-1].endswith("from layer 4 (at 2 nats) and layer 8 (at 5 nats).")
+
+
+def test_parsers_on_other_models_in_one_folder_are_no_seeds(tmp_path):
+    for seed, revision in enumerate(("1111111", "1111111", "2222222")):
+        made_up_runs.parser(tmp_path / str(seed), seed=seed, info={"revision": revision})
+    assert [*map(len, seed_groups(read_results([tmp_path]).runs))] == [2, 1]
+
+
+@pytest.mark.brief
+def test_a_notebooks_list_is_of_one_models_probes_with_the_same_options(tmp_path):
+    bank, models = agreeing.treebank(30), [save(tmp_path / name, len(name)) for name in ("a", "bb")]
+
+    def probed(model, seed, epochs=1):
+        quick = {"probes": ProbeSettings(tuning_words=0), "pdi": UnitSettings(permutations=10)}
+        return probe(model, bank, ["upos"], layers=[1], epochs=epochs, seed=seed, **quick)
+
+    first, second, longer = probed(models[0], 1), probed(models[0], 2), probed(models[0], 2, 2)
+    assert compare([first, second, first], longer).first_seeds[0] == 2
+    for other, cause in ((longer, "epochs"), (probed(models[1], 2), "model")):
+        with pytest.raises(UdlensError, match=f"differ in {cause}"):
+            compare([first, other], second)
+
+
+@pytest.mark.brief
+def test_a_sweep_of_lenses_does_not_go_on_once_its_model_has_changed(tmp_path, capsys):
+    bank = write_conllu(tmp_path / "x.conllu", agreeing.treebank(30).train)
+    (file := tmp_path / "sweep.yaml").write_text(
+        "command: [udlens, fit, --config, lens, '${args}']\n"
+        "method: grid\nparameters: {seed_everything: {values: [1]}}\n"
+    )
+    sweep = ["sweep", file, "--local", "--run_dir", tmp_path / "sweep", *QUICK]
+    sweep += [f"--data.treebank={bank}", f"--data.embeddings={save(tmp_path / 'model', 1)}"]
+    udlens(*sweep)
+    udlens(*sweep)
+    save(tmp_path / "model", 2)
+    assert f"the model {tmp_path / 'model'} has changed" in refusal(capsys, *sweep)

@@ -29,12 +29,14 @@ from udlens.lens.training import EPOCHS, train_probes
 from udlens.lens.units import UnitSettings
 from udlens.probes.layers import LensSizes, ProbeSettings
 from udlens.results.measures import PREFIXES
+from udlens.results.run import SEED
 from udlens.results.scored import Scored
 from udlens.results.sentences import SentenceSums, sentence_rows
 from udlens.treebank import Sentence, Treebank, load_treebank
 from udlens.treebank.discovery import without_seen_text
 from udlens.treebank.gold import check_text
 from udlens.treebank.sampling import capped
+from udlens.treebank.sentence import fingerprint
 from udlens.treebank.targets import TREE
 
 if TYPE_CHECKING:
@@ -116,7 +118,11 @@ def _checked_splits(
 
 
 def _result(
-    network: LensNetwork, splits: dict[str, LensExamples], subject: Subject, pdi: UnitSettings
+    network: LensNetwork,
+    splits: dict[str, LensExamples],
+    subject: Subject,
+    pdi: UnitSettings,
+    settings: dict[str, object],
 ) -> LensResult:
     train, tables, sentences = splits.pop("train"), dict[str, "DataFrame"](), {}
     heads = [readout.head for readout in network.trained.readouts]
@@ -136,7 +142,7 @@ def _result(
         units=_table(ranked, units.COLUMNS),
         ablation=_table(ablation.ablation_rows(network, splits["dev"], ranked), ablation.COLUMNS),
         unit_counts=_table(units.count_rows(train, layers, ranked, pdi)),
-        _scored=Scored.of_lens(source.location, sentences, best, source.depth),
+        _scored=Scored.of_lens(source.location, sentences, best, source.depth, **settings),
         **tables,
     )
 
@@ -213,5 +219,15 @@ def probe(
         network.has_types = getattr(source, "has_types", True)
         network.calibrate(made["train"])
         train_probes(network.to(device), made["train"], epochs, seed=seed)
+    settings = {
+        SEED: seed,
+        "vectors": source.key(),
+        "layers": subject.layers,
+        "stream": stream,
+        "train": fingerprint(splits["train"], annotation=True),
+        "dev": fingerprint(splits["dev"], annotation=True),
+        "epochs": epochs,
+        "probes": probes or ProbeSettings(),
+    }
     with evaluating_on(device):
-        return _result(network, made, subject, pdi or UnitSettings())
+        return _result(network, made, subject, pdi or UnitSettings(), settings)

@@ -12,7 +12,7 @@ from udlens.report.cells import Cell, Column, counting, group_cell, interval_cel
 from udlens.report.experiments import target_name
 from udlens.report.grouping import Group, group_names, legend_styles, outside_batches
 from udlens.results import Run
-from udlens.results.across import layer_table, model_of
+from udlens.results.across import layer_table, model_names
 from udlens.results.comparison import seed_groups
 from udlens.results.measures import (
     EXCESS,
@@ -95,7 +95,8 @@ def layers_section(runs: Sequence[Run]) -> Section:
     lenses = [run for run in runs if layer_table(run) or layer_table(run, "test")]
     groups = seed_groups(outside_batches(lenses) or lenses)
     names, firsts = group_names(groups, runs), [group[0] for group in groups]
-    styles = legend_styles(names, [*map(model_of, firsts)], runs=firsts)
+    models = model_names(runs)
+    styles = legend_styles(names, [models[run] for run in firsts], runs=firsts)
     everywhere = all(layer_table(run, "test") for group in groups for run in group)
     profiles: dict[str, list[Profile]] = {"test": [], "val": []}
     bests: list[_Best] = []

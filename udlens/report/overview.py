@@ -19,7 +19,7 @@ from udlens.report.cells import (
 )
 from udlens.report.grouping import benchmarks, group_names, legend_styles
 from udlens.results import Run
-from udlens.results.across import model_of
+from udlens.results.across import model_names
 from udlens.results.comparison import (
     best_on_dev,
     data_names,
@@ -94,10 +94,11 @@ def _run_table(task: str, runs: list[Run], everyone: Sequence[Run]) -> Table:
     settings = list(dict.fromkeys([*varied, *(key for run in runs for key in run.options)]))
     hidden = [key for key in settings if key not in shown]
     results = dict.fromkeys(k for run in runs for k in run.summary if k not in _headline_keys(run))
+    models = model_names(everyone)
     unnamed = task != "parser" and "data.embeddings" not in shown
     facts = {
         "Method": [run.method for run in runs],
-        "Model": [model_of(run) * unnamed for run in runs],
+        "Model": [models[run] * unnamed for run in runs],
         "Treebank": [names[run.data] for run in runs],
         "Targets": [
             "+".join(run.targets) if task != "tagger" and not run.is_study else "" for run in runs

@@ -217,8 +217,8 @@ class Run:
     def signature(self, *ignored: str) -> str:
         """Equal for runs on the same data whose settings differ in seed and `ignored` at most."""
         kept = {key: value for key, value in self.settings.items() if key not in (SEED, *ignored)}
-        # One folder may have held several models. A parser may tune its own, so it is left out.
-        model = self.info.get("vectors") if self.task != "parser" else None
+        # One folder may have held several models. A parser may tune its own, and so its vectors.
+        model = self.info.get("revision" if self.task == "parser" else "vectors")
         what = self.data, self.method, self.targets, self.bounds, model
         return str((*what, sorted(kept.items())))
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 #: A hash of each split, and of the source of the word vectors if that is known.
 Fingerprints = dict[str, str | None]
+_MODEL = ("vectors", "revision")
 _BATCHING = ("batch_words", "epoch_words", "num_workers")
 
 
@@ -39,12 +40,15 @@ def check_options(sweep: Sweep, *added: str) -> None:
 
 
 def _fingerprints(arguments: list[str]) -> Fingerprints:
+    from callbacks.provenance import model_read
+
     cli = _parsed(arguments)
-    return cli.datamodule.fingerprints() | {"vectors": cli.vectors_key(), "reading": cli.reading()}
+    model = {"vectors": cli.vectors_key(), "revision": model_read(cli.datamodule).get("revision")}
+    return cli.datamodule.fingerprints() | model | {"reading": cli.reading()}
 
 
 def _recorded(run: RunFolder) -> Fingerprints:
-    return run.info["fingerprints"] | {key: run.info.get(key) for key in ("vectors", "reading")}
+    return run.info["fingerprints"] | {key: run.info.get(key) for key in (*_MODEL, "reading")}
 
 
 class SameData:
@@ -79,13 +83,12 @@ class SameData:
                 f"{run.path} comes from a release of udlens that read transformers in another way, "
                 "so the trials cannot be ranked together; choose another --run_dir"
             )
-        if changed == ["vectors"] and not (then["vectors"] and now["vectors"]):
-            return
+        changed = [name for name in changed if name not in _MODEL or (then[name] and now[name])]
         if changed:
             options = run.config["data"]
             what = (
                 f"the model {options['embeddings']}"
-                if changed == ["vectors"]
+                if changed[0] in _MODEL
                 else f"the {changed[0]} data of {options['treebank'] or options['pairs']}"
             )
             raise UdlensError(
