@@ -161,7 +161,11 @@ class JudgeDataModule(StudyDataModule):
         return f"{first} and {len(others)} more" if others else first
 
     def fingerprints(self) -> dict[str, str]:
-        return {"pairs": short_hash([(p.phenomenon, p.good, p.bad) for p in self.pairs])}
+        texts = [
+            (p.phenomenon, p.good, p.bad, *filter(None, map(p.about.get, files.SEGMENTED)))
+            for p in self.pairs
+        ]
+        return {"pairs": short_hash(texts)}
 
     def locations(self) -> dict[str, Any]:
         return super().locations() | {"pairs": [*map(located, self._given)] or None}

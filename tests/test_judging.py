@@ -1,6 +1,7 @@
 """What a masked model's words are, and which pairs can be judged."""
 
 import json
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -8,12 +9,12 @@ import pytest
 import torch
 from architectures import saved, tiny_model, tokenizer
 from helpers import TINY_BERT, udlens
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers import ByT5Tokenizer, PreTrainedTokenizerFast
 
 from udlens import UdlensError
 from udlens.embeddings import open_source
-from udlens.lens import judge, pairs
+from udlens.lens import compare, judge, pairs
 
 PIECES = "<pad> <unk> <s> </s> <mask> ▁ 水 獺 喜歡 吃 魚 。 น าก ▁ot ter ot s ▁sle ep .".split()
 
@@ -156,3 +157,29 @@ def test_a_run_counts_the_pairs_that_it_left_out(tmp_path):
     page = (tmp_path / "report.html").read_text("utf-8")
     assert f"wrong on {wrong} of 3 pairs" in page
     assert "cannot tell apart are left out: 5 for" in page
+    assert "has no valid" not in page
+
+
+def test_two_models_are_compared_on_the_pairs_that_both_can_judge(tmp_path):
+    model, cased, uncased = tiny_model("gpt2", "AutoModelForCausalLM"), tokenizer(), tokenizer()
+    uncased.backend_tokenizer.normalizer = normalizers.Lowercase()
+    common = [{"good": f"{a} Ox", "bad": f"{b} Ox", "UID": "x"} for a, b in pairwise("abcdefghi")]
+    case = [{"good": f"{a} Ox", "bad": f"{a} ox", "UID": "case"} for a in "abxyz"]
+    (file := tmp_path / "p.jsonl").write_text("\n".join(map(json.dumps, [*case, *common])))
+    runs = [tmp_path / "runs" / name for name in ("cased", "uncased")]
+    for run, cutter in zip(runs, (cased, uncased), strict=True):
+        cutter.save_pretrained(saved(model, tmp_path / run.name))
+        udlens("judge", tmp_path / run.name, "--pairs", file, "--data.layers=all", "--run_dir", run)
+
+    def compared(given):
+        return compare(*(judge(model, given, tokenizer=t, layers="all") for t in (cased, uncased)))
+
+    figures = ["layer", "first_value", "value", "difference_low", "difference_high", "sentences"]
+    expected = compared(common)[figures]
+    for found in (compare(*runs), compared(file)):
+        assert set(found.target) == {"all", "x"}
+        pd.testing.assert_frame_equal(found.query("target == 'all'")[figures], expected)
+
+    cased.backend_tokenizer.normalizer = normalizers.Replace("b", "a")
+    with pytest.raises(UdlensError, match="no pair that both"):
+        compared([case[0], common[0]])

@@ -1,12 +1,14 @@
 """A model is known by its weights and by how it cuts text, and by nothing else in its folder."""
 
 import hashlib
+import json
 import os
 
 import pytest
 import torch
 import transformers
 from architectures import saved, tiny_model, tokenizer
+from helpers import udlens
 from tokenizers import normalizers
 
 from udlens import UdlensError
@@ -14,6 +16,7 @@ from udlens.embeddings.lookup import former_keys, open_source, restore_source
 from udlens.embeddings.source import same_source, short_hash
 from udlens.embeddings.store import StoredVectors
 from udlens.embeddings.transformer import TransformerSource
+from udlens.storage.runs import RunFolder
 from udlens.treebank import Sentence
 
 STRAYS = "notes.txt README.md trainer_state.json optimizer.bin model-old.safetensors".split()
@@ -138,3 +141,20 @@ def test_a_checkpoint_refuses_other_pieces_than_it_was_trained_on(as_written, fo
     assert open_source(folder, as_written=as_written).key() != key
     with pytest.raises(UdlensError, match="other pieces.*trained with transformers==5.0.0"):
         restore_source(record)
+
+
+def test_a_released_sweep_goes_on_with_its_model(folder, tmp_path_factory):
+    work = tmp_path_factory.mktemp("work")
+    (work / "p.csv").write_text("good,bad\nan ox,an oxen\n")
+    command = ["udlens", "fit", "--config=judge", f"--data.embeddings={folder}", "${args}"]
+    seeds = {"seed_everything": {"values": [1]}}
+    metric = {"name": "judge/accuracy", "goal": "maximize"}
+    content = {"method": "grid", "metric": metric, "command": command, "parameters": seeds}
+    (work / "sweep.yaml").write_text(json.dumps(content))
+    sweep = ["sweep", work / "sweep.yaml", "--local", f"--run_dir={work / 'sweep'}"]
+    udlens(*sweep, f"--data.pairs={work / 'p.csv'}")
+    source, trial = open_source(folder, [0, 1, 2, 3]), RunFolder(work / "sweep" / "trial-001")
+    released = restore_source(released_record(source, released_version(folder))).key()
+    assert trial.info["vectors"] == source.key() != released
+    trial.update("info", {"vectors": released})
+    udlens(*sweep, f"--data.pairs={work / 'p.csv'}")

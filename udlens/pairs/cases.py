@@ -141,7 +141,7 @@ def _case(model: LanguageModel, pair: Mined, cuts: Sequence[Alignment]) -> Case 
     texts.sort(key=lambda text: ("prediction" not in text.places, len(text.ids), text.ids))
     cells = zip(pair.sentence.column(FEATS), cuts[0].word_pieces, strict=True)
     neutral = [cuts[0].pieces[own[0]] for cell, own in cells if pair.feature not in cell]
-    return Case(pair, texts, neutral) if cuts[0].pieces != cuts[1].pieces else None
+    return Case(pair, texts, neutral) if model.tells_apart(*(cut.pieces for cut in cuts)) else None
 
 
 def experiment_of(

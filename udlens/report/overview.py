@@ -48,7 +48,7 @@ RING = (
     "measured more closely once training had ended."
 )
 #: The same for the studies, whose keys may end in a phenomenon.
-_STUDIED = re.compile("judge/(pairs|accuracy|margin)$|causal/(?!pairs)|attention/")
+_STUDIED = re.compile("judge/(pairs|unjudged|accuracy|margin)$|causal/(?!pairs)|attention/")
 
 
 def _kind(runs: Sequence[Run]) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from udlens._util.errors import UdlensError
 from udlens._util.grouping import grouped
-from udlens.pairs.scores import Row
+from udlens.pairs.scores import Row, judged
 from udlens.results.measures import PREFIXES, SPLIT_NAMES
 from udlens.results.scored import PAIRS, Scored, Side
 from udlens.results.sentences import SentenceSums
@@ -82,6 +82,20 @@ def _paired(runs: Sequence[Scored], split: str) -> dict[int, SentenceSums]:
         key: SentenceSums(sorted(rows, key=lambda row: (row["text"], row["annotation"])))
         for key, rows in tables.items()
     }
+
+
+def _on_common_pairs(*sides: Side) -> list[Side]:
+    """Models are compared on the minimal pairs that both can judge. Other runs stay as they are."""
+    runs = [run for side in sides for run in side.seeds]
+    common = [side._replace(seeds=[run.beside(runs) for run in side.seeds]) for side in sides]
+    pairs, names = common[0].seeds[0].pairs, " and ".join(side.name for side in sides)
+    if pairs and not judged(pairs):
+        raise UdlensError(f"there is no pair that both {names} can judge; give them other pairs")
+    if (count := len(judged(pairs))) < len(pairs):
+        log.info(
+            "%s are compared on the %d of %d pairs that both can judge.", names, count, len(pairs)
+        )
+    return common
 
 
 def lined_up(layers: Sequence[Sequence[int]], depths: Sequence[int]) -> list[tuple[int, int]]:
@@ -182,8 +196,10 @@ def difference_rows(
     if measure not in (MEASURES if runs[0].task == "lens" else MEASURES[:1]):
         raise UdlensError(f"{runs[0].task} runs have no measure {measure!r}; leave it out")
     split = _common_split(runs, split)
-    sums, first, rows = _paired(runs, split), sides[0], list[Row]()
-    for side in sides[1:]:
+    rows = list[Row]()
+    for later in sides[1:]:
+        first, side = _on_common_pairs(sides[0], later)
+        sums = _paired([*first.seeds, *side.seeds], split)
         who = {"first": first.name, "run": side.name, "split": SPLIT_NAMES.get(split, split)}
         own = [
             who | {"target": target, "measure": name.partition("/")[0]} | row

@@ -3,15 +3,17 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from typing import NamedTuple
 
 from udlens._util.errors import UdlensError
 from udlens._util.grouping import grouped
-from udlens.pairs.scores import ALL, Row
+from udlens.pairs.scores import ALL, Row, judged
 from udlens.results.comparison import seed_of
 from udlens.results.measures import score_of
 from udlens.results.run import SEED, Run
 from udlens.results.sentences import SentenceSums, counted
+from udlens.results.verdicts import pair_rows
 from udlens.storage.runs import AT_LAYER
 
 #: What stands in the place of a split for minimal pairs.
@@ -35,6 +37,8 @@ class Scored:
     #: All that is known to decide the figures, with the seed under `SEED`.
     settings: Mapping[str, object] = field(default_factory=dict)
     warnings: Sequence[str] = ()
+    #: A row for each minimal pair, if that is what was scored.
+    pairs: Sequence[Row] = ()
 
     @classmethod
     def of_lens(
@@ -54,22 +58,33 @@ class Scored:
         """Pairs that share their good sentence tend to fail together, so they make one row."""
         phenomena = sorted({pair["phenomenon"] for pair in pairs})
         scores = {"accuracy": ALL} | {f"accuracy/{p}": p for p in phenomena if len(phenomena) > 1}
-        verdicts = [key for key in pairs[0] if key.partition(AT_LAYER)[0] == "right"]
+        columns = dict.fromkeys(key for pair in pairs for key in pair)
+        verdicts = [key for key in columns if key.partition(AT_LAYER)[0] == "right"]
         rows = []
         for good, own in grouped(pairs, lambda pair: pair["sentence_good"]).items():
             rivals = str(sorted((pair["phenomenon"], pair["sentence_bad"]) for pair in own))
             row: Row = {"text": good, "start": good[:80], "words": len(own)}
             row["annotation"] = hashlib.sha256(rivals.encode()).hexdigest()
             for score, phenomenon in scores.items():
-                members = [p for p in own if score == "accuracy" or p["phenomenon"] == phenomenon]
+                members = [
+                    p for p in judged(own) if score == "accuracy" or p["phenomenon"] == phenomenon
+                ]
                 row[counted(score)] = len(members)
                 row |= {
                     score + k.removeprefix("right"): sum(p[k] for p in members) for k in verdicts
                 }
             rows.append(row)
-        return cls(
-            name, "judge", {PAIRS: SentenceSums(rows)}, scores, depth=depth, settings={SEED: "none"}
-        )
+        splits = {PAIRS: SentenceSums(rows)}
+        return cls(name, "judge", splits, scores, depth=depth, settings={SEED: "none"}, pairs=pairs)
+
+    def beside(self, runs: Sequence["Scored"]) -> "Scored":
+        """The same with none of the minimal pairs that one of these runs could not judge."""
+        sentences = itemgetter("sentence_good", "sentence_bad")
+        unjudged = {sentences(p) for run in runs for p in run.pairs if p.get("judged") == 0}
+        if not (unjudged and self.pairs):
+            return self
+        pairs = [p | {"judged": 0} if sentences(p) in unjudged else p for p in self.pairs]
+        return replace(self, splits=self.of_pairs(self.name, pairs).splits, pairs=pairs)
 
     @classmethod
     def of_run(cls, run: Run) -> "Scored":
@@ -85,9 +100,7 @@ class Scored:
         if not run.finished:
             cure = "resume it" if run.folders[0].last.exists() else "run it again in a new folder"
             raise UdlensError(f"{run.name} has not finished; {cure}, or leave it out")
-        pairs = run.task == "judge" and run.table(
-            PAIRS, ["right"], ["phenomenon", "sentence_good", "sentence_bad"]
-        )
+        pairs = run.task == "judge" and pair_rows(run)
         splits = {s: run.sentences(s) for s in ("test", "val") if run.sentences(s).rows}
         for path, cause in run.faults.items():
             raise UdlensError(f"{path} is damaged: {cause}; score the run again")

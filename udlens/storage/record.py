@@ -45,6 +45,9 @@ class SourceRecord(TypedDict):
     edition: NotRequired[int]
     language: NotRequired[str]
     usual_language: NotRequired[str]
+    #: A hash of how its tokenizer cut a fixed text, and the libraries' versions that did so.
+    cut: NotRequired[str]
+    cut_by: NotRequired[str]
     device_map: NotRequired[Literal["auto", "balanced", "balanced_low_0", "sequential"]]
     #: The commit of an adapter on the hub, whose `version` covers its base model too.
     revision: NotRequired[str]

@@ -47,6 +47,14 @@ def _fingerprints(arguments: list[str]) -> Fingerprints:
     return cli.datamodule.fingerprints() | model | {"reading": cli.reading()}
 
 
+def _keys(arguments: list[str]) -> set[str]:
+    from callbacks.provenance import source_of
+    from udlens.embeddings.lookup import former_keys
+
+    source = source_of(_parsed(arguments).datamodule)
+    return former_keys(source) if source else set()
+
+
 def _recorded(run: RunFolder) -> Fingerprints:
     return run.info["fingerprints"] | {key: run.info.get(key) for key in (*_MODEL, "reading")}
 
@@ -74,6 +82,12 @@ class SameData:
             first = self._first.setdefault(json.dumps(options, sort_keys=True), trial)
             self._compare(first, _recorded(run))
 
+    def _same_model(self, trial: Trial, *keys: str | None) -> bool:
+        """A trial from before format 4 recorded another key for it, or none."""
+        if not all(keys):
+            return True
+        return {*keys} <= workers.call(_keys, self.search.sweep.arguments(trial.values))
+
     def _compare(self, trial: Trial, now: Fingerprints) -> None:
         run = self.search.run(trial)
         then = _recorded(run)
@@ -84,6 +98,8 @@ class SameData:
                 "so the trials cannot be ranked together; choose another --run_dir"
             )
         changed = [name for name in changed if name not in _MODEL or (then[name] and now[name])]
+        if changed == ["vectors"] and self._same_model(trial, then["vectors"], now["vectors"]):
+            return
         if changed:
             options = run.config["data"]
             what = (
