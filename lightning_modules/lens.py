@@ -113,7 +113,7 @@ class LensModule(UDModule[LensBatch]):
     def configure_model(self) -> None:
         super().configure_model()
         if self.attached:
-            self.network.has_types = getattr(self.data.subject.source, "has_types", True)
+            self.network.has_types = self.data.subject.source.has_types
 
     def fits(self, record: Record) -> bool:
         labels = [head["labels"] for head in record["heads"]]

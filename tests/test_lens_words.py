@@ -32,7 +32,8 @@ def test_the_words_with_a_vector_of_their_own_are_scored_apart():
 
     bank = Treebank("t", "t", train, dev)
     row = probe(vectors, bank, ["upos"]).layers.iloc[0]
-    assert row.shared_words == pytest.approx(2 * len(dev) / sum(map(len, dev)))
+    fused = sum(s.forms[0] != s.forms[1] for s in dev)
+    assert row.shared_words == pytest.approx(2 * fused / sum(map(len, dev)))
     assert row.score < 0.95
     assert row.unshared_score_low < row.unshared_score == pytest.approx(1, abs=0.02)
 

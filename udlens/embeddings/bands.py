@@ -24,7 +24,7 @@ class BandedSource(EmbeddingSource):
         self.inner = source.with_layers(chain(*self.bands))
         super().__init__(source.location, self.inner.layers, source.pooling)
         self.supervised, self.reproducible = source.supervised, source.reproducible
-        self._largest_value = source._largest_value
+        self.has_types, self._largest_value = source.has_types, source._largest_value
         self.precision, self.as_written = source.precision, source.as_written
 
     def identify(self) -> tuple[str, int]:

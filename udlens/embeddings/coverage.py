@@ -9,8 +9,8 @@ from udlens.embeddings.source import EmbeddingSource, Words
 
 log = logging.getLogger(__name__)
 
-#: The shares of words above which a user is warned.
-MANY_UNKNOWN, MANY_SHARED = 0.05, 0.05
+#: The share of words above which a user is warned.
+MANY_UNKNOWN = 0.05
 
 
 def coverage(source: EmbeddingSource, sentences: Sequence[Words]) -> dict[str, float]:
@@ -33,15 +33,7 @@ def report_coverage(found: Mapping[str, float], text: str, model: str) -> None:
             100 * found["unknown"],
             model,
         )
-    if found["shared"] > MANY_SHARED:
-        log.warning(
-            "%s: %.1f%% of the words share all their pieces, and so their vector, with another "
-            "word, and no probe can tell the two apart. --data.as_written false (in Python, "
-            "an option of open_source) gives each word pieces of its own.",
-            text,
-            100 * found["shared"],
-        )
-    elif found["shared"]:
+    if found["shared"]:
         log.info("%s: %.2g%% of the words share their vector", text, 100 * found["shared"])
     if found["not_nfc"]:
         warn_of_nfc(text, model)

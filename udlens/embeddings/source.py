@@ -34,6 +34,8 @@ class EmbeddingSource(ABC):
 
     #: Whether the vectors were trained on UPOS and FEATS, which probes would then partly measure.
     supervised: bool = False
+    #: Whether the type vectors are free of context. If not, nothing is measured against them.
+    has_types: bool = True
     #: What `open_source` sets after making the source. Only a transformer heeds the last two.
     bands: Bands | None = None
     precision: Precision = "32"

@@ -80,6 +80,7 @@ def series_charts(rows: Rows) -> list[Chart]:
             ("score", score_of(target), ""),
             ("beyond_word", "beyond_word", " beyond the word"),
         )
+        if all(column in row for row in own)
     ]
 
 

@@ -216,7 +216,7 @@ def probe(
     with own_random_state(seed, device), full_precision(device), trainable():
         sizes = LensSizes.of(subject.layers, made["train"].trained)
         network = LensNetwork(labels, sizes, probes or ProbeSettings(), control)
-        network.has_types = getattr(source, "has_types", True)
+        network.has_types = source.has_types
         network.calibrate(made["train"])
         train_probes(network.to(device), made["train"], epochs, seed=seed)
     settings = {

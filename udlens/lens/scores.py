@@ -13,6 +13,7 @@ from torch import Tensor
 
 from udlens._util.batching import EVALUATION_WORDS, length_batches
 from udlens._util.errors import UdlensError
+from udlens.bottleneck.shared_words import shared
 from udlens.heads.readouts import Reading
 from udlens.lens.examples import LensBatch, LensExamples
 from udlens.lens.network import LensNetwork
@@ -24,8 +25,6 @@ Row = dict[str, str | int | float]
 LOGIT_SCALES = (0.0, 0.1, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.15, 1.35, 1.7, 2.5)
 #: Nats a word for the median probe. A blind guess loses under 10.
 _DIVERGED = 1000
-#: Two sums of the same pieces may be stored a step of half precision apart.
-_ROUNDING = 2e-3
 
 
 @dataclass
@@ -95,15 +94,10 @@ def _by_relation(network: LensNetwork, batch: LensBatch, right: Tensor) -> Tenso
 
 
 def _unshared(batch: LensBatch, words: Tensor, right: Tensor) -> Tensor:
-    """[target, 1 + layer, word], from `words` [target, word] and the trained model's `right`.
-
-    Words share a vector where they share their pieces, so they are neighbours.
-    """
-    tokens, offset = batch.inputs.trained.tokens.flatten(1), batch.inputs.layout.offset
-    as_before = tokens.isclose(tokens.roll(1, 0), rtol=_ROUNDING, atol=1e-6).all(1) & (offset > 0)
-    scored = (words & ~as_before & ~as_before.roll(-1))[:, None]
-    layers = batch.inputs.trained.tokens.shape[1]
-    return torch.cat([scored, scored & right[:, :layers]], dim=1)
+    """[target, 1 + layer, word], from `words` [target, word] and the trained model's `right`."""
+    vectors, continuing = batch.inputs.trained, batch.inputs.layout.offset[1:] > 0
+    scored = (words & ~shared(vectors.tokens.flatten(1), vectors.form_ids, continuing))[:, None]
+    return torch.cat([scored, scored & right[:, : vectors.tokens.shape[1]]], dim=1)
 
 
 @torch.no_grad()

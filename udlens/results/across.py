@@ -72,7 +72,7 @@ def layer_table(run: Run, split: str = "val") -> list[Row]:
 
 def _whole(row: Row) -> Row:
     """Counts as they were written."""
-    counts = ("layer", "best", "units_read", "pairs")
+    counts = ("layer", "best", "units_read", "whitened", "pairs")
     return {key: int(value) if key in counts else value for key, value in row.items()}
 
 

@@ -190,6 +190,20 @@ _BY_SPLIT = {
         "What a probe gains from a layer when it already has the word's context-free vector.",
         goal="maximize",
     ),
+    "shared_words": Measure(
+        "Words sharing a vector",
+        PERCENT,
+        "Words that have the same pieces as a neighbour, as in a contraction. No probe on a layer "
+        "can tell them apart.",
+        headline=True,
+    ),
+    "unshared_score": Measure(
+        "Score on the other words",
+        PERCENT,
+        "The score on the words that have a vector of their own.",
+        goal="maximize",
+        headline=True,
+    ),
     "words": _count("Words scored", "The size of the split."),
 }
 #: The probes of tags that figures and the dashboard chart, in their order.

@@ -207,6 +207,8 @@ class Run:
             for key, value in (usual | self.options).items()
             if not key.startswith(_INCIDENTAL) and not key.endswith(".enabled")
         }
+        if self.task == "lens":  # which no option says
+            settings["whitening"] = self.info.get("whitening", False)
         if reading := self.info.get("reading"):  # which the option, if it was unset, does not say
             settings.pop("data.as_written", None)
             settings["reading"] = reading

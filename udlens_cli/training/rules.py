@@ -254,6 +254,7 @@ def _of_sections(cli: "UdlensCLI") -> Iterator[Rule]:
         lambda: not cli.settings["lens"]["units"],
         switch="lens.units",
     )
+    yield Rule("model", "rank", "the tree is no target", lambda: "las" not in cli.model.score_names)
     yield Rule(
         "plane",
         "train_words tighten",
