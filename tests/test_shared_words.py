@@ -29,16 +29,17 @@ def fused(sentence, rng):
     return "\n".join(rows) + "\n\n"
 
 
+def write_contracted(folder, train=200, dev=60):
+    folder.mkdir()
+    language, rng = Language(), random.Random(0)
+    for split, count in (("train", train), ("dev", dev)):
+        text = "".join(fused(sentence, rng) for sentence in language.sample(split, count))
+        (folder / f"{split}.conllu").write_text(text)
+
+
 @pytest.fixture(scope="module")
 def contracted(once):
-    def write(folder):
-        folder.mkdir()
-        language, rng = Language(), random.Random(0)
-        for split, count in (("train", 200), ("dev", 60)):
-            text = "".join(fused(sentence, rng) for sentence in language.sample(split, count))
-            (folder / f"{split}.conllu").write_text(text)
-
-    return once("contracted", write)
+    return once("contracted", write_contracted)
 
 
 @pytest.fixture

@@ -72,23 +72,17 @@ class TransitionBound:
         # A reader knows train's first draws by heart, and their noise would pass for information.
         seed = int(any(id(sentence) in self._fitted for sentence in examples.sentences))
         tagged = tag_words(self._network, examples, max_words, seed)
-        sentences, added = (
-            [examples.sentences[i] for i in sorted(examples.sampled_ids(max_words))],
-            {},
-        )
+        sentences = [examples.sentences[i] for i in sorted(examples.sampled_ids(max_words))]
+        added: Columns = {}
         for head, (reader, helped) in self._readers.items():
             own = columns[evaluation.loss_column(head)].double()
             reread = torch.from_numpy(reader.loss(sentences, tagged))
-            reread, chosen = (
-                reread.where(~reread.isnan() & (columns["words"] > 0), own),
-                own.clone(),
-            )
+            reread = reread.where(~reread.isnan() & (columns["words"] > 0), own)
+            chosen = own.clone()
             for rows in (_rows_of(treebank, sentences) for treebank in helped):
                 chosen[rows] = reread[rows]
-            added |= {
-                evaluation.reread_column(head): reread,
-                evaluation.chosen_column(head): chosen,
-            }
+            added[evaluation.reread_column(head)] = reread
+            added[evaluation.chosen_column(head)] = chosen
         return added
 
     def results(

@@ -117,6 +117,7 @@ class Parser(Model):
         source = restore_source(record["source"], embeddings) if record["source"] else None
         heads: list[Head] = [Head.restore(saved) for saved in record["heads"]]
         restore_labels(heads, record["heads"])
+        features: dict[str, Any] = record.get("features", {})
         with own_random_state():
             network = ParserNetwork(
                 checkpoint.vocabulary,
@@ -124,7 +125,7 @@ class Parser(Model):
                 Bottleneck.restore(record["bottleneck"]),
                 ParserSettings(**record["settings"]),
                 heads,
-                FeatureSettings(**record.get("features", {})),
+                FeatureSettings(**features),
             )
         network.temperatures = record["temperatures"]
         network.sequences = TagSequences.read(record)
