@@ -78,7 +78,8 @@ def test_the_interval_is_that_of_resampled_sentences():
 def test_information_is_never_negative_and_skips_sentences_with_no_entropy():
     words, losses = np.array([2.0, 2.0, 5.0]), np.array([7.9, 8.1, 0.0])
     figures = information(words, losses, np.array([4.0, 4.0, np.nan]))
-    assert figures == {"h_y_given_t": 4, "h_y": 2, "i_yt": 0, "i_yt_low": 0, "i_yt_high": 0}
+    assert 0 < figures.pop("i_yt_high") <= 2
+    assert figures == {"h_y_given_t": 4, "h_y": 2, "i_yt": 0, "i_yt_low": 0}
     assert information(words, losses, np.full(3, np.nan)) == {"h_y_given_t": 16 / 9}
 
 

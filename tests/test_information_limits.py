@@ -42,6 +42,7 @@ def test_any_estimate_becomes_possible_and_then_stays(gain, margin, slack, h_y, 
     found = possible(raw | limits | {"h_y_slack": slack})
     assert 0 <= found["i_yt_low"] <= found["i_yt"] <= found["i_yt_high"] <= min(limits.values())
     assert found["i_yt_low"] == pytest.approx(max(0, found["i_yt"] - margin - slack))
+    assert found["i_yt_high"] == pytest.approx(min(found["i_yt"] + margin, *limits.values()))
     assert possible(found) == pytest.approx(found)
 
 

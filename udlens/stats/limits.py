@@ -44,6 +44,7 @@ def possible(figures: Mapping[str, Any]) -> dict[str, Any]:
         if _is_given(figures.get(low)) and _is_given(figures.get(high)):
             margin, slack = figures[high] - estimate, _beside(figures, key, "h_y_slack") or 0.0
             found[low] = min(figures[low], min(estimate, most) - margin - slack)
+            found[high] -= min(estimate, 0.0)  # which is raised to zero, and keeps its margin
         for own in (key, low, high, *others):
             if _is_given(found.get(own)):
                 found[own] = min(max(0.0, found[own]), most)
