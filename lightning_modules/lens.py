@@ -48,7 +48,7 @@ class LensModule(UDModule[LensBatch]):
         weight_decay: Decoupled, as in AdamW.
         schedule: The course of the learning rate.
         tuning_words: The most words of train on which each probe's regularisation is chosen. 0 is
-            faster: it regularises all probes alike, and so puts wide layers at a disadvantage.
+            faster: it whitens no layer, and puts wide ones at a disadvantage.
     """
 
     task = "lens"
