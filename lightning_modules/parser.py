@@ -1,9 +1,9 @@
 """The information bottleneck: its options, and when its objective and beta's policy are called."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from inspect import signature
 from statistics import fmean
 from typing import Any, Literal
 
@@ -19,14 +19,13 @@ from udlens.bottleneck.rates import RateTable, check_rate, require_rate_table
 from udlens.data.examples import ParserBatch
 from udlens.embeddings.lookup import restore_source
 from udlens.embeddings.spec import reading_of
-from udlens.heads import Head, choose_heads
+from udlens.heads import Head, LabelHead, TreeHead, choose_heads
 from udlens.models.parser import Parser
 from udlens.networks.biaffine import ParserSettings
 from udlens.storage.checkpoint import Checkpoint
 from udlens.storage.record import Record
 
-log = logging.getLogger(__name__)
-
+_OF_THE_TREE = ("lstm_layers", "arc_size", "label_size")
 _RECIPE_NAMES = {
     "Gaussian": "vib-continuous",
     "Categorical": "vib-discrete",
@@ -71,11 +70,13 @@ class ParserModule(HeadsModule):
         label_layers: Layers of a label target's LSTM. With 0, it reads each word's tag alone.
         mix_bands: Learn a mix of the bands of --data.bands, which otherwise stand side by side.
         character_units: Join a character LSTM's states, this many a direction, to the vectors.
-        target_rate: The i_xt to reach on dev, in nats a word. Beta is steered to meet it, whatever
-            it is set to, and the last weights are kept as the best.
+        target_rate: The i_xt to reach on dev, in nats a word. Beta is steered to meet it, and
+            the last weights are kept as the best.
     """
 
     task = "parser"
+    #: Set by the command, which refuses idle options itself but lets those of stored runs pass.
+    options_checked = False
 
     def __init__(
         self,
@@ -157,12 +158,34 @@ class ParserModule(HeadsModule):
         if stage != "fit":
             return
         callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
-        if self.steered and any(getattr(c, "ends_training", False) for c in callbacks):
+        annealed = any(getattr(callback, "ends_training", False) for callback in callbacks)
+        if self.steered and annealed:
             raise UdlensError("annealing sets beta itself; leave out --model.target_rate")
-        policy = self.beta_policy
-        if unused := [key for key, usual in policy.unused.items() if self.hparams[key] != usual]:
-            kind, options = type(self.bottleneck).__name__, " and --model.".join(unused)
-            log.warning("%s %s, so --model.%s has no effect.", kind, policy.why_unused, options)
+        if self.options_checked or self.built or self.initial:
+            return
+        usual = signature(ParserModule).parameters
+        for name, why in self.idle_options(annealed).items():
+            if self.hparams.get(name, usual[name].default) != usual[name].default:
+                raise UdlensError(f"{name} would have no effect: {why}. Leave it out")
+
+    def idle_options(self, annealed: bool) -> dict[str, str]:
+        """Why this model reads none of some options, whatever their values."""
+        policy, own_head = self.beta_policy, self.hparams.get("head") is not None
+        kinds = {type(head) for head in self.heads[own_head:]}
+        reasons = [
+            (policy.unused, f"{type(self.bottleneck).__name__} {policy.why_unused}", True),
+            (["beta"], "annealing sets beta itself", annealed),
+            (["select_by"], "the last weights are kept", annealed or self.steered),
+            (
+                ["input_dropout"],
+                "this bottleneck reads no vectors",
+                not self.bottleneck.reads_vectors,
+            ),
+            (["label_layers"], "no target is a label", LabelHead not in kinds),
+            (["loss"], "the tree is no target", TreeHead not in kinds),
+            (_OF_THE_TREE, "the tree is no target", TreeHead not in kinds and not own_head),
+        ]
+        return {name: why for names, why, holds in reasons if holds for name in names}
 
     def take(self, checkpoint: Checkpoint, training: bool = False) -> None:
         super().take(checkpoint, training)

@@ -38,6 +38,8 @@ SMALL_PARSER = [
     "--model.label_size=16",
     "--model.learning_rate=0.01",
 ]
+#: After SMALL_PARSER, for a model with no tree, which refuses sizes for one.
+NO_TREE = ["--model.lstm_layers=2", "--model.arc_size=200", "--model.label_size=64"]
 SMALL_TAGS = ["--model.bottleneck.size=16", "--model.bottleneck.hidden_size=32"]
 #: What the `gpu` tests hold against the CPU: cuda, or sim for the package `second_device`.
 DEVICE = os.environ.get("UDLENS_TEST_ACCELERATOR", "cuda")

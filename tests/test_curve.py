@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from forks import two_tasks
-from helpers import SMALL_TAGS, refusal, summary, udlens, wandb_records
+from helpers import NO_TREE, SMALL_TAGS, refusal, summary, udlens, wandb_records
 from lightning import Callback, Trainer
 from safetensors.numpy import load_file
 
@@ -194,13 +194,13 @@ class StopAfterAnEpoch(Callback):
 @pytest.mark.parametrize(
     "recipe",
     [
-        ["--config=vib-curve-discrete", "--model.targets=[upos]", "--curve.points=2"],
+        ["--config=vib-curve-discrete", "--model.targets=[upos]", "--curve.points=2", *NO_TREE],
         ["--config=vib-discrete", "--model.target_rate=1"],
     ],
 )
 @pytest.mark.brief
 def test_steering_resumes_exactly(recipe, train, on_tagger, short_test, tmp_path, monkeypatch):
-    options = [*recipe, *on_tagger, *SMALL_TAGS, "--inspection.enabled=false"]
+    options = [*on_tagger, *recipe, *SMALL_TAGS, "--inspection.enabled=false"]
     whole = train("whole", *options, epochs=2)
     stopping = f"--trainer.callbacks={__name__}.StopAfterAnEpoch"
     place = [f"--data.treebank={short_test}", f"--run_dir={tmp_path}"]

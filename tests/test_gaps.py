@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL_PARSER, SMALL_TAGGER, TINY_BERT, summary, udlens, write_conllu
+from helpers import NO_TREE, SMALL_PARSER, SMALL_TAGGER, TINY_BERT, summary, udlens, write_conllu
 
 from udlens.lens import probe
 from udlens.treebank import load_treebank
@@ -45,7 +45,7 @@ def test_score_counts_only_the_annotated_words(folder, tmp_path, capsys):
     "score, options",
     [
         ("upos", ["--config=tagger", *SMALL_TAGGER, "--pdi.enabled=false"]),
-        ("upos", ["--config=gold-pos", *SMALL_PARSER, "--model.targets=[upos]"]),
+        ("upos", ["--config=gold-pos", *SMALL_PARSER, *NO_TREE, "--model.targets=[upos]"]),
         ("las", ["--config=gold-pos", *SMALL_PARSER]),
     ],
 )

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 import pytest
-from helpers import SMALL_TAGS, summary, udlens
+from helpers import NO_TREE, SMALL_TAGS, summary, udlens
 
 from udlens.analysis.errors import GROUPINGS, break_down
 from udlens.report.writing import sections
@@ -74,7 +74,7 @@ def test_the_dictionary_counts_the_tags_that_embed_writes(discrete, treebank, tm
 
 def test_label_targets_and_the_nats_of_each_word(train, on_tagger):
     options = ["--config=vib-discrete", *on_tagger, *SMALL_TAGS, "--inspection.sentences=1000"]
-    folder = train("case", *options, '--model.targets=["feats:Case", upos]', epochs=1)
+    folder = train("case", *options, *NO_TREE, '--model.targets=["feats:Case", upos]', epochs=1)
     (run,) = read_results([folder]).runs
     sentences = run.document("sentences")
     nats = [value for sentence in sentences for value in sentence["nats"]]

@@ -5,13 +5,25 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from helpers import SMALL_PARSER, refusal, udlens
+from lightning import Trainer
 from torch.distributions import Normal, kl_divergence
 
+from datamodules import ParserDataModule
 from lightning_modules import ParserModule
 from udlens import UdlensError, load
-from udlens.bottleneck import MLP, Bottleneck, Code, Gaussian, InputSizes, VariationalBottleneck
+from udlens.bottleneck import (
+    MLP,
+    Bottleneck,
+    Code,
+    Gaussian,
+    GoldPOS,
+    InputSizes,
+    VariationalBottleneck,
+)
 from udlens.bottleneck.network import ParserNetwork
 from udlens.data.examples import ParserExamples
+from udlens.storage.runs import RunFolder
 from udlens.treebank.generated import Language
 from udlens.treebank.vocabulary import Vocabulary
 
@@ -123,6 +135,33 @@ def test_options_are_those_of_the_outermost_constructor():
         ParserModule(Narrow(hidden_size=torch.tensor(3)))
 
 
-def test_a_beta_that_nothing_reads_is_named(train, on_tagger, capsys):
-    train("iden", "--config=iden", *on_tagger, "--model.beta=0.1", "--trainer.max_steps=1")
-    assert "--model.beta has no effect" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    "options",
+    [
+        "iden --model.beta=0.1",
+        "vib-curve --model.beta_warmup=0.1",
+        "anneal --model.beta=0.1",
+        "vib-discrete --model.target_rate=1 --model.beta=0.1",
+        "vib-curve --model.select_by=objective",
+        "gold-pos --model.input_dropout=0.2",
+        "iden --model.label_layers=0",
+        "iden --model.targets=upos --model.arc_size=8",
+        "iden --model.mix_bands=true",
+    ],
+)
+def test_an_option_that_nothing_reads_is_refused(options, treebank, capsys):
+    said = refusal(capsys, "fit", f"--data.treebank={treebank}", "--config", *options.split())
+    assert f"{options.split()[-1].partition('=')[0]} would have no effect" in said
+
+
+@pytest.mark.brief
+def test_python_refuses_one_too_but_a_stored_runs_config_may_have_it(short_test, tmp_path):
+    module, trainer = ParserModule(GoldPOS(), beta=0.1), Trainer(max_steps=1, logger=False)
+    with pytest.raises(UdlensError, match="beta would have no effect"):
+        trainer.fit(module, ParserDataModule(str(short_test)))
+    options = [f"--data.treebank={short_test}", "--trainer.max_steps=1", *SMALL_PARSER]
+    udlens("fit", "--config=gold-pos", *options, "--run_dir", tmp_path / "old")
+    config = tmp_path / "old" / "config.yaml"
+    config.write_text(config.read_text().replace("beta: 0.001", "beta: 0.1"))
+    udlens("fit", "--config", config, "--run_dir", tmp_path / "new")
+    assert RunFolder(tmp_path / "new").config["model"]["beta"] == 0.1

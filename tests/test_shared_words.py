@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from helpers import SMALL_PARSER, TINY_BERT, summary, udlens
+from helpers import NO_TREE, SMALL_PARSER, TINY_BERT, summary, udlens
 
 from udlens import load
 from udlens.bottleneck import shared_words
@@ -47,7 +47,7 @@ def fit(contracted, tmp_path):
     def run(name, *options, epochs=1):
         given = [f"--data.treebank={contracted}", f"--data.embeddings={TINY_BERT}", *SMALL_PARSER]
         given += [f"--trainer.max_epochs={epochs}", f"--trainer.check_val_every_n_epoch={epochs}"]
-        udlens("fit", *options, *given, "--inspection.enabled=false", "--run_dir", tmp_path / name)
+        udlens("fit", *given, *options, "--inspection.enabled=false", "--run_dir", tmp_path / name)
         return tmp_path / name
 
     return run
@@ -81,7 +81,7 @@ def test_the_whole_text_is_tagged_as_well_as_single_words_are(fit, monkeypatch):
 @pytest.mark.brief
 @pytest.mark.parametrize("recipe", [["pca", "--model.bottleneck.size=32"], ["finetune"]])
 def test_predict_tells_them_apart_as_the_run_did(recipe, fit, contracted, tmp_path, capsys):
-    options = ["--data.as_written=true", "--model.targets=upos", "--model.label_layers=0"]
+    options = ["--data.as_written=true", "--model.targets=upos", "--model.label_layers=0", *NO_TREE]
     run, dev = fit("run", "--config", *recipe, *options), contracted / "dev.conllu"
     udlens("predict", run, "--input", dev, "--output", tmp_path / "out.conllu")
     capsys.readouterr()

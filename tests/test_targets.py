@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import INPUTS, SMALL_TAGS, refusal, summary, udlens, write_conllu
+from helpers import INPUTS, NO_TREE, SMALL_TAGS, refusal, summary, udlens, write_conllu
 
 from udlens import load, load_runs
 from udlens.analysis.languages import tags_by_language
@@ -51,7 +51,7 @@ def test_labels_train_without_trees_and_predict_their_own_figures(
         lines = [text[0], *(line for line in text[1:] if "global.columns" not in line)]
         (tmp_path / file.name).write_text("".join(lines))
     targets = ["upos", "feats", "xpos", "misc:Long", "column:CLASS"]
-    options = [f"--model.targets={json.dumps(targets)}", f"--data.treebank={tmp_path}"]
+    options = [f"--model.targets={json.dumps(targets)}", f"--data.treebank={tmp_path}", *NO_TREE]
     run = train("labels", "--config=vib-continuous", *on_tagger, *SMALL_TAGS, *options)
     figures, gold = summary(run), list(read(tmp_path / "toy-ud-dev.conllu"))
     predicted = list(load(run).stream(gold, confidences=True))
@@ -71,7 +71,7 @@ def test_tags_for_one_attribute_drop_an_independent_one(train, on_tagger, discre
     options = ["--config=vib-discrete", "--config=transfer", *on_tagger, *SMALL_TAGS]
     options += ["--model.beta=0.2", "--data.layer=0", "--transfer.epochs=3"]
     options += ['--transfer.targets=["feats:Tense", "feats:Number", "feats:Mood", "tree"]']
-    run = train("tense", *options, "--model.targets=feats:Number", epochs=8)
+    run = train("tense", *options, *NO_TREE, "--model.targets=feats:Number", epochs=8)
     figures, dev = summary(run), load_treebank(RunFolder(run).config["data"]["treebank"]).dev
     assert figures["transfer/feats:Number"] > 0.9 and figures["transfer/feats:Number_kept"] > 0.6
     assert figures["val/i_yt"] <= figures["val/i_xt"] and "transfer/feats:Mood" not in figures
@@ -150,5 +150,5 @@ def test_the_annotator_predicts_its_own_figures(train, on_tagger, treebank, tmp_
     ],
 )
 def test_a_target_that_cannot_be_learned_is_refused(targets, cause, on_tagger, treebank, capsys):
-    fit = ["fit", "--config=iden", *on_tagger, "--data.treebank", treebank]
+    fit = ["fit", "--config=iden", *on_tagger, *NO_TREE, "--data.treebank", treebank]
     assert cause in refusal(capsys, *fit, f"--model.targets={targets}")

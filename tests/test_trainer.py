@@ -108,7 +108,8 @@ def test_the_commands_take_a_plain_checkpoint(task, tagger, tmp_path):
 def test_one_datamodule_and_one_analysis_serve_several_modules(tagger, discrete, tmp_path):
     data, probes, kept = ParserDataModule(TINY, tagger), Probes(), []
     elsewhere = ParserModule.load_from_checkpoint(discrete)
-    for module in (small_parser(GoldPOS(8)), elsewhere, small_parser(targets=["upos"])):
+    labeller = ParserModule(Gaussian(8, 16), learning_rate=0.01, lstm_units=16, targets=["upos"])
+    for module in (small_parser(GoldPOS(8)), elsewhere, labeller):
         trainer = plain(tmp_path, probes, max_epochs=1)
         trainer.fit(module, datamodule=data)
         kept.append(trainer.callback_metrics["probe/upos_retained"].item())

@@ -5,7 +5,16 @@ import shutil
 
 import pytest
 import torch
-from helpers import INPUTS, SMALL_PARSER, SMALL_TAGGER, refusal, summary, udlens, write_conllu
+from helpers import (
+    INPUTS,
+    NO_TREE,
+    SMALL_PARSER,
+    SMALL_TAGGER,
+    refusal,
+    summary,
+    udlens,
+    write_conllu,
+)
 
 from udlens.storage.checkpoint import read_checkpoint
 from udlens.treebank import Sentence, read
@@ -76,7 +85,7 @@ def test_predict_keeps_the_file_s_columns(plain, file, capsys):
     [("plus", "ZOO:KIND", {"animal", "other"}), ("extra-columns", "12", {"yes", "no"})],
 )
 def test_a_named_column_is_a_target(fit, folder, name, labels):
-    run = fit(folder, *PARSER, f'--model.targets=["column:{name}"]')
+    run = fit(folder, *PARSER, *NO_TREE, f'--model.targets=["column:{name}"]')
     (gold,) = (TREEBANKS / folder).glob("x-dev.*")
     right, given = (
         [label for s in read(file) for label in s.named(name)]
@@ -142,7 +151,7 @@ def identifiers(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("recipe", [SMALL_TAGGER, [*PARSER, "--model.targets=[feats]"]])
+@pytest.mark.parametrize("recipe", [SMALL_TAGGER, [*PARSER, *NO_TREE, "--model.targets=[feats]"]])
 def test_identifiers_in_feats_are_neither_learned_nor_written(fit, identifiers, recipe, capsys):
     run = fit(identifiers, *recipe)
     assert capsys.readouterr().err.count("Id in FEATS has 600 values") == 1

@@ -9,7 +9,7 @@ import pytest
 import torch
 from filelock import FileLock
 from forks import Fork, two_tasks
-from helpers import DEVICE, INPUTS, ON_DEVICE, refusal, summary, udlens
+from helpers import DEVICE, INPUTS, NO_TREE, ON_DEVICE, refusal, summary, udlens
 from shortcuts import BRIEF
 from test_docs import python_in
 
@@ -50,7 +50,12 @@ OTHER_WAYS = {
     "target rate": ["vib-continuous", "--config=small-tags", "--model.target_rate=2"],
     "averaging": ["finetune", "--config=weight-averaging", "--trainer.num_sanity_val_steps=1"],
     "head loss": ["vib-discrete", "--model.loss=head", "--trainer.accumulate_grad_batches=2"],
-    "labels": ["vib-continuous", "--model.targets=[feats, feats:Case]", "--model.samples=2"],
+    "labels": [
+        "vib-continuous",
+        "--model.targets=[feats, feats:Case]",
+        "--model.samples=2",
+        *NO_TREE,
+    ],
     "unknown heads": ["iden", f"--data.treebank={INPUTS / 'treebanks/half-annotated'}"],
     "feed-forward units": ["lens", "--data.stream=feed_forward", "--data.control=true"],
     "one direction": ["tagger", "--config=units/128-0"],

@@ -7,7 +7,7 @@ sets the `beta` of the first kind between epochs.
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import ClassVar
 
@@ -41,8 +41,8 @@ class BetaPolicy:
 
     #: Whether beta follows from a rate, so that scores at different times cannot be compared.
     steered: ClassVar[bool] = False
-    #: The options that have no effect under this policy, each with its default, and the reason.
-    unused: ClassVar[Mapping[str, float | None]] = {}
+    #: The options that have no effect under this policy, and the reason.
+    unused: ClassVar[tuple[str, ...]] = ()
     why_unused: ClassVar[str] = ""
     #: The value in force.
     beta: float = DEFAULT_BETA
@@ -99,7 +99,7 @@ class BetaPolicy:
 class NoRate(BetaPolicy):
     """For a deterministic bottleneck, where there is nothing for beta to weigh."""
 
-    unused = {"beta": DEFAULT_BETA, "gamma": None, "beta_warmup": 0, "samples": 1}
+    unused = ("beta", "gamma", "beta_warmup", "samples")
     why_unused = "has no noise and no KL"
 
 
@@ -111,6 +111,8 @@ class TargetRate(BetaPolicy):
     """
 
     steered = True
+    unused = ("beta",)
+    why_unused = "has its beta steered to target_rate"
 
     def __init__(
         self, target: float, bottleneck: Bottleneck, gamma: float | None = None, warmup: float = 0.0
@@ -173,7 +175,7 @@ class RateRange(BetaPolicy):
     """Each step trains one position of a curve, whose own beta is steered to give its rate."""
 
     steered = True
-    unused = {"beta": DEFAULT_BETA, "beta_warmup": 0}
+    unused = ("beta", "beta_warmup")
     why_unused = "steers its own betas"
 
     def __init__(self, curve: Curve, beta: float, gamma: float | None, warmup: float) -> None:

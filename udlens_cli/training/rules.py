@@ -8,6 +8,7 @@ from lightning.pytorch.callbacks import EarlyStopping, WeightAveraging
 from lightning.pytorch.loggers import WandbLogger
 
 from callbacks.provenance import source_of
+from lightning_modules import ParserModule
 from udlens.embeddings.lookup import transformer_of
 from udlens.treebank import Treebank
 from udlens.treebank.download import names_release
@@ -46,6 +47,7 @@ def rules(cli: "UdlensCLI") -> Iterator[Rule]:
     yield from _of_the_trainer(cli)
     yield from _of_the_treebank(cli)
     yield from _of_the_encoder(cli)
+    yield from _of_the_parser(cli)
     yield from _of_studies(cli)
     yield from _of_sections(cli)
 
@@ -213,6 +215,15 @@ def _of_the_encoder(cli: "UdlensCLI") -> Iterator[Rule]:
         "the encoder is frozen, unless you add --model.finetune true",
         lambda: not cli.settings["model"]["finetune"],
     )
+
+
+def _of_the_parser(cli: "UdlensCLI") -> Iterator[Rule]:
+    if isinstance(cli.model, ParserModule):
+        cli.model.options_checked = True
+        for name, why in cli.model.idle_options("anneal" in cli.sections).items():
+            yield Rule("model", name, why, lambda: True)
+        unbanded = not cli.settings["data"]["bands"]
+        yield Rule("model", "mix_bands", "--data.bands is not set", lambda: unbanded)
 
 
 def _of_studies(cli: "UdlensCLI") -> Iterator[Rule]:
