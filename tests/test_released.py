@@ -112,7 +112,8 @@ def test_validate_gives_the_stored_figures(stored, tmp_path):
     for key in [key for key in old if key.startswith(("val/i_yt", "val/h_y_given_t"))]:
         was, new = old.pop(key), summary(tmp_path)
         if key.split("/")[1] == "i_yt":
-            own = new.get(key.replace("i_yt", "i_yt_parser"), new[key])
+            of_head = key.replace("i_yt", "i_yt_parser")
+            own, was = new.get(of_head, new[key]), summary(stored).get(of_head, was)
             assert new[key] >= own == pytest.approx(was, abs=1e-4)
     assert {key: summary(tmp_path)[key] for key in old} == pytest.approx(old, abs=1e-4)
     for name in {"curve": ["curve"], "lens": ["layers"]}.get(stored.name, []):
