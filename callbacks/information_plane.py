@@ -86,7 +86,7 @@ class InformationPlane(Analysis[ParserModule, ParserDataModule]):
         reporter.figure("information_plane", information_plane(rows, score))
         limits = f". At most I(X;T), and at most H(Y) = {self.rows[-1]['h_y']:.2f}"
         for name, y, note in (("i_yt", "i_yt", limits), (score, f"{score}_sampled", "")):
-            for x in ("i_xt", "i_context"):
+            for x in (rate for rate in ("i_xt", "i_context") if rate in final):
                 title = f"During training: {chart_title(f'val/{x}', f'val/{y}')}{note}"
                 reporter.chart(f"{name}_vs_{x}", self.rows, x, y, title)
 

@@ -121,6 +121,11 @@ class HeadsModule(UDModule[ParserBatch]):
                 pretrained = self.network.encoder_weights.state_dict(prefix="encoder_weights.")
                 self.initial.weights.update(pretrained)
 
+    def configure_model(self) -> None:
+        super().configure_model()
+        if self.attached and self.bottleneck.reads_vectors:
+            self.network.has_types = self.data.source.has_types
+
     def fits(self, record: Record) -> bool:
         return (
             super().fits(record)

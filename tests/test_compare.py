@@ -228,6 +228,7 @@ def judge_run(path, model, seed):
     right = np.random.default_rng(len(model)).binomial(1, 0.7, 60).tolist()
     rows = [
         {"phenomenon": "p", "sentence_good": f"good {n}", "sentence_bad": f"bad {n}", "right": own}
+        | {"margin": own - 0.5}
         for n, own in enumerate(right)
     ]
     info, figures = {"task": "judge", "method": "judge"}, {"judge/accuracy": np.mean(right)}

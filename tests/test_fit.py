@@ -93,10 +93,9 @@ def test_wandb_gets_what_the_run_folder_has(name, request):
         key: value for record in of("summary") for key, value in record.get("update", {}).items()
     }
     assert summary(run) == pytest.approx({key: final[key] for key in summary(run)})
-    assert all(
-        any(key.startswith(f"figures/{path.stem}") for key in logged[-1])
-        for path in (run / "figures").iterdir()
-    )
+    for path in (run / "figures").iterdir():
+        sent = any(key.startswith(f"figures/{path.stem}") for key in logged[-1])
+        assert sent != path.stem.startswith("activation")  # which shows words of the corpus
     if name == "parser":
         assert {"val/i_yt", "val/i_xt", "val/i_context", "val/las", "val/las_sampled"} <= set(
             logged[0]

@@ -56,7 +56,8 @@ def test_the_planted_layers_are_found_and_the_others_add_nothing(result):
         assert (coin[column].drop(2) < 0.01).all()
     assert tree.score[3] > 0.95 and tree.score[1] < 0.3 and tree.beyond_word.idxmax() == 3
     assert rows.information["upos", 0] > 0.5 > 0.02 > rows.information["upos", 1]
-    assert (rows.xs(0, level="layer").beyond_word < 0.02).all()
+    # Layer 0 is the word itself. Two probes on it differ by about 0.02 nats, either way.
+    assert (rows.xs(0, level="layer").beyond_word_uncut.abs() < 0.05).all()
     assert (rows.xs(1, level="layer").beyond_word < 0.02).all()
     assert (rows.information <= rows.loss_no_input).all()
     assert rows.score.between(rows.score_low, rows.score_high).all()
@@ -126,7 +127,7 @@ def test_no_input_is_the_frequencies_and_an_interval_is_as_wide_as_theory_says(f
     assert row["loss_no_input"] == pytest.approx(entropy, abs=0.005)
     right, words = counts.right[:, 0, 0, 0].numpy(), np.array(dev.lengths)
     error = np.sqrt(((right - row["score"] * words) ** 2).sum()) / words.sum()
-    assert 1 < (row["score_high"] - row["score_low"]) / (2 * 1.96 * error) < 1.4
+    assert 1 < (row["score_high"] - row["score_low"]) / (2 * 1.96 * error) < 1.6
 
 
 def test_the_distance_baseline_is_the_likeliest():

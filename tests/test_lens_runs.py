@@ -70,8 +70,9 @@ def test_a_run_finds_the_planted_layers_and_reports_them(run, tmp_path):
     info = json.loads((run / "run.json").read_text())
     assert (info["task"], info["score"], info["finished"]) == ("lens", "misc:Coin", True)
     logged = json.dumps(wandb_records(run))
-    for key in ("tables/layers", "figures/layers", "figures/top_units", "score_by_layer/tree"):
+    for key in ("tables/layers", "figures/layers", "score_by_layer/tree"):
         assert key in logged
+    assert "figures/top_units" not in logged  # which shows words of the corpus
     udlens("report", run, "--output", tmp_path / "report.html")
     assert "Lens runs" in (tmp_path / "report.html").read_text()
 

@@ -5,7 +5,7 @@ import pandas as pd
 import planted
 import pytest
 import torch
-from helpers import TINY_BERT, refusal, summary, udlens, write_conllu
+from helpers import SMALL_PARSER, TINY_BERT, refusal, summary, udlens, write_conllu
 from safetensors.torch import save_file
 
 from udlens.lens import activations, probe
@@ -101,4 +101,15 @@ def test_with_no_type_vectors_nothing_is_said_of_the_word_alone(saved, tmp_path,
     assert [file.name for file in written if "beyond_word" in file.read_text()] == []
     assert "no beyond_word" in refusal(capsys, "compare", *runs, "--measure=beyond_word")
     udlens("report", tmp_path / "runs", "--output", tmp_path / "report.html")
-    assert "from the word with no context" not in (tmp_path / "report.html").read_text()
+    assert "% from the word with no context" not in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("context", [0, 1])
+def test_with_no_type_vectors_a_parser_gives_no_contextual_term(context, saved, tmp_path):
+    bank, save = saved
+    data = [f"--data.embeddings={save(context)}", f"--data.treebank={bank}"]
+    options = [*SMALL_PARSER, "--trainer.max_epochs=2", "--run_dir", tmp_path / "run"]
+    udlens("fit", "--config=vib-continuous", *data, *options)
+    assert "val/i_xt" in summary(tmp_path / "run")
+    assert ("val/i_context" in summary(tmp_path / "run")) == (context == 0)
+    udlens("report", tmp_path / "run", "--output", tmp_path / "report.html")

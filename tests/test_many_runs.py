@@ -26,7 +26,7 @@ from udlens.treebank.generated import Language
 from udlens.treebank.sentence import DEPREL
 from udlens_cli.main import main
 
-QUICK = ["--trainer.max_epochs=2", "--model.rank=4", "--model.tuning_words=0", "--lens.units=false"]
+QUICK = ["--trainer.max_epochs=2", "--model.tuning_words=0", "--lens.units=false"]
 
 
 @pytest.fixture

@@ -152,7 +152,7 @@ def test_vectors_in_a_file_give_what_their_function_gives(suffix, between, train
     np.testing.assert_allclose(
         found.select_dtypes("number"), expected.select_dtypes("number"), atol=2e-3
     )
-    assert ("no arrays for single words" in caplog.text) == (suffix == ".npz")
+    assert "no arrays for single words" not in caplog.text  # the lowest layer has no context
     assert torch.equal(activations(file, text[:1]).vectors[1], two_layers(text[0])[1])
     options = ["--config=lens", f"--data.treebank={TREEBANK}", "--model.targets=[tree]"]
     run = train("ready", *options, f"--data.embeddings={file}", epochs=1)

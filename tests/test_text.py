@@ -128,14 +128,15 @@ def test_a_word_that_the_tokenizer_drops_takes_its_neighbours_piece(sources):
     assert none.pieces == [source.tokenizer.unk_token_id] and none.word_pieces == [[0]]
 
 
-def test_shared_vectors_and_another_normal_form_are_warned_of(sources, caplog):
+def test_another_normal_form_is_warned_of_and_shared_vectors_are_counted(sources, caplog):
     apart = [[unicodedata.normalize("NFD", "café")]]
     activations(sources["wordpiece"], apart)  # which strips accents, whatever their form
     assert caplog.text == ""
     found = activations(sources["byte-level"], apart)
     assert "NFC" in caplog.text and sources["byte-level"].tokenizer.decode(found.pieces) == apart[0]
-    activations(sources["byte-level"], INPUTS / "written" / "clitics.conllu")
-    assert "60.0% of the words share" in caplog.text
+    with caplog.at_level("INFO", "udlens"):
+        activations(sources["byte-level"], INPUTS / "written" / "clitics.conllu")
+    assert "60% of the words share" in caplog.text
 
 
 def test_a_sentence_is_read_whole_up_to_the_models_own_limit():

@@ -72,6 +72,8 @@ class ParserNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.vocabulary, self.sizes, self.settings = vocabulary, sizes, settings
+        #: Whether the source's type vectors are free of context, as `i_context` needs.
+        self.has_types = True
         self.tokens, self.types = Standardiser(sizes.tokens), Standardiser(sizes.types)
         self.bottleneck = bottleneck
         self.heads = cast(Sequence[Head], nn.ModuleList(heads or [TreeHead.of(vocabulary)]))
@@ -179,7 +181,7 @@ class ParserNetwork(nn.Module):
             return {}
         self.fix_noise(code, batch)
         rate, context = bottleneck.bounds(code, self.encode_types(batch))
-        bounds = {"i_xt": rate, "i_context": context}
+        bounds = {"i_xt": rate, "i_context": context} if self.has_types else {"i_xt": rate}
         if prior := self.sequences.prior:
             bounds["i_xt_sequence"] = prior.rates(bottleneck, code, batch.layout)
         return bounds

@@ -128,8 +128,8 @@ _BY_SPLIT = {
     "i_yt": Measure(
         "I(Y;T)",
         NATS,
-        "What the tags tell of the target: H(Y) minus H(Y|T). Both are upper bounds, so it is an "
-        "estimate, which may be too high by about the slack of H(Y), or too low.",
+        "What the tags tell of the target: H(Y) minus H(Y|T), and at most H(Y) and the rate. Both "
+        "terms are upper bounds, so it is an estimate. Its interval allows for the slack of H(Y).",
         bound="estimate",
         goal="maximize",
         each_epoch=True,
@@ -138,7 +138,7 @@ _BY_SPLIT = {
     ),
     "i_yt_low": Measure("I(Y;T), low end", NATS, _OF_INTERVAL),
     "i_yt_high": Measure("I(Y;T), high end", NATS, _OF_INTERVAL),
-    "i_yt_parser": Measure("I(Y;T) by the parser", NATS, "With H(Y|T) from the run's own parser."),
+    "i_yt_parser": Measure("I(Y;T) by the parser", NATS, "With H(Y|T) from the run's own head."),
     "i_yt_transitions": Measure(
         "I(Y;T) by transitions", NATS, "With H(Y|T) from the model of H(Y), given sampled tags too."
     ),
