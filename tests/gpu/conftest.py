@@ -30,6 +30,7 @@ _SMALL_BY_RECIPE = {
     ],
     "annotator": ["--data.bands=[[0], [1, 2]]"],
     "tagger-paper": ["--trainer.limit_train_batches=10"],
+    "vib-curve-discrete": ["--curve.tighten=false"],  # which vib-curve and vib-discrete try
 }
 
 
