@@ -4,7 +4,7 @@ from pathlib import Path
 
 from udlens._util.errors import UdlensError
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 #: Of checkpoints and run folders. Raising it needs a migration from every earlier version.
 FORMAT_VERSION = 4
