@@ -234,7 +234,7 @@ class LensModule(UDModule[LensBatch]):
     def describe(self) -> dict[str, Any]:
         targets = [head.name for head in self.heads]
         own = {"layers": self.network.sizes.layers, "reading": reading_of(self.source)}
-        own["whitening"] = any(self.network.trained.linear.tokens.counts)
+        probes = {"whitening": any(self.network.trained.linear.tokens.counts)}
         source = self.data.subject.source
         read = {"depth": source.depth, "vectors": source.key()}
-        return super().describe() | {"targets": targets} | own | read
+        return super().describe() | {"targets": targets} | own | probes | read

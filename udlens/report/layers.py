@@ -152,7 +152,7 @@ def _nats(name: str) -> Column:
     return Column.named(measure(f"val/{name}"))
 
 
-def _without_shared(reading: Reading) -> dict[Column, float | None]:
+def _without_shared(reading: Reading) -> dict[Any, float | None]:
     keys = ("shared_words", "unshared_score") if reading.mean("shared_words") else ()
     return {Column.named(measure(f"val/{key}")): reading.mean(key) for key in keys}
 
