@@ -70,7 +70,7 @@ class Fork:
 
     def result(self):
         """The exit status, and all that was printed."""
-        self.process.join(400)
+        self.process.join(900)  # against a hang; the simulated device takes minutes
         workers.stop([self.process])
         with self.folder:
             return self.process.exitcode, self.output.read_text()
