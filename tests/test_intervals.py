@@ -1,10 +1,13 @@
 """Intervals cover the truth at every size, and say nothing that the sentences cannot show."""
 
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks import coverage
 from udlens.stats.differences import difference
 from udlens.stats.intervals import (
     amount_columns,
@@ -14,6 +17,9 @@ from udlens.stats.intervals import (
     share_ends,
     share_interval,
 )
+
+# By its path, since the benchmarks are not installed with the package.
+coverage = SimpleNamespace(**runpy.run_path(Path(__file__).parents[1] / "benchmarks/coverage.py"))
 
 
 def ends(columns):
