@@ -1,8 +1,7 @@
 """Each layer's whitened directions for each target, from one pass over train for each layer."""
 
-import operator
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -49,15 +48,15 @@ def fit_directions(
     def fitted(read: _Read, counts: Sequence[int]) -> Tensor:
         """[some or all, unit, direction]."""
 
-        def over(ids: Sequence[int], *others: Moments) -> Moments:
+        def over(ids: Sequence[int], start: Moments | None = None) -> Moments:
             by_length = sorted(ids, key=train.lengths.__getitem__)
             batches = length_batches(train.lengths, EVALUATION_WORDS, by_length)
-            start = reduce(operator.add, others) if others else moments(read, batches.pop())
+            start = start or moments(read, batches.pop())
             return sum(map(partial(moments, read), batches), start)
 
         trial, held = Whitening(over(some)), over(held_out)
         ridges = [trial.best_ridge(target, held) for target in range(len(counts))]
-        fits = trial, Whitening(over(rest, trial.moments, held))
+        fits = trial, Whitening(over(rest, trial.moments + held))
         each = [[*map(own.directions, range(len(counts)), ridges, counts)] for own in fits]
         return torch.stack([torch.cat(own, dim=1) for own in each])
 

@@ -83,9 +83,7 @@ class SameData:
             self._compare(first, _recorded(run))
 
     def _same_model(self, trial: Trial, *keys: str | None) -> bool:
-        """A trial from before format 4 recorded another key for it, or none."""
-        if not all(keys):
-            return True
+        """A trial from before format 4 recorded another key for it."""
         return {*keys} <= workers.call(_keys, self.search.sweep.arguments(trial.values))
 
     def _compare(self, trial: Trial, now: Fingerprints) -> None:
