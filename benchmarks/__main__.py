@@ -18,8 +18,8 @@ from benchmarks.long_sentences import confidences, long_training, step_operation
 from udlens._util.batching import EVALUATION_WORDS, length_batches
 from udlens.bottleneck import VariationalBottleneck
 from udlens.data.examples import ParserExamples, TaggerExamples
-from udlens.embeddings.store import StoredVectors
 from udlens.networks.decoding import decode
+from udlens.store.vectors import StoredVectors
 from udlens.treebank import read
 from udlens.treebank.vocabulary import Vocabulary
 

@@ -12,7 +12,7 @@ from tokenizers import ByteLevelBPETokenizer
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
 from udlens._util.fitting import fit, learning_rate_factor
-from udlens.embeddings.spacing import SpacedWords
+from udlens.text.spacing import SpacedWords
 from udlens.treebank import load_treebank
 
 END = "<|endoftext|>"

@@ -20,11 +20,11 @@ import torch
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 
 from benchmarks.harness import peer
-from udlens.embeddings.language_model import LanguageModel
 from udlens.lens import EditSettings, judge, pairs
-from udlens.lens.edits import Bench, Change, Trial
-from udlens.lens.interventions import Interventions
+from udlens.runtime.language_model import LanguageModel
 from udlens.treebank import Treebank, load_treebank
+from udlens.usage.edits import Change, PausedCases, Treatment
+from udlens.usage.interventions import Interventions
 
 DECODER, MASKED = "openai-community/gpt2", "google-bert/bert-base-cased"
 BATCH = 16
@@ -89,11 +89,11 @@ def _sweep(treebank: Treebank, edits: int) -> str:
         (experiment,) = Interventions(model, treebank, None, 64, settings, 1).experiments
         single = [i for i, case in enumerate(experiment.cases) if len(case.texts) == 1]
         cases = np.array(sorted(single, key=lambda i: len(experiment.cases[i].texts[0].ids)))
-        trials = [Trial(cases, "controller", adding(shift)) for shift in shifts]
+        trials = [Treatment(cases, "controller", adding(shift)) for shift in shifts]
         paused, margins, started = None, [], time.perf_counter()
         for layer in range(model.depth):
             paused = model.pause([text.ids for text in experiment.texts], layer, paused)
-            margins += Bench(model, experiment, paused).margins(trials)
+            margins += PausedCases(model, experiment, paused).margins(trials)
         seconds = time.perf_counter() - started
     texts = (experiment.cases[i].texts[0] for i in cases)
     given = [(t.ids, t.places["controller"], t.asked[0][1], t.against[0][1]) for t in texts]

@@ -1,6 +1,5 @@
 """Callbacks decide when; the core computes; the Trainer's loggers keep the results."""
 
-import udlens  # noqa: F401  (first, since it keeps the released names of these modules working)
 from callbacks.analysis import Analysis
 from callbacks.annealing import Annealing
 from callbacks.checkpoints import Checkpoints

@@ -17,6 +17,7 @@ from datamodules import ParserDataModule
 from lightning_modules import ParserModule
 from udlens._util.errors import UdlensError, require_at_least
 from udlens._util.precision import full_precision
+from udlens._util.tables import Row
 from udlens.bottleneck import evaluation
 from udlens.bottleneck.curve import KNOTS, Curve, positions
 from udlens.bottleneck.evaluation import Columns
@@ -24,7 +25,6 @@ from udlens.bottleneck.policy import TOLERANCE
 from udlens.figures.information import trade_off
 from udlens.heads.calibration import CALIBRATION_WORDS
 from udlens.results.measures import COMPARED_RATES, chart_title, score_at_key, with_bits
-from udlens.storage.runs import Row
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -12,10 +12,10 @@ from callbacks.outputs import Outputs
 from datamodules import ParserDataModule
 from lightning_modules import ParserModule
 from udlens._util.errors import require_at_least
+from udlens._util.tables import Row
 from udlens.bottleneck import evaluation
 from udlens.figures.information import FINAL, TRAINING, information_plane
 from udlens.results.measures import chart_title
-from udlens.storage.runs import Row
 
 log = logging.getLogger(__name__)
 

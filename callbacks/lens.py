@@ -13,10 +13,10 @@ from lightning_modules.lens import LensModule
 from udlens._util.devices import evaluating_on
 from udlens._util.grouping import grouped
 from udlens.figures.lens import layers_figure, top_units_figure
-from udlens.lens.ablation import ablation_rows
-from udlens.lens.examples import LensExamples
-from udlens.lens.tables import layer_rows, split_tables, table_name
-from udlens.lens.units import UnitSettings, count_rows, unit_rows
+from udlens.probing.ablation import ablation_rows
+from udlens.probing.examples import LensExamples
+from udlens.probing.tables import layer_rows, split_tables, table_name
+from udlens.probing.units import UnitSettings, count_rows, unit_rows
 from udlens.results.measures import PREFIXES
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,8 @@ from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
 from callbacks.run_logger import RunLogger, finite
 from callbacks.wandb_logger import send_chart, send_drawing, send_image, send_table, without_text
 from udlens._util.files import atomic_write, write_json, write_text
-from udlens.storage.runs import Row, write_table
+from udlens._util.tables import Row
+from udlens.storage.runs import write_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -17,13 +17,13 @@ from lightning_modules import TaggerModule
 from lightning_modules.data import Data
 from udlens._util.devices import own_random_state
 from udlens._util.errors import UdlensError, require_at_least
+from udlens._util.tables import Row
 from udlens.analysis import pdi
 from udlens.analysis.ablation import ablation_curve
 from udlens.data.examples import TaggerExamples
 from udlens.figures import units as figures
 from udlens.networks.tagger import TaggerNetwork
 from udlens.stats.significance import ALPHA
-from udlens.storage.runs import Row
 
 log = logging.getLogger(__name__)
 

@@ -22,13 +22,14 @@ from lightning_modules.task import TaskModule
 from udlens._util.errors import UdlensError
 from udlens._util.files import locked, runs_dir, write_text
 from udlens._util.heard import Heard
+from udlens._util.tables import Row
 from udlens._util.version import FORMAT_VERSION, __version__
 from udlens.heads.base import named_columns
 from udlens.results.measures import SPLIT_NAMES
 from udlens.results.sentences import sentence_rows
 from udlens.storage.provenance import provenance
 from udlens.storage.record import RECORD
-from udlens.storage.runs import FILES, WARNINGS, Row, RunFolder, with_analyses, without_replaced
+from udlens.storage.runs import FILES, WARNINGS, RunFolder, with_analyses, without_replaced
 
 log = logging.getLogger(__name__)
 

@@ -19,7 +19,8 @@ from lightning.pytorch.loggers import WandbLogger
 
 from callbacks.run_logger import counted_from_one
 from udlens._util.errors import first_line
-from udlens.storage.runs import WARNINGS, Row, RunFolder, columns_of
+from udlens._util.tables import Row
+from udlens.storage.runs import WARNINGS, RunFolder, columns_of
 
 log = logging.getLogger(__name__)
 

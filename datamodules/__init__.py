@@ -1,6 +1,5 @@
 """The UD DataModules: splits, batching and sharding."""
 
-import udlens  # noqa: F401  (first, since it keeps the released names of these modules working)
 from datamodules.lens import AttentionDataModule, LensDataModule
 from datamodules.pairs import CausalDataModule, JudgeDataModule
 from datamodules.parser import ParserDataModule

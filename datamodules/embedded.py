@@ -16,9 +16,9 @@ from udlens.embeddings.lookup import (
 )
 from udlens.embeddings.source import Bands, EmbeddingSource, Layer, Pooling, Precision
 from udlens.embeddings.spec import DeviceMap
-from udlens.embeddings.store import Team
 from udlens.storage.checkpoint import read_checkpoint
 from udlens.storage.record import DataRecord, SourceRecord
+from udlens.store.vectors import Workers
 
 _SPLITS = {"fit": ("train", "dev", "test"), "validate": ("dev",), "test": ("test",)}
 
@@ -114,14 +114,14 @@ class EmbeddedDataModule(TreebankDataModule):
     def _device(self) -> torch.device:
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
 
-    def _team(self, source: EmbeddingSource, together: bool) -> Team:
+    def _team(self, source: EmbeddingSource, together: bool) -> Workers:
         if (trainer := self.trainer) is None or not together:
-            return Team()
+            return Workers()
         transformer = transformer_of(source)
         if transformer and transformer.device_map:  # one copy takes all of a machine's devices
             rank = None if trainer.local_rank else trainer.node_rank
-            return Team(rank, trainer.num_nodes, trainer.world_size)
-        return Team(trainer.global_rank, trainer.world_size, trainer.world_size)
+            return Workers(rank, trainer.num_nodes, trainer.world_size)
+        return Workers(trainer.global_rank, trainer.world_size, trainer.world_size)
 
     def examples(self, split: str) -> Any:
         self._fill_due()

@@ -9,13 +9,13 @@ from torch.utils.data import DataLoader
 from datamodules.embedded import EmbeddedDataModule
 from datamodules.loaders import job_loader
 from udlens._util.errors import UdlensError
-from udlens.embeddings.sites import Stream
 from udlens.embeddings.source import EmbeddingSource, Pooling, Precision
 from udlens.embeddings.spec import DeviceMap
 from udlens.heads import TreeHead
-from udlens.lens import training
-from udlens.lens.examples import MAX_DEV_WORDS, MAX_WORDS, LensExamples
-from udlens.lens.subject import Subject
+from udlens.probing import training
+from udlens.probing.examples import MAX_DEV_WORDS, MAX_WORDS, LensExamples
+from udlens.probing.reader import LayerReader
+from udlens.runtime.sites import Stream
 from udlens.storage.record import SourceRecord
 from udlens.treebank import Sentence
 
@@ -72,26 +72,26 @@ class LensDataModule(EmbeddedDataModule):
         self.pooling, self.encoder_precision = pooling, encoder_precision
         self.as_written, self.language = as_written, language
         self.encoder_device_map = encoder_device_map
-        self._subject: Subject | None = None
+        self._subject: LayerReader | None = None
 
     @property
-    def subject(self) -> Subject:
+    def subject(self) -> LayerReader:
         """What trained probes read, or else what the options name."""
         saved = self.needs.source
         if self._subject is None or (saved and not self._subject.matches(saved)):
             self._subject = self._restore(saved) if saved else self._open()
         return self._subject
 
-    def _open(self) -> Subject:
-        return Subject(self._named_source(), self.layers, self.stream, self.control)
+    def _open(self) -> LayerReader:
+        return LayerReader(self._named_source(), self.layers, self.stream, self.control)
 
-    def _restore(self, saved: SourceRecord) -> Subject:
+    def _restore(self, saved: SourceRecord) -> LayerReader:
         source = self._saved_source(saved)
-        subject = Subject(source, **saved["lens"])
+        subject = LayerReader(source, **saved["lens"])
         self._check_unchanged(subject, source)
         return subject
 
-    def _check_unchanged(self, subject: Subject, source: EmbeddingSource) -> None:
+    def _check_unchanged(self, subject: LayerReader, source: EmbeddingSource) -> None:
         self._refuse_changes(
             ("layers", self.layers and sorted({*self.layers}), None, subject.layers),
             ("stream", self.stream, "residual", subject.stream),

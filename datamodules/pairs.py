@@ -12,11 +12,11 @@ from datamodules.loaders import job_loader
 from udlens._util.errors import UdlensError, require_at_least
 from udlens._util.heard import Heard
 from udlens._util.lists import listed
-from udlens.embeddings.language_model import LanguageModel
 from udlens.embeddings.lookup import DEFAULT_EMBEDDINGS
 from udlens.embeddings.source import EmbeddingSource, Precision, short_hash
 from udlens.embeddings.spec import DeviceMap
 from udlens.pairs import files, mining
+from udlens.runtime.language_model import LanguageModel
 from udlens.treebank import Treebank, load_treebank
 from udlens.treebank.discovery import split_fingerprints
 from udlens.treebank.download import DEFAULT_RELEASE, names_release

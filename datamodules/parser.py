@@ -7,12 +7,12 @@ from typing import Any
 from datamodules.embedded import EmbeddedDataModule
 from udlens._util.errors import UdlensError
 from udlens.data.examples import ParserExamples
-from udlens.embeddings.joined import JoinedVectors, Vectors
 from udlens.embeddings.source import EmbeddingSource, Layer, Pooling, Precision, same_source
 from udlens.embeddings.spec import DeviceMap
-from udlens.embeddings.store import StoredVectors, fill_together
 from udlens.heads import TreeHead
 from udlens.storage.record import SourceRecord
+from udlens.store.joined import JoinedVectors, Vectors
+from udlens.store.vectors import StoredVectors, fill_together
 from udlens.treebank import Sentence
 from udlens.treebank.gold import check_tags
 

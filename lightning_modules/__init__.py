@@ -1,6 +1,5 @@
 """The tagger, parser, lens and studies as LightningModules: losses, optimisers and metrics."""
 
-import udlens  # noqa: F401  (first, since it keeps the released names of these modules working)
 from lightning_modules.base import UDModule
 from lightning_modules.lens import LensModule
 from lightning_modules.parser import ParserModule

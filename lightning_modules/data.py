@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence, Sized
 from typing import Any, Protocol
 
 from udlens.data.examples import Examples, ParserExamples
-from udlens.embeddings.joined import Vectors
 from udlens.embeddings.source import EmbeddingSource
 from udlens.storage.record import DataRecord
+from udlens.store.joined import Vectors
 from udlens.treebank import Sentence, Treebank
 from udlens.treebank.vocabulary import Vocabulary
 

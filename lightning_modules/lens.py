@@ -17,13 +17,13 @@ from udlens.bottleneck.evaluation import Columns
 from udlens.data.needs import Needs
 from udlens.embeddings.spec import reading_of
 from udlens.heads import choose_heads, restore_labels
-from udlens.lens import training
-from udlens.lens.examples import DEFAULT_TARGETS, LensBatch, LensExamples, labels_of
-from udlens.lens.network import LensNetwork
-from udlens.lens.scores import Tally, choose_on_dev, tally, tally_batch
-from udlens.lens.subject import Subject
-from udlens.lens.tables import layer_rows, sentence_columns
-from udlens.probes.layers import LensSizes, ProbeSettings
+from udlens.probing import training
+from udlens.probing.examples import DEFAULT_TARGETS, LensBatch, LensExamples, labels_of
+from udlens.probing.layers import LensSizes, ProbeSettings
+from udlens.probing.network import LensNetwork
+from udlens.probing.reader import LayerReader
+from udlens.probing.scores import Tally, choose_on_dev, tally, tally_batch
+from udlens.probing.tables import layer_rows, sentence_columns
 from udlens.results.measures import PREFIXES
 from udlens.storage.checkpoint import Checkpoint
 from udlens.storage.record import HeadRecord, Record, SourceRecord
@@ -31,7 +31,7 @@ from udlens.storage.record import HeadRecord, Record, SourceRecord
 
 class LensData(Data, Protocol):
     @property
-    def subject(self) -> Subject: ...
+    def subject(self) -> LayerReader: ...
 
     def examples(self, split: str) -> LensExamples: ...
 
@@ -147,7 +147,7 @@ class LensModule(UDModule[LensBatch]):
         epochs = max(0, self.trainer.max_epochs or 0) or training.EPOCHS
         train, rates = self.data.examples("train"), (self.learning_rate, self.weight_decay)
         with full_precision(self.device):
-            training.Course(train, run_seed(), epochs, *rates).tune(self.network)
+            training.Training(train, run_seed(), epochs, *rates).tune(self.network)
         for buffer in self.network.buffers():  # a near tie may fall otherwise on another device
             buffer.copy_(self.trainer.strategy.broadcast(buffer.cpu()))
 

@@ -11,9 +11,9 @@ from udlens._util.devices import cpu_by_default
 from udlens._util.errors import UdlensError
 from udlens.bottleneck.network import ParserNetwork
 from udlens.data.needs import Needs
-from udlens.lens.network import LensNetwork
 from udlens.models.records import network_record
 from udlens.networks.tagger import TaggerNetwork
+from udlens.probing.network import LensNetwork
 from udlens.storage.checkpoint import Checkpoint, read_checkpoint
 from udlens.storage.record import RECORD, DataRecord, Record
 from udlens.treebank.vocabulary import Vocabulary

@@ -12,16 +12,17 @@ from lightning_modules.checks import check_trainer
 from lightning_modules.task import TaskModule
 from udlens._util.devices import gathering, run_seed
 from udlens._util.errors import UdlensError
-from udlens.embeddings.language_model import LanguageModel
-from udlens.embeddings.sites import Stream
+from udlens._util.tables import Tables
 from udlens.embeddings.source import EmbeddingSource
 from udlens.embeddings.spec import reading_of
-from udlens.lens.attention import AttentionHeads
-from udlens.lens.edits import METHODS, Method
-from udlens.lens.interventions import EditSettings, Interventions
 from udlens.pairs.files import Pair
-from udlens.pairs.judging import Judging, Tables
+from udlens.probing.attention import AttentionHeads
+from udlens.runtime.language_model import LanguageModel
+from udlens.runtime.sites import Stream
 from udlens.treebank import Sentence, Treebank
+from udlens.usage.edits import METHODS, Method
+from udlens.usage.interventions import EditSettings, Interventions
+from udlens.usage.judging import Judging
 
 log = logging.getLogger(__name__)
 

@@ -37,18 +37,18 @@ def shorten_fits(patch):
     import scipy.optimize
 
     from udlens.bottleneck import refitting, sequence_prior
-    from udlens.lens.training import Course
+    from udlens.probing.training import Training
 
     def search(*arguments, options, usual=scipy.optimize.minimize_scalar, **others):
         return usual(*arguments, options=options | {"maxiter": 2}, **others)
 
-    def tune(course, network, usual=Course.tune):
+    def tune(course, network, usual=Training.tune):
         usual(replace(course, epochs=max(1, course.epochs // 4)), network)
 
     patch(scipy.optimize, "minimize_scalar", search)
     patch(refitting, "_ROUNDS", 2)
     patch(sequence_prior, "_MAX_EPOCHS", 2)
-    patch(Course, "tune", tune)
+    patch(Training, "tune", tune)
 
 
 def _loading_once(load):

@@ -8,9 +8,9 @@ from architectures import DEPTH, saved, tiny_model, tokenizer
 
 from udlens import UdlensError
 from udlens.embeddings import open_source
-from udlens.embeddings.backbone import Backbone
-from udlens.embeddings.sites import Site
 from udlens.lens import activations
+from udlens.runtime.backbone import Backbone
+from udlens.runtime.sites import Site
 
 SENTENCES = [["Otters", "sleep", "."], ["a"] * 9 + ["long", "one"], ["Herons", "waded", "!"]]
 #: Each architecture under the path of its blocks, whose parent before any ":" is what is run.

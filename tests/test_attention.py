@@ -14,9 +14,9 @@ from transformers import AutoModel, AutoTokenizer
 
 from udlens import UdlensError
 from udlens.embeddings import open_source
-from udlens.embeddings.windows import Windows
 from udlens.lens import probe
-from udlens.lens.attention import AttentionHeads, hits_of
+from udlens.probing.attention import AttentionHeads, hits_of
+from udlens.runtime.windows import Windows
 from udlens.stats.intervals import share_interval
 from udlens.treebank import Sentence, Treebank
 from udlens.treebank.generated import Language

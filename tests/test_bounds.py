@@ -14,8 +14,8 @@ from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.refitting import refit_bounds
 from udlens.data.examples import ParserExamples
 from udlens.embeddings.source import EmbeddingSource
-from udlens.embeddings.store import StoredVectors
 from udlens.networks.biaffine import ParserSettings
+from udlens.store.vectors import StoredVectors
 from udlens.treebank.generated import Language
 from udlens.treebank.vocabulary import Vocabulary
 

@@ -11,8 +11,8 @@ from helpers import TINY_BERT, shared
 from transformers import AutoModel, AutoTokenizer
 
 from udlens import UdlensError
-from udlens.embeddings.alignment import overlapping_windows
 from udlens.embeddings.lookup import open_source, restore_source
+from udlens.text.alignment import overlapping_windows
 
 WORDS = ["The", "unhappiest", "otters", "sleep", "."]
 

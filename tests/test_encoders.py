@@ -14,9 +14,9 @@ from huggingface_hub import hf_hub_download
 from udlens import UdlensError
 from udlens.embeddings.lookup import open_source, restore_source
 from udlens.embeddings.source import short_hash
-from udlens.embeddings.spacing import SpacedWords
-from udlens.embeddings.store import StoredVectors
 from udlens.embeddings.transformer import TransformerSource
+from udlens.store.vectors import StoredVectors
+from udlens.text.spacing import SpacedWords
 from udlens.treebank import Sentence
 
 WORDS = ["The", "otters", "sleep", "soundly", "."]

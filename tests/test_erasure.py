@@ -5,7 +5,7 @@ import pytest
 import torch
 from concept_erasure import LeaceEraser
 
-from udlens.lens.erasure import Eraser
+from udlens.usage.erasure import Eraser
 
 
 def gaussians(count, width, gap, seed):

@@ -9,8 +9,8 @@ from helpers import TINY_BERT
 from transformers import AutoModelForMaskedLM, AutoTokenizer, ByT5Tokenizer
 
 from udlens import UdlensError
-from udlens.embeddings.language_model import LanguageModel, Resumption
 from udlens.lens import judge
+from udlens.runtime.language_model import LanguageModel, Resumption
 
 PAIRS = [("Otters sleep now.", "Otters sleeps now."), ("Otters are", "Otter"), ("I am", "We am")]
 #: Whether each takes a tree of texts, and whether its lower blocks can be skipped.
@@ -132,7 +132,7 @@ def offset_logits(model):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("kind", ["gpt2", "gemma2", "bert", "distilbert", "deberta-v2"])
 def test_the_head_runs_in_float32_and_the_model_stays_as_it_was(kind, dtype, monkeypatch):
-    monkeypatch.setattr("udlens.embeddings.head._WEIGHTS_AT_ONCE", 50 * WIDTH)
+    monkeypatch.setattr("udlens.runtime.head._WEIGHTS_AT_ONCE", 50 * WIDTH)
     model = offset_logits(model_of(kind, **{"legacy": False} if kind == "deberta-v2" else {}))
     before, texts = copy.deepcopy(model.to(dtype).state_dict()), [(2, 9, 10, 11, 3)]
     ids, opened = torch.tensor(texts), LanguageModel(model, tokenizer=with_mask())

@@ -17,19 +17,19 @@ from test_docs import python_in
 from udlens import UdlensError
 from udlens.analysis import pdi
 from udlens.embeddings.lookup import open_source
-from udlens.embeddings.store import StoredVectors
 from udlens.heads.baselines import distance_baseline
 from udlens.lens import ProbeSettings, UnitSettings, compare, probe
-from udlens.lens.ablation import silenced_accuracy
-from udlens.lens.examples import LensExamples, labels_of
-from udlens.lens.network import LensNetwork
-from udlens.lens.scores import LOGIT_SCALES, tally
-from udlens.lens.tables import layer_rows
-from udlens.lens.training import train_probes
-from udlens.lens.units import _rotated, unit_rows
 from udlens.networks.biaffine import distance_buckets
-from udlens.probes.layers import LensSizes
 from udlens.probes.selection import unit_gains
+from udlens.probing.ablation import silenced_accuracy
+from udlens.probing.examples import LensExamples, labels_of
+from udlens.probing.layers import LensSizes
+from udlens.probing.network import LensNetwork
+from udlens.probing.scores import LOGIT_SCALES, tally
+from udlens.probing.tables import layer_rows
+from udlens.probing.training import train_probes
+from udlens.probing.units import _rotated, unit_rows
+from udlens.store.vectors import StoredVectors
 from udlens.treebank import Sentence, load_treebank
 from udlens.treebank.generated import Language
 from udlens.treebank.sampling import capped

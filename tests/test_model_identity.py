@@ -14,9 +14,9 @@ from tokenizers import normalizers
 from udlens import UdlensError
 from udlens.embeddings.lookup import former_keys, open_source, restore_source
 from udlens.embeddings.source import same_source, short_hash
-from udlens.embeddings.store import StoredVectors
 from udlens.embeddings.transformer import TransformerSource
 from udlens.storage.runs import RunFolder
+from udlens.store.vectors import StoredVectors
 from udlens.treebank import Sentence
 
 STRAYS = "notes.txt README.md trainer_state.json optimizer.bin model-old.safetensors".split()

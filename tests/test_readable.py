@@ -6,9 +6,10 @@ import pytest
 import torch
 from agreeing import GENDER, planted
 
-from udlens.lens import EditSettings, intervene, readable
+from udlens.lens import EditSettings, intervene
 from udlens.probes.classifiers import balanced_ridge_guesses
 from udlens.treebank import Treebank
+from udlens.usage import readable
 
 
 def read_at_layer_0(model, tokenizer, bank, max_pairs):

@@ -3,8 +3,8 @@
 import pytest
 
 from udlens import UdlensError
-from udlens.embeddings.hub import ModelFiles
 from udlens.results.across import Step
+from udlens.runtime.hub import ModelFiles
 from udlens_cli.steps import DistinctWeights, checkpoints
 
 

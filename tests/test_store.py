@@ -1,7 +1,6 @@
 """The activation store: shared, resumed, and under bad luck."""
 
 import errno
-import json
 import os
 import signal
 import threading
@@ -12,14 +11,13 @@ import planted
 import pytest
 import torch
 from helpers import TINY_BERT
-from udlens.embeddings.cache import CachedVectors
 
 from udlens import UdlensError
 from udlens._util.files import cached_bytes
 from udlens.embeddings.lookup import open_source, restore_source
-from udlens.embeddings.rows import as_stored
-from udlens.embeddings.store import StoredVectors
 from udlens.lens import probe
+from udlens.store.rows import as_stored
+from udlens.store.vectors import StoredVectors
 from udlens.treebank.generated import Language
 from udlens_cli.sweeps import workers
 
@@ -38,6 +36,10 @@ def source(tmp_path, monkeypatch):
     return open_source(TINY_BERT, 1)
 
 
+def filled(source, sentences):
+    return StoredVectors(source, sentences).fill()
+
+
 def assert_right(vectors, source):
     expected = source.token_vectors([s.forms for s in SENTENCES])
     torch.testing.assert_close(
@@ -46,14 +48,14 @@ def assert_right(vectors, source):
 
 
 def test_a_second_run_never_loads_the_encoder(source, monkeypatch):
-    first = CachedVectors(source, SENTENCES)
+    first = filled(source, SENTENCES)
     others = [open_source(TINY_BERT, 2), open_source(TINY_BERT, 1, "last")]
-    paths = {CachedVectors(other, SENTENCES).tokens.path for other in others} | {
-        CachedVectors(source, SENTENCES[1:]).tokens.path
+    paths = {filled(other, SENTENCES).tokens.path for other in others} | {
+        filled(source, SENTENCES[1:]).tokens.path
     }
     assert len(paths - {first.tokens.path}) == 3
     monkeypatch.setattr(type(source), "load", None)
-    assert_right(CachedVectors(open_source(TINY_BERT, 1), SENTENCES), source)
+    assert_right(filled(open_source(TINY_BERT, 1), SENTENCES), source)
 
 
 def test_two_runs_at_once_fill_it_once(source, monkeypatch):
@@ -61,8 +63,7 @@ def test_two_runs_at_once_fill_it_once(source, monkeypatch):
     source.network.eval()
     monkeypatch.setattr(source, "token_vectors", lambda s: calls.append(1) or compute(s))
     threads = [
-        threading.Thread(target=lambda: results.append(CachedVectors(source, SENTENCES)))
-        for _ in range(2)
+        threading.Thread(target=lambda: results.append(filled(source, SENTENCES))) for _ in range(2)
     ]
     for thread in threads:
         thread.start()
@@ -78,36 +79,32 @@ def test_a_full_disk_leaves_nothing_and_a_cut_file_is_not_trusted(source, monkey
 
     with monkeypatch.context() as patch, pytest.raises(UdlensError, match="No space.*UDLENS_CACHE"):
         patch.setattr(source, "type_vectors", full)
-        CachedVectors(source, SENTENCES)
+        filled(source, SENTENCES)
     assert not list(tmp_path.rglob("rows"))
-    os.truncate(CachedVectors(source, SENTENCES).tokens.path, 1000)
-    assert_right(CachedVectors(source, SENTENCES), source)
+    os.truncate(filled(source, SENTENCES).tokens.path, 1000)
+    assert_right(filled(source, SENTENCES), source)
 
 
-@pytest.mark.parametrize("with_sums", [True, False])
-def test_rows_that_a_copy_left_as_zeros_are_filled_again(with_sums, source, monkeypatch):
-    monkeypatch.setattr("udlens.embeddings.store.PART_WORDS", 60)
-    first = StoredVectors(source, SENTENCES).fill()
+def test_rows_that_a_copy_left_as_zeros_are_filled_again(source, monkeypatch):
+    monkeypatch.setattr("udlens.store.vectors.PART_WORDS", 60)
+    first = filled(source, SENTENCES)
     wholes = {file: file.path.read_bytes() for file in (first.tokens, first.types)}
     for file, whole in wholes.items():
         file.path.write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0"))
-        if not with_sums:
-            file.record.pop("sums")
-            (file.folder / "parts.json").write_text(json.dumps(file.record))
-    StoredVectors(source, SENTENCES).fill()
+    filled(source, SENTENCES)
     assert {file: file.path.read_bytes() for file in wholes} == wholes
 
 
 def test_a_checked_file_is_not_read_again_until_it_changes(source, monkeypatch):
-    monkeypatch.setattr("udlens.embeddings.rows._SETTLED_SECONDS", -1)
-    path = [StoredVectors(source, SENTENCES).fill() for _ in range(2)][-1].tokens.path
+    monkeypatch.setattr("udlens.store.rows._SETTLED_SECONDS", -1)
+    path = [filled(source, SENTENCES) for _ in range(2)][-1].tokens.path
     with monkeypatch.context() as patch:
-        patch.setattr("udlens.embeddings.rows.RowFile.packed", None)
-        StoredVectors(source, SENTENCES).fill()
+        patch.setattr("udlens.store.rows.RowFile.packed", None)
+        filled(source, SENTENCES)
     whole = path.read_bytes()
     path.write_bytes(whole[::-1])
     os.utime(path, (0, 0))
-    StoredVectors(source, SENTENCES).fill()
+    filled(source, SENTENCES)
     assert path.read_bytes() == whole
 
 
@@ -123,7 +120,7 @@ def die_while_filling():
     source.load = torch.nn.Identity
     source.token_vectors = lambda sentences: torch.zeros(sum(map(len, sentences)), 128)
     source.type_vectors = lambda words: os.kill(os.getpid(), signal.SIGKILL)
-    CachedVectors(source, SENTENCES)
+    filled(source, SENTENCES)
 
 
 def test_a_kill_while_filling_is_survived(source, tmp_path):
@@ -132,7 +129,7 @@ def test_a_kill_while_filling_is_survived(source, tmp_path):
     )
     process.join()
     assert process.exitcode == -signal.SIGKILL
-    assert_right(CachedVectors(source, SENTENCES), source)
+    assert_right(filled(source, SENTENCES), source)
 
 
 def test_the_lens_and_a_parser_of_one_layer_share_its_file(source):
@@ -142,7 +139,7 @@ def test_the_lens_and_a_parser_of_one_layer_share_its_file(source):
 
 
 def test_an_interrupted_fill_goes_on_from_where_it_stopped(source, tmp_path, monkeypatch):
-    monkeypatch.setattr("udlens.embeddings.store.PART_WORDS", 60)
+    monkeypatch.setattr("udlens.store.vectors.PART_WORDS", 60)
     compute, read = source.token_vectors, []
 
     def until_the_third_part(sentences):
@@ -153,11 +150,11 @@ def test_an_interrupted_fill_goes_on_from_where_it_stopped(source, tmp_path, mon
 
     monkeypatch.setattr(source, "token_vectors", until_the_third_part)
     with pytest.raises(KeyboardInterrupt):
-        StoredVectors(source, SENTENCES).fill()
-    resumed = StoredVectors(source, SENTENCES).fill()
+        filled(source, SENTENCES)
+    resumed = filled(source, SENTENCES)
     assert sum(read) - read[2] == len(SENTENCES) and len(read) > 4
     monkeypatch.setenv("UDLENS_CACHE", str(tmp_path / "other"))
-    unbroken = StoredVectors(source, SENTENCES).fill()
+    unbroken = filled(source, SENTENCES)
     assert resumed.tokens.path.read_bytes() == unbroken.tokens.path.read_bytes()
 
 
@@ -172,7 +169,7 @@ def test_batches_shrink_until_they_fit(source, tmp_path, monkeypatch):
         torch.testing.assert_close(source.token_vectors([s.forms for s in SENTENCES]), expected)
         fits[0] = 0
         with pytest.raises(UdlensError, match="too little memory.*encoder_device_map auto"):
-            StoredVectors(source, SENTENCES).fill()
+            filled(source, SENTENCES)
 
 
 def test_the_batches_of_any_other_source_shrink_too(source):
@@ -182,7 +179,7 @@ def test_the_batches_of_any_other_source_shrink_too(source):
         return type(source).token_vectors(source, sentences)
 
     source.token_vectors = few_at_a_time
-    stored = StoredVectors(source, SENTENCES).fill()
+    stored = filled(source, SENTENCES)
     del source.token_vectors
     assert_right(stored, source)
 
@@ -210,7 +207,7 @@ def test_large_values_are_clipped_only_for_a_released_checkpoint(source, tmp_pat
 def test_what_is_not_a_number_is_refused(source):
     source.network.encoder.layer[0].output.dense.bias[0] = torch.inf
     with pytest.raises(UdlensError, match="NaN or infinity"):
-        StoredVectors(source, SENTENCES).fill()
+        filled(source, SENTENCES)
 
 
 def test_a_narrower_layer_is_padded_with_zeros_and_keeps_its_scale(source):

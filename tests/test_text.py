@@ -10,9 +10,9 @@ from helpers import INPUTS, SMALL_PARSER, TINY_BERT, shared, write_conllu
 
 from udlens import UdlensError, load
 from udlens.embeddings import SpacedWords, open_source
-from udlens.embeddings.languages import choose_code
 from udlens.embeddings.lookup import note_language, restore_source
 from udlens.lens import activations
+from udlens.text.languages import choose_code
 from udlens.treebank import Sentence, read
 
 WRITTEN = sorted((INPUTS / "written").glob("*.conllu"))

@@ -10,14 +10,11 @@ from helpers import assert_single_root_tree
 from hypothesis import given
 from hypothesis import strategies as st
 
-from udlens._compat.word_blind import WordBlindModel
 from udlens.networks.biaffine import BiaffineParser, ParserSettings
 from udlens.networks.decoding import decode
 from udlens.networks.elimination import eliminate
 from udlens.networks.layout import Layout
 from udlens.networks.matrix_tree import arc_marginals, log_partition, log_probability
-from udlens.treebank.generated import Language
-from udlens.treebank.vocabulary import Vocabulary
 
 LENGTHS = [5, 1, 3, 2, 4, 5]
 
@@ -167,17 +164,6 @@ def test_the_partial_loss_sums_over_every_way_to_finish_the_annotation(tree, kno
     )
     actual = parser.loss(scores, known, labels, layout, tree, partial=True)
     torch.testing.assert_close(actual, -(-finished).logsumexp(0), atol=1e-5, rtol=0)
-
-
-def test_the_word_blind_model_is_a_distribution_and_beats_uniform():
-    sentences = Language().sample("train", 80)
-    relations = Vocabulary.of(sentences).relations
-    model = WordBlindModel.fit(sentences, relations)
-    assert model == WordBlindModel.fit(sentences, relations)
-    total = sum(np.exp(-model.loss(h, r)) for h, r in labelled_trees(3, len(relations)))
-    assert total / len(relations) == pytest.approx(1)
-    uniform = sum((len(s) - 1) * np.log(len(s)) for s in sentences)
-    assert sum(model.loss(s.heads, [-100] * len(s)) for s in sentences) < 0.8 * uniform
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ from sklearn.metrics import mutual_info_score
 from callbacks import PDI
 from udlens.analysis import pdi
 from udlens.embeddings.lookup import open_source
-from udlens.embeddings.store import StoredVectors
-from udlens.lens.examples import LensExamples, labels_of
-from udlens.lens.units import UnitSettings, unit_rows
+from udlens.probing.examples import LensExamples, labels_of
+from udlens.probing.units import UnitSettings, unit_rows
+from udlens.store.vectors import StoredVectors
 from udlens.treebank import Sentence, Treebank
 from udlens.treebank.sentence import UPOS
 

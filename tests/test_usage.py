@@ -15,12 +15,12 @@ from test_language_models import log_softmax, with_mask
 from datamodules import JudgeDataModule
 from lightning_modules import CausalModule, JudgeModule
 from udlens import UdlensError, load_runs
-from udlens.embeddings.language_model import LanguageModel
 from udlens.lens import EditSettings, intervene, judge, pairs
-from udlens.lens.edits import METHODS, Trial
-from udlens.lens.interventions import Interventions
+from udlens.runtime.language_model import LanguageModel
 from udlens.stats.intervals import by_sentence, share_interval
 from udlens.treebank import Treebank, load_treebank
+from udlens.usage.edits import METHODS, Treatment
+from udlens.usage.interventions import Interventions
 
 QUICK = {"max_pairs": 40, "das_steps": 30, "das_learning_rate": 0.1, "silenced": [0.02]}
 
@@ -157,7 +157,7 @@ def test_the_margin_of_forms_in_several_pieces(kind):
         bad = [("▁bat▁so▁gO▁on", 9)]
     expected = sum(logprob(*term) for term in good) - sum(logprob(*term) for term in bad)
     with study.model.running("cpu"):
-        (margins,) = study._bench(experiment, 1).margins([Trial(np.array([number]))])
+        (margins,) = study._bench(experiment, 1).margins([Treatment(np.array([number]))])
     assert margins.item() == pytest.approx(expected.item(), abs=1e-4)
     # The number of masks does not give the value away.
     assert len({case.texts[0].ids[-6:] for case in experiment.cases}) == 1

@@ -1,10 +1,8 @@
 """udlens: what neural taggers and parsers know about syntax, on any UD treebank."""
 
 import importlib
-import sys
 from typing import TYPE_CHECKING, Any
 
-from udlens import _compat
 from udlens._util.errors import UdlensError
 from udlens._util.version import __version__
 
@@ -18,6 +16,6 @@ __all__ = ["Model", "Parser", "Tagger", "UdlensError", "__version__", "load", "l
 def __getattr__(name: str) -> Any:
     """Import torch only once a model is asked for, and pandas only for a table of runs."""
     if name not in __all__:
-        return _compat.lost_name(sys.modules[__name__], name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     home = "udlens.results" if name == "load_runs" else "udlens.models"
     return getattr(importlib.import_module(home), name)

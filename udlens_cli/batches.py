@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 from udlens._util.errors import UdlensError
 from udlens._util.files import atomic_write, locked, read_json, runs_dir, write_json
+from udlens._util.tables import Row
 from udlens.results import Run, read_results
 from udlens.results.across import MADE_FROM
 from udlens.storage.provenance import provenance
-from udlens.storage.runs import Row, RunFolder, write_table
+from udlens.storage.runs import RunFolder, write_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from udlens._util.errors import UdlensError
 from udlens._util.grouping import grouped
-from udlens.pairs.scores import Row
+from udlens._util.tables import Row
 from udlens.results import Run
 from udlens.results.across import cell_rows, layer_table, model_names
 from udlens.results.comparison import apart, data_names, repeats

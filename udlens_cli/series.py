@@ -8,10 +8,10 @@ from pathlib import Path
 from udlens._util.files import activations_dir
 from udlens._util.lists import listed
 from udlens._util.version import FORMAT_VERSION
-from udlens.embeddings.hub import ModelFiles
 from udlens.embeddings.source import short_hash
 from udlens.results import Run
 from udlens.results.across import MADE_FROM, Step, series_pair_rows, series_rows
+from udlens.runtime.hub import ModelFiles
 from udlens_cli.batches import Batch
 from udlens_cli.main import Parser, divided
 from udlens_cli.steps import DistinctWeights, checkpoints

@@ -7,10 +7,10 @@ from helpers import DEVICE
 
 from udlens._util.precision import without_tf32
 from udlens.embeddings.lookup import open_source
-from udlens.embeddings.store import StoredVectors
 from udlens.networks.layout import Layout
 from udlens.networks.lstm import BiLSTM
 from udlens.networks.matrix_tree import log_partition, log_probability
+from udlens.store.vectors import StoredVectors
 from udlens.treebank.generated import Language
 
 pytestmark = pytest.mark.gpu

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from udlens._util.tables import Row
 from udlens.analysis.dictionary import Annotation
 from udlens.analysis.errors import GROUPINGS, groups_of, score_groups
 from udlens.bottleneck.base import Code
@@ -24,7 +25,6 @@ from udlens.treebank.vocabulary import ABSENT, normalise_form
 
 #: The lengths of the sentences that are drawn, where there are enough of them.
 DRAWN_WORDS = range(6, 15)
-Row = dict[str, Any]
 
 
 @dataclass

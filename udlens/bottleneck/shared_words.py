@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from udlens.data.examples import ParserInput
-from udlens.embeddings.joined import Vectors
-from udlens.embeddings.rows import as_stored
 from udlens.embeddings.source import EmbeddingSource, clipped
+from udlens.store.joined import Vectors
+from udlens.store.rows import as_stored
 
 #: A smaller share of train's words is too little to learn from.
 _MANY = 0.03

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from udlens._util.batching import EVALUATION_WORDS, length_batches
-from udlens.embeddings.joined import Vectors
-from udlens.embeddings.spacing import SpacedWords
 from udlens.heads import Gold, Head, TreeHead
 from udlens.networks.layout import Layout, Movable
 from udlens.networks.tagger import Speller, TaggerInput
+from udlens.store.joined import Vectors
+from udlens.text.spacing import SpacedWords
 from udlens.treebank.scoring import universal_features
 from udlens.treebank.sentence import FEATS, UPOS, Sentence
 from udlens.treebank.vocabulary import Vocabulary, label_ids

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from udlens._util.errors import UdlensError
-from udlens.embeddings.alignment import Alignment
 from udlens.embeddings.source import Bands, EmbeddingSource, Words, short_hash
 from udlens.storage.record import SourceRecord
+from udlens.text.alignment import Alignment
 
 
 class BandedSource(EmbeddingSource):

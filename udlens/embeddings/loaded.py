@@ -10,12 +10,12 @@ import torch
 from torch import nn
 
 from udlens._util.errors import UdlensError
-from udlens.embeddings import blocks, hub, loading
-from udlens.embeddings.backbone import Backbone
-from udlens.embeddings.pieces import Fault, find_faults
 from udlens.embeddings.source import Layer, Pooling
 from udlens.embeddings.transformer import TransformerSource
+from udlens.runtime import blocks, hub, loading
+from udlens.runtime.backbone import Backbone
 from udlens.storage.record import SourceRecord
+from udlens.text.pieces import Fault, find_faults
 
 
 class LoadedSource(TransformerSource):

@@ -13,16 +13,16 @@ from udlens._util.errors import UdlensError
 from udlens.embeddings.bands import BandedSource
 from udlens.embeddings.elmo import ElmoSource
 from udlens.embeddings.elmo_many import ManyLangsSource, is_many_langs
-from udlens.embeddings.hub import ADAPTER_CONFIG, CONFIG
-from udlens.embeddings.identity import cutting_libraries
-from udlens.embeddings.languages import language_of_file
 from udlens.embeddings.loaded import LoadedSource
 from udlens.embeddings.ready import SUFFIXES, FileSource, FunctionSource, VectorFunction
 from udlens.embeddings.source import Bands, EmbeddingSource, Layer, Pooling, Precision
 from udlens.embeddings.spec import DeviceMap
 from udlens.embeddings.tagger import TaggerSource
 from udlens.embeddings.transformer import TransformerSource
+from udlens.runtime.hub import ADAPTER_CONFIG, CONFIG
+from udlens.runtime.identity import cutting_libraries
 from udlens.storage.record import SourceRecord
+from udlens.text.languages import language_of_file
 from udlens.treebank.sentence import Sentence
 
 DEFAULT_EMBEDDINGS = "FacebookAI/xlm-roberta-base"

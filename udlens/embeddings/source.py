@@ -14,9 +14,9 @@ from udlens._util.batching import is_out_of_memory, out_of_memory
 from udlens._util.class_paths import class_path
 from udlens._util.devices import own_random_state
 from udlens._util.errors import UdlensError
-from udlens.embeddings.alignment import Alignment
-from udlens.embeddings.sites import Stream
+from udlens.runtime.sites import Stream
 from udlens.storage.record import SourceRecord
+from udlens.text.alignment import Alignment
 
 Layer = int | list[int] | None
 Bands = list[list[int]]

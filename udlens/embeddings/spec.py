@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from udlens.embeddings.hub import ModelFiles
+from udlens.runtime.hub import ModelFiles
 from udlens.storage.record import SourceRecord
 
 DeviceMap = Literal["auto", "balanced", "balanced_low_0", "sequential"]

@@ -15,19 +15,19 @@ from torch import Tensor, nn
 
 from udlens._util.batching import is_out_of_memory
 from udlens._util.errors import UdlensError, first_line
-from udlens.embeddings import blocks, hub, loading
-from udlens.embeddings.alignment import Alignment, pool, pool_attention
-from udlens.embeddings.backbone import Backbone
-from udlens.embeddings.identity import PROBE, cutting_libraries, hash_pieces
-from udlens.embeddings.languages import choose_code, is_another, language_codes
-from udlens.embeddings.pieces import FAULTS, Fault, WordTokenizer, find_faults, special_pieces
-from udlens.embeddings.sites import Site, choose_layers
 from udlens.embeddings.source import Bands, EmbeddingSource, Words
 from udlens.embeddings.spec import EDITION, DeviceMap, Spec
-from udlens.embeddings.special_tokens import SpecialsAsText, leave_out_added
-from udlens.embeddings.whole_text import TextTokenizer
-from udlens.embeddings.windows import Windows, longest_window
+from udlens.runtime import blocks, hub, loading
+from udlens.runtime.backbone import Backbone
+from udlens.runtime.identity import PROBE, cutting_libraries, hash_pieces
+from udlens.runtime.sites import Site, choose_layers
+from udlens.runtime.windows import Windows, longest_window
 from udlens.storage.record import SourceRecord
+from udlens.text.alignment import Alignment, pool, pool_attention
+from udlens.text.languages import choose_code, is_another, language_codes
+from udlens.text.pieces import FAULTS, Fault, WordTokenizer, find_faults, special_pieces
+from udlens.text.special_tokens import SpecialsAsText, leave_out_added
+from udlens.text.whole_text import TextTokenizer
 
 log = logging.getLogger(__name__)
 

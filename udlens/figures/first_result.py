@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from matplotlib.figure import Figure
 
+from udlens._util.tables import Rows
 from udlens.figures.chart import Style
 from udlens.figures.lens import layer_charts, profiles_of
 from udlens.figures.plotting import draw
-from udlens.figures.readings import Rows
 from udlens.figures.style import canvas, legend
 from udlens.figures.usage import CHANCE, by_phenomenon, judgement_charts, usage_charts
 

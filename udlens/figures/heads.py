@@ -5,13 +5,13 @@ from dataclasses import replace
 from matplotlib.figure import Figure
 
 from udlens._util.grouping import grouped
+from udlens._util.tables import Row, Rows
 from udlens.figures.chart import INTERVAL_OVER, Axis, Chart, Point, Series, Style
 from udlens.figures.plotting import plot
-from udlens.figures.readings import Reading, Rows, plain_rows
+from udlens.figures.readings import Reading, plain_rows
 from udlens.figures.style import GREY, ORANGE
 from udlens.pairs.scores import ALL
 from udlens.results.measures import measure
-from udlens.storage.runs import Row
 
 _SHOWN_RELATIONS = 24
 

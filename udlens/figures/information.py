@@ -12,10 +12,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from udlens._util.tables import Rows
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.plane import column_of, dashes_of, plane_chart
 from udlens.figures.plotting import plot
-from udlens.figures.readings import Rows
 from udlens.figures.style import GREY, PALETTE
 from udlens.results.measures import measure
 

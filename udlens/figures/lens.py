@@ -7,14 +7,14 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from udlens._util.grouping import grouped
+from udlens._util.tables import Row, Rows
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.plotting import plot
-from udlens.figures.readings import Reading, Rows, plain_rows, readings_by, series_of
+from udlens.figures.readings import Reading, plain_rows, readings_by, series_of
 from udlens.figures.style import ORANGE, literal
 from udlens.results import Run
 from udlens.results.measures import EXCESS, LAYER, measure, score_of
 from udlens.stats.significance import ALPHA
-from udlens.storage.runs import Row
 
 _SHOWN_UNITS = 12
 #: The part of the figure's width that the bars take. The units' words have the rest.

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from udlens._util.grouping import grouped
+from udlens._util.tables import Rows
 from udlens.figures.chart import Axis, Chart, Series, Style
-from udlens.figures.readings import Reading, Rows, plain_rows, series_of
+from udlens.figures.readings import Reading, plain_rows, series_of
 from udlens.figures.style import GREY
 from udlens.results.measures import SCORE, measure, score_name
 from udlens.results.run import is_number

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from udlens._util.grouping import grouped
+from udlens._util.tables import Row, Rows
 from udlens.figures.chart import INTERVAL_OVER, Axis, Chart, Point, Series, Style
 from udlens.results import Run
 from udlens.results.comparison import ends_of, values_of
@@ -16,9 +17,7 @@ from udlens.results.measures import PERCENT, measure
 from udlens.results.run import is_number
 from udlens.stats.intervals import Interval, interval_of, spanned
 from udlens.stats.limits import ceiling, is_information, kin_key
-from udlens.storage.runs import Row
 
-Rows = Sequence[Row]
 #: How much of a row its dots take between them.
 _DOTS_SPREAD = 0.7
 _SIGNED = ("difference", "effect", "margin")

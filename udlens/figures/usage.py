@@ -5,9 +5,10 @@ from dataclasses import replace
 from matplotlib.figure import Figure
 
 from udlens._util.grouping import grouped
+from udlens._util.tables import Rows
 from udlens.figures.chart import Axis, Chart, Style, styles_for
 from udlens.figures.plotting import plot
-from udlens.figures.readings import Reading, Rows, dots_chart, plain_rows, series_of
+from udlens.figures.readings import Reading, dots_chart, plain_rows, series_of
 from udlens.figures.style import GREY, PALETTE
 from udlens.results.measures import EFFECT, LAYER, measure
 

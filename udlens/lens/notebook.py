@@ -13,25 +13,25 @@ from udlens._util.errors import FormatError, UdlensError, require_at_least
 from udlens._util.fitting import trainable
 from udlens._util.precision import full_precision
 from udlens.embeddings.lookup import Encoder, note_language, source_of
-from udlens.embeddings.sites import Kind
 from udlens.embeddings.source import EmbeddingSource, Pooling, Precision
 from udlens.embeddings.spec import DeviceMap
 from udlens.heads import choose_heads
 from udlens.heads.base import named_columns
-from udlens.lens import ablation, examples, units
-from udlens.lens.attention import AttentionHeads
-from udlens.lens.examples import DEFAULT_TARGETS, MAX_DEV_WORDS, MAX_WORDS, LensExamples
-from udlens.lens.network import LensNetwork
-from udlens.lens.scores import choose_on_dev, tally
-from udlens.lens.subject import Subject
-from udlens.lens.tables import sentence_columns, split_tables, table_name
-from udlens.lens.training import EPOCHS, train_probes
-from udlens.lens.units import UnitSettings
-from udlens.probes.layers import LensSizes, ProbeSettings
+from udlens.probing import ablation, examples, units
+from udlens.probing.attention import AttentionHeads
+from udlens.probing.examples import DEFAULT_TARGETS, MAX_DEV_WORDS, MAX_WORDS, LensExamples
+from udlens.probing.layers import LensSizes, ProbeSettings
+from udlens.probing.network import LensNetwork
+from udlens.probing.reader import LayerReader
+from udlens.probing.scores import choose_on_dev, tally
+from udlens.probing.tables import sentence_columns, split_tables, table_name
+from udlens.probing.training import EPOCHS, train_probes
+from udlens.probing.units import UnitSettings
 from udlens.results.measures import PREFIXES
 from udlens.results.run import SEED
 from udlens.results.scored import Scored
 from udlens.results.sentences import SentenceSums, sentence_rows
+from udlens.runtime.sites import Kind
 from udlens.treebank import Sentence, Treebank, load_treebank
 from udlens.treebank.discovery import without_seen_text
 from udlens.treebank.gold import check_text
@@ -120,7 +120,7 @@ def _checked_splits(
 def _result(
     network: LensNetwork,
     splits: dict[str, LensExamples],
-    subject: Subject,
+    subject: LayerReader,
     pdi: UnitSettings,
     settings: dict[str, object],
 ) -> LensResult:
@@ -210,7 +210,7 @@ def probe(
             study = AttentionHeads(source, splits["train"], splits["dev"], layers, control, device)
             found = study.tables([study.run(job) for job in study.jobs])
             return LensResult(heads=_table(found["heads"]), best_heads=_table(found["best_heads"]))
-        subject = Subject(source, layers, stream, control)
+        subject = LayerReader(source, layers, stream, control)
         caches = zip(splits, subject.cache([*splits.values()], device), strict=True)
     made = {split: LensExamples(splits[split], labels, *own) for split, own in caches}
     with own_random_state(seed, device), full_precision(device), trainable():

@@ -10,15 +10,15 @@ import torch
 
 from udlens._util.devices import usable_device
 from udlens._util.errors import UdlensError, require_at_least
-from udlens.embeddings.language_model import LanguageModel
 from udlens.embeddings.lookup import Encoder
 from udlens.embeddings.source import Precision
 from udlens.embeddings.spec import DeviceMap
-from udlens.lens.interventions import EditSettings, Interventions
 from udlens.pairs import files, mining
-from udlens.pairs.judging import Judging, Layers
 from udlens.pairs.mining import MAX_WORDS, Splits
+from udlens.runtime.language_model import LanguageModel
 from udlens.treebank import Treebank, load_treebank
+from udlens.usage.interventions import EditSettings, Interventions
+from udlens.usage.judging import Judging, Layers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

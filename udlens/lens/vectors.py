@@ -14,9 +14,9 @@ from udlens._util.errors import UdlensError
 from udlens.embeddings import Alignment, EmbeddingSource, SpacedWords
 from udlens.embeddings.coverage import coverage, report_coverage
 from udlens.embeddings.lookup import Encoder, source_of, transformer_of
-from udlens.embeddings.sites import Kind, choose_layers
 from udlens.embeddings.source import Pooling, Words, read_layers, with_edits
-from udlens.embeddings.store import PART_WORDS
+from udlens.runtime.sites import Kind, choose_layers
+from udlens.store.vectors import PART_WORDS
 from udlens.treebank import Sentence, Treebank, load_treebank, read
 from udlens.treebank.splits import is_treebank_file
 from udlens.treebank.token_lists import as_sentence

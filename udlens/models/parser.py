@@ -22,9 +22,7 @@ from udlens.bottleneck.shared_words import with_types
 from udlens.data.examples import ParserInput
 from udlens.embeddings.coverage import warn_of_nfc
 from udlens.embeddings.lookup import restore_source
-from udlens.embeddings.rows import as_stored
 from udlens.embeddings.source import EmbeddingSource, clipped
-from udlens.embeddings.spacing import SpacedWords
 from udlens.heads import Head, TreeHead, restore_labels
 from udlens.heads.base import named_columns
 from udlens.heads.calibration import confidence
@@ -33,6 +31,8 @@ from udlens.networks.biaffine import ParserSettings
 from udlens.networks.features import FeatureSettings
 from udlens.networks.layout import Layout
 from udlens.storage.checkpoint import Checkpoint
+from udlens.store.rows import as_stored
+from udlens.text.spacing import SpacedWords
 from udlens.treebank.sentence import UPOS, Sentence
 from udlens.treebank.vocabulary import ABSENT, label_ids
 

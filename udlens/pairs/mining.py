@@ -12,11 +12,11 @@ from functools import cache
 from typing import Literal, get_args
 
 from udlens._util.errors import UdlensError, require_at_least
-from udlens.embeddings.spacing import SpacedWords, is_unspaced, written
+from udlens._util.tables import Row
 from udlens.pairs.files import SEGMENTED
 from udlens.pairs.links import RELATIONS, Evidence, Link, links_in
 from udlens.pairs.words import FEATURES, NOUNS, Lexicon, Word, overlap, words_of
-from udlens.storage.runs import Row
+from udlens.text.spacing import SpacedWords, is_unspaced, written
 from udlens.treebank import Sentence, Treebank
 from udlens.treebank.gold import check_text, check_trees
 

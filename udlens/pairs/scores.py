@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from udlens._util.grouping import grouped
+from udlens._util.tables import Row
 from udlens.stats.intervals import by_sentence, ratio_interval, share_interval
-
-Row = dict[str, Any]
 
 ALL = "all"
 #: The lowest value of each group, and its name.

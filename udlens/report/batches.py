@@ -5,8 +5,8 @@ from pathlib import Path
 from statistics import fmean
 
 from udlens._util.grouping import grouped
+from udlens._util.tables import Row, Rows
 from udlens.figures.grids import matrix_charts, series_charts, series_pairs_charts
-from udlens.figures.readings import Rows
 from udlens.pairs.scores import ALL
 from udlens.report.blocks import Block, Figure, Pane, Section, Table
 from udlens.report.cells import Column, counting, interval_cells
@@ -20,7 +20,7 @@ from udlens.results.across import (
     series_rows,
 )
 from udlens.results.measures import SCORE, measure, score_of
-from udlens.storage.runs import Row, RunFolder
+from udlens.storage.runs import RunFolder
 
 _PLACE = {"stage": counting("Stage"), "step": counting("Step"), "layer": counting("Layer")}
 _ENDS = ("_low", "_high")
@@ -94,7 +94,10 @@ def _growth(name: str, probes: Rows, pairs: Rows) -> list[str]:
 
 
 def _overlap(first: Row, last: Row, key: str) -> bool:
-    lows, highs = ([row.get(key + end, row[key]) for row in (first, last)] for end in _ENDS)
+    def ends(side: str) -> list[float]:
+        return [row[key + side if key + side in row else key] for row in (first, last)]
+
+    lows, highs = map(ends, _ENDS)
     return max(lows) <= min(highs)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
+from udlens._util.tables import Row
 from udlens.figures.readings import Reading
 from udlens.results import Run
 from udlens.results.comparison import setting_text
@@ -13,7 +14,6 @@ from udlens.results.measures import BITS_IN_A_NAT, NATS, PERCENT, SCORE, Measure
 from udlens.results.run import is_number
 from udlens.stats.intervals import Interval, interval_of, spanned
 from udlens.stats.limits import is_information
-from udlens.storage.runs import Row
 
 _BRIEF = 32
 #: The headings under which unlike scores stand together, by keys in which {} is the score.

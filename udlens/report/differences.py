@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from udlens._util.errors import UdlensError
 from udlens._util.grouping import grouped
+from udlens._util.tables import Row, Rows
 from udlens.figures.chart import INTERVAL_OVER, Axis, Chart, Point, Series, Style
-from udlens.figures.readings import Rows
 from udlens.report.blocks import Block, Figure, Section, Table
 from udlens.report.cells import Cell, Column, counting, group_cell, interval_cells
 from udlens.report.grouping import (
@@ -23,7 +23,6 @@ from udlens.results.paired import difference_rows
 from udlens.results.scored import Scored, Side
 from udlens.stats.differences import heeds_seeds
 from udlens.stats.significance import ALPHA
-from udlens.storage.runs import Row
 
 #: Of more settings than this, only the best are tested.
 _MOST_SETTINGS = 6

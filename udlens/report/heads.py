@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
+from udlens._util.tables import Row, Rows
 from udlens.figures.arcs import head_svg
 from udlens.figures.heads import heads_chart, telling, telling_examples
-from udlens.figures.readings import Rows
 from udlens.report.blocks import Drawing, Figure, Pane, Section, Table
 from udlens.report.cells import Column, counting, interval_cells
 from udlens.results import Run
 from udlens.results.across import model_names
-from udlens.storage.runs import Row
 
 _FIGURES = ("layer", "head", "arcs", "accuracy", "accuracy_low", "train_accuracy", "baseline")
 _COLUMNS = {

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 
+from udlens._util.tables import Row
 from udlens.figures.chart import Axis, Chart, Style
 from udlens.figures.readings import Reading, dots_chart, readings_by, series_of
 from udlens.figures.usage import CHANCE, PAIR_ACCURACY, judgement_charts
@@ -21,7 +22,6 @@ from udlens.report.grouping import (
 from udlens.results import Run
 from udlens.results.measures import LAYER, measure
 from udlens.results.verdicts import pair_rows
-from udlens.storage.runs import Row
 
 _NONE_WRONG = "It gets every pair right."
 _FIGURES = ("pairs", "accuracy", "accuracy_low", "accuracy_high")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from udlens.figures.readings import Rows
+from udlens._util.tables import Rows
 from udlens.figures.usage import by_phenomenon, silencing_charts, usage_charts
 from udlens.report.blocks import Block, Figure, Pane, Section, Table
 from udlens.report.cells import Column, counting, interval_cells

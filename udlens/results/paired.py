@@ -10,7 +10,8 @@ import numpy as np
 
 from udlens._util.errors import UdlensError
 from udlens._util.grouping import grouped
-from udlens.pairs.scores import Row, judged
+from udlens._util.tables import Row
+from udlens.pairs.scores import judged
 from udlens.results.measures import PREFIXES, SPLIT_NAMES
 from udlens.results.scored import PAIRS, Scored, Side
 from udlens.results.sentences import SentenceSums

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from udlens._util.errors import UdlensError
 from udlens._util.grouping import grouped
-from udlens.pairs.scores import ALL, Row, judged
+from udlens._util.tables import Row
+from udlens.pairs.scores import ALL, judged
 from udlens.results.comparison import seed_of
 from udlens.results.measures import score_of
 from udlens.results.run import SEED, Run

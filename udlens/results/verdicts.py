@@ -1,6 +1,6 @@
 """A run's verdicts on minimal pairs, of which some may be missing."""
 
-from udlens.pairs.scores import Row
+from udlens._util.tables import Row
 from udlens.results.run import Run, is_number
 
 

@@ -14,6 +14,7 @@ from udlens._util.class_paths import with_todays_paths
 from udlens._util.errors import UdlensError
 from udlens._util.files import read_json, write_json, write_text
 from udlens._util.safe_yaml import MAX_SIZE, parse_yaml
+from udlens._util.tables import Row
 from udlens._util.version import check_format
 
 AT_LAYER = " layer "
@@ -21,7 +22,6 @@ AT_LAYER = " layer "
 FILES = "files"
 #: The key under which it lists the warnings that the run was given about its data and its model.
 WARNINGS = "warnings"
-Row = Mapping[str, Any]
 _KEY_PREFIXES = {"pdi": "pdi/", "probes": "probe/", "transfer": "transfer/"}
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _OWN_FILES = ("run.json", "config.yaml", "summary.json", "metrics.csv", "best.ckpt", "last.ckpt")
@@ -121,7 +121,7 @@ def at_layer(name: str, layer: int) -> str:
     return f"{name}{AT_LAYER}{layer}"
 
 
-def flatten(config: Row, prefix: str = "") -> dict[str, Any]:
+def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings under their dotted option names."""
     flat: dict[str, Any] = {}
     for key, value in config.items():

@@ -1,12 +1,11 @@
 """The LightningCLI: every option, and the Trainer, module, data and callbacks made from them."""
 
-import difflib
 import logging
 import math
 import re
 import sys
 import warnings
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 import yaml
@@ -30,9 +29,9 @@ from lightning_modules.schedules import limited
 from udlens._util.errors import UdlensError, first_line, require_at_least
 from udlens.embeddings.source import EmbeddingSource
 from udlens.embeddings.spec import reading_of
-from udlens_cli.training import spelling
 from udlens_cli.training.idle import refuse_idle
 from udlens_cli.training.launchers import place_processes
+from udlens_cli.training.parsing import ArgumentParser, parse
 from udlens_cli.training.request import Request
 from udlens_cli.training.rules import rules
 from udlens_cli.training.tasks import TASKS
@@ -69,24 +68,6 @@ def quieten_lightning() -> None:
         warnings.filterwarnings("ignore", message)
 
 
-class _ArgumentParser(LightningArgumentParser):
-    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        unknown = re.search(r"[Uu]nrecognized arguments: (?:--)?([^\s=]+)", message)
-        if unknown and "arguments: -" not in unknown[0]:
-            raise UdlensError(f"{unknown[1]} belongs to no option. {spelling.LIST_SPELLING}")
-        if unknown:
-            close = difflib.get_close_matches(unknown[1], [a.dest for a in self._actions], 1)
-            cure = f"did you mean --{close[0]}?" if close else "add --help to list the options"
-            raise UdlensError(f"unknown option {unknown[1]}; {cure}")
-        if "data.treebank" in message and "required" in message:
-            raise UdlensError(
-                "give --data.treebank: a folder, a CoNLL-U file, or a UD name such as Tamil-TTB"
-            )
-        if 'Parser key "' in message:
-            raise spelling.WrongValue(message)
-        raise UdlensError(" ".join(message.split())[:400] + "; add --help to list the options")
-
-
 class UdlensCLI(LightningCLI):
     """With `build` off it only parses, which is how sweeps check their trials."""
 
@@ -99,7 +80,7 @@ class UdlensCLI(LightningCLI):
             save_config_callback=None,
             trainer_defaults=_TRAINER_DEFAULTS,
             seed_everything_default=1,
-            parser_class=_ArgumentParser,
+            parser_class=ArgumentParser,
             parser_kwargs={
                 "prog": f"udlens {request.command}",
                 "allow_abbrev": False,
@@ -141,17 +122,7 @@ class UdlensCLI(LightningCLI):
             )
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        arguments = [spelling.from_sweep(argument) for argument in self.request.arguments]
-        while True:
-            try:
-                self.config = parser.parse_args(arguments)
-                break
-            except UdlensError as error:
-                if (mended := spelling.mended(arguments, error)) == arguments:
-                    if isinstance(error, spelling.WrongValue):
-                        raise error.in_plain_words() from None
-                    raise
-                arguments = mended
+        self.config = parse(parser, self.request.arguments)
         if not 0 <= self.config.seed_everything < 2**32:
             raise UdlensError("--seed_everything must be from 0 to 4294967295")
 

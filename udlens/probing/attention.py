@@ -1,0 +1,255 @@
+"""Attention heads as predictors of relations (Clark et al. 2019).
+
+Attention to a word is the sum over its pieces, and attention from it their mean. A head predicts
+the word that gets the most, leaving out the special pieces and the word's own, which another word
+may share. Only sums are kept of each sentence, so memory does not grow with the text.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from udlens._util.batching import length_batches
+from udlens._util.devices import evaluating_on
+from udlens._util.errors import UdlensError
+from udlens._util.tables import Row, Tables
+from udlens.embeddings.lookup import transformer_of
+from udlens.embeddings.source import EmbeddingSource, with_edits
+from udlens.embeddings.transformer import TransformerSource
+from udlens.networks.decoding import decode
+from udlens.pairs.scores import ALL
+from udlens.runtime.sites import choose_layers
+from udlens.stats.intervals import share_ends
+from udlens.text.spacing import SpacedWords
+from udlens.treebank.sentence import DEPREL, Sentence
+
+log = logging.getLogger(__name__)
+
+#: The last is for all relations together: the maximum spanning tree of attention both ways.
+DIRECTIONS = ("dependent_to_head", "head_to_dependent", "undirected")
+_WORDS_AT_ONCE = 400
+_JOBS_IN_A_SPLIT = 16
+#: The sentence that is drawn is the first of dev's to come closest to so many words.
+_EXAMPLE_WORDS = 11
+
+
+class Job(NamedTuple):
+    control: bool
+    split: str
+    batches: list[list[int]]
+
+
+class _Arcs(NamedTuple):
+    """A sentence's arcs between words, which count from 0. The root's has no word to attend to."""
+
+    dependents: np.ndarray
+    heads: np.ndarray
+    relations: list[str]
+
+    @classmethod
+    def of(cls, sentence: Sentence) -> "_Arcs":
+        heads = np.array(sentence.heads) - 1
+        relations = [*compress(sentence.column(DEPREL), heads >= 0)]
+        return cls(np.flatnonzero(heads >= 0), heads[heads >= 0], relations)
+
+
+class _Found(NamedTuple):
+    #: Each layer's number of heads.
+    heads: list[int]
+    #: [sum, direction, relation, head]: of hits, their squares, and their products with the arcs.
+    sums: np.ndarray
+    #: `_attended` of the example sentence, from the job that has it.
+    example: np.ndarray | None
+
+
+def _to_others(attention: Tensor) -> Tensor:
+    return attention * (1 - torch.eye(attention.shape[1]))
+
+
+def _attended(attention: Tensor) -> np.ndarray:
+    """[word, head]: the other word that gets the most, or -1, as for a decoder's first word."""
+    most, place = _to_others(attention).max(2)
+    return place.masked_fill(most <= 0, -1).t().numpy()
+
+
+def hits_of(attention: Tensor, dependents: np.ndarray, heads: np.ndarray) -> np.ndarray:
+    """[direction, arc, head], from a sentence's `attention` [head, from word, to word]."""
+    words, others, chosen = attention.shape[1], _to_others(attention), _attended(attention)
+    # On symmetric weights, the best tree under any one root is the maximum spanning tree.
+    both_ways = torch.nn.functional.pad(others + others.transpose(1, 2), (1, 0, 1, 0))
+    tree = decode(both_ways, [words] * len(attention)).view(-1, words).t().numpy() - 1
+    up, down = heads[:, None], dependents[:, None]
+    in_tree = (tree[dependents] == up) | (tree[heads] == down)
+    return np.stack([chosen[dependents] == up, chosen[heads] == down, in_tree])
+
+
+def _offsets(arcs: Sequence[_Arcs]) -> dict[str, Counter[int]]:
+    """For all relations and for each, how often the head lies so many words after its dependent."""
+    found: dict[str, Counter[int]] = {ALL: Counter()}
+    for own in arcs:
+        for relation, offset in zip(own.relations, own.heads - own.dependents, strict=True):
+            for name in (ALL, relation):
+                found.setdefault(name, Counter())[int(offset)] += 1
+    return found
+
+
+class AttentionHeads:
+    """A study whose jobs may be done in any order, or apart. Train chooses, and dev scores."""
+
+    def __init__(
+        self,
+        source: EmbeddingSource,
+        train: Sequence[Sentence],
+        dev: Sequence[Sentence],
+        layers: Sequence[int] | None = None,
+        control: bool = False,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        if transformer_of(source) is None:
+            raise UdlensError(f"{source.location} has no attention; use the residual stream")
+        if source.pooling != "mean":
+            raise UdlensError("attention is pooled in a way of its own; leave pooling out")
+        self.layers = choose_layers("attention", layers, source.depth, source.location)
+        trained, self._device = with_edits(source, self.layers), device
+        self._models = [trained, trained.randomised()] if control else [trained]
+        self._splits = {"train": self._fitting(train), "dev": self._fitting(dev)}
+        self._arcs = {split: [*map(_Arcs.of, own)] for split, own in self._splits.items()}
+        self._offsets = {split: _offsets(arcs) for split, arcs in self._arcs.items()}
+        if not all(own[ALL] for own in self._offsets.values()):
+            raise UdlensError(
+                "train and dev each need a sentence of two words that the model takes"
+            )
+        shared = (self._offsets["train"].keys() & self._offsets["dev"].keys()) - {ALL}
+        self.relations = [ALL, *sorted(shared)]
+        gaps = [abs(len(sentence) - _EXAMPLE_WORDS) for sentence in self._splits["dev"]]
+        self._example = gaps.index(min(gaps))
+        self.jobs = [
+            Job(bool(model), split, batches[start::_JOBS_IN_A_SPLIT])
+            for model in range(len(self._models))
+            for split, own in self._splits.items()
+            for batches in [length_batches([*map(len, own)], _WORDS_AT_ONCE)]
+            for start in range(min(_JOBS_IN_A_SPLIT, len(batches)))
+        ]
+
+    def _loaded(self, control: bool) -> TransformerSource:
+        self._models[control].move_to(self._device)
+        transformer = transformer_of(self._models[control])
+        assert transformer is not None
+        return transformer
+
+    def _fitting(self, sentences: Sequence[Sentence]) -> list[Sentence]:
+        model = self._loaded(control=False)
+        fits = [model.attends_to([SpacedWords.of(sentence)])[0] for sentence in sentences]
+        if too_long := fits.count(False):
+            message = "%d sentences of %s are left out, since %s cannot attend over all of them."
+            log.warning(message, too_long, sentences[0].source, model.location)
+        return [*compress(sentences, fits)]
+
+    def _members(self, arcs: _Arcs) -> np.ndarray:
+        """[relation, arc]."""
+        members = np.array(self.relations)[:, None] == np.array(arcs.relations, dtype=str)
+        members[0] = True
+        return members.astype(np.float32)
+
+    def _attention(self, job: Job) -> Iterator[tuple[int, list[Tensor]]]:
+        """Each sentence's place in its split, and its attention at each layer."""
+        if job.control:  # whose jobs come last
+            self._models[0].unload()
+        model = self._loaded(job.control)
+        for ids in job.batches:
+            with evaluating_on(model.device):
+                sentences = [SpacedWords.of(self._splits[job.split][i]) for i in ids]
+                found = model.attention(sentences, own_pieces=False)
+            yield from zip(ids, found, strict=True)
+
+    def run(self, job: Job) -> _Found:
+        total, example = np.zeros(()), None
+        for number, layers in self._attention(job):
+            arcs = self._arcs[job.split][number]
+            attention, members = torch.cat(layers).cpu().float(), self._members(arcs)
+            if not attention.isfinite().all():
+                name = self._models[0].location
+                raise UdlensError(f"{name} gives NaN for attention; check its weights")
+            right = members @ hits_of(attention, arcs.dependents, arcs.heads).astype(np.float32)
+            sums = [right, right**2, right * members.sum(1)[:, None]]
+            total = total + np.stack(sums, dtype=float)
+            if (job.control, job.split, number) == (False, "dev", self._example):
+                example = _attended(attention)
+        return _Found([*map(len, layers)], total, example)
+
+    def _sizes(self, split: str) -> np.ndarray:
+        """[sum, relation, 1]: of the arcs, of their squares, and of the sentences that have any."""
+        sizes = np.array([self._members(arcs).sum(1) for arcs in self._arcs[split]], dtype=float)
+        return np.stack([sizes.sum(0), (sizes**2).sum(0), (sizes > 0).sum(0)])[..., None]
+
+    def _baseline(self, relation: str, direction: str) -> Row:
+        """The best fixed offset, or for the tree, each word joined to the next."""
+        train, dev = (self._offsets[split][relation] for split in ("train", "dev"))
+        if direction == "undirected":
+            return {"baseline": (dev[1] + dev[-1]) / dev.total(), "offset": 1}
+        offset = max(sorted(train, key=abs), key=train.__getitem__)
+        sign = 1 if direction == DIRECTIONS[0] else -1
+        return {"baseline": dev[offset] / dev.total(), "offset": sign * offset}
+
+    def _example_rows(self, attended: dict[tuple[int, int], np.ndarray]) -> list[Row]:
+        """For some heads, each word with its gold arc. Words count from 1, and 0 is none."""
+        sentence = self._splits["dev"][self._example]
+        words = [*zip(sentence.forms, sentence.heads, sentence.column(DEPREL), strict=True)]
+        return [
+            {"layer": layer, "head": head, "word": i + 1, "form": form, "gold_head": gold}
+            | {"relation": relation, "attends_to": int(own[i]) + 1}
+            for (layer, head), own in attended.items()
+            for i, (form, gold, relation) in enumerate(words)
+        ]
+
+    def tables(self, found: Sequence[_Found]) -> Tables:
+        def summed(control: bool, split: str) -> np.ndarray:
+            pairs = zip(self.jobs, found, strict=True)
+            return np.sum([own.sums for job, own in pairs if job[:2] == (control, split)], axis=0)
+
+        (hits, squares, products), (arcs, arc_squares, sentences) = (
+            summed(False, "dev"),
+            self._sizes("dev"),
+        )
+        share, on_train = hits / arcs, summed(False, "train")[0] / self._sizes("train")[0]
+        scatter = squares - 2 * share * products + share**2 * arc_squares
+        variance = scatter * sentences / np.maximum(sentences - 1, 1) / arcs**2
+        low, high = share_ends(share, variance, sentences, arcs)
+        figures = {"accuracy": share, "accuracy_low": low, "accuracy_high": high}
+        figures["train_accuracy"] = on_train
+        places = [
+            (n, h) for n, own in zip(self.layers, found[0].heads, strict=True) for h in range(own)
+        ]
+        controls = [summed(True, split)[0] for split in self._splits if len(self._models) > 1]
+        heads, best = list[Row](), list[Row]()
+        for r, relation in enumerate(self.relations):
+            for d, direction in enumerate(DIRECTIONS if relation == ALL else DIRECTIONS[:2]):
+                what = {"relation": relation, "direction": direction, "arcs": int(arcs[r, 0])}
+                baseline, chosen = self._baseline(relation, direction), on_train[d, r].argmax()
+                rows = [
+                    {"layer": layer, "head": head, **what}
+                    | {name: float(values[d, r, i]) for name, values in figures.items()}
+                    | baseline
+                    | {"best": int(i == chosen)}
+                    for i, (layer, head) in enumerate(places)
+                ]
+                heads += rows
+                best.append({key: value for key, value in rows[chosen].items() if key != "best"})
+                if controls:  # whose own best head is chosen in the same way
+                    untrained = controls[1][d, r, controls[0][d, r].argmax()] / arcs[r, 0]
+                    best[-1]["control_accuracy"] = float(untrained)
+        example = next(own.example for own in found if own.example is not None)
+        winners = sorted({(row["layer"], row["head"]) for row in best})
+        attended = {place: example[:, places.index(place)] for place in winners}
+        return {"heads": heads, "best_heads": best, "head_arcs": self._example_rows(attended)}
+
+    def summary(self, tables: Tables) -> dict[str, float]:
+        overall = [row for row in tables["best_heads"] if row["relation"] == ALL]
+        names = ("accuracy", "baseline")
+        return {f"attention/{n}/{row['direction']}": row[n] for row in overall for n in names}

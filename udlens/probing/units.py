@@ -1,0 +1,199 @@
+"""Which units tell a target's labels apart: PDI for signed activations, on any layer.
+
+The unit of sampling is the word type. A type enters once, under one of its labels, as the mean of
+a fixed number of its occurrences with that label. Shuffling labels among types is then a fair null,
+which neither a frequent word's repeats nor the steadier mean of many occurrences can fool.
+"""
+
+import logging
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from udlens._util.errors import require_at_least
+from udlens._util.grouping import grouped
+from udlens._util.tables import Row
+from udlens.analysis import pdi
+from udlens.heads import LabelHead, head_for
+from udlens.probing.examples import LensExamples
+from udlens.stats.significance import ALPHA
+from udlens.store.vectors import StoredVectors
+from udlens.treebank.vocabulary import ABSENT
+
+log = logging.getLogger(__name__)
+
+TOP_WORDS = 8
+COLUMNS = "target layer unit pdi excess p_value q_value label side top_words word_types".split()
+_BLANK = math.nan  # An empty cell, in a file as in a DataFrame.
+
+
+@dataclass(frozen=True)
+class UnitSettings:
+    """How units are ranked by PDI. `callbacks.Lens` has the same options, and describes them."""
+
+    occurrences: int = 3
+    max_types: int = 2000
+    bins: int = 16
+    permutations: int = 5000
+
+    def __post_init__(self) -> None:
+        require_at_least(1, occurrences=self.occurrences, permutations=self.permutations)
+        require_at_least(2, bins=self.bins)
+        require_at_least(pdi.MIN_TYPES, max_types=self.max_types)
+
+
+@dataclass
+class TypeSample:
+    forms: list[str]
+    labels: list[str]
+    words: np.ndarray  # [type, occurrence]: places among all words
+
+
+def sample_types(examples: LensExamples, target: str, settings: UnitSettings) -> TypeSample:
+    """A type with several labels gets one by lot, in proportion to its uses."""
+    head = LabelHead(target)
+    values = [value for sentence in examples.sentences for value in head.read(sentence)]
+    # Otherwise the units of Case would mostly be those that find nouns.
+    left_out = {ABSENT} if len(set(values) - {None, ABSENT}) > 1 else set()
+    places: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    forms = (form for sentence in examples.sentences for form in sentence.forms)
+    for word, (form, value) in enumerate(zip(forms, values, strict=True)):
+        if value is not None and value not in left_out:
+            places[form][value].append(word)
+    rng, chosen = np.random.default_rng(0), []
+    for form, by_label in places.items():
+        uses = {k: len(v) for k, v in by_label.items() if len(v) >= settings.occurrences}
+        if uses:
+            shares = np.array(list(uses.values())) / sum(uses.values())
+            label = list(uses)[rng.choice(len(uses), p=shares)]
+            words = rng.choice(by_label[label], settings.occurrences, replace=False)
+            chosen.append((form, label, words))
+    kept = [chosen[i] for i in sorted(rng.permutation(len(chosen))[: settings.max_types])]
+    return TypeSample([t[0] for t in kept], [t[1] for t in kept], np.array([t[2] for t in kept]))
+
+
+def _type_values(cache: StoredVectors, sample: TypeSample) -> Iterator[np.ndarray]:
+    """[type, unit] for each layer in the cache."""
+    for place, width in enumerate(cache.widths):
+        yield cache.tokens.rows(sample.words, place)[..., :width].float().mean(1).numpy()
+
+
+def _rotated(values: np.ndarray) -> np.ndarray:
+    """The same vectors [type, unit] on random axes, with no matrix of unit by unit.
+
+    With values = R'Q', a uniform rotation takes the columns of Q to any orthonormal ones alike.
+    """
+    triangle = torch.linalg.qr(torch.from_numpy(values).double().t(), mode="r").R
+    normal = np.random.default_rng(0).standard_normal((values.shape[1], len(triangle)))
+    axes, signs = torch.linalg.qr(torch.from_numpy(normal))
+    return ((axes * signs.diagonal().sign()) @ triangle).t().float().numpy()
+
+
+def _tested(
+    layers: Iterable[np.ndarray], sample: TypeSample, settings: UnitSettings
+) -> dict[str, np.ndarray]:
+    """Figures for the units of all layers in turn, which share one false discovery rate."""
+    from scipy.stats import false_discovery_control
+
+    binned = np.hstack([pdi.quantile_bins(values, settings.bins) for values in layers])
+    scores, nulls, p_values = pdi.against_shared_null(binned, sample.labels, settings.permutations)
+    return {
+        "pdi": scores,
+        "excess": scores - nulls,
+        "p_value": p_values,
+        "q_value": false_discovery_control(p_values),
+    }
+
+
+def _significant(figures: dict[str, np.ndarray], widths: Sequence[int]) -> list[np.ndarray]:
+    """For each layer, which of its units beat chance."""
+    return np.split(figures["q_value"] <= ALPHA, np.cumsum(widths)[:-1])
+
+
+def _top_words(values: np.ndarray, side: int, forms: Sequence[str]) -> str:
+    """The types furthest out on one side of a unit's mean, but none on which it is silent."""
+    beyond = side * (values - values.mean())
+    furthest = np.argsort(-beyond, kind="stable")[:TOP_WORDS]
+    return " ".join(forms[i] for i in furthest if beyond[i] > 0 and values[i] != 0)
+
+
+def _marks(values: np.ndarray, significant: np.ndarray, sample: TypeSample, bins: int) -> list[Row]:
+    """For each unit of a layer, what it marks. That is blank unless the data show it."""
+    marks: list[Row] = [dict.fromkeys(("label", "side", "top_words"), _BLANK)] * len(significant)
+    units = np.flatnonzero(significant)
+    labels, sides = pdi.marked_tags(pdi.quantile_bins(values[:, units], bins), sample.labels)
+    for unit, label, side in zip(units, labels, sides, strict=True):
+        if side:
+            marks[unit] = {
+                "label": str(label),
+                "side": "high" if side > 0 else "low",
+                "top_words": _top_words(values[:, unit], side, sample.forms) or _BLANK,
+            }
+    return marks
+
+
+def unit_rows(
+    train: LensExamples, layers: list[int], target: str, settings: UnitSettings
+) -> list[Row]:
+    """A row for every unit, highest excess first. The tree is no label, and has none.
+
+    The false discovery rate is controlled over all layers together.
+    """
+    if not isinstance(head_for(target), LabelHead):
+        return []
+    sample = sample_types(train, target, settings)
+    if len(sample.forms) < pdi.MIN_TYPES or len(set(sample.labels)) < 2:
+        log.warning(
+            "PDI of %s is skipped: %d word types with %d labels qualify, and it needs %d types "
+            "with 2 labels. Use more words, or fewer occurrences.",
+            target,
+            len(sample.forms),
+            len(set(sample.labels)),
+            pdi.MIN_TYPES,
+        )
+        return []
+    columns = _tested(_type_values(train.trained, sample), sample, settings)
+    by_layer = _significant(columns, train.trained.widths)
+    units = [
+        (layer, unit, mark)
+        for layer, values, significant in zip(
+            layers, _type_values(train.trained, sample), by_layer, strict=True
+        )
+        for unit, mark in enumerate(_marks(values, significant, sample, settings.bins))
+    ]
+    rows: list[Row] = []
+    for i in np.argsort(-columns["excess"], kind="stable"):
+        layer, unit, mark = units[i]
+        figures = {name: float(values[i]) for name, values in columns.items()}
+        where: Row = {"target": target, "layer": layer, "unit": unit}
+        rows.append({**where, **figures, **mark, "word_types": len(sample.forms)})
+    return rows
+
+
+def count_rows(
+    train: LensExamples, layers: list[int], units: Sequence[Row], settings: UnitSettings
+) -> list[Row]:
+    """For each target of `units` and each layer, how many units are significant.
+
+    Beside that stand the counts on random axes and in the untrained model. Only where the layer's
+    own count differs from the first do its axes mean more than any others.
+    """
+    rows: list[Row] = []
+    widths = train.trained.widths
+    for target, own in grouped(units, lambda unit: str(unit["target"])).items():
+        sample = sample_types(train, target, settings)
+        found = Counter(unit["layer"] for unit in own if float(unit["q_value"]) <= ALPHA)
+        counts = {"units": widths, "significant": [found[layer] for layer in layers]}
+        others = {"rotated": map(_rotated, _type_values(train.trained, sample))}
+        controls = {"control": _type_values(train.control, sample)} if train.control else {}
+        for name, values in {**others, **controls}.items():
+            by_layer = _significant(_tested(values, sample, settings), widths)
+            counts[f"significant_{name}"] = [int(part.sum()) for part in by_layer]
+        for place, layer in enumerate(layers):
+            figures = {name: values[place] for name, values in counts.items()}
+            rows.append({"target": target, "layer": layer, **figures})
+    return rows

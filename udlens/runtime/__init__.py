@@ -1,0 +1,1 @@
+"""Finding, loading and running a transformer, with its sites open to reading and editing."""

@@ -1,0 +1,98 @@
+"""What a language model allows, found by trying it on a short text.
+
+A shortcut is taken only if the logits stay as they are without it. Otherwise the model is run the
+plain way, which gives the same figures more slowly.
+"""
+
+import inspect
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from udlens._util.batching import is_out_of_memory
+from udlens.runtime.backbone import Backbone
+from udlens.runtime.packing import mask_of, pack
+from udlens.runtime.sites import Site
+from udlens.text.pieces import is_decoder
+
+#: Attention's cost grows with a row's length, and padding's with its shortness.
+_TREE_SIZE = 160
+#: A mask that is given piece by piece replaces the one that these would make.
+_WINDOWS = ("sliding_window", "window_size", "attention_chunk_size", "attention_window_size")
+#: Flash attention indexes out of bounds with a tree's mask, and on a GPU no `except` undoes that.
+_TAKING_ANY_MASK = ("eager", "sdpa")
+
+
+def _logits(
+    backbone: Backbone, ids: list[int], mask: Tensor | None = None, **more: object
+) -> Tensor:
+    mask = torch.ones(1, len(ids), dtype=torch.long) if mask is None else mask
+    logits = backbone.run(torch.tensor([ids]), mask, logits=True, **more).logits  # type: ignore[arg-type]
+    assert logits is not None
+    return logits[0]
+
+
+def _alike(first: Tensor, second: Tensor, tolerance: float) -> bool:
+    return bool((first - second).abs().max() <= tolerance * first.abs().max())
+
+
+def _works(trial: Callable[[], bool]) -> bool:
+    try:
+        with torch.no_grad():
+            return trial()
+    except Exception as error:  # each architecture objects in its own way
+        if is_out_of_memory(error):
+            raise
+        return False
+
+
+def sees_ahead(backbone: Backbone) -> bool:
+    """Whether later pieces reach the logits of earlier ones."""
+    if type(backbone.model).__name__.endswith("ForMaskedLM"):
+        return True
+    start, decoder = backbone.probe_ids(0), is_decoder(backbone.model.config)
+    first, again, other = (
+        _logits(backbone, start + backbone.probe_ids(i))[: len(start)] for i in (20, 20, 40)
+    )
+    if not _alike(first, again, backbone.rounding):  # a hook adds noise, so no trial can tell
+        return not decoder
+    return not _alike(first, other, backbone.noise if decoder else 8 * backbone.rounding)
+
+
+def tree_size(backbone: Backbone) -> int:
+    """The most pieces in a row of several texts, or 0 if the decoder cannot take one."""
+    start, size = backbone.probe_ids(0, 3), _TREE_SIZE
+    for name in _WINDOWS:
+        window = getattr(backbone.text.config, name, None)
+        size = min(size, window) if isinstance(window, int) and window > 0 else size
+
+    def trial() -> bool:
+        last = backbone.probe_ids(40, 3)
+        (row,) = pack([(0, 0, 0, 1, 1, 1, 1, 1), (0, 0, 0, 2, 2, 2)], _TREE_SIZE)
+        first, second = (
+            _logits(backbone, start + backbone.probe_ids(i, 5) + last, mask_of([row]))[-3:]
+            for i in (10, 20)
+        )
+        alone = _logits(backbone, start + last)[-3:]
+        return _alike(first, second, 8 * backbone.rounding) and _alike(alone, first, backbone.noise)
+
+    takes_positions = "position_ids" in inspect.signature(backbone.model.forward).parameters
+    convolves = any(isinstance(part, nn.Conv1d) for part in backbone.text.modules())
+    takes_mask = backbone.text.config._attn_implementation in _TAKING_ANY_MASK
+    return size if takes_positions and takes_mask and not convolves and _works(trial) else 0
+
+
+def can_skip(backbone: Backbone) -> bool:
+    """Whether the residual stream is all that a block hands on to the later ones."""
+    ids, site = backbone.probe_ids(0), Site("residual", max(1, backbone.depth - 1))
+
+    def trial() -> bool:
+        mask = torch.ones(1, len(ids), dtype=torch.long)
+        states = backbone.run(torch.tensor([ids]), mask, [site]).activations[site]
+        # Another text runs last, in case a block keeps something from one pass to the next.
+        expected, _ = (_logits(backbone, text) for text in (ids, backbone.probe_ids(20)))
+        resumed = _logits(backbone, ids, edits={site: lambda _: states}, skipped=site.layer)
+        return _alike(expected, resumed, 1e-5)
+
+    return _works(trial)

@@ -1,0 +1,1 @@
+"""Word vectors by row, in memory or on the disk, and the cache that fills them."""
