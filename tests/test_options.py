@@ -1,6 +1,9 @@
 """Lightning's own options, loggers and callbacks on the command line."""
 
 import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import pytest
 from helpers import TINY_BERT, TINY_TAGGER, refusal, summary
@@ -8,9 +11,11 @@ from lightning import Callback
 from lightning.pytorch.loggers import WandbLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from udlens._util.errors import UdlensError
 from udlens._util.lists import listed
 from udlens.storage.runs import RunFolder
 from udlens_cli.training.lightning_cli import UdlensCLI
+from udlens_cli.training.parsing import ArgumentParser, parse
 from udlens_cli.training.request import Request
 
 QUICK = [*TINY_TAGGER, "--pdi.enabled=false", "--data.batch_words=400"]
@@ -124,8 +129,52 @@ def test_a_list_may_be_written_with_commas_or_as_its_one_item(tmp_path):
         ("--model.dropout 0,1", "--model.dropout has '0,1' where a number is due"),
         ("--model.bottleneck.size x", "--model.bottleneck.size has 'x' where a whole number"),
         ("--model.bottleneck.sizes 3", "'sizes' is not accepted"),
+        ("--data.layer [0,x]", "--data.layer has 'x' where a whole number is due"),
+        ("--model.schedule linear", "has 'linear' where one of ['one-cycle', 'constant'] is due"),
+        ("--model.bottleneck no.such.Class", "cannot be 'no.such.Class': No module named 'no'"),
+        ("--trainer.callbacks no.such.Class", "cannot be 'no.such.Class': No module named 'no'"),
+        (
+            "--trainer.callbacks+=EarlyStopping --trainer.callbacks.patience=x",
+            "--trainer.callbacks.patience has 'x' where a whole number is due",
+        ),
+        ("--model.dropout 0", "give --data.treebank"),
     ],
 )
 def test_a_value_of_the_wrong_type_is_explained_in_plain_words(options, cause, capsys):
     message = refusal(capsys, "fit", "--config=vib-continuous", *options.split())
     assert cause in message and "Union" not in message and "<class" not in message
+
+
+@pytest.mark.parametrize(
+    "config, cause",
+    [
+        ("model: {dropout: x}", "--model.dropout has 'x' where a number is due"),
+        ("data: {layer: [0, x]}", "--data.layer has 'x' where a whole number is due"),
+        ("model: {bottleneck: {init_args: {size: x}}}", "--model.bottleneck.size has 'x' where"),
+        (
+            "trainer: {callbacks: {class_path: EarlyStopping, init_args: {patience: x}}}",
+            "--trainer.callbacks.patience has 'x' where a whole number is due",
+        ),
+    ],
+)
+def test_so_is_one_in_a_file(config, cause, tmp_path, capsys):
+    (tmp_path / "own.yaml").write_text(config)
+    configs = ["--config=vib-continuous", "--config", tmp_path / "own.yaml"]
+    assert cause in refusal(capsys, "fit", *configs)
+
+
+@dataclass(frozen=True)
+class Settings:
+    names: Sequence[str] | None = None
+    layers: Sequence[int] = ()
+    kind: Literal["mean", "zero"] = "mean"
+
+
+def test_the_fields_of_a_dataclass_are_read_like_other_options():
+    parser = ArgumentParser()
+    parser.add_class_arguments(Settings, "model")
+    found = parse(parser, ["--model.names=2.0", "--model.layers=7.0"]).model
+    assert (found.names, found.layers) == (["2.0"], [7])
+    assert parse(parser, ["--model.names=None"]).model.names is None
+    with pytest.raises(UdlensError, match="--model.kind has 'max' where one of"):
+        parse(parser, ["--model.kind=max"])
