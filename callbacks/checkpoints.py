@@ -13,7 +13,8 @@ from callbacks.modules import module_of
 from lightning_modules import UDModule
 from udlens._util.errors import UdlensError
 from udlens._util.files import atomic_write
-from udlens.storage.record import RECORD, migrate
+from udlens.storage.migrations.checkpoints import migrate
+from udlens.storage.record import RECORD
 from udlens.storage.runs import RunFolder
 
 _ONLY_FOR_RESUMING = (

@@ -8,8 +8,9 @@ from pathlib import Path
 from udlens._util.errors import UdlensError, first_line
 from udlens._util.grouping import grouped
 from udlens.results.comparison import natural_order
-from udlens.results.old_bounds import SPLITS, todays_entropies
 from udlens.results.run import Run, settings_of
+from udlens.storage.migrations.information import old_splits, todays_entropies
+from udlens.storage.migrations.runs import migrate_run
 from udlens.storage.runs import FILES, WARNINGS, RunFolder
 
 _REQUIRED = {"task": str, "method": str, "treebank": str, "fingerprints": dict}
@@ -67,6 +68,7 @@ def read_results(folders: Iterable[str | Path], correct: bool = True) -> Results
     for folder in found.values():
         try:
             if _is_run(folder):
+                migrate_run(folder)
                 whole.append(folder)
         except (UdlensError, OSError, RecursionError) as error:
             skipped.append(f"{folder.path} is skipped: {first_line(error)}.")
@@ -138,19 +140,8 @@ def _scores(evaluation: RunFolder, run: Run) -> bool:
 
 def _correct(runs: Sequence[Run]) -> None:
     """Weights from elsewhere bring their own labels, so today's H(Y) would not be theirs."""
-    old = [
-        run
-        for run in runs
-        if not run.origin and any(f"{split}/i_yt_old" in run.stored for split in SPLITS)
-    ]
+    old = [run for run in runs if not run.origin and old_splits(run.stored)]
     for alike in grouped(old, lambda run: run.data).values():
-        sections = [run.folders[0].config.get("data", {}) for run in alike]
-        places = {str(section.get("treebank")): section for section in sections}.values()
-        attempts = (todays_entropies(place, alike[0].info["fingerprints"]) for place in places)
-        entropies = next(filter(None, attempts), {})
+        entropies = todays_entropies([run.folders[0] for run in alike])
         for run in alike:
-            run.entropies = {
-                split: value
-                for split, value in entropies.items()
-                if f"{split}/i_yt_old" in run.stored
-            }
+            run.entropies = {s: entropies[s] for s in old_splits(run.stored) if s in entropies}

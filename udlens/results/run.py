@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, TypeGuard
 
 from udlens._util.errors import UdlensError, first_line
-from udlens.results.completeness import expected_files
 from udlens.results.measures import PERCENT, measure, score_of
-from udlens.results.old_bounds import set_old_apart, with_entropy
 from udlens.results.sentences import SentenceSums
 from udlens.stats.intervals import Interval, ratio_interval, share_interval
+from udlens.storage.migrations.information import Bounds, bounds_of, migrate_figures
+from udlens.storage.migrations.runs import UNRECORDED_READING
 from udlens.storage.runs import (
     RunFolder,
     at_layer,
@@ -107,11 +107,11 @@ class Run:
     @property
     def score(self) -> str:
         """The headline key of the first target, such as `las`."""
-        return self.info.get("score") or ("upos" if self.task == "tagger" else "las")
+        return self.info["score"]
 
     @property
     def targets(self) -> tuple[str, ...]:
-        return tuple(self.info.get("targets") or ["upos" if self.task == "tagger" else "tree"])
+        return tuple(self.info["targets"])
 
     @property
     def origin(self) -> dict[str, Any]:
@@ -153,25 +153,21 @@ class Run:
 
     @cached_property
     def stored(self) -> dict[str, Any]:
-        """The summary as the folders hold it, with an old I(Y;T) under a key of its own."""
+        """The summary as the folders hold it, in whichever format."""
         summary: dict[str, Any] = {}
         for folder in self.folders:
             summary = without_replaced(summary, folder.config) | folder.summary
-        return set_old_apart(summary)
+        return summary
 
     @cached_property
     def summary(self) -> dict[str, Any]:
         """The final figures by key, such as `val/las`."""
-        return with_entropy(self.stored, self.entropies)
+        return migrate_figures(self.stored, self.entropies)
 
     @property
-    def bounds(self) -> str | None:
+    def bounds(self) -> Bounds | None:
         """Whether dev's I(Y;T) is `current`, `corrected` here from an old one, or still `old`."""
-        if "val/i_yt_old" in self.summary:
-            return "old"
-        if "val" in self.entropies:
-            return "corrected"
-        return "current" if "val/i_yt" in self.summary else None
+        return bounds_of(self.summary, self.entropies)
 
     def value(self, key: str) -> float | None:
         """One figure of the summary, or None unless it is there and is a finite number."""
@@ -191,7 +187,7 @@ class Run:
         )
         if deterministic:
             unused += [BETA, "model.gamma", "model.beta_warmup"]
-        if not names_release(options.get("data.treebank")):  # earlier runs gave one of any data
+        if not names_release(options.get("data.treebank")):
             unused.append("data.release")
         if self.annealed or options.get(TARGET_RATE) or self.spans_rates:
             unused.append(BETA)
@@ -208,12 +204,11 @@ class Run:
             if not key.startswith(_INCIDENTAL) and not key.endswith(".enabled")
         }
         if self.task == "lens":  # which no option says
-            settings["whitening"] = self.info.get("whitening", False)
-        if reading := self.info.get("reading"):  # which the option, if it was unset, does not say
-            settings.pop("data.as_written", None)
+            settings["whitening"] = self.info["whitening"]
+        if reading := self.info.get("reading"):
             settings["reading"] = reading
-        elif "reading" not in self.info and "data.embeddings" in settings:
-            settings["reading"] = "of an earlier release"
+        if reading not in (None, UNRECORDED_READING):  # it says more than an unset option does
+            settings.pop("data.as_written", None)
         return settings
 
     def signature(self, *ignored: str) -> str:
@@ -236,10 +231,8 @@ class Run:
         # A callback that logs at every step leaves rows with no epoch.
         for read in (row for row in logged if is_number(row.get("epoch"))):
             row = {key: value for key, value in read.items() if is_number(value)}
-            row = set_old_apart(row)
-            if entropy is not None and row.get("val/words") == words:
-                row = with_entropy(row, {"val": entropy})
-            rows.append(row)
+            same_words = entropy is not None and row.get("val/words") == words
+            rows.append(migrate_figures(row, {"val": entropy} if same_words else {}))
         return rows
 
     def table(
@@ -301,7 +294,7 @@ class Run:
     @property
     def missing(self) -> list[Path]:
         """The summary and the tables that the run wrote, but that its folders no longer have."""
-        paths = (folder.path / file for folder in self.folders for file in expected_files(folder))
+        paths = (folder.path / file for folder in self.folders for file in folder.files)
         return [path for path in paths if not path.exists()]
 
     def files(self, pattern: str) -> dict[str, Path]:
@@ -318,7 +311,7 @@ class Run:
         except (OSError, ValueError, csv.Error) as error:
             self.faults[folder.path / file] = first_line(error)
             return []
-        written = expected_files(folder).get(file, 0)
+        written = folder.files.get(file, 0)
         if len(rows) < written and (folder.path / file).exists():
             self.faults[folder.path / file] = f"it has only {len(rows):,} of its {written:,} rows"
             return []

@@ -12,7 +12,8 @@ from udlens._util.devices import own_random_state
 from udlens._util.errors import UdlensError
 from udlens._util.stored_names import check_stored_names
 from udlens.networks.tagger import TaggerNetwork, TaggerSettings
-from udlens.storage.record import RECORD, Record, migrate
+from udlens.storage.migrations.checkpoints import migrate
+from udlens.storage.record import RECORD, Record
 from udlens.treebank.vocabulary import Vocabulary
 
 _PREFIX = "network."

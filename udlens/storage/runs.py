@@ -10,12 +10,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from udlens._util.class_paths import with_todays_paths
 from udlens._util.errors import UdlensError
 from udlens._util.files import read_json, write_json, write_text
 from udlens._util.safe_yaml import MAX_SIZE, parse_yaml
 from udlens._util.tables import Row
 from udlens._util.version import check_format
+from udlens.storage.migrations.configs import migrate_config
 
 AT_LAYER = " layer "
 #: The key under which `run.json` counts the rows of each table that the run wrote.
@@ -69,11 +69,22 @@ class RunFolder:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        return with_todays_paths(read_yaml(self.path / "config.yaml"))
+        return migrate_config(read_yaml(self.path / "config.yaml"))
 
     @property
     def warnings(self) -> list[str]:
         return [str(warning) for warning in self.info.get(WARNINGS) or ()]
+
+    @property
+    def files(self) -> dict[str, int]:
+        """What it must hold once it has finished, so that an interrupted copy is noticed.
+
+        Each file's path in the folder has the number of rows that were written, or 0 for JSON.
+        """
+        if not self.info.get("finished"):
+            return {}
+        recorded = (self.info.get(FILES) or {}).items()
+        return {"summary.json": 0} | {file: n for file, n in recorded if isinstance(n, int)}
 
     def document(self, name: str) -> Any:
         return self._read(f"tables/{name}.json", None)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from udlens._util.errors import UdlensError
 from udlens._util.stored_names import check_stored_names, names_in
+from udlens.storage.migrations.configs import migrate_config
 from udlens.storage.runs import flatten, read_yaml
 from udlens_cli import recipes
 from udlens_cli.main import Parser, divided
@@ -25,8 +26,6 @@ _FREE_ON_RESUME = {
     f"data.{name}"
     for name in "treebank release embeddings base_url num_workers encoder_device_map".split()
 }
-_GATED = "model.bottleneck.init_args.gated"
-_AS_WRITTEN = "data.as_written"
 
 
 def _parser(command: str) -> Parser:
@@ -112,18 +111,13 @@ class Request:
         values = [o.partition("=")[2] if o.startswith("--") else o for o in options]
         named = list(names_in([*values, *map(read_yaml, files)]))
         checkpoint = _read(known.ckpt_path or init_from, resuming, named)
-        configs = [str(file) for file in files]
+        configs = [_config(file) for file in files]
         if checkpoint:
             tasks.add(checkpoint.task)
             inherited = _inherited(checkpoint.record["config"], command, resuming)
             check_stored_names(_with_classes(inherited), checkpoint.path, named)
             configs.insert(0, json.dumps(inherited))
-            if _predates_gates(checkpoint) and any(_GATED in flatten(read_yaml(f)) for f in files):
-                options = [f"--{_GATED}=false", *options]
-            shipped = [flatten(read_yaml(f)) for f in files if f.parent == recipes.RECIPES]
-            if any(_AS_WRITTEN in recipe for recipe in shipped):  # which is for new weights only
-                trained = flatten(checkpoint.record["config"]).get(_AS_WRITTEN)
-                options = [f"--{_AS_WRITTEN}={json.dumps(trained)}", *options]
+            options = [*_as_trained(checkpoint, files), *options]
         if len(tasks) > 1:
             raise UdlensError(
                 "these configs and checkpoints are for different tasks "
@@ -209,10 +203,22 @@ def _spelled(key: str, value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
-def _predates_gates(checkpoint: "Checkpoint") -> bool:
-    """Such weights must still go with the command that made them, whose recipe now has gates."""
-    bottleneck = checkpoint.record.get("bottleneck")
-    return bottleneck is not None and "gated" not in bottleneck["init_args"]
+def _config(file: Path) -> str:
+    """What the Lightning CLI gets for a file: its name, or its content if that was migrated."""
+    stored = read_yaml(file)
+    migrated = migrate_config(stored)
+    return str(file) if migrated == stored else json.dumps(migrated)
+
+
+def _as_trained(checkpoint: "Checkpoint", files: list[Path]) -> list[str]:
+    """Options that take back what the recipes choose for new weights only."""
+    record = flatten(checkpoint.record)
+    trained = {
+        "model.bottleneck.init_args.gated": record.get("bottleneck.init_args.gated", False),
+        "data.as_written": record.get("config.data.as_written"),
+    }
+    chosen = {key for f in files if f.parent == recipes.RECIPES for key in flatten(read_yaml(f))}
+    return [f"--{key}={json.dumps(value)}" for key, value in trained.items() if key in chosen]
 
 
 def _read(model: str | None, resuming: bool, named: list[str]) -> "Checkpoint | None":
