@@ -1,0 +1,4 @@
+method: grid
+parameters:
+  config: {values: [anneal, annotator, finetune, gold-pos, iden, lens, mlp, pca, tagger, tagger-paper, vib-continuous, vib-curve, vib-curve-discrete, vib-discrete, ablation, demo-parser, hierarchy, inspection, languages, maps, multi-gpu, multi-node, parser, pdi, pdi-notebook, probes, small-parser, small-tags, transfer, weight-averaging]}
+command: [udlens, fit, '${args}']

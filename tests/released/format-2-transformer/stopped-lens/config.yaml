@@ -1,0 +1,91 @@
+seed_everything: 1
+trainer:
+  accelerator: auto
+  strategy: auto
+  devices: 1
+  num_nodes: 1
+  precision: null
+  logger: false
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: 6
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1000
+  num_sanity_val_steps: 0
+  log_every_n_steps: null
+  enable_checkpointing: null
+  enable_progress_bar: null
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: null
+  enable_autolog_hparams: true
+  model_registry: null
+model:
+  targets:
+  - upos
+  rank: 32
+  dropout: 0.2
+  learning_rate: 0.15
+  weight_decay: 0.1
+  schedule: one-cycle
+data:
+  treebank: /tmp/format-2-transformer/treebank
+  embeddings: google/bert_uncased_L-2_H-128_A-2
+  layers:
+  - 0
+  - 2
+  stream: residual
+  control: true
+  max_words: 50000
+  max_dev_words: 20000
+  max_test_words: 20000
+  pooling: mean
+  encoder_precision: '32'
+  as_written: false
+  release: '2.3'
+  base_url: null
+  split_seed: 1
+  batch_words: 60
+  epoch_words: null
+  num_workers: 0
+  skip_faulty: false
+  sampling_temperature: 2.0
+  max_scored_length: null
+task: lens
+base_epochs: 30
+scale_batch: false
+wandb:
+  project: null
+  entity: null
+  group: null
+  name: null
+  tags: null
+  mode: null
+lens:
+  units: false
+  occurrences: 3
+  max_types: 2000
+  bins: 16
+  permutations: 5000
+  enabled: true
