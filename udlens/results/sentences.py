@@ -43,7 +43,7 @@ def sentence_rows(
 
 @dataclass
 class SentenceSums:
-    """Such a table as it was read. Those of format 2 and before have no digests."""
+    """Such a table as it was read, which may have no digests."""
 
     rows: Sequence[Mapping[str, Any]]
 

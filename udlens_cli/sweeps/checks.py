@@ -72,7 +72,7 @@ class SameData:
         for trial in self.search.trials:
             self.check(trial)
         for trial in self._first.values():
-            now = workers.call(_fingerprints, self.search.sweep.arguments(trial.values))
+            now = workers.call(_fingerprints, self.search.arguments(trial))
             self._compare(trial, now)
 
     def check(self, trial: Trial) -> None:
@@ -84,7 +84,7 @@ class SameData:
 
     def _same_model(self, trial: Trial, *keys: str | None) -> bool:
         """A trial from before format 4 recorded another key for it."""
-        return {*keys} <= workers.call(_keys, self.search.sweep.arguments(trial.values))
+        return {*keys} <= workers.call(_keys, self.search.arguments(trial))
 
     def _compare(self, trial: Trial, now: Fingerprints) -> None:
         run = self.search.run(trial)

@@ -1,10 +1,8 @@
 """A sweep file in W&B's format: its parameters, its metric and its command line."""
 
-import hashlib
 import itertools
 import math
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -86,27 +84,30 @@ class Sweep:
         ):
             raise UdlensError(f"a grid needs listed values, but {loose[0]} is a range")
 
-    def _given(self, *flags: str) -> list[str]:
-        """The values that every trial's command has for an option."""
+    def _given(self, values: Values, *flags: str) -> list[str]:
+        """The values that a trial's command has for an option."""
         words: list[str] = []
-        for argument in self.arguments({}):
+        for argument in self.arguments(values):
             words += argument.split("=", 1) if argument.startswith("--") else [argument]
         return [value for flag, value in itertools.pairwise(words) if flag in flags]
 
     def wandb_option(self, name: str) -> str | None:
         """The project or the entity: from the options, the environment or the file, in turn."""
-        given = self._given(f"--wandb.{name}")
+        given = self._given({}, f"--wandb.{name}")
         value = given[-1] if given else os.environ.get(f"WANDB_{name.upper()}")
         value = value or self.content.get(name)
         return str(value) if value else None
 
-    def config_hashes(self) -> dict[str, str]:
-        """A hash of each config file that some trial reads."""
-        names = self._given("-c", "--config")
+    def config_names(self, values: Values) -> list[str]:
+        """The configs that a trial reads."""
+        return self._given(values, "-c", "--config")
+
+    def configs(self) -> dict[str, bytes]:
+        """The content of each config file that some trial reads."""
+        names = self.config_names({})
         if "config" in self.parameters:
             names += map(str, self.parameters["config"].values or [])
-        contents = {name: _as_released(find_config(name).read_bytes()) for name in names}
-        return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+        return {name: find_config(name).read_bytes() for name in names}
 
     def grid(self, count: int | None = None) -> list[Values]:
         """Every combination of values, or the first `count`."""
@@ -129,12 +130,3 @@ class Sweep:
             for part in command[command.index("fit") :]
             for a in (flags if part == "${args}" else [part])
         ]
-
-
-def _as_released(config: bytes) -> bytes:
-    """Stored sweeps hold hashes of recipes that said the same in other words.
-
-    They named their bottlenecks by an earlier path, and read word by word without saying so.
-    """
-    config = re.sub(rb"(data:\n)?  as_written: false # word by word.*\n", b"", config)
-    return config.replace(b"udlens.bottleneck.", b"udlens.networks.")

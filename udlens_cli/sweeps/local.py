@@ -67,7 +67,7 @@ def _start(search: Search, trial: Trial, slot: dict[str, str]) -> BaseProcess:
     # For the further processes of a trial on several GPUs, which start afresh.
     environment["PYTHONSAFEPATH"] = "1"
     environment[TRIAL] = trial.name
-    path, arguments = search.run(trial).path, search.sweep.arguments(trial.values)
+    path, arguments = search.run(trial).path, search.arguments(trial)
     output = _log_file(search, trial)
     return workers.start(_fit, path, arguments, environment=environment, output=output)
 

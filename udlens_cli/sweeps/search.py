@@ -9,6 +9,8 @@ import optuna
 from udlens._util.errors import UdlensError
 from udlens._util.files import read_json, write_json
 from udlens._util.version import FORMAT_VERSION, check_format
+from udlens.storage.migrations.information import migrate_figures
+from udlens.storage.migrations.sweeps import config_hash, is_unchanged, migrate_command
 from udlens.storage.outputs import check_folder_for
 from udlens.storage.runs import RunFolder
 from udlens_cli.sweeps.definition import Sweep, Values
@@ -37,7 +39,8 @@ class Search:
             "command": sweep.arguments({}),
             "space": None if sweep.method == "grid" else sweep.content["parameters"],
         }
-        self._configs = sweep.config_hashes()
+        configs = sweep.configs()
+        self._hashes = {name: config_hash(content) for name, content in configs.items()}
         self.known: list[Trial] = []
         if (folder / "sweep.json").exists():
             saved = read_json(folder / "sweep.json")
@@ -48,8 +51,9 @@ class Search:
                 raise UdlensError(
                     f"{folder} holds a sweep with other options; choose another --run_dir"
                 )
-            for name, digest in saved["configs"].items():
-                if self._configs.setdefault(name, digest) != digest:
+            self._hashes |= saved["configs"]
+            for name, content in configs.items():
+                if not is_unchanged(content, self._hashes[name]):
                     raise UdlensError(
                         f"{name} has changed since the sweep in {folder} began; "
                         "choose another --run_dir"
@@ -77,10 +81,15 @@ class Search:
             {
                 "format_version": FORMAT_VERSION,
                 "identity": self._identity,
-                "configs": self._configs,
+                "configs": self._hashes,
                 "trials": trials,
             },
         )
+
+    def arguments(self, trial: Trial) -> list[str]:
+        """What follows `udlens` in the trial's command."""
+        hashes = [self._hashes[name] for name in self.sweep.config_names(trial.values)]
+        return migrate_command(self.sweep.arguments(trial.values), hashes)
 
     def run(self, trial: Trial) -> RunFolder:
         return RunFolder(self.folder / trial.name)
@@ -89,9 +98,8 @@ class Search:
         return bool(self.run(trial).info.get("finished"))
 
     def score(self, trial: Trial) -> float | None:
-        return (
-            self.run(trial).summary.get(self.sweep.metric or "") if self.finished(trial) else None
-        )
+        summary = self.run(trial).summary if self.finished(trial) else {}
+        return migrate_figures(summary, {}).get(self.sweep.metric or "")
 
     def trial(self, number: int) -> Trial:
         """Trials must be asked for in order, since a new one learns from those finished by then."""
