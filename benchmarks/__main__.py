@@ -18,6 +18,7 @@ from benchmarks.long_sentences import confidences, long_training, step_operation
 from udlens._util.batching import EVALUATION_WORDS, length_batches
 from udlens.bottleneck import VariationalBottleneck
 from udlens.data.examples import ParserExamples, TaggerExamples
+from udlens.heads import TreeHead
 from udlens.networks.decoding import decode
 from udlens.store.vectors import StoredVectors
 from udlens.treebank import read
@@ -107,9 +108,8 @@ def decoder(bench: Bench) -> str:
     network, batches = parser.network, []
     for ids in length_batches(examples.lengths, EVALUATION_WORDS):
         inputs = examples.batch(ids).inputs
-        batches.append(
-            (network.score(network.encode(inputs).value, inputs.layout).arcs, inputs.layout.lengths)
-        )
+        (scores,) = network.outputs(network.encode(inputs).value, inputs.layout)
+        batches.append((scores.arcs, inputs.layout.lengths))
     matrices = [
         arcs[i, : n + 1, : n + 1].double().numpy()
         for arcs, lengths in batches
@@ -136,7 +136,9 @@ def tree_loss(bench: Bench) -> str:
     """The same batches under both losses in turn, so that a drifting machine hits both alike."""
     parser, examples = _english_parser(bench, "train")
     network, bottleneck = parser.network.train(), parser.network.bottleneck
+    (head,) = network.heads
     assert isinstance(bottleneck, VariationalBottleneck)
+    assert isinstance(head, TreeHead)
     optimizer, seconds = (
         torch.optim.AdamW(network.parameters(), 1e-5, fused=True),
         {True: 0.0, False: 0.0},
@@ -145,8 +147,9 @@ def tree_loss(bench: Bench) -> str:
         for tree in (number % 2 == 0, number % 2 == 1):
             started, batch = time.perf_counter(), examples.batch(ids)
             code, layout = network.encode(batch.inputs), batch.inputs.layout
-            scores = network.score(bottleneck.for_training(code, 0), layout)
-            loss = network.parser.loss(scores, batch.heads, batch.relations, layout, tree).sum()
+            (scores,) = network.outputs(bottleneck.for_training(code, 0), layout)
+            head.normalise = "tree" if tree else "head"
+            loss = head.loss(scores, batch.gold.ids, layout, partial=False).sum()
             optimizer.zero_grad()
             (
                 loss

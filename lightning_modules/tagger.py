@@ -163,7 +163,7 @@ class TaggerModule(UDModule[TaggerBatch]):
         results |= {name: totals[name] / totals["words"] for name in ("ufeats", "loss")}
         results["calibration_error"] = calibration_error("upos", totals, tagged)
         results["calibration_error/feats"] = calibration_error("feats", totals, totals["words"])
-        if not totals.get("comparable", 1):
+        if not totals["comparable"]:
             del results["ufeats"]
         if totals["unseen"]:
             results["upos_unseen"] = totals["unseen_right"] / totals["unseen"]

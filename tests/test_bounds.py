@@ -14,6 +14,7 @@ from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.refitting import refit_bounds
 from udlens.data.examples import ParserExamples
 from udlens.embeddings.source import EmbeddingSource
+from udlens.heads import TreeHead
 from udlens.networks.biaffine import ParserSettings
 from udlens.store.vectors import StoredVectors
 from udlens.treebank.generated import Language
@@ -108,7 +109,8 @@ def untrained(bottleneck, layer):
     splits = language.sample("train", 200), language.sample("dev", 60)
     vocabulary, source = Vocabulary.of(splits[0]), Spelling("spelling", layer)
     train, dev = (ParserExamples(s, vocabulary, StoredVectors(source, s).fill()) for s in splits)
-    network = ParserNetwork(vocabulary, SIZES, bottleneck, ParserSettings(4, 1, 4, 4))
+    heads = [TreeHead.of(vocabulary)]
+    network = ParserNetwork(vocabulary, SIZES, bottleneck, ParserSettings(4, 1, 4, 4), heads)
     network.calibrate(train.vectors)
     with torch.no_grad():
         bottleneck.token_encoder.output.weight.mul_(5)

@@ -1,7 +1,5 @@
 """Temperatures, the calibration error, and the information figures with their interval."""
 
-import logging
-
 import numpy as np
 import pytest
 import torch
@@ -9,7 +7,7 @@ from helpers import summary, udlens
 from scipy.stats import bootstrap
 
 from udlens import load
-from udlens.bottleneck.evaluation import information, warn_if_impossible
+from udlens.bottleneck.evaluation import information
 from udlens.heads import Choice
 from udlens.heads.calibration import best_scaling, best_temperature
 from udlens.networks.layout import Layout
@@ -81,17 +79,6 @@ def test_information_is_never_negative_and_skips_sentences_with_no_entropy():
     assert 0 < figures.pop("i_yt_high") <= 2
     assert figures == {"h_y_given_t": 4, "h_y": 2, "i_yt": 0, "i_yt_low": 0}
     assert information(words, losses, np.full(3, np.nan)) == {"h_y_given_t": 16 / 9}
-
-
-def test_information_above_the_rate_gets_a_warning(monkeypatch):
-    warned = []
-    monkeypatch.setattr(
-        logging.getLogger("udlens.bottleneck.evaluation"), "warning", lambda *a: warned.append(a)
-    )
-    warn_if_impossible({"i_xt": 1.0, "i_yt": 0.9, "i_yt_high": 1.1})
-    assert warned == []
-    warn_if_impossible({"i_xt": 1.0, "i_yt": 0.9, "i_yt/upos": 1.2})
-    assert [arguments[1] for arguments in warned] == ["i_yt/upos"]
 
 
 @pytest.mark.parametrize("name", ["parser", "discrete", "annealed"])

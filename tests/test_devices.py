@@ -21,6 +21,7 @@ from udlens._util.precision import without_tf32
 from udlens.bottleneck import MLP, Categorical, Clusters, Gaussian, InputSizes
 from udlens.bottleneck.network import ParserNetwork
 from udlens.data.examples import ParserExamples, TaggerExamples
+from udlens.heads import TreeHead
 from udlens.networks.tagger import TaggerNetwork
 from udlens.treebank.generated import Language
 from udlens.treebank.vocabulary import Vocabulary
@@ -62,12 +63,11 @@ def test_the_tagger(variational, monkeypatch):
 def test_the_parser(kind, loss):
     module = ParserModule(kind(), loss=loss, lstm_layers=1)
     module.trainer = SimpleNamespace(global_step=0)
-    module.network = ParserNetwork(
-        VOCABULARY, InputSizes(8, 8, 3), module.bottleneck, module.settings
-    )
+    sizes, heads = InputSizes(8, 8, 3), [TreeHead.of(VOCABULARY)]
+    module.network = ParserNetwork(VOCABULARY, sizes, module.bottleneck, module.settings, heads)
     batch = ParserExamples(SENTENCES, VOCABULARY, None).batch([0, 1])
-    batch.inputs.words = batch.inputs.types = torch.zeros(len(batch.heads), 8)
-    batch.inputs.form_ids = torch.arange(len(batch.heads))
+    batch.inputs.words = batch.inputs.types = torch.zeros(len(batch.gold.ids), 8)
+    batch.inputs.form_ids = torch.arange(len(batch.gold.ids))
     assert_a_step_reaches_every_parameter(module, batch)
 
 

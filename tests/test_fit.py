@@ -159,7 +159,8 @@ def test_a_frozen_parser_can_go_on_with_its_encoder_unfrozen(parser, train):
         for model in (frozen, thawed)
     )
     assert 0 < (before - after).abs().max() < 1e-3
-    torch.testing.assert_close(thawed.network.parser.label, frozen.network.parser.label)
+    (thawed_head,), (frozen_head,) = thawed.network.heads, frozen.network.heads
+    torch.testing.assert_close(thawed_head.parser.label, frozen_head.parser.label)
 
 
 class FirstFeatures(Bottleneck):

@@ -23,6 +23,7 @@ from udlens.bottleneck import (
 )
 from udlens.bottleneck.network import ParserNetwork
 from udlens.data.examples import ParserExamples
+from udlens.heads import TreeHead
 from udlens.storage.runs import RunFolder
 from udlens.treebank.generated import Language
 from udlens.treebank.vocabulary import Vocabulary
@@ -51,8 +52,9 @@ def test_the_loss_and_its_gradient_follow_the_formula(beta, gamma, gated):
     tags = Gaussian(3, 5, gated=gated)
     module = ParserModule(tags, beta, gamma, lstm_units=4, arc_size=4, label_size=3)
     module.trainer = SimpleNamespace(global_step=0)
+    head = TreeHead.of(vocabulary)
     network = module.network = ParserNetwork(
-        vocabulary, InputSizes(6, 6, 0), module.bottleneck, module.settings
+        vocabulary, InputSizes(6, 6, 0), module.bottleneck, module.settings, [head]
     ).eval()
     for parameter in network.parameters():
         torch.nn.init.normal_(parameter, std=0.5)
@@ -72,11 +74,12 @@ def test_the_loss_and_its_gradient_follow_the_formula(beta, gamma, gated):
     torch.manual_seed(1)
     p, s = normal(network.encode(inputs)), normal(network.encode_types(inputs))
     r = normal(tags.distribution(tags.prior[None] * openness.detach().repeat(2)))
-    scores = network.score(p.loc + p.scale * torch.randn(4, 3), layout)
+    (scores,) = network.outputs(p.loc + p.scale * torch.randn(4, 3), layout)
     weights = {heads: scores.arcs[0, heads, [1, 2, 3, 4]].sum() for heads in trees(4)}
-    labels = network.parser.labels(scores, batch.heads, layout)
+    gold_heads, relations, _ = batch.gold.ids.t()
+    labels = head.parser.labels(scores, gold_heads, layout)
     log_q = weights[tuple(sentence.heads)] - torch.stack([*weights.values()]).logsumexp(0)
-    log_q += sum(labels[i, batch.relations[i]] for i in range(4) if sentence.heads[i])
+    log_q += sum(labels[i, relations[i]] for i in range(4) if sentence.heads[i])
     rate, context = kl_divergence(p, r).sum(), kl_divergence(p, s).sum()
     objective = -log_q + beta * rate + (beta if gamma is None else gamma) * context
     assert reported.item() == pytest.approx(objective.item(), rel=1e-5)

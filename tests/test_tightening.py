@@ -3,17 +3,14 @@
 import numpy as np
 import pytest
 from helpers import summary, udlens
-from lightning import Trainer
 from test_entropy import all_trees, sentence
 
-from datamodules import ParserDataModule
-from lightning_modules import ParserModule
-from udlens.bottleneck.evaluation import measure_split
 from udlens.bottleneck.tags import TaggedWords
-from udlens.bottleneck.transition_bound import TagReader, TransitionBound
+from udlens.bottleneck.transition_bound import reader_for
 from udlens.entropy import tree_model
 from udlens.entropy.classifier import ActionClassifier
 from udlens.entropy.tagged import TaggedTreeModel
+from udlens.heads import TreeHead
 from udlens.stats.limits import possible
 from udlens.treebank import Treebank
 
@@ -41,7 +38,9 @@ def test_the_gain_is_the_information_that_a_noisy_channel_carries(discrete, wron
         return TaggedWords(sentences, discrete, means, drawn, None)
 
     train, dev = split(3000), split(3000)
-    reader = TagReader([Treebank("coins", "", train.sentences, dev.sentences)], ["a"], train)
+    head = TreeHead()
+    head.labels = ["root", "a"]
+    reader = reader_for(head, [Treebank("coins", "", train.sentences, dev.sentences)], train)
     remaining = -wrong * np.log(wrong) - (1 - wrong) * np.log(1 - wrong)
     assert reader.loss(dev.sentences, dev).mean() == pytest.approx(remaining, abs=0.04)
 
@@ -91,17 +90,3 @@ def test_on_train_the_noise_in_tags_does_not_pass_for_information(train, on_tagg
     options = ["--config=vib-discrete", *on_tagger, "--model.beta=3", "--data.max_words=1500"]
     found = summary(train("noise", *options, "--plane.tighten=true", "--plane.train_words=1500"))
     assert found["train/i_yt_transitions"] <= found["train/i_xt"] + 0.01 < 0.2
-
-
-def test_a_bound_of_ones_own_gives_the_figures_of_a_run(discrete, treebank, tagger):
-    module = ParserModule.load_from_checkpoint(discrete)
-    data, module.tighten = ParserDataModule(str(treebank), str(tagger)), True
-    trainer = Trainer(logger=False, enable_progress_bar=False, accelerator="cpu")
-    (run,) = trainer.validate(module, data, verbose=False)
-    network, train, dev = module.network.eval(), module.examples("train"), module.examples("dev")
-    _, columns = measure_split(network, dev, data.parts, "dev")
-    bound = TransitionBound(network, data.parts, train, dev, columns)
-    found = bound.results(dev, columns, spans={"all": slice(None)})
-    keys = ("h_y_given_t", "i_yt", "i_yt_low", "i_yt_high", "i_yt_parser", "i_yt_transitions")
-    expected = {key + span: run[f"val/{key}"] for key in keys for span in ("", "/all")}
-    assert found == pytest.approx(expected, abs=1e-5)

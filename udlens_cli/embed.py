@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from udlens._util.errors import UdlensError
-from udlens.storage.outputs import CONLLU, TAGS, VECTORS, check_output
+from udlens.storage.outputs import CONLLU, TAGS, VECTORS, check_output, open_output
 from udlens.treebank import Sentence
 from udlens_cli import streams
 from udlens_cli.main import Parser
@@ -82,7 +82,7 @@ def embed(arguments: list[str]) -> None:
         about = provenance.describe() | {"paths": paths and json.dumps(paths)}
         return {key: str(value) for key, value in about.items() if value is not None}
 
-    with streams.open_output(options.output, kind) as output:
+    with open_output(options.output, kind) as output:
         if kind is VECTORS:
             _write_vectors(tagged, output, Path(options.output).resolve().parent, metadata)
         else:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from udlens._util.batching import CHUNK_WORDS, chunks
 from udlens._util.errors import UdlensError, require_at_least
-from udlens.storage.outputs import CONLLU, check_output
+from udlens.storage.outputs import CONLLU, check_output, open_output
 from udlens.treebank.sentence import MISC
 from udlens_cli import streams
 from udlens_cli.main import Parser
@@ -64,7 +64,7 @@ def predict(arguments: list[str]) -> None:
     models = [model.with_rate(options.rate) if model in curves else model for model in models]
     gc.freeze()  # or the collector would scan all of torch's objects again for every chunk
     try:
-        with streams.open_output(options.output) as output:
+        with open_output(options.output) as output:
             for chunk in chunks(streams.with_progress(sentences, options), options.buffer_words):
                 for model in models:
                     chunk = list(model.stream(chunk, options.confidences))
@@ -93,7 +93,7 @@ def _from_tags(options: argparse.Namespace) -> None:
     parsed = parse_tags(options.models[0], options.tags, sentences, options.confidences, device)
     if sentences is None:
         parsed = streams.begun(parsed, options.tags, options.output)
-    with streams.open_output(options.output) as output:
+    with open_output(options.output) as output:
         for sentence in streams.with_progress(parsed, options):
             output.write(sentence.to_conllu().encode())
 

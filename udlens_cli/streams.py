@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from udlens._util.errors import UdlensError
 from udlens.storage.outputs import has_content
-from udlens.storage.outputs import open_output as open_output
 from udlens.treebank import Sentence, read
 from udlens.treebank.decoding import source_name
 

@@ -119,23 +119,6 @@ def voids(heads: Sequence[Head], sentences: Sequence[Sentence]) -> Columns:
     return {f"void {score}": torch.ones(len(sentences)) for score in scores}
 
 
-def warn_if_impossible(results: Mapping[str, float]) -> None:
-    """For figures of a user's own making. Those of `summarise` are always possible."""
-    rates = {key: results.get(key, math.inf) for key in ("i_xt", "i_xt_sequence")}
-    name, rate = min(rates.items(), key=lambda pair: pair[1])
-    for key, value in results.items():
-        if key.partition("/")[0] == "i_yt" and value > rate:
-            log.warning(
-                "%s is %.3f, above %s at %.3f, which no true I(Y;T) can be. The model of H(Y) "
-                "is loose on this treebank, and %s is too high by at least the difference.",
-                key,
-                value,
-                name,
-                rate,
-                key,
-            )
-
-
 def summarise(heads: Sequence[Head], columns: Mapping[str, Tensor]) -> dict[str, float]:
     """The figures of a split. A head has `h_y` and `i_yt` if its `entropy_column` is there.
 

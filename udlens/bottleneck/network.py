@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Protocol, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,25 +15,13 @@ from udlens.bottleneck.shared_words import shared, told_apart, with_types
 from udlens.bottleneck.variational import VariationalBottleneck
 from udlens.data.examples import ParserInput
 from udlens.embeddings.source import EmbeddingSource
-from udlens.heads import Head, TreeHead
-from udlens.networks.biaffine import BiaffineParser, ParserSettings, Scores
+from udlens.heads import Head
+from udlens.networks.biaffine import ParserSettings
 from udlens.networks.dropout import dropout
 from udlens.networks.features import Features, FeatureSettings
 from udlens.networks.layout import Layout
+from udlens.store.joined import Vectors
 from udlens.treebank.vocabulary import Vocabulary
-
-
-class Matrix(Protocol):
-    def blocks(self) -> Iterable[Tensor]:
-        """All rows, a few at a time."""
-
-
-class TrainingVectors(Protocol):
-    @property
-    def tokens(self) -> Matrix: ...
-
-    @property
-    def types(self) -> Matrix: ...
 
 
 class Standardiser(nn.Module):
@@ -59,7 +47,7 @@ class Standardiser(nn.Module):
 
 
 class ParserNetwork(nn.Module):
-    """`heads` must have their labels. With none, the one target is the tree."""
+    """`heads` must have their labels."""
 
     def __init__(
         self,
@@ -67,7 +55,7 @@ class ParserNetwork(nn.Module):
         sizes: InputSizes,
         bottleneck: Bottleneck,
         settings: ParserSettings,
-        heads: Sequence[Head] = (),
+        heads: Sequence[Head],
         features: FeatureSettings | None = None,
     ) -> None:
         super().__init__()
@@ -76,7 +64,7 @@ class ParserNetwork(nn.Module):
         self.has_types = True
         self.tokens, self.types = Standardiser(sizes.tokens), Standardiser(sizes.types)
         self.bottleneck = bottleneck
-        self.heads = cast(Sequence[Head], nn.ModuleList(heads or [TreeHead.of(vocabulary)]))
+        self.heads = cast(Sequence[Head], nn.ModuleList(heads))
         self.features = Features(vocabulary, sizes.tokens, features or FeatureSettings())
         fixed = self.features.settings == FeatureSettings(own_forms=self.own_forms)
         if not fixed and (bottleneck.needs_calibration or not bottleneck.reads_vectors):
@@ -92,7 +80,7 @@ class ParserNetwork(nn.Module):
         self.temperatures: dict[str, list[float]] = {}
         self.sequences = TagSequences()
 
-    def calibrate(self, vectors: TrainingVectors) -> None:
+    def calibrate(self, vectors: Vectors) -> None:
         """Fit the standardisers, and a bottleneck that asks for it, to the training vectors."""
         self.tokens.fit(vectors.tokens.blocks())
         self.types.fit(vectors.types.blocks())
@@ -186,20 +174,7 @@ class ParserNetwork(nn.Module):
             bounds["i_xt_sequence"] = prior.rates(bottleneck, code, batch.layout)
         return bounds
 
-    def outputs(self, tags: Tensor, layout: Layout) -> list[object]:
+    def outputs(self, tags: Tensor, layout: Layout) -> list[Any]:
         """What each head makes of the tags."""
         embedded = self.bottleneck.embed(tags)
         return [head(embedded, layout) for head in self.heads]
-
-    @property
-    def tree_head(self) -> TreeHead | None:
-        return next((head for head in self.heads if isinstance(head, TreeHead)), None)
-
-    @property
-    def parser(self) -> BiaffineParser:
-        if self.tree_head is None:
-            raise UdlensError("this model predicts no trees; train one with the target tree")
-        return self.tree_head.parser
-
-    def score(self, tags: Tensor, layout: Layout) -> Scores:
-        return self.parser(self.bottleneck.embed(tags), layout)

@@ -3,7 +3,7 @@
 A head and that model each give an upper bound on H(Y|T). Each treebank's dev chooses between them.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import compress, pairwise
 
@@ -25,7 +25,8 @@ _DIRECTIONS = 12
 _TRAIN_WORDS = 60_000
 #: A head that finds this share of H(Y) in the tags leaves a second reader little to add.
 _ENOUGH = 0.75
-_REPLACED = ("h_y_given_t", "i_yt")
+
+TaggedModel = TaggedTreeModel | TaggedLabelModel
 
 
 def tighter_on_dev(parser: np.ndarray, transitions: np.ndarray) -> bool:
@@ -52,7 +53,7 @@ class TransitionBound:
         self._network, self._fitted = network, set(map(id, train.sentences))
         devs = [_rows_of(treebank, dev.sentences) for treebank in treebanks]
         #: For each head: its second reader, and the treebanks on whose dev that is the tighter.
-        self._readers: dict[Head, tuple[_Reader, list[Treebank]]] = {}
+        self._readers: dict[Head, tuple[TagReader, list[Treebank]]] = {}
         fitted, scored = tag_words(network, train, _TRAIN_WORDS), tag_words(network, dev)
         for head in heads or filter(_can_reread, network.heads):
             reader = reader_for(head, treebanks, fitted)
@@ -84,28 +85,6 @@ class TransitionBound:
             added[evaluation.reread_column(head)] = reread
             added[evaluation.chosen_column(head)] = chosen
         return added
-
-    def results(
-        self,
-        examples: ParserExamples,
-        columns: Columns,
-        max_words: int | None = None,
-        spans: Mapping[str, slice] = {},
-    ) -> dict[str, float]:
-        """H(Y|T) and I(Y;T) by the model that dev chose, and both models' I(Y;T).
-
-        Each of `spans` gives the same figures for a part of the sentences, after a slash and its
-        name. Runs use `columns`; this stays for programs that call `Tightener.results`.
-        """
-        heads, results = list(self._network.heads), {}
-        columns = columns | self.columns(examples, columns, max_words)
-        for suffix, span in ({"": slice(None)} | {f"/{n}": s for n, s in spans.items()}).items():
-            if columns["words"][span].sum():
-                part = {name: sums[span] for name, sums in columns.items()}
-                for key, value in evaluation.summarise(heads, part).items():
-                    if key.startswith(_REPLACED):
-                        results[key + suffix] = value
-        return results
 
 
 def heads_with_room(
@@ -139,33 +118,36 @@ def _can_reread(head: Head) -> bool:
     return isinstance(head, TreeHead | LabelHead)
 
 
-def reader_for(head: Head, treebanks: Sequence[Treebank], tagged: TaggedWords) -> "_Reader":
-    if isinstance(head, LabelHead):
-        return _LabelReader(treebanks, head, tagged)
-    return TagReader(treebanks, head.labels[1:], tagged)
+def reader_for(head: Head, treebanks: Sequence[Treebank], tagged: TaggedWords) -> "TagReader":
+    """The second reader of a tree's head or a label's."""
+
+    def fit(treebank: Treebank, train: list[Sentence], tags: list[np.ndarray]) -> TaggedModel:
+        if isinstance(head, LabelHead):
+            ids = partial(label_sequences, head)
+            return TaggedLabelModel(label_model(ids(treebank.train)), ids, train, tags)
+        return TaggedTreeModel(tree_model(treebank.train, head.labels[1:]), train, tags)
+
+    return TagReader(treebanks, tagged, fit)
 
 
-class _Reader:
+class TagReader:
     """For each treebank, the word-blind model fitted further to the sampled tags of its train.
 
     `tagged` may cover only a part of train. Here and in `loss`, it holds the treebanks' own
     `Sentence` objects, as `tag_words` gives them.
     """
 
-    def __init__(self, treebanks: Sequence[Treebank], tagged: TaggedWords) -> None:
+    def __init__(
+        self, treebanks: Sequence[Treebank], tagged: TaggedWords, fit: Callable[..., TaggedModel]
+    ) -> None:
         self._centre = tagged.sampled.mean(0)
         self._projection = None if tagged.discrete else _informative_directions(tagged)
         tags = self._by_sentence(tagged)
         self._models = [
-            (treebank, self._fit(treebank, train, [tags[id(sentence)] for sentence in train]))
+            (treebank, fit(treebank, train, [tags[id(sentence)] for sentence in train]))
             for treebank in treebanks
             if (train := [sentence for sentence in treebank.train if id(sentence) in tags])
         ]
-
-    def _fit(
-        self, treebank: Treebank, train: list[Sentence], tags: list[np.ndarray]
-    ) -> TaggedTreeModel | TaggedLabelModel:
-        raise NotImplementedError
 
     def loss(self, sentences: Sequence[Sentence], tagged: TaggedWords) -> np.ndarray:
         """[sentence]: -log p(target | sampled tags). NaN where there is no H(Y) either."""
@@ -182,32 +164,6 @@ class _Reader:
             tags = (tags - self._centre) @ self._projection
         ends = np.cumsum([len(sentence) for sentence in tagged.sentences])
         return dict(zip(map(id, tagged.sentences), np.split(tags, ends[:-1]), strict=True))
-
-
-class TagReader(_Reader):
-    """Of trees, with these relations."""
-
-    def __init__(
-        self, treebanks: Sequence[Treebank], relations: Sequence[str], tagged: TaggedWords
-    ) -> None:
-        self._relations = relations
-        super().__init__(treebanks, tagged)
-
-    def _fit(
-        self, treebank: Treebank, train: list[Sentence], tags: list[np.ndarray]
-    ) -> TaggedTreeModel:
-        return TaggedTreeModel(tree_model(treebank.train, self._relations), train, tags)
-
-
-class _LabelReader(_Reader):
-    def __init__(self, treebanks: Sequence[Treebank], head: LabelHead, tagged: TaggedWords) -> None:
-        self._ids = partial(label_sequences, head)
-        super().__init__(treebanks, tagged)
-
-    def _fit(
-        self, treebank: Treebank, train: list[Sentence], tags: list[np.ndarray]
-    ) -> TaggedLabelModel:
-        return TaggedLabelModel(label_model(self._ids(treebank.train)), self._ids, train, tags)
 
 
 def _informative_directions(tagged: TaggedWords) -> np.ndarray:

@@ -1,8 +1,8 @@
 """Annotated sentences as arrays, prepared once and then selected by batch."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+from dataclasses import KW_ONLY, dataclass
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -23,13 +23,10 @@ class Inputs(Protocol):
     layout: Layout
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Batch(Movable):
-    if TYPE_CHECKING:  # each kind of batch has it as its first field
-
-        @property
-        def inputs(self) -> Inputs: ...
-
+    inputs: Inputs
+    _: KW_ONLY
     sentence_ids: list[int]
     #: This process's factor on its summed loss. 0 marks a filler, which counts for nothing.
     weight: float = 1.0
@@ -58,17 +55,7 @@ class ParserInput(Movable):
 @dataclass
 class ParserBatch(Batch):
     inputs: ParserInput
-    #: The columns of the tree's answer, [word] each, or empty if the tree is no target.
-    heads: Tensor
-    relations: Tensor
-    base_relations: Tensor
-    #: Every target's answer. Unset: the tree's alone.
-    gold: Gold = None  # type: ignore[assignment]
-
-    def __post_init__(self) -> None:
-        if self.gold is None:
-            tree = torch.stack([self.heads, self.relations, self.base_relations], dim=1)
-            self.gold = Gold(tree, [3], [False])
+    gold: Gold
 
 
 B = TypeVar("B", bound=Batch)
@@ -151,7 +138,6 @@ class ParserExamples(Examples[ParserBatch]):
         self._upos = np.array(label_ids(vocabulary.upos, self.column(UPOS)))
         heads = heads or [TreeHead.of(vocabulary)]
         self._answers = [head.gold(sentences).astype(np.int64) for head in heads]
-        self._tree = next((i for i, head in enumerate(heads) if isinstance(head, TreeHead)), None)
 
     def batch(self, sentence_ids: list[int]) -> ParserBatch:
         layout, words = self._words(sentence_ids)
@@ -169,8 +155,4 @@ class ParserExamples(Examples[ParserBatch]):
             [answer.shape[1] for answer in answers],
             [bool((answer[:, 0] < 0).any()) for answer in answers],
         )
-        tree = np.empty((0, 3), np.int64) if self._tree is None else answers[self._tree]
-        heads, relations, bases = torch.from_numpy(np.ascontiguousarray(tree.T))
-        return ParserBatch(
-            inputs, heads, relations, bases, gold, sentence_ids=sentence_ids, sentences=sentences
-        )
+        return ParserBatch(inputs, gold, sentence_ids=sentence_ids, sentences=sentences)

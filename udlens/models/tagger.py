@@ -11,9 +11,10 @@ from torch import Tensor
 from udlens._util.devices import evaluating_on
 from udlens.data.examples import TaggerBatch
 from udlens.heads.calibration import Temperatures, best_temperature
-from udlens.models.base import Model, Words, as_sentence, with_probabilities
+from udlens.models.base import Model, Words, with_probabilities
 from udlens.networks.tagger import TaggerInput, TaggerNetwork
 from udlens.treebank.sentence import FEATS, UPOS, Sentence
+from udlens.treebank.token_lists import as_sentence
 from udlens.treebank.vocabulary import ABSENT, normalise_form
 
 TAGGER_KEY = "tags"
