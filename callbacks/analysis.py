@@ -12,6 +12,7 @@ from datamodules import TreebankDataModule
 from lightning_modules import UDModule
 from udlens._util.devices import ending_together, evaluating_on
 from udlens._util.errors import UdlensError
+from udlens._util.fitting import eval_mode
 
 M = TypeVar("M", bound=UDModule)
 D = TypeVar("D", bound=TreebankDataModule)
@@ -54,13 +55,11 @@ class Analysis(Callback, Generic[M, D]):
         self._run_once(trainer, module_of(pl_module))
 
     def _run_once(self, trainer: Trainer, module: UDModule) -> None:
-        training = module.training
-        with evaluating_on(module.device), ending_together(trainer.world_size):
-            module.eval().settle()
-            if trainer.is_global_zero and (subject := _digest(module)) != self._analysed:
+        with evaluating_on(module.device), eval_mode(module), ending_together(trainer.world_size):
+            module.settle()
+            if trainer.is_global_zero and (digest := _digest(module)) != self._analysed:
                 self.analyse(cast(M, module), cast(D, module.data), Reporter.of(trainer))
-                self._analysed = subject
-        module.train(training)
+                self._analysed = digest
 
 
 def _digest(module: UDModule) -> str:
@@ -68,7 +67,3 @@ def _digest(module: UDModule) -> str:
     for weights in module.parameters():
         digest.update(weights.detach().cpu().numpy().tobytes())
     return digest.hexdigest()
-
-
-def after_training_validation(trainer: Trainer) -> bool:
-    return trainer.state.fn == "fit" and not trainer.sanity_checking

@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import WeightAveraging
 
-from callbacks.analysis import after_training_validation
 from callbacks.checkpoints import Checkpoints
 from callbacks.hierarchy import annealing_figures, clusters_of
 from callbacks.information_plane import plane_point
@@ -18,13 +17,7 @@ from callbacks.reporter import Reporter
 from lightning_modules import ParserModule
 from udlens._util.errors import UdlensError
 from udlens._util.fitting import assign
-from udlens.bottleneck.annealing import (
-    MERGE_THRESHOLDS,
-    Annealer,
-    MergeRule,
-    Round,
-    cluster_log_probabilities,
-)
+from udlens.bottleneck.annealing import Annealer, Round, cluster_log_probabilities
 from udlens.bottleneck.refitting import refit_bounds
 from udlens.bottleneck.tags import tag_words
 from udlens.figures.information import annealing_curves
@@ -35,7 +28,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-class Annealing(Callback):
+@dataclass(eq=False)
+class Annealing(Annealer, Callback):
     """Split every cluster, lower beta, train until converged, merge the pairs that stayed together.
 
     After any merge comes one more epoch, so each round ends on a settled state. That state is
@@ -60,37 +54,9 @@ class Annealing(Callback):
     #: A run under this callback needs no set length.
     ends_training = True
 
-    def __init__(
-        self,
-        beta_start: float = 1.6,
-        beta_min: float = 0.01,
-        alpha: float = 2.0,
-        max_clusters: int | None = None,
-        perturbation: float = 1.0,
-        min_share: float = 0.005,
-        tolerance: float = 0.01,
-        patience: int = 1,
-        max_round_epochs: int = 3,
-        merge_rule: MergeRule = "information",
-        merge_threshold: float | None = None,
-    ) -> None:
-        self.annealer = Annealer(
-            beta_start,
-            beta_min,
-            alpha,
-            max_clusters,
-            perturbation,
-            min_share,
-            tolerance,
-            patience,
-            max_round_epochs,
-            merge_rule,
-            MERGE_THRESHOLDS[merge_rule] if merge_threshold is None else merge_threshold,
-        )
-
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         module = module_of(pl_module, ParserModule)
-        self.annealer.grow(clusters_of(module))
+        self.grow(clusters_of(module))
         if module.beta_policy.warmup:
             raise UdlensError("annealing sets beta itself; leave --model.beta_warmup at 0")
         if any(isinstance(c, WeightAveraging) for c in trainer.callbacks):  # type: ignore[attr-defined]
@@ -102,58 +68,48 @@ class Annealing(Callback):
         if checkpoints := Checkpoints.find(trainer):
             checkpoints.chosen_elsewhere = True
         if not trainer.ckpt_path:
-            self.annealer.round = Round(self.annealer.beta_start)
+            self.round = Round(self.beta_start)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        module_of(pl_module, ParserModule).beta = self.annealer.round.beta
-        trainer.should_stop = self.annealer.round.phase == "finished"
+        module_of(pl_module, ParserModule).beta = self.round.beta
+        trainer.should_stop = self.round.phase == "finished"
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        module, annealer = module_of(pl_module, ParserModule), self.annealer
-        if annealer.round.phase == "due":
-            chosen = _decided(trainer, module, annealer.worth_splitting)
-            annealer.split(
-                chosen, trainer.optimizers[0], module.seed_for(annealer.round.number + 1)
-            )
-            module.beta = annealer.round.beta
+        module = module_of(pl_module, ParserModule)
+        if self.round.phase == "due":
+            chosen = _decided(trainer, module, self.worth_splitting)
+            self.split(chosen, trainer.optimizers[0], module.seed_for(self.round.number + 1))
+            module.beta = self.round.beta
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not after_training_validation(trainer):
+        module = module_of(pl_module, ParserModule)
+        if not module.validating_in_training:
             return
-        module, annealer = module_of(pl_module, ParserModule), self.annealer
-        if annealer.round.phase == "training" and annealer.converged(
-            module.results["val/objective"]
-        ):
-            annealer.merge(_decided(trainer, module, annealer.separations), trainer.optimizers[0])
-            if annealer.round.merges:
+        if self.round.phase == "training" and self.converged(module.results["val/objective"]):
+            self.merge(_decided(trainer, module, self.separations), trainer.optimizers[0])
+            if self.round.merges:
                 return
-        if annealer.round.phase == "settling":
-            trainer.should_stop |= annealer.end_round()
+        if self.round.phase == "settling":
+            trainer.should_stop |= self.end_round()
             self._keep_round(trainer, module)
 
     def _keep_round(self, trainer: Trainer, module: ParserModule) -> None:
-        state, row = self.annealer.round, {}
+        state, row = self.round, {}
         if trainer.is_global_zero:
             row = annealing_figures(module, tag_words(module.network, module.examples("dev")))
-            own = {"round": state.number, "splits": len(state.pairs), "merges": state.merges}
+            counts = {"round": state.number, "splits": len(state.pairs), "merges": state.merges}
             point = plane_point(module, _as_if_finished(module))
-            row |= {f"anneal/{name}": value for name, value in (own | point).items()}
+            row |= {f"anneal/{name}": value for name, value in (counts | point).items()}
         row = trainer.strategy.broadcast(row)
         Reporter.of(trainer).scalars(row)
         state.log.append({key.partition("/")[2]: value for key, value in row.items()})
-        log.info(
-            "Round %d: beta %.3g, %d splits, %d merges, %d clusters",
-            state.number,
-            state.beta,
-            len(state.pairs),
-            state.merges,
-            row["anneal/k"],
-        )
+        message = "Round %d: beta %.3g, %d splits, %d merges, %d clusters"
+        log.info(message, state.number, state.beta, len(state.pairs), state.merges, row["anneal/k"])
         if checkpoints := Checkpoints.find(trainer):
             checkpoints.save_best(trainer, state.number)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        reporter, rows = Reporter.of(trainer), self.annealer.round.log
+        reporter, rows = Reporter.of(trainer), self.round.log
         score = module_of(pl_module, ParserModule).heads[0].score
         if trainer.is_global_zero and rows:
             reporter.table("annealing", rows)
@@ -164,10 +120,10 @@ class Annealing(Callback):
                 reporter.chart(f"annealing_{name}", points, "i_xt", y, title)
 
     def state_dict(self) -> dict[str, Any]:
-        return asdict(self.annealer.round)
+        return asdict(self.round)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.annealer.round = Round(**state_dict)
+        self.round = Round(**state_dict)
 
 
 def _as_if_finished(module: ParserModule) -> dict[str, float]:

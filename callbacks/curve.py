@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from lightning import LightningModule, Trainer
 
-from callbacks.analysis import Analysis, after_training_validation
+from callbacks.analysis import Analysis
 from callbacks.maps import Maps
 from callbacks.modules import module_of
 from callbacks.outputs import Outputs
@@ -54,19 +54,13 @@ class TradeOff(Analysis[ParserModule, ParserDataModule]):
         module.tighten |= self.tighten
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if after_training_validation(trainer) and trainer.is_global_zero:
-            module, reporter = module_of(pl_module, ParserModule), Reporter.of(trainer)
+        module, reporter = module_of(pl_module, ParserModule), Reporter.of(trainer)
+        if module.validating_in_training and trainer.is_global_zero:
             rows = _trace(module, KNOTS, _on_sample)
             _chart(module, reporter, rows, "_in_training")
             keys = ("beta", "i_xt", "i_yt", f"{module.heads[0].score}_sampled")
-            reporter.scalars(
-                {
-                    f"curve/{key}/knot{row['point']}": row[key]
-                    for row in rows
-                    for key in keys
-                    if key in row
-                }
-            )
+            cells = ((key, row) for row in rows for key in keys if key in row)
+            reporter.scalars({f"curve/{key}/knot{row['point']}": row[key] for key, row in cells})
         super().on_validation_end(trainer, pl_module)
 
     def analyse(self, module: ParserModule, data: ParserDataModule, reporter: Outputs) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from lightning import LightningModule, Trainer
 
-from callbacks.analysis import Analysis, after_training_validation
+from callbacks.analysis import Analysis
 from callbacks.modules import module_of
 from callbacks.outputs import Outputs
 from datamodules import ParserDataModule
@@ -56,7 +56,7 @@ class InformationPlane(Analysis[ParserModule, ParserDataModule]):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         module = module_of(pl_module, ParserModule)
         point = plane_point(module)
-        if after_training_validation(trainer) and "i_xt" in point and "i_yt" in point:
+        if module.validating_in_training and "i_xt" in point and "i_yt" in point:
             self.rows.append({"epoch": trainer.current_epoch + 1} | point)
         super().on_validation_end(trainer, pl_module)
 

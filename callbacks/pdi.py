@@ -9,7 +9,7 @@ import numpy as np
 from lightning import LightningModule, Trainer
 from lightning.pytorch.utilities.types import STEP_OUTPUT
 
-from callbacks.analysis import Analysis, after_training_validation
+from callbacks.analysis import Analysis
 from callbacks.modules import module_of
 from callbacks.outputs import Outputs
 from datamodules import TaggerDataModule
@@ -17,7 +17,6 @@ from lightning_modules import TaggerModule
 from lightning_modules.data import Data
 from udlens._util.devices import own_random_state
 from udlens._util.errors import UdlensError, require_at_least
-from udlens._util.tables import Row
 from udlens.analysis import pdi
 from udlens.analysis.ablation import ablation_curve
 from udlens.data.examples import TaggerExamples
@@ -104,9 +103,8 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
     ) -> tuple[np.ndarray, pdi.Discrimination]:
         values = pdi.base_measure(network.activations(list(types)), self.measure)
         binned = pdi.to_bins(values, self.measure, self.bins)
-        return values, pdi.discriminate(
-            binned, list(types.values()), network.settings.forward_units, permutations
-        )
+        tags, forward_units = list(types.values()), network.settings.forward_units
+        return values, pdi.discriminate(binned, tags, forward_units, permutations)
 
     @staticmethod
     def _scalars(result: pdi.Discrimination) -> dict[str, float]:
@@ -128,16 +126,16 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
         dataloader_idx: int = 0,
     ) -> None:
         # Inside the validation loop, where the weights are those being scored even under averaging.
-        if batch_idx == 0 and trainer.is_global_zero and after_training_validation(trainer):
-            module = module_of(pl_module, TaggerModule)
+        module = module_of(pl_module, TaggerModule)
+        if batch_idx == 0 and trainer.is_global_zero and module.validating_in_training:
             types, self._latest = self._word_types(module.data), {}
             if len(types) >= pdi.MIN_TYPES:
                 _, result = self._measure(module.network, types, TRAINING_PERMUTATIONS)
                 self._latest = self._scalars(result)
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if after_training_validation(trainer):
-            module_of(pl_module).log_results(trainer.strategy.broadcast(self._latest))
+        if (module := module_of(pl_module)).validating_in_training:
+            module.log_results(trainer.strategy.broadcast(self._latest))
 
     def analyse(self, module: TaggerModule, data: TaggerDataModule, reporter: Outputs) -> None:
         network, types = module.network, self._word_types(data)
@@ -157,14 +155,10 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
             "pdi/untrained_excess": control.mass_excess,
         }
         if len(types) >= self.equal_types:
-            equal = pdi.on_equal_types(
-                pdi.to_bins(values, self.measure, self.bins), tags, self.equal_types
-            )
-            summary |= {
-                "pdi/equal_mass": equal[0],
-                "pdi/equal_excess": equal[1],
-                "pdi/equal_types": self.equal_types,
-            }
+            binned = pdi.to_bins(values, self.measure, self.bins)
+            mass, excess = pdi.on_equal_types(binned, tags, self.equal_types)
+            summary |= {"pdi/equal_mass": mass, "pdi/equal_excess": excess}
+            summary["pdi/equal_types"] = self.equal_types
         else:
             log.warning(
                 "Only %d word types qualify, so there is no figure on %d equal types.",
@@ -179,20 +173,16 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
             reporter.figure("ppdi", figures.ppdi(columns["ppdi"], result.forward_units, self.pair))
         except UdlensError as reason:
             log.warning("PPDI is skipped: %s.", reason)
-        rows = figures.unit_table(
-            result.forward_units, pdi=result.pdi, null=result.null.mean(0), **columns
-        )
-        wider = self._on_all_tags(network, data)
-        reporter.table(
-            "pdi_units", [{**row, **more} for row, more in zip(rows, wider, strict=True)]
-        )
+        columns = {"pdi": result.pdi, "null": result.null.mean(0)} | columns
+        columns |= self._on_all_tags(network, data)
+        reporter.table("pdi_units", figures.unit_table(result.forward_units, **columns))
         self._show_words(network, data, types, result, reporter)
         if self.ablation:
             curve = ablation_curve(network, cast(TaggerExamples, data.examples("dev")), result.pdi)
             reporter.table("ablation", curve)
             reporter.figure("ablation", figures.ablation(curve))
 
-    def _on_all_tags(self, network: TaggerNetwork, data: Data) -> list[Row]:
+    def _on_all_tags(self, network: TaggerNetwork, data: Data) -> dict[str, np.ndarray]:
         """The paper's PDI misses a unit that marks an excluded tag, or that stays in one bin."""
         from scipy.stats import false_discovery_control
 
@@ -201,11 +191,8 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
         tags = list(types.values())
         binned = pdi.quantile_bins(values, self.bins)
         scores, nulls, p_values = pdi.against_shared_null(binned, tags, self.permutations)
-        columns = zip(scores, nulls, false_discovery_control(p_values), strict=True)
-        return [
-            {"all_tags_pdi": float(score), "all_tags_null": float(null), "all_tags_q": float(q)}
-            for score, null, q in columns
-        ]
+        q_values = false_discovery_control(p_values)
+        return {"all_tags_pdi": scores, "all_tags_null": nulls, "all_tags_q": q_values}
 
     def _show_words(
         self,
@@ -215,9 +202,8 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
         result: pdi.Discrimination,
         reporter: Outputs,
     ) -> None:
-        counts = Counter(
-            form for sentence in data.treebank.train or data.treebank.dev for form in sentence.forms
-        )
+        text = data.treebank.train or data.treebank.dev
+        counts = Counter(form for sentence in text for form in sentence.forms)
         seen: Counter[str] = Counter()
         turn = {}
         # Each tag in turn, commonest first.
@@ -228,24 +214,13 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
         chosen.sort(key=lambda form: abs(len(form) - 10))
         words = list(dict.fromkeys([*map(pdi.normalise_form, self.words), *chosen]))
         activations = network.activations(words)
-        top = int(result.excess.argmax())
-        reporter.figure(
-            "activation",
-            figures.activation(words[0], activations[0][:, top], top, result.forward_units),
-        )
+        top, forward_units = int(result.excess.argmax()), result.forward_units
+        trace = activations[0][:, top]
+        reporter.figure("activation", figures.activation(words[0], trace, top, forward_units))
+        percents = ((100 * values.T).round().astype(int).tolist() for values in activations)
         entries = [
-            {
-                "word": word,
-                "upos": types.get(word),
-                "percent": (100 * a.T).round().astype(int).tolist(),
-            }
-            for word, a in zip(words, activations, strict=True)
+            {"word": word, "upos": types.get(word), "percent": percent}
+            for word, percent in zip(words, percents, strict=True)
         ]
-        reporter.document(
-            "activations",
-            {
-                "forward_units": result.forward_units,
-                "pdi": result.pdi.round(4).tolist(),
-                "words": entries,
-            },
-        )
+        units = {"forward_units": forward_units, "pdi": result.pdi.round(4).tolist()}
+        reporter.document("activations", units | {"words": entries})

@@ -6,6 +6,7 @@ from typing import Any, Generic
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
+from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from torch.optim import Optimizer
 from torch.optim.optimizer import ParamsT
 
@@ -89,12 +90,15 @@ class UDModule(StoredModule, Generic[B]):
     def progress(self) -> float:
         return min(1.0, self.trainer.global_step / self._steps)
 
+    @property
+    def _annealed(self) -> bool:
+        """Whether a callback ends the run itself, which then needs no set length."""
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        return any(getattr(callback, "ends_training", False) for callback in callbacks)
+
     def schedules(self) -> list[str]:
         """The options in force that move over the length of a run."""
-        # A callback that ends the run itself, such as annealing, gets a constant rate.
-        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
-        steered = any(getattr(callback, "ends_training", False) for callback in callbacks)
-        return [] if self.schedule == "constant" or steered else ["the learning rate"]
+        return [] if self.schedule == "constant" or self._annealed else ["the learning rate"]
 
     def setup(self, stage: str) -> None:
         check_trainer(self.trainer)
@@ -124,11 +128,7 @@ class UDModule(StoredModule, Generic[B]):
     ) -> None:
         """Clip each parameter group on its own, so that one's gradient never shrinks another's."""
         if gradient_clip_val:
-            clip = (
-                torch.nn.utils.clip_grad_value_
-                if gradient_clip_algorithm == "value"
-                else torch.nn.utils.clip_grad_norm_
-            )
+            clip = clip_grad_value_ if gradient_clip_algorithm == "value" else clip_grad_norm_
             for group in optimizer.param_groups:
                 clip(group["params"], gradient_clip_val, foreach=True)
 
@@ -188,8 +188,8 @@ class UDModule(StoredModule, Generic[B]):
 
     @property
     def on_own_data(self) -> bool:
-        own, data = self.trained_on, self.data.describe()
-        return own is not None and (own["train"], own["val"]) == (data["train"], data["val"])
+        seen, data = self.trained_on, self.data.describe()
+        return seen is not None and (seen["train"], seen["val"]) == (data["train"], data["val"])
 
     def settle(self) -> None:
         """Refit and calibrate finished weights, once. Only their own train and dev may do it."""
@@ -224,12 +224,10 @@ class UDModule(StoredModule, Generic[B]):
         with full_precision(self.device):
             values = {"words": batch.inputs.layout.sizes} | self.measure(batch)
         if not self._totals:
-            self._totals = [
-                SentenceTotals(len(self.data.sentences(split)), list(values)).to(self.device)
-            ]
-        self._totals[0].update(
-            batch.sentence_ids, {name: v * batch.weight for name, v in values.items()}
-        )
+            totals = SentenceTotals(len(self.data.sentences(split)), list(values))
+            self._totals = [totals.to(self.device)]
+        weighted = {name: sums * batch.weight for name, sums in values.items()}
+        self._totals[0].update(batch.sentence_ids, weighted)
 
     def on_validation_epoch_end(self) -> None:
         self._finish("dev")
@@ -240,7 +238,7 @@ class UDModule(StoredModule, Generic[B]):
     def _finish(self, split: str) -> None:
         measured = self._totals.pop().columns()
         # The loss on train is from before the last step, which may be the one that overflows.
-        if self.validating_in_training and any(own.isnan().any() for own in measured.values()):
+        if self.validating_in_training and any(sums.isnan().any() for sums in measured.values()):
             raise self._divergence()
         self.by_sentence = measured | self.constant_columns(split)
         if self.trainer.state.fn != "fit":
@@ -250,7 +248,8 @@ class UDModule(StoredModule, Generic[B]):
 
     def split_results(self, split: str, by_sentence: Columns) -> dict[str, float]:
         """The figures of `dev` or `test` under their keys, with those of each treebank."""
-        spans, found = {"": slice(None)}, dict[str, float]()
+        found: dict[str, float] = {}
+        spans = {"": slice(None)}
         if len(self.data.parts) > 1:
             spans |= {f"/{name}": span for name, span in self.data.spans(split).items()}
         for suffix, span in spans.items():

@@ -18,9 +18,8 @@ class SentenceTotals(Metric):
     def __init__(self, sentences: int, names: list[str]) -> None:
         super().__init__()
         self.names = names
-        self.add_state(
-            "totals", torch.zeros(sentences, len(names), dtype=torch.float64), dist_reduce_fx="sum"
-        )
+        zeros = torch.zeros(sentences, len(names), dtype=torch.float64)
+        self.add_state("totals", zeros, dist_reduce_fx="sum")
 
     def update(self, sentence_ids: list[int], values: dict[str, Tensor]) -> None:
         rows = torch.stack([values[name].double() for name in self.names], dim=1)
@@ -31,9 +30,8 @@ class SentenceTotals(Metric):
 
     def columns(self) -> dict[str, Tensor]:
         """Each name's sums, [sentence]. A collective."""
-        return dict(
-            zip(self.names, self.compute().view(-1, len(self.names)).unbind(1), strict=True)
-        )
+        totals = self.compute().view(-1, len(self.names))
+        return dict(zip(self.names, totals.unbind(1), strict=True))
 
 
 class WordMean(Metric):

@@ -12,9 +12,9 @@ from torch import Tensor
 from lightning_modules.heads import HeadsModule
 from udlens._util.errors import UdlensError, require_at_least, require_fraction, require_positive
 from udlens._util.fitting import Schedule
-from udlens.bottleneck import Bottleneck, Gaussian
+from udlens.bottleneck import Bottleneck, Gaussian, VariationalBottleneck
 from udlens.bottleneck.objective import objective
-from udlens.bottleneck.policy import DEFAULT_BETA, Weights, policy_for
+from udlens.bottleneck.policy import DEFAULT_BETA, RateRange, TargetRate, Weights, policy_for
 from udlens.bottleneck.rates import RateTable, check_rate, require_rate_table
 from udlens.data.examples import ParserBatch
 from udlens.embeddings.lookup import restore_source
@@ -25,7 +25,6 @@ from udlens.networks.biaffine import ParserSettings
 from udlens.storage.checkpoint import Checkpoint
 from udlens.storage.record import Record
 
-_OF_THE_TREE = ("lstm_layers", "arc_size", "label_size")
 _RECIPE_NAMES = {
     "Gaussian": "vib-continuous",
     "Categorical": "vib-discrete",
@@ -147,45 +146,45 @@ class ParserModule(HeadsModule):
         return self.beta_policy.steered
 
     def schedules(self) -> list[str]:
-        own = {
-            "beta's warm-up": self.beta_policy.warmup,
-            "the tags' temperature": self.bottleneck.scheduled,
-        }
-        return super().schedules() + [name for name, moves in own.items() if moves]
+        moving = super().schedules()
+        if self.beta_policy.warmup:
+            moving.append("beta's warm-up")
+        if self.bottleneck.scheduled:
+            moving.append("the tags' temperature")
+        return moving
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if stage != "fit":
             return
-        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
-        annealed = any(getattr(callback, "ends_training", False) for callback in callbacks)
-        if self.steered and annealed:
+        if self.steered and self._annealed:
             raise UdlensError("annealing sets beta itself; leave out --model.target_rate")
         if self.options_checked or self.built or self.initial:
             return
         usual = signature(ParserModule).parameters
-        for name, why in self.idle_options(annealed).items():
+        for name, why in self.idle_options(self._annealed).items():
             if self.hparams.get(name, usual[name].default) != usual[name].default:
                 raise UdlensError(f"{name} would have no effect: {why}. Leave it out")
 
     def idle_options(self, annealed: bool) -> dict[str, str]:
         """Why this model reads none of some options, whatever their values."""
-        policy, own_head = self.beta_policy, self.hparams.get("head") is not None
-        kinds = {type(head) for head in self.heads[own_head:]}
-        reasons = [
-            (policy.unused, f"{type(self.bottleneck).__name__} {policy.why_unused}", True),
-            (["beta"], "annealing sets beta itself", annealed),
-            (["select_by"], "the last weights are kept", annealed or self.steered),
-            (
-                ["input_dropout"],
-                "this bottleneck reads no vectors",
-                not self.bottleneck.reads_vectors,
-            ),
-            (["label_layers"], "no target is a label", LabelHead not in kinds),
-            (["loss"], "the tree is no target", TreeHead not in kinds),
-            (_OF_THE_TREE, "the tree is no target", TreeHead not in kinds and not own_head),
+        bottleneck, policy = self.bottleneck, self.beta_policy
+        kind, noisy = type(bottleneck).__name__, isinstance(bottleneck, VariationalBottleneck)
+        users_head = self.hparams.get("head") is not None
+        heads = {type(head) for head in (self.heads[1:] if users_head else self.heads)}
+        no_tree = "the tree is no target"
+        rules = [
+            (not noisy, "beta gamma beta_warmup samples", f"{kind} has no noise and no KL"),
+            (isinstance(policy, TargetRate), "beta", f"{kind} has its beta steered to target_rate"),
+            (isinstance(policy, RateRange), "beta beta_warmup", f"{kind} steers its own betas"),
+            (annealed, "beta", "annealing sets beta itself"),
+            (annealed or self.steered, "select_by", "the last weights are kept"),
+            (not bottleneck.reads_vectors, "input_dropout", "this bottleneck reads no vectors"),
+            (LabelHead not in heads, "label_layers", "no target is a label"),
+            (TreeHead not in heads, "loss", no_tree),
+            (TreeHead not in heads and not users_head, "lstm_layers arc_size label_size", no_tree),
         ]
-        return {name: why for names, why, holds in reasons if holds for name in names}
+        return {name: why for holds, names, why in rules if holds for name in names.split()}
 
     def take(self, checkpoint: Checkpoint, training: bool = False) -> None:
         super().take(checkpoint, training)
@@ -196,10 +195,8 @@ class ParserModule(HeadsModule):
 
     def record(self) -> Record:
         table = self.beta_policy.rate_table
-        return super().record() | {
-            "beta": self.beta,
-            "rate_table": table.record() if table else None,
-        }
+        rates = table.record() if table else None
+        return super().record() | {"beta": self.beta, "rate_table": rates}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -269,8 +266,8 @@ class ParserModule(HeadsModule):
         return results | {"beta": beta} if self.steered else results
 
     def on_validation_end(self) -> None:
-        own_dev = self.trained_on and self.trained_on["val"] == self.data.describe()["val"]
-        if own_dev and self.trainer.state.fn != "fit" and "val/i_xt" in self.results:
+        trained_here = self.trained_on and self.trained_on["val"] == self.data.describe()["val"]
+        if trained_here and self.trainer.state.fn != "fit" and "val/i_xt" in self.results:
             self.beta_policy.warn_if_missed(self.results["val/i_xt"])
 
     def selection_score(self) -> float | None:

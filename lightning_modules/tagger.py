@@ -100,13 +100,8 @@ class TaggerModule(UDModule[TaggerBatch]):
 
     def make_optimizer(self) -> Optimizer:
         if self.optimizer_name == "sgd":
-            return torch.optim.SGD(
-                self.parameters(),
-                self.learning_rate,
-                0.9,
-                weight_decay=self.weight_decay,
-                foreach=True,
-            )
+            rate, decay = self.learning_rate, self.weight_decay
+            return torch.optim.SGD(self.parameters(), rate, 0.9, weight_decay=decay, foreach=True)
         return self.adamw(self.parameters(), (0.9, 0.99))
 
     def _word_losses(self, log_probabilities: Tensor, tags: Tensor) -> Tensor:
@@ -143,10 +138,9 @@ class TaggerModule(UDModule[TaggerBatch]):
         columns = dict(zip(values, sums.unbind(1), strict=True))
         temperatures = self.network.temperatures.get(TAGGER_KEY)
         confidences = self.network.heads.confidences(log_probabilities, predicted, temperatures)
-        for name, confidence, truth, words in zip(
-            ("upos", "feats"), confidences, tagger_right(predicted, batch.tags), scored, strict=True
-        ):
-            columns |= gaps_by_bin(name, confidence, truth, words, layout)
+        truths = tagger_right(predicted, batch.tags)
+        for row, name in enumerate(("upos", "feats")):
+            columns |= gaps_by_bin(name, confidences[row], truths[row], scored[row], layout)
         return columns
 
     def sentence_columns(self) -> dict[str, Tensor]:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Literal, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 B = TypeVar("B")
@@ -37,6 +37,17 @@ def trainable() -> Iterator[None]:
     """Make and fit weights in here, since analyses are called with gradients turned off."""
     with torch.inference_mode(False), torch.enable_grad():
         yield
+
+
+@contextmanager
+def eval_mode(module: nn.Module) -> Iterator[None]:
+    """Turn dropout off for a while, in the midst of training or not."""
+    training = module.training
+    module.eval()
+    try:
+        yield
+    finally:
+        module.train(training)
 
 
 def fit(

@@ -15,6 +15,7 @@ from scipy.special import entr, softmax
 from torch.optim import Optimizer
 
 from udlens._util.errors import UdlensError, require_at_least, require_fraction, require_positive
+from udlens._util.fitting import eval_mode
 from udlens.bottleneck.clusters import Clusters
 from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.tags import encoded_batches
@@ -50,11 +51,9 @@ def separation(log_probabilities: np.ndarray, first: int, second: int) -> Separa
 @torch.no_grad()
 def cluster_log_probabilities(network: ParserNetwork, train: ParserExamples) -> np.ndarray:
     """[word, cluster]: log p(t|x) on a fixed sample of train, with dropout off."""
-    training = network.training
-    batches = encoded_batches(network.eval(), train, SAMPLE_WORDS)
-    values = torch.cat([code.value.cpu() for _, code in batches]).numpy()
-    network.train(training)
-    return values
+    with eval_mode(network):
+        batches = encoded_batches(network, train, SAMPLE_WORDS)
+        return torch.cat([code.value.cpu() for _, code in batches]).numpy()
 
 
 @dataclass
@@ -72,21 +71,21 @@ class Round:
     log: list[dict[str, float]] = field(default_factory=list)
 
 
-@dataclass
+@dataclass(eq=False)
 class Annealer:
-    """The options are those of `callbacks.Annealing`, which describes them."""
+    """`callbacks.Annealing` says when each step is taken, and describes the options."""
 
-    beta_start: float
-    beta_min: float
-    alpha: float
-    max_clusters: int | None
-    perturbation: float
-    min_share: float
-    tolerance: float
-    patience: int
-    max_round_epochs: int
-    merge_rule: MergeRule
-    merge_threshold: float
+    beta_start: float = 1.6
+    beta_min: float = 0.01
+    alpha: float = 2.0
+    max_clusters: int | None = None
+    perturbation: float = 1.0
+    min_share: float = 0.005
+    tolerance: float = 0.01
+    patience: int = 1
+    max_round_epochs: int = 3
+    merge_rule: MergeRule = "information"
+    merge_threshold: float | None = None
 
     def __post_init__(self) -> None:
         require_positive(beta_start=self.beta_start, beta_min=self.beta_min)
@@ -108,6 +107,8 @@ class Annealer:
                 "beta must fall: give --anneal.alpha above 1, and beta_min no higher than "
                 "beta_start"
             )
+        usual = MERGE_THRESHOLDS[self.merge_rule]
+        self._threshold = usual if self.merge_threshold is None else self.merge_threshold
         self.round = Round(self.beta_start)
 
     def grow(self, clusters: Clusters) -> None:
@@ -127,13 +128,11 @@ class Annealer:
 
     def split(self, chosen: Sequence[int], optimizer: Optimizer, seed: int) -> None:
         """Begin the next round, at its lower beta."""
-        last, noise = self.round, torch.Generator().manual_seed(seed)
-        state = self.round = Round(
-            last.beta / self.alpha, last.number + 1, "training", log=last.log
-        )
+        noise, beta = torch.Generator().manual_seed(seed), self.round.beta / self.alpha
+        self.round = Round(beta, self.round.number + 1, "training", log=self.round.log)
         for cluster in chosen:
-            sibling = self.clusters.split(cluster, state.beta, self.perturbation, noise)
-            state.pairs.append([cluster, sibling])
+            sibling = self.clusters.split(cluster, beta, self.perturbation, noise)
+            self.round.pairs.append([cluster, sibling])
             self._drop_momentum(optimizer, cluster, sibling)
 
     def converged(self, objective: float) -> bool:
@@ -150,7 +149,7 @@ class Annealer:
     def merge(self, separations: Sequence[Separation], optimizer: Optimizer) -> None:
         """Undo this round's splits whose halves have not come apart."""
         for (cluster, sibling), apart in zip(self.round.pairs, separations, strict=True):
-            if getattr(apart, self.merge_rule) <= self.merge_threshold:
+            if getattr(apart, self.merge_rule) <= self._threshold:
                 self.clusters.merge(cluster, sibling, apart.share)
                 self._drop_momentum(optimizer, cluster, sibling)
                 self.round.merges += 1

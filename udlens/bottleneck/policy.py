@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from udlens._util.errors import UdlensError, require_positive
+from udlens._util.fitting import eval_mode
 from udlens._util.precision import full_precision
 from udlens.bottleneck import steering
 from udlens.bottleneck.base import Bottleneck
@@ -41,14 +42,11 @@ class BetaPolicy:
 
     #: Whether beta follows from a rate, so that scores at different times cannot be compared.
     steered: ClassVar[bool] = False
-    #: The options that have no effect under this policy, and the reason.
-    unused: ClassVar[tuple[str, ...]] = ()
-    why_unused: ClassVar[str] = ""
-    #: The value in force.
-    beta: float = DEFAULT_BETA
 
-    def __init__(self, beta: float, gamma: float | None = None, warmup: float = 0.0) -> None:
-        self.beta, self.gamma, self.warmup = beta, gamma, warmup
+    def __init__(self, beta: float, gamma: float | None, warmup: float) -> None:
+        #: The value in force.
+        self.beta = beta
+        self.gamma, self.warmup = gamma, warmup
         #: For a curve model: what each rate takes, and the one to evaluate at. Unset: its highest.
         self.rate_table: RateTable | None = None
         self.rate: float | None = None
@@ -96,13 +94,6 @@ class BetaPolicy:
         pass
 
 
-class NoRate(BetaPolicy):
-    """For a deterministic bottleneck, where there is nothing for beta to weigh."""
-
-    unused = ("beta", "gamma", "beta_warmup", "samples")
-    why_unused = "has no noise and no KL"
-
-
 class TargetRate(BetaPolicy):
     """Beta is steered until the tags have one chosen rate.
 
@@ -111,11 +102,9 @@ class TargetRate(BetaPolicy):
     """
 
     steered = True
-    unused = ("beta",)
-    why_unused = "has its beta steered to target_rate"
 
     def __init__(
-        self, target: float, bottleneck: Bottleneck, gamma: float | None = None, warmup: float = 0.0
+        self, target: float, bottleneck: Bottleneck, gamma: float | None, warmup: float
     ) -> None:
         require_positive(target_rate=target)
         name = type(bottleneck).__name__
@@ -146,9 +135,8 @@ class TargetRate(BetaPolicy):
     ) -> None:
         due = step % _INTERVAL == 0 and step != self.read_at
         if due and step / total_steps >= self.warmup:
-            with full_precision(network.device):
-                rate = mean_rate(network.eval(), dev.sample(_WORDS))
-            network.train()
+            with full_precision(network.device), eval_mode(network):
+                rate = mean_rate(network, dev.sample(_WORDS))
             self.read_at, self.missed = step, steering.miss(torch.tensor(rate), self.target)
             self.level = steering.next_level(self.level, self.missed, _INTERVAL, total_steps)
         self.beta = self._steered_beta()
@@ -175,8 +163,6 @@ class RateRange(BetaPolicy):
     """Each step trains one position of a curve, whose own beta is steered to give its rate."""
 
     steered = True
-    unused = ("beta", "beta_warmup")
-    why_unused = "steers its own betas"
 
     def __init__(self, curve: Curve, beta: float, gamma: float | None, warmup: float) -> None:
         super().__init__(beta, gamma, warmup)
@@ -204,15 +190,10 @@ class RateRange(BetaPolicy):
 
 
 def policy_for(
-    bottleneck: Bottleneck,
-    beta: float = DEFAULT_BETA,
-    gamma: float | None = None,
-    warmup: float = 0.0,
-    target_rate: float | None = None,
+    bottleneck: Bottleneck, beta: float, gamma: float | None, warmup: float, rate: float | None
 ) -> BetaPolicy:
-    if target_rate is not None:
-        return TargetRate(target_rate, bottleneck, gamma, warmup)
+    if rate is not None:
+        return TargetRate(rate, bottleneck, gamma, warmup)
     if isinstance(bottleneck, Curve):
         return RateRange(bottleneck, beta, gamma, warmup)
-    kind = BetaPolicy if isinstance(bottleneck, VariationalBottleneck) else NoRate
-    return kind(beta, gamma, warmup)
+    return BetaPolicy(beta, gamma, warmup)

@@ -14,7 +14,7 @@ from itertools import chain, count, islice
 import torch
 from torch import Tensor, nn
 
-from udlens._util.fitting import Best, assign, falling_over, fit, trainable
+from udlens._util.fitting import Best, assign, eval_mode, falling_over, fit, trainable
 from udlens._util.precision import full_precision
 from udlens.bottleneck.base import Code
 from udlens.bottleneck.mixture import select_rows
@@ -75,14 +75,10 @@ def refit_bounds(
     if (bottleneck := network.variational) is None:
         return
     with trainable(), full_precision(network.device):
-        was_training = network.training
-        try:
-            network.eval()
+        with eval_mode(network):
             train, dev = (_encode(network, bottleneck, e) for e in (train_examples, dev_examples))
             # A copy, which an optimiser's gradients and DDP's hooks know nothing of.
             fitted = copy.deepcopy(bottleneck)
-        finally:
-            network.train(was_training)
         _fit(fitted, train, dev)
     with torch.inference_mode():
         assign(bottleneck.bound_parameters(), fitted.bound_parameters())
@@ -117,16 +113,17 @@ def _fit(bottleneck: VariationalBottleneck, train: _Words, dev: _Words) -> None:
         parameter.requires_grad_()
     names = {p: name for name, p in bottleneck.named_parameters()}
     of_s = [p for p in parameters if "type_" in names[p]]
-    bests = Best([p for p in parameters if "type_" not in names[p]]), Best(of_s)
+    best_r, best_s = Best([p for p in parameters if "type_" not in names[p]]), Best(of_s)
 
     def check() -> None:
-        for best, bound in zip(bests, dev.score(bottleneck).tolist(), strict=True):
-            best.offer(bound)
+        rate, context = dev.score(bottleneck).tolist()
+        best_r.offer(rate)
+        best_s.offer(context)
 
     check()
     _imitate_token_encoder(bottleneck, train)
     check()
-    bests[1].restore()
+    best_s.restore()
 
     encoder = list(bottleneck.type_encoder.parameters())
     priors = [p for p in parameters if not names[p].startswith("type_encoder.")]
@@ -141,8 +138,8 @@ def _fit(bottleneck: VariationalBottleneck, train: _Words, dev: _Words) -> None:
 
     rounds = (islice(settings, steps) for _ in range(_ROUNDS))
     fit(optimizer, loss, rounds, falling_over(_ROUNDS * steps), after_epoch=check)
-    for best in bests:
-        best.restore()
+    best_r.restore()
+    best_s.restore()
 
 
 def _draws(words: _Words) -> Iterator[tuple[Tensor, Tensor]]:
