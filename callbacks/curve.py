@@ -101,7 +101,7 @@ def _curve_of(module: ParserModule) -> Curve:
 
 def _on_sample(module: ParserModule) -> Columns:
     network, dev, treebanks = module.network, module.examples("dev"), module.data.parts
-    return evaluation.measure_split(network, dev, treebanks, "dev", CALIBRATION_WORDS)[1]
+    return evaluation.measure_split(network, dev, treebanks, "dev", CALIBRATION_WORDS)
 
 
 def _finished(module: ParserModule) -> Columns:

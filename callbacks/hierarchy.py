@@ -26,9 +26,8 @@ def annealing_figures(module: ParserModule, words: TaggedWords) -> dict[str, flo
     figures = {"anneal/k": len(clusters_of(module).paths), "anneal/beta": module.beta}
     upos = words.column(UPOS).astype(str)
     if len(set(upos) - {ABSENT}) > 1:
-        figures["probe/upos_retained"] = retained_by_counts(
-            words.expected.argmax(1)[upos != ABSENT], upos[upos != ABSENT]
-        )
+        tags, tagged = words.expected.argmax(1), upos != ABSENT
+        figures["probe/upos_retained"] = retained_by_counts(tags[tagged], upos[tagged])
     return figures
 
 
@@ -36,9 +35,6 @@ class Hierarchy(Analysis[ParserModule, ParserDataModule]):
     """Describe each node of the tag tree by the dev words whose likeliest tag lies under it."""
 
     module_type = ParserModule
-
-    def __init__(self) -> None:
-        super().__init__()
 
     def why_idle(self, module: ParserModule, data: ParserDataModule) -> str | None:
         annealed = isinstance(module.bottleneck, Clusters)

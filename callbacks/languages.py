@@ -1,6 +1,7 @@
 """The discrete tags of a model that was trained or is scored on several treebanks."""
 
 import numpy as np
+from torch import Tensor
 
 from callbacks.analysis import Analysis
 from callbacks.outputs import Outputs
@@ -15,33 +16,20 @@ class TagLanguages(Analysis[ParserModule, ParserDataModule]):
 
     module_type = ParserModule
 
-    def __init__(self) -> None:
-        super().__init__()
-
     def why_idle(self, module: ParserModule, data: ParserDataModule) -> str | None:
         if module.bottleneck.discrete and len(data.parts) > 1:
             return None
         return "it needs discrete tags, and several treebanks"
 
     def analyse(self, module: ParserModule, data: ParserDataModule, reporter: Outputs) -> None:
-        tags: dict[int, np.ndarray] = {}
+        tags: dict[int, Tensor] = {}
         for batch, code in encoded_batches(module.network, module.examples("dev")):
-            ids = (
-                module.bottleneck.expected(code).argmax(1).cpu().split(batch.inputs.layout.lengths)
-            )
-            tags.update(zip(batch.sentence_ids, (part.numpy() for part in ids), strict=True))
-        rows = tags_by_language(
-            {
-                name: np.concatenate([tags[i] for i in range(span.start, span.stop)])
-                for name, span in data.spans("dev").items()
-            }
-        )
+            ids = module.bottleneck.expected(code).argmax(1).cpu()
+            parts = ids.split(batch.inputs.layout.lengths)
+            tags.update(zip(batch.sentence_ids, parts, strict=True))
+        in_order, spans = [tags[i].numpy() for i in sorted(tags)], data.spans("dev").items()
+        rows = tags_by_language({name: np.concatenate(in_order[span]) for name, span in spans})
         reporter.table("tag_languages", rows)
         shared = [row["share"] for row in rows if not row["owner"]]
-        reporter.summarise(
-            {
-                "languages/tags": len(rows),
-                "languages/shared_tags": len(shared),
-                "languages/shared_words": float(sum(shared)),
-            }
-        )
+        found = {"tags": len(rows), "shared_tags": len(shared), "shared_words": float(sum(shared))}
+        reporter.summarise({f"languages/{name}": value for name, value in found.items()})

@@ -37,10 +37,8 @@ class Maps(Analysis[ParserModule, ParserDataModule]):
         tokens = np.random.default_rng(0).permutation(len(upos))
         # Each form has one type tag, so it is drawn once, with the UPOS of a random occurrence.
         types = tokens[np.sort(np.unique(words.column(FORM)[tokens], return_index=True)[1])]
-        for level, vectors, rows in (
-            ("token", words.expected, tokens),
-            ("type", words.types, types),
-        ):
+        levels = ("token", words.expected, tokens), ("type", words.types, types)
+        for level, vectors, rows in levels:
             if vectors is None:
                 continue
             if len(rows) < MIN_POINTS:
@@ -50,11 +48,6 @@ class Maps(Analysis[ParserModule, ParserDataModule]):
             for method in self.methods:
                 log.info("Drawing the %s map of %s tags", method, level)
                 places, name = project(vectors[rows], method), f"map_{method}_{level}"
-                reporter.table(
-                    name,
-                    [
-                        {"x": float(x), "y": float(y), "upos": tag}
-                        for (x, y), tag in zip(places, upos[rows], strict=True)
-                    ],
-                )
+                points = zip(places.tolist(), upos[rows], strict=True)
+                reporter.table(name, [{"x": x, "y": y, "upos": tag} for (x, y), tag in points])
                 reporter.figure(name, tag_map(places, upos[rows].tolist(), method, level))

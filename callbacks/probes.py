@@ -40,9 +40,8 @@ class Probes(Analysis[ParserModule, ParserDataModule]):
         self.train_words, self.svm_examples, self.stemmer = train_words, svm_examples, stemmer
 
     def why_idle(self, module: ParserModule, data: ParserDataModule) -> str | None:
-        return (
-            None if data.treebank.train else "probes are fitted on train, and the treebank has none"
-        )
+        why = "probes are fitted on train, and the treebank has none"
+        return None if data.treebank.train else why
 
     def analyse(self, module: ParserModule, data: ParserDataModule, reporter: Outputs) -> None:
         if data.with_vectors and data.source.supervised:
@@ -73,7 +72,6 @@ class Probes(Analysis[ParserModule, ParserDataModule]):
         reporter.summarise({f"probe/{name}": value for name, value in figures.items()})
         if figures:
             reporter.summarise({"probe/stemmer": stemmer or "lemma"})
-            reporter.table(
-                "probes", [{"probe": name, "value": value} for name, value in figures.items()]
-            )
+            rows = [{"probe": name, "value": value} for name, value in figures.items()]
+            reporter.table("probes", rows)
             reporter.figure("probes", probe_bars(figures))

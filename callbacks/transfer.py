@@ -36,11 +36,8 @@ class Transfer(Analysis[ParserModule, ParserDataModule]):
         self.targets, self.train_words, self.epochs = targets, train_words, epochs
 
     def why_idle(self, module: ParserModule, data: ParserDataModule) -> str | None:
-        return (
-            None
-            if data.treebank.train
-            else "its heads are fitted on train, and the treebank has none"
-        )
+        why = "its heads are fitted on train, and the treebank has none"
+        return None if data.treebank.train else why
 
     def analyse(self, module: ParserModule, data: ParserDataModule, reporter: Outputs) -> None:
         train = tag_words(module.network, module.examples("train"), self.train_words)

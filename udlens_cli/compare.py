@@ -35,7 +35,8 @@ def _print(rows: list[Row], scale: int, digits: int) -> None:
         tests = ("<0.0001" if row[k] < 1e-4 else f"{row[k]:.4f}" for k in ("p_value", "q_value"))
         layers = f"best: {layers}" if row["at"] == "best" else layers
         interval = "too few sentences" if math.isinf(row["difference_low"]) else f"{low} to {high}"
-        table.add_row(name, layers, *values, gap, interval, *tests, "*" * (row["q_value"] < ALPHA))
+        mark = "*" if row["q_value"] < ALPHA else ""
+        table.add_row(name, layers, *values, gap, interval, *tests, mark)
     show(table)
     seeds = first["first_seeds"], first["seeds"]
     if not heeds_seeds(*seeds):
@@ -43,7 +44,7 @@ def _print(rows: list[Row], scale: int, digits: int) -> None:
         print(f"With {few}, the test is over sentences alone.")
         print(f"It speaks of these {runs} runs, and not of the methods that made them.\n")
     else:
-        borrowed = " The lone seed is taken to vary as the others do." * (min(seeds) == 1)
+        borrowed = " The lone seed is taken to vary as the others do." if min(seeds) == 1 else ""
         print(f"The test is over sentences and over {seeds[0]} and {seeds[1]} seeds.{borrowed}\n")
 
 
@@ -66,9 +67,10 @@ def compare(arguments: list[str]) -> None:
     if options.wandb:
         from callbacks.wandb_logger import send_joined
 
-        first, own_folder = runs_under(options.runs[0])[0], RunFolder.new(runs_dir(), "compare")
-        send_joined(own_folder.path, "compare", first.folders[0], {"comparison": rows})
-    for own in grouped(rows, lambda row: row["run"]).values():
-        _print(own, *((100, 2) if options.measure == "score" else (1, 3)))
+        first, folder = runs_under(options.runs[0])[0], RunFolder.new(runs_dir(), "compare")
+        send_joined(folder.path, "compare", first.folders[0], {"comparison": rows})
+    scale, digits = (100, 2) if options.measure == "score" else (1, 3)
+    for of_run in grouped(rows, lambda row: row["run"]).values():
+        _print(of_run, scale, digits)
     print(f"* q < {ALPHA}, where q is p corrected for all {len(rows)} rows (Benjamini-Hochberg).")
     warn_again(sides)

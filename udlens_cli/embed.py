@@ -131,11 +131,9 @@ def _write_vectors(
         header: dict[str, Any] = {"__metadata__": metadata()}
         end = 0
         for name, shape in shapes.items():
-            header[name] = {
-                "dtype": _TENSORS[name][0],
-                "shape": shape,
-                "data_offsets": [end, end := end + spools[name].tell()],
-            }
+            start, end = end, end + spools[name].tell()
+            kind = _TENSORS[name][0]
+            header[name] = {"dtype": kind, "shape": shape, "data_offsets": [start, end]}
         text = json.dumps(header).encode()
         text += b" " * (-len(text) % 8)
         output.write(len(text).to_bytes(8, "little") + text)

@@ -48,8 +48,8 @@ def _test_of(run: Run) -> str | None:
 def _treebank_names(runs: list[Run]) -> dict[Run, str]:
     """Numbered where one name covers several tests."""
     names: dict[Run, str] = {}
-    for treebank, own in grouped(runs, lambda run: run.treebank).items():
-        versions = grouped(own, _test_of).values()
+    for treebank, on_it in grouped(runs, lambda run: run.treebank).items():
+        versions = grouped(on_it, _test_of).values()
         for number, alike in enumerate(versions, 1):
             name = f"{treebank} (version {number})" if len(versions) > 1 else treebank
             names |= dict.fromkeys(alike, name)
@@ -58,7 +58,8 @@ def _treebank_names(runs: list[Run]) -> dict[Run, str]:
 
 def _read_as(target: Run, same_model: bool) -> list[str]:
     values = {key: target.options.get(f"data.{key}") for key in _OF_THE_TARGET}
-    values |= {} if same_model else {"language": None}  # each model has its own codes
+    if not same_model:  # each model has its own codes
+        values["language"] = None
     return [f"--data.{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in values.items()]
 
 
@@ -87,13 +88,13 @@ def _rows(batch: Batch, runs: list[Run], options: list[str]) -> Iterator[Row]:
 
 
 def _print(rows: list[Row]) -> None:
-    for (model, target), own in grouped(rows, lambda row: (row["model"], row["target"])).items():
+    for (model, target), cells in grouped(rows, lambda row: (row["model"], row["target"])).items():
         score = measure(f"test/{score_of(target)}").name
         table = table_of(
             f"{model}: {score} on test",
             ["tested on", "layer", score, "95% over sentences", "unseen labels", "their words"],
         )
-        for row in own:
+        for row in cells:
             low, value, high = (100 * row[f"score{end}"] for end in ("_low", "", "_high"))
             unseen = str(row["unseen_labels"]), str(row["unseen_words"])
             figures = str(row["layer"]), f"{value:.1f}", f"{low:.1f} to {high:.1f}", *unseen

@@ -114,7 +114,7 @@ def _overall_table(result: dict[str, float], copied: Sequence[str], has_feats: b
     for name, title in _NAMES.items():
         if name not in result:
             if name == "ufeats" and "upos" in result:
-                blanks = [""] * 2 * paired
+                blanks = ["", ""] if paired else []
                 table.add_row(title, "-", *blanks, "the gold's FEATS are not UD's Name=Value")
             continue
         cells = [f"{100 * result[name]:.2f}"]

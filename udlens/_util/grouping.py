@@ -13,3 +13,10 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     for item in items:
         groups[key(item)].append(item)
     return dict(groups)
+
+
+def numbered(items: Iterable[K]) -> tuple[list[K], list[int]]:
+    """The distinct items, and each item's place among them."""
+    places: dict[K, int] = {}
+    ids = [places.setdefault(item, len(places)) for item in items]
+    return list(places), ids

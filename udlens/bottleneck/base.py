@@ -122,9 +122,8 @@ class PCA(Bottleneck):
     def calibrate(self, correlation: Tensor) -> None:
         variances, directions = torch.linalg.eigh(correlation)
         # One common factor gives the parser inputs of unit variance on average, as the others do.
-        self.components.copy_(
-            directions[:, -self.size :].flip(1) / variances[-self.size :].mean().sqrt()
-        )
+        spread = variances[-self.size :].mean().sqrt()
+        self.components.copy_(directions[:, -self.size :].flip(1) / spread)
 
     def encode(self, words: Tensor) -> Code:
         return Code(words @ self.components)
@@ -163,9 +162,8 @@ class GoldPOS(Bottleneck):
         return self.embedding_size
 
     def encode(self, words: Tensor) -> Code:
-        return Code(
-            (words[:, None] == torch.arange(len(self.embedding), device=words.device)).float()
-        )
+        known = torch.arange(len(self.embedding), device=words.device)
+        return Code((words[:, None] == known).float())
 
     def embed(self, tags: Tensor) -> Tensor:
         return tags @ self.embedding

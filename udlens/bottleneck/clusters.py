@@ -75,9 +75,8 @@ class Clusters(Categorical):
         new = min(set(range(self.size)) - set(self.paths))
         for weights in self.cluster_weights:
             scale = 1.0 if weights is self.embedding else weights.shape[1] ** -0.5
-            noise = (torch.randn(weights.shape[1], generator=generator) * scale * perturbation).to(
-                weights
-            )
+            drawn = torch.randn(weights.shape[1], generator=generator)
+            noise = (drawn * scale * perturbation).to(weights)
             weights[new] = weights[cluster] - noise
             weights[cluster] += noise
         for logits in self.cluster_logits:

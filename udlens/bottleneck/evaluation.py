@@ -133,23 +133,23 @@ def summarise(heads: Sequence[Head], columns: Mapping[str, Tensor]) -> dict[str,
         scores = (*head.scores, f"{head.score}_sampled")
         kept = (key for key in scores if key in totals and f"void {key}" not in totals)
         results |= {key: totals[key] / counted for key in kept}
-        own = _information_of(head, {name: sums.numpy() for name, sums in columns.items()})
-        own["calibration_error"] = calibration_error(head.name, totals, counted)
+        figures = _information_of(head, {name: sums.numpy() for name, sums in columns.items()})
+        figures["calibration_error"] = calibration_error(head.name, totals, counted)
         if head is heads[0]:
-            results |= own
+            results |= figures
         if len(heads) > 1:
-            results |= {f"{key}/{head.name}": value for key, value in own.items()}
+            results |= {f"{key}/{head.name}": value for key, value in figures.items()}
     return possible(results)
 
 
 def _information_of(head: Head, columns: Mapping[str, np.ndarray]) -> dict[str, float]:
     words, entropy = columns["words"], columns.get(entropy_column(head))
-    own = columns[loss_column(head)]
-    results = _difference(words, columns.get(chosen_column(head), own), entropy)
+    losses = columns[loss_column(head)]
+    results = _difference(words, columns.get(chosen_column(head), losses), entropy)
     if "i_yt" not in results:
         return results
     if (reread := columns.get(reread_column(head))) is not None:
-        results["i_yt_parser"] = _difference(words, own, entropy)["i_yt"]
+        results["i_yt_parser"] = _difference(words, losses, entropy)["i_yt"]
         results["i_yt_transitions"] = _difference(words, reread, entropy)["i_yt"]
     slack = columns.get(slack_column(head), np.full(len(words), np.nan))
     if (known := (words > 0) & ~np.isnan(slack)).any():
@@ -173,8 +173,7 @@ def _difference(
     Only sentences with an entropy count. The 95% interval is that of a ratio of sums over
     sentences.
     """
-    scored = None if entropies is None else (words > 0) & ~np.isnan(entropies)
-    if entropies is None or scored is None or not scored.any():
+    if entropies is None or not (scored := (words > 0) & ~np.isnan(entropies)).any():
         return {"h_y_given_t": float(losses.sum() / words.sum())}
     words, losses, entropies = words[scored], losses[scored], entropies[scored]
     total = words.sum()
@@ -194,8 +193,8 @@ def measure_split(
     treebanks: Sequence[Treebank],
     split: str,
     max_words: int | None = None,
-) -> tuple[list[Sentence], Columns]:
-    """A fixed sample of sentences, and their sums for `summarise`.
+) -> Columns:
+    """The sums of a fixed sample of sentences, for `summarise`.
 
     `examples` are that split of all `treebanks`, joined. The network must be in evaluation mode.
     """
@@ -205,14 +204,15 @@ def measure_split(
         parts.append(measure(network, batch.to(network.device)))
     order = np.argsort(numbers)
     columns = {name: torch.cat([part[name].cpu() for part in parts])[order] for name in parts[0]}
-    sampled, start, chosen = [], 0, set(numbers)
+    samples, start, chosen = [], 0, set(numbers)
     for treebank in treebanks:
-        own = getattr(treebank, split)
-        sampled.append(replace(treebank, dev=[s for i, s in enumerate(own, start) if i in chosen]))
-        start += len(own)
-    sentences = [sentence for treebank in sampled for sentence in treebank.dev]
-    heads = list(network.heads)
-    constants = entropies(heads, sampled, "dev") | voids(heads, sentences)
-    for head in heads if split == "train" else ():  # which the model of H(Y) has seen
-        del constants[slack_column(head)]
-    return sentences, columns | constants
+        held_out = getattr(treebank, split)
+        kept = [sentence for i, sentence in enumerate(held_out, start) if i in chosen]
+        samples.append(replace(treebank, dev=kept))
+        start += len(held_out)
+    sentences = [examples.sentences[i] for i in sorted(numbers)]
+    constants = entropies(network.heads, samples, "dev") | voids(network.heads, sentences)
+    if split == "train":  # which the model of H(Y) has seen
+        for head in network.heads:
+            del constants[slack_column(head)]
+    return columns | constants

@@ -18,7 +18,7 @@ from udlens.bottleneck.evaluation import Columns, measure_split
 from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.sequence_prior import Encoded, SequencePrior
 from udlens.bottleneck.tags import encoded_batches
-from udlens.bottleneck.transition_bound import TransitionBound, heads_with_room
+from udlens.bottleneck.transition_bound import TransitionBound, can_reread, leaves_room
 from udlens.bottleneck.variational import Categorical, Gaussian
 from udlens.data.examples import ParserExamples
 from udlens.treebank import Treebank
@@ -69,9 +69,8 @@ class Finished:
 
     @property
     def can_tighten(self) -> bool:
-        return TransitionBound.suits(self.network) and any(
-            t.train and t.dev for t in self.treebanks
-        )
+        has_splits = any(treebank.train and treebank.dev for treebank in self.treebanks)
+        return has_splits and any(map(can_reread, self.network.heads))
 
     def measure(self, split: str, tighten: bool, max_words: int | None = None) -> Columns:
         """Every sum by sentence of a split, or of a sample of it.
@@ -79,7 +78,7 @@ class Finished:
         The tighter H(Y|T) is tried wherever it may help, and with `tighten` in any case.
         """
         examples = self._examples(split)
-        _, columns = measure_split(self.network, examples, self.treebanks, split, max_words)
+        columns = measure_split(self.network, examples, self.treebanks, split, max_words)
         return self.extend(columns, split, tighten, max_words)
 
     def extend(
@@ -97,11 +96,13 @@ class Finished:
         network, treebanks = self.network, self.treebanks
         if (key := (position_of(network.bottleneck), always)) not in self._bounds:
             dev = self._examples("dev")
-            columns = dev_columns or measure_split(network, dev, treebanks, "dev")[1]
-            heads = [] if always else heads_with_room(network.heads, treebanks, columns)
+            columns = dev_columns or measure_split(network, dev, treebanks, "dev")
+            heads = [head for head in network.heads if can_reread(head)]
+            if not always:
+                heads = [head for head in heads if leaves_room(head, treebanks, columns)]
             self._bounds[key] = (
                 TransitionBound(network, treebanks, self._readable(), dev, columns, heads)
-                if always or heads
+                if heads
                 else None
             )
         return self._bounds[key]
@@ -109,7 +110,8 @@ class Finished:
     @torch.no_grad()
     def _code_lengths(self, split: str) -> torch.Tensor:
         """[sentence]: its nats in a file of the likeliest tags of its treebank's split."""
-        tags, lengths = dict[int, torch.Tensor](), list[float]()
+        tags: dict[int, torch.Tensor] = {}
+        lengths: list[float] = []
         for batch, code in encoded_batches(self.network, self._examples(split)):
             parts = code.value.argmax(1).cpu().split(batch.inputs.layout.lengths)
             tags.update(zip(batch.sentence_ids, parts, strict=True))

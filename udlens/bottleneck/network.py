@@ -141,11 +141,10 @@ class ParserNetwork(nn.Module):
     def encode_types(self, batch: ParserInput) -> Code:
         """s(t|type) for each word, computed once for each distinct form."""
         assert self.variational is not None
-        assert batch.types is not None and batch.form_ids is not None
-        code = self.variational.encode_types(
-            dropout(self.types(batch.types), self.settings.input_dropout, self.training)
-        )
-        return select_rows(code, batch.form_ids)
+        assert batch.types is not None
+        assert batch.form_ids is not None
+        types = dropout(self.types(batch.types), self.settings.input_dropout, self.training)
+        return select_rows(self.variational.encode_types(types), batch.form_ids)
 
     def sample(self, code: Code, batch: ParserInput, seed: int = 0) -> Tensor:
         """Drawn tags, the same for a sentence in any batch and on any device. Evaluation uses 0."""

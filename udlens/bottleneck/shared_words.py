@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from udlens._util.grouping import numbered
 from udlens.data.examples import ParserInput
 from udlens.embeddings.source import EmbeddingSource, clipped
 from udlens.store.joined import Vectors
@@ -48,9 +49,8 @@ def many_shared(train: Vectors, treebanks: Iterable[int]) -> bool:
 @torch.no_grad()
 def with_types(batch: ParserInput, source: EmbeddingSource) -> ParserInput:
     """A batch whose vectors are not from the store, with the type vectors that it would give."""
-    forms: dict[str, int] = {}
-    ids = [forms.setdefault(form, len(forms)) for words in batch.sentences for form in words]
-    types, device = as_stored(clipped(source, source.type_vectors([*forms]))), batch.words.device
+    forms, ids = numbered(form for words in batch.sentences for form in words)
+    types, device = as_stored(clipped(source, source.type_vectors(forms))), batch.words.device
     return replace(batch, types=types.to(device), form_ids=torch.tensor(ids, device=device))
 
 
@@ -59,5 +59,5 @@ def told_apart(tokens: Tensor, types: Tensor, alike: Tensor) -> Tensor:
 
     The sum keeps their variance. A type's vector is repeated to fill the width, as for bands.
     """
-    own = types[:, torch.arange(tokens.shape[1], device=types.device) % types.shape[1]]
-    return torch.where(alike[:, None], (tokens + own) / math.sqrt(2), tokens)
+    widened = types[:, torch.arange(tokens.shape[1], device=types.device) % types.shape[1]]
+    return torch.where(alike[:, None], (tokens + widened) / math.sqrt(2), tokens)

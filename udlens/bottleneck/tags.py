@@ -31,11 +31,9 @@ class TaggedWords:
 
     @property
     def likeliest(self) -> np.ndarray:
-        return (
-            np.eye(self.expected.shape[1], dtype=np.float32)[self.expected.argmax(1)]
-            if self.discrete
-            else self.expected
-        )
+        if not self.discrete:
+            return self.expected
+        return np.eye(self.expected.shape[1], dtype=np.float32)[self.expected.argmax(1)]
 
 
 def encoded_batches(
@@ -62,13 +60,8 @@ def tag_words(
             for name, nats in network.bounds(code, batch.inputs).items():
                 parts[name].append(nats.cpu())
     arrays = {name: torch.cat(values).float().numpy() for name, values in parts.items()}
-    expected = arrays["expected"]
+    expected, types = arrays["expected"], arrays.get("types")
+    sampled = arrays.get("sampled", expected)
     rates = [float(arrays[name].mean()) for name in ("i_xt", "i_xt_sequence") if name in arrays]
-    return TaggedWords(
-        sentences,
-        bottleneck.discrete,
-        expected,
-        arrays.get("sampled", expected),
-        arrays.get("types"),
-        min(rates, default=math.inf),
-    )
+    rate = min(rates, default=math.inf)
+    return TaggedWords(sentences, bottleneck.discrete, expected, sampled, types, rate)

@@ -38,7 +38,7 @@ def tighter_on_dev(parser: np.ndarray, transitions: np.ndarray) -> bool:
 class TransitionBound:
     """The better of the two bounds. `dev_columns` are the sums of `measure_split` on all of dev.
 
-    It is for the targets of `heads`, or else for all. The network must be in evaluation mode.
+    It is for the targets of `heads`. The network must be in evaluation mode.
     """
 
     def __init__(
@@ -48,23 +48,19 @@ class TransitionBound:
         train: ParserExamples,
         dev: ParserExamples,
         dev_columns: Columns,
-        heads: Sequence[Head] = (),
+        heads: Sequence[Head],
     ) -> None:
         self._network, self._fitted = network, set(map(id, train.sentences))
         devs = [_rows_of(treebank, dev.sentences) for treebank in treebanks]
         #: For each head: its second reader, and the treebanks on whose dev that is the tighter.
         self._readers: dict[Head, tuple[TagReader, list[Treebank]]] = {}
         fitted, scored = tag_words(network, train, _TRAIN_WORDS), tag_words(network, dev)
-        for head in heads or filter(_can_reread, network.heads):
+        for head in heads:
             reader = reader_for(head, treebanks, fitted)
-            own = dev_columns[evaluation.loss_column(head)].numpy()
+            losses = dev_columns[evaluation.loss_column(head)].numpy()
             reread = reader.loss(dev.sentences, scored)
-            tighter = [tighter_on_dev(own[rows], reread[rows]) for rows in devs]
+            tighter = [tighter_on_dev(losses[rows], reread[rows]) for rows in devs]
             self._readers[head] = reader, list(compress(treebanks, tighter))
-
-    @staticmethod
-    def suits(network: ParserNetwork) -> bool:
-        return any(map(_can_reread, network.heads))
 
     def columns(
         self, examples: ParserExamples, columns: Columns, max_words: int | None = None
@@ -76,10 +72,10 @@ class TransitionBound:
         sentences = [examples.sentences[i] for i in sorted(examples.sampled_ids(max_words))]
         added: Columns = {}
         for head, (reader, helped) in self._readers.items():
-            own = columns[evaluation.loss_column(head)].double()
+            losses = columns[evaluation.loss_column(head)].double()
             reread = torch.from_numpy(reader.loss(sentences, tagged))
-            reread = reread.where(~reread.isnan() & (columns["words"] > 0), own)
-            chosen = own.clone()
+            reread = reread.where(~reread.isnan() & (columns["words"] > 0), losses)
+            chosen = losses.clone()
             for rows in (_rows_of(treebank, sentences) for treebank in helped):
                 chosen[rows] = reread[rows]
             added[evaluation.reread_column(head)] = reread
@@ -87,33 +83,23 @@ class TransitionBound:
         return added
 
 
-def heads_with_room(
-    heads: Sequence[Head], treebanks: Sequence[Treebank], dev_columns: Columns
-) -> list[Head]:
-    """Those for which, on some treebank's dev, a second reader may find more than they do."""
-    ends = np.cumsum([0, *(len(treebank.dev) for treebank in treebanks)])
-    return [
-        head
-        for head in filter(_can_reread, heads)
-        if any(_leaves_room(head, dev_columns, slice(*span)) for span in pairwise(ends))
-    ]
-
-
-def _leaves_room(head: Head, columns: Columns, rows: slice) -> bool:
+def leaves_room(head: Head, treebanks: Sequence[Treebank], dev_columns: Columns) -> bool:
+    """Whether, on some treebank's dev, a second reader may find more than the head does."""
     names = ("words", evaluation.loss_column(head), evaluation.entropy_column(head))
-    words, losses, entropies = (columns[name][rows].numpy() for name in names)
-    if not words.any():
-        return False
-    figures = evaluation.information(words, losses, entropies)
-    return "i_yt" in figures and figures["i_yt"] < _ENOUGH * figures["h_y"]
+    for start, end in pairwise(np.cumsum([0, *(len(treebank.dev) for treebank in treebanks)])):
+        words, losses, entropies = (dev_columns[name][start:end].numpy() for name in names)
+        figures = evaluation.information(words, losses, entropies) if words.any() else {}
+        if "i_yt" in figures and figures["i_yt"] < _ENOUGH * figures["h_y"]:
+            return True
+    return False
 
 
 def _rows_of(treebank: Treebank, sentences: Sequence[Sentence]) -> list[int]:
-    own = {id(s) for s in (*treebank.train, *treebank.dev, *treebank.test)}
-    return [i for i, sentence in enumerate(sentences) if id(sentence) in own]
+    members = {id(s) for s in (*treebank.train, *treebank.dev, *treebank.test)}
+    return [i for i, sentence in enumerate(sentences) if id(sentence) in members]
 
 
-def _can_reread(head: Head) -> bool:
+def can_reread(head: Head) -> bool:
     """A head of a user's own has its own model of H(Y), which takes no tags."""
     return isinstance(head, TreeHead | LabelHead)
 

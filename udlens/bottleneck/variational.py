@@ -228,7 +228,8 @@ class Gaussian(VariationalBottleneck):
     def kl(self, p: Code, q: Code) -> Tensor:
         if isinstance(q, Mixture):
             return sampled_kl(p, q)
-        assert p.scale is not None and q.scale is not None
+        assert p.scale is not None
+        assert q.scale is not None
         ratio, gap = p.scale / q.scale, (p.value - q.value) / q.scale
         return (0.5 * (ratio * ratio + gap * gap - 1) - ratio.log()).sum(1)
 
@@ -293,9 +294,8 @@ class Categorical(VariationalBottleneck):
         return self.likeliest(Code(code.value + _gumbel(uniform)))
 
     def for_training(self, code: Code, progress: float) -> Tensor:
-        temperature = (
-            self.start_temperature * (self.end_temperature / self.start_temperature) ** progress
-        )
+        fall = self.end_temperature / self.start_temperature
+        temperature = self.start_temperature * fall**progress
         noisy = code.value + _gumbel(torch.rand_like(code.value))
         soft = (noisy / temperature).softmax(1)
         if progress <= 1 - self.hard_share:

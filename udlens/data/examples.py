@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from udlens._util.batching import EVALUATION_WORDS, length_batches
+from udlens._util.grouping import numbered
 from udlens.heads import Gold, Head, TreeHead
 from udlens.networks.layout import Layout, Movable
 from udlens.networks.tagger import Speller, TaggerInput
@@ -93,32 +94,22 @@ class Examples(Generic[B]):
 class TaggerExamples(Examples[TaggerBatch]):
     def __init__(self, sentences: Sequence[Sentence], vocabulary: Vocabulary) -> None:
         super().__init__(sentences)
-        forms: dict[str, int] = {}
-        self._form_ids = np.array(
-            [forms.setdefault(f, len(forms)) for s in sentences for f in s.forms]
-        )
-        self._speller = Speller(vocabulary, list(forms))
-        self._unseen = np.array(label_ids(vocabulary.words, forms))[self._form_ids] < 0
-        cells: dict[str, int] = {}
-        cell_ids = np.array([cells.setdefault(cell, len(cells)) for cell in self.column(FEATS)])
+        forms, form_ids = numbered(form for sentence in sentences for form in sentence.forms)
+        self._form_ids, self._speller = np.array(form_ids), Speller(vocabulary, forms)
+        self._unseen = np.array(label_ids(vocabulary.words, forms))[form_ids] < 0
+        cells, cell_ids = numbered(self.column(FEATS))
         features = [vocabulary.feature_ids(cell) for cell in cells]
         upos = label_ids(vocabulary.upos, self.column(UPOS))
         self.tags = np.column_stack([upos, np.array(features, dtype=np.int64)[cell_ids]])
-        self._expressible = np.array(
-            [
-                universal_features(cell) == universal_features(vocabulary.feature_cell(ids))
-                for cell, ids in zip(cells, features, strict=True)
-            ]
-        )[cell_ids]
+        written = (universal_features(vocabulary.feature_cell(ids)) for ids in features)
+        same = [universal_features(cell) == ours for cell, ours in zip(cells, written, strict=True)]
+        self._expressible = np.array(same)[cell_ids]
 
     def batch(self, sentence_ids: list[int]) -> TaggerBatch:
         layout, words = self._words(sentence_ids)
         forms, form_ids = np.unique(self._form_ids[words], return_inverse=True)
         inputs = TaggerInput(self._speller.select(forms), torch.from_numpy(form_ids), layout)
-        gold = (
-            torch.from_numpy(values[words])
-            for values in (self.tags, self._expressible, self._unseen)
-        )
+        gold = (torch.from_numpy(a[words]) for a in (self.tags, self._expressible, self._unseen))
         sentences = [self.sentences[i] for i in sentence_ids]
         return TaggerBatch(inputs, *gold, sentence_ids=sentence_ids, sentences=sentences)
 

@@ -28,9 +28,9 @@ def evaluation_shards(
     """
     order = np.random.default_rng(0).permutation(len(lengths)).tolist() if limited else None
     batches = length_batches(lengths, budget, order)
-    own = [Shard(batch, 1.0) for batch in batches[rank::world_size]]
+    shards = [Shard(batch, 1.0) for batch in batches[rank::world_size]]
     count = math.ceil(len(batches) / world_size) if limited else 1
-    return own + [Shard([0], 0.0)] * (count - len(own))
+    return shards + [Shard([0], 0.0)] * (count - len(shards))
 
 
 class TrainingShards:
@@ -75,9 +75,9 @@ class TrainingShards:
             if step == first or place == 0:
                 batches = self._shuffled(number)
             batch = batches[place]
-            own = batch[self.rank :: self.world_size]
+            part = batch[self.rank :: self.world_size]
             words = sum(self.lengths[i] for i in batch)
-            yield Shard(own, self.world_size / words) if own else Shard(batch[:1], 0.0)
+            yield Shard(part, self.world_size / words) if part else Shard(batch[:1], 0.0)
 
     def _visits(self, rng: np.random.Generator) -> np.ndarray:
         """The sentences of one pass. Systematic sampling keeps their number the same in each."""

@@ -152,9 +152,8 @@ def _initial_weights(
 ) -> dict[str, np.ndarray]:
     """Untrained, the network gives each outcome its smoothed frequency."""
     counts = 1 / np.repeat(group_sizes, group_sizes)
-    for (first, end), times in zip(
-        *np.unique(train.chosen, axis=0, return_counts=True), strict=True
-    ):
+    spans, frequencies = np.unique(train.chosen, axis=0, return_counts=True)
+    for (first, end), times in zip(spans, frequencies, strict=True):
         counts[first:end] += times / (end - first)
     weights = {
         "features": 0.05 * rng.standard_normal((train.features.shape[1], _HIDDEN)),

@@ -106,7 +106,11 @@ class _Describer:
             for slot, word in slots.items()
             for feature in described[word]
         ]
-        crossed = 1 if stack[-2] > stack[-1] else 2 * (len(stack) > 2 and stack[-3] > stack[-2])
+        crossed = 0  # or how deep the first pair of words lies that is out of order
+        if stack[-2] > stack[-1]:
+            crossed = 1
+        elif len(stack) > 2 and stack[-3] > stack[-2]:
+            crossed = 2
         values = (
             bucket(len(buffer)),
             bucket(len(stack)),

@@ -103,9 +103,9 @@ class Readout:
 
         Those are the word's label and its neighbours'.
         """
-        own, offset = _indicators(gold.labels, len(self.head.labels)), gold.layout.offset[:, None]
-        before, after = own.roll(1, 0) * (offset > 0), (own * (offset > 0)).roll(-1, 0)
-        return torch.cat([own, before, after], dim=1)
+        label, offset = _indicators(gold.labels, len(self.head.labels)), gold.layout.offset[:, None]
+        before, after = label.roll(1, 0) * (offset > 0), (label * (offset > 0)).roll(-1, 0)
+        return torch.cat([label, before, after], dim=1)
 
     def partners(self, vectors: Tensor, gold: Answer) -> Tensor | None:
         """For a target that pairs words, the vector of each word's partner, or zeros."""
@@ -125,9 +125,8 @@ class Readout:
     ) -> None:
         """Add this target's choices, from its logits and then its `extra_outputs`."""
         (logits,) = outputs
-        reading.choices.append(
-            Correction(self.head.name, baseline.frequencies, logits, gold.labels)
-        )
+        choice = Correction(self.head.name, baseline.frequencies, logits, gold.labels)
+        reading.choices.append(choice)
 
     def right(self, reading: Reading, gold: Answer) -> Tensor:
         """[probe, word]: whether the likeliest answer is right, by the head's first score."""
@@ -162,12 +161,12 @@ class TreeReadout(Readout):
 
     def covariates(self, gold: Answer) -> Tensor:
         """Also its head's relation, its dependents', and where its head is."""
-        own, attached = _indicators(gold.labels, len(self.head.labels)), gold.heads[:, None] > 0
+        label, attached = _indicators(gold.labels, len(self.head.labels)), gold.heads[:, None] > 0
         rows = gold.layout.rows_of(gold.heads)
-        below = torch.zeros_like(own).index_add(0, rows, own * attached).clamp(max=own.max())
+        below = torch.zeros_like(label).index_add(0, rows, label * attached).clamp(max=label.max())
         distance = (gold.heads - 1 - gold.layout.offset).clamp(-_NEAR, _NEAR) + _NEAR
         place = _indicators(distance, 2 * _NEAR + 1) * attached
-        return torch.cat([super().covariates(gold), own[rows] * attached, below, place], dim=1)
+        return torch.cat([super().covariates(gold), label[rows] * attached, below, place], dim=1)
 
     def partners(self, vectors: Tensor, gold: Answer) -> Tensor:
         return vectors[gold.layout.rows_of(gold.heads)] * (gold.heads[:, None] > 0)
@@ -196,21 +195,22 @@ class TreeReadout(Readout):
     ) -> Correction:
         """The options are positions. The root has no key, and is scored by reach alone."""
         layout, width = gold.layout, len(gold.layout.running) + 1
-        own, position = layout.offset + 1, torch.arange(width, device=keys.device)
-        products = _padded(queries, layout) @ _padded(keys, layout).transpose(2, 3)
-        bilinear = products.flatten(1, 2).index_select(1, layout.owner * width + own)
-        buckets = distance_buckets(width, keys.device).t()[own]
+        place, position = layout.offset + 1, torch.arange(width, device=keys.device)
+        products = layout.pad(queries, 1) @ layout.pad(keys, 1).transpose(2, 3)
+        bilinear = products.flatten(1, 2).index_select(1, layout.owner * width + place)
+        buckets = distance_buckets(width, keys.device).t()[place]
         preferred = reach.gather(2, buckets.expand(len(reach), -1, -1))
-        barred = (position > layout.sizes[layout.owner, None]) | (position == own[:, None])
+        barred = (position > layout.sizes[layout.owner, None]) | (position == place[:, None])
         baseline = distances[buckets].masked_fill(barred, _BARRED)
         correction = preferred.add(bilinear, alpha=keys.shape[2] ** -0.5)
         return Correction(self.head.name, baseline, correction, gold.heads)
 
     def right(self, reading: Reading, gold: Answer) -> Tensor:
-        assert reading.as_head is not None and reading.as_dependent is not None
+        assert reading.as_head is not None
+        assert reading.as_dependent is not None
         (arc, relation), layout = reading.of(self.head.name), gold.layout
         logits = arc.baseline + arc.correction
-        arcs = _padded(logits.log_softmax(2), layout).flatten(0, 1).transpose(1, 2)
+        arcs = layout.pad(logits.log_softmax(2), 1).flatten(0, 1).transpose(1, 2)
         heads = decode(arcs, layout.lengths * len(logits)).view(len(logits), -1)
         rows = layout.rows_of(heads)[:, :, None].expand_as(reading.as_head)
         scores = relation.baseline + reading.as_dependent + reading.as_head.gather(1, rows)
@@ -224,11 +224,3 @@ class TreeReadout(Readout):
 def _indicators(ids: Tensor, count: int) -> Tensor:
     """[word, id], with a mean square of 1 over the ids. An id below 0 has none."""
     return one_hot(ids.clamp(min=-1) + 1, count + 1)[:, 1:] * count**0.5
-
-
-def _padded(flat: Tensor, layout: Layout) -> Tensor:
-    """[probe, word, ·] to [probe, sentence, position, ·]."""
-    count, width = len(layout.lengths), len(layout.running) + 1
-    padded = flat.new_zeros(len(flat), count * width, flat.shape[2])
-    places = layout.owner * width + layout.offset + 1
-    return padded.index_copy_(1, places, flat).unflatten(1, (count, width))

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self, overload
 
 import conllu
@@ -16,6 +16,8 @@ from udlens.treebank.token_lists import words_of
 
 #: One sentence.
 Words = Sequence[str] | conllu.TokenList
+#: How `conllu` holds the cells that are not plain text.
+_PARSERS: dict[int, Callable[[str], Any]] = {HEAD: int, FEATS: parse_dict_value}
 
 
 class Model(ABC):
@@ -65,32 +67,21 @@ class Model(ABC):
         given: Any = sentences if isinstance(sentences, conllu.TokenList) else list(sentences)
         if isinstance(sentences, conllu.TokenList) or (given and isinstance(given[0], str)):
             return self.annotate([given], confidences, rate)[0]
-        annotated = self.stream(
-            (as_sentence(words, i) for i, words in enumerate(given, 1)), confidences, rate
-        )
-        return [
-            self._token_list(words, s, confidences)
-            for words, s in zip(given, annotated, strict=True)
-        ]
+        inputs = (as_sentence(words, i) for i, words in enumerate(given, 1))
+        pairs = zip(given, self.stream(inputs, confidences, rate), strict=True)
+        return [self._token_list(words, sentence, confidences) for words, sentence in pairs]
 
     def _token_list(self, given: Words, sentence: Sentence, confidences: bool) -> conllu.TokenList:
         if isinstance(given, conllu.TokenList):
             result = copy.deepcopy(given)
         else:
             blank = dict.fromkeys(name.lower() for name in COLUMNS)
-            result = conllu.TokenList(
-                [conllu.Token(blank | {"id": i, "form": form}) for i, form in enumerate(given, 1)]
-            )
+            tokens = [conllu.Token(blank, id=i, form=form) for i, form in enumerate(given, 1)]
+            result = conllu.TokenList(tokens)
         words = words_of(result)
         for column in (c for c in self.columns if c != MISC):
             for token, cell in zip(words, sentence.column(column), strict=True):
-                token[COLUMNS[column].lower()] = (
-                    int(cell)
-                    if column == HEAD
-                    else parse_dict_value(cell)
-                    if column == FEATS
-                    else cell
-                )
+                token[COLUMNS[column].lower()] = _PARSERS.get(column, str)(cell)
         for name in self.named_columns:
             for token, cell in zip(words, sentence.named(name), strict=True):
                 token[name.lower()] = cell

@@ -130,7 +130,8 @@ def write_tags(
     """
     check_output(path, TAGS)
     model, encoder, digest = _trigrams(parser, seed), stream.queue.RangeEncoder(), hashlib.sha256()
-    provenance, lengths, text = Provenance(parser, seed), [], list[str]()
+    provenance, lengths = Provenance(parser, seed), []
+    text: list[str] = []
     for tags in map(provenance.add, parser.stream_tags(_hashing(sentences, text), seed=seed)):
         assert tags.ids is not None
         for tag, weights in model.write(tags.ids):

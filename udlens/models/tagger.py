@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
@@ -45,9 +46,8 @@ class Tagger(Model):
         self.network = network
 
     def _input(self, sentences: Sequence[Sentence]) -> TaggerInput:
-        return TaggerInput.of(self.network.vocabulary, [s.forms for s in sentences]).to(
-            self.network.device
-        )
+        inputs = TaggerInput.of(self.network.vocabulary, [s.forms for s in sentences])
+        return inputs.to(self.network.device)
 
     def _annotate(self, sentences: Sequence[Sentence], confidences: bool) -> list[Sentence]:
         vocabulary, heads = self.network.vocabulary, self.network.heads
@@ -63,17 +63,14 @@ class Tagger(Model):
             choice: vocabulary.feature_cell(np.frombuffer(choice, dtype=np.int64).tolist())
             for choice in set(choices)
         }
-        annotated, start = [], 0
-        for sentence in sentences:
-            span = slice(start, start := start + len(sentence))
-            sentence = sentence.with_columns(
-                {UPOS: upos[span], FEATS: [cells[c] for c in choices[span]]}
-            )
-            annotated.append(
-                with_probabilities(sentence, self.confidence_keys, probabilities[:, span].tolist())
-                if confidences
-                else sentence
-            )
+        annotated, ends = [], accumulate(map(len, sentences), initial=0)
+        for sentence, (start, end) in zip(sentences, pairwise(ends), strict=True):
+            feats = [cells[choice] for choice in choices[start:end]]
+            sentence = sentence.with_columns({UPOS: upos[start:end], FEATS: feats})
+            if confidences:
+                values = probabilities[:, start:end].tolist()
+                sentence = with_probabilities(sentence, self.confidence_keys, values)
+            annotated.append(sentence)
         return annotated
 
     def activations(self, words: Words) -> Activations:

@@ -60,15 +60,10 @@ class BiaffineParser(nn.Module):
     def __init__(self, input_size: int, relation_count: int, settings: ParserSettings) -> None:
         super().__init__()
         self.rate = settings.dropout
-        self.lstm = BiLSTM(
-            input_size,
-            settings.lstm_units,
-            settings.lstm_layers,
-            settings.dropout,
-            settings.tag_dropout,
-        )
+        units, layers = settings.lstm_units, settings.lstm_layers
+        self.lstm = BiLSTM(input_size, units, layers, self.rate, settings.tag_dropout)
         self.sizes = [settings.arc_size] * 2 + [settings.label_size] * 2
-        self.roles = nn.Linear(2 * settings.lstm_units, sum(self.sizes))
+        self.roles = nn.Linear(2 * units, sum(self.sizes))
         # A dependent asks for a kind of head, and for a side and distance.
         self.query = nn.Linear(settings.arc_size, settings.arc_size + DISTANCE_BUCKETS)
         self.root = nn.Parameter(torch.randn(settings.arc_size) * 0.1)
@@ -81,9 +76,8 @@ class BiaffineParser(nn.Module):
         states = dropout(self.lstm(tags, layout)[-1], self.rate, self.training)
         roles = dropout(leaky_relu(self.roles(states), 0.1), self.rate, self.training)
         heads, dependents, as_head, as_dependent = roles.split(self.sizes, dim=1)
-        query, reach = layout.pad(self.query(dependents)).split(
-            [self.sizes[0], DISTANCE_BUCKETS], dim=2
-        )
+        asked = layout.pad(self.query(dependents))
+        query, reach = asked.split([self.sizes[0], DISTANCE_BUCKETS], dim=2)
         heads = layout.pad(heads)
         heads[:, 0] = self.root
         buckets = distance_buckets(heads.shape[1], heads.device).expand(len(heads), -1, -1)

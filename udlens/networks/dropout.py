@@ -12,9 +12,8 @@ def dropout_mask(shape: tuple[int, ...], rate: float, like: Tensor) -> Tensor:
     Torch's own dropout draws a double for each element, which on a CPU costs a quarter of a step.
     """
     count, dropped = math.prod(shape), min(255, round(rate * 256))
-    bits = torch.empty(-(-count // 8), dtype=torch.int64, device=like.device).random_(
-        -(2**63), None
-    )
+    bits = torch.empty(math.ceil(count / 8), dtype=torch.int64, device=like.device)
+    bits.random_(-(2**63), None)
     kept = bits.view(torch.uint8)[:count].view(shape).ge_(dropped)
     return kept.to(like.dtype).mul_(256 / (256 - dropped))
 

@@ -82,13 +82,12 @@ class Layout(Movable):
         )
         return cls(sizes.tolist(), np.bincount(step).tolist(), *map(torch.from_numpy, indices))
 
-    def pad(self, flat: Tensor) -> Tensor:
-        """[word, ...] to [sentence, position, ...], with zeros at the root and the padding."""
+    def pad(self, flat: Tensor, dim: int = 0) -> Tensor:
+        """The axis `word`, at `dim`, to `sentence` and `position`. The root and padding get 0."""
         count, width = len(self.lengths), len(self.running) + 1
-        padded = flat.new_zeros(count * width, *flat.shape[1:])
-        return padded.index_copy(0, self.owner * width + self.offset + 1, flat).unflatten(
-            0, (count, width)
-        )
+        padded = flat.new_zeros(*flat.shape[:dim], count * width, *flat.shape[dim + 1 :])
+        places = self.owner * width + self.offset + 1
+        return padded.index_copy_(dim, places, flat).unflatten(dim, (count, width))
 
     def unpad(self, padded: Tensor) -> Tensor:
         return padded[self.owner, self.offset + 1]

@@ -87,8 +87,7 @@ def run_directions(
     in float32: cuDNN would run it in float16 even under bfloat16, which has no loss scaling.
     """
     members = list(cast(Iterable[Direction], directions))
-    recurrent_masks = [masks[i] if masks else None for i in range(len(members))]
-    each = list(zip(members, inputs, recurrent_masks, strict=True))
+    each = [(d, inputs[i], masks[i] if masks else None) for i, d in enumerate(members)]
     weight = next(members[0].parameters())
     if _wants_compiled_loop() and weight.is_cpu and weight.dtype == torch.float32:
         scans = [d.scan(x, d.rows(layout, ids), layout, mask) for d, x, mask in each]

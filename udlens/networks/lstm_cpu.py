@@ -76,11 +76,8 @@ def _forward(
                 scale = ONE if 2 * units <= u < 3 * units else HALF
                 gate[u] = ONE - scale + scale * _tanh(scale * (given[u] + recurrent[u]))
             forget, candidate, show = gate[units:], gate[2 * units :], gate[3 * units :]
-            state, earlier, out = (
-                cell[r],
-                cell[r - running[step - 1] if step else -1],
-                output[order[r]],
-            )
+            state, out = cell[r], output[order[r]]
+            earlier = cell[r - running[step - 1] if step else -1]
             for u in range(units):
                 state[u] = gate[u] * candidate[u] + forget[u] * earlier[u]
             for u in range(units):
@@ -119,11 +116,8 @@ def _backward(
             forget, candidate, show = gate[units:], gate[2 * units :], gate[3 * units :]
             d_forget, d_candidate, d_show = d_gate[units:], d_gate[2 * units :], d_gate[3 * units :]
             earlier = cell[r - running[step - 1] if step else -1]
-            d_out, d_passed, keep = (
-                d_output[order[r]],
-                product[j % BLOCK] if j < after else cell[-1],
-                mask[j],
-            )
+            d_out, keep = d_output[order[r]], mask[j]
+            d_passed = product[j % BLOCK] if j < after else cell[-1]
             for u in range(units):
                 d_hidden, squashed = d_out[u] + d_passed[u] * keep[u], _tanh(state[u])
                 d_show[u] = d_hidden * squashed * show[u] * (ONE - show[u])
@@ -192,9 +186,8 @@ class _Scans(torch.autograd.Function):
             cell, incoming = _with_zero_rows(count, units), _with_zero_rows(count, units)
             outputs.append(table.new_empty(count, units))
             arrays = _arrays(table, rows, order, mask, gates, cell, incoming, outputs[-1])
-            kernels.append(
-                partial(_forward, running, panels, result_buffer(BLOCK, panels), *arrays)
-            )
+            product = result_buffer(BLOCK, panels)
+            kernels.append(partial(_forward, running, panels, product, *arrays))
             saved += [weight, rows, order, mask, gates, cell, incoming]
         ctx.running, ctx.table_shapes = running, [scan.table.shape for scan in scans]
         ctx.work = min(len(scan.order) * scan.weight.numel() for scan in scans)
@@ -212,9 +205,8 @@ class _Scans(torch.autograd.Function):
             d_gates, d_table = _with_zero_rows(*gates.shape), gates.new_zeros(shape)
             panels, d_cell = pack(weight), torch.zeros_like(mask)
             arrays = _arrays(rows, order, mask, gates, cell, d_output, d_cell, d_gates, d_table)
-            kernels.append(
-                partial(_backward, ctx.running, panels, result_buffer(BLOCK, panels), *arrays)
-            )
+            product = result_buffer(BLOCK, panels)
+            kernels.append(partial(_backward, ctx.running, panels, product, *arrays))
             later = slice(ctx.running[0], len(order))
             results.append((d_table, d_gates[later], incoming[later]))
         _run(kernels, ctx.work)

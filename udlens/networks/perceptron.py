@@ -10,10 +10,8 @@ class Perceptron(nn.Module):
 
     def __init__(self, input_size: int, hidden_size: int, output_size: int, rate: float) -> None:
         super().__init__()
-        self.hidden, self.output = (
-            nn.Linear(input_size, hidden_size),
-            nn.Linear(hidden_size, output_size),
-        )
+        self.hidden = nn.Linear(input_size, hidden_size)
+        self.output = nn.Linear(hidden_size, output_size)
         self.rate = rate
 
     def forward(self, inputs: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from udlens._util.devices import evaluating_on
 from udlens._util.errors import UdlensError, require_at_least, require_fraction
+from udlens._util.grouping import numbered
 from udlens.networks.dropout import dropout
 from udlens.networks.layout import Layout, Movable
 from udlens.networks.lstm import BiLSTM, Direction, run_directions
@@ -69,10 +70,8 @@ class Speller:
         layout = Layout.of(self.lengths[forms])
         ids = self.ids[self.starts[forms][layout.owner.numpy()] + layout.offset.numpy()]
         present = np.bincount(ids) > 0
-        places = np.cumsum(present) - 1
-        return Spellings(
-            torch.from_numpy(np.flatnonzero(present)), torch.from_numpy(places[ids]), layout
-        )
+        alphabet, places = np.flatnonzero(present), np.cumsum(present) - 1
+        return Spellings(torch.from_numpy(alphabet), torch.from_numpy(places[ids]), layout)
 
 
 @dataclass
@@ -83,9 +82,8 @@ class TaggerInput(Movable):
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, sentences: Sequence[Sequence[str]]) -> "TaggerInput":
-        forms: dict[str, int] = {}
-        ids = [forms.setdefault(form, len(forms)) for sentence in sentences for form in sentence]
-        spellings = Speller(vocabulary, list(forms)).select()
+        forms, ids = numbered(chain.from_iterable(sentences))
+        spellings = Speller(vocabulary, forms).select()
         return cls(spellings, torch.tensor(ids), Layout.of([len(s) for s in sentences]))
 
 
@@ -115,9 +113,8 @@ class CharacterEncoder(nn.Module):
         alphabet, characters = spellings.alphabet, spellings.characters
         if self.training and self.rate:  # which also teaches the unknown character's embedding
             hidden = torch.rand(len(characters), device=alphabet.device) < self.rate
-            characters = characters.masked_fill(
-                hidden & (alphabet[characters] > WORD_END), len(alphabet)
-            )
+            hidden &= alphabet[characters] > WORD_END
+            characters = characters.masked_fill(hidden, len(alphabet))
             alphabet = nn.functional.pad(alphabet, (0, 1), value=UNKNOWN_CHARACTER)
         table = self.embedding(alphabet)
         tables = [table] * len(self.directions)
@@ -127,10 +124,8 @@ class CharacterEncoder(nn.Module):
         """[form, unit]: each direction's last state, forward units first."""
         layout = spellings.layout
         pairs = zip(self.directions, self.states(spellings), strict=True)
-        return torch.cat(
-            [s.index_select(0, layout.first if d.backward else layout.last) for d, s in pairs],
-            dim=1,
-        )
+        ends = [s.index_select(0, layout.first if d.backward else layout.last) for d, s in pairs]
+        return torch.cat(ends, dim=1)
 
 
 class TaggerNetwork(nn.Module):
