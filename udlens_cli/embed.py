@@ -1,11 +1,6 @@
 """`udlens embed`."""
 
-import json
 import logging
-import shutil
-import tempfile
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 from itertools import tee
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,16 +21,6 @@ An output named *.safetensors gets vectors with a word index, from any parser.
 One named *.tags gets discrete tags at a few bits a word, for udlens predict --tags.
 Otherwise discrete tags go into CoNLL-U's MISC, as Tag and (after annealing) TagPath."""
 _KINDS = {".tags": TAGS, ".safetensors": VECTORS}
-#: Each tensor's safetensors and numpy types, widest first so that all stay aligned.
-_TENSORS = {
-    "sentence": ("I64", "<i8"),
-    "word": ("I64", "<i8"),
-    "tag": ("I64", "<i8"),
-    "vectors": ("F32", "<f4"),
-    "scales": ("F32", "<f4"),
-    "samples": ("F32", "<f4"),
-    "forms": ("U8", "u1"),
-}
 
 
 def embed(arguments: list[str]) -> None:
@@ -56,6 +41,7 @@ def embed(arguments: list[str]) -> None:
     from udlens import Tagger
     from udlens.models.parser import Provenance
     from udlens.models.tag_files import write_tags
+    from udlens.models.vector_files import write_vectors
     from udlens.results.measures import BITS_IN_A_NAT
 
     if isinstance(model, Tagger):
@@ -70,24 +56,16 @@ def embed(arguments: list[str]) -> None:
             about["code_length"] * BITS_IN_A_NAT,
             Path(options.output).stat().st_size,
         )
-        return
-    if kind is CONLLU and not model.network.bottleneck.discrete:
-        raise UdlensError("continuous tags are vectors; give an --output that ends in .safetensors")
-    provenance, (sentences, again) = Provenance(model, options.seed), tee(sentences)
-    all_tags = map(provenance.add, model.stream_tags(again, seed=options.seed))
-    tagged = zip(sentences, all_tags, strict=True)
-
-    def metadata() -> dict[str, str]:
-        paths = model.network.bottleneck.tag_paths
-        about = provenance.describe() | {"paths": paths and json.dumps(paths)}
-        return {key: str(value) for key, value in about.items() if value is not None}
-
-    with open_output(options.output, kind) as output:
-        if kind is VECTORS:
-            _write_vectors(tagged, output, Path(options.output).resolve().parent, metadata)
-        else:
+    elif kind is VECTORS:
+        write_vectors(model, sentences, options.output, options.seed)
+    elif model.network.bottleneck.discrete:
+        origin, (sentences, again) = Provenance(model, options.seed).origin, tee(sentences)
+        tagged = zip(sentences, model.stream_tags(again, seed=options.seed), strict=True)
+        with open_output(options.output) as output:
             for sentence, tags in tagged:
-                output.write(_with_tags(sentence, tags, provenance.origin).to_conllu().encode())
+                output.write(_with_tags(sentence, tags, origin).to_conllu().encode())
+    else:
+        raise UdlensError("continuous tags are vectors; give an --output that ends in .safetensors")
 
 
 def _with_tags(sentence: Sentence, tags: "Tags", origin: dict[str, Any]) -> Sentence:
@@ -97,46 +75,3 @@ def _with_tags(sentence: Sentence, tags: "Tags", origin: dict[str, Any]) -> Sent
     if tags.paths:
         sentence = sentence.with_misc("TagPath", (path or "_" for path in tags.paths))
     return sentence
-
-
-def _write_vectors(
-    tagged: Iterable[tuple[Sentence, "Tags"]],
-    output: Any,
-    scratch: Path,
-    metadata: Callable[[], dict[str, str]],
-) -> None:
-    """Write safetensors through spool files, since the library's writer wants it all in memory."""
-    import numpy as np
-
-    with ExitStack() as stack:
-        spools = {
-            name: stack.enter_context(tempfile.TemporaryFile(dir=scratch)) for name in _TENSORS
-        }
-        shapes: dict[str, list[int]] = {}
-        for number, (sentence, tags) in enumerate(tagged):
-            values = {
-                "sentence": [number] * len(sentence),
-                "word": range(1, len(sentence) + 1),
-                "tag": tags.ids,
-                "vectors": tags.vectors,
-                "scales": tags.scales,
-                "samples": tags.samples,
-                "forms": bytearray("".join(form + "\n" for form in sentence.forms).encode()),
-            }
-            for name, value in values.items():
-                if value is not None:
-                    array = np.asarray(value, dtype=_TENSORS[name][1])
-                    spools[name].write(array.tobytes())
-                    shapes.setdefault(name, [0, *array.shape[1:]])[0] += len(array)
-        header: dict[str, Any] = {"__metadata__": metadata()}
-        end = 0
-        for name, shape in shapes.items():
-            start, end = end, end + spools[name].tell()
-            kind = _TENSORS[name][0]
-            header[name] = {"dtype": kind, "shape": shape, "data_offsets": [start, end]}
-        text = json.dumps(header).encode()
-        text += b" " * (-len(text) % 8)
-        output.write(len(text).to_bytes(8, "little") + text)
-        for name in shapes:
-            spools[name].seek(0)
-            shutil.copyfileobj(spools[name], output)

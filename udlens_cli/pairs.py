@@ -3,13 +3,22 @@
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 from udlens._util.errors import UdlensError
 from udlens.storage.outputs import PAIRS, STDOUT, check_output, has_content, open_output
-from udlens.treebank import load_treebank
+from udlens.treebank import Treebank, load_treebank
 from udlens.treebank.download import DEFAULT_RELEASE, names_release
 from udlens.treebank.splits import is_treebank_file
 from udlens_cli.main import Parser
+
+
+def open_treebank(parser: Parser, given: str, release: str, **reading: Any) -> Treebank:
+    """For a command that takes a treebank and `--release`."""
+    treebank = load_treebank(given, release, **reading)
+    if release != DEFAULT_RELEASE and not names_release(treebank.location):
+        parser.error("--release would have no effect: it is for a treebank that is given by name")
+    return treebank
 
 
 def pairs(arguments: list[str]) -> None:
@@ -28,11 +37,8 @@ def pairs(arguments: list[str]) -> None:
     check_output(options.output, PAIRS)
     from udlens.pairs import mining
 
-    treebank = load_treebank(
-        options.treebank, options.release, skip_faulty=options.skip_faulty, check=mining.check
-    )
-    if options.release != DEFAULT_RELEASE and not names_release(treebank.location):
-        parser.error("--release would have no effect: it is for a treebank that is given by name")
+    reading = {"skip_faulty": options.skip_faulty, "check": mining.check}
+    treebank = open_treebank(parser, options.treebank, options.release, **reading)
     if treebank.note and options.split != "all":
         print(treebank.note, file=sys.stderr)
     found = mining.mine(treebank, options.split, options.max_words)
