@@ -66,15 +66,7 @@ class TradeOff(Analysis[ParserModule, ParserDataModule]):
     def analyse(self, module: ParserModule, data: ParserDataModule, reporter: Outputs) -> None:
         log.info("Scoring the curve at %d rates", self.points)
         rows = _trace(module, self.points, _finished)
-        callbacks = module.trainer.callbacks  # type: ignore[attr-defined]
-        analyses = [callback for callback in callbacks if isinstance(callback, Probes | Maps)]
-        chosen = np.linspace(0, self.points - 1, self.analysed_points).round().astype(int)
-        for index in np.unique(chosen) if analyses else ():
-            row = rows[index]
-            log.info("Analysing the tags at %.3g nats a word", row["i_xt"])
-            with module.at(positions(self.points)[index]):
-                for analysis in analyses:
-                    analysis.analyse(module, data, _AtPoint(module.trainer, index, row))
+        self._at_points(module, data, rows)
         reporter.table("curve", rows)
         reporter.figure("curve", trade_off({"dev": rows}, score=module.heads[0].score))
         _chart(module, reporter, rows)
@@ -88,6 +80,17 @@ class TradeOff(Analysis[ParserModule, ParserDataModule]):
                 aim,
             )
         reporter.summarise(_scores_at_rates(rows, f"{module.heads[0].score}_sampled"))
+
+    def _at_points(self, module: ParserModule, data: ParserDataModule, rows: list[Row]) -> None:
+        callbacks = module.trainer.callbacks  # type: ignore[attr-defined]
+        if not (analyses := [c for c in callbacks if isinstance(c, Probes | Maps)]):
+            return
+        chosen = np.linspace(0, self.points - 1, self.analysed_points).round().astype(int)
+        for index in np.unique(chosen):
+            log.info("Analysing the tags at %.3g nats a word", rows[index]["i_xt"])
+            with module.at(positions(self.points)[index]):
+                for analysis in analyses:
+                    analysis.analyse(module, data, _AtPoint(module.trainer, index, rows[index]))
 
 
 def _curve_of(module: ParserModule) -> Curve:
