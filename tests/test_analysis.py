@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
+from scipy.special import rel_entr
 from sklearn.metrics import mutual_info_score
 
 from udlens.analysis import pdi
@@ -94,8 +95,10 @@ def test_information_estimates_have_their_closed_forms(rng):
         0.5
     )
     one, other = rng.integers(0, 7, (2, 200))
-    assert information.mutual_information(one, other) == pytest.approx(
-        mutual_info_score(one, other)
+    joint = np.bincount(7 * one + other).reshape(7, 7) / 200
+    shared = rel_entr(joint, np.outer(joint.sum(1), joint.sum(0))).sum()
+    assert information.retained_by_counts(one, other) == pytest.approx(
+        shared / stats.entropy(joint.sum(0))
     )
 
 

@@ -5,6 +5,7 @@ import io
 import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -109,7 +110,7 @@ def server(monkeypatch, tmp_path):
     monkeypatch.setenv("UDLENS_UD_URL", f"http://127.0.0.1:{httpd.server_port}")
     monkeypatch.setenv("UDLENS_CACHE", str(tmp_path))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(download, "RETRY_SECONDS", 0)
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
     yield httpd
     httpd.shutdown()
     httpd.server_close()

@@ -184,7 +184,10 @@ def marked_tags(binned: np.ndarray, tags: Sequence[str]) -> tuple[np.ndarray, np
 
 @kernel()
 def _mutual_information(units: np.ndarray, labelings: np.ndarray) -> np.ndarray:
-    """[labeling, unit]. The labelings are permutations of one another, so the margins are fixed."""
+    """[labeling, unit]. The labelings are permutations of one another, so the margins are fixed.
+
+    With a call of scikit-learn's `mutual_info_score` for each, a null would take minutes.
+    """
     n, tag_count = units.shape[1], labelings[0].max() + 1
     n_log_n = np.arange(n + 1) * np.log(np.maximum(np.arange(n + 1), 1))
     result = np.empty((len(labelings), len(units)))

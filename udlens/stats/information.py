@@ -3,29 +3,19 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import entr
-
-
-def entropy(counts: np.ndarray) -> float:
-    return float(entr(counts / counts.sum()).sum())
+from scipy.stats import entropy
 
 
 def label_entropy(labels: Sequence | np.ndarray) -> float:
-    return entropy(np.unique(np.asarray(labels), axis=0, return_counts=True)[1])
-
-
-def mutual_information(first: Sequence | np.ndarray, second: Sequence | np.ndarray) -> float:
-    """The plug-in estimate from counts of paired labels."""
-    pairs = np.column_stack(
-        [np.unique(np.asarray(labels), return_inverse=True)[1] for labels in (first, second)]
-    )
-    return max(0.0, label_entropy(first) + label_entropy(second) - label_entropy(pairs))
+    return float(entropy(np.unique(labels, return_counts=True)[1]))
 
 
 def retained_by_counts(tags: Sequence | np.ndarray, labels: Sequence | np.ndarray) -> float:
     """I(tags; labels) / H(labels); NaN if the labels do not vary."""
+    from sklearn.metrics import mutual_info_score
+
     total = label_entropy(labels)
-    return mutual_information(tags, labels) / total if total > 0 else float("nan")
+    return mutual_info_score(tags, labels) / total if total > 0 else float("nan")
 
 
 def retained_by_classifier(log_probabilities: np.ndarray, labels: Sequence | np.ndarray) -> float:

@@ -13,6 +13,7 @@ def paired_permutation_test(
     """The two-sided p-value for equal totals, swapping the systems sentence by sentence.
 
     All swaps are enumerated if there are no more than `permutations`; otherwise they are sampled.
+    SciPy's `permutation_test` draws other swaps, so it gives other p-values, and takes far longer.
     """
     gaps = np.asarray(first, dtype=float) - np.asarray(second, dtype=float)
     gaps = gaps[gaps != 0]

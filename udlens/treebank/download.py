@@ -5,7 +5,6 @@ import logging
 import os
 import re
 import sys
-import time
 from pathlib import Path
 
 from udlens._util.errors import UdlensError
@@ -16,8 +15,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_RELEASE = "2.3"
 DEFAULT_BASE_URL = "https://github.com/UniversalDependencies"
-ATTEMPTS = 3
-RETRY_SECONDS = 1.0
+RETRIES = 2
 TIMEOUT_SECONDS = 30
 #: A repository also holds the sources of its treebank.
 MAX_REPOSITORY_BYTES = 4 * 10**9
@@ -83,31 +81,34 @@ def _fetch_with_retries(url: str, title: str, folder: Path) -> None:
     import pooch
     import requests
 
-    archive = folder / "archive.tar.gz"
     fetch = pooch.HTTPDownloader(sys.stderr.isatty(), chunk_size=2**16, timeout=TIMEOUT_SECONDS)
-    log.info("Downloading %s from %s", title, url)
-    for attempt in range(1, ATTEMPTS + 1):
+
+    def attempt(url: str, file: str, _: object) -> None:
+        """Pooch tries again after a ValueError or an error of requests."""
         try:
-            fetch(url, str(archive), None)
-            _unpack(archive, title, folder)
-            return
+            fetch(url, file, None)
+            _unpack(Path(file), title, folder)
         except requests.HTTPError as error:
             if error.response.status_code == 404:
                 raise UdlensError(
                     f"there is no folder or treebank {title} at {url}; "
                     f"check the name and --data.release. {_FOLDER_HINT}"
                 ) from None
-            cause = f"HTTP {error.response.status_code}"
+            raise ValueError(f"HTTP {error.response.status_code}") from None
         except (DamagedArchive, requests.exceptions.ChunkedEncodingError):
-            cause = "the download was cut or damaged"
+            raise ValueError("the download was cut or damaged") from None
         except requests.RequestException as error:
-            cause = f"no answer ({type(error).__name__})"
-        if attempt < ATTEMPTS:
-            log.info("Download failed: %s. Trying again.", cause)
-            time.sleep(RETRY_SECONDS * attempt)
-    raise UdlensError(
-        f"cannot download {title} from {url}: {cause}. Check the network. {_FOLDER_HINT}"
-    )
+            raise ValueError(f"no answer ({type(error).__name__})") from None
+
+    log.info("Downloading %s from %s", title, url)
+    archive = folder / "archive.tar.gz"
+    try:
+        pooch.core.stream_download(url, archive, None, attempt, retry_if_failed=RETRIES)
+    except ValueError as error:
+        raise UdlensError(
+            f"cannot download {title} from {url}: {error}. Check the network. {_FOLDER_HINT}"
+        ) from None
+    archive.unlink()
 
 
 def _unpack(archive: Path, title: str, folder: Path) -> None:
@@ -118,7 +119,6 @@ def _unpack(archive: Path, title: str, folder: Path) -> None:
 
     contents = read_archive(archive, is_kept, MAX_REPOSITORY_BYTES)
     sizes = {path.name: (folder / path.name).write_bytes(data) for path, data in contents.items()}
-    archive.unlink()
     if not any(".conllu" in name for name in sizes):
         raise UdlensError(f"{title} has no .conllu files; try another --data.release")
     write_json(folder / "sizes.json", sizes)
