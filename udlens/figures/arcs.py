@@ -26,7 +26,7 @@ class Arc:
 
 
 @dataclass(frozen=True)
-class Row:
+class TextLine:
     """One line of text under the words, such as their tags."""
 
     name: str
@@ -36,7 +36,7 @@ class Row:
 
 def sentence_svg(
     forms: Sequence[str],
-    rows: Sequence[Row],
+    below_words: Sequence[TextLine],
     gold: Sequence[Arc],
     predicted: Sequence[Arc],
     attention: bool = False,
@@ -45,7 +45,7 @@ def sentence_svg(
 
     With `attention`, each word's predicted arc points to the word that it attends to.
     """
-    lines = [Row("", forms), *rows]
+    lines = [TextLine("", forms), *below_words]
     texts = [[_cut(value) for value in line.values] for line in lines]
     labels = [[arc.relation for arc in tree] for tree in (gold, predicted) if tree]
     widths = [

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from udlens._util.grouping import grouped
-from udlens.figures.arcs import Arc, Row, sentence_svg
+from udlens.figures.arcs import Arc, TextLine, sentence_svg
 from udlens.figures.chart import Axis, Chart, Point, Series
 from udlens.figures.hierarchy import hierarchy_figure, leaves
 from udlens.figures.vector import figure_svg
@@ -89,7 +89,8 @@ def _tag_tree(root: dict[str, Any]) -> list[Block]:
     final = [(leaf["path"] or "all", leaf) for leaf in _used_leaves(root)]
     unused = len(leaves(root)) - len(final)
     about = f"The final tags that some dev word has: {len(final)}."
-    about += f" Those that annealing grew, but that no dev word has: {unused}." * bool(unused)
+    if unused:
+        about += f" Those that annealing grew, but that no dev word has: {unused}."
     table = _tag_table("Leaves of the tag tree", "Path", final, about)
     table.folded = True
     tree = TagTree(
@@ -197,18 +198,18 @@ def _sentences(sentences: list[dict[str, Any]], detail: Detail) -> list[Drawing]
 
 
 def _drawn(sentence: dict[str, Any]) -> str:
-    rows = []
+    lines = []
     if "tags" in sentence:
-        rows.append(Row("tag", [str(tag) for tag in sentence["tags"]]))
+        lines.append(TextLine("tag", [str(tag) for tag in sentence["tags"]]))
     if "nats" in sentence:
-        rows.append(Row("nats", [f"{nats:.1f}" for nats in sentence["nats"]]))
+        lines.append(TextLine("nats", [f"{nats:.1f}" for nats in sentence["nats"]]))
     for target, labels in sentence.get("labels", {}).items():
-        pairs = list(zip(labels["gold"], labels["predicted"], strict=True))
-        rows.append(Row(target.rpartition(":")[2], labels["gold"]))
-        rows.append(Row("predicted", labels["predicted"], [one != other for one, other in pairs]))
+        wrong = [a != b for a, b in zip(labels["gold"], labels["predicted"], strict=True)]
+        lines.append(TextLine(target.rpartition(":")[2], labels["gold"]))
+        lines.append(TextLine("predicted", labels["predicted"], wrong))
     gold = [Arc(head, relation) for head, relation in sentence.get("gold", [])]
     predicted = []
     for arc, (head, relation) in zip(gold, sentence.get("predicted", []), strict=True):
         right = head == arc.head and base_relation(relation) == base_relation(arc.relation)
         predicted.append(Arc(head, relation, wrong=arc.head >= 0 and not right))
-    return sentence_svg(sentence["forms"], rows, gold, predicted)
+    return sentence_svg(sentence["forms"], lines, gold, predicted)

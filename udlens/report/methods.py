@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +17,6 @@ from udlens.results.comparison import apart, best_on_dev, mean_of, setting_text
 from udlens.results.measures import SPLIT_NAMES, measure
 from udlens.stats.differences import against_best, heeds_seeds
 from udlens.stats.significance import ALPHA
-
-#: The kind of tag, the method, and the vectors.
-Row = tuple[str, str, str]
 
 _CAPTION = (
     "From the mean or likeliest tag. Where a method has several settings, the one with the best "
@@ -35,25 +33,31 @@ _FEW_SEEDS = (
 )
 
 
+class _Method(NamedTuple):
+    tags: str
+    name: str
+    vectors: str
+
+
 @dataclass
 class _Entries:
     """One treebank's column: the run that stands for each method, and the split that all have."""
 
     name: str
     split: str
-    chosen: dict[Row, Group]
+    chosen: dict[_Method, Group]
     settings: dict[Run, str]
 
 
-def _row_of(run: Run, model: str) -> Row:
+def _method_of(run: Run, model: str) -> _Method:
     layers = run.info.get("layers")
     source = f"{model}, layer {setting_text(layers)}" if layers else ""
     others = "+".join(run.targets[1:])
     method = f"{run.method}, with {others}" if others and run.method != "annotator" else run.method
-    return "discrete" if run.info.get("discrete") else "continuous", method, source
+    return _Method("discrete" if run.info.get("discrete") else "continuous", method, source)
 
 
-def _p_values(entries: _Entries, rivals: list[Row], score: str) -> dict[Row, float]:
+def _p_values(entries: _Entries, rivals: list[_Method], score: str) -> dict[_Method, float]:
     """Each rival against the best, which comes first. Nothing, unless there is a test to make."""
     groups = [entries.chosen[row] for row in rivals]
     found = [[run.sentences(entries.split).of(score) for run in group] for group in groups]
@@ -66,10 +70,10 @@ def _p_values(entries: _Entries, rivals: list[Row], score: str) -> dict[Row, flo
     return {rivals[place]: p_value for place, p_value in p_values.items()}
 
 
-def _cells(entries: _Entries, score: str) -> tuple[dict[Row, Cell], list[str]]:
+def _cells(entries: _Entries, score: str) -> tuple[dict[_Method, Cell], list[str]]:
     cells, findings = {}, []
     key = f"{entries.split}/{score}"
-    for rivals in grouped(entries.chosen, lambda row: row[0]).values():
+    for rivals in grouped(entries.chosen, lambda row: row.tags).values():
         p_values = _p_values(entries, rivals, score)
         for row in rivals:
             group, cell = entries.chosen[row], mean_cell(entries.chosen[row], key)
@@ -80,29 +84,30 @@ def _cells(entries: _Entries, score: str) -> tuple[dict[Row, Cell], list[str]]:
                 test = "The best." if best else f"p = {p_values[row]:.4f} against the best."
             cell.hint = f"{test} {entries.settings[group[0]]}".strip()
             cell.run, cells[row] = group[0].name, cell
-        findings += [_finding(entries, p_values, key)] if p_values else []
+        if p_values:
+            findings.append(_finding(entries, p_values, key))
     return cells, findings
 
 
-def _finding(entries: _Entries, p_values: dict[Row, float], key: str) -> str:
+def _finding(entries: _Entries, p_values: dict[_Method, float], key: str) -> str:
     best, *others = p_values
-    by_source = len({row[2] for row in p_values if row[2]}) > 1
+    by_source = len({row.vectors for row in p_values if row.vectors}) > 1
 
-    def named(row: Row) -> str:
-        source = f" on {row[2]}" if by_source and row[2] else ""
-        return f"{row[1]}{source} ({measure(key).text(mean_of(entries.chosen[row], key) or 0)})"
+    def named(row: _Method) -> str:
+        source = f" on {row.vectors}" if by_source and row.vectors else ""
+        return f"{row.name}{source} ({measure(key).text(mean_of(entries.chosen[row], key) or 0)})"
 
     tied = [row for row in others if p_values[row] >= ALPHA]
-    rest = f" or {len(tied) - 2} more" if len(tied) > 2 else ""
-    verdict = (
-        f"but not significantly ahead of {' or '.join(map(named, tied[:2]))}{rest}"
-        if tied
-        else f"significantly ahead of {named(others[0])}{' and the rest' * (len(others) > 1)}"
-    )
-    heeded = all(heeds_seeds(len(entries.chosen[best]), len(entries.chosen[r])) for r in others)
-    verdict += "" if heeded else ", with too few seeds to speak of more than these runs"
+    if tied:
+        rest = f" or {len(tied) - 2} more" if len(tied) > 2 else ""
+        verdict = f"but not significantly ahead of {' or '.join(map(named, tied[:2]))}{rest}"
+    else:
+        rest = " and the rest" if len(others) > 1 else ""
+        verdict = f"significantly ahead of {named(others[0])}{rest}"
+    if not all(heeds_seeds(len(entries.chosen[best]), len(entries.chosen[r])) for r in others):
+        verdict += ", with too few seeds to speak of more than these runs"
     return (
-        f"Among {best[0]} tags on {entries.name}, {named(best)} has the best "
+        f"Among {best.tags} tags on {entries.name}, {named(best)} has the best "
         f"{SPLIT_NAMES[entries.split]} {measure(key).name}, {verdict}."
     )
 
@@ -114,13 +119,14 @@ def _table(columns: list[_Entries], score: str) -> tuple[Table, list[str]]:
         cells[Column.of(f"{entries.split}/{score}", name)], said = _cells(entries, score)
         findings += said
     body = [
-        {"Tags": row[0], "Method": row[1], "Vectors": row[2]}
+        {"Tags": row.tags, "Method": row.name, "Vectors": row.vectors}
         | {heading: own.get(row) for heading, own in cells.items()}
         for row in sorted({row for entries in columns for row in entries.chosen})
     ]
-    bold = any(cell.strong for own in cells.values() for cell in own.values())
-    seeds = (pair for own in columns for pair in combinations(map(len, own.chosen.values()), 2))
-    caption = _CAPTION + (_BOLD + _FEW_SEEDS * any(not heeds_seeds(*pair) for pair in seeds)) * bold
+    caption = _CAPTION
+    if any(cell.strong for own in cells.values() for cell in own.values()):
+        seeds = (pair for own in columns for pair in combinations(map(len, own.chosen.values()), 2))
+        caption += _BOLD if all(heeds_seeds(*pair) for pair in seeds) else _BOLD + _FEW_SEEDS
     return Table.of(measure(f"val/{score}").name, body, caption), findings
 
 
@@ -128,7 +134,7 @@ def methods_section(runs: Sequence[Run]) -> Section:
     by_score: dict[str, list[_Entries]] = {}
     models = model_names(runs)
     for benchmark in benchmarks([run for run in runs if run.task == "parser"], runs):
-        rivals = grouped(benchmark.groups, lambda group: _row_of(group[0], models[group[0]]))
+        rivals = grouped(benchmark.groups, lambda group: _method_of(group[0], models[group[0]]))
         chosen = {row: best_on_dev(groups) for row, groups in rivals.items()}
         for split in ("test", "val"):
             if all(mean_of(g, f"{split}/{benchmark.score}") is not None for g in chosen.values()):

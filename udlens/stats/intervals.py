@@ -16,7 +16,6 @@ from udlens.stats.significance import ALPHA
 
 Interval = tuple[float, float]
 
-RESAMPLES = 1000  # A released name, which no interval uses.
 #: Chosen so that skewed amounts are covered at every size. `benchmarks.coverage` checks it.
 _CAUTION = 2
 _NO_SPREAD = 1e-12
