@@ -25,21 +25,15 @@ def full_precision(device: torch.device | str) -> Iterator[None]:
 @contextmanager
 def without_tf32() -> Iterator[None]:
     backends: Any = torch.backends
-    switches: tuple[Any, ...]
-    off: object
+    switches = backends.cuda.matmul, backends.cudnn.rnn, backends.cudnn.conv
     with ExitStack() as restore:
-        if hasattr(backends, "fp32_precision"):  # torch 2.9 and later
-            switches = (backends.cuda.matmul, backends.cudnn.rnn, backends.cudnn.conv)
-            name, off = "fp32_precision", "ieee"
-        else:
-            switches, name, off = (backends.cudnn,), "allow_tf32", False
         for switch in switches:
-            restore.callback(setattr, switch, name, getattr(switch, name))
+            restore.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
         # Torch raises where this older switch disagrees with the newer, so they move together.
         with suppress(RuntimeError):
             if (level := torch.get_float32_matmul_precision()) != "highest":
                 restore.callback(torch.set_float32_matmul_precision, level)
                 torch.set_float32_matmul_precision("highest")
         for switch in switches:
-            setattr(switch, name, off)
+            switch.fp32_precision = "ieee"
         yield

@@ -10,6 +10,8 @@ from udlens.data.examples import TaggerExamples
 from udlens.networks.tagger import TaggerNetwork
 from udlens.treebank.scoring import count_scored
 
+_STEPS, _RANDOM_ORDERS = 8, 5
+
 
 @torch.no_grad()
 def silenced_accuracy(
@@ -26,31 +28,22 @@ def silenced_accuracy(
         vectors = network(batch.inputs).layers[0]
         for i, units in enumerate(silenced):
             muted = vectors.index_fill(1, torch.as_tensor(units, device=network.device), 0)
-            upos = network.from_vectors(muted, batch.inputs.layout).log_probabilities[
-                :, : network.heads.sizes[0]
-            ]
+            output = network.from_vectors(muted, batch.inputs.layout)
+            upos = output.log_probabilities[:, : network.heads.sizes[0]]
             right[i] += (upos.argmax(1) == batch.tags[:, 0]).sum().item()
     return right / count_scored("upos", examples.sentences)
 
 
 def ablation_curve(
-    network: TaggerNetwork,
-    examples: TaggerExamples,
-    pdi: np.ndarray,
-    steps: int = 8,
-    random_orders: int = 5,
+    network: TaggerNetwork, examples: TaggerExamples, pdi: np.ndarray
 ) -> list[dict[str, float]]:
     """Accuracy by the number of units silenced: highest PDI first, lowest first, and at random."""
     rng, by_pdi = np.random.default_rng(0), np.argsort(-pdi, kind="stable")
-    orders = [
-        by_pdi,
-        by_pdi[::-1].copy(),
-        *(rng.permutation(len(pdi)) for _ in range(random_orders)),
-    ]
-    counts = np.unique(np.linspace(0, len(pdi), steps + 1).round().astype(int))
-    accuracy = silenced_accuracy(
-        network, examples, [order[:count] for count in counts for order in orders]
-    )
+    at_random = [rng.permutation(len(pdi)) for _ in range(_RANDOM_ORDERS)]
+    orders = [by_pdi, by_pdi[::-1].copy(), *at_random]
+    counts = np.unique(np.linspace(0, len(pdi), _STEPS + 1).round().astype(int))
+    silenced = [order[:count] for count in counts for order in orders]
+    accuracy = silenced_accuracy(network, examples, silenced)
     return [
         {
             "silenced": int(count),

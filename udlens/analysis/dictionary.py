@@ -1,8 +1,10 @@
 """A discrete tag is explained by the words that get it: their labels, and the most typical."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
+
+from udlens._util.grouping import grouped
 
 LABELS_LISTED, WORDS_LISTED = 4, 8
 
@@ -31,8 +33,6 @@ class Annotation:
 
     def dictionary(self, tags: Sequence[Hashable]) -> list[dict[str, Any]]:
         """An entry for each tag that some word has, the commonest first."""
-        members = defaultdict(list)
-        for word, tag in enumerate(tags):
-            members[tag].append(word)
+        members = grouped(range(len(tags)), tags.__getitem__)
         commonest = sorted(members, key=lambda tag: -len(members[tag]))
         return [{"tag": tag, **self.describe(members[tag])} for tag in commonest]

@@ -57,10 +57,12 @@ def inspect(network: ParserNetwork, examples: ParserExamples) -> list[Inspected]
             predicted = head.decode(output, layout)
             counted = head.counted(gold).tolist()
             for score, right in head.right(predicted, gold).items():
+                if score in void:
+                    continue
                 judged = zip(right.tolist(), counted, strict=True)
                 verdicts = [verdict if counts else None for verdict, counts in judged]
-                for one, own in _by_sentence(members, verdicts):
-                    one.right |= {} if score in void else {score: own}
+                for one, part in _by_sentence(members, verdicts):
+                    one.right[score] = part
             for one, answer in _by_sentence(members, predicted.tolist()):
                 _add_answer(head, one, answer)
     return inspected

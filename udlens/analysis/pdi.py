@@ -1,5 +1,6 @@
 """The POS-discrimination index of a network's units, with its permutation null."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -154,7 +155,7 @@ def against_shared_null(
         scores[unit] = _mutual_information(bins.astype(np.int32)[None], ids[None])[0, 0]
         alike[tuple(sorted(np.unique(bins, return_counts=True)[1]))].append(unit)
     for units in alike.values():
-        copies = -(-_DRAWS_A_UNIT * len(units) // permutations)
+        copies = math.ceil(_DRAWS_A_UNIT * len(units) / permutations)
         stand_ins = np.tile(binned[:, units[0]].astype(np.int32), (copies, 1))
         null = np.sort(_mutual_information(rng.permuted(stand_ins, axis=1), shuffled), axis=None)
         as_high = len(null) - np.searchsorted(null, scores[units] - 1e-12)
@@ -218,9 +219,8 @@ def on_equal_types(
         discriminate(binned[s], labels[s].tolist(), 0, permutations=10, seed=i)
         for i, s in enumerate(subsets)
     ]
-    return float(np.mean([r.mass for r in results])), float(
-        np.mean([r.mass_excess for r in results])
-    )
+    masses, excesses = [r.mass for r in results], [r.mass_excess for r in results]
+    return float(np.mean(masses)), float(np.mean(excesses))
 
 
 def pairwise(

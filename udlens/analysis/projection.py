@@ -11,16 +11,15 @@ Method = Literal["tsne", "umap"]
 MIN_POINTS = 10
 
 
-def project(points: np.ndarray, method: Method, seed: int = 0) -> np.ndarray:
+def project(points: np.ndarray, method: Method) -> np.ndarray:
     """[point, 2]. Both libraries are imported late: UMAP alone compiles for up to a minute."""
     if np.ptp(points, axis=0).max() < 1e-6 or points.shape[1] < 2:  # compressed to nothing
         return np.zeros((len(points), 2))
     if method == "tsne":
         from sklearn.manifold import TSNE
 
-        return TSNE(
-            perplexity=min(30, (len(points) - 1) / 3), max_iter=500, random_state=seed
-        ).fit_transform(points)
+        tsne = TSNE(perplexity=min(30, (len(points) - 1) / 3), max_iter=500, random_state=0)
+        return tsne.fit_transform(points)
     threads = torch.get_num_threads()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -28,9 +27,8 @@ def project(points: np.ndarray, method: Method, seed: int = 0) -> np.ndarray:
         import_module("udlens._util.compiled")
         from umap import UMAP
 
-        places = UMAP(
-            n_neighbors=min(15, len(points) - 1), init="random", random_state=seed
-        ).fit_transform(points)
+        umap = UMAP(n_neighbors=min(15, len(points) - 1), init="random", random_state=0)
+        places = umap.fit_transform(points)
     # Numba's first parallel call raises OpenMP's thread count for the whole process.
     if torch.get_num_threads() != threads:
         torch.set_num_threads(threads)

@@ -25,12 +25,7 @@ def _name(value: str | float | tuple[float, ...]) -> str:
 
 
 def _grid(
-    title: str,
-    rows: Rows,
-    keys: Mapping[str, str],
-    value: str,
-    what: Measure,
-    among: Rows = (),
+    title: str, rows: Rows, keys: Mapping[str, str], value: str, what: Measure, among: Rows = ()
 ) -> Chart:
     """`keys` titles the columns that go across and down. A cell is the mean of its rows.
 
@@ -59,10 +54,10 @@ def _grid(
     return Chart(title, axis(x, across), axis(y, down), series, colour=colour)
 
 
-def _plot(charts: list[Chart], columns: int, margins: tuple[float, float]) -> Figure:
+def _plot(charts: list[Chart], margins: tuple[float, float] = (1.9, 1.5)) -> Figure:
     across, down = (max(len(getattr(chart, side).names) for chart in charts) for side in "xy")
     size = margins[0] + min(0.5 * across, 5), margins[1] + min(0.3 * down, 6)
-    return plot(charts, min(columns, len(charts)), size)
+    return plot(charts, min(2, len(charts)), size)
 
 
 def _by_step(title: str, rows: Rows, value: str, what: Measure, among: Rows = ()) -> Chart:
@@ -87,7 +82,7 @@ def series_charts(rows: Rows) -> list[Chart]:
 
 def series_figure(rows: Rows) -> Figure:
     """Show when and where probes find each target, from the rows of `tables/series.csv`."""
-    return _plot(series_charts(plain_rows(rows)), 2, (1.9, 1.5))
+    return _plot(series_charts(plain_rows(rows)))
 
 
 def series_pairs_charts(rows: Rows) -> list[Chart]:
@@ -101,7 +96,7 @@ def series_pairs_charts(rows: Rows) -> list[Chart]:
 
 def series_pairs_figure(rows: Rows) -> Figure:
     """The same for all pairs and the largest phenomena, from `tables/series_pairs.csv`."""
-    return _plot(series_pairs_charts(plain_rows(rows)), 2, (1.9, 1.5))
+    return _plot(series_pairs_charts(plain_rows(rows)))
 
 
 def matrix_charts(rows: Rows) -> list[Chart]:
@@ -114,4 +109,4 @@ def matrix_charts(rows: Rows) -> list[Chart]:
 
 def matrix_figure(rows: Rows) -> Figure:
     """Show how each treebank's probes do on the others, from the rows of `tables/matrix.csv`."""
-    return _plot(matrix_charts(plain_rows(rows)), 2, (3.8, 2.3))
+    return _plot(matrix_charts(plain_rows(rows)), (3.8, 2.3))

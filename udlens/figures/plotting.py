@@ -76,8 +76,8 @@ def draw(axis: Axes, chart: Chart, bands: bool = False) -> Key:
             places, lengths = (ys, xs) if chart.y.names else (xs, ys)
             bars(places, lengths, chart.bar_width, color=series.style.colour)
         elif series.mark != "cloud":
-            key |= draw_line(axis, series, bands)
-    return key | draw_frame(axis, chart)
+            key |= _draw_line(axis, series, bands)
+    return key | _draw_frame(axis, chart)
 
 
 def add_legend(figure: Figure, key: Key) -> None:
@@ -104,7 +104,7 @@ def _places(series: Series) -> tuple[np.ndarray, np.ndarray]:
     return np.array([p.x for p in series.points]), np.array([p.y for p in series.points])
 
 
-def draw_line(axis: Axes, series: Series, bands: bool = False) -> Key:
+def _draw_line(axis: Axes, series: Series, bands: bool) -> Key:
     colour, (xs, ys) = series.style.colour, _places(series)
     axis.plot(xs, ys, **_look(series.style, series.mark))
     if any(ringed := [point.ringed for point in series.points]):
@@ -145,7 +145,7 @@ def _draw_cells(axis: Axes, series: Series, colour: Axis | None) -> None:
         axis_names(bar.ax, "", colour.measure.axis)
 
 
-def draw_frame(axis: Axes, chart: Chart) -> Key:
+def _draw_frame(axis: Axes, chart: Chart) -> Key:
     """All but the series, which come first: the titles, the scales, the levels and the ceiling."""
     key: Key = {}
     rule = axis.axvline if chart.y.names else axis.axhline
@@ -175,16 +175,17 @@ def _scale(axis: Axes, side: str, shown: Axis, values: Sequence[float]) -> None:
     elif shown.names:
         names = [literal(name) for name in shown.names]
         ticks.set_ticks(range(len(names)), [text for text, _ in names])
-        slanted = side == "x" and max(len(text) for text, _ in names) > (
-            6 if len(names) < 11 else 2
-        )
+        room = 6 if len(names) < 11 else 2
+        slanted = side == "x" and any(len(text) > room for text, _ in names)
         for label, (_, font) in zip(ticks.get_ticklabels(), names, strict=True):
             label.set(**font, **(_SLANTED if slanted else {}))
         limits = (-0.5, len(names) - 0.5) if side == "x" else (len(names) - 0.5, -0.5)
     elif shown.scale == "log":
         axis.set(**{f"{side}scale": "log"})
     elif shown.scale == "rate":
-        compression_axis(axis, values, side)
+        if spans_decades(values):  # logarithmic, but still able to show zero
+            getattr(axis, f"set_{side}scale")("symlog", linthresh=1, linscale=0.4)
+            ticks.set_major_formatter("{x:g}")
         limits = limits or (0, 1.1 * max([*values, 1e-3]))
     elif shown.measure.unit == PERCENT:
         ticks.set_major_formatter(PercentFormatter(1, symbol=""))
@@ -192,10 +193,3 @@ def _scale(axis: Axes, side: str, shown: Axis, values: Sequence[float]) -> None:
         ticks.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5]))
     if limits:
         axis.set(**{f"{side}lim": limits})
-
-
-def compression_axis(axis: Axes, values: Sequence[float], side: str = "x") -> None:
-    """Logarithmic where the values span decades, but still able to show zero."""
-    if spans_decades(values):
-        (axis.set_xscale if side == "x" else axis.set_yscale)("symlog", linthresh=1, linscale=0.4)
-        (axis.xaxis if side == "x" else axis.yaxis).set_major_formatter("{x:g}")

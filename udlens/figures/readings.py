@@ -37,7 +37,9 @@ class Reading:
 
     @property
     def described(self) -> str:
-        who = f"mean of {len(self.runs)} seeds: " * (len(self.runs) > 1) + ", ".join(self.names)
+        who = ", ".join(self.names)
+        if len(self.runs) > 1:
+            who = f"mean of {len(self.runs)} seeds: {who}"
         return ", ".join(filter(None, (self.label, who)))
 
     def values(self, key: str) -> list[float]:
@@ -84,13 +86,10 @@ def readings_by(rows: Iterable[tuple[Run | None, Row]], key: str) -> dict[Any, R
     }
 
 
-def points(readings: Iterable[Reading], x: str, y: str) -> list[Point]:
-    return [point for reading in readings if (point := reading.point(x, y))]
-
-
 def series_of(readings: Sequence[Reading], x: str, y: str, style: Style, name: str = "") -> Series:
     """A line through the readings that have both keys."""
-    return Series(points(readings, x, y), style, name=name, spread=_spread(readings, y))
+    points = [point for reading in readings if (point := reading.point(x, y))]
+    return Series(points, style, name=name, spread=_spread(readings, y))
 
 
 def _spread(readings: Iterable[Reading], key: str) -> str:

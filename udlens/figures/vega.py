@@ -103,7 +103,9 @@ def _margin(chart: Chart) -> int:
     if chart.x.hidden:
         return 10
     slant = min(100, 4 * max(map(len, chart.x.names))) if _slanted(chart.x) else 0
-    return 56 + slant + 52 * bool(chart.colour) + 14 * bool(chart.y.names and chart.levels)
+    colour_key = 52 if chart.colour else 0
+    level_names = 14 if chart.y.names and chart.levels else 0
+    return 56 + slant + colour_key + level_names
 
 
 def _rounded(value: float) -> float:
@@ -140,8 +142,8 @@ def _reading(axis: Axis) -> Spec | None:
     measure = axis.measure
     if axis.hidden:
         return None
-    nats = measure.unit == NATS
-    return {"name": measure.name, "unit": measure.unit, "digits": measure.digits, "bits": nats}
+    bits = measure.unit == NATS
+    return {"name": measure.name, "unit": measure.unit, "digits": measure.digits, "bits": bits}
 
 
 def _limits(chart: Chart) -> tuple[Interval | None, Interval | None]:

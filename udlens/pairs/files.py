@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from udlens._util.errors import FormatError, UdlensError
+from udlens._util.grouping import grouped
 from udlens.storage.runs import unguarded
 from udlens.treebank.decoding import MAX_LINE_CHARACTERS, read_lines
 
@@ -217,9 +218,8 @@ def _check_cells(header: Sequence[str], cells: Sequence[str], whole_lines: bool)
 
 def sample(pairs: Sequence[Pair], most: int | None, seed: int) -> list[Pair]:
     """At most so many random pairs of each phenomenon, in their order."""
-    order, counts, kept = list(range(len(pairs))), dict[str, int](), []
+    order = list(range(len(pairs)))
     random.Random(seed).shuffle(order)
-    for number in order:
-        count = counts[pairs[number].phenomenon] = counts.get(pairs[number].phenomenon, 0) + 1
-        kept += [number] * (most is None or count <= most)
+    phenomena = grouped(order, lambda number: pairs[number].phenomenon)
+    kept = [number for numbers in phenomena.values() for number in numbers[:most]]
     return [pairs[number] for number in sorted(kept)]

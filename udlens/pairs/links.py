@@ -1,9 +1,10 @@
 """The words of a tree that might agree, and whether a treebank shows that they do."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from udlens._util.grouping import grouped
 from udlens.pairs.words import FEATURES, NOUNS, Features, Word, overlap
 from udlens.stats.significance import ALPHA
 from udlens.treebank.vocabulary import base_relation
@@ -38,12 +39,10 @@ class Link:
 
 
 def links_in(words: Sequence[Word]) -> Iterator[Link]:
-    below: dict[int, list[Word]] = defaultdict(list)
-    for word in words:
-        below[word.head].append(word)
+    below = grouped(words, lambda word: word.head)
 
     def dependents(word: Word, *relations: str) -> list[Word]:
-        return [other for other in below[word.place] if base_relation(other.relation) in relations]
+        return [w for w in below.get(word.place, ()) if base_relation(w.relation) in relations]
 
     for word in words:
         relation, head = base_relation(word.relation), words[max(0, word.head)]
@@ -51,7 +50,7 @@ def links_in(words: Sequence[Word]) -> Iterator[Link]:
             continue
         if relation != "nsubj":
             if head.upos in NOUNS:
-                yield Link(relation, head, word, "conjoined" * bool(dependents(head, "conj")))
+                yield Link(relation, head, word, "conjoined" if dependents(head, "conj") else "")
         elif verbs := [*filter(_is_finite, [*dependents(head, "aux", "cop"), head])]:
             doubts = {
                 "conjoined": dependents(word, "conj"),

@@ -172,7 +172,8 @@ def mine(
             for value, form in list(wrong.items())[: None if every_value else 1]:
                 lures = _attractors(words, turned, feature, value)
                 found.pairs.append(Mined(sentence, name, turned, feature, form, value, lures))
-                used |= set() if every_value else {form}
+                if not every_value:
+                    used.add(form)
     return found
 
 
@@ -189,8 +190,8 @@ def _evidence(links: Sequence[Link]) -> dict[Phenomenon, Evidence]:
     found = {(relation, feature): Evidence() for relation in RELATIONS for feature in FEATURES}
     for link in links:
         for feature in FEATURES:
-            if values := link.values(feature):
-                found[link.relation, feature].counts[values] += not link.doubt
+            if not link.doubt and (values := link.values(feature)):
+                found[link.relation, feature].counts[values] += 1
     return {key: evidence for key, evidence in found.items() if evidence.counts.total()}
 
 

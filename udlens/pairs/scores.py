@@ -58,8 +58,10 @@ def overall(rows: Sequence[Row]) -> Row:
     """`figures_of`, and the accuracies that a taste for short sentences or one value cannot win."""
     found, rows = figures_of(rows), judged(rows)
     even = [row["right"] for row in rows if _is_even(row)]
-    found |= {"unequal_pieces": 1 - len(even) / len(rows)} if rows else {}
-    found |= {"accuracy_equal_pieces": fmean(even)} if even else {}
+    if rows:
+        found["unequal_pieces"] = 1 - len(even) / len(rows)
+    if even:
+        found["accuracy_equal_pieces"] = fmean(even)
     values = _known_groups(rows, lambda row: row.get("value_good")).values()
     if len(values) > 1 and len({row["phenomenon"] for row in rows}) == 1:
         found["accuracy_balanced"] = fmean(fmean(row["right"] for row in own) for own in values)

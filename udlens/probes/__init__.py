@@ -1,7 +1,7 @@
 """Probes: small models that are fitted to frozen vectors, to see what those hold.
 
-`layers` has the lens's linear probes. `tags` reads a bottleneck's tags with the `classifiers` of
-single words, and `transfer` with a whole head.
+`tags` reads a bottleneck's tags with the `classifiers` of single words, and `transfer` with a whole
+head.
 """
 
 from udlens.probes.tags import lemma_stem_probe, stem_probe, syntactic_probe, upos_probe

@@ -94,10 +94,8 @@ def syntactic_probe(
         np.array([label or "" for s in words.sentences for label in SYNTACTIC_PROBES[name](s)])
         for words in (train, held_out)
     )
-    rows, tests = (
-        np.random.default_rng(0).permutation(np.flatnonzero(known != ""))[:max_examples],
-        np.flatnonzero(asked != ""),
-    )
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(known != ""))[:max_examples]
+    tests = np.flatnonzero(asked != "")
     if min(len(rows), len(tests)) < MIN_EXAMPLES or len(set(known[rows])) < 2:
         raise Unsupported(
             f"it needs {MIN_EXAMPLES} words marked for {name} in train and held out, with two "

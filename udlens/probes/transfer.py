@@ -54,11 +54,7 @@ class _Batch:
 
 
 def transfer_probe(
-    target: str,
-    train: TaggedWords,
-    held_out: TaggedWords,
-    treebank: Treebank,
-    epochs: int = 8,
+    target: str, train: TaggedWords, held_out: TaggedWords, treebank: Treebank, epochs: int = 8
 ) -> TransferResult:
     """Train a small head for `target` on the tags of `train`, and score it on `held_out`.
 

@@ -23,7 +23,6 @@ from udlens.results.measures import SCORE, measure, score_of
 from udlens.storage.runs import RunFolder
 
 _PLACE = {"stage": counting("Stage"), "step": counting("Step"), "layer": counting("Layer")}
-_ENDS = ("_low", "_high")
 _SCORE = Column.named(SCORE)
 
 
@@ -94,10 +93,8 @@ def _growth(name: str, probes: Rows, pairs: Rows) -> list[str]:
 
 
 def _overlap(first: Row, last: Row, key: str) -> bool:
-    def ends(side: str) -> list[float]:
-        return [row[key + side if key + side in row else key] for row in (first, last)]
-
-    lows, highs = map(ends, _ENDS)
+    lows = [row.get(f"{key}_low", row[key]) for row in (first, last)]
+    highs = [row.get(f"{key}_high", row[key]) for row in (first, last)]
     return max(lows) <= min(highs)
 
 

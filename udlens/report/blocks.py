@@ -44,8 +44,9 @@ class Table:
         kept = [i for i in range(len(self.columns)) if any(row[i].text for row in self.rows)]
         self.columns = [self.columns[i] for i in kept]
         self.rows = [[row[i] for i in kept] for row in self.rows]
-        if any(len(own.runs) > 1 for row in self.rows for own in row):
-            self.caption += "" if _AVERAGED in self.caption else f" {_AVERAGED}"
+        averaged = any(len(cell.runs) > 1 for row in self.rows for cell in row)
+        if averaged and _AVERAGED not in self.caption:
+            self.caption += f" {_AVERAGED}"
         spread = [(row, i) for row in self.rows for i, own in enumerate(row) if own.over]
         spans = [(row[i].over, self.columns[i].name) for row, i in spread]
         if len({*spans}) > len({name for _, name in spans}):  # it differs within a column

@@ -6,13 +6,7 @@ from dataclasses import dataclass
 from udlens._util.grouping import grouped
 from udlens.analysis.balance import Split, by_category
 from udlens.report.blocks import Block, Section, Table
-from udlens.report.cells import (
-    Cell,
-    Column,
-    cell,
-    mean_cell,
-    means,
-)
+from udlens.report.cells import Cell, Column, cell, mean_cell, means
 from udlens.report.grouping import Group
 from udlens.results import Run
 from udlens.results.comparison import apart, data_names, mean_of, seed_groups

@@ -40,13 +40,15 @@ def differences_section(runs: Sequence[Run]) -> Section:
             if not (rows := _rows(named)):
                 continue
             title = f"{kind} on {benchmark.name}, against {rows[0]['first']}"
-            whole, layers = ([r for r in rows if (r["at"] == "layer") == by] for by in (0, 1))
+            whole = [row for row in rows if row["at"] != "layer"]
+            layers = [row for row in rows if row["at"] == "layer"]
             blocks += [
                 _table(title, whole, named, note),
                 _figure(f"{title}, by layer", layers, named),
                 _table(f"{title}, by layer: the values", layers, named, folded=True),
             ]
-            findings += [_finding(benchmark.name, whole)] if task != "parser" else []
+            if task != "parser":
+                findings.append(_finding(benchmark.name, whole))
     intro = (
         "Whether one setting is really better than another, or only luckier. Each is tested "
         "against the first, sentence by sentence."
@@ -59,7 +61,9 @@ def _tested(benchmark: Benchmark) -> tuple[list[Group], str]:
     groups = [group for group in benchmark.groups if _side("", group)]
     key = "judge/accuracy" if benchmark.groups[0][0].task == "judge" else f"val/{benchmark.score}"
     best = sorted(groups, key=lambda group: -(mean_of(group, key) or 0))[:_MOST_SETTINGS]
-    note = f" Of {len(groups)} settings, these are the best on dev." * (len(best) < len(groups))
+    note = ""
+    if len(best) < len(groups):
+        note = f" Of {len(groups)} settings, these are the best on dev."
     if lacking := len(benchmark.groups) - len(groups):
         note += f" Settings that lack their scores by sentence, and are not tested: {lacking}."
     return [group for group in groups if group in best], note
@@ -108,7 +112,7 @@ def _table(
                 counting("The first's layer"): row["first_layer"],
             }
         )
-    split = "".join(f"On {row['split']}. " for row in rows[:1] if row["split"] != "pairs")
+    split = f"On {rows[0]['split']}. " if rows and rows[0]["split"] != "pairs" else ""
     caption = f"{split}A difference is significant, and bold, if q is under {ALPHA}.{note}"
     if not all(heeds_seeds(row["first_seeds"], row["seeds"]) for row in rows):
         caption += (

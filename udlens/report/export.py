@@ -13,15 +13,7 @@ from tqdm import tqdm
 from udlens._util.files import atomic_write, write_text
 from udlens.figures.vector import chart_svg, to_pdf
 from udlens.report import latex
-from udlens.report.blocks import (
-    Block,
-    Drawing,
-    Explorer,
-    Figure,
-    Section,
-    Table,
-    TagTree,
-)
+from udlens.report.blocks import Block, Drawing, Explorer, Figure, Section, Table, TagTree
 from udlens.report.cells import Cell, Column
 from udlens.report.layout import Layout
 from udlens.results import Run, tidy_rows
@@ -88,9 +80,9 @@ def csv_text(table: Table) -> str:
 
 def _digits(number: float | None) -> float | None:
     """Without the noise that scaling adds to the last digits."""
-    if number is None or number == int(number):
-        return None if number is None else int(number)
-    return float(f"{number:.12g}")
+    if number is None:
+        return None
+    return int(number) if number == int(number) else float(f"{number:.12g}")
 
 
 def images(block: Block) -> list[tuple[str, Callable[[], str]]]:
@@ -147,7 +139,8 @@ def export(sections: Sequence[Section], runs: Sequence[Run], folder: Path) -> No
         if isinstance(item, Table):
             write_text(path.with_suffix(".csv"), csv_text(item))
             write_text(path.with_suffix(".tex"), latex.tabular(item))
-            comparisons |= {path.name: item} if path.parent == folder else {}
+            if path.parent == folder:
+                comparisons[path.name] = item
         else:
             write_text(path.with_suffix(".svg"), svg := item())
             with atomic_write(path.with_suffix(".pdf")) as file:

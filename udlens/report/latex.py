@@ -95,7 +95,7 @@ def _cell(cell: Cell, column: Column) -> str:
 
 
 def layout(table: Table) -> Layout:
-    headings = 1 + any(column.unit for column in table.columns)
+    headings = 2 if any(column.unit for column in table.columns) else 1
     columns = [
         [escaped(column.name), escaped(column.shown_unit)][:headings]
         + [_cell(row[number], column) for row in table.rows]

@@ -25,7 +25,7 @@ class LayerSweep:
     @property
     def rates(self) -> dict[str, str]:
         """The key of the score at each rate that some curve covers, by that rate in words."""
-        keys = {f"{rate} nat{'s' * (rate > 1)}": score_at_key(rate) for rate in COMPARED_RATES}
+        keys = {f"{n} nats" if n > 1 else f"{n} nat": score_at_key(n) for n in COMPARED_RATES}
         return {name: key for name, key in keys.items() if self._scores(key)}
 
     def _scores(self, key: str) -> dict[int, float]:
@@ -70,7 +70,8 @@ class LayerSweep:
 
 def layer_sweeps(benchmark: Benchmark) -> list[LayerSweep]:
     curves = [g for g in benchmark.groups if g[0].spans_rates and _layer(g) is not None]
-    found = [own for own in grouped(curves, lambda g: g[0].signature(_LAYER)).values() if own[1:]]
+    alike = grouped(curves, lambda group: group[0].signature(_LAYER))
+    found = [groups for groups in alike.values() if len(groups) > 1]
     names = labels([own[0][0] for own in found], SEED, _LAYER) if found[1:] else [""] * len(found)
     return [
         LayerSweep(

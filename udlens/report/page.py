@@ -79,7 +79,8 @@ class _Page:
                 svg = images(block)[0][1]()
                 files[0]["pdf"] = base64.b64encode(to_pdf(svg)).decode()
                 self.pdf_bytes_left -= len(files[0]["pdf"])
-                files[0] |= {"svg": svg} if isinstance(block, TagTree) else {}
+                if isinstance(block, TagTree):
+                    files[0]["svg"] = svg
         return files
 
     def blocks(self, blocks: Sequence[Block], names: Names) -> Markup:
@@ -112,7 +113,7 @@ class _Page:
         """What sets each run apart, to stand beside its folder's name."""
         labels = {}
         for run, settings in contrasts(self.results.runs).items():
-            parts = run.method, self.data_names[run.data] * (len(self.sources) > 1), settings
+            parts = run.method, self.data_names[run.data] if len(self.sources) > 1 else "", settings
             labels[run.name] = ", ".join(part for part in parts if part not in ("", run.name))
         return labels
 

@@ -5,13 +5,7 @@ from collections.abc import Sequence
 from udlens._util.grouping import grouped
 from udlens.figures.chart import Axis, Chart, Point, Series
 from udlens.report.blocks import Block, Figure, Section, Table
-from udlens.report.cells import (
-    Column,
-    group_cell,
-    mean_cell,
-    mean_scores,
-    means,
-)
+from udlens.report.cells import Column, group_cell, mean_cell, mean_scores, means
 from udlens.report.grouping import Group
 from udlens.results import Run
 from udlens.results.comparison import apart, data_names, mean_of, seed_groups, values_of
@@ -55,7 +49,7 @@ def _row_names(groups: list[Group]) -> dict[str, Group]:
     for targets, alike in grouped(groups, lambda group: "+".join(group[0].targets)).items():
         methods = len({group[0].method for group in alike}) > 1
         for group, settings in zip(alike, apart(alike).values(), strict=True):
-            name = ", ".join(filter(None, [targets, group[0].method * methods, settings]))
+            name = ", ".join(filter(None, [targets, group[0].method if methods else "", settings]))
             rows[f"{name} ({group[0].name})" if name in rows else name] = group
     return rows
 

@@ -75,10 +75,7 @@ _TERMS = {
         "[Aa]ttention heads?",
         "A part of a transformer's layer that weighs, for each word, the other words.",
     ),
-    "seed": (
-        "[Ss]eeds?",
-        "It fixes a run's random choices. Another seed repeats a run.",
-    ),
+    "seed": ("[Ss]eeds?", "It fixes a run's random choices. Another seed repeats a run."),
     "q": ("q", "A p-value, corrected for the number of tests. Under 0.05 counts as significant."),
     "vib-continuous": ("vib-continuous", "A model that compresses into noisy numbers."),
     "vib-discrete": ("vib-discrete", "A model that compresses into a fixed number of classes."),

@@ -3,26 +3,13 @@
 import re
 
 from udlens._util.errors import FormatError
-from udlens.treebank.columns import COLUMNS, STANDARD, Columns
-from udlens.treebank.sentence import (
-    DEPREL,
-    DEPS,
-    FEATS,
-    FORM,
-    HEAD,
-    ID,
-    LEMMA,
-    MISC,
-    UPOS,
-    XPOS,
-    Sentence,
-    check_limits,
-)
+from udlens.treebank.columns import STANDARD, Columns
+from udlens.treebank.sentence import DEPREL, DEPS, FORM, HEAD, ID, Sentence, check_limits
 
 _RANGE = re.compile(r"([1-9][0-9]{0,8})-([1-9][0-9]{0,8})")
 _EMPTY_NODE = re.compile(r"[0-9]+\.[0-9]+")
-_NEVER_EMPTY = (ID, FORM, UPOS, HEAD, DEPREL)
-_EMPTY_MEANS_NONE = (LEMMA, XPOS, FEATS, DEPS, MISC)
+_NEVER_EMPTY = ("ID", "FORM", "UPOS", "HEAD", "DEPREL")
+_EMPTY_MEANS_NONE = ("LEMMA", "XPOS", "FEATS", "DEPS", "MISC")
 _NAME_THEM = "name other columns in a first line such as '# global.columns = ID FORM UPOS'"
 
 
@@ -60,8 +47,8 @@ class Block:
         """A row of another width or with empty cells, if its meaning is plain."""
         if cause := self._row_fault(fields, columns):
             raise FormatError(self.source, number, cause)
-        for column in _EMPTY_MEANS_NONE:
-            if (place := columns.usual[column]) is not None:
+        for name in _EMPTY_MEANS_NONE:
+            if (place := columns.place(name)) is not None:
                 fields[place] = fields[place] if fields[place].strip() else "_"
         if len(fields) > len(columns):
             self.long_rows.append(len(self.lines))
@@ -84,9 +71,9 @@ class Block:
                 f"the row has {len(fields)} columns; CoNLL-U needs 10, separated by tabs "
                 f"(or {_NAME_THEM})"
             )
-        for column in _NEVER_EMPTY:
-            if (place := columns.usual[column]) is not None and not fields[place]:
-                return f"the {COLUMNS[column]} column is empty; write _ for no value"
+        for name in _NEVER_EMPTY:
+            if (place := columns.place(name)) is not None and not fields[place]:
+                return f"the {name} column is empty; write _ for no value"
         if not self.declared and (extra or "" in fields[: len(columns)]) and _is_shifted(fields):
             return (
                 f"the row has {len(fields)} columns, and HEAD is not the seventh; look for a stray "
@@ -99,7 +86,7 @@ class Block:
         if identifier.partition("-")[0] == "1" and word > 1:
             return (
                 f"ID {identifier} starts again inside a sentence; put a blank line "
-                f"between sentences"
+                "between sentences"
             )
         if match := _RANGE.fullmatch(identifier):
             first, last = int(match[1]), int(match[2])

@@ -53,7 +53,7 @@ def read_lines(path: str | Path, content: bytes | None = None) -> Iterator[str]:
                     )
                 if fault := _UNDECODED.search(line):
                     cause = "has a NUL byte" if fault[0] == "\x00" else "is not valid UTF-8"
-                    cure = "save it as plain UTF-8" + ", or unpack it" * (number == 1)
+                    cure = "save it as plain UTF-8" + (", or unpack it" if number == 1 else "")
                     raise FormatError(source, number, f"the text {cause}; {cure}")
                 # Joined files carry a byte-order mark at the start of each part.
                 yield line.rstrip("\r\n").lstrip("\ufeff")

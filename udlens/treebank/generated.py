@@ -60,14 +60,14 @@ class Language:
                 f"no generated language is {morphology!r}; choose from {', '.join(MORPHOLOGIES)}"
             )
         self.morphology, self.seed, self.size = morphology, seed, sentences
-        self._rng = random.Random(seed)
+        rng = random.Random(seed)
         self._taken: set[str] = set()
         self._stems = {
-            upos: [self._coin("CVCVC" if upos in _INFLECTED else "CVC") for _ in range(count)]
+            upos: [self._coin("CVCVC" if upos in _INFLECTED else "CVC", rng) for _ in range(count)]
             for upos, count in _STEMS.items()
         }
         self._zipf = {u: list(accumulate(1 / (r + 2) for r in range(n))) for u, n in _STEMS.items()}
-        self._fused_endings = [self._coin("VC") for _ in range(14)]
+        self._fused_endings = [self._coin("VC", rng) for _ in range(14)]
         self._morphs: dict[tuple[object, ...], str] = {}
 
     @classmethod
@@ -103,28 +103,18 @@ class Language:
                 f"# sent_id = {split}-{number}",
                 "# text = " + " ".join(w.form for w, _ in words),
             ]
-            for w, head in words:
-                row = [
-                    ids[id(w)],
-                    w.form,
-                    w.lemma,
-                    w.upos,
-                    "_",
-                    "|".join(w.features) or "_",
-                    ids.get(id(head), 0),
-                    w.relation,
-                    "_",
-                    "_",
-                ]
-                lines.append("\t".join(map(str, row)))
+            for word, head in words:
+                features = "|".join(word.features) or "_"
+                lines.append(
+                    f"{ids[id(word)]}\t{word.form}\t{word.lemma}\t{word.upos}\t_\t{features}\t"
+                    f"{ids.get(id(head), 0)}\t{word.relation}\t_\t_"
+                )
             lines.append("")
         return list(parse_conllu(lines, f"{PREFIX}{self.morphology} {split}"))
 
-    def _coin(self, shape: str, rng: random.Random | None = None) -> str:
+    def _coin(self, shape: str, rng: random.Random) -> str:
         while True:
-            morph = "".join(
-                (rng or self._rng).choice(_CONSONANTS if c == "C" else _VOWELS) for c in shape
-            )
+            morph = "".join(rng.choice(_CONSONANTS if c == "C" else _VOWELS) for c in shape)
             if morph not in self._taken:
                 self._taken.add(morph)
                 return morph
@@ -145,16 +135,14 @@ class Language:
                 agreement = feature.startswith("Number") and upos != "NOUN"
                 if feature not in _UNMARKED and not agreement:
                     form = self._morph("CV", feature)
-                    word.left.append(
-                        _Phrase(form, form, *_PARTICLES[feature.partition("=")[0]], [feature])
-                    )
+                    particle = _PARTICLES[feature.partition("=")[0]]
+                    word.left.append(_Phrase(form, form, *particle, [feature]))
         elif upos in _INFLECTED and self.morphology.endswith("agglutinative"):
             word.form += "".join(self._morph("VC", upos, feature) for feature in features)
         elif upos in _INFLECTED:
             # One ending for all features, by declension, shared across classes.
-            word.form += random.Random(f"{self.seed} {upos} {rank % 2} {features}").choice(
-                self._fused_endings
-            )
+            rng = random.Random(f"{self.seed} {upos} {rank % 2} {features}")
+            word.form += rng.choice(self._fused_endings)
         if self.morphology.startswith("prefixing"):
             word.form, word.lemma = word.form[::-1], word.lemma[::-1]
         return word
@@ -166,28 +154,27 @@ class Language:
         """One of the values, the earlier ones more often."""
         return self._text.choices(values, [1 / (i + 1) for i in range(len(values))])[0]
 
+    def _number(self) -> str:
+        return self._either("Sing", "Plur")
+
     def _nominal(self, relation: str, case: str, number: str, depth: int) -> _Phrase:
         if relation in ("nsubj", "obj") and self._maybe(0.25):
             return self._word("PRON", relation)
         noun = self._word("NOUN", relation, Case=case, Number=number)
         if self._maybe(0.35):
-            noun.left.append(
-                self._word("ADJ", "amod", Degree=self._either("Pos", "Cmp"), Number=number)
-            )
+            degree = self._either("Pos", "Cmp")
+            noun.left.append(self._word("ADJ", "amod", Degree=degree, Number=number))
         if self._maybe(0.5):
             noun.left.insert(0, self._word("DET", "det"))
         if case == "Loc":
             noun.left.insert(0, self._word("ADP", "case"))
         if depth < 2 and self._maybe(0.25):
-            noun.right.append(
-                self._nominal(
-                    "nmod", self._either("Gen", "Loc"), self._either("Sing", "Plur"), depth + 1
-                )
-            )
+            marked = self._either("Gen", "Loc")
+            noun.right.append(self._nominal("nmod", marked, self._number(), depth + 1))
         return noun
 
     def _clause(self, relation: str, depth: int) -> _Phrase:
-        number = self._either("Sing", "Plur")
+        number = self._number()
         verb = self._word(
             "VERB", relation, Number=number, Tense=self._either("Pres", "Past", "Fut")
         )
@@ -195,12 +182,12 @@ class Language:
         verb.left.insert(0, self._nominal("nsubj", "Nom", number, depth))
         if self._stems["VERB"].index(lemma) % 3:  # two verbs in three are transitive
             side = verb.left if self._maybe(0.2) else verb.right
-            side.append(self._nominal("obj", "Acc", self._either("Sing", "Plur"), depth))
+            side.append(self._nominal("obj", "Acc", self._number(), depth))
         if self._maybe(0.3):
             side = verb.left if self._maybe(0.5) else verb.right
             side.append(self._word("ADV", "advmod", Degree=self._either("Pos", "Cmp")))
         if self._maybe(0.4):
-            verb.right.append(self._nominal("obl", "Loc", self._either("Sing", "Plur"), depth + 1))
+            verb.right.append(self._nominal("obl", "Loc", self._number(), depth + 1))
         if depth == 0 and self._maybe(0.3):
             other = self._clause("conj", 1)
             other.left.insert(0, self._word("CCONJ", "cc"))

@@ -76,7 +76,7 @@ def _annotated(name: str, gold: Sentence) -> list[bool]:
     """Whether the gold gives each word what a score needs. In FEATS, `_` is a value."""
     columns = {"upos": [UPOS], "ufeats": []}.get(name, [HEAD, DEPREL])
     cells = zip(gold.forms, *map(gold.column, columns), strict=True)
-    return [ABSENT not in own for _, *own in cells]
+    return [ABSENT not in annotation for _, *annotation in cells]
 
 
 def judge(name: str, gold: Sentence, predicted: Sentence) -> list[bool | None]:

@@ -7,10 +7,10 @@ what is left out is named.
 import logging
 import re
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 from pathlib import Path
 
 from udlens._util.errors import UdlensError
+from udlens._util.grouping import grouped
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ def _report_left_out(place: Path, chosen: list[Path], left: list[Path]) -> None:
 def _listed(place: Path, files: list[Path]) -> str:
     """Each by name, but for the many files of one subfolder."""
     names = []
-    for top, group in groupby((f.relative_to(place) for f in files), lambda f: f.parts[0]):
+    for top, group in grouped((f.relative_to(place) for f in files), lambda f: f.parts[0]).items():
         own = list(map(str, group))
         names += own if len(own) <= _NAMED_SINGLY else [f"the {len(own)} files under {top}/"]
     return ", ".join(names)
@@ -100,9 +100,7 @@ def _by_name(place: Path, files: list[Path]) -> dict[str, list[Path]]:
         return _by_folder(place, folders, files)
     if len(files) == 1:
         return {"train": files}
-    splits: dict[str, list[Path]] = {}
-    for file in files:
-        splits.setdefault(_split_of(file.name), []).append(file)
+    splits = grouped(files, lambda file: _split_of(file.name))
     if DOCUMENTS not in splits:
         for split, parts in splits.items():
             _check_parts(place, split, parts)

@@ -64,7 +64,8 @@ class Target:
         cells = []
         for cell, value in zip(sentence.column(self.column), values, strict=True):
             entries = [e for e in split_features(cell) if attribute_of(e) != self.key]
-            entries += [] if value == ABSENT else [f"{self.key}={value}"]
+            if value != ABSENT:
+                entries.append(f"{self.key}={value}")
             cells.append(_cell(entries) if self.kind == "feats" else "|".join(entries) or ABSENT)
         return sentence.with_columns({self.column: cells})
 
@@ -88,11 +89,11 @@ class Target:
         keys = sorted({attribute_of(e) for cell in cells for e in split_features(cell) if "=" in e})
         if self.key not in keys:
             meant = [key for key in keys if key.lower() == self.key.lower()]
-            shown = ", ".join(keys[:_SHOWN]) + ", ..." * (len(keys) > _SHOWN)
+            cure = f"; did you mean {self.kind}:{meant[0]}?" if meant else ""
+            shown = ", ".join(keys[:_SHOWN]) + (", ..." if len(keys) > _SHOWN else "")
             raise UdlensError(
                 f"no word of {train[0].source} has {self.key} in {self.kind.upper()}, which has "
-                f"{shown or 'no Name=Value entry'}"
-                + "".join(f"; did you mean {self.kind}:{key}?" for key in meant[:1])
+                f"{shown or 'no Name=Value entry'}{cure}"
             )
 
     def _value_in(self, cell: str) -> str:

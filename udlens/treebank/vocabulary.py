@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import chain
 
+from udlens._util.grouping import grouped
 from udlens.treebank.sentence import DEPREL, FEATS, HEAD, UPOS, Sentence
 
 log = logging.getLogger(__name__)
@@ -44,9 +45,7 @@ def base_relation(label: str) -> str:
 
 def learnable_features(cells: Iterable[str]) -> tuple[dict[str, list[str]], dict[str, int]]:
     """Each attribute's labels, ABSENT first, and the number of values of each one left out."""
-    entries: dict[str, list[str]] = {}
-    for entry in sorted({entry for cell in cells for entry in split_features(cell)}):
-        entries.setdefault(attribute_of(entry), []).append(entry)
+    entries = grouped(sorted({e for cell in cells for e in split_features(cell)}), attribute_of)
     left_out = {name: len(e) for name, e in entries.items() if len(e) > MAX_ATTRIBUTE_VALUES}
     names = [name for name in sorted(entries, key=str.lower) if name not in left_out]
     return {name: [ABSENT, *entries[name]] for name in names}, left_out
@@ -156,12 +155,8 @@ class Vocabulary:
         return {c: i for i, c in enumerate(self.characters, WORD_END + 1)}
 
     def spell(self, form: str) -> list[int]:
-        ids = self._character_ids
-        return [
-            WORD_START,
-            *[ids.get(c, UNKNOWN_CHARACTER) for c in normalise_form(form)],
-            WORD_END,
-        ]
+        ids = [self._character_ids.get(c, UNKNOWN_CHARACTER) for c in normalise_form(form)]
+        return [WORD_START, *ids, WORD_END]
 
     def feature_ids(self, cell: str) -> list[int]:
         entries = {attribute_of(entry): entry for entry in split_features(cell)}
