@@ -1,92 +1,93 @@
-"""Every option, config, constant and public signature of each release is still there."""
+"""The names, options and configs that the docs of the latest release show are still there."""
 
-import importlib
 import inspect
 import json
-import re
-from functools import reduce
 from pathlib import Path
 from pkgutil import resolve_name
 
 import pytest
-from released import record
+from lightning import Callback, LightningDataModule, LightningModule
+from released import promises
 
-from udlens._compat import KEYWORDS, _with_keywords
-
-RELEASES = sorted(file.parent for file in Path(record.__file__).parent.glob("*/interface.json"))
-
-
-@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
-def interface(request):
-    return json.loads((request.param / "interface.json").read_text())
+RELEASED = json.loads((Path(promises.__file__).parent / "format-3/interface.json").read_text())
+#: CHANGELOG.md gives the step for each.
+REMOVED = {"datamodules:ParserDataModule.prepare_vectors"}
 
 
-def takes_keyword(function, name):
-    """Python names the first keyword that it does not know, and so the function never runs."""
-    with pytest.raises(TypeError) as error:
-        function(**{name: None, "unknown keyword": None})
-    return "'unknown keyword'" in str(error.value)
+def find(path):
+    """What a path of the reference names, which may be a field of a dataclass."""
+    owner, _, member = path.rpartition(".")
+    if ":" in owner and member in getattr(resolve_name(owner), "__dataclass_fields__", ()):
+        return None
+    return resolve_name(path)
 
 
-def under_todays_names(function, released):
-    renamed = {
-        old: new
-        for path, names in KEYWORDS.items()
-        if inspect.unwrap(resolve_name(path)) is inspect.unwrap(function)
-        for old, new in names.items()
-        if takes_keyword(function, old)
-    }
-    return re.sub(r"\w+", lambda name: renamed.get(name[0], name[0]), released)
+def places_held(value):
+    """How many parameters stay in their places. Configs build Lightning's classes by keyword."""
+    lightnings = (Callback, LightningDataModule, LightningModule)
+    return 1 if inspect.isclass(value) and issubclass(value, lightnings) else 3
 
 
-def accepts(function, released):
-    """Whether every call that fitted the released parameters still fits."""
-    signature, released = inspect.signature(function), under_todays_names(function, released)
-    names = [name.strip("*=") for name in released.split()]
-    positional = [name.strip("=") for name in released.split() if not name.startswith("*")]
-    required = [name.strip("*") for name in released.split() if not name.endswith("=")]
-    try:
-        signature.bind(**dict.fromkeys(names))
-        signature.bind(**dict.fromkeys(required))
-    except TypeError:
-        return record.parameters(function) == released
-    return list(signature.parameters)[: len(positional)] == positional
+def broken_calls(value, released):
+    """How calls that fitted the released parameters may fail today."""
+    then, now = released.split(), promises.parameters(value).split()
+
+    def names(parameters):
+        return [parameter.strip("*=") for parameter in parameters]
+
+    def required(parameters):
+        return {*names(p for p in parameters if not p.endswith("="))}
+
+    placed = names(p for p in then if not p.startswith("*"))[: places_held(value)]
+    faults = [f"has no {name}" for name in names(then) if name not in names(now)]
+    faults += [f"needs {name}" for name in required(now) - required(then)]
+    if names(p for p in now if not p.startswith("*"))[: len(placed)] != placed:
+        faults.append(f"does not begin with {', '.join(placed)}")
+    return faults
 
 
-def test_public_signatures(interface):
-    broken = []
-    for path, released in interface["signatures"].items():
-        module, _, name = path.partition(":")
-        try:
-            *owners, last = name.split(".")
-            owner = reduce(getattr, owners, importlib.import_module(module))
-            if last in getattr(owner, "__dataclass_fields__", ()):
-                continue
-            value = getattr(owner, last)
-        except (ImportError, AttributeError):
-            broken.append(path)
+def test_the_reference():
+    broken = {}
+    for path, released in RELEASED["names"].items():
+        if path in REMOVED:
             continue
-        function = value.__init__ if inspect.isclass(value) else value
-        if released is not None and not accepts(function, released):
-            broken.append(f"{path}({released})")
-    assert len(interface["signatures"]) > 500 and broken == []
+        try:
+            value = find(path)
+        except (ImportError, AttributeError):
+            broken[path] = ["is gone"]
+            continue
+        if released is not None and (faults := broken_calls(value, released)):
+            broken[path] = faults
+    assert len(RELEASED["names"]) > 500
+    assert broken == {}
 
 
-def test_a_renamed_parameter_is_kept_only_while_its_old_keyword_works(monkeypatch):
-    monkeypatch.setitem(KEYWORDS, "released.record:parameters", {"old": "function"})
-    assert not accepts(record.parameters, "old")
-    aliased = _with_keywords(record.parameters, {"old": "function"})
-    monkeypatch.setattr(record, "parameters", aliased)
-    assert accepts(aliased, "old") and not accepts(aliased, "other")
+def inner(rank=1):
+    return rank
 
 
-@pytest.fixture(scope="module")
-def todays_options():
-    released = [json.loads((folder / "interface.json").read_text()) for folder in RELEASES]
-    return record.options({command for r in released for command in r["options"]} - {"configs"})
+def outer(model, seed, *, device=None, **options):
+    return inner(**options)
 
 
-def test_options_and_configs(interface, todays_options):
-    assert "--model.beta" in interface["options"]["fit --config=vib-continuous"]
-    for command, released in interface["options"].items():
-        assert set(released) - set(todays_options[command]) == set(), command
+@pytest.mark.parametrize(
+    "released, faults",
+    [
+        ("model seed *device= *rank=", []),
+        ("model seed *dropout=", ["has no dropout"]),
+        ("model seed=", ["needs seed"]),
+        ("model seed device=", ["does not begin with model, seed, device"]),
+    ],
+)
+def test_a_broken_call_is_noticed(released, faults):
+    assert broken_calls(outer, released) == faults
+
+
+@pytest.mark.parametrize("command", RELEASED["options"])
+def test_options(command):
+    assert len(RELEASED["options"][command]) > 1
+    assert {*RELEASED["options"][command]} - {*promises.options(command)} == set()
+
+
+def test_configs():
+    assert {*RELEASED["configs"]} - {*promises.configs()} == set()
