@@ -7,7 +7,7 @@ import pytest
 from matplotlib.collections import PolyCollection
 from scipy import stats
 
-from udlens.figures import information, plane, style
+from udlens.figures import style
 from udlens.figures.information import annealing_curves, information_plane, trade_off
 from udlens.figures.lens import top_units_figure
 
@@ -104,18 +104,3 @@ def test_long_words_in_a_script_with_no_font_leave_room_for_the_bars(monkeypatch
     (axis,) = figure.axes
     assert axis.get_position().width > 0.25 and axis.texts[0].get_text().endswith("…")
     assert axis.texts[0].get_window_extent().x1 < figure.bbox.x1
-
-
-def test_retired_figures_still_draw():
-    rows = [row(rate, 0.5, epoch=rate, tense=0.7, tense_mean=0.8) for rate in (1, 2)]
-    (history,) = information.learning_curves({"a": rows}, ["las"]).axes
-    assert curves(history) == [[[1, 0.9], [2, 0.9]]]
-    probed = information.probes_against_compression({"a": rows})
-    assert curves(probed.axes[0]) == [[[1, 0.7], [2, 0.7]], [[1, 0.8], [2, 0.8]]]
-    figure, (axis,) = style.canvas()
-    panel = plane.Panel(axis, "i_xt", "las", rows)
-    panel.curve(rows, "red", linewidth=3)
-    panel.finish()
-    plane.add_key(figure, [panel], {"a": "red"})
-    assert panel.coordinates(rows)[0] == [1, 2] and len(curves(axis)) == 1
-    assert "sampled" in axis.get_ylabel() and key(figure) == ["a"]

@@ -93,8 +93,8 @@ def _growth(name: str, probes: Rows, pairs: Rows) -> list[str]:
 
 
 def _overlap(first: Row, last: Row, key: str) -> bool:
-    lows = [row.get(f"{key}_low", row[key]) for row in (first, last)]
-    highs = [row.get(f"{key}_high", row[key]) for row in (first, last)]
+    lows = [row.get(f"{key}_low", float(row[key])) for row in (first, last)]
+    highs = [row.get(f"{key}_high", float(row[key])) for row in (first, last)]
     return max(lows) <= min(highs)
 
 
