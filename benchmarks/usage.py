@@ -20,8 +20,10 @@ import torch
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 
 from benchmarks.harness import peer
+from udlens.embeddings import LoadingSpec
+from udlens.embeddings.lookup import open_language_model
+from udlens.jobs import Inputs
 from udlens.lens import EditSettings, judge, pairs
-from udlens.runtime.language_model import LanguageModel
 from udlens.treebank import Treebank, load_treebank
 from udlens.usage.edits import Change, PausedCases, Treatment
 from udlens.usage.interventions import Interventions
@@ -78,7 +80,7 @@ def _sample(treebank: Treebank, count: int, max_words: int) -> pd.DataFrame:
 
 def _sweep(treebank: Treebank, edits: int) -> str:
     """Fixed vectors are added at the subject, below each of the 12 blocks in turn."""
-    model = LanguageModel(DECODER)
+    source, model = open_language_model(LoadingSpec(), DECODER)
     shifts = torch.randn(edits, 768, generator=torch.Generator().manual_seed(0))
 
     def adding(shift: torch.Tensor) -> Change:
@@ -86,14 +88,15 @@ def _sweep(treebank: Treebank, edits: int) -> str:
 
     with model.running("cpu"):
         settings = EditSettings(["nsubj_Number"], max_pairs=48)
-        (experiment,) = Interventions(model, treebank, None, 64, settings, 1).experiments
+        inputs = Inputs(source, torch.device("cpu"), model, treebank=treebank, max_words=64)
+        (experiment,) = Interventions(inputs, settings).experiments
         single = [i for i, case in enumerate(experiment.cases) if len(case.texts) == 1]
         cases = np.array(sorted(single, key=lambda i: len(experiment.cases[i].texts[0].ids)))
-        trials = [Treatment(cases, "controller", adding(shift)) for shift in shifts]
+        treatments = [Treatment(cases, "controller", adding(shift)) for shift in shifts]
         paused, margins, started = None, [], time.perf_counter()
         for layer in range(model.depth):
             paused = model.pause([text.ids for text in experiment.texts], layer, paused)
-            margins += PausedCases(model, experiment, paused).margins(trials)
+            margins += PausedCases(model, experiment, paused).margins(treatments)
         seconds = time.perf_counter() - started
     texts = (experiment.cases[i].texts[0] for i in cases)
     given = [(t.ids, t.places["controller"], t.asked[0][1], t.against[0][1]) for t in texts]

@@ -17,13 +17,16 @@ from callbacks.wandb_logger import send_chart, send_drawing, send_image, send_ta
 from udlens._util.files import atomic_write, write_json, write_text
 from udlens._util.tables import Row
 from udlens.storage.runs import write_table
+from udlens.studies import STUDIES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 L = TypeVar("L", bound=Logger)
 #: The figures that show words of the corpus. Every drawing is of a sentence.
-_WITH_WORDS = ("activation", "hierarchy", "top_units")
+_WITH_WORDS = {"activation", "hierarchy"} | {
+    name for entry in STUDIES.values() for name, plot in entry.figures.items() if plot.shows_words
+}
 
 
 class Outputs:

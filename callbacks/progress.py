@@ -1,4 +1,4 @@
-"""What the terminal shows of training: a bar within an epoch, and then one line for it."""
+"""What the terminal shows: a bar within an epoch and a line after it, or a study's jobs."""
 
 import logging
 import time
@@ -9,6 +9,8 @@ from lightning.pytorch.utilities.types import STEP_OUTPUT
 
 from callbacks.modules import module_of
 from callbacks.reporter import Reporter
+from lightning_modules.study import StudyModule
+from udlens._util.progress import progress
 from udlens.results.measures import each_epoch_keys
 
 log = logging.getLogger(__name__)
@@ -62,3 +64,17 @@ class VanishingBar(TQDMProgressBar):
 
     def on_train_end(self, *_: object) -> None:
         pass
+
+
+class JobProgress(Callback):
+    """Counts the first process's share of a study's jobs, also where the output is a file."""
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        title, jobs = module_of(pl_module, StudyModule).entry.title, int(trainer.num_val_batches[0])
+        self._bar = progress(jobs, title, "jobs", hidden=not trainer.is_global_zero)
+
+    def on_validation_batch_end(self, *_: object, **__: object) -> None:
+        self._bar.update()
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._bar.close()

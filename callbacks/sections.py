@@ -17,9 +17,6 @@ from callbacks.transfer import Transfer
 SECTIONS: dict[str, dict[str, type[Callback]]] = {
     "tagger": {"pdi": PDI},
     "lens": {"lens": Lens},
-    "attention": {},
-    "causal": {},
-    "judge": {},
     "parser": {
         "plane": InformationPlane,
         "anneal": Annealing,

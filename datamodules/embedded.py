@@ -1,43 +1,31 @@
 """What the DataModules that read an embedding source share: opening it, and filling the store."""
 
-from pathlib import Path
 from typing import Any, Self
 
 import torch
 
+from datamodules.reading import Reads, located
 from datamodules.treebank import TreebankDataModule
 from udlens._util.errors import UdlensError
 from udlens.embeddings.lookup import (
     DEFAULT_EMBEDDINGS,
-    note_language,
-    open_source,
+    open_as,
     restore_source,
+    trained_on,
     transformer_of,
 )
-from udlens.embeddings.source import Bands, EmbeddingSource, Layer, Pooling, Precision
-from udlens.embeddings.spec import DeviceMap
+from udlens.embeddings.source import Bands, EmbeddingSource, Layer
 from udlens.storage.checkpoint import read_checkpoint
 from udlens.storage.record import DataRecord, SourceRecord
-from udlens.store.vectors import Workers
+from udlens.store.filling import Workers
 
 _SPLITS = {"fit": ("train", "dev", "test"), "validate": ("dev",), "test": ("test",)}
 
 
-def located(name: str) -> str:
-    """An option in a form that works from any folder."""
-    path = Path(name).expanduser()
-    return str(path.resolve() if path.exists() else name)
-
-
-class EmbeddedDataModule(TreebankDataModule):
-    """A subclass sets the attributes below from its options."""
+class EmbeddedDataModule(TreebankDataModule, Reads):
+    """A subclass says with `_ask_for` which embeddings its options name."""
 
     _embeddings: str | None
-    pooling: Pooling
-    encoder_precision: Precision
-    as_written: bool | None
-    language: str | None = None
-    encoder_device_map: DeviceMap | None = None
     #: The splits whose vectors all processes are about to compute together.
     _due: tuple[str, ...] = ()
 
@@ -63,31 +51,13 @@ class EmbeddedDataModule(TreebankDataModule):
 
     def _named_source(self, layer: Layer = None, bands: Bands | None = None) -> EmbeddingSource:
         """The source that the options name."""
-        source = open_source(
-            self.embeddings,
-            layer,
-            self.pooling,
-            bands=bands,
-            precision=self.encoder_precision,
-            as_written=self.as_written,
-            language=self.language,
-            device_map=self.encoder_device_map,
-        )
-        note_language(source, lambda: self.treebank.train)
-        return source
+        source = open_as(self.spec, self.embeddings, layer, bands)
+        return trained_on(source, lambda: self.treebank.train)
 
     def _saved_source(self, saved: SourceRecord) -> EmbeddingSource:
         """The source that a model was trained on. An option that names another place moves it."""
         moved = self._embeddings not in (None, saved["location"], self._trained_on)
-        source = restore_source(saved, self._embeddings if moved else None)
-        self._refuse_changes(
-            ("encoder_precision", self.encoder_precision, "32", source.precision),
-            ("as_written", self.as_written, None, source.as_written),
-        )
-        if transformer := transformer_of(source):
-            transformer.device_map = self.encoder_device_map or transformer.device_map
-            transformer.language = self.language or transformer.language
-        return source
+        return restore_source(saved, self._embeddings if moved else None, self.spec)
 
     @staticmethod
     def _refuse_changes(*options: tuple[str, object, object, object]) -> None:
@@ -101,25 +71,25 @@ class EmbeddedDataModule(TreebankDataModule):
         # Not yet: the module and the callbacks should refuse a run before the encoder's long pass.
         self._due = _SPLITS.get(stage, ())
 
-    def _fill(self, splits: list[str], together: bool) -> None:
+    def _fill(self, splits: list[str]) -> None:
         """Fill the store for these splits, while the encoder is loaded once."""
 
-    def _fill_due(self, together: bool = True) -> None:
+    def _fill_due(self) -> None:
         """A collective the first time after `setup`, which Lightning reaches on every process."""
         due, self._due = self._due, ()
         if splits := [split for split in due if getattr(self.treebank, split)]:
-            self._fill(splits, together)
+            self._fill(splits)
 
     @property
     def _device(self) -> torch.device:
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
 
-    def _team(self, source: EmbeddingSource, together: bool) -> Workers:
-        if (trainer := self.trainer) is None or not together:
+    def _workers(self, source: EmbeddingSource) -> Workers:
+        if (trainer := self.trainer) is None:
             return Workers()
-        transformer = transformer_of(source)
-        if transformer and transformer.device_map:  # one copy takes all of a machine's devices
-            rank = None if trainer.local_rank else trainer.node_rank
+        inner = transformer_of(source)
+        if inner and inner.transformer.spec.encoder_device_map:
+            rank = None if trainer.local_rank else trainer.node_rank  # one copy takes a machine
             return Workers(rank, trainer.num_nodes, trainer.world_size)
         return Workers(trainer.global_rank, trainer.world_size, trainer.world_size)
 

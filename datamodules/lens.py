@@ -9,9 +9,9 @@ from torch.utils.data import DataLoader
 from datamodules.embedded import EmbeddedDataModule
 from datamodules.loaders import job_loader
 from udlens._util.errors import UdlensError
-from udlens.embeddings.source import EmbeddingSource, Pooling, Precision
-from udlens.embeddings.spec import DeviceMap
+from udlens.embeddings.source import EmbeddingSource
 from udlens.heads import TreeHead
+from udlens.jobs import Inputs
 from udlens.probing import training
 from udlens.probing.examples import MAX_DEV_WORDS, MAX_WORDS, LensExamples
 from udlens.probing.reader import LayerReader
@@ -33,14 +33,6 @@ class LensDataModule(EmbeddedDataModule):
         max_words: Read at most this many words of each treebank's train, in random sentences.
         max_dev_words: The same for dev.
         max_test_words: The same for test. 0 leaves test out.
-        pooling: How a word's pieces become one vector.
-        encoder_precision: bf16 loads a transformer in half the memory, and runs it faster on
-            hardware that has it.
-        as_written: Whether a transformer reads each sentence's text whole, or its words one by one
-            with a space before each. Unset: as in training, or else whole.
-        language: For a model that marks each text with its language, such as NLLB. Unset: the
-            one that the names of the treebank's files give.
-        encoder_device_map: Spread a transformer that is too large for one device over several.
     """
 
     def __init__(
@@ -53,11 +45,6 @@ class LensDataModule(EmbeddedDataModule):
         max_words: int | None = MAX_WORDS,
         max_dev_words: int | None = MAX_DEV_WORDS,
         max_test_words: int | None = MAX_DEV_WORDS,
-        pooling: Pooling = "mean",
-        encoder_precision: Precision = "32",
-        as_written: bool | None = None,
-        language: str | None = None,
-        encoder_device_map: DeviceMap | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -69,35 +56,27 @@ class LensDataModule(EmbeddedDataModule):
         )
         self._ask_for(embeddings)
         self.layers, self.stream, self.control = layers, stream, control
-        self.pooling, self.encoder_precision = pooling, encoder_precision
-        self.as_written, self.language = as_written, language
-        self.encoder_device_map = encoder_device_map
-        self._subject: LayerReader | None = None
+        self._reader: LayerReader | None = None
 
     @property
     def subject(self) -> LayerReader:
         """What trained probes read, or else what the options name."""
         saved = self.needs.source
-        if self._subject is None or (saved and not self._subject.matches(saved)):
-            self._subject = self._restore(saved) if saved else self._open()
-        return self._subject
+        if self._reader is None or (saved and not self._reader.matches(saved)):
+            self._reader = self._restore(saved) if saved else self._open()
+        return self._reader
 
     def _open(self) -> LayerReader:
         return LayerReader(self._named_source(), self.layers, self.stream, self.control)
 
     def _restore(self, saved: SourceRecord) -> LayerReader:
-        source = self._saved_source(saved)
-        subject = LayerReader(source, **saved["lens"])
-        self._check_unchanged(subject, source)
-        return subject
-
-    def _check_unchanged(self, subject: LayerReader, source: EmbeddingSource) -> None:
+        reader = LayerReader(self._saved_source(saved), **saved["lens"])
         self._refuse_changes(
-            ("layers", self.layers and sorted({*self.layers}), None, subject.layers),
-            ("stream", self.stream, "residual", subject.stream),
-            ("control", self.control, False, subject.control),
-            ("pooling", self.pooling, "mean", source.pooling),
+            ("layers", self.layers and sorted({*self.layers}), None, reader.layers),
+            ("stream", self.stream, "residual", reader.stream),
+            ("control", self.control, False, reader.control),
         )
+        return reader
 
     def usual_batch_words(self) -> int:
         return training.batch_words(self.train_words)
@@ -106,9 +85,9 @@ class LensDataModule(EmbeddedDataModule):
         for head in self.needs.heads:
             head.check(sentences)
 
-    def _fill(self, splits: list[str], together: bool) -> None:
-        texts, subject = [self.sentences(split) for split in splits], self.subject
-        subject.fill(texts, self._device, self._team(subject.source, together))
+    def _fill(self, splits: list[str]) -> None:
+        texts, reader = [self.sentences(split) for split in splits], self.subject
+        reader.fill(texts, self._device, self._workers(reader.source))
 
     def make_examples(self, sentences: Sequence[Sentence]) -> LensExamples:
         if not self.needs.heads:
@@ -124,7 +103,7 @@ class AttentionDataModule(LensDataModule):
         stream: What turns a lens into this study.
     """
 
-    task = "attention"
+    reads = "samples"
 
     def __init__(
         self, treebank: str | list[str], stream: Literal["attention"] = "attention", **kwargs: Any
@@ -143,5 +122,10 @@ class AttentionDataModule(LensDataModule):
     def check_annotation(self, sentences: Sequence[Sentence]) -> None:
         TreeHead().check(sentences)
 
+    def inputs(self) -> Inputs:
+        self.check_splits()
+        source, sample = self.source, self.treebank
+        return Inputs(source, self._device, None, self.layers, sample, control=self.control)
+
     def val_dataloader(self) -> DataLoader:
-        return job_loader(self.trainer, spread=bool(self.encoder_device_map))
+        return job_loader(self.trainer, spread=bool(self.spec.encoder_device_map))

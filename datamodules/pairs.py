@@ -1,22 +1,26 @@
 """Data for the studies of what a model uses: a language model, and pairs or a treebank."""
 
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from datamodules.embedded import located
 from datamodules.loaders import job_loader
+from datamodules.reading import located
+from udlens._util.devices import run_seed
 from udlens._util.errors import UdlensError, require_at_least
 from udlens._util.heard import Heard
 from udlens._util.lists import listed
-from udlens.embeddings.lookup import DEFAULT_EMBEDDINGS
-from udlens.embeddings.source import EmbeddingSource, Precision, short_hash
-from udlens.embeddings.spec import DeviceMap
+from udlens.embeddings.lookup import DEFAULT_EMBEDDINGS, open_language_model
+from udlens.embeddings.source import EmbeddingSource, short_hash
+from udlens.jobs import Inputs, Layers
 from udlens.pairs import files, mining
 from udlens.runtime.language_model import LanguageModel
+from udlens.runtime.spec import LoadingSpec
 from udlens.treebank import Treebank, load_treebank
 from udlens.treebank.discovery import split_fingerprints
 from udlens.treebank.download import DEFAULT_RELEASE, names_release
@@ -28,8 +32,6 @@ class StudyDataModule(LightningDataModule):
     Args:
         embeddings: A Hugging Face decoder or masked model (name or folder), with its head.
         max_words: No pairs are mined from a longer sentence.
-        encoder_precision: bf16 loads the model in half the memory, and its scores are coarser.
-        encoder_device_map: Spread a model that is too large for one device over several.
         release: The UD release to download when the treebank is given by name.
         base_url: Where to download from, in place of GitHub or UDLENS_UD_URL.
         split_seed: Seeds the dev hold-out of a treebank that has no dev file.
@@ -43,30 +45,39 @@ class StudyDataModule(LightningDataModule):
         self,
         embeddings: str = DEFAULT_EMBEDDINGS,
         max_words: int = mining.MAX_WORDS,
-        encoder_precision: Precision = "32",
-        encoder_device_map: DeviceMap | None = None,
+        *,
         release: str | None = DEFAULT_RELEASE,
         base_url: str | None = None,
         split_seed: int = 1,
         skip_faulty: bool = False,
         num_workers: int = 0,
+        **loading: Any,
     ) -> None:
         super().__init__()
         require_at_least(2, max_words=max_words)
+        self.spec = LoadingSpec(**loading)
         self.save_hyperparameters()
+        self.save_hyperparameters(asdict(self.spec))
         self.embeddings, self.max_words = located(embeddings), max_words
-        self._options = {"precision": encoder_precision, "device_map": encoder_device_map}
         self._request = (release or DEFAULT_RELEASE, split_seed, base_url, skip_faulty)
         #: What was wrong with the data. It is read once, and may then serve several runs.
         self.heard = Heard()
 
     @cached_property
-    def model(self) -> LanguageModel:
-        return LanguageModel(self.embeddings, **self._options)
+    def _opened(self) -> tuple[EmbeddingSource, LanguageModel]:
+        return open_language_model(self.spec, self.embeddings)
 
     @property
     def source(self) -> EmbeddingSource:
-        return self.model.source
+        return self._opened[0]
+
+    @property
+    def model(self) -> LanguageModel:
+        return self._opened[1]
+
+    def _inputs(self, layers: Layers, **read: Any) -> Inputs:
+        device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+        return Inputs(self.source, device, self.model, layers, seed=run_seed(), **read)
 
     @cached_property
     def treebank(self) -> Treebank:
@@ -92,7 +103,7 @@ class StudyDataModule(LightningDataModule):
         return found | {"release": release, "embeddings": self.embeddings}
 
     def val_dataloader(self) -> DataLoader:
-        return job_loader(self.trainer, spread=bool(self._options["device_map"]))
+        return job_loader(self.trainer, spread=bool(self.spec.encoder_device_map))
 
 
 class CausalDataModule(StudyDataModule):
@@ -103,11 +114,14 @@ class CausalDataModule(StudyDataModule):
         layers: The layers to edit. Unset: all.
     """
 
-    task = "causal"
+    reads = "treebank"
 
     def __init__(self, treebank: str, layers: list[int] | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._treebank, self.layers = str(treebank), layers
+
+    def inputs(self) -> Inputs:
+        return self._inputs(self.layers, treebank=self.treebank, max_words=self.max_words)
 
 
 class JudgeDataModule(StudyDataModule):
@@ -121,7 +135,7 @@ class JudgeDataModule(StudyDataModule):
         layers: Also judge these layers, or all, by the logit lens.
     """
 
-    task = "judge"
+    reads = "pairs"
 
     def __init__(
         self,
@@ -152,6 +166,9 @@ class JudgeDataModule(StudyDataModule):
             raise UdlensError(found.why_empty())
         records = enumerate((pair.record() for pair in found.pairs), 1)
         return files.sample(files.pairs_of(records, f"<{self.title}>", ""), *self._sample)
+
+    def inputs(self) -> Inputs:
+        return self._inputs(self.layers, pairs=self.pairs)
 
     @property
     def title(self) -> str:

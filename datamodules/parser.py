@@ -1,20 +1,19 @@
 """Data for a bottleneck model: each head's gold answers, and word vectors from the cache."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from datamodules.embedded import EmbeddedDataModule
 from udlens._util.errors import UdlensError
 from udlens.data.examples import ParserExamples
-from udlens.embeddings.source import EmbeddingSource, Layer, Pooling, Precision, same_source
-from udlens.embeddings.spec import DeviceMap
+from udlens.embeddings.source import EmbeddingSource, Layer, same_source
 from udlens.heads import TreeHead
 from udlens.storage.record import SourceRecord
 from udlens.store.joined import JoinedVectors, Vectors
-from udlens.store.vectors import StoredVectors, fill_together
+from udlens.store.vectors import StoredVectors, fill_all
 from udlens.treebank import Sentence
 from udlens.treebank.gold import check_tags
+from udlens.treebank.sentence import fingerprint
 
 
 class ParserDataModule(EmbeddedDataModule):
@@ -25,15 +24,7 @@ class ParserDataModule(EmbeddedDataModule):
             checkpoint. Unset: a trained model's own, or else XLM-R base.
         layer: A layer, or a list to average. Unset: 5 to 9 of a 12-layer transformer, and 1 of
             ELMo or a tagger.
-        pooling: How a word's pieces become one vector.
         bands: Lists of layers, in place of layer. A word gets each list's mean, side by side.
-        encoder_precision: bf16 loads a transformer in half the memory, and runs it faster on
-            hardware that has it.
-        as_written: Whether a transformer reads each sentence's text whole, or its words one by one
-            with a space before each. Unset: as in training, or else whole.
-        language: For a model that marks each text with its language, such as NLLB. Unset: the
-            one that the names of the treebank's files give.
-        encoder_device_map: Spread a transformer that is too large for one device over several.
     """
 
     def __init__(
@@ -41,22 +32,16 @@ class ParserDataModule(EmbeddedDataModule):
         treebank: str | list[str],
         embeddings: str | None = None,
         layer: Layer = None,
-        pooling: Pooling = "mean",
+        *,
         bands: list[list[int]] | None = None,
-        encoder_precision: Precision = "32",
-        as_written: bool | None = None,
-        language: str | None = None,
-        encoder_device_map: DeviceMap | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(treebank, **kwargs)
         self._ask_for(embeddings)
-        self.layer, self.pooling = layer, pooling
-        self.bands, self.encoder_precision, self.as_written = bands, encoder_precision, as_written
-        self.language, self.encoder_device_map = language, encoder_device_map
+        self.layer, self.bands = layer, bands
         self._own_source: EmbeddingSource | None = None
         self._restored: EmbeddingSource | None = None
-        self._reported: set[Path] = set()
+        self._reported: set[str] = set()
 
     @property
     def with_vectors(self) -> bool:
@@ -83,10 +68,9 @@ class ParserDataModule(EmbeddedDataModule):
     def _restore(self, saved: SourceRecord) -> EmbeddingSource:
         source = self._saved_source(saved)
         asked = [self.layer] if isinstance(self.layer, int) else self.layer or saved["layers"]
-        if sorted(set(asked)) != saved["layers"] or self.pooling not in ("mean", saved["pooling"]):
+        if sorted(set(asked)) != saved["layers"]:
             raise UdlensError(
-                f"this model reads layers {saved['layers']} with {saved['pooling']} pooling; "
-                "its weights fit no others"
+                f"this model reads layers {saved['layers']}; its weights fit no others"
             )
         self._refuse_changes(
             ("bands", self.bands and [sorted({*band}) for band in self.bands], None, source.bands),
@@ -99,17 +83,12 @@ class ParserDataModule(EmbeddedDataModule):
         if not self.with_vectors:
             check_tags(sentences)
 
-    def prepare_vectors(self) -> None:
-        """Fill the store for every split while the encoder is loaded, and then free it."""
-        self._due = ("train", "dev", "test")
-        self._fill_due(together=False)
-
-    def _fill(self, splits: list[str], together: bool) -> None:
+    def _fill(self, splits: list[str]) -> None:
         if self.with_vectors:
             texts = [
                 StoredVectors(self.source, own) for s in splits for own in self._by_treebank(s)
             ]
-            fill_together(texts, self._device, self._team(self.source, together))
+            fill_all(texts, self._device, self._workers(self.source))
             self.source.unload()
 
     def _by_treebank(self, split: str) -> list[Sequence[Sentence]]:
@@ -123,9 +102,9 @@ class ParserDataModule(EmbeddedDataModule):
 
     def _stored(self, sentences: Sequence[Sentence]) -> StoredVectors:
         stored = StoredVectors(self.source, sentences)
-        fill_together([stored], self._device)
-        if stored.types.folder not in self._reported:  # train is asked for more than once
-            self._reported.add(stored.types.folder)
+        fill_all([stored], self._device)
+        if (text := self.source.key() + fingerprint(sentences)) not in self._reported:
+            self._reported.add(text)  # train is asked for more than once
             with self.heard:
                 stored.report()
         return stored

@@ -81,8 +81,9 @@ class TreebankDataModule(LightningDataModule):
         max_words: int | None = None,
         max_dev_words: int | None = None,
         max_test_words: int | None = None,
+        **kwargs: Any,
     ) -> None:
-        super().__init__()
+        super().__init__(**kwargs)
         require_at_least(
             1,
             batch_words=batch_words,

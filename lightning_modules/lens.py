@@ -15,16 +15,17 @@ from udlens._util.precision import full_precision
 from udlens._util.version import FORMAT_VERSION
 from udlens.bottleneck.evaluation import Columns
 from udlens.data.needs import Needs
-from udlens.embeddings.spec import reading_of
 from udlens.heads import choose_heads, restore_labels
 from udlens.probing import training
 from udlens.probing.examples import DEFAULT_TARGETS, LensBatch, LensExamples, labels_of
 from udlens.probing.layers import LensSizes, ProbeSettings
 from udlens.probing.network import LensNetwork
+from udlens.probing.pipeline import untrained_probes
 from udlens.probing.reader import LayerReader
 from udlens.probing.scores import Tally, choose_on_dev, tally, tally_batch
 from udlens.probing.tables import layer_rows, sentence_columns
 from udlens.results.measures import PREFIXES
+from udlens.runtime.old_reading import reading_of
 from udlens.storage.checkpoint import Checkpoint
 from udlens.storage.record import HeadRecord, Record, SourceRecord
 
@@ -42,13 +43,10 @@ class LensModule(UDModule[LensBatch]):
     Args:
         targets: Any of tree, upos, xpos, feats, feats:NAME, deprel, misc:KEY and column:NAME.
             Unset: tree and upos.
-        rank: Of the bilinear score between a word and its head.
-        dropout: On the probes' inputs.
         learning_rate: The peak of the schedule. Inputs are scaled to a length of about 1.
         weight_decay: Decoupled, as in AdamW.
         schedule: The course of the learning rate.
-        tuning_words: The most words of train on which each probe's regularisation is chosen. 0 is
-            faster: it whitens no layer, and puts wide ones at a disadvantage.
+        settings: The options of `udlens.lens.ProbeSettings`.
     """
 
     task = "lens"
@@ -57,16 +55,16 @@ class LensModule(UDModule[LensBatch]):
     def __init__(
         self,
         targets: list[str] | None = None,
-        rank: int = ProbeSettings.rank,
-        dropout: float = ProbeSettings.dropout,
+        *,
         learning_rate: float = training.LEARNING_RATE,
         weight_decay: float = training.WEIGHT_DECAY,
         schedule: Schedule = "one-cycle",
-        tuning_words: int = ProbeSettings.tuning_words,
+        **settings: Any,
     ) -> None:
         super().__init__(learning_rate, weight_decay, schedule)
         self.save_hyperparameters()
-        self.settings = ProbeSettings(rank, dropout, tuning_words)
+        self.settings = ProbeSettings(**settings)
+        self.save_hyperparameters(asdict(self.settings))
         #: These name and check the targets, and hold their labels. Their own layers are not built.
         self.heads = choose_heads(DEFAULT_TARGETS if targets is None else targets)
         self.source: SourceRecord | None = None
@@ -89,26 +87,29 @@ class LensModule(UDModule[LensBatch]):
         return replace(given, source=self.source or given.source, heads=self.heads)
 
     def build_network(self, training: bool) -> None:
-        if self.initial:
-            record = self.initial.record
-            restore_labels(self.heads, record["heads"])
-            self.source, sizes = record["source"], LensSizes(**record["sizes"])
-            tuning_words = record["settings"].get("tuning_words", 0)  # which shapes the weights
-            if not (tuning_words and self.settings.tuning_words):
-                self.settings = replace(self.settings, tuning_words=tuning_words)
-        else:
-            learnt = labels_of(self.data.sentences("train"), [head.name for head in self.heads])
-            for head in self.heads:
-                head.labels = learnt[head.name]
-            self.source = self.data.subject.describe()
-            sizes = LensSizes.of(self.data.subject.layers, self.data.examples("train").trained)
-        assert self.source is not None
-        labels = {head.name: head.labels for head in self.heads}
         vocabulary = self.starting_vocabulary(training)
-        self.network = LensNetwork(labels, sizes, self.settings, self.source["lens"]["control"])
+        self.network = self._restored(self.initial.record) if self.initial else self._untrained()
         self.network.vocabulary = vocabulary
-        if not self.initial:
-            self.network.calibrate(self.data.examples("train"))
+
+    def _restored(self, record: Record) -> LensNetwork:
+        restore_labels(self.heads, record["heads"])
+        tuning_words = record["settings"].get("tuning_words", 0)  # which shapes the weights
+        if not (tuning_words and self.settings.tuning_words):
+            self.settings = replace(self.settings, tuning_words=tuning_words)
+        self.source = record["source"]
+        assert self.source is not None
+        labels, sizes = (
+            {head.name: head.labels for head in self.heads},
+            LensSizes(**record["sizes"]),
+        )
+        return LensNetwork(labels, sizes, self.settings, self.source["lens"]["control"])
+
+    def _untrained(self) -> LensNetwork:
+        labels = labels_of(self.data.sentences("train"), [head.name for head in self.heads])
+        for head in self.heads:
+            head.labels = labels[head.name]
+        reader, self.source = self.data.subject, self.data.subject.describe()
+        return untrained_probes(reader, self.data.examples("train"), labels, self.settings)
 
     def configure_model(self) -> None:
         super().configure_model()

@@ -18,10 +18,10 @@ from udlens.bottleneck.policy import DEFAULT_BETA, RateRange, TargetRate, Weight
 from udlens.bottleneck.rates import RateTable, check_rate, require_rate_table
 from udlens.data.examples import ParserBatch
 from udlens.embeddings.lookup import restore_source
-from udlens.embeddings.spec import reading_of
 from udlens.heads import Head, LabelHead, TreeHead, choose_heads
 from udlens.models.parser import Parser
 from udlens.networks.biaffine import ParserSettings
+from udlens.runtime.old_reading import reading_of
 from udlens.storage.checkpoint import Checkpoint
 from udlens.storage.record import Record
 

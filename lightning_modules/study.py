@@ -4,50 +4,29 @@ A study is a list of jobs. The processes share them out, and the first joins wha
 """
 
 import logging
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import asdict
+from pkgutil import resolve_name
 from typing import Any, Protocol, cast
 
 from lightning_modules.checks import check_trainer
 from lightning_modules.task import TaskModule
-from udlens._util.devices import gathering, run_seed
+from udlens._util.devices import gathering
 from udlens._util.errors import UdlensError
 from udlens._util.tables import Tables
-from udlens.embeddings.source import EmbeddingSource
-from udlens.embeddings.spec import reading_of
-from udlens.pairs.files import Pair
-from udlens.probing.attention import AttentionHeads
-from udlens.runtime.language_model import LanguageModel
-from udlens.runtime.sites import Stream
-from udlens.treebank import Sentence, Treebank
-from udlens.usage.edits import METHODS, Method
-from udlens.usage.interventions import EditSettings, Interventions
-from udlens.usage.judging import Judging
+from udlens.jobs import Inputs, Study
+from udlens.runtime.old_reading import reading_of
+from udlens.studies import STUDIES
+from udlens.usage.interventions import EditSettings
 
 log = logging.getLogger(__name__)
 
 
-class Study(Protocol):
-    @property
-    def jobs(self) -> Sequence[Any]: ...
-
-    def run(self, job: Any) -> Any: ...
-    def tables(self, found: Sequence[Any]) -> Tables: ...
-    def summary(self, tables: Tables) -> dict[str, float]: ...
-
-
 class StudyData(Protocol):
-    model: LanguageModel
     title: str
-    treebank: Treebank
-    pairs: list[Pair]
-    layers: list[int] | None
-    max_words: int
-    source: EmbeddingSource
-    control: bool
 
+    def inputs(self) -> Inputs: ...
     def fingerprints(self) -> dict[str, str]: ...
-    def sentences(self, split: str) -> list[Sentence]: ...
 
 
 class StudyModule(TaskModule):
@@ -55,23 +34,25 @@ class StudyModule(TaskModule):
 
     study: Study
 
-    def __init__(self) -> None:
+    def __init__(self, task: str, settings: Any = None) -> None:
         super().__init__()
+        self.task, self.entry, self.settings = task, STUDIES[task], settings
+        self.hparams.update(asdict(settings) if settings else {})
         #: What the latest validation found, by the name of each table.
         self.tables: Tables = {}
 
     @property
-    def subject(self) -> StudyData:
-        if getattr(data := self._datamodule(), "task", None) != self.task:
+    def data(self) -> StudyData:
+        if getattr(data := self._datamodule(), "reads", None) != self.entry.reads:
             raise UdlensError(f"give the Trainer a {self.task.capitalize()}DataModule")
         return cast(StudyData, data)
 
-    def plan(self) -> Study:
-        raise NotImplementedError
-
     def running(self) -> AbstractContextManager[None]:
         """What the jobs are planned and done in."""
-        return self.subject.model.running(self.trainer.strategy.root_device)
+        return self.inputs.running()
+
+    def plan(self) -> Study:
+        return resolve_name(str(self.entry.study))(self.inputs, self.settings)
 
     def setup(self, stage: str) -> None:
         """Load the model and plan the jobs, so that a run that is refused leaves no folder."""
@@ -80,6 +61,7 @@ class StudyModule(TaskModule):
             raise UdlensError(f"a {type(self).__name__} trains nothing; call trainer.validate")
         if self.trainer.precision != "32-true" and self.trainer.is_global_zero:
             log.info("The model runs in --data.encoder_precision, whatever the trainer's is.")
+        self.inputs = self.data.inputs()
         with self.running():
             self.study = self.plan()
 
@@ -106,88 +88,37 @@ class StudyModule(TaskModule):
         self.results = self.study.summary(self.tables)
 
     def describe(self) -> dict[str, Any]:
-        data = self.subject
-        return {
+        source, model = self.inputs.source, self.inputs.model
+        about = {
             "task": self.task,
             "method": self.task,
             "score": "accuracy",
-            "treebank": data.title,
-            "fingerprints": data.fingerprints(),
-            "reading": reading_of(data.source.describe()),
-            "vectors": data.source.key(),
-            "depth": data.source.depth,
-        } | self._about()
-
-    def _about(self) -> dict[str, Any]:
-        scoring = "masked" if self.subject.model.masked else "left to right"
-        return {"targets": ["pairs"], "scoring": scoring}
+            "treebank": self.data.title,
+            "fingerprints": self.data.fingerprints(),
+            "reading": reading_of(source.describe()),
+            "vectors": source.key(),
+            "depth": source.depth,
+            "targets": [self.entry.target],
+        }
+        return about | ({"scoring": "masked" if model.masked else "left to right"} if model else {})
 
 
 class AttentionModule(StudyModule):
     """Scores each attention head as a predictor of each relation."""
 
-    task = "attention"
-
-    def running(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def plan(self) -> Study:
-        data, device = self.subject, self.trainer.strategy.root_device
-        train, dev = map(data.sentences, ("train", "dev"))
-        return AttentionHeads(data.source, train, dev, data.layers, data.control, device)
-
-    def _about(self) -> dict[str, Any]:
-        return {"targets": ["tree"]}
+    def __init__(self) -> None:
+        super().__init__("attention")
 
 
 class JudgeModule(StudyModule):
     """Scores a decoder or a masked model on minimal pairs."""
 
-    task = "judge"
-
-    def plan(self) -> Study:
-        return Judging(self.subject.model, self.subject.pairs, self.subject.layers)
+    def __init__(self) -> None:
+        super().__init__("judge")
 
 
 class CausalModule(StudyModule):
-    """Edits a model at each layer, and measures what that does to agreement.
+    """Edits a model at each layer. It takes the options of `udlens.lens.EditSettings`."""
 
-    Args:
-        phenomena: Relations with features, such as nsubj_Number or det_Gender. Unset: all that
-            the treebank has enough pairs for.
-        methods: Any of swap, means, probe, das and erase. das takes as long as the rest together.
-        max_pairs: The most to measure on, for each phenomenon. Half have either value.
-        folds: For cross-fitting, if dev has fewer pairs than that.
-        das_steps: For each learned direction.
-        das_batch: The pairs in one such step.
-        das_learning_rate: Adam's, at its peak.
-        silenced: The shares of a layer's units to silence, by PDI and at random. [] skips that.
-        stream: Whose units are silenced: a layer's output's, or its feed-forward block's.
-        ranking_words: The most words of train on which units are ranked.
-    """
-
-    task = "causal"
-
-    def __init__(
-        self,
-        phenomena: list[str] | None = None,
-        methods: list[Method] = list(METHODS),  # noqa: B006
-        max_pairs: int = EditSettings.max_pairs,
-        folds: int = EditSettings.folds,
-        das_steps: int = EditSettings.das_steps,
-        das_batch: int = EditSettings.das_batch,
-        das_learning_rate: float = EditSettings.das_learning_rate,
-        silenced: list[float] = list(EditSettings.silenced),  # noqa: B006
-        stream: Stream = EditSettings.stream,
-        ranking_words: int = EditSettings.ranking_words,
-    ) -> None:
-        super().__init__()
-        self.save_hyperparameters()
-        own = {name: value for name, value in self.hparams.items() if not name.startswith("_")}
-        self.settings = EditSettings(**own)
-
-    def plan(self) -> Study:
-        data, seed = self.subject, run_seed()
-        return Interventions(
-            data.model, data.treebank, data.layers, data.max_words, self.settings, seed
-        )
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("causal", EditSettings(*args, **kwargs))

@@ -1,6 +1,6 @@
 """What a run folder asks of any module, whether it trains a network or studies a frozen one."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from lightning import LightningModule
 
@@ -11,7 +11,7 @@ _TRAINER_OPTIONS = ("max_epochs", "max_steps", "gradient_clip_val", "accumulate_
 
 
 class TaskModule(LightningModule):
-    task: ClassVar[str]
+    task: str
 
     def __init__(self) -> None:
         super().__init__()

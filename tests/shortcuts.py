@@ -42,8 +42,8 @@ def shorten_fits(patch):
     def search(*arguments, options, usual=scipy.optimize.minimize_scalar, **others):
         return usual(*arguments, options=options | {"maxiter": 2}, **others)
 
-    def tune(course, network, usual=Training.tune):
-        usual(replace(course, epochs=max(1, course.epochs // 4)), network)
+    def tune(training, network, usual=Training.tune):
+        usual(replace(training, epochs=max(1, training.epochs // 4)), network)
 
     patch(scipy.optimize, "minimize_scalar", search)
     patch(refitting, "_ROUNDS", 2)
@@ -105,14 +105,18 @@ def _finding_once(find):
 
 
 def _resolving_once(resolve):
-    resolved = {}
+    resolved, under_way = {}, []
 
     def get_signature_parameters(component, method_or_property=None, logger=True):
         key = component, method_or_property
-        if not isinstance(component, type):
+        if not isinstance(component, type) or under_way:  # a base's depend on whose base it is
             return resolve(*key, logger)
         if key not in resolved:
-            resolved[key] = resolve(*key, logger)
+            under_way.append(key)
+            try:
+                resolved[key] = resolve(*key, logger)
+            finally:
+                under_way.clear()
         return [copy.copy(parameter) for parameter in resolved[key]]
 
     return get_signature_parameters

@@ -45,7 +45,7 @@ class RequireDevice(Callback):
         if pl_module.task == "attention":
             tensors = [*pl_module.study._models[0].network.parameters()]
         elif hasattr(pl_module, "study"):
-            tensors = [*pl_module.subject.model.backbone.model.parameters()]
+            tensors = [*pl_module.inputs.model.backbone.model.parameters()]
         else:
             tensors = [*pl_module.parameters(), *pl_module.buffers(), batch.inputs.layout.owner]
         assert {tensor.device.type for tensor in tensors} == {self.device}

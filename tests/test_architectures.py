@@ -4,7 +4,7 @@ from functools import reduce
 
 import pytest
 import torch
-from architectures import DEPTH, saved, tiny_model, tokenizer
+from architectures import DEPTH, WIDTH, saved, tiny_model, tokenizer
 
 from udlens import UdlensError
 from udlens.embeddings import open_source
@@ -39,6 +39,17 @@ REFUSED = {
     "vit": "takes pixel_values, and not text",
     "whisper": "takes input_features, and not text",
 }
+#: Where the families keep the projection that reads their attention heads, within a block.
+PROJECTIONS = """
+    attention.output.dense attention.attn.o attention.dense attention.out_lin attn.Wo attn.c_proj
+    attn.out_proj attn.attention.out_proj self_attn.o_proj self_attn.dense self_attn.out_proj
+    self_attention.dense layer.0.SelfAttention.o albert_layers.0.attention.dense
+""".split()
+#: These mix the pieces by other means at layer 2, or give no weights to count the heads by.
+NO_HEADS = """
+    convbert fnet longformer yoso mamba mamba2 falcon_mamba jamba recurrent_gemma
+    rwkv xlnet
+""".split()
 TABLE = [(kind, path) for path, kinds in BLOCKS.items() for kind in kinds.split()]
 
 
@@ -97,13 +108,59 @@ def test_each_layer_is_its_blocks_own_alone_and_in_a_batch(kind, path, tmp_path)
                 torch.testing.assert_close(actual, pooled(own, alignment), atol=1e-4, rtol=1e-4)
 
 
+def by_autograd(model, path, ids, direction):
+    """At layer 2, what the output projection reads, and its gradient for a sum over the top."""
+    runner, _, stack = path.rpartition(":")
+    model, read, left = model.get_submodule(runner), [], []
+    blocks = model.get_submodule(stack)
+    inner = dict(blocks[min(1, len(blocks) - 1)].named_modules())
+    projection = next(inner[name] for name in PROJECTIONS if name in inner)
+    with (
+        torch.enable_grad(),
+        projection.register_forward_pre_hook(lambda _, args: read.append(args[0])),
+        blocks[-1].register_forward_hook(lambda _, __, output: left.append(output)),
+    ):
+        no_cache = {"use_cache": False} if hasattr(model.config, "use_cache") else {}
+        model(input_ids=ids, attention_mask=torch.ones_like(ids), **no_cache)
+        heads = read[min(1, len(read) - 1)]  # ALBERT's one block runs for each layer
+        top = left[-1] if torch.is_tensor(left[-1]) else left[-1][0]
+        (gradient,) = torch.autograd.grad((top * direction).sum(), heads)
+    count = model.config.get_text_config().num_attention_heads
+    return [found.reshape(*ids.shape, count, -1) for found in (heads, gradient)]
+
+
+@pytest.mark.parametrize("kind, path", TABLE)
+def test_each_heads_output_and_its_gradient_are_those_of_plain_autograd(kind, path):
+    model, ids = tiny_model(kind), torch.arange(5, 17).view(2, 6)
+    head, top, direction = Site("head", 2), Site("residual", DEPTH), torch.randn(2, 6, WIDTH)
+
+    def run():
+        return Backbone(model, kind).run(
+            ids,
+            torch.ones_like(ids),
+            [head, top],
+            gradients=[head],
+            objective=lambda output: (output.activations[top] * direction).sum(),
+        )
+
+    if kind in NO_HEADS:
+        with pytest.raises(UdlensError, match="has no attention"):
+            run()
+        return
+    found, (output, gradient) = run(), by_autograd(model, path, ids, direction)
+    assert gradient.abs().max() > 0.01
+    torch.testing.assert_close(found.activations[head], output, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(found.gradients[head], gradient, atol=1e-4, rtol=1e-4)
+    assert all(weights.grad is None for weights in model.parameters())
+
+
 @pytest.mark.parametrize("precision", ["32", "bf16"])
 @pytest.mark.parametrize(
     "kind, batching", [("convbert", "equal"), ("bert", "any"), ("llama", "any")]
 )
 def test_only_a_model_whose_padding_leaks_goes_without_it(kind, batching, precision, tmp_path):
     source = open_source(saved(tiny_model(kind), tmp_path), DEPTH, precision=precision)
-    assert source._runner.backbone.batching == batching
+    assert source.windows.backbone.batching == batching
 
 
 @pytest.mark.parametrize("kind, options", [("xlm", {}), ("deberta-v2", {"conv_kernel_size": 3})])

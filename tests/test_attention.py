@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from dataclasses import replace
 
 import networkx as nx
 import numpy as np
@@ -14,11 +15,12 @@ from transformers import AutoModel, AutoTokenizer
 
 from udlens import UdlensError
 from udlens.embeddings import open_source
+from udlens.jobs import Inputs
 from udlens.lens import probe
 from udlens.probing.attention import AttentionHeads, hits_of
 from udlens.runtime.windows import Windows
 from udlens.stats.intervals import share_interval
-from udlens.treebank import Sentence, Treebank
+from udlens.treebank import Sentence, Treebank, load_treebank
 from udlens.treebank.generated import Language
 from udlens.treebank.sentence import DEPREL, FORM, MISC
 
@@ -59,6 +61,11 @@ def counted(sentences):
                     key = layer + 1, head, name, direction
                     hits.setdefault(key, {}).setdefault(number, []).append(verdicts[direction])
     return {key: np.array([(sum(h), len(h)) for h in own.values()]).T for key, own in hits.items()}
+
+
+def heads_of(source, train, dev, layers=None):
+    treebank = replace(load_treebank("generated:isolating:sentences=10"), train=train, dev=dev)
+    return AttentionHeads(Inputs(source, torch.device("cpu"), layers=layers, treebank=treebank))
 
 
 def test_every_heads_accuracy_and_interval_is_that_of_a_count(found):
@@ -107,7 +114,7 @@ def test_attention_to_a_words_own_piece_is_not_to_another_word_that_shares_it(mo
     rows = ["1-2 du _ _", "1 de 3 case", "2 le 3 det", "3 pain 0 root"]
     lines = ["{}\t{}\t_\t_\t_\t_\t{}\t{}\t_\t_".format(*row.split()) for row in rows]
     text = [Sentence(lines, [1, 2, 3], ["de", "le", "pain"])]
-    study = AttentionHeads(open_source(TINY_BERT), text, text, [1])
+    study = heads_of(open_source(TINY_BERT), text, text, [1])
     found = study.summary(study.tables([study.run(job) for job in study.jobs]))
     assert found["attention/accuracy/dependent_to_head"] == 1
 
@@ -139,8 +146,8 @@ def test_the_command_gives_the_same_on_one_process_and_on_two(found, tmp_path, c
 
 
 def test_what_is_kept_does_not_grow_with_the_text():
-    few, many = (AttentionHeads(open_source(TINY_BERT), TRAIN * n, DEV) for n in (10, 40))
+    few, many = (heads_of(open_source(TINY_BERT), TRAIN * n, DEV) for n in (10, 40))
     assert len(few.jobs) == len(many.jobs)
     assert few.run(few.jobs[0])[1].shape == many.run(many.jobs[0])[1].shape
     with pytest.raises(UdlensError, match="has no attention"):
-        AttentionHeads(open_source(lambda words: np.ones((len(words), 3))), TRAIN, DEV)
+        heads_of(open_source(lambda words: np.ones((len(words), 3))), TRAIN, DEV)

@@ -59,7 +59,10 @@ def test_no_word_is_dropped_however_odd_or_late():
     vectors = source.token_vectors([words])
     assert vectors.shape == (len(words), 128) and vectors.isfinite().all()
     assert not torch.allclose(vectors[-1], source.token_vectors([[*words[:-1], "other"]])[-1])
-    assert source.tokenizer.sep_token_id not in source._pieces(["[SEP]"])["[SEP]"]
+    assert (
+        source.transformer.tokenizer.sep_token_id
+        not in source.transformer.aligner.words(["[SEP]"])["[SEP]"]
+    )
 
 
 @pytest.mark.parametrize("length", [1, 8, 9, 12, 13, 100])

@@ -13,7 +13,7 @@ from huggingface_hub import hf_hub_download
 
 from udlens import UdlensError
 from udlens.embeddings.lookup import open_source, restore_source
-from udlens.embeddings.source import short_hash
+from udlens.embeddings.source import EmbeddingSource, short_hash
 from udlens.embeddings.transformer import TransformerSource
 from udlens.store.vectors import StoredVectors
 from udlens.text.spacing import SpacedWords
@@ -79,7 +79,7 @@ def fed(source, words):
 
 
 def text_of(source, words):
-    return source.tokenizer.decode(
+    return source.transformer.tokenizer.decode(
         fed(source, words)[0], skip_special_tokens=True, clean_up_tokenization_spaces=False
     ).strip()
 
@@ -87,7 +87,7 @@ def text_of(source, words):
 def released(source, **more):
     """The source as a checkpoint of the first release records it, or with `mended` the second."""
     keys = ("class_path", "location", "version", "layers", "pooling")
-    return restore_source({key: source.describe()[key] for key in keys} | more)
+    return restore_source({key: EmbeddingSource.describe(source)[key] for key in keys} | more)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -97,7 +97,7 @@ def test_an_encoder_is_fed_the_sentence_and_a_released_one_what_it_knows(kind, e
     assert text_of(source, WORDS[:4]).lower() == "the otters sleep soundly"
     ids, vectors = fed(source, WORDS)
     if kind == "decoder":
-        assert ids[0] == source.tokenizer.bos_token_id
+        assert ids[0] == source.transformer.tokenizer.bos_token_id
     states = model(input_ids=torch.tensor([ids]), output_hidden_states=True).hidden_states
     last_piece = -1 if kind == "decoder" else -2
     torch.testing.assert_close(vectors[-1], states[2][0, last_piece], atol=1e-5, rtol=1e-4)
@@ -105,7 +105,7 @@ def test_an_encoder_is_fed_the_sentence_and_a_released_one_what_it_knows(kind, e
     faults = KINDS[kind][-1]
     old_key = short_hash([source.describe()["class_path"], source.version, [2], "last"])
     second = released(source, mended=True)
-    assert second.faults == faults and (second.key() == old_key) == (not faults)
+    assert second.transformer.faults == faults and (second.key() == old_key) == (not faults)
     assert restore_source(source.describe()).key() == source.key() != second.key()
     assert fed(open_source(folder, 2, as_written=False), WORDS)[0] == fed(second, WORDS)[0]
     assert "wrong reading" not in caplog.text
@@ -128,26 +128,8 @@ def test_a_released_checkpoint_keeps_its_top_layer_and_its_mixed_precision(preci
     torch.testing.assert_close(vectors[-1], normed[0, -1].float())
     trained = {name for name, p in source.network.named_parameters() if p.requires_grad}
     assert trained == {name for name, _ in model.named_parameters()} - {"wte.weight"}
-    assert source.network.dtype == torch.float32 and source._runner.backbone.batching == "any"
+    assert source.network.dtype == torch.float32 and source.windows.backbone.batching == "any"
     assert source.feed_forward_vectors([WORDS])[0].shape == (5, 32)
-
-
-class OwnWays(TransformerSource):
-    @classmethod
-    def restore(cls, saved, location):
-        return cls(saved["location"], saved["layers"], saved["pooling"])
-
-    def token_vectors(self, sentences):
-        states = self.network(torch.tensor([[5, 6]]), output_hidden_states=True).hidden_states
-        return states[self.layers[0]][0]
-
-
-def test_a_subclass_that_reads_and_restores_in_its_own_way_gets_what_it_got(encoders):
-    folder, model = encoders["decoder"]
-    own = model(torch.tensor([[5, 6]]), output_hidden_states=True).hidden_states[1][0]
-    torch.testing.assert_close(OwnWays(folder, 1).token_vectors([]), own)
-    torch.testing.assert_close(OwnWays.token_vectors(open_source(folder, 1), []), own)
-    assert released(OwnWays(folder, 1), mended=True).edition == 2
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -210,13 +192,13 @@ def test_feed_forward_units_are_the_blocks_own(kind, reader, encoders):
     with model.get_submodule(reader).register_forward_pre_hook(lambda _, x: seen.append(x[0])):
         model(input_ids=torch.tensor([fed(source, WORDS)[0]]))
     units = source.feed_forward_vectors([WORDS, WORDS * 2])[1]
-    torch.testing.assert_close(units[0], seen[0][0, len(source.prefix)])
+    torch.testing.assert_close(units[0], seen[0][0, len(source.transformer.aligner.prefix)])
 
 
 def test_feed_forward_units_in_another_layout_are_refused(encoders, tmp_path):
     save_model(tmp_path, "XLNetModel", {"d_model": 8, "n_layer": 2, "n_head": 2, "d_inner": 12})
     transformers.AutoTokenizer.from_pretrained(encoders["wordpiece"][0]).save_pretrained(tmp_path)
-    with pytest.raises(UdlensError, match="no feed-forward blocks that udlens can read"):
+    with pytest.raises(UdlensError, match="no feed-forward block that udlens can read"):
         open_source(str(tmp_path)).feed_forward_vectors([WORDS, WORDS[:2]])
 
 

@@ -71,7 +71,7 @@ def test_a_masked_models_words(text, segmented, words, split, bert):
 def test_unspaced_text_under_a_tokenizer_with_no_offsets(tmp_path):
     tiny_model("bert", vocab_size=400).save_pretrained(tmp_path)
     ByT5Tokenizer().save_pretrained(tmp_path)
-    cutter = open_source(tmp_path).word_tokenizer
+    cutter = open_source(tmp_path).transformer.aligner
     starts = cutter.word_starts(["ab水 cd", "水獺魚"], [None, [(0, 2), (2, 3)]])
     assert starts == [(0, 2, 3, 4, 5), (0, 6)]
 

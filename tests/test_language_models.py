@@ -9,8 +9,10 @@ from helpers import TINY_BERT
 from transformers import AutoModelForMaskedLM, AutoTokenizer, ByT5Tokenizer
 
 from udlens import UdlensError
+from udlens.embeddings import LoadingSpec
+from udlens.embeddings.lookup import open_language_model
 from udlens.lens import judge
-from udlens.runtime.language_model import LanguageModel, Resumption
+from udlens.runtime.language_model import Resumption
 
 PAIRS = [("Otters sleep now.", "Otters sleeps now."), ("Otters are", "Otter"), ("I am", "We am")]
 #: Whether each takes a tree of texts, and whether its lower blocks can be skipped.
@@ -27,6 +29,10 @@ DECODERS = {
     "lfm2": (False, True),
 }
 MASKED = "bert roberta albert deberta-v2 distilbert modernbert mobilebert fnet".split()
+
+
+def language_model(model, tokenizer=None):
+    return open_language_model(LoadingSpec(), model, tokenizer)[1]
 
 
 def with_mask():
@@ -85,7 +91,7 @@ def test_the_text_model_of_one_that_also_sees_is_judged_from_its_folder(kind, tm
     model = tiny_model(kind, "AutoModelForImageTextToText")
     folder = saved(model, tmp_path)
     assert_scored_as(left_to_right, model, AutoTokenizer.from_pretrained(folder), folder)
-    loaded = LanguageModel(folder).source.network
+    loaded = language_model(folder).backbone.model
     stacks = [part for part in loaded.modules() if isinstance(part, torch.nn.ModuleList)]
     assert sum(map(len, stacks)) == DEPTH
 
@@ -115,7 +121,7 @@ def test_a_noisy_hook_does_not_change_what_kind_of_model_it_is(kind, masked):
     model.get_input_embeddings().register_forward_hook(
         lambda _, __, output: output + 0.02 * torch.randn(output.shape, generator=noise)
     )
-    opened = LanguageModel(model, tokenizer=with_mask())
+    opened = language_model(model, tokenizer=with_mask())
     with opened.running("cpu"):
         assert opened.masked == masked
 
@@ -135,7 +141,7 @@ def test_the_head_runs_in_float32_and_the_model_stays_as_it_was(kind, dtype, mon
     monkeypatch.setattr("udlens.runtime.head._WEIGHTS_AT_ONCE", 50 * WIDTH)
     model = offset_logits(model_of(kind, **{"legacy": False} if kind == "deberta-v2" else {}))
     before, texts = copy.deepcopy(model.to(dtype).state_dict()), [(2, 9, 10, 11, 3)]
-    ids, opened = torch.tensor(texts), LanguageModel(model, tokenizer=with_mask())
+    ids, opened = torch.tensor(texts), language_model(model, tokenizer=with_mask())
     exact = copy.deepcopy(model).double()
     with torch.no_grad():
         states = model.base_model(input_ids=ids)
@@ -164,7 +170,7 @@ def test_each_layer_of_a_model_by_name_is_judged_with_a_float32_head(tmp_path):
 def test_a_learned_edit_keeps_no_float32_copy_of_the_head():
     model, kept, gradients = model_of("gpt2", vocab_size=150), [], []
     for dtype in (torch.float32, torch.bfloat16):
-        opened = LanguageModel(model.to(dtype), tokenizer=tokenizer())
+        opened = language_model(model.to(dtype), tokenizer=tokenizer())
         with opened.running("cpu"):
             paused, jobs = opened.pause([(2, 9, 10)], 2), [Resumption(0, ((2, 50),), (), (1, 0))]
             vectors, kept = paused.at([0], [1]).clone().requires_grad_(), []
@@ -212,7 +218,7 @@ def test_an_adapter_on_the_head_counts(tmp_path):
 @pytest.mark.parametrize("kind", [*DECODERS, *MASKED])
 def test_a_resumed_pass_is_one_with_a_hook(kind):
     model, texts = model_of(kind), [(2, 9, 10, 11, 12), (2, 9, 10, 30, 31, 32, 33)]
-    vectors, opened = torch.randn(2, WIDTH), LanguageModel(model, tokenizer=with_mask())
+    vectors, opened = torch.randn(2, WIDTH), language_model(model, tokenizer=with_mask())
     jobs = [
         Resumption(text, ((4, 50), (3, 51)), ((4, 52),), replaced)
         for text in (0, 1)
@@ -246,7 +252,7 @@ def test_a_resumed_pass_is_one_with_a_hook(kind):
 
 def test_what_is_shared_or_below_the_edit_runs_once():
     model, seen = model_of("gpt2"), []
-    opened = LanguageModel(model, tokenizer=tokenizer())
+    opened = language_model(model, tokenizer=tokenizer())
     with opened.running("cpu"):
         paused = opened.pause([(2, 9, 10, 11, 12, 13)], 2)
         jobs = [Resumption(0, ((5, 50),), (), (4, i)) for i in range(3)]
@@ -263,7 +269,7 @@ def test_a_block_that_hands_on_more_than_its_vectors_is_not_skipped():
     first, _, last = model.model.layers
     first.mlp.register_forward_hook(lambda _, __, output: kept.update(side=output))
     last.mlp.register_forward_hook(lambda _, __, output: output + kept.pop("side", 0))
-    opened = LanguageModel(model, tokenizer=tokenizer())
+    opened = language_model(model, tokenizer=tokenizer())
     with opened.running("cpu"):
         found = opened.resume(opened.pause([(2, 9, 10)], 2), [Resumption(0, ((2, 50),))])
     assert found.item() == pytest.approx(log_softmax(model, [2, 9, 10])[2, 50].item(), abs=1e-5)

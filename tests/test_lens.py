@@ -27,7 +27,7 @@ from udlens.probing.layers import LensSizes
 from udlens.probing.network import LensNetwork
 from udlens.probing.scores import LOGIT_SCALES, tally
 from udlens.probing.tables import layer_rows
-from udlens.probing.training import train_probes
+from udlens.probing.training import Training
 from udlens.probing.units import _rotated, unit_rows
 from udlens.store.vectors import StoredVectors
 from udlens.treebank import Sentence, load_treebank
@@ -87,7 +87,9 @@ def fitted(coins):
     torch.manual_seed(0)
     network = LensNetwork(labels, LensSizes.of(source.layers, train.trained), ProbeSettings(8))
     network.calibrate(train)
-    train_probes(network, train, epochs=1)
+    training = Training(train, seed=1, epochs=1)
+    training.tune(network)
+    training.run(network, range(len(train.lengths)))
     return network, train, dev
 
 

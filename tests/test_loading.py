@@ -211,7 +211,9 @@ def test_an_adapter_on_the_hub_is_found_by_its_own_config(tmp_path, monkeypatch)
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     source = open_source("maker/lora")
-    assert source.depth == DEPTH and source.files.base.location == str(tmp_path / "base")
+    assert source.depth == DEPTH and source.transformer.files.base.location == str(
+        tmp_path / "base"
+    )
     assert restore_source(source.describe()).version == source.version and asked[-1] == "a" * 40
 
 

@@ -14,7 +14,6 @@ from tokenizers import normalizers
 from udlens import UdlensError
 from udlens.embeddings.lookup import former_keys, open_source, restore_source
 from udlens.embeddings.source import same_source, short_hash
-from udlens.embeddings.transformer import TransformerSource
 from udlens.storage.runs import RunFolder
 from udlens.store.vectors import StoredVectors
 from udlens.treebank import Sentence
@@ -38,7 +37,7 @@ def released_version(folder):
 
 def released_record(source, version):
     kept = {name: value for name, value in source.describe().items() if not name.startswith("cut")}
-    return kept | {"version": version}
+    return kept | {"version": version, "mended": True}
 
 
 def cut_otherwise(monkeypatch, normalizer):
@@ -110,15 +109,6 @@ def test_the_key_that_a_released_run_recorded_is_recognised(folder):
     assert plain in former_keys(open_source(folder, [1, 2]))
     assert short_hash([plain, [[1], [2]]]) in former_keys(open_source(folder, bands=[[1], [2]]))
     assert plain not in former_keys(open_source(folder, [1]))
-
-
-def test_a_subclass_may_read_any_file_of_its_folder(folder):
-    class Projected(TransformerSource):
-        pass
-
-    before = Projected(str(folder)).key()
-    (folder / "projection.bin").write_text("weights")
-    assert Projected(str(folder)).key() != before
 
 
 @pytest.mark.parametrize("change", [normalizers.Lowercase(), normalizers.Replace("Qui", "qu")])

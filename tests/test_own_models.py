@@ -1,7 +1,6 @@
 """What a user brings: a model in memory, ready-made vectors, or a source of their own."""
 
 import copy
-import gc
 
 import conllu
 import numpy as np
@@ -46,8 +45,7 @@ def test_a_model_in_memory_is_probed_as_its_files_are_and_is_left_as_it_was(tmp_
     assert not np.allclose(found.control_information, found.information)
     assert state_of(model) == before and tokens.backend_tokenizer.to_str() == cutting
     assert not tokens.split_special_tokens
-    gc.collect()
-    assert list((cache_dir() / "scratch").iterdir()) == []
+    assert not (cache_dir() / "scratch").exists()
 
 
 def test_no_change_to_a_model_in_memory_is_missed():

@@ -1,6 +1,7 @@
 """The activation store: shared, resumed, and under bad luck."""
 
 import errno
+import gc
 import os
 import signal
 import threading
@@ -96,10 +97,10 @@ def test_rows_that_a_copy_left_as_zeros_are_filled_again(source, monkeypatch):
 
 
 def test_a_checked_file_is_not_read_again_until_it_changes(source, monkeypatch):
-    monkeypatch.setattr("udlens.store.rows._SETTLED_SECONDS", -1)
+    monkeypatch.setattr("udlens.store.disk._SETTLED_SECONDS", -1)
     path = [filled(source, SENTENCES) for _ in range(2)][-1].tokens.path
     with monkeypatch.context() as patch:
-        patch.setattr("udlens.store.rows.RowFile.packed", None)
+        patch.setattr("udlens.store.disk.RowFile.packed", None)
         filled(source, SENTENCES)
     whole = path.read_bytes()
     path.write_bytes(whole[::-1])
@@ -134,7 +135,7 @@ def test_a_kill_while_filling_is_survived(source, tmp_path):
 
 def test_the_lens_and_a_parser_of_one_layer_share_its_file(source):
     layers = StoredVectors(source.with_layers([0, 1, 2]), SENTENCES, "residual").fill()
-    assert StoredVectors(source, SENTENCES).tokens.path == layers.tokens.files[1].path
+    assert StoredVectors(source, SENTENCES).tokens.path == layers.tokens.layers[1].path
     assert_right(StoredVectors(source, SENTENCES), source)
 
 
@@ -199,7 +200,9 @@ def test_large_values_are_clipped_only_for_a_released_checkpoint(source, tmp_pat
     stored = StoredVectors(source, SENTENCES, "residual").fill().tokens
     assert exact.abs().max() > 1e5
     torch.testing.assert_close(stored.rows(np.arange(len(exact))), exact, rtol=2e-3, atol=1)
-    saved = {key: value for key, value in source.describe().items() if key != "edition"}
+    saved = {
+        key: value for key, value in source.describe().items() if key not in ("edition", "cut")
+    }
     old = StoredVectors(restore_source(saved), SENTENCES, "residual").fill().tokens
     assert next(old.blocks()).abs().max() == 65504
 
@@ -229,3 +232,22 @@ def test_the_lens_reads_values_past_float16s_range_as_it_reads_small_ones():
 
     for small, large in zip(table(1), table(2**18), strict=True):
         np.testing.assert_allclose(large, small, atol=1e-3)
+
+
+def test_vectors_that_are_not_cached_need_the_disk_only_if_they_are_large(
+    source, tmp_path, monkeypatch
+):
+    layers, every = source.with_layers([0, 1]), np.arange(sum(map(len, SENTENCES)))
+    layers.reproducible = False
+    held = StoredVectors(layers, SENTENCES, "residual").fill()
+    assert not list(tmp_path.iterdir())
+    monkeypatch.setattr("udlens.store.filling.MEMORY_BYTES", 1000)
+    spilled = StoredVectors(layers, SENTENCES, "residual").fill()
+    assert len(list(tmp_path.glob("scratch/*/rows"))) == 3
+    cached = StoredVectors(source.with_layers([0, 1]), SENTENCES, "residual").fill()
+    for stored in (held, spilled):
+        assert torch.equal(stored.tokens.rows(every), cached.tokens.rows(every))
+        assert torch.equal(stored.types.rows(every[:5]), cached.types.rows(every[:5]))
+    del spilled, stored
+    gc.collect()
+    assert not list(tmp_path.glob("scratch/*"))

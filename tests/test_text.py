@@ -10,7 +10,7 @@ from helpers import INPUTS, SMALL_PARSER, TINY_BERT, shared, write_conllu
 
 from udlens import UdlensError, load
 from udlens.embeddings import SpacedWords, open_source
-from udlens.embeddings.lookup import note_language, restore_source
+from udlens.embeddings.lookup import restore_source, trained_on
 from udlens.lens import activations
 from udlens.text.languages import choose_code
 from udlens.treebank import Sentence, read
@@ -41,7 +41,7 @@ def text_of(sentence):
 def spelt(source, alignment):
     """Each word's pieces as text."""
     ids = ([alignment.pieces[i] for i in places] for places in alignment.word_pieces)
-    return [source.tokenizer.decode(own).strip() for own in ids]
+    return [source.transformer.tokenizer.decode(own).strip() for own in ids]
 
 
 def aligned(source, name):
@@ -51,7 +51,7 @@ def aligned(source, name):
 @pytest.mark.parametrize("kind", [*TOKENIZERS, "bytes"])
 def test_the_model_gets_each_text_with_its_special_tokens_as_text(kind, sources):
     source, sentences = sources[kind], [s for file in WRITTEN for s in read(file)]
-    found, tokens = activations(source, sentences, [1]), source.tokenizer
+    found, tokens = activations(source, sentences, [1]), source.transformer.tokenizer
     assert len(WRITTEN) == 5 and len(found.vectors[1]) == sum(map(len, sentences))
     for sentence, alignment in zip(sentences, found.alignments, strict=True):
         assert alignment.text == text_of(sentence)
@@ -75,7 +75,9 @@ def test_the_model_gets_each_text_with_its_special_tokens_as_text(kind, sources)
 def test_treebanks_are_cut_as_their_texts_are(file, kind, sources):
     source, sentences = sources[kind], list(read(shared(f"ud-2.3/UD_{file}.conllu")))
     found = source.alignments([SpacedWords.of(s) for s in sentences])
-    own = source.tokenizer([*map(text_of, sentences)], add_special_tokens=False, verbose=False)
+    own = source.transformer.tokenizer(
+        [*map(text_of, sentences)], add_special_tokens=False, verbose=False
+    )
     assert [alignment.pieces for alignment in found] == own["input_ids"]
     assert [sum(map(bool, a.word_pieces)) for a in found] == [*map(len, sentences)]
 
@@ -96,14 +98,20 @@ def test_a_tokenizer_with_no_offsets_aligns_as_one_that_has_them(sources, monkey
     source = sources["byte-level"]
     words = [SpacedWords.of(s) for file in WRITTEN for s in read(file)]
     expected = source.alignments(words)
-    monkeypatch.setattr(type(source.tokenizer), "is_fast", False)
+    monkeypatch.setattr(type(source.transformer.tokenizer), "is_fast", False)
     assert source.alignments(words) == expected
 
 
 def test_a_bare_mark_of_a_space_is_no_words_piece():
     source = open_source(tiny_model("bert"), 0, "first", tokenizer=tokenizer())
     (alignment,) = source.alignments([["ab", "c"]])
-    assert source.tokenizer.convert_ids_to_tokens(alignment.pieces) == ["▁", "a", "b", "▁", "c"]
+    assert source.transformer.tokenizer.convert_ids_to_tokens(alignment.pieces) == [
+        "▁",
+        "a",
+        "b",
+        "▁",
+        "c",
+    ]
     assert alignment.word_pieces == [[1, 2], [4]]
     first, second = source.type_vectors(["ab", "c"])
     assert (first != second).all()
@@ -111,21 +119,23 @@ def test_a_bare_mark_of_a_space_is_no_words_piece():
 
 @pytest.mark.parametrize("as_written", [True, False])
 def test_qwens_tokenizer_puts_no_spaces_between_digits(as_written, sources, tmp_path):
-    bpe = json.loads(sources["byte-level"].tokenizer.backend_tokenizer.to_str())["model"]
+    bpe = json.loads(sources["byte-level"].transformer.tokenizer.backend_tokenizer.to_str())[
+        "model"
+    ]
     qwen = transformers.Qwen2Tokenizer(bpe["vocab"], [*map(tuple, bpe["merges"])])
     tiny_model("qwen2", vocab_size=len(qwen)).save_pretrained(tmp_path)
     qwen.save_pretrained(tmp_path)
     source = open_source(tmp_path, as_written=as_written)
     (alignment,) = source.alignments([["In", "2024", "otters"]])
     assert qwen.decode(alignment.pieces).strip() == "In 2024 otters"
-    assert alignment.prefix == [source.config.bos_token_id]
+    assert alignment.prefix == [source.transformer.config.bos_token_id]
 
 
 def test_a_word_that_the_tokenizer_drops_takes_its_neighbours_piece(sources):
     source = sources["wordpiece"]
     some, none = source.alignments([["\u200b", "the", "\u200b", "end"], ["\u200b"]])
     assert some.word_pieces == [[0], [0], [0], [1]] and len(some.pieces) == 2
-    assert none.pieces == [source.tokenizer.unk_token_id] and none.word_pieces == [[0]]
+    assert none.pieces == [source.transformer.tokenizer.unk_token_id] and none.word_pieces == [[0]]
 
 
 def test_another_normal_form_is_warned_of_and_shared_vectors_are_counted(sources, caplog):
@@ -133,7 +143,10 @@ def test_another_normal_form_is_warned_of_and_shared_vectors_are_counted(sources
     activations(sources["wordpiece"], apart)  # which strips accents, whatever their form
     assert caplog.text == ""
     found = activations(sources["byte-level"], apart)
-    assert "NFC" in caplog.text and sources["byte-level"].tokenizer.decode(found.pieces) == apart[0]
+    assert (
+        "NFC" in caplog.text
+        and sources["byte-level"].transformer.tokenizer.decode(found.pieces) == apart[0]
+    )
     with caplog.at_level("INFO", "udlens"):
         activations(sources["byte-level"], INPUTS / "written" / "clitics.conllu")
     assert "60% of the words share" in caplog.text
@@ -203,14 +216,18 @@ def test_a_translation_model_is_told_the_language(kind, english, tamil, turkish,
 def language_read(source, named):
     words = SpacedWords(["ab"], [True])
     words.language = named
-    return source.tokenizer.convert_ids_to_tokens(source.alignments([words])[0].prefix[0])
+    return source.transformer.tokenizer.convert_ids_to_tokens(
+        source.alignments([words])[0].prefix[0]
+    )
 
 
 @pytest.mark.parametrize("file, own", [("train.conllu", None), ("cop_x-ud-train.conllu", "cop")])
 def test_the_language_that_training_was_told_is_not_forced_on_another(file, own, tmp_path):
     translator("mbart", tmp_path)
     source = open_source(tmp_path, language="ta")
-    note_language(source, lambda: read(write_conllu(tmp_path / file, [Sentence.from_words(["a"])])))
+    source = trained_on(
+        source, lambda: read(write_conllu(tmp_path / file, [Sentence.from_words(["a"])]))
+    )
     restored = restore_source(source.describe())
     assert [language_read(restored, n) for n in (own, None, "tr")] == ["ta_IN", "ta_IN", "tr_TR"]
 

@@ -15,8 +15,10 @@ from test_language_models import log_softmax, with_mask
 from datamodules import JudgeDataModule
 from lightning_modules import CausalModule, JudgeModule
 from udlens import UdlensError, load_runs
+from udlens.embeddings import LoadingSpec
+from udlens.embeddings.lookup import open_language_model
+from udlens.jobs import Inputs
 from udlens.lens import EditSettings, intervene, judge, pairs
-from udlens.runtime.language_model import LanguageModel
 from udlens.stats.intervals import by_sentence, share_interval
 from udlens.treebank import Treebank, load_treebank
 from udlens.usage.edits import METHODS, Treatment
@@ -96,9 +98,10 @@ def test_the_figures(found):
 
 
 def planned(model, bank, tokenizer, **settings):
-    opened = LanguageModel(model, tokenizer=tokenizer)
+    source, opened = open_language_model(LoadingSpec(), model, tokenizer)
     with opened.running("cpu"):
-        return Interventions(opened, bank, None, 64, EditSettings(**settings), 1)
+        inputs = Inputs(source, torch.device("cpu"), opened, treebank=bank, max_words=64)
+        return Interventions(inputs, EditSettings(**settings))
 
 
 @pytest.mark.parametrize("dev, folds", [(10, 3), (150, 1)])
@@ -157,7 +160,7 @@ def test_the_margin_of_forms_in_several_pieces(kind):
         bad = [("▁bat▁so▁gO▁on", 9)]
     expected = sum(logprob(*term) for term in good) - sum(logprob(*term) for term in bad)
     with study.model.running("cpu"):
-        (margins,) = study._bench(experiment, 1).margins([Treatment(np.array([number]))])
+        (margins,) = study._paused_cases(experiment, 1).margins([Treatment(np.array([number]))])
     assert margins.item() == pytest.approx(expected.item(), abs=1e-4)
     # The number of masks does not give the value away.
     assert len({case.texts[0].ids[-6:] for case in experiment.cases}) == 1

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 from udlens._util.errors import UdlensError, first_line
 from udlens._util.lists import listed
 from udlens.results.measures import COMPARED_RATES, PROBES, measure, score_at_key
+from udlens.studies import STUDIES
+from udlens.studies.entry import Bars, Entry
 from udlens.treebank.targets import TREE, Target
 from udlens_cli.main import Parser
 from udlens_cli.training.commands import refuse_shadowing
@@ -152,6 +154,15 @@ def sections(targets: Sequence[str] = ()) -> list["Section"]:
             table_lines("curve", "i_xt", f"{target}_sampled"),
         ]
 
+    def study_panels(entry: Entry) -> list["Panel"]:
+        found = [*map(figure, entry.figures)]
+        for panel in entry.panels:
+            if isinstance(panel, Bars):
+                found.append(bars(panel.key, "data.embeddings"))
+            else:
+                found.append(table(panel) if isinstance(panel, str) else table_lines(*panel))
+        return found
+
     information = ("val/i_xt", "val/i_context")
     content = {
         "Information plane": [
@@ -160,18 +171,7 @@ def sections(targets: Sequence[str] = ()) -> list["Section"]:
         + [line("val/i_xt", "val/i_yt"), line("val/i_xt", "val/las_sampled")],
         "Curve": [table_lines("curve", "i_xt", y) for y in ("las_sampled", "i_yt", "i_context")],
         "Layers and rates": [scatter("data.layer", score_at_key(rate)) for rate in COMPARED_RATES],
-        "Lens": [
-            table_lines("layers", "layer", y, each="target")
-            for y in ("score", "information", "beyond_word")
-        ],
-        "Minimal pairs": [
-            *(bars(f"judge/{name}", "data.embeddings") for name in ("accuracy", "margin")),
-            figure("judgements"),
-            table_lines("pair_layers", "layer", "accuracy", each="phenomenon"),
-            table("mistakes"),
-        ],
-        "Read and used": [figure("read_and_used"), figure("silencing"), table("interventions")],
-        "Attention heads": [figure("heads"), figure("head_arcs"), table("best_heads")],
+        **{entry.title: study_panels(entry) for entry in STUDIES.values()},
         "Comparisons": [table("comparison")],
         "Checkpoint series": [figure("series"), figure("series_pairs"), table("series")],
         "Across languages": [figure("matrix"), table("matrix")],

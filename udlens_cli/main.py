@@ -16,15 +16,17 @@ from udlens import UdlensError, __version__
 from udlens._util.files import NO_ROOM
 from udlens._util.heard import PACKAGES
 from udlens.storage.provenance import STARTED_BY
+from udlens.studies import STUDIES
 
-#: Each command's module, which has a function of the same name, and its line of help.
+_STUDIES = {e.command.name: (e.command, task) for task, e in STUDIES.items() if e.command}
+#: Each command's module, and its line of help. But for a study's, it has a function of that name.
 COMMANDS = {
     "demo": ("demo", "get a first result and its report, on an invented language or on a model"),
     "fit": ("training.commands", "train a recipe on a treebank, or resume a run"),
     "validate": ("training.commands", "score a checkpoint on dev, with any analyses"),
     "test": ("training.commands", "score a checkpoint on test, with any analyses"),
     "pairs": ("pairs", "mine minimal pairs for agreement from a treebank"),
-    "judge": ("training.commands", "score a language model on minimal pairs"),
+    **{name: ("training.short", command.help) for name, (command, _) in _STUDIES.items()},
     "predict": ("predict", "tag and parse a file or a pipe"),
     "embed": ("embed", "export a parser's compressed tags, word by word"),
     "score": ("score", "score predictions, or test two systems against each other"),
@@ -115,6 +117,8 @@ def main(argv: Sequence[str]) -> int:
             raise UdlensError(f"there is no command {argv[0]!r}; choose from {', '.join(COMMANDS)}")
         else:
             module = importlib.import_module(f"udlens_cli.{COMMANDS[argv[0]][0]}")
+            if argv[0] in _STUDIES:
+                return module.run_command(*_STUDIES[argv[0]], list(argv[1:]))
             with _known_to_its_runs(argv):
                 return getattr(module, argv[0])(list(argv[1:])) or 0
         return 0

@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from udlens._util.errors import UdlensError
+from udlens._util.files import cache_dir, write_text
+from udlens.studies import STUDIES
 
 _PACKAGE = Path(__file__).parent
 #: Inside the package in a wheel, and beside it in a checkout.
@@ -17,6 +19,9 @@ def names(folder: Path) -> list[str]:
 def find_config(name: str) -> Path:
     """A YAML file by path, or a shipped recipe or fragment by name."""
     if found := _find(name, RECIPES, FRAGMENTS):
+        return found
+    if name in STUDIES:  # one whose recipe would only name its task needs no file
+        write_text(found := cache_dir() / "recipes" / f"{name}.yaml", f"task: {name}\n")
         return found
     raise UdlensError(
         f"there is no file or recipe {name!r}. Recipes: {', '.join(names(RECIPES))}. Fragments: "

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from contextlib import contextmanager
 from typing import TypeVar
 
 from udlens._util.errors import UdlensError
@@ -62,6 +63,16 @@ def out_of_memory(model: str) -> UdlensError:
         "--data.encoder_precision bf16 or --data.encoder_device_map auto (in Python, the options "
         "precision and device_map of open_source)"
     )
+
+
+@contextmanager
+def within_memory(model: str) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise out_of_memory(model) from None
 
 
 class Shrinking:

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from udlens._util.errors import UdlensError
-from udlens.embeddings.source import Bands, EmbeddingSource, Words, short_hash
+from udlens.embeddings.source import Bands, EmbeddingSource, short_hash
 from udlens.storage.record import SourceRecord
 from udlens.text.alignment import Alignment
+from udlens.text.spacing import Words
 
 
 class BandedSource(EmbeddingSource):

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from udlens._util.batching import chunks
-from udlens.embeddings.source import EmbeddingSource, Words
+from udlens.embeddings.source import EmbeddingSource
+from udlens.text.spacing import Words
 
 log = logging.getLogger(__name__)
 

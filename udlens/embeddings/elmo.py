@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from udlens._util.errors import UdlensError, first_line
 from udlens._util.files import hash_files, read_json
 from udlens._util.precision import without_tf32
-from udlens.embeddings.source import Bands, EmbeddingSource, Words, band_means
+from udlens.embeddings.source import Bands, EmbeddingSource, band_means
 from udlens.networks.layout import Layout
+from udlens.text.spacing import Words
 
 SENTENCE_START, SENTENCE_END, WORD_START, WORD_END, PADDING = range(256, 261)
 _WORDS_AT_ONCE = 256

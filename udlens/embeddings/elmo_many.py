@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from udlens._util.errors import UdlensError, first_line
 from udlens._util.files import hash_files, read_json
 from udlens.embeddings.elmo import CharacterCNN, Elmo, ElmoSource
-from udlens.embeddings.source import Words
+from udlens.text.spacing import Words
 
 Weights = dict[str, np.ndarray]
 

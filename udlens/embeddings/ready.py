@@ -14,8 +14,9 @@ from torch import Tensor, nn
 
 from udlens._util.errors import UdlensError, first_line
 from udlens._util.files import hash_files
-from udlens.embeddings.source import Bands, EmbeddingSource, Layer, Words, band_means
+from udlens.embeddings.source import Bands, EmbeddingSource, Layer, band_means
 from udlens.storage.record import SourceRecord
+from udlens.text.spacing import Words
 
 log = logging.getLogger(__name__)
 

@@ -5,24 +5,23 @@ import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, Self, cast
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
 
-from udlens._util.batching import is_out_of_memory, out_of_memory
+from udlens._util.batching import within_memory
 from udlens._util.class_paths import class_path
 from udlens._util.devices import own_random_state
 from udlens._util.errors import UdlensError
 from udlens.runtime.sites import Stream
+from udlens.runtime.spec import Pooling, Precision, ReadingSpec
 from udlens.storage.record import SourceRecord
 from udlens.text.alignment import Alignment
+from udlens.text.spacing import Words
 
 Layer = int | list[int] | None
 Bands = list[list[int]]
-Pooling = Literal["mean", "first", "last"]
-Precision = Literal["32", "bf16"]
-Words = Sequence[str]
 
 
 class EmbeddingSource(ABC):
@@ -99,8 +98,8 @@ class EmbeddingSource(ABC):
         return [self._loaded_for(band).token_vectors(sentences) for band in bands]
 
     def _loaded_for(self, band: list[int]) -> "EmbeddingSource":
-        single = self.restore(self.describe() | {"layers": band}, None)
-        single.precision, single.as_written = self.precision, self.as_written
+        saved = self.describe() | {"layers": band}
+        single = self._restored_as(ReadingSpec.of_record(saved), saved, None)
         single.random_seed = self.random_seed
         single.move_to(self.device)
         return single
@@ -176,12 +175,8 @@ class EmbeddingSource(ABC):
 
     def move_to(self, device: torch.device | str) -> None:
         """Load the network if need be, and put it on a device, unless it has a place of its own."""
-        try:
+        with within_memory(self.location):
             self.network.to(device)
-        except RuntimeError as error:
-            if not is_out_of_memory(error):
-                raise
-            raise out_of_memory(self.location) from None
 
     def trainable_parameters(self) -> list[nn.Parameter]:
         """Make the network ready for fine-tuning, and return what that may change."""
@@ -198,7 +193,7 @@ class EmbeddingSource(ABC):
         return short_hash(parts)
 
     def key_options(self) -> dict[str, object]:
-        """What else decides the vectors. Defaults stay out, so that older caches keep serving."""
+        """What else decides the vectors, unless it is at its default."""
         options = self._options()
         return options if self.random_seed is None else options | {"random": self.random_seed}
 
@@ -221,6 +216,23 @@ class EmbeddingSource(ABC):
     def restore(cls, saved: SourceRecord, location: str | None) -> "EmbeddingSource":
         return cls(location or saved["location"], saved["layers"], saved["pooling"])
 
+    @classmethod
+    def _opened_as(cls, spec: ReadingSpec, location: str, layer: Layer) -> "EmbeddingSource":
+        return cls(location, layer, spec.pooling)._told(spec)
+
+    @classmethod
+    def _restored_as(
+        cls, spec: ReadingSpec, saved: SourceRecord, location: str | None
+    ) -> "EmbeddingSource":
+        return cls.restore(saved, location)._told(spec)
+
+    def _told(self, spec: ReadingSpec) -> Self:
+        """A default is left unset, since a user's class may have its own use for the name."""
+        for name, value in spec.record().items():
+            if hasattr(EmbeddingSource, name):
+                setattr(self, name, value)
+        return self
+
 
 def band_means(states: Sequence[Tensor], bands: Bands) -> list[Tensor]:
     return [torch.stack([states[layer] for layer in band]).mean(0) for band in bands]
@@ -239,40 +251,6 @@ def clipped(source: EmbeddingSource, vectors: Tensor) -> Tensor:
     """The vectors themselves, unless the source is one that a checkpoint knew only as clipped."""
     largest = source._largest_value
     return vectors if largest == torch.inf else vectors.clamp(-largest, largest)
-
-
-def with_edits(source: EmbeddingSource, layers: Iterable[int]) -> EmbeddingSource:
-    """`source.with_layers`, keeping whatever a user has done to a network that is loaded."""
-    other = source.with_layers(layers)
-    if source._network is None or not source.reproducible:
-        return other
-    if source._serves(other.layers):
-        other._borrowed, other.reproducible = source._network, False
-        return other
-    fresh = source.with_layers(source.layers).network
-    if _structure(fresh) != _structure(source.network):
-        raise UdlensError(
-            f"the network of {source.location} was rebuilt or hooked in memory, and it was loaded "
-            f"only for layers {source.layers}; open it with all the layers that you want to read, "
-            "or pass the model itself, with tokenizer="
-        )
-    original = fresh.state_dict()
-    held = {k: v for k, v in source.network.state_dict().items() if not v.is_meta}
-    if edits := {k: v for k, v in held.items() if not torch.equal(v.cpu(), original[k].cpu())}:
-        other.network.load_state_dict(edits, strict=False)
-        other._borrowed, other.reproducible = other.network, False
-    return other
-
-
-def _structure(network: nn.Module) -> tuple[object, ...]:
-    """The shapes of its weights, and how many hooks it has beside those that transformers adds."""
-    hooks = [
-        hook
-        for module in network.modules()
-        for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
-        if not getattr(hook, "__module__", "").startswith("transformers.")
-    ]
-    return {name: value.shape for name, value in network.state_dict().items()}, len(hooks)
 
 
 def short_hash(value: object) -> str:

@@ -8,10 +8,12 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from udlens._util.errors import UdlensError
-from udlens.embeddings.source import Bands, EmbeddingSource, Layer, Pooling, Words, band_means
+from udlens.embeddings.source import Bands, EmbeddingSource, Layer, band_means
 from udlens.networks.tagger import Speller, TaggerInput
+from udlens.runtime.spec import Pooling
 from udlens.storage.checkpoint import Checkpoint, read_checkpoint
 from udlens.storage.record import SourceRecord
+from udlens.text.spacing import Words
 from udlens.treebank.vocabulary import UNKNOWN_CHARACTER
 
 _KEPT = ("task", "vocabulary", "settings")

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 from udlens._util.grouping import grouped
 from udlens._util.tables import Row, Rows
+from udlens.figures.arcs import head_svg
 from udlens.figures.chart import INTERVAL_OVER, Axis, Chart, Point, Series, Style
 from udlens.figures.plotting import plot
 from udlens.figures.readings import Reading, plain_rows
@@ -42,6 +43,11 @@ def telling_examples(best_heads: Rows, head_arcs: Rows) -> list[tuple[Row, Rows]
         for best in telling(best_heads)
         if best["relation"] in present and (words := heads.pop((best["layer"], best["head"]), None))
     ]
+
+
+def best_head_svg(best_heads: Rows, head_arcs: Rows) -> str | None:
+    examples = telling_examples(best_heads, head_arcs)
+    return head_svg(examples[0][1]) if examples else None
 
 
 def heads_chart(rows: Rows) -> Chart:

@@ -10,15 +10,14 @@ import torch
 
 from udlens._util.devices import usable_device
 from udlens._util.errors import UdlensError, require_at_least
-from udlens.embeddings.lookup import Encoder
-from udlens.embeddings.source import Precision
-from udlens.embeddings.spec import DeviceMap
+from udlens.embeddings.lookup import Encoder, open_language_model
+from udlens.jobs import Inputs, Layers, run_study
 from udlens.pairs import files, mining
 from udlens.pairs.mining import MAX_WORDS, Splits
-from udlens.runtime.language_model import LanguageModel
+from udlens.runtime.spec import LoadingSpec
 from udlens.treebank import Treebank, load_treebank
 from udlens.usage.interventions import EditSettings, Interventions
-from udlens.usage.judging import Judging, Layers
+from udlens.usage.judging import Judging
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -138,9 +137,8 @@ def judge(
     sample_seed: int = 1,
     device: str | torch.device = "cpu",
     tokenizer: Any = None,
-    precision: Precision = "32",
-    device_map: DeviceMap | None = None,
     layers: Layers = None,
+    **loading: Any,
 ) -> Judgement:
     """Score a decoder or a masked model on minimal pairs, as `udlens judge` does.
 
@@ -151,21 +149,17 @@ def judge(
         max_pairs: Of each phenomenon, drawn by `sample_seed`. Unset: all.
         device: Where a model that is given by name runs.
         tokenizer: That of a model in memory.
-        precision: What a model that is given by name is loaded in.
-        device_map: How `accelerate` spreads one that is too large for one device.
         layers: Also judge these layers, or `all`, by the logit lens.
+        loading: The options of `LoadingSpec`, such as `precision`, for a model given by name.
     """
     from pandas import DataFrame
 
     require_at_least(1, max_pairs=max_pairs)
     chosen, device = files.sample(_read(pairs), max_pairs, sample_seed), usable_device(device)
-    opened = LanguageModel(model, tokenizer=tokenizer, precision=precision, device_map=device_map)
-    with opened.running(device):
-        judging = Judging(opened, chosen, layers)
-        tables = judging.tables([judging.run(job) for job in judging.jobs])
-    return Judgement(
-        **{name: DataFrame(rows) for name, rows in tables.items()}, _depth=opened.depth
-    )
+    source, opened = open_language_model(LoadingSpec.of(**loading), model, tokenizer)
+    tables = run_study(Judging, Inputs(source, device, opened, layers, pairs=chosen))
+    found = {name: DataFrame(rows) for name, rows in tables.items() if name != "mistakes"}
+    return Judgement(**found, _depth=opened.depth)
 
 
 def intervene(
@@ -178,12 +172,11 @@ def intervene(
     seed: int = 1,
     device: str | torch.device = "cpu",
     tokenizer: Any = None,
-    precision: Precision = "32",
-    device_map: DeviceMap | None = None,
+    **loading: Any,
 ) -> InterventionResult:
     """Edit a model while it runs, to find the layers at which it uses a feature of agreement.
 
-    With the same options and seed, the tables are those of `udlens fit --config causal`. The
+    With the same options and seed, the tables are those of `udlens intervene`. The
     options that are not described here are those of `judge`.
 
     Args:
@@ -195,8 +188,7 @@ def intervene(
     from pandas import DataFrame
 
     loaded, device = _loaded(treebank), usable_device(device)
-    opened = LanguageModel(model, tokenizer=tokenizer, precision=precision, device_map=device_map)
-    with opened.running(device):
-        study = Interventions(opened, loaded, layers, max_words, settings or EditSettings(), seed)
-        tables = study.tables([study.run(job) for job in study.jobs])
+    source, opened = open_language_model(LoadingSpec.of(**loading), model, tokenizer)
+    inputs = Inputs(source, device, opened, layers, loaded, max_words=max_words, seed=seed)
+    tables = run_study(Interventions, inputs, settings or EditSettings())
     return InterventionResult(**{name: DataFrame(rows) for name, rows in tables.items()})

@@ -12,11 +12,13 @@ from udlens._util.batching import chunks
 from udlens._util.devices import evaluating_on, own_random_state, usable_device
 from udlens._util.errors import UdlensError
 from udlens.embeddings import Alignment, EmbeddingSource, SpacedWords
+from udlens.embeddings.borrowing import with_edits
 from udlens.embeddings.coverage import coverage, report_coverage
 from udlens.embeddings.lookup import Encoder, source_of, transformer_of
-from udlens.embeddings.source import Pooling, Words, read_layers, with_edits
-from udlens.runtime.sites import Kind, choose_layers
+from udlens.embeddings.source import read_layers
+from udlens.runtime.sites import Readable, choose_layers
 from udlens.store.vectors import PART_WORDS
+from udlens.text.spacing import Words
 from udlens.treebank import Sentence, Treebank, load_treebank, read
 from udlens.treebank.splits import is_treebank_file
 from udlens.treebank.token_lists import as_sentence
@@ -54,28 +56,28 @@ def activations(
     text: Text,
     layers: Sequence[int] | None = None,
     *,
-    stream: Kind = "residual",
-    pooling: Pooling | None = None,
+    stream: Readable = "residual",
     split: Split | None = None,
     device: str | torch.device = "cpu",
     tokenizer: Any = None,
+    **reading: Any,
 ) -> WordActivations:
     """Run a model over a text, and return each word's activations. Nothing is cached or rounded.
 
     Args:
-        embeddings: As for `probe`. For more options, such as the precision, use `open_source`.
+        embeddings: As for `probe`.
         text: A CoNLL-U file, a treebank, or sentences: those of a split, lists of words,
             or `conllu` TokenLists.
         layers: Unset: all.
         stream: Each layer's output, the units of its feed-forward block, or its attention.
-        pooling: Whether a word takes the mean of its pieces, which is the default, or one of them.
         split: Of a treebank. Unset: dev.
         device: Where a model that is given by name runs.
         tokenizer: That of a model in memory.
+        reading: The options of `ReadingSpec`, such as `pooling` and `precision`.
     """
     device, (name, sentences) = usable_device(device), _read(text, split)
     with own_random_state(device=device):
-        source = source_of(embeddings, tokenizer=tokenizer, pooling=pooling)
+        source = source_of(embeddings, tokenizer, **reading)
         if source.bands:
             raise UdlensError("activations are of single layers; open the source with no bands")
         source = with_edits(source, choose_layers(stream, layers, source.depth, source.location))

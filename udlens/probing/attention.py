@@ -19,9 +19,10 @@ from udlens._util.batching import length_batches
 from udlens._util.devices import evaluating_on
 from udlens._util.errors import UdlensError
 from udlens._util.tables import Row, Tables
+from udlens.embeddings.borrowing import with_edits
 from udlens.embeddings.lookup import transformer_of
-from udlens.embeddings.source import EmbeddingSource, with_edits
 from udlens.embeddings.transformer import TransformerSource
+from udlens.jobs import Inputs, Study
 from udlens.networks.decoding import decode
 from udlens.pairs.scores import ALL
 from udlens.runtime.sites import choose_layers
@@ -99,25 +100,19 @@ def _offsets(arcs: Sequence[_Arcs]) -> dict[str, Counter[int]]:
     return found
 
 
-class AttentionHeads:
-    """A study whose jobs may be done in any order, or apart. Train chooses, and dev scores."""
+class AttentionHeads(Study[Job, _Found]):
+    """Train chooses the heads, and dev scores them."""
 
-    def __init__(
-        self,
-        source: EmbeddingSource,
-        train: Sequence[Sentence],
-        dev: Sequence[Sentence],
-        layers: Sequence[int] | None = None,
-        control: bool = False,
-        device: torch.device | str = "cpu",
-    ) -> None:
+    def __init__(self, inputs: Inputs, settings: None = None) -> None:
+        super().__init__(inputs)
+        source, train, dev = inputs.source, self.treebank.train, self.treebank.dev
         if transformer_of(source) is None:
             raise UdlensError(f"{source.location} has no attention; use the residual stream")
         if source.pooling != "mean":
             raise UdlensError("attention is pooled in a way of its own; leave pooling out")
-        self.layers = choose_layers("attention", layers, source.depth, source.location)
-        trained, self._device = with_edits(source, self.layers), device
-        self._models = [trained, trained.randomised()] if control else [trained]
+        self.layers = choose_layers("attention", self.asked_layers, source.depth, source.location)
+        trained = with_edits(source, self.layers)
+        self._models = [trained, trained.randomised()] if inputs.control else [trained]
         self._splits = {"train": self._fitting(train), "dev": self._fitting(dev)}
         self._arcs = {split: [*map(_Arcs.of, own)] for split, own in self._splits.items()}
         self._offsets = {split: _offsets(arcs) for split, arcs in self._arcs.items()}
@@ -138,7 +133,7 @@ class AttentionHeads:
         ]
 
     def _loaded(self, control: bool) -> TransformerSource:
-        self._models[control].move_to(self._device)
+        self._models[control].move_to(self.inputs.device)
         transformer = transformer_of(self._models[control])
         assert transformer is not None
         return transformer

@@ -29,7 +29,14 @@ _DIRECTIONS = 192
 
 @dataclass(frozen=True)
 class ProbeSettings:
-    """How the probes are built. `LensModule` has the same options, and describes them."""
+    """How the probes are built.
+
+    Args:
+        rank: Of the bilinear score between a word and its head.
+        dropout: On the probes' inputs.
+        tuning_words: The most words of train on which each probe's regularisation is chosen. 0 is
+            faster: it whitens no layer, and puts wide ones at a disadvantage.
+    """
 
     rank: int = 32
     dropout: float = 0.2

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 import torch
 
 from udlens._util.errors import UdlensError
-from udlens.embeddings.source import EmbeddingSource, same_source, with_edits
+from udlens.embeddings.borrowing import with_edits
+from udlens.embeddings.source import EmbeddingSource, same_source
 from udlens.runtime.sites import Stream, choose_layers
 from udlens.storage.record import LensRecord, SourceRecord
-from udlens.store.vectors import StoredVectors, Workers, fill_together
+from udlens.store.filling import Workers
+from udlens.store.vectors import StoredVectors, fill_all
 from udlens.treebank.sentence import Sentence
 
 log = logging.getLogger(__name__)
@@ -40,12 +42,12 @@ class LayerReader:
         self,
         splits: Sequence[Sequence[Sentence]],
         device: torch.device | str = "cpu",
-        team: Workers | None = None,
+        workers: Workers | None = None,
     ) -> list[list[StoredVectors]]:
         """For each split, the trained model's vectors and then the control's. Each loads once."""
         stored = [[StoredVectors(m, split, self.stream) for m in self._models] for split in splits]
         for i, model in enumerate(self._models):
-            fill_together([own[i] for own in stored], device, team)
+            fill_all([own[i] for own in stored], device, workers)
             model.unload()
         return stored
 

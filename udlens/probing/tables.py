@@ -1,6 +1,5 @@
 """From each sentence's counts to a lens's tables, with intervals over the sentences."""
 
-import logging
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
@@ -18,18 +17,12 @@ from udlens.storage.runs import at_layer
 from udlens.treebank.sentence import Sentence
 from udlens.treebank.targets import TREE
 
-log = logging.getLogger(__name__)
-
 T = TypeVar("T")
 
 UNSEEN = "(not in train)"
 #: What needs a probe on the word alone, and so a context-free vector.
 _OF_THE_WORD = ("word_score", "beyond_word", "loss_with_word", "loss_word_alone")
 _CONTROL_COLUMNS = ("score", "score_low", "score_high", "information", "beyond_word")
-
-
-def table_name(name: str, split: str) -> str:
-    return name if split == "dev" else f"{split}_{name}"
 
 
 def _supported(network: LensNetwork, figures: dict[str, T]) -> dict[str, T]:
@@ -150,21 +143,6 @@ def unseen_rows(network: LensNetwork, sentences: Sequence[Sentence]) -> list[Row
         for label, words in Counter(readout.values(sentences)).most_common()
         if label not in known
     ]
-
-
-def split_tables(
-    network: LensNetwork, counts: Tally, sentences: Sequence[Sentence]
-) -> dict[str, list[Row]]:
-    if len(sentences) == 1:
-        log.warning(
-            "%s gives one sentence to score on, which is too few for an interval of information.",
-            sentences[0].source,
-        )
-    return {
-        "layers": layer_rows(network, counts),
-        "relations": relation_rows(network, counts),
-        "unseen_labels": unseen_rows(network, sentences),
-    }
 
 
 def sentence_columns(network: LensNetwork, counts: Tally) -> dict[str, Tensor]:

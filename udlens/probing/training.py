@@ -1,6 +1,6 @@
 """How probes are trained: the settings of a run, and the very same steps with no Trainer.
 
-`train_probes` takes the batches, the schedule and the seeds that `LensModule` gets on one device,
+`Training.run` takes the batches, the schedule and the seeds that `LensModule` gets on one device,
 from the same functions, so a notebook and the command give the same probes.
 """
 
@@ -10,10 +10,10 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from udlens._util.devices import derived_seed, own_random_state, reseed
 from udlens._util.fitting import fit, learning_rate_factor
+from udlens._util.progress import progress
 from udlens.data.sharding import Shard, TrainingShards
 from udlens.probing.examples import LensExamples
 from udlens.probing.layers import LayerProbes
@@ -42,7 +42,7 @@ class Training:
     weight_decay: float = WEIGHT_DECAY
 
     def tune(self, network: LensNetwork) -> None:
-        """Settle what the probes need before they take this course."""
+        """Settle what the probes need before they are trained so."""
         trials = replace(self, seed=derived_seed(self.seed))
         tune(network, self.train, partial(trials.run, title="Trial probes"), trials.seed)
 
@@ -67,23 +67,8 @@ class Training:
             weights, self.learning_rate, BETAS, weight_decay=decay, fused=True
         )
         one_cycle = partial(learning_rate_factor, "one-cycle", steps=steps)
-        bar = tqdm(total=steps, desc=title, unit="batch", disable=None, leave=False)
+        bar = progress(steps, title, "batches")
         with bar, own_random_state(device=device):
             epochs = map(seeded, range(self.epochs))
             fit(optimizer, loss, epochs, one_cycle, after_step=lambda _: bar.update())
         network.eval()
-
-
-def train_probes(
-    network: LensNetwork,
-    train: LensExamples,
-    epochs: int = EPOCHS,
-    learning_rate: float = LEARNING_RATE,
-    weight_decay: float = WEIGHT_DECAY,
-    seed: int | None = None,
-) -> None:
-    """Tune and train. With no `seed`, one is drawn from torch's random state."""
-    run_seed = int(torch.randint(2**32, ())) if seed is None else int(seed) % 2**64
-    course = Training(train, run_seed, epochs, learning_rate, weight_decay)
-    course.tune(network)
-    course.run(network, range(len(train.lengths)))

@@ -9,6 +9,7 @@ labels. The third has the whitened directions, which are the same on any axes.
 """
 
 import copy
+import logging
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 from functools import partial
@@ -27,6 +28,8 @@ from udlens.probing.layers import LayerProbes, WordProbes
 from udlens.probing.network import LensNetwork
 from udlens.probing.scores import scaled_losses
 from udlens.store.vectors import StoredVectors
+
+log = logging.getLogger(__name__)
 
 HELD_OUT = 0.2
 
@@ -202,6 +205,7 @@ def tune(network: LensNetwork, train: LensExamples, fit: Fit, seed: int) -> None
     """
     if not network.settings.tuning_words:
         return
+    log.info("Choosing how each probe is regularised")
     everything = range(len(train.lengths))
     some, held_out = _split(train.lengths, network.settings.tuning_words)
     owner = np.repeat(everything, train.lengths)

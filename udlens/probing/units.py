@@ -33,7 +33,14 @@ _BLANK = math.nan  # An empty cell, in a file as in a DataFrame.
 
 @dataclass(frozen=True)
 class UnitSettings:
-    """How units are ranked by PDI. `callbacks.Lens` has the same options, and describes them."""
+    """How units are ranked by PDI.
+
+    Args:
+        occurrences: A word type's value is the mean of this many of its occurrences.
+        max_types: The most word types to draw.
+        bins: Of equal size, for each unit.
+        permutations: The fewest shuffles of the labels behind a unit's p-value.
+    """
 
     occurrences: int = 3
     max_types: int = 2000
@@ -156,6 +163,7 @@ def unit_rows(
             pdi.MIN_TYPES,
         )
         return []
+    log.info("Ranking the units for %s", target)
     columns = _tested(_type_values(train.trained, sample), sample, settings)
     by_layer = _significant(columns, train.trained.widths)
     units = [

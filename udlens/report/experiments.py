@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from udlens._util.grouping import grouped
 from udlens.results import Run
 from udlens.results.across import model_names, series_among
+from udlens.studies import STUDIES
 from udlens.treebank.generated import PREFIX
 
 _NAMED = 6
@@ -19,13 +20,7 @@ _TARGETS = {
 }
 #: By kind of run, in the order of the page. Each is filled in by `_facts`.
 _KINDS = {
-    "lens": "Each layer of {models} was probed for {targets}, to see what can be read from it.",
-    "judge": "Minimal pairs were given to {models}, to see whether the grammatical sentence gets "
-    "the higher probability.",
-    "causal": "While {models} ran, one word's vector was edited, such as to make a singular "
-    "subject plural. This shows at which layers the model uses that feature for agreement.",
-    "attention": "Each attention head of {models} was tested for whether it follows a syntactic "
-    "relation.",
+    **{task: entry.description for task, entry in STUDIES.items()},
     "series": "One model was tested at {steps} steps of its training, on {data}, to see when "
     "it learns syntax.",
     "transfer": "Probes on {models} that were trained on one treebank were scored on another.",

@@ -7,6 +7,7 @@ from udlens.figures.arcs import head_svg
 from udlens.figures.heads import heads_chart, telling, telling_examples
 from udlens.report.blocks import Drawing, Figure, Pane, Section, Table
 from udlens.report.cells import Column, counting, interval_cells
+from udlens.report.detail import Detail
 from udlens.results import Run
 from udlens.results.across import model_names
 
@@ -23,7 +24,7 @@ _COLUMNS = {
 _DRAWN_HEADS = 3
 
 
-def heads_section(runs: Sequence[Run]) -> Section:
+def heads_section(runs: Sequence[Run], _: Detail) -> Section:
     panes, findings, models = [], [], model_names(runs)
     for run in (run for run in runs if run.task == "attention"):
         if rows := run.table("best_heads", _FIGURES, ["relation", "direction"]):

@@ -9,6 +9,7 @@ from udlens.figures.lens import Profile, layer_charts, marks_a_label, profiles_o
 from udlens.figures.readings import Reading
 from udlens.report.blocks import Block, Figure, Pane, Section, Table
 from udlens.report.cells import Cell, Column, counting, group_cell, interval_cells
+from udlens.report.detail import Detail
 from udlens.report.experiments import target_name
 from udlens.report.grouping import Group, group_names, legend_styles, outside_batches
 from udlens.results import Run
@@ -91,7 +92,7 @@ def _best_row(run: Run, target: str, split: str) -> dict[str, Any]:
     return next((line for line in own if line["layer"] == row["layer"]), row)
 
 
-def layers_section(runs: Sequence[Run]) -> Section:
+def layers_section(runs: Sequence[Run], _: Detail) -> Section:
     lenses = [run for run in runs if layer_table(run) or layer_table(run, "test")]
     groups = seed_groups(outside_batches(lenses) or lenses)
     names, firsts = group_names(groups, runs), [group[0] for group in groups]

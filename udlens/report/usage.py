@@ -3,13 +3,15 @@
 import math
 from collections.abc import Sequence
 
+from udlens._util.measure import PERCENT, Measure
 from udlens._util.tables import Rows
 from udlens.figures.usage import by_phenomenon, silencing_charts, usage_charts
 from udlens.report.blocks import Block, Figure, Pane, Section, Table
 from udlens.report.cells import Column, counting, interval_cells
+from udlens.report.detail import Detail
 from udlens.results import Run
 from udlens.results.across import model_names
-from udlens.results.measures import EFFECT, P_VALUE, PERCENT, Measure
+from udlens.results.measures import EFFECT, P_VALUE
 
 _PLACE = ("relation", "feature")
 _FIGURES = ("layer", "readable", "accuracy", "unedited_accuracy", "net_effect", "same_position")
@@ -37,7 +39,7 @@ _EDITED = {
 _READ = _share("Read by a probe", "A linear probe's accuracy for the feature, at that place.")
 
 
-def usage_section(runs: Sequence[Run]) -> Section:
+def usage_section(runs: Sequence[Run], _: Detail) -> Section:
     panes, findings, models = [], [], model_names(runs)
     for run in (run for run in runs if run.task == "causal"):
         rows = run.table("interventions", _FIGURES, [*_PLACE, "position", "method"])

@@ -4,12 +4,14 @@ import logging
 import mimetypes
 from collections.abc import Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from udlens._util.errors import UdlensError
 from udlens.report.detail import Detail
 from udlens.results import Run, read_results
 from udlens.storage.outputs import PAGE, check_output, open_output
+from udlens.studies import STUDIES
 
 if TYPE_CHECKING:
     from udlens.report.blocks import Section
@@ -25,26 +27,19 @@ def sections(runs: Sequence[Run], detail: Detail | None = None) -> list["Section
         compression,
         differences,
         each_run,
-        heads,
         inspection,
-        layers,
         maps,
         methods,
         overview,
-        pairs,
         targets,
         units,
-        usage,
     )
     from udlens.report.blocks import Figure
 
     detail = detail or Detail()
     found = [
         compression.compression_section(runs),
-        layers.layers_section(runs),
-        pairs.pairs_section(runs, detail),
-        usage.usage_section(runs),
-        heads.heads_section(runs),
+        *(resolve_name(entry.section)(runs, detail) for entry in STUDIES.values()),
         differences.differences_section(runs),
         batches.series_section(runs),
         batches.matrix_section(runs),

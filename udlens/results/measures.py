@@ -1,92 +1,33 @@
 """The registry of measures: each logged key's name, unit, direction and definition.
 
 The terminal, the tables, the figures, the report and the dashboard all read it, so a new measure
-needs one entry here and no more.
+needs one line here, or in the entry of its study, and no more.
 """
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
-PERCENT, NATS = "%", "nats a word"
+from udlens._util.measure import NATS, OF_INTERVAL, PERCENT, Measure, count, share
+from udlens.studies import STUDIES
+
 BITS_IN_A_NAT = 1 / math.log(2)
 SPLIT_NAMES = {"train": "train", "val": "dev", "test": "test"}
 #: What the keys of a summary call each held-out split.
 PREFIXES = {"dev": "val", "test": "test"}
 
-#: In the words of a sweep file's `metric.goal`.
-Goal = Literal["maximize", "minimize"]
-
-
-@dataclass(frozen=True)
-class Measure:
-    """What a logged number means, and how it is shown. Values are stored unscaled."""
-
-    name: str
-    unit: str = ""
-    definition: str = ""
-    digits: int = 2
-    #: `upper bound` or `estimate`, unless it is exact.
-    bound: str = ""
-    #: The glossary entry that defines it, if that has another name.
-    term: str = ""
-    #: Which way is better, if either is.
-    goal: Goal | None = None
-    #: Whether each epoch's line in the terminal has it, after the scores.
-    each_epoch: bool = False
-    #: Whether a command prints it when it ends, beside the scores.
-    headline: bool = False
-    #: Whether a curve's table repeats it in bits.
-    also_in_bits: bool = False
-
-    @property
-    def scale(self) -> int:
-        """What a stored value is multiplied by when it is shown."""
-        return 100 if self.unit == PERCENT else 1
-
-    @property
-    def axis(self) -> str:
-        """The title of an axis that shows scaled values."""
-        title = ", ".join(filter(None, (self.name, self.unit)))
-        return f"{title} ({self.bound})" if self.bound else title
-
-    @property
-    def stored_axis(self) -> str:
-        """The title of an axis that shows values as they are stored, as W&B does."""
-        return (replace(self, unit="") if self.unit == PERCENT else self).axis
-
-    def merit(self, value: float) -> float:
-        """A key to sort by, which is higher for a better value."""
-        return -value if self.goal == "minimize" else value
-
-    def text(self, value: float) -> str:
-        """A stored value in a sentence."""
-        number = f"{self.scale * value:.{1 if self.unit == PERCENT else self.digits}f}"
-        return number + (self.unit if self.unit in (PERCENT, "") else f" {self.unit}")
-
-
-def _share(name: str, definition: str, goal: Goal | None = "maximize") -> Measure:
-    return Measure(name, PERCENT, definition, goal=goal)
-
-
-def _count(name: str, definition: str) -> Measure:
-    return Measure(name, "", definition, digits=0)
-
-
 _OLD = "From format 1, whose stand-in for H(Y) was too high by several nats. Do not quote it."
-_OF_INTERVAL = "Of its 95% interval over sentences."
 #: Keys under `train/`, `val/` and `test/`.
 _BY_SPLIT = {
-    "las": _share("LAS", "Words with the right head and relation, from the mean or likeliest tag."),
-    "uas": _share("UAS", "Words with the right head."),
-    "upos": _share("UPOS accuracy", "Words with the right universal part of speech."),
-    "xpos": _share("XPOS accuracy", "Words with the right treebank-specific part of speech."),
-    "ufeats": _share("UFeats accuracy", "Words whose universal features are all right."),
-    "feats": _share("FEATS accuracy", "Words whose whole FEATS cell is right."),
-    "deprel": _share("Relation accuracy", "Words with the right relation, whatever their head."),
-    "upos_unseen": _share("UPOS accuracy on unseen words", "On the forms that train lacks."),
-    "f1": _share("F1", "Over the values of one attribute, other than absent."),
+    "las": share("LAS", "Words with the right head and relation, from the mean or likeliest tag."),
+    "uas": share("UAS", "Words with the right head."),
+    "upos": share("UPOS accuracy", "Words with the right universal part of speech."),
+    "xpos": share("XPOS accuracy", "Words with the right treebank-specific part of speech."),
+    "ufeats": share("UFeats accuracy", "Words whose universal features are all right."),
+    "feats": share("FEATS accuracy", "Words whose whole FEATS cell is right."),
+    "deprel": share("Relation accuracy", "Words with the right relation, whatever their head."),
+    "upos_unseen": share("UPOS accuracy on unseen words", "On the forms that train lacks."),
+    "f1": share("F1", "Over the values of one attribute, other than absent."),
     "i_xt": Measure(
         "Rate",
         NATS,
@@ -136,8 +77,8 @@ _BY_SPLIT = {
         headline=True,
         also_in_bits=True,
     ),
-    "i_yt_low": Measure("I(Y;T), low end", NATS, _OF_INTERVAL),
-    "i_yt_high": Measure("I(Y;T), high end", NATS, _OF_INTERVAL),
+    "i_yt_low": Measure("I(Y;T), low end", NATS, OF_INTERVAL),
+    "i_yt_high": Measure("I(Y;T), high end", NATS, OF_INTERVAL),
     "i_yt_parser": Measure("I(Y;T) by the parser", NATS, "With H(Y|T) from the run's own head."),
     "i_yt_transitions": Measure(
         "I(Y;T) by transitions", NATS, "With H(Y|T) from the model of H(Y), given sampled tags too."
@@ -164,7 +105,7 @@ _BY_SPLIT = {
     ),
     "i_yt_old": Measure("Old I(Y;T), too high", NATS, _OLD),
     "h_y_old": Measure("Old H(Y), too high", NATS, _OLD),
-    "calibration_error": _share(
+    "calibration_error": share(
         "Calibration error",
         "The mean gap between a prediction's confidence and its accuracy.",
         "minimize",
@@ -174,9 +115,9 @@ _BY_SPLIT = {
     ),
     "beta": Measure("β", "", "The price of a nat of rate in the loss. Higher compresses more.", 4),
     "loss": Measure("Loss", NATS, "What training minimises.", goal="minimize"),
-    "best_layer": _count("Best layer", "The layer whose linear probe scores highest on dev."),
-    "unseen_labels": _count("Unseen labels", "The gold labels that the probes' train lacked."),
-    "unseen_words": _count("Words of unseen labels", "They count as wrong, and have no loss."),
+    "best_layer": count("Best layer", "The layer whose linear probe scores highest on dev."),
+    "unseen_labels": count("Unseen labels", "The gold labels that the probes' train lacked."),
+    "unseen_words": count("Words of unseen labels", "They count as wrong, and have no loss."),
     "information": Measure(
         "Usable information",
         NATS,
@@ -204,7 +145,7 @@ _BY_SPLIT = {
         goal="maximize",
         headline=True,
     ),
-    "words": _count("Words scored", "The size of the split."),
+    "words": count("Words scored", "The size of the split."),
 }
 #: The probes of tags that figures and the dashboard chart, in their order.
 PROBES = {
@@ -215,27 +156,25 @@ PROBES = {
         goal="maximize",
         headline=True,
     ),
-    "probe/upos_kept": _share(
+    "probe/upos_kept": share(
         "UPOS kept, fitted on train", "The same share, from a model that is scored on unseen words."
     ),
-    "probe/transitivity": _share("Transitivity probe", "Whether a verb has an object, by its tag."),
-    "probe/tense": _share("Tense probe", "The accuracy of guessing a verb's Tense from its tag."),
-    "probe/number": _share(
-        "Number probe", "The accuracy of guessing a noun's Number from its tag."
-    ),
-    "probe/stem_error": _share(
+    "probe/transitivity": share("Transitivity probe", "Whether a verb has an object, by its tag."),
+    "probe/tense": share("Tense probe", "The accuracy of guessing a verb's Tense from its tag."),
+    "probe/number": share("Number probe", "The accuracy of guessing a noun's Number from its tag."),
+    "probe/stem_error": share(
         "Stem error", "Stems that cannot be rebuilt from the tag.", "minimize"
     ),
-    "probe/lemma_stem_error": _share(
+    "probe/lemma_stem_error": share(
         "Lemma stem error",
         "Stems of lemmas that a tanh network cannot rebuild from the tag.",
         "minimize",
     ),
 }
-_SIGNIFICANT = _count(
+_SIGNIFICANT = count(
     "Significant units", "Units whose PDI beats chance at a false discovery rate of 5%."
 )
-_UNTRAINED = _count("Significant units, untrained", "The same count with random weights.")
+_UNTRAINED = count("Significant units, untrained", "The same count with random weights.")
 #: The rates, in nats a word, at which curves are compared.
 COMPARED_RATES = (1, 2, 3, 5, 10)
 
@@ -244,133 +183,108 @@ def score_at_key(rate: int) -> str:
     return f"curve/score_at_{rate}"
 
 
-_MEASURES = PROBES | {
-    **{
-        score_at_key(rate): _share(
-            f"Score at {rate} nat{'s' * (rate > 1)}",
-            "The score on dev's sampled tags, read off the curve at that rate.",
-        )
-        for rate in COMPARED_RATES
-    },
-    "best_epoch": _count("Reported epoch", "That of the checkpoint which the run kept."),
-    "curve/lowest_rate": Measure("Lowest rate", NATS, "Of those that a curve model covers."),
-    "curve/highest_rate": Measure("Highest rate", NATS, "Of those that a curve model covers."),
-    "pdi/mass": Measure(
-        "PDI mass",
-        "nats",
-        "A unit's PDI is the information between its activation and a word type's label. The mass "
-        "is the sum over units. It grows as word types get fewer.",
-        headline=True,
-    ),
-    "pdi/mass_null": Measure("Shuffled mass", "nats", "PDI mass with the labels shuffled."),
-    "pdi/mass_excess": Measure(
-        "Excess mass", "nats", "PDI mass above the shuffled mass.", each_epoch=True, headline=True
-    ),
-    "pdi/untrained_mass": Measure("Untrained mass", "nats", "PDI mass before any training."),
-    "pdi/untrained_excess": Measure("Untrained excess", "nats", "Excess mass before any training."),
-    "pdi/equal_mass": Measure("Mass on equal types", "nats", "On equally many word types."),
-    "pdi/equal_excess": Measure(
-        "Excess on equal types", "nats", "On equally many word types. Compare languages by this."
-    ),
-    "pdi/equal_types": _count("Equal types", "The word types in each draw for those figures."),
-    "pdi/word_types": _count("Word types", "The frequent, unambiguous types that PDI reads."),
-    "pdi/significant_units": _SIGNIFICANT,
-    "pdi/untrained_significant_units": _UNTRAINED,
-    "pdi/head_size": _count("Head size", "The top units that hold half of the PDI mass."),
-    "pdi/head_forwardness": _share(
-        "Head forwardness", "The share of those that read forward.", None
-    ),
-    "pdi/excess_forwardness": _share(
-        "Excess forwardness", "The same, ranking units by excess.", None
-    ),
-    "anneal/k": Measure(
-        "Annealed tags",
-        "",
-        "The tags that annealing had grown when it ended.",
-        0,
-        each_epoch=True,
-        headline=True,
-    ),
-    "anneal/beta": Measure("Final β", "", "The β at which annealing ended.", 4),
-    "probe/h_upos": Measure("H(UPOS)", NATS, "The entropy of gold UPOS."),
-    "probe/h_upos_given_type": Measure(
-        "H(UPOS | type)", NATS, "What the word's form leaves of it."
-    ),
-    "probe/h_tag": Measure("H(tag)", NATS, "The entropy of the discrete tags."),
-    "probe/h_tag_given_type": Measure("H(tag | type)", NATS, "What the word's form leaves of it."),
-    "probe/rate_gap": Measure(
-        "Rate gap", NATS, "Between discrete tags' rate and H(UPOS).", goal="minimize"
-    ),
-    "probe/entropy_gap": Measure(
-        "Entropy gap", NATS, "Between H(tag | type) and H(UPOS | type).", goal="minimize"
-    ),
-    "probe/upos": _share("UPOS probe", "The accuracy of guessing UPOS from the tag."),
-    "probe/lemma_stem_unseen": _share(
-        "Unseen lemma stems", "Those that the network never saw.", None
-    ),
-    "probe/stemmer": Measure("Stemmer", "", "The Snowball stemmer that gave the stems, or lemma."),
-    "inspection/tags_in_use": _count(
-        "Tags in use", "Those that are some dev word's likeliest tag."
-    ),
-    "languages/tags": _count("Tags over all treebanks", "Those in use on any treebank's dev."),
-    "languages/shared_tags": _count("Shared tags", "Those that belong to no one treebank."),
-    "languages/shared_words": _share(
-        "Words with shared tags", "With all treebanks weighed alike.", None
-    ),
-    "probe/stem_unseen": _share("Unseen stems", "Words whose stem the probe never saw.", None),
-    "lens/significant_units": _SIGNIFICANT,
-    "lens/significant_units_rotated": _count(
-        "Significant units, rotated", "The same count after a random rotation of each layer."
-    ),
-    "lens/significant_units_control": _UNTRAINED,
-    "attention/accuracy": _share(
-        "Best head's accuracy", "Dev arcs that the attention head which train chose gets right."
-    ),
-    "attention/baseline": _share(
-        "Best offset's accuracy", "Dev arcs at the fixed offset which train chose.", None
-    ),
-    "judge/pairs": _count("Pairs", "The minimal pairs that were judged."),
-    "judge/unjudged": _count(
-        "Pairs left out", "Those whose two sentences the model's tokenizer cannot tell apart."
-    ),
-    "judge/accuracy": _share(
-        "Pair accuracy", "Minimal pairs whose good sentence the model scores higher."
-    ),
-    "judge/accuracy_low": _share("Accuracy, low end", _OF_INTERVAL),
-    "judge/accuracy_high": _share("Accuracy, high end", _OF_INTERVAL),
-    "judge/accuracy_balanced": _share(
-        "Balanced accuracy", "The mean of the accuracies for each value of the feature."
-    ),
-    "judge/accuracy_equal_pieces": _share(
-        "Accuracy at equal length", "On the pairs whose two sentences have equally many pieces."
-    ),
-    "judge/unequal_pieces": _share(
-        "Pairs of unequal length", "Those whose sentences differ in their numbers of pieces.", None
-    ),
-    "judge/margin": Measure(
-        "Margin",
-        "nats",
-        "The good sentence's log-probability minus the bad one's, on average.",
-        goal="maximize",
-    ),
-    "judge/margin_low": Measure("Margin, low end", "nats", _OF_INTERVAL),
-    "judge/margin_high": Measure("Margin, high end", "nats", _OF_INTERVAL),
-    "causal/pairs": _count("Pairs edited", "Half of them have either value of the feature."),
-    "causal/accuracy": _share(
-        "Unedited accuracy", "Pairs in which the model prefers the agreeing form at the target."
-    ),
-    "causal/readable": _share(
-        "Readable",
-        "A linear probe's accuracy for the feature at the controller, at its best layer.",
-    ),
-    "causal/effect": Measure(
-        "Largest effect",
-        "nats",
-        "The most that an edit at the controller lowers the margin, beyond what its control does.",
-    ),
-    "transfer": _share("Entropy kept", "The share of a target's entropy that a probe recovers."),
-}
-SCORE = _share("Score", "LAS for the tree, and accuracy for any other target.")
+_MEASURES = (
+    PROBES
+    | {
+        **{
+            score_at_key(rate): share(
+                f"Score at {rate} nat{'s' * (rate > 1)}",
+                "The score on dev's sampled tags, read off the curve at that rate.",
+            )
+            for rate in COMPARED_RATES
+        },
+        "best_epoch": count("Reported epoch", "That of the checkpoint which the run kept."),
+        "curve/lowest_rate": Measure("Lowest rate", NATS, "Of those that a curve model covers."),
+        "curve/highest_rate": Measure("Highest rate", NATS, "Of those that a curve model covers."),
+        "pdi/mass": Measure(
+            "PDI mass",
+            "nats",
+            "A unit's PDI is the information between its activation and a word type's label. The "
+            "mass is the sum over units. It grows as word types get fewer.",
+            headline=True,
+        ),
+        "pdi/mass_null": Measure("Shuffled mass", "nats", "PDI mass with the labels shuffled."),
+        "pdi/mass_excess": Measure(
+            "Excess mass",
+            "nats",
+            "PDI mass above the shuffled mass.",
+            each_epoch=True,
+            headline=True,
+        ),
+        "pdi/untrained_mass": Measure("Untrained mass", "nats", "PDI mass before any training."),
+        "pdi/untrained_excess": Measure(
+            "Untrained excess", "nats", "Excess mass before any training."
+        ),
+        "pdi/equal_mass": Measure("Mass on equal types", "nats", "On equally many word types."),
+        "pdi/equal_excess": Measure(
+            "Excess on equal types",
+            "nats",
+            "On equally many word types. Compare languages by this.",
+        ),
+        "pdi/equal_types": count("Equal types", "The word types in each draw for those figures."),
+        "pdi/word_types": count("Word types", "The frequent, unambiguous types that PDI reads."),
+        "pdi/significant_units": _SIGNIFICANT,
+        "pdi/untrained_significant_units": _UNTRAINED,
+        "pdi/head_size": count("Head size", "The top units that hold half of the PDI mass."),
+        "pdi/head_forwardness": share(
+            "Head forwardness", "The share of those that read forward.", None
+        ),
+        "pdi/excess_forwardness": share(
+            "Excess forwardness", "The same, ranking units by excess.", None
+        ),
+        "anneal/k": Measure(
+            "Annealed tags",
+            "",
+            "The tags that annealing had grown when it ended.",
+            0,
+            each_epoch=True,
+            headline=True,
+        ),
+        "anneal/beta": Measure("Final β", "", "The β at which annealing ended.", 4),
+        "probe/h_upos": Measure("H(UPOS)", NATS, "The entropy of gold UPOS."),
+        "probe/h_upos_given_type": Measure(
+            "H(UPOS | type)", NATS, "What the word's form leaves of it."
+        ),
+        "probe/h_tag": Measure("H(tag)", NATS, "The entropy of the discrete tags."),
+        "probe/h_tag_given_type": Measure(
+            "H(tag | type)", NATS, "What the word's form leaves of it."
+        ),
+        "probe/rate_gap": Measure(
+            "Rate gap", NATS, "Between discrete tags' rate and H(UPOS).", goal="minimize"
+        ),
+        "probe/entropy_gap": Measure(
+            "Entropy gap", NATS, "Between H(tag | type) and H(UPOS | type).", goal="minimize"
+        ),
+        "probe/upos": share("UPOS probe", "The accuracy of guessing UPOS from the tag."),
+        "probe/lemma_stem_unseen": share(
+            "Unseen lemma stems", "Those that the network never saw.", None
+        ),
+        "probe/stemmer": Measure(
+            "Stemmer", "", "The Snowball stemmer that gave the stems, or lemma."
+        ),
+        "inspection/tags_in_use": count(
+            "Tags in use", "Those that are some dev word's likeliest tag."
+        ),
+        "languages/tags": count("Tags over all treebanks", "Those in use on any treebank's dev."),
+        "languages/shared_tags": count("Shared tags", "Those that belong to no one treebank."),
+        "languages/shared_words": share(
+            "Words with shared tags", "With all treebanks weighed alike.", None
+        ),
+        "probe/stem_unseen": share("Unseen stems", "Words whose stem the probe never saw.", None),
+        "lens/significant_units": _SIGNIFICANT,
+        "lens/significant_units_rotated": count(
+            "Significant units, rotated", "The same count after a random rotation of each layer."
+        ),
+        "lens/significant_units_control": _UNTRAINED,
+        "transfer": share("Entropy kept", "The share of a target's entropy that a probe recovers."),
+    }
+    | {
+        f"{task}/{name}": found
+        for task, entry in STUDIES.items()
+        for name, found in entry.measures.items()
+    }
+)
+SCORE = share("Score", "LAS for the tree, and accuracy for any other target.")
 #: The columns of the tables of units.
 PDI = Measure(
     "PDI", "nats", "The information between a unit's activation and a word type's label.", 3
@@ -409,7 +323,7 @@ def measure(key: str) -> Measure:
         if key.endswith(suffix) and (found := measure(key.removesuffix(suffix))).definition:
             return _variant(found, f"{found.name}, {reading}")
     if family == "transfer":
-        return _share(f"Probe for {rest}", "The score of a probe on this run's sampled tags.")
+        return share(f"Probe for {rest}", "The score of a probe on this run's sampled tags.")
     return Measure(key, digits=4)
 
 
@@ -454,10 +368,10 @@ def _by_split(name: str) -> Measure | None:
         return _BY_SPLIT[name]
     if name.endswith("_sampled") and (found := _by_split(name.removesuffix("_sampled"))):
         definition = f"{found.name} from a tag drawn at random, which is what the rate pays for."
-        return _share(f"Sampled {found.name}", definition)
+        return share(f"Sampled {found.name}", definition)
     kind, _, label = name.partition(":")
     if label and kind in ("feats", "misc", "column"):
-        return _share(f"{label} accuracy", f"Words with the right value of {name}, or its absence.")
+        return share(f"{label} accuracy", f"Words with the right value of {name}, or its absence.")
     return None
 
 

@@ -22,6 +22,7 @@ from udlens.storage.runs import (
     with_analyses,
     without_replaced,
 )
+from udlens.studies import STUDIES
 from udlens.treebank.download import names_release
 
 SEED = "seed_everything"
@@ -144,7 +145,7 @@ class Run:
     @property
     def is_study(self) -> bool:
         """Of a frozen model that trains nothing, and so with no epochs."""
-        return self.task in ("judge", "causal", "attention")
+        return self.task in STUDIES and STUDIES[self.task].study is not None
 
     @property
     def spans_rates(self) -> bool:

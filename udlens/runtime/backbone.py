@@ -6,42 +6,26 @@ differ between families. The hooks last for one pass, which ends at the last sit
 """
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
-from functools import partial
-from threading import get_ident
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from udlens._util.errors import UdlensError
+from udlens._util.fitting import trainable
 from udlens.runtime import blocks, head
-from udlens.runtime.hub import depth_of
-from udlens.runtime.sites import Site
+from udlens.runtime.configs import depth_of
+from udlens.runtime.hooks import Edit, Enough, Hooks, Output, Reducer
+from udlens.runtime.sites import KINDS, Site
 
-#: From a site's activations to those that the model goes on with.
-Edit = Callable[[Tensor], Tensor]
+#: With a reducer for each, or else each is copied whole, in float32.
+Sites = Mapping[Site, Reducer] | Iterable[Site]
 #: Which windows may share a batch without changing each other's vectors.
 Batching = Literal["any", "equal", "alone"]
 
-#: These pad a batch further, on the right, to whole windows of attention.
-_SELF_PADDING = ("longformer", "led", "big_bird", "bigbird_pegasus", "pegasus_x")
-_PIECES_FIRST = ("xlnet",)
 _PROBE_PIECES = 7
-
-
-@dataclass
-class Output:
-    #: In float32: [window, piece, unit], or for attention [window, head, from piece, to piece].
-    activations: dict[Site, Tensor] = field(default_factory=dict)
-    #: Computed in float32: [window, piece, symbol], or [place, symbol] if asked for at some places.
-    logits: Tensor | None = None
-
-
-class _Enough(Exception):
-    """Ends a pass that has reached its last site."""
 
 
 class Backbone:
@@ -61,7 +45,8 @@ class Backbone:
         self.batching: Batching = "any"
         #: Whether it runs in mixed precision. If not, it runs in its own, or in its caller's.
         self.autocast = False
-        self._exits: dict[int, nn.Module | None] = {}
+        self._modules: dict[Site, Sequence[nn.Module]] = {}
+        self._heads: dict[int, int] = {}
         #: How many other things a block returns after the residual stream. None: it is no tuple.
         self.extras: int | None = None
 
@@ -76,14 +61,19 @@ class Backbone:
         weight = self.table.weight
         return torch.device("cpu") if weight.is_meta else weight.device
 
+    def copy(self, activations: Tensor) -> Tensor:
+        return activations.to(self.device, torch.float32, copy=True)
+
     def run(
         self,
         ids: Tensor,
         mask: Tensor,
-        sites: Iterable[Site] = (),
+        sites: Sites = (),
         logits: bool | Tensor = False,
         edits: Mapping[Site, Edit] | None = None,
         skipped: int = 0,
+        gradients: Sites = (),
+        objective: Callable[[Output], Tensor] | None = None,
     ) -> Output:
         """One batch: `ids` and `mask` are [window, piece], padded on the right.
 
@@ -93,47 +83,64 @@ class Backbone:
             mask: For a decoder it may be [window, piece, piece that it sees], which makes a tree.
             logits: Whether to give them, or the places in the flattened `ids` at which to.
             skipped: This many blocks do not run, as an edit replaces all that they would give.
+            gradients: The sites at which to read the gradient of `objective`.
+            objective: From the pass's activations and logits to one number.
         """
-        sites, edits = set(sites), edits or {}
-        kinds = {site.kind for site in (*sites, *edits)}
-        places = logits if isinstance(logits, Tensor) else None
-        logits = logits is not False
+        reducers, gradients, edits = self._reducers(sites), self._reducers(gradients), edits or {}
+        self._check(logits is not False, [*edits, *gradients])
+        if bool(gradients) != bool(objective) or (gradients and mask.dim() == 3):
+            raise ValueError("gradients need an objective, and texts that share no piece")
+        top = Site("residual", self.depth) in reducers
+        whole = logits is not False or self.own_states or top or bool(gradients)
+        hooks = Hooks(self, ids.shape, reducers, edits, gradients, to_the_end=whole)
+        with trainable() if gradients else nullcontext():
+            with suppress(Enough):
+                self._forward(hooks, ids, mask, logits, skipped)
+            if missed := reducers.keys() - hooks.output.activations.keys():
+                raise UdlensError(f"{self.name} has no {min(missed)} that udlens can read")
+            if objective:
+                hooks.backward(objective(hooks.output))
+        return hooks.output
+
+    def _reducers(self, sites: Sites) -> Mapping[Site, Reducer]:
+        return sites if isinstance(sites, Mapping) else dict.fromkeys(sites, self.copy)
+
+    def _check(self, logits: bool, changed: Sequence[Site]) -> None:
         if logits and self.model.get_output_embeddings() is None:
             raise UdlensError(
                 f"{self.name} has no language-model head, and so gives no logits; load it with "
                 "AutoModelForCausalLM or AutoModelForMaskedLM"
             )
-        if any(site.kind == "attention" or self.own_states for site in edits):
-            raise UdlensError(f"udlens cannot edit {self.name} at {', '.join(map(str, edits))}")
-        model, own_states = self.model if logits else self.text, self.own_states and bool(sites)
+        if any(KINDS[site.kind].takes == "weights" or self.own_states for site in changed):
+            raise UdlensError(f"udlens cannot edit {self.name} at {', '.join(map(str, changed))}")
+
+    def _forward(
+        self, hooks: Hooks, ids: Tensor, mask: Tensor, logits: bool | Tensor, skipped: int
+    ) -> None:
+        places, predicts = logits if isinstance(logits, Tensor) else None, logits is not False
+        model = self.model if predicts else self.text
+        attends = any(site.kind == "attention" for site in hooks.reducers)
+        unhooked = [s for s in hooks.reducers if s.kind == "residual" and self.own_states]
         named = inspect.signature(model.forward).parameters
-        wanted = {"use_cache": False, "output_attentions": "attention" in kinds}
-        options: dict[str, object] = {
-            name: value for name, value in wanted.items() if name in named
-        }
-        if own_states:
+        wanted = {"use_cache": False, "output_attentions": attends}
+        options: dict[str, Any] = {name: value for name, value in wanted.items() if name in named}
+        if unhooked:
             options["output_hidden_states"] = True
-        whole = logits or own_states or Site("residual", self.depth) in sites
-        watch = _Watch(self, ids.shape, sites, edits, to_the_end=whole)
-        with ExitStack() as hooks, suppress(_Enough):
-            watch.attach(hooks, skipped, places)
-            hooks.enter_context(self._arithmetic())
-            if logits:
-                hooks.enter_context(head.in_float32(self.model, self.device))
-            if "attention" in kinds:
-                hooks.enter_context(self._eager_attention())
+        with ExitStack() as stack:
+            hooks.attach(stack, skipped, places)
+            stack.enter_context(self._arithmetic())
+            if predicts:
+                stack.enter_context(head.in_float32(self.model, self.device))
+            if attends:
+                stack.enter_context(self._eager_attention())
             given = model(input_ids=ids.to(self.device), **self._masking(mask), **options)
-            if logits:
-                found = given.get("prediction_logits", given.get("logits")).to(self.device)
-                if places is not None:  # a head that is not called as a module has given all
-                    found = found[0] if watch.narrowed else found.flatten(0, 1)[places]
-                watch.output.logits = found.float()
-            for site in sites if own_states else ():
-                if site.kind == "residual":
-                    watch.output.activations[site] = given.hidden_states[site.layer]
-        if missed := sites - watch.output.activations.keys():
-            raise UdlensError(f"{self.name} has no {min(missed)} that udlens can read")
-        return watch.output
+        if predicts:
+            found = given.get("prediction_logits", given.get("logits")).to(self.device)
+            if places is not None:  # a head that is not called as a module has given all
+                found = found[0] if hooks.narrowed else found.flatten(0, 1)[places]
+            hooks.output.logits = found.float()
+        for site in unhooked:
+            hooks.output.activations[site] = hooks.reducers[site](given.hidden_states[site.layer])
 
     def _masking(self, mask: Tensor) -> dict[str, Tensor]:
         mask = mask.to(self.device)
@@ -156,18 +163,37 @@ class Backbone:
         finally:
             config._attn_implementation = before
 
-    def feed_forward_exit(self, layer: int) -> nn.Module:
-        """The linear map that reads this layer's feed-forward units."""
-        if layer not in self._exits and self.stack:
-            block = self.stack[min(layer, len(self.stack)) - 1]  # ALBERT has one for all layers
-            with self._arithmetic():
-                self._exits[layer] = blocks.feed_forward_exit(block, partial(self.probe, [layer]))
-        if (found := self._exits.get(layer)) is None:
+    def modules(self, site: Site) -> Sequence[nn.Module]:
+        """Those that are hooked for a site. One that the model lacks is refused."""
+        hooking = KINDS[site.kind]
+        if site not in self._modules and self.stack:
+            block = self.stack[min(site.layer, len(self.stack)) - 1]  # ALBERT has one for all
+
+            def probe(edit: Edit | None) -> None:
+                edits = {Site("residual", site.layer - 1): edit} if edit else {}
+                self._run_short(Site("residual", site.layer), edits)
+
+            if hooking.by_head:
+                self.heads(site.layer)
+            with torch.no_grad(), self._arithmetic():
+                self._modules[site] = hooking.find(block, probe)
+        if not self._modules.get(site):
             raise UdlensError(
-                f"{self.name} has no feed-forward blocks that udlens can read; "
+                f"{self.name} has no {hooking.part} that udlens can read at layer {site.layer}; "
                 "use the residual stream"
             )
-        return found
+        return self._modules[site]
+
+    @torch.no_grad()
+    def heads(self, layer: int) -> int:
+        """How many attention heads a layer has."""
+        if layer not in self._heads:
+            self._heads[layer] = self._run_short(Site("attention", layer)).shape[1]
+        return self._heads[layer]
+
+    def _run_short(self, site: Site, edits: Mapping[Site, Edit] | None = None) -> Tensor:
+        ids = torch.tensor([self.probe_ids(0)])
+        return self.run(ids, torch.ones_like(ids), [site], edits=edits).activations[site]
 
     def probe_ids(self, first: int, count: int = _PROBE_PIECES) -> list[int]:
         """Ordinary pieces, as special ones stand at either end of the table."""
@@ -227,111 +253,3 @@ class Backbone:
         if (first - second).abs().max() > rounding or (first - alone).abs().max() > noise:
             beside = self.probe(layers, (text, size), (self.probe_ids(20), size))
             self.batching = "equal" if (beside - alone).abs().max() <= noise else "alone"
-
-
-class _Watch:
-    """The hooks of one pass. They count the blocks that have run, as ALBERT repeats one."""
-
-    def __init__(
-        self,
-        backbone: Backbone,
-        shape: torch.Size,
-        sites: set[Site],
-        edits: Mapping[Site, Edit],
-        to_the_end: bool,
-    ) -> None:
-        self.backbone, self.shape, self.sites, self.edits = backbone, shape, sites, edits
-        self.to_the_end, self.thread = to_the_end, get_ident()
-        self.output, self.finished_blocks, self.narrowed = Output(), 0, False
-
-    def attach(self, hooks: ExitStack, skipped: int, places: Tensor | None) -> None:
-        backbone, stack = self.backbone, self.backbone.stack or ()
-        every = {*self.sites, *self.edits}
-        exits = {backbone.feed_forward_exit(s.layer) for s in every if s.kind == "feed_forward"}
-        for module in exits:
-            hooks.enter_context(module.register_forward_pre_hook(self._units))
-        if any(site.kind == "attention" for site in every):
-            for module in {inner for block in stack for inner in block.modules()}:
-                hooks.enter_context(module.register_forward_hook(self._attention))
-        for block in dict.fromkeys(stack):
-            hooks.enter_context(block.register_forward_pre_hook(self._entering, with_kwargs=True))
-            hooks.enter_context(block.register_forward_hook(self._leaving))
-        for block in dict.fromkeys(list(stack)[:skipped]):
-            hooks.enter_context(blocks.running_instead(block, partial(self._skipping, skipped)))
-        if places is not None:
-            last = backbone.model.get_output_embeddings()
-            hooks.enter_context(last.register_forward_pre_hook(partial(self._narrowing, places)))
-
-    def _skipping(self, skipped: int, forward: Callable, *args: Any, **kwargs: Any) -> Any:
-        if get_ident() != self.thread or self.finished_blocks >= skipped:
-            return forward(*args, **kwargs)
-        states, extras = args[0] if args else kwargs["hidden_states"], self.backbone.extras
-        return states if extras is None else (states, *[None] * extras)
-
-    def _narrowing(self, places: Tensor, _: nn.Module, args: tuple) -> tuple | None:
-        """The head can cost as much as all blocks together, so it gets only what is wanted."""
-        if get_ident() != self.thread or not args or args[0].shape[:-1] != self.shape:
-            return None
-        self.narrowed = True
-        return (args[0].flatten(0, 1)[places][None], *args[1:])
-
-    def _entering(self, _: nn.Module, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
-        site = Site("residual", 0)
-        if self.finished_blocks or not self._concerns(site):
-            return args, kwargs
-        if args:
-            return (self._visit(site, args[0]), *args[1:]), kwargs
-        return args, kwargs | {"hidden_states": self._visit(site, kwargs["hidden_states"])}
-
-    def _leaving(self, _: nn.Module, __: tuple, output: Any) -> Any:
-        self.finished_blocks += get_ident() == self.thread
-        self.backbone.extras = None if isinstance(output, Tensor) else len(output) - 1
-        if not self._concerns(site := Site("residual", self.finished_blocks)):
-            return None
-        return self._visit_first(site, output)
-
-    def _visit_first(self, site: Site, output: Any) -> Any:
-        """A block may return other things after the residual stream."""
-        if isinstance(output, Tensor):
-            return self._visit(site, output)
-        return type(output)([self._visit_first(site, output[0]), *output[1:]])
-
-    def _units(self, _: nn.Module, args: tuple) -> tuple | None:
-        site = Site("feed_forward", self.finished_blocks + 1)
-        return (self._visit(site, args[0]), *args[1:]) if self._concerns(site) else None
-
-    def _attention(self, _: nn.Module, __: tuple, output: object) -> None:
-        site = Site("attention", self.finished_blocks + 1)
-        if self._concerns(site) and site not in self.output.activations:
-            weights = blocks.attention_weights(output, self.shape[1])
-            if weights is not None:
-                self._keep(site, weights)
-
-    def _concerns(self, site: Site) -> bool:
-        hooked = site.kind != "residual" or not self.backbone.own_states
-        return hooked and get_ident() == self.thread and (site in self.sites or site in self.edits)
-
-    def _visit(self, site: Site, native: Tensor) -> Tensor:
-        """Edit and keep a site's activations, and return them in the model's own layout."""
-        family, (count, length) = self.backbone.text.config.model_type, self.shape
-        if site in self.edits:
-            native = native.clone()  # an earlier site or another branch may hold the original
-        view = native.transpose(0, 1) if family in _PIECES_FIRST else native
-        if view.dim() == 2:  # some models flatten the windows
-            view = view.unflatten(0, (count, -1))
-        if family in _SELF_PADDING:
-            view = view[:, :length]
-        if site in self.edits:
-            view.copy_(self.edits[site](self._plain(view)))
-        if site in self.sites:
-            self._keep(site, view)
-        return native
-
-    def _plain(self, activations: Tensor) -> Tensor:
-        """A copy, as the model may go on to change the original in place."""
-        return activations.to(self.backbone.device, torch.float32, copy=True)
-
-    def _keep(self, site: Site, activations: Tensor) -> None:
-        self.output.activations[site] = self._plain(activations)
-        if not self.to_the_end and len(self.output.activations) == len(self.sites):
-            raise _Enough

@@ -1,7 +1,7 @@
 """The parts of a transformer, found by shape and behaviour, since each family names them anew."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -10,7 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from udlens._util.errors import UdlensError
-from udlens.runtime.hub import depth_of, text_config
+from udlens.runtime.configs import depth_of
+
+#: Runs a short text to the end of one block, with the given edit of what enters that block.
+Probe = Callable[[Callable[[Tensor], Tensor] | None], object]
 
 #: These have no list of blocks that hooks could follow. Their own `hidden_states` are right.
 _WITHOUT_BLOCKS = ("xlm", "flaubert", "funnel", "reformer", "squeezebert")
@@ -28,7 +31,7 @@ def text_model(model: Any) -> Any:
     return text_model(inner) if inner is not model and hasattr(inner, "base_model") else model
 
 
-def _lists_for_text(model: Any) -> list[nn.ModuleList]:
+def lists_for_text(model: Any) -> list[nn.ModuleList]:
     named = (m for name, m in model.named_modules() if not _NOT_FOR_TEXT.search(name))
     return [module for module in named if isinstance(module, nn.ModuleList)]
 
@@ -45,71 +48,8 @@ def block_stack(model: Any) -> nn.ModuleList | None:
     def likeness(stack: nn.ModuleList) -> tuple[bool, int]:
         return len(stack) == depth or hasattr(stack, "was_cut"), len([*stack.parameters()])
 
-    lists = (stack for stack in _lists_for_text(model) if len(stack) <= depth)
+    lists = (stack for stack in lists_for_text(model) if len(stack) <= depth)
     return max(lists, key=likeness, default=None)
-
-
-def drop_unused(model: Any, top: int | None) -> None:
-    """Remove the text model's blocks above `top`, and all blocks of any other part."""
-    if top is None:
-        return
-    text = text_model(model)
-    own, stack = set(_lists_for_text(text)), block_stack(text)
-    for module in list(model.modules()):
-        if isinstance(module, nn.ModuleList) and module not in own:
-            del module[:]
-    depth = depth_of(text.config, text.name_or_path)
-    if stack is not None and len(stack) == depth:
-        del stack[max(1, top) :]
-        vars(stack)["was_cut"] = True
-        if top < depth:  # or its `hidden_states` would end in the final norm of a middle layer
-            text.config.tie_last_hidden_states = False
-
-
-@torch.no_grad()
-def trim(stack: nn.ModuleList, top: int, probe: Callable[[], Tensor]) -> None:
-    """Drop the blocks above layer `top`, of a model that is read by its own `hidden_states`.
-
-    Some architectures normalise their last block's output, so a cut stands only if it leaves the
-    vectors of a probe sentence unchanged.
-    """
-    expected = probe()
-    for keep in (max(1, top), top + 1):
-        dropped = list(stack[keep:])
-        del stack[keep:]
-        try:
-            if torch.equal(probe(), expected):
-                return
-        except IndexError:  # the model counts its blocks by its config
-            pass
-        stack.extend(dropped)
-
-
-def freeze_unused(model: Any, probe: Callable[[], Tensor]) -> set[int]:
-    """Freeze the input table and whatever is not in use. Return the ids of all that is in use.
-
-    That is read off the probe's graph, since a backward pass would double the model's memory.
-    """
-    for parameter in model.parameters():
-        parameter.requires_grad_(parameter.is_floating_point())
-    table = model.get_input_embeddings().requires_grad_(False)
-    with torch.enable_grad():
-        waiting, seen = [probe().grad_fn], set()
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            seen.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions]
-    used = {id(node.variable) for node in seen if hasattr(node, "variable")}
-    for parameter in model.parameters():
-        parameter.requires_grad_(id(parameter) in used)
-    return used | set(map(id, table.parameters()))
-
-
-def without_layer_drop(model: Any) -> None:
-    """A skipped block would leave a layer undefined, and DDP's processes with different graphs."""
-    for module in model.modules():
-        if getattr(module, "layerdrop", 0):
-            module.layerdrop = 0.0
 
 
 def transformer_in(wrapper: nn.Module) -> Any:
@@ -125,48 +65,6 @@ def transformer_in(wrapper: nn.Module) -> Any:
     )
 
 
-def refuse_other_input(kind: Any, config: Any, location: str) -> None:
-    if (main := kind.main_input_name) != "input_ids" and text_config(config) is config:
-        raise UdlensError(
-            f"cannot read {location}: a {config.model_type} model takes {main}, and not text; "
-            "choose a language model"
-        )
-
-
-def refuse_wrapping(adapter: Any, location: str) -> None:
-    """Some adapters do their work around the model, in PEFT's own `forward`, which is not run."""
-    invoked = getattr(adapter, "alora_invocation_tokens", None)
-    routed = bool(invoked) or adapter.peft_type in ("XLORA", "POLY")
-    if adapter.is_prompt_learning or routed:
-        does = "switches its weights by the input" if routed else "adds learned prompts to the text"
-        raise UdlensError(
-            f"{location} is a PEFT adapter that {does}, which udlens cannot read; choose one that "
-            "only changes the model's layers, such as plain LoRA"
-        )
-
-
-@contextmanager
-def left_as_found(model: nn.Module) -> Iterator[None]:
-    """Run a user's model with no dropout and no graph, and undo what running does to it."""
-    parts: list[Any] = list(model.modules())
-    modes = {name: part.training for name, part in model.named_modules()}
-    unscaled = [part for part in parts if vars(part).get("layers_are_rescaled") is False]  # RWKV
-    sparse = [part for part in parts if vars(part).get("attention_type") == "block_sparse"]
-    try:
-        for part in parts:
-            part.training = False
-        with torch.no_grad():
-            yield
-    finally:
-        for part in unscaled:
-            part.training = True  # in which mode it scales its weights back
-            part._rescale_layers()
-        for part in sparse[:1]:  # BigBird turns to full attention for a short text, and stays so
-            part.set_attention_type("block_sparse")
-        for name, part in model.named_modules():
-            part.training = modes.get(name, model.training)
-
-
 @contextmanager
 def running_instead(module: nn.Module, call: Callable[..., Any]) -> Iterator[None]:
     """Hand the module's `forward` and its arguments to `call`. Its hooks run as before."""
@@ -179,20 +77,6 @@ def running_instead(module: nn.Module, call: Callable[..., Any]) -> Iterator[Non
         vars(module).update({"forward": own} if own else {})
 
 
-@contextmanager
-def inputs_of(modules: Sequence[nn.Module]) -> Iterator[dict[nn.Module, Tensor]]:
-    """Each module's latest input, in the order in which the modules first ran."""
-    seen: dict[nn.Module, Tensor] = {}
-
-    def keep(module: nn.Module, arguments: tuple[Tensor, ...]) -> None:
-        seen[module] = arguments[0]
-
-    with ExitStack() as hooks:
-        for module in modules:
-            hooks.enter_context(module.register_forward_pre_hook(keep))
-        yield seen
-
-
 def _linear_maps(module: nn.Module) -> list[nn.Module]:
     """A map that an adapter wraps counts as one, with the adapter's own."""
     from transformers.pytorch_utils import Conv1D
@@ -202,19 +86,52 @@ def _linear_maps(module: nn.Module) -> list[nn.Module]:
     return [found for child in module.children() for found in _linear_maps(child)]
 
 
-@torch.no_grad()
-def feed_forward_exit(block: nn.Module, probe: Callable[[], Tensor]) -> nn.Module | None:
+def _inputs_of_maps(block: nn.Module, run: Callable[[], object]) -> dict[nn.Module, Tensor]:
+    """Each linear map's latest input, in the order in which they first ran."""
+    seen: dict[nn.Module, Tensor] = {}
+
+    def keep(module: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+        seen[module] = arguments[0].clone()
+
+    with ExitStack() as hooks:
+        for module in _linear_maps(block):
+            hooks.enter_context(module.register_forward_pre_hook(keep))
+        run()
+    return seen
+
+
+def feed_forward_exit(block: nn.Module, probe: Probe) -> list[nn.Module]:
     """The linear map that reads the block's feed-forward units: its last, if that one narrows."""
     if any("expert" in name or name.startswith("mixer") for name, _ in block.named_parameters()):
-        return None
-    with inputs_of(_linear_maps(block)) as seen:
-        probe()
-    if not seen:
-        return None
+        return []
+    if not (seen := _inputs_of_maps(block, partial(probe, None))):
+        return []
     last, units = seen.popitem()
     if units.dim() == 3 and len(units) > 1:  # the probe is one sentence, so pieces come first
-        return None
-    return last if last(units).shape[-1] < units.shape[-1] else None
+        return []
+    return [last] if last(units).shape[-1] < units.shape[-1] else []
+
+
+def feed_forward_output(block: nn.Module, probe: Probe) -> list[nn.Module]:
+    """What gives the feed-forward block's output: the mixture of experts, if there is one."""
+    mixtures = [module for module in block.children() if hasattr(module, "experts")]
+    return mixtures or feed_forward_exit(block, probe)
+
+
+def attention_exit(block: nn.Module, probe: Probe) -> list[nn.Module]:
+    """The output projection: the first linear map whose input at a piece depends on another."""
+    if any(isinstance(module, nn.Conv1d) for module in block.modules()):  # which mixes them too
+        return []
+
+    def changing_the_first(states: Tensor) -> Tensor:
+        return torch.cat([states[:, :1].flip(2), states[:, 1:]], dim=1)
+
+    plain = _inputs_of_maps(block, partial(probe, None))
+    changed = _inputs_of_maps(block, partial(probe, changing_the_first))
+    for place, (module, given) in enumerate(plain.items()):
+        if not torch.equal(given.flatten(0, -2)[1:], changed[module].flatten(0, -2)[1:]):
+            return [module] if place else []  # the very first differs only if there is noise
+    return []
 
 
 def attention_weights(output: object, length: int) -> Tensor | None:

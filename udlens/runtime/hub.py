@@ -4,18 +4,17 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import product, starmap
 from pathlib import Path
 from typing import Any
 
 from udlens._util.errors import UdlensError, first_line
 from udlens._util.files import read_json
+from udlens.runtime.configs import DEPTH_KEYS, depth_of
 from udlens.runtime.identity import ADAPTER_CONFIG as ADAPTER_CONFIG
 from udlens.runtime.identity import CONFIG as CONFIG
-from udlens.runtime.identity import folder_version, wider_versions
+from udlens.runtime.identity import folder_version
 
 WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
-_DEPTH_KEYS = ("num_hidden_layers", "n_layers", "n_layer", "num_layers", "encoder_layers")
 
 
 @dataclass(frozen=True)
@@ -55,14 +54,7 @@ class ModelFiles:
                 f"{location} is a PEFT adapter, and the model that its {ADAPTER_CONFIG} names as "
                 f"base_model_name_or_path is needed too: {error}"
             ) from None
-        return cls(location, revision, _adapted(version, base.version), folder, base)
-
-    def wider_versions(self) -> Iterator[str]:
-        """What `version` would be if it covered a folder's other files, or some of them."""
-        own = [self.revision] if self.revision else wider_versions(self.folder)
-        if self.base is None:
-            return iter(own)
-        return starmap(_adapted, product(own, self.base.wider_versions()))
+        return cls(location, revision, adapted_version(version, base.version), folder, base)
 
     @property
     def weights(self) -> "ModelFiles":
@@ -72,12 +64,19 @@ class ModelFiles:
     def config(self) -> Any:
         return pretrained("AutoConfig", self.weights.location, self.weights.revision)
 
+    def tokenizer(self, **options: object) -> Any:
+        """An adapter's own, if it has one."""
+        if self.base and not any(map(self.has, ("tokenizer_config.json", "tokenizer.json"))):
+            return self.base.tokenizer(**options)
+        options["split_special_tokens"] = True
+        return pretrained("AutoTokenizer", self.location, self.revision, **options)
+
     def depth(self) -> int:
         """The text model's blocks. A plain config gives that with no slow import."""
         settings = read_json(self.weights.folder / CONFIG)
         settings = settings if isinstance(settings, dict) else {}
         nested = any(isinstance(v, dict) and v.get("model_type") for v in settings.values())
-        depths = {depth for key in _DEPTH_KEYS if isinstance(depth := settings.get(key), int)}
+        depths = {depth for key in DEPTH_KEYS if isinstance(depth := settings.get(key), int)}
         if len(depths) == 1 and not nested:
             return depths.pop()
         return depth_of(self.config() if "model_type" in settings else None, self.location)
@@ -96,27 +95,12 @@ class ModelFiles:
             return bool(cached_file(self.location, name, revision=self.revision, **quiet))
 
 
-def _adapted(adapter: str, base: str) -> str:
+def adapted_version(adapter: str, base: str) -> str:
     return hashlib.sha256(f"{adapter} {base}".encode()).hexdigest()
 
 
 def has_weights(folder: Path) -> bool:
     return any(file for pattern in WEIGHT_FILES for file in folder.glob(pattern))
-
-
-def text_config(config: Any) -> Any:
-    """The part of a config that describes what reads the text: of an encoder-decoder, the first."""
-    for name in ("encoder", "text_encoder", "thinker_config", "text_config", "llm_config"):
-        if hasattr(inner := getattr(config, name, None), "model_type"):
-            return text_config(inner)
-    return config
-
-
-def depth_of(config: Any, location: str) -> int:
-    depths = (getattr(text_config(config), key, None) for key in _DEPTH_KEYS)
-    if depth := next((depth for depth in depths if isinstance(depth, int)), None):
-        return depth
-    raise UdlensError(f"{location} is not a text encoder: its config names no layers")
 
 
 def hub_config(name: str, revision: str | None) -> Path:

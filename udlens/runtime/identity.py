@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from importlib.metadata import version
-from itertools import chain, combinations, islice
 from pathlib import Path
 
 from udlens._util.files import hash_files, read_json
@@ -26,8 +25,6 @@ _TOKENIZER_FILES = """
     sentencepiece.bpe.model vocab-src.json entity_vocab.json emoji.json word_shape.json
     word_pronunciation.json byte_maps.json
 """.split()
-_HASHED_SUFFIXES = {".json", ".safetensors", ".bin", ".model", ".txt"}
-_MOST_CHOICES = 2**10
 
 #: Case, accents in both normal forms, digits, marks and the main scripts, which are what two
 #: versions of a tokenizer come to differ in. Checkpoints hold a hash of its pieces, so it is fixed.
@@ -54,27 +51,6 @@ def model_files(folder: Path) -> list[Path]:
 
 def folder_version(folder: Path) -> str:
     return hash_files(model_files(folder))
-
-
-def wider_versions(folder: Path) -> Iterator[str]:
-    """The hash of every file that might be a model's, and then of those without some of the strays.
-
-    Up to format 3 a folder was known by the first, so one of these is what it was known by before
-    any strays were added.
-    """
-    files = sorted(f for f in folder.iterdir() if f.suffix in _HASHED_SUFFIXES and f.is_file())
-    digests = dict[Path, bytes]()
-    for file in files:
-        with file.open("rb") as stream:
-            digests[file] = hashlib.file_digest(stream, "sha256").digest()
-    strays = sorted({*files} - {*model_files(folder)}, key=lambda file: -file.stat().st_mtime_ns)
-    sizes = range(len(strays) + 1)
-    newest, others = (
-        (strays[:n] for n in sizes),
-        (c for n in sizes for c in combinations(strays, n)),
-    )
-    for added in islice(chain(newest, others), _MOST_CHOICES):
-        yield hashlib.sha256(b"".join(digests[f] for f in files if f not in added)).hexdigest()
 
 
 def hash_pieces(alignments: Iterable[Alignment]) -> str:

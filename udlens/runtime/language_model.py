@@ -17,12 +17,13 @@ from torch import Tensor
 
 from udlens._util.devices import evaluating_on, own_random_state
 from udlens._util.errors import UdlensError
-from udlens.embeddings.lookup import Encoder, open_source
-from udlens.embeddings.transformer import TransformerSource
 from udlens.runtime import shortcuts
-from udlens.runtime.backbone import Edit, Output
+from udlens.runtime.backbone import Backbone
+from udlens.runtime.hooks import Edit, Output
 from udlens.runtime.packing import Tree, mask_of, origins_of, pack
 from udlens.runtime.sites import Site
+from udlens.runtime.transformer import Transformer
+from udlens.runtime.windows import Windows
 
 R = TypeVar("R")
 
@@ -69,22 +70,23 @@ class Paused:
 
 
 class LanguageModel:
-    """Takes what `open_source` takes. The model is loaded when it is first run."""
+    """The model is loaded when it is first run."""
 
-    def __init__(self, model: Encoder, **options: Any) -> None:
-        source = open_source(model, **options)
-        if not isinstance(source, TransformerSource):
+    def __init__(self, transformer: Transformer) -> None:
+        self.transformer, self.name, self.depth = transformer, transformer.name, transformer.depth
+        if transformer.config.is_encoder_decoder or transformer.config.model_type == "xlnet":
             raise UdlensError(
-                f"{source.location} predicts no words; give a transformer that is a decoder or a "
-                "masked language model, such as GPT-2 or BERT"
-            )
-        if source.config.is_encoder_decoder or source.config.model_type == "xlnet":
-            raise UdlensError(
-                f"{source.location} is an encoder-decoder or XLNet, whose scores udlens cannot "
+                f"{self.name} is an encoder-decoder or XLNet, whose scores udlens cannot "
                 "compute; give a decoder or a masked language model, such as GPT-2 or BERT"
             )
-        self.source, self.name, self.depth = source, source.location, source.depth
-        source.layers, source.with_head = [*range(source.depth + 1)], True
+
+    @cached_property
+    def windows(self) -> Windows:
+        return self.transformer.load_with_head()
+
+    @property
+    def backbone(self) -> Backbone:
+        return self.windows.backbone
 
     @contextmanager
     def running(self, device: torch.device | str) -> Iterator[None]:
@@ -92,10 +94,8 @@ class LanguageModel:
         with ExitStack() as stack:
             stack.enter_context(torch.inference_mode(False))  # a learned edit needs gradients
             stack.enter_context(own_random_state())
-            self.source.move_to(device)
-            self.windows = self.source._runner
-            self.backbone = self.windows.backbone
-            stack.enter_context(self.source._running())
+            self.transformer.move(self.backbone.model, device)
+            stack.enter_context(self.transformer.running())
             stack.enter_context(evaluating_on(self.backbone.device))
             for weights in self.backbone.model.parameters():
                 if weights.requires_grad and not weights.is_inference():
@@ -109,13 +109,13 @@ class LanguageModel:
         return shortcuts.sees_ahead(self.backbone)
 
     def _special_pieces(self) -> tuple[list[int], list[int]]:
-        tokenizer, cutter = self.source.tokenizer, self.source.word_tokenizer
+        tokenizer, aligner = self.transformer.tokenizer, self.transformer.aligner
         if not self.masked:
             ends = (tokenizer.bos_token_id, tokenizer.eos_token_id)
-            if start := cutter.prefix or [i for i in ends if i is not None][:1]:
+            if start := aligner.prefix or [i for i in ends if i is not None][:1]:
                 return start, []
         elif tokenizer.mask_token_id is not None:
-            return cutter.prefix, cutter.suffix
+            return aligner.prefix, aligner.suffix
         kind, token = ("sees a whole text", "mask") if self.masked else ("is a decoder", "start")
         raise UdlensError(
             f"{self.name} {kind}, but its tokenizer has no {token} token; give it its own "
@@ -129,7 +129,7 @@ class LanguageModel:
 
     def tells_apart(self, first: Sequence[int], second: Sequence[int]) -> bool:
         """Whether two texts differ in more than the unknown piece, which stands for any text."""
-        unknown = self.source.tokenizer.unk_token_id
+        unknown = self.transformer.tokenizer.unk_token_id
         known = [[piece for piece in text if piece != unknown] for text in (first, second)]
         return known[0] != known[1]
 
@@ -142,7 +142,7 @@ class LanguageModel:
         span = range(start + first, start + last)
         if not self.masked:
             return [Query(ids[: span.stop - 1], tuple((i - 1, ids[i]) for i in span))]
-        mask = (self.source.tokenizer.mask_token_id,)
+        mask = (self.transformer.tokenizer.mask_token_id,)
         return [
             Query(ids[:i] + mask * (span.stop - i) + ids[span.stop :], ((i, ids[i]),)) for i in span
         ]

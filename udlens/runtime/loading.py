@@ -9,10 +9,11 @@ import torch
 
 from udlens._util.errors import UdlensError
 from udlens._util.files import Scratch, read_json
-from udlens.embeddings.spec import DeviceMap
 from udlens.runtime import blocks, hub
+from udlens.runtime.configs import is_decoder, text_config
 from udlens.runtime.hub import ADAPTER_CONFIG, ModelFiles
-from udlens.text.pieces import is_decoder
+from udlens.runtime.pruning import drop_unused
+from udlens.runtime.spec import DeviceMap
 
 DTYPES = {"32": torch.float32, "bf16": torch.bfloat16}
 #: An adapter names its modules by their paths in the class that it was trained on.
@@ -56,7 +57,7 @@ def load_trained(
         model, missing = _load_adapted(
             _adapted_class(files, config), files, config, dtype, device_map
         )
-        blocks.drop_unused(model, top)
+        drop_unused(model, top)
     else:
         kind = model_class(config, files.location)
         model, missing = _load_used(kind, files, config, dtype, device_map, top)
@@ -72,7 +73,7 @@ def load_with_head(
     if files.has(ADAPTER_CONFIG):
         model, missing = _load_adapted(kind, files, config, dtype, device_map, whole=True)
     else:
-        top = None if hub.text_config(config) is config else files.depth()
+        top = None if text_config(config) is config else files.depth()
         model, missing = _load_used(kind, files, config, dtype, device_map, top)
     if lacking := [name for name, weights in model.named_parameters() if id(weights) in missing]:
         raise UdlensError(
@@ -88,7 +89,7 @@ def load_untrained(
     """The text model as it was before training, from the current random state."""
     # All of it is drawn, so that a block's weights do not depend on how many are kept.
     model = kind._from_config(config, dtype=dtype)
-    blocks.drop_unused(model, top)
+    drop_unused(model, top)
     model = blocks.text_model(model)
     if device_map:
         from accelerate import dispatch_model, infer_auto_device_map
@@ -116,7 +117,7 @@ def _load_used(
 
     def build(model: Any, config: Any) -> None:
         kind.__init__(model, config)
-        blocks.drop_unused(model, top)
+        drop_unused(model, top)
         kept = dict(model.named_parameters(remove_duplicate=False))
         tied = model.all_tied_weights_keys.items()
         model.all_tied_weights_keys = {a: b for a, b in tied if a in kept and b in kept}
@@ -216,9 +217,10 @@ def _load_adapted(
     pinned = {"revision": files.revision} if files.revision else {}
     with hub.loading("the adapter", files.location):
         adapter = peft.PeftConfig.from_pretrained(files.location, **pinned)
-        blocks.refuse_wrapping(adapter, files.location)
+        refuse_wrapping(adapter, files.location)
         weights = peft.load_peft_weights(files.location, device="cpu", **pinned)
-        _fit_table(model, weights)
+        if rows := _saved_rows(model, weights):
+            model.resize_token_embeddings(rows, mean_resizing=False)
         # Another task's head is never run, and its number of labels is not recorded.
         heads = set() if whole else _heads_of(model)
         adapter.task_type = adapter.base_model_name_or_path = None
@@ -236,6 +238,18 @@ def _load_adapted(
     return model, missing
 
 
+def refuse_wrapping(adapter: Any, location: str) -> None:
+    """Some adapters do their work around the model, in PEFT's own `forward`, which is not run."""
+    invoked = getattr(adapter, "alora_invocation_tokens", None)
+    routed = bool(invoked) or adapter.peft_type in ("XLORA", "POLY")
+    if adapter.is_prompt_learning or routed:
+        does = "switches its weights by the input" if routed else "adds learned prompts to the text"
+        raise UdlensError(
+            f"{location} is a PEFT adapter that {does}, which udlens cannot read; choose one that "
+            "only changes the model's layers, such as plain LoRA"
+        )
+
+
 def _heads_of(model: Any) -> set[str]:
     """The names of the children that the text model has no part in."""
     text = blocks.text_model(model)
@@ -244,10 +258,21 @@ def _heads_of(model: Any) -> set[str]:
     return set() if text is model else set(outside)
 
 
-def _fit_table(model: Any, adapter: dict[str, torch.Tensor]) -> None:
+def adapted_rows(files: ModelFiles, config: Any) -> int | None:
+    """The size of the table of embeddings that an adapter brings, with no model loaded."""
+    import peft
+
+    with hub.loading("the adapter", files.location):
+        weights = peft.load_peft_weights(files.location, device="cpu", revision=files.revision)
+        with torch.device("meta"):
+            model = _adapted_class(files, config)._from_config(copy.deepcopy(config))
+    return _saved_rows(model, weights)
+
+
+def _saved_rows(model: Any, adapter: dict[str, torch.Tensor]) -> int | None:
     """An adapter that was trained with added tokens holds a larger table of embeddings."""
     table = model.get_input_embeddings()
     path = next(name for name, module in model.named_modules() if module is table)
-    for suffix in ("weight", "base_layer.weight", "token_adapter.base_layer.weight"):
-        if (saved := adapter.get(f"base_model.model.{path}.{suffix}")) is not None:
-            model.resize_token_embeddings(len(saved), mean_resizing=False)
+    suffixes = ("weight", "base_layer.weight", "token_adapter.base_layer.weight")
+    names = (f"base_model.model.{path}.{suffix}" for suffix in suffixes)
+    return next((len(adapter[name]) for name in names if name in adapter), None)

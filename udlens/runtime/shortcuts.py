@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from udlens._util.batching import is_out_of_memory
 from udlens.runtime.backbone import Backbone
+from udlens.runtime.configs import is_decoder
 from udlens.runtime.packing import mask_of, pack
 from udlens.runtime.sites import Site
-from udlens.text.pieces import is_decoder
 
 #: Attention's cost grows with a row's length, and padding's with its shortness.
 _TREE_SIZE = 160

@@ -9,24 +9,24 @@ from torch import Tensor
 
 from udlens._util.batching import Shrinking, length_batches
 from udlens._util.errors import UdlensError
-from udlens.runtime.backbone import Backbone
+from udlens.runtime.backbone import Backbone, Sites
 from udlens.runtime.sites import Site
 from udlens.text.alignment import Alignment, overlapping_windows
 
 R = TypeVar("R")
 
-#: The most pieces in a window, where the model allows as many, and the same in earlier editions.
-LONGEST_WINDOW, MAX_WINDOW = 4096, 512
+#: The most pieces in a window, where the model allows as many.
+LONGEST_WINDOW = 4096
 #: In a batch on a CPU. Any other device takes 16 times as many.
 BATCH_PIECES = 768
 _POSITIONS = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
 
 
-def longest_window(config: Any, tokenizer: Any, outdated: bool) -> int:
+def longest_window(config: Any, tokenizer: Any, most: int) -> int:
     positions = (getattr(config, name, None) or 0 for name in _POSITIONS)
     # RoBERTa's position table has two rows that no piece may use.
     limits = [count - 2 for count in positions if count > 2]
-    return min(MAX_WINDOW if outdated else LONGEST_WINDOW, tokenizer.model_max_length, *limits)
+    return min(most, tokenizer.model_max_length, *limits)
 
 
 class Windows:
@@ -39,24 +39,29 @@ class Windows:
     def vectors(self, sentences: Sequence[Alignment], groups: list[list[Site]]) -> list[Tensor]:
         """For each group, [piece, unit] for all pieces in order: the mean over its sites."""
         windows: list[list[int]] = []
-        kept: list[slice] = []
+        kept: list[range] = []
         for sentence in sentences:
             size = self.longest - len(sentence.prefix) - len(sentence.suffix)
             for start, first, last in overlapping_windows(len(sentence.pieces), size):
                 own = sentence.pieces[start : start + size]
                 windows.append(sentence.prefix + own + sentence.suffix)
                 offset = len(sentence.prefix) - start
-                kept.append(slice(first + offset, last + offset))
+                kept.append(range(first + offset, last + offset))
 
-        def means(found: dict[Site, Tensor]) -> list[Tensor]:
-            return [_mean([found[site] for site in group]) for group in groups]
+        def run(batch: Sequence[int]) -> list[Sequence[Tensor]]:
+            device, sizes = self.backbone.device, [len(kept[i]) for i in batch]
+            places = [(row, place) for row, i in enumerate(batch) for place in kept[i]]
+            index = torch.tensor(places, dtype=torch.long).view(-1, 2).to(device)
 
-        rows = self._run(windows, [site for group in groups for site in group], means)
-        by_group = zip(*rows, strict=True)
-        return [
-            torch.cat([row[own] for row, own in zip(group, kept, strict=True)]).float()
-            for group in by_group
-        ]
+            def unpadded(activations: Tensor) -> Tensor:
+                rows, pieces = index.to(activations.device).unbind(1)
+                return activations[rows, pieces].to(device, torch.float32)
+
+            sites = {site: unpadded for group in groups for site in group}
+            found = self._run([windows[i] for i in batch], sites)
+            return [_mean([found[site] for site in group]).split(sizes) for group in groups]
+
+        return [torch.cat(group) for group in zip(*self._each(run, windows), strict=True)]
 
     def attention(self, sentences: Sequence[Alignment], layers: list[int]) -> list[list[Tensor]]:
         """For each sentence and layer, [head, from piece, to piece], without the special pieces."""
@@ -67,24 +72,25 @@ class Windows:
                 f"{self.longest} at most; leave that sentence out"
             )
         sites = [Site("attention", layer) for layer in layers]
-        rows = self._run(windows, sites, lambda found: [found[site] for site in sites])
+
+        def run(batch: Sequence[int]) -> list[Sequence[Tensor]]:
+            found = self._run([windows[i] for i in batch], sites)
+            return [found[site].unbind() for site in sites]
+
+        rows = self._each(run, windows)
         spans = (slice(len(s.prefix), len(s.prefix) + len(s.pieces)) for s in sentences)
         return [[w[:, own, own] for w in row] for row, own in zip(rows, spans, strict=True)]
 
-    def _run(
-        self,
-        windows: list[list[int]],
-        sites: list[Site],
-        reduce: Callable[[dict[Site, Tensor]], list[Tensor]],
+    def _run(self, windows: list[list[int]], sites: Sites) -> dict[Site, Tensor]:
+        width = max(map(len, windows))
+        ids = torch.tensor([window + [self.pad] * (width - len(window)) for window in windows])
+        mask = torch.arange(width) < torch.tensor([[len(window)] for window in windows])
+        return self.backbone.run(ids, mask.long(), sites).activations
+
+    def _each(
+        self, run: Callable[[Sequence[int]], list[Sequence[Tensor]]], windows: list[list[int]]
     ) -> list[list[Tensor]]:
-        """For each window, its row of each tensor that `reduce` makes of a batch's activations."""
-
-        def run(batch: Sequence[int]) -> list[Tensor]:
-            width = max(len(windows[i]) for i in batch)
-            ids = torch.tensor([windows[i] + [self.pad] * (width - len(windows[i])) for i in batch])
-            mask = torch.arange(width) < torch.tensor([[len(windows[i])] for i in batch])
-            return reduce(self.backbone.run(ids, mask.long(), sites).activations)
-
+        """For each window, its row of each output that `run` gives for a batch of them."""
         rows = dict[int, list[Tensor]]()
         for batch, outputs in self.map(run, [len(window) for window in windows]):
             rows |= {i: [output[row] for output in outputs] for row, i in enumerate(batch)}

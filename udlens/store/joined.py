@@ -11,23 +11,27 @@ from udlens.store.rows import Matrix
 from udlens.store.vectors import StoredVectors
 
 
-class JoinedRows:
-    """Matrices on disk, read as if they were stacked."""
+class JoinedRows(Matrix):
+    """Matrices, read as if one stood below the other."""
 
-    def __init__(self, files: Sequence[Matrix]) -> None:
-        self.files = files
-        self.starts = np.cumsum([0, *(file.shape[0] for file in files)])
-        self.shape = (int(self.starts[-1]), *files[0].shape[1:])
+    def __init__(self, parts: Sequence[Matrix]) -> None:
+        self.parts = parts
+        self.starts = np.cumsum([0, *(part.shape[0] for part in parts)])
 
-    def rows(self, index: np.ndarray) -> Tensor:
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return int(self.starts[-1]), *self.parts[0].shape[1:]
+
+    def rows(self, index: np.ndarray, column: int | slice = slice(None)) -> Tensor:
         owners = np.searchsorted(self.starts, index, side="right") - 1
-        parts = [
-            file.rows(index[owners == i] - self.starts[i]) for i, file in enumerate(self.files)
+        found = [
+            part.rows(index[owners == i] - self.starts[i], column)
+            for i, part in enumerate(self.parts)
         ]
-        return torch.cat(parts)[np.argsort(np.argsort(owners, kind="stable"))]
+        return torch.cat(found)[np.argsort(np.argsort(owners, kind="stable"))]
 
     def blocks(self) -> Iterator[Tensor]:
-        return chain.from_iterable(file.blocks() for file in self.files)
+        return chain.from_iterable(part.blocks() for part in self.parts)
 
 
 class JoinedVectors:

@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from udlens._util.errors import UdlensError
+from udlens.text.special_tokens import special_pieces
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,14 @@ def language_codes(tokenizer: Any) -> list[str]:
         return []
     listed = getattr(tokenizer, "lang_code_to_id", None)
     return list(listed or filter(_CODE.fullmatch, tokenizer.get_added_vocab()))
+
+
+def pieces_around(tokenizer: Any, code: str) -> tuple[list[int], list[int]]:
+    """The special pieces before and after a text in the language of that code."""
+    default, tokenizer.src_lang = tokenizer.src_lang, code
+    pieces = special_pieces(tokenizer)
+    tokenizer.src_lang = default
+    return pieces
 
 
 def choose_code(codes: list[str], asked: str | None, named: str | None, example: str) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from udlens.text.languages import language_of_file
 from udlens.treebank.sentence import MISC, Sentence, multiword_tokens
 
+Words = Sequence[str]
 #: Where something starts and ends in a text, in characters.
 Span = tuple[int, int]
 

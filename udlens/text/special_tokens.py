@@ -1,4 +1,4 @@
-"""Setting a tokenizer up so that a user's text stays text."""
+"""A tokenizer's special pieces, and setting it up so that a user's text is never one."""
 
 import json
 import logging
@@ -6,6 +6,15 @@ from collections.abc import Iterable
 from typing import Any
 
 log = logging.getLogger(__name__)
+
+
+def special_pieces(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """The ids that the tokenizer puts before a text, and after it."""
+    probe = tokenizer("a", return_special_tokens_mask=True)
+    inner = [i for i, special in enumerate(probe["special_tokens_mask"]) if not special]
+    # An empty tokenizer may give no piece at all between its special ones.
+    first, last = (inner[0], inner[-1] + 1) if inner else (1, 1)
+    return probe["input_ids"][:first], probe["input_ids"][last:]
 
 
 def leave_out_added(tokenizer: Any, rows: int) -> None:
@@ -44,6 +53,6 @@ class SpecialsAsText:
         backend = self.tokenizer.backend_tokenizer
         model = json.loads(backend.to_str())["model"]
         # No text has this noncharacter.
-        pieces = [("\uffff" * (p in self.matched) + p, score) for p, score in model["vocab"]]
+        pieces = [(f"\uffff{p}" if p in self.matched else p, score) for p, score in model["vocab"]]
         backend.model = Unigram(pieces, model["unk_id"], model["byte_fallback"])
         self.matched = set()

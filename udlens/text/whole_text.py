@@ -1,20 +1,19 @@
 """From a sentence to the pieces of its text, cut whole as the model saw text in its training."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from os.path import commonprefix
 from typing import Any
 
-from udlens.embeddings.source import Words
+from udlens.text.aligner import Aligner
 from udlens.text.alignment import Alignment, overlaps, with_neighbours
-from udlens.text.pieces import Fault, WordTokenizer
-from udlens.text.spacing import Span, apparent_words, is_unspaced, written
+from udlens.text.spacing import Span, Words, apparent_words, is_unspaced, written
 
 
-class TextTokenizer(WordTokenizer):
+class TextAligner(Aligner):
     """Pieces are aligned to words by their offsets."""
 
-    def __init__(self, tokenizer: Any, config: Any, mends: Collection[Fault] = ()) -> None:
-        super().__init__(tokenizer, config, mends)
+    def __init__(self, tokenizer: Any) -> None:
+        super().__init__(tokenizer)
         self._blank: dict[int, bool] = {}
 
     def words(self, words: Words) -> dict[str, list[int]]:
@@ -26,7 +25,7 @@ class TextTokenizer(WordTokenizer):
             for word, (ids, places) in zip(distinct, cut, strict=True)
         }
 
-    def align(self, sentences: Sequence[Words], as_written: bool = True) -> list[Alignment]:
+    def align(self, sentences: Sequence[Words]) -> list[Alignment]:
         texts = [written(words) for words in sentences]
         return [
             Alignment(

@@ -158,7 +158,7 @@ def experiment_of(
             taken[pair.split, pair.value_good] += 1
             if taken[pair.split, pair.value_good] <= max(10 * most, _PROBED):
                 chosen.append(pair)
-    cuts = model.source.alignments([words for pair in chosen for words in pair.words()])
+    cuts = model.transformer.alignments([words for pair in chosen for words in pair.words()])
     made = (_case(model, pair, cuts[2 * i : 2 * i + 2]) for i, pair in enumerate(chosen))
     cases = [case for case in made if case]
     known = [case for side in _by_value(cases, values) for case in side[:_PROBED]]

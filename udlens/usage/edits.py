@@ -44,19 +44,20 @@ class PausedCases:
 
     model: LanguageModel
     experiment: Experiment
-    paused: Paused
+    residual: Paused
 
     def tensor(self, values: np.ndarray) -> Tensor:
         found = torch.from_numpy(values)
-        return (found.float() if found.is_floating_point() else found).to(self.paused.states.device)
+        found = found.float() if found.is_floating_point() else found
+        return found.to(self.residual.states.device)
 
     def margins(
-        self, trials: Sequence[Treatment], edits: dict[Site, TextEdit] | None = None
+        self, treatments: Sequence[Treatment], edits: dict[Site, TextEdit] | None = None
     ) -> list[Tensor]:
-        """For each trial, [case]. They run together, so that a decoder shares what comes before."""
+        """For each treatment, [case]. They run together, so a decoder shares their beginnings."""
         experiment, jobs, vectors = self.experiment, list[Resumption](), list[Tensor]()
         owners, rows, count = list[int](), 0, 0
-        for cases, position, change, arbitrary in trials:
+        for cases, position, change, arbitrary in treatments:
             spots: list[tuple[int, int, int]] = []
             for case in cases:
                 first, label = experiment.firsts[case], experiment.labels[case]
@@ -75,11 +76,11 @@ class PausedCases:
                 count += 1
             if change:
                 texts, at, own = np.transpose(spots)
-                vectors.append(change(self.paused.at(texts, at), own))
+                vectors.append(change(self.residual.at(texts, at), own))
                 rows += len(spots)
-        terms = self.model.resume(self.paused, jobs, torch.cat(vectors) if rows else None, edits)
+        terms = self.model.resume(self.residual, jobs, torch.cat(vectors) if rows else None, edits)
         sums = terms.new_zeros(count).index_add(0, self.tensor(np.array(owners)), terms)
-        return list(sums.split([len(trial.cases) for trial in trials]))
+        return list(sums.split([len(treatment.cases) for treatment in treatments]))
 
 
 def interchange(vectors: Tensor, sources: Tensor, direction: Tensor) -> Tensor:
@@ -93,19 +94,24 @@ class Editor:
     The same seed draws the same sources and controls at every layer.
     """
 
-    def __init__(self, bench: PausedCases, fold: Fold, position: Position, seed: int) -> None:
-        experiment = bench.experiment
-        self.bench, self.fold, self.position, self.labels = bench, fold, position, experiment.labels
+    def __init__(self, paused: PausedCases, fold: Fold, position: Position, seed: int) -> None:
+        experiment = paused.experiment
+        self.paused, self.fold, self.position, self.labels = (
+            paused,
+            fold,
+            position,
+            experiment.labels,
+        )
         places = [case.texts[0].places[position] for case in experiment.cases]
         #: [case, unit].
-        self.vectors = bench.paused.at(experiment.firsts[:-1], places)
+        self.vectors = paused.residual.at(experiment.firsts[:-1], places)
         self._fitted, self._known = (
-            self.vectors[bench.tensor(fold.fitted)],
+            self.vectors[paused.tensor(fold.fitted)],
             self.labels[fold.fitted],
         )
         rng, every = np.random.default_rng(seed), np.arange(len(self.labels))
         self._other, self._same = (self.sources(every, rng, same) for same in (False, True))
-        self._random = normalize(bench.tensor(rng.standard_normal(self.vectors.shape)), dim=1)
+        self._random = normalize(paused.tensor(rng.standard_normal(self.vectors.shape)), dim=1)
         self._shuffled = rng.permutation(self._known)
 
     def sources(self, cases: np.ndarray, rng: np.random.Generator, same: bool = False) -> Tensor:
@@ -113,35 +119,35 @@ class Editor:
         by_label = np.stack([self.fold.fitted[self._known == label] for label in (0, 1)])
         labels = self.labels[cases] if same else 1 - self.labels[cases]
         drawn = by_label[labels, rng.integers(by_label.shape[1], size=len(cases))]
-        return self.vectors[self.bench.tensor(drawn)]
+        return self.vectors[self.paused.tensor(drawn)]
 
-    def trials(self, method: Method) -> list[Treatment]:
+    def treatments(self, method: Method) -> list[Treatment]:
         """The edit and its control, for any method but the learned one."""
         changes = getattr(self, f"_by_{method}")()
         return [Treatment(self.fold.held, self.position, change) for change in changes]
 
     def along(self, direction: Tensor) -> Change:
         """The interchange along one direction, or along one for each case."""
-        each, pick = direction.expand_as(self.vectors), self.bench.tensor
+        each, pick = direction.expand_as(self.vectors), self.paused.tensor
         return lambda h, cases: interchange(h, self._other[pick(cases)], each[pick(cases)])
 
     def _by_swap(self) -> list[Change]:
         def taking(sources: Tensor) -> Change:
-            return lambda _, cases: sources[self.bench.tensor(cases)]
+            return lambda _, cases: sources[self.paused.tensor(cases)]
 
         return [taking(self._other), taking(self._same)]
 
     def _by_means(self) -> list[Change]:
         def adding(shifts: Tensor) -> Change:
-            return lambda h, cases: h + shifts[self.bench.tensor(cases)]
+            return lambda h, cases: h + shifts[self.paused.tensor(cases)]
 
-        weights = self.bench.tensor((2.0 * self._known - 1) * 2 / len(self._known))
-        gap, towards = weights @ self._fitted, self.bench.tensor(1.0 - 2 * self.labels)
+        weights = self.paused.tensor((2.0 * self._known - 1) * 2 / len(self._known))
+        gap, towards = weights @ self._fitted, self.paused.tensor(1.0 - 2 * self.labels)
         return [adding(towards[:, None] * gap), adding(gap.norm() * self._random)]
 
     def _by_probe(self) -> list[Change]:
         probe, _ = logistic(self._fitted.cpu().numpy(), self._known)
-        return [self.along(self.bench.tensor(probe.coef_[0])), self.along(self._random)]
+        return [self.along(self.paused.tensor(probe.coef_[0])), self.along(self._random)]
 
     def _by_erase(self) -> list[Change]:
         erase, control = (Eraser(self._fitted, labels) for labels in (self._known, self._shuffled))
@@ -149,7 +155,7 @@ class Editor:
         return [lambda h, _: erase(h), lambda h, _: control(h)]
 
 
-def learned_trials(
+def learned_treatments(
     editors: Sequence[Editor], steps: int, batch: int, learning_rate: float, seed: int
 ) -> list[list[Treatment]]:
     """Distributed alignment search (Geiger et al. 2024): for each editor, the edit and its control.
@@ -157,27 +163,27 @@ def learned_trials(
     A direction is trained so that the interchange along it flips the margin. The control's is
     trained alike to flip the margin between two arbitrary pieces, and is measured on that.
     """
-    bench, rng = editors[0].bench, np.random.default_rng(seed)
-    arbitrary = _arbitrary_pieces(bench.experiment, rng)
-    start = bench.tensor(rng.standard_normal((len(editors), 2, bench.paused.states.shape[1])))
+    paused, rng = editors[0].paused, np.random.default_rng(seed)
+    arbitrary = _arbitrary_pieces(paused.experiment, rng)
+    start = paused.tensor(rng.standard_normal((len(editors), 2, paused.residual.states.shape[1])))
 
     def towards(sources: Tensor, cases: np.ndarray, direction: Tensor) -> Change:
         return lambda h, own: interchange(
-            h, sources[bench.tensor(cases.searchsorted(own))], direction
+            h, sources[paused.tensor(cases.searchsorted(own))], direction
         )
 
     def loss(step: int) -> Tensor:
-        trials = []
+        treatments = []
         for editor, own in zip(editors, directions, strict=True):
             # A fold's editors draw the same cases, whose beginnings a decoder then shares.
             draws, fitted = np.random.default_rng([seed, step]), editor.fold.fitted
             cases = np.sort(draws.choice(fitted, min(batch, len(fitted)), replace=False))
             sources = editor.sources(cases, draws)
-            trials += [
+            treatments += [
                 Treatment(cases, editor.position, towards(sources, cases, direction), pieces)
                 for direction, pieces in zip(own, ((), arbitrary), strict=True)
             ]
-        return softplus(torch.cat(bench.margins(trials))).sum() / batch
+        return softplus(torch.cat(paused.margins(treatments))).sum() / batch
 
     with trainable():
         directions = normalize(start, dim=2).requires_grad_()

@@ -13,14 +13,15 @@ from udlens._util.devices import derived_seed
 from udlens._util.errors import UdlensError, require_at_least, require_positive
 from udlens._util.grouping import grouped
 from udlens._util.tables import Row, Tables
+from udlens.embeddings.borrowing import borrowing
+from udlens.jobs import Inputs, Study
 from udlens.pairs import mining
-from udlens.runtime.language_model import LanguageModel, Paused
-from udlens.runtime.sites import Stream, choose_layers
+from udlens.runtime.language_model import Paused
+from udlens.runtime.sites import Site, Stream, choose_layers
 from udlens.stats.intervals import amount_columns, by_sentence, share_interval
-from udlens.treebank import Treebank
 from udlens.treebank.sampling import capped
 from udlens.usage.cases import MIN_PAIRS, POSITIONS, Experiment, Text, experiment_of
-from udlens.usage.edits import METHODS, Editor, Method, PausedCases, Treatment, learned_trials
+from udlens.usage.edits import METHODS, Editor, Method, PausedCases, Treatment, learned_treatments
 from udlens.usage.readable import read_rightly
 from udlens.usage.silencing import Silencer, against_random_sets
 
@@ -32,7 +33,21 @@ Job = tuple[int, int]
 
 @dataclass(frozen=True)
 class EditSettings:
-    """What `intervene` tries. `lightning_modules.CausalModule` describes the same options."""
+    """What `intervene` tries.
+
+    Args:
+        phenomena: Relations with features, such as nsubj_Number or det_Gender. Unset: all that
+            the treebank has enough pairs for.
+        methods: Any of swap, means, probe, das and erase. das takes as long as the rest together.
+        max_pairs: The most to measure on, for each phenomenon. Half have either value.
+        folds: For cross-fitting, if dev has fewer pairs than that.
+        das_steps: For each learned direction.
+        das_batch: The pairs in one such step.
+        das_learning_rate: Adam's, at its peak.
+        silenced: The shares of a layer's units to silence, by PDI and at random. [] skips that.
+        stream: Whose units are silenced: a layer's output's, or its feed-forward block's.
+        ranking_words: The most words of train on which units are ranked.
+    """
 
     phenomena: Sequence[str] | None = None
     methods: Sequence[Method] = METHODS
@@ -68,20 +83,13 @@ class _Controls(NamedTuple):
     right: np.ndarray
 
 
-class Interventions:
-    """Made and used while the model is `running`. Its jobs may be done in any order, or apart."""
+class Interventions(Study[Job, Tables]):
+    settings: EditSettings
 
-    def __init__(
-        self,
-        model: LanguageModel,
-        treebank: Treebank,
-        layers: Sequence[int] | None,
-        max_words: int,
-        settings: EditSettings,
-        seed: int,
-    ) -> None:
-        self.model, self.treebank, self.settings, self.seed = model, treebank, settings, seed
-        self.layers = choose_layers("residual", layers, model.depth, model.name)
+    def __init__(self, inputs: Inputs, settings: EditSettings) -> None:
+        super().__init__(inputs, settings)
+        model, self.seed = self.model, inputs.seed
+        self.layers = choose_layers("residual", self.asked_layers, model.depth, model.name)
         if model.backbone.own_states:
             raise UdlensError(
                 f"udlens cannot edit the layers of {model.name}; choose another model"
@@ -94,7 +102,7 @@ class Interventions:
                 "it; load it outside torch.inference_mode(), or leave das out of the methods"
             )
         found = mining.mine(
-            treebank, "all", max_words, every_value=True, left_to_right=not model.masked
+            self.treebank, "all", inputs.max_words, every_value=True, left_to_right=not model.masked
         )
         if not found.pairs:
             raise UdlensError(found.why_empty())
@@ -102,7 +110,7 @@ class Interventions:
         self.jobs = [(i, layer) for i in range(len(self.experiments)) for layer in self.layers]
         self._latest: dict[str, Paused] = {}
         if settings.silenced and settings.stream == "feed_forward" and self.layers[-1]:
-            model.backbone.feed_forward_exit(self.layers[-1])  # which refuses a model with none
+            model.backbone.modules(Site("feed_forward", self.layers[-1]))  # or it is refused
 
     def _experiments(self, pairs: Sequence[mining.Mined]) -> list[Experiment]:
         settings, named = self.settings, grouped(pairs, lambda pair: "_".join(pair.phenomenon))
@@ -149,18 +157,16 @@ class Interventions:
         self._latest[purpose] = self.model.pause(ids, layer, earlier)
         return self._latest[purpose]
 
-    def _bench(self, experiment: Experiment, layer: int) -> PausedCases:
+    def _paused_cases(self, experiment: Experiment, layer: int) -> PausedCases:
         return PausedCases(self.model, experiment, self._pause("edits", experiment.texts, layer))
 
     def run(self, job: Job) -> Tables:
         experiment, layer = self.experiments[job[0]], job[1]
         silencing = self._silence(experiment, layer)
-        tables = {
-            "interventions": self._edit(self._bench(experiment, layer)),
+        return {
+            "interventions": self._edit(self._paused_cases(experiment, layer)),
             "silencing": silencing,
         }
-        log.info("%s: layer %d of %d is done", experiment.name, layer, self.model.depth)
-        return tables
 
     def tables(self, found: Sequence[Tables]) -> Tables:
         return {name: [row for part in found for row in part[name]] for name in found[0]}
@@ -179,40 +185,40 @@ class Interventions:
             }
         return summary
 
-    def _edit(self, bench: PausedCases) -> list[Row]:
-        experiment, settings = bench.experiment, self.settings
+    def _edit(self, paused: PausedCases) -> list[Row]:
+        experiment, settings = paused.experiment, self.settings
         editors = [
-            Editor(bench, fold, position, derived_seed(self.seed, number))
+            Editor(paused, fold, position, derived_seed(self.seed, number))
             for position in POSITIONS
             for number, fold in enumerate(experiment.folds)
         ]
-        trials: dict[Method, list[list[Treatment]]] = {
-            m: [e.trials(m) for e in editors] for m in settings.methods if m != "das"
+        treatments: dict[Method, list[list[Treatment]]] = {
+            m: [e.treatments(m) for e in editors] for m in settings.methods if m != "das"
         }
         if "das" in settings.methods:
-            course = settings.das_steps, settings.das_batch, settings.das_learning_rate
-            trials["das"] = learned_trials(editors, *course, self.seed)
+            schedule = settings.das_steps, settings.das_batch, settings.das_learning_rate
+            treatments["das"] = learned_treatments(editors, *schedule, self.seed)
         # With no edit: the forms' margins, and those of the pieces that DAS's control is about.
-        pieces = trials["das"][0][1].arbitrary if "das" in trials else ()
+        pieces = treatments["das"][0][1].arbitrary if "das" in treatments else ()
         plain = [
             Treatment(experiment.held),
             Treatment(experiment.held[: None if pieces else 0], arbitrary=pieces),
         ]
-        methods = [method for method in METHODS if method in trials]
-        flat = [two[side] for method in methods for side in (0, 1) for two in trials[method]]
-        unedited, arbitrary, *found = (m.cpu().numpy() for m in bench.margins([*plain, *flat]))
+        methods = [method for method in METHODS if method in treatments]
+        flat = [two[side] for method in methods for side in (0, 1) for two in treatments[method]]
+        unedited, arbitrary, *found = (m.cpu().numpy() for m in paused.margins([*plain, *flat]))
         margins = np.concatenate(found).reshape(len(methods), 2, len(POSITIONS), -1)
         known = self._pause(
-            "probe", [case.texts[0] for case in experiment.known], bench.paused.layer
+            "probe", [case.texts[0] for case in experiment.known], paused.residual.layer
         )
         rows = []
         for place, position in enumerate(POSITIONS):
-            read = _shares(experiment, "readable", read_rightly(bench, known, position))
+            read = _shares(experiment, "readable", read_rightly(paused, known, position))
             for method, (edited, control) in zip(methods, margins[:, :, place], strict=True):
                 controls = _Controls(unedited - control, control > 0)
                 if method == "das":  # a task of its own, in which half of the cases begin wrong
                     controls = _Controls(arbitrary - control, control[arbitrary > 0] > 0)
-                where = {"layer": bench.paused.layer, "position": position, "method": method}
+                where = {"layer": paused.residual.layer, "position": position, "method": method}
                 rows.append(_row(experiment, where, unedited, edited, controls, read))
         return rows
 
@@ -231,16 +237,22 @@ class Interventions:
             return None
         features = [*dict.fromkeys(own.phenomenon[1] for own in experiments)]
         sentences = capped(rest, settings.ranking_words)
-        return Silencer(self.model, sentences, features, layers, settings.stream)
+        source = borrowing(self.inputs.source, self.model.backbone.model)
+        return Silencer(
+            source, self.model.backbone.device, sentences, features, layers, settings.stream
+        )
 
     def _silence(self, experiment: Experiment, layer: int) -> list[Row]:
         silencer = self._silencer
         if silencer is None or (experiment.phenomenon[1], layer) not in silencer.ranked:
             return []
-        bench, rows = self._bench(experiment, layer - (silencer.stream == "feed_forward")), []
-        unedited = bench.margins([Treatment(experiment.held)])[0].cpu().numpy()
+        paused, rows = (
+            self._paused_cases(experiment, layer - (silencer.stream == "feed_forward")),
+            [],
+        )
+        unedited = paused.margins([Treatment(experiment.held)])[0].cpu().numpy()
         for share in sorted({*self.settings.silenced}):
-            units, margins = silencer.margins(bench, layer, share)
+            units, margins = silencer.margins(paused, layer, share)
             where = {"layer": layer, "stream": silencer.stream, "silenced": len(units)}
             more = against_random_sets(unedited, margins) | {"units": " ".join(map(str, units))}
             controls = _Controls(unedited - margins[1:].mean(0), margins[1:] > 0)

@@ -16,26 +16,25 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress, pairwise
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from udlens._util.errors import FormatError, UdlensError
 from udlens._util.tables import Row, Tables
+from udlens.jobs import Inputs, Study
 from udlens.pairs.files import SEGMENTED, Pair
-from udlens.pairs.scores import ALL, breakdown_rows, overall, phenomenon_rows
-from udlens.runtime.language_model import LanguageModel, Query, Resumption
+from udlens.pairs.scores import ALL, breakdown_rows, mistakes, overall, phenomenon_rows
+from udlens.runtime.language_model import Query, Resumption
 from udlens.runtime.sites import choose_layers
 from udlens.storage.runs import at_layer
 from udlens.text.spacing import Span, spans_of
-from udlens.text.whole_text import TextTokenizer
+from udlens.text.whole_text import TextAligner
 
 log = logging.getLogger(__name__)
 
 Pieces = tuple[int, ...]
-#: Those to judge besides the whole model.
-Layers = Sequence[int] | Literal["all"] | None
 
 #: More than any model's window could hold, so that such a text need not be cut whole.
 _MAX_CHARACTERS = 100_000
@@ -71,18 +70,17 @@ def _known_words(pair: Pair) -> Iterator[list[Span] | None]:
         yield spans
 
 
-class Judging:
-    """Made and used while the model is `running`. Its jobs may be done in any order, or apart."""
+class Judging(Study[Sequence[Text], dict[Text, np.ndarray]]):
+    """The inputs' layers are judged besides the whole model."""
 
-    def __init__(self, model: LanguageModel, pairs: Sequence[Pair], layers: Layers = None) -> None:
-        self.model, self.pairs = model, pairs
-        asked = None if isinstance(layers, str) and layers == "all" else layers
-        self.layers = (
-            [] if layers is None else choose_layers("residual", asked, model.depth, model.name)
-        )
-        cutter = model.source.word_tokenizer
-        assert isinstance(cutter, TextTokenizer)
-        self._cutter, texts = cutter, self._cut(cutter)
+    def __init__(self, inputs: Inputs, settings: None = None) -> None:
+        super().__init__(inputs)
+        model, self.pairs, self.layers = self.model, inputs.pairs, list[int]()
+        if inputs.layers is not None:
+            self.layers = choose_layers("residual", self.asked_layers, model.depth, model.name)
+        assert isinstance(model.transformer.aligner, TextAligner)
+        self._aligner = model.transformer.aligner
+        texts = self._cut()
         self._texts = list(zip(texts[::2], texts[1::2], strict=True))
         self._judged = [model.tells_apart(good.ids, bad.ids) for good, bad in self._texts]
         if not any(self._judged):
@@ -91,19 +89,20 @@ class Judging:
                 "that covers this script, and keeps its case and accents"
             )
         self._warn()
-        self.jobs, size = [list[Text]()], 0
+        jobs, size = [list[Text]()], 0
         # Each distinct text is scored once, and those that begin alike stay together.
         for text in sorted({text for two in compress(self._texts, self._judged) for text in two}):
             if size > _PIECES_IN_A_JOB:
-                self.jobs, size = [*self.jobs, []], 0
-            self.jobs[-1].append(text)
+                jobs, size = [*jobs, []], 0
+            jobs[-1].append(text)
             size += len(text.ids) ** (2 if model.masked else 1)
+        self.jobs = jobs
 
-    def _cut(self, cutter: TextTokenizer) -> list[Text]:
+    def _cut(self) -> list[Text]:
         """Each pair's good sentence, and then its bad one."""
         model, pairs = self.model, self.pairs
         texts = [text[:_MAX_CHARACTERS] for pair in pairs for text in (pair.good, pair.bad)]
-        cuts = cutter.texts(texts)
+        cuts = self._aligner.texts(texts)
         for number, ids in enumerate(cuts):
             if not 0 < len(ids) <= model.longest or len(texts[number]) == _MAX_CHARACTERS:
                 pair, fault = pairs[number // 2], "too long" if ids else "empty"
@@ -112,13 +111,13 @@ class Judging:
         if not model.masked:
             return [Text(ids) for ids in cuts]
         known = [spans for pair in pairs for spans in _known_words(pair)]
-        return [*map(Text, cuts, cutter.word_starts(texts, known))]
+        return [*map(Text, cuts, self._aligner.word_starts(texts, known))]
 
     def _is_disguised(self, text: str, ids: Pieces) -> bool:
-        return (seen := _as_it_looks(text)) != text and self._cutter.texts([seen]) != [ids]
+        return (seen := _as_it_looks(text)) != text and self._aligner.texts([seen]) != [ids]
 
     def _warn(self) -> None:
-        unknown = self.model.source.tokenizer.unk_token_id
+        unknown = self._aligner.tokenizer.unk_token_id
         troubled = defaultdict[str, list[Pair]](list)
         for pair, (good, bad), judged in zip(self.pairs, self._texts, self._judged, strict=True):
             if not judged:
@@ -174,6 +173,7 @@ class Judging:
             "pairs": rows,
             "phenomena": phenomenon_rows(rows),
             "breakdown": breakdown_rows(rows),
+            "mistakes": mistakes(rows),
         }
 
     def summary(self, tables: Tables) -> dict[str, float]:

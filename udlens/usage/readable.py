@@ -14,12 +14,12 @@ from udlens.usage.cases import Case, Position
 from udlens.usage.edits import PausedCases
 
 
-def read_rightly(bench: PausedCases, known: Paused, position: Position) -> np.ndarray:
+def read_rightly(paused: PausedCases, known: Paused, position: Position) -> np.ndarray:
     """For each held case, whether its value is read. `known` has each known case's first text."""
-    experiment, hits = bench.experiment, []
+    experiment, hits = paused.experiment, []
 
-    def vectors(paused: Paused, texts: np.ndarray, cases: Sequence[Case]) -> np.ndarray:
-        return paused.at(texts, [case.texts[0].places[position] for case in cases]).cpu().numpy()
+    def vectors(residual: Paused, texts: np.ndarray, cases: Sequence[Case]) -> np.ndarray:
+        return residual.at(texts, [case.texts[0].places[position] for case in cases]).cpu().numpy()
 
     def values(cases: Sequence[Case]) -> np.ndarray:
         return np.array([case.pair.value_good for case in cases])
@@ -29,7 +29,7 @@ def read_rightly(bench: PausedCases, known: Paused, position: Position) -> np.nd
         seen = {mark for case in held for mark in case.marks}
         numbers = np.flatnonzero([seen.isdisjoint(case.marks) for case in experiment.known])
         rest = [experiment.known[i] for i in numbers]
-        scored = vectors(bench.paused, experiment.firsts[fold.held], held)
+        scored = vectors(paused.residual, experiment.firsts[fold.held], held)
         guesses = balanced_ridge_guesses(vectors(known, numbers, rest), values(rest), scored)
         hits.append(guesses == values(held))
     return np.concatenate(hits)

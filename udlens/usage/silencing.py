@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from udlens._util.tables import Row
+from udlens.embeddings.source import EmbeddingSource
 from udlens.probing.ablation import against_random, ranked_units, unit_orders
 from udlens.probing.examples import LensExamples, labels_of
 from udlens.probing.reader import LayerReader
 from udlens.probing.units import UnitSettings, unit_rows
-from udlens.runtime.language_model import LanguageModel, TextEdit
+from udlens.runtime.language_model import TextEdit
 from udlens.runtime.sites import Site, Stream
 from udlens.treebank import Sentence
 from udlens.usage.edits import PausedCases, Treatment
@@ -26,16 +27,15 @@ _MEAN_OF_WORDS = 5000
 class Silencer:
     def __init__(
         self,
-        model: LanguageModel,
+        source: EmbeddingSource,
+        device: torch.device,
         sentences: Sequence[Sentence],
         features: Sequence[str],
         layers: list[int],
         stream: Stream,
     ) -> None:
         targets = {f"feats:{feature}": feature for feature in features}
-        ((stored,),) = LayerReader(model.source, layers, stream).cache(
-            [sentences], model.backbone.device
-        )
+        ((stored,),) = LayerReader(source, layers, stream).cache([sentences], device)
         examples = LensExamples(sentences, labels_of(sentences, [*targets]), stored)
         self.stream = stream
         #: By feature and layer, best first.
@@ -51,14 +51,14 @@ class Silencer:
         }
 
     def margins(
-        self, bench: PausedCases, layer: int, share: float
+        self, paused: PausedCases, layer: int, share: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """The top units, and the margins [set, case] without them and then without random sets."""
-        best = self.ranked[bench.experiment.phenomenon[1], layer]
+        best = self.ranked[paused.experiment.phenomenon[1], layer]
         sets = unit_orders(best, layer)[:, : max(1, round(share * len(best)))]
-        site, trial = Site(self.stream, layer), Treatment(bench.experiment.held)
-        means = self.means[layer].to(bench.paused.states.device)
-        found = [bench.margins([trial], {site: _silencing(units, means)})[0] for units in sets]
+        site, treatment = Site(self.stream, layer), Treatment(paused.experiment.held)
+        means = self.means[layer].to(paused.residual.states.device)
+        found = [paused.margins([treatment], {site: _silencing(units, means)})[0] for units in sets]
         return sets[0], torch.stack(found).cpu().numpy()
 
 

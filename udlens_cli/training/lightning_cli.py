@@ -5,6 +5,7 @@ import math
 import re
 import sys
 import warnings
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from callbacks.analysis import Analysis
 from callbacks.checkpoints import Checkpoints
 from callbacks.lens import LayerTables, Lens
-from callbacks.progress import EpochLines, VanishingBar
+from callbacks.progress import EpochLines, JobProgress, VanishingBar
 from callbacks.provenance import source_of
 from callbacks.reporter import Reporter, WandbOptions
 from callbacks.sections import SECTIONS
@@ -26,9 +27,11 @@ from callbacks.study import StudyResults
 from datamodules import LensDataModule, TreebankDataModule
 from lightning_modules import UDModule
 from lightning_modules.schedules import limited
+from lightning_modules.study import StudyModule
 from udlens._util.errors import UdlensError, first_line, require_at_least
 from udlens.embeddings.source import EmbeddingSource
-from udlens.embeddings.spec import reading_of
+from udlens.runtime.old_reading import reading_of
+from udlens.studies import STUDIES
 from udlens_cli.training.idle import refuse_idle
 from udlens_cli.training.launchers import place_processes
 from udlens_cli.training.parsing import ArgumentParser, parse
@@ -72,11 +75,12 @@ class UdlensCLI(LightningCLI):
     """With `build` off it only parses, which is how sweeps check their trials."""
 
     def __init__(self, request: Request, build: bool = True) -> None:
-        self.request, self.build, self.trains = request, build, TASKS[request.task].trains
-        module, data = TASKS[request.task].classes()
+        task = TASKS[request.task]
+        self.request, self.build, self.trains = request, build, task.trains
+        self._sections = SECTIONS.get(request.task, {})
         super().__init__(
-            module,
-            data,
+            resolve_name(task.module) if task.module else StudyModule,
+            resolve_name(task.data),
             save_config_callback=None,
             trainer_defaults=_TRAINER_DEFAULTS,
             seed_everything_default=1,
@@ -90,6 +94,17 @@ class UdlensCLI(LightningCLI):
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
         )
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        """A study's options under `--model` are the fields of its settings."""
+        if self.trains:
+            super().add_core_arguments_to_parser(parser)
+            return
+        parser.add_lightning_class_args(Trainer, "trainer")
+        parser.set_defaults({f"trainer.{key}": value for key, value in _TRAINER_DEFAULTS.items()})
+        if settings := STUDIES[self.request.task].settings:
+            parser.add_class_arguments(resolve_name(settings), "model")
+        parser.add_lightning_class_args(self._datamodule_class, "data")
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument(
@@ -115,7 +130,7 @@ class UdlensCLI(LightningCLI):
             "rate by the root of their number. Either option, if it is set, stays as set.",
         )
         parser.add_class_arguments(WandbOptions, "wandb")
-        for name, callback in SECTIONS[self.request.task].items():
+        for name, callback in self._sections.items():
             parser.add_class_arguments(callback, name, instantiate=False)
             parser.add_argument(
                 f"--{name}.enabled", type=bool, default=False, help="Set by a recipe or a fragment."
@@ -138,6 +153,8 @@ class UdlensCLI(LightningCLI):
             if isinstance(error.__cause__, UdlensError):
                 raise error.__cause__ from None
             raise
+        if not self.trains:
+            self.config_init.model = StudyModule(self.request.task, self.config_init.get("model"))
         self.model: UDModule = self.config_init.model
         self.datamodule: TreebankDataModule = self.config_init.data
         if self.trains:
@@ -145,7 +162,7 @@ class UdlensCLI(LightningCLI):
             self.datamodule.serve(self.model.needs(), training=self.request.command == "fit")
         self.sections = {
             name: callback(**{k: v for k, v in self.settings[name].items() if k != "enabled"})
-            for name, callback in SECTIONS[self.request.task].items()
+            for name, callback in self._sections.items()
             if self.settings[name]["enabled"]
         }
         if self.build:
@@ -273,6 +290,9 @@ class UdlensCLI(LightningCLI):
         if self.trains and self.request.command == "fit" and self._validates_across_epochs(options):
             options["check_val_every_n_epoch"] = None
         if not any(isinstance(callback, ProgressBar) for callback in callbacks):
+            if not self.trains and options["enable_progress_bar"] is not False:
+                callbacks.append(JobProgress())
+                options["enable_progress_bar"] = False
             if options["enable_progress_bar"] is None:
                 options["enable_progress_bar"] = sys.stdout.isatty()
             if options["enable_progress_bar"]:

@@ -1,15 +1,19 @@
 """When each option is idle: when the run would be the same whatever its value."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from lightning.pytorch.callbacks import EarlyStopping, WeightAveraging
 from lightning.pytorch.loggers import WandbLogger
 
 from callbacks.provenance import source_of
+from datamodules import TreebankDataModule
 from lightning_modules import ParserModule
 from udlens.embeddings.lookup import transformer_of
+from udlens.runtime.spec import ReadingSpec
+from udlens.studies import STUDIES
 from udlens.treebank import Treebank
 from udlens.treebank.download import names_release
 from udlens.treebank.generated import PREFIX
@@ -23,7 +27,9 @@ _OF_TRAINING = """
     log_every_n_steps enable_model_summary accumulate_grad_batches gradient_clip_val
     gradient_clip_algorithm detect_anomaly sync_batchnorm reload_dataloaders_every_n_epochs
 """
-_OF_THE_ENCODER = "encoder_precision as_written language encoder_device_map"
+_OF_THE_ENCODER = " ".join(
+    option.name for option in fields(ReadingSpec) if option.name != "pooling"
+)
 
 
 @dataclass
@@ -48,8 +54,8 @@ def rules(cli: "UdlensCLI") -> Iterator[Rule]:
     yield from _of_the_treebank(cli)
     yield from _of_the_encoder(cli)
     yield from _of_the_parser(cli)
-    yield from _of_studies(cli)
     yield from _of_sections(cli)
+    yield from _of_studies(cli)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -80,7 +86,7 @@ def _of_the_trainer(cli: "UdlensCLI") -> Iterator[Rule]:
         lambda: not training and str(own.precision) not in ("32", "32-true"),
     )
     sample = "--data.max_pairs or --model.max_pairs takes a sample"
-    if cli.request.task not in ("judge", "causal"):
+    if isinstance(cli.datamodule, TreebankDataModule):
         sample = "--data.max_dev_words and --data.max_test_words take samples"
     whole = f"final figures cover all that is read, and {sample}"
     yield Rule("trainer", "limit_val_batches", whole, lambda: not training)
@@ -193,8 +199,8 @@ def _of_the_encoder(cli: "UdlensCLI") -> Iterator[Rule]:
 
     def marks_language() -> bool:
         source = source_of(cli.datamodule)
-        transformer = transformer_of(source) if source else None
-        return bool(transformer and "language" in transformer.faults)
+        inner = transformer_of(source) if source else None
+        return bool(inner and "language" in inner.transformer.faults)
 
     yield Rule(
         "data",
@@ -227,7 +233,7 @@ def _of_the_parser(cli: "UdlensCLI") -> Iterator[Rule]:
 
 
 def _of_studies(cli: "UdlensCLI") -> Iterator[Rule]:
-    data, model = cli.settings["data"], cli.settings.get("model") or {}
+    data, entry = cli.settings["data"], STUDIES.get(cli.request.task)
     yield Rule("data", "num_workers", "a study has no batches to prepare", lambda: not cli.trains)
     yield Rule(
         "data",
@@ -235,20 +241,9 @@ def _of_studies(cli: "UdlensCLI") -> Iterator[Rule]:
         "all pairs are judged, unless you add --data.max_pairs",
         lambda: not data["max_pairs"],
     )
-    yield Rule(
-        "model",
-        "das_steps das_batch das_learning_rate",
-        "das is not among --model.methods",
-        lambda: "das" not in model["methods"],
-        switch="model.methods",
-    )
-    yield Rule(
-        "model",
-        "stream ranking_words",
-        "--model.silenced is empty",
-        lambda: not model["silenced"],
-        switch="model.silenced",
-    )
+    for options, why, holds, switch in entry.idle if entry else ():
+        section = switch.partition(".")[0]
+        yield Rule(section, options, why, partial(holds, cli.settings[section]), switch)
 
 
 def _of_sections(cli: "UdlensCLI") -> Iterator[Rule]:
@@ -258,13 +253,6 @@ def _of_sections(cli: "UdlensCLI") -> Iterator[Rule]:
             yield Rule(name, " ".join(own), why, lambda: True, switch=f"{name}.enabled")
     for name, why in cli.idle_sections().items():
         yield Rule(name, " ".join(cli.settings[name]), why, lambda: True)
-    yield Rule(
-        "lens",
-        "occurrences max_types bins permutations",
-        "units are not ranked",
-        lambda: not cli.settings["lens"]["units"],
-        switch="lens.units",
-    )
     yield Rule("model", "rank", "the tree is no target", lambda: "las" not in cli.model.score_names)
     yield Rule(
         "plane",

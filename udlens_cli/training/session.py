@@ -108,7 +108,7 @@ def _has_finished(cli: UdlensCLI) -> bool:
     saved = resumed.record["config"]
     if saved["trainer"] != cli.settings["trainer"]:
         return False
-    for name in SECTIONS[cli.request.task]:
+    for name in SECTIONS.get(cli.request.task, ()):
         if cli.settings[name]["enabled"] and not saved.get(name, {}).get("enabled"):
             raise UdlensError(
                 f"this run has finished, so --{name}.enabled would have no effect; add an analysis "

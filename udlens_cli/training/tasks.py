@@ -1,32 +1,30 @@
-"""What each `task` of a config trains. Classes go by path, so that reading this imports nothing."""
+"""The classes of each `task` of a config. They go by path, so reading this imports nothing."""
 
 from dataclasses import dataclass
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from datamodules import TreebankDataModule
-    from lightning_modules import UDModule
+from udlens.studies import STUDIES
+from udlens.studies.entry import Reads
 
 
 @dataclass(frozen=True)
 class Task:
-    module: str
+    #: A study that trains nothing has none of its own, and no checkpoints.
+    module: str | None
     data: str
-    #: If not, it is a study of a frozen model, which has no checkpoints.
-    trains: bool = True
 
-    def classes(self) -> tuple[type["UDModule"], type["TreebankDataModule"]]:
-        return resolve_name(self.module), resolve_name(self.data)
+    @property
+    def trains(self) -> bool:
+        return self.module is not None
 
 
+_DATA: dict[Reads, str] = {
+    "pairs": "datamodules:JudgeDataModule",
+    "treebank": "datamodules:CausalDataModule",
+    "samples": "datamodules:AttentionDataModule",
+}
 TASKS = {
     "tagger": Task("lightning_modules:TaggerModule", "datamodules:TaggerDataModule"),
     "parser": Task("lightning_modules:ParserModule", "datamodules:ParserDataModule"),
     "lens": Task("lightning_modules:LensModule", "datamodules:LensDataModule"),
-    "attention": Task(
-        "lightning_modules:AttentionModule", "datamodules:AttentionDataModule", False
-    ),
-    "causal": Task("lightning_modules:CausalModule", "datamodules:CausalDataModule", False),
-    "judge": Task("lightning_modules:JudgeModule", "datamodules:JudgeDataModule", False),
+    **{task: Task(None, _DATA[entry.reads]) for task, entry in STUDIES.items() if entry.study},
 }

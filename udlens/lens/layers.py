@@ -1,8 +1,8 @@
 """The whole lens in one call, with no Lightning, and DataFrames as results."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,26 +12,33 @@ from udlens._util.devices import evaluating_on, own_random_state, usable_device
 from udlens._util.errors import FormatError, UdlensError, require_at_least
 from udlens._util.fitting import trainable
 from udlens._util.precision import full_precision
-from udlens.embeddings.lookup import Encoder, note_language, source_of
-from udlens.embeddings.source import EmbeddingSource, Pooling, Precision
-from udlens.embeddings.spec import DeviceMap
-from udlens.heads import choose_heads
+from udlens._util.tables import Tables
+from udlens.embeddings.lookup import Encoder, source_of, trained_on
+from udlens.embeddings.source import EmbeddingSource
+from udlens.heads import Head, choose_heads
 from udlens.heads.base import named_columns
-from udlens.probing import ablation, examples, units
+from udlens.jobs import Inputs, run_study
+from udlens.probing import ablation, pipeline, units
 from udlens.probing.attention import AttentionHeads
-from udlens.probing.examples import DEFAULT_TARGETS, MAX_DEV_WORDS, MAX_WORDS, LensExamples
-from udlens.probing.layers import LensSizes, ProbeSettings
+from udlens.probing.examples import (
+    DEFAULT_TARGETS,
+    MAX_DEV_WORDS,
+    MAX_WORDS,
+    LensExamples,
+    labels_of,
+)
+from udlens.probing.layers import ProbeSettings
 from udlens.probing.network import LensNetwork
 from udlens.probing.reader import LayerReader
 from udlens.probing.scores import choose_on_dev, tally
-from udlens.probing.tables import sentence_columns, split_tables, table_name
-from udlens.probing.training import EPOCHS, train_probes
+from udlens.probing.tables import sentence_columns
+from udlens.probing.training import EPOCHS, Training
 from udlens.probing.units import UnitSettings
 from udlens.results.measures import PREFIXES
 from udlens.results.run import SEED
 from udlens.results.scored import Scored
 from udlens.results.sentences import SentenceSums, sentence_rows
-from udlens.runtime.sites import Kind
+from udlens.runtime.sites import Readable
 from udlens.treebank import Sentence, Treebank, load_treebank
 from udlens.treebank.discovery import without_seen_text
 from udlens.treebank.gold import check_text
@@ -95,55 +102,61 @@ class LensResult:
         return top_units_figure(self.units.to_dict("records"))
 
 
-def _checked_splits(
-    treebank: str | Path | Treebank, check: Callable[[Sequence[Sentence]], None], with_test: bool
-) -> dict[str, list[Sentence]]:
-    """A test that cannot be scored, such as a blind one, is left out."""
+def _sample(
+    treebank: str | Path | Treebank, heads: Sequence[Head], caps: Sequence[int | None]
+) -> Treebank:
+    """At most so many words of each split. A test that cannot be scored is left out."""
+
+    def check(sentences: Sequence[Sentence]) -> None:
+        check_text(sentences)
+        for head in heads:
+            head.check(sentences)
+
     if isinstance(treebank, Treebank):
-        treebank = without_seen_text(treebank, treebank.train)
+        whole = without_seen_text(treebank, treebank.train)
     else:
-        treebank = load_treebank(treebank)
-    splits = {"train": treebank.train, "dev": treebank.dev}
-    for sentences in filter(None, [treebank.lone] if treebank.lone else splits.values()):
+        whole = load_treebank(treebank)
+    for sentences in filter(None, [whole.lone] if whole.lone else [whole.train, whole.dev]):
         check(sentences)
-    if not all(splits.values()):
-        raise UdlensError(f"{treebank.name} needs both train and dev sentences; give it more")
-    if with_test and treebank.test:
-        try:
-            check(treebank.test)
-            splits["test"] = treebank.test
-        except FormatError as fault:
-            log.warning("Test is left out: %s.", fault)
-    return splits
+    if not (whole.train and whole.dev):
+        raise UdlensError(f"{whole.name} needs both train and dev sentences; give it more")
+    try:
+        if whole.test and caps[2] != 0:
+            check(whole.test)
+    except FormatError as fault:
+        log.warning("Test is left out: %s.", fault)
+        whole = replace(whole, test=[])
+    train, dev, test = map(capped, (whole.train, whole.dev, whole.test), caps)
+    return replace(whole, train=train, dev=dev, test=test)
 
 
 def _result(
     network: LensNetwork,
     splits: dict[str, LensExamples],
-    subject: LayerReader,
+    source: EmbeddingSource,
     pdi: UnitSettings,
     settings: dict[str, object],
 ) -> LensResult:
-    train, tables, sentences = splits.pop("train"), dict[str, "DataFrame"](), {}
+    train, tables, sentences = splits.pop("train"), Tables(), {}
     heads = [readout.head for readout in network.trained.readouts]
-    for split, own in splits.items():
-        counts = tally(network, own)
+    for split, examples in splits.items():
+        counts = tally(network, examples)
         if split == "dev":
             choose_on_dev(network, counts)
-        found = split_tables(network, counts, own.sentences)
-        tables |= {table_name(name, split): _table(rows) for name, rows in found.items()}
+        tables |= pipeline.split_tables(network, counts, split, examples.sentences)
         sums = {name: column.tolist() for name, column in sentence_columns(network, counts).items()}
-        rows = sentence_rows(own.sentences, {"words": own.lengths} | sums, named_columns(heads))
+        sums = {"words": examples.lengths} | sums
+        rows = sentence_rows(examples.sentences, sums, named_columns(heads))
         sentences[PREFIXES[split]] = SentenceSums(rows)
-    layers, source = subject.layers, subject.source
-    ranked = [row for head in heads for row in units.unit_rows(train, layers, head.name, pdi)]
-    best = {head.name: layers[place] for head, place in zip(heads, network.best, strict=True)}
+    ranked = pipeline.unit_tables(network, train, splits["dev"], pdi)
+    chosen = zip(heads, network.best, strict=True)
+    best = {head.name: network.sizes.layers[place] for head, place in chosen}
     return LensResult(
-        units=_table(ranked, units.COLUMNS),
-        ablation=_table(ablation.ablation_rows(network, splits["dev"], ranked), ablation.COLUMNS),
-        unit_counts=_table(units.count_rows(train, layers, ranked, pdi)),
+        units=_table(ranked["units"], units.COLUMNS),
+        ablation=_table(ranked["unit_ablation"], ablation.COLUMNS),
+        unit_counts=_table(ranked["unit_counts"]),
         _scored=Scored.of_lens(source.location, sentences, best, source.depth, **settings),
-        **tables,
+        **{name: _table(rows) for name, rows in tables.items()},
     )
 
 
@@ -153,7 +166,7 @@ def probe(
     targets: Sequence[str] = DEFAULT_TARGETS,
     *,
     layers: Sequence[int] | None = None,
-    stream: Kind = "residual",
+    stream: Readable = "residual",
     control: bool = False,
     max_words: int | None = MAX_WORDS,
     max_dev_words: int | None = MAX_DEV_WORDS,
@@ -164,15 +177,11 @@ def probe(
     seed: int = 1,
     device: str | torch.device = "cpu",
     tokenizer: Any = None,
-    pooling: Pooling | None = None,
-    precision: Precision | None = None,
-    as_written: bool | None = None,
-    language: str | None = None,
-    device_map: DeviceMap | None = None,
+    **reading: Any,
 ) -> LensResult:
     """Probe every layer of a model for each target, and rank its units.
 
-    With the same options and seed, the tables are those of `udlens fit --config lens`.
+    With the same options and seed, the tables are those of `udlens probe`.
 
     Args:
         embeddings: A name or folder as for `--data.embeddings`, a `transformers` or PEFT model in
@@ -185,49 +194,40 @@ def probe(
         max_test_words: 0 leaves test out.
         device: Where the probes train, and where a model that is given by name runs.
         tokenizer: That of a model in memory.
-        pooling: This and the options after it say how the model is read, as for `open_source`.
+        reading: The options of `ReadingSpec`, such as `pooling` and `precision`.
     """
     require_at_least(1, epochs=epochs, max_words=max_words, max_dev_words=max_dev_words)
     require_at_least(0, max_test_words=max_test_words)
-    attending = stream == "attention"
+    attending, probes = stream == "attention", probes or ProbeSettings()
     heads, device = choose_heads([TREE] if attending else targets), usable_device(device)
-
-    def check(sentences: Sequence[Sentence]) -> None:
-        check_text(sentences)
-        for head in heads:
-            head.check(sentences)
-
-    whole = _checked_splits(treebank, check, max_test_words != 0 and not attending)
-    caps = {"train": max_words, "dev": max_dev_words, "test": max_test_words}
-    splits = {split: capped(own, caps[split]) for split, own in whole.items()}
-    reading = {"pooling": pooling, "precision": precision, "as_written": as_written}
-    loading = {"tokenizer": tokenizer, "language": language, "device_map": device_map}
-    labels = examples.labels_of(splits["train"], [head.name for head in heads])
+    sample = _sample(
+        treebank, heads, [max_words, max_dev_words, 0 if attending else max_test_words]
+    )
+    splits = {name: own for name in ("train", "dev", "test") if (own := getattr(sample, name))}
+    labels = labels_of(sample.train, [head.name for head in heads])
     with own_random_state(device=device):  # a user's function may draw
-        source = source_of(embeddings, **reading, **loading)
-        note_language(source, lambda: splits["train"])
+        source = trained_on(source_of(embeddings, tokenizer, **reading), lambda: sample.train)
         if stream == "attention":
-            study = AttentionHeads(source, splits["train"], splits["dev"], layers, control, device)
-            found = study.tables([study.run(job) for job in study.jobs])
+            inputs = Inputs(source, device, layers=layers, treebank=sample, control=control)
+            found = run_study(AttentionHeads, inputs)
             return LensResult(heads=_table(found["heads"]), best_heads=_table(found["best_heads"]))
-        subject = LayerReader(source, layers, stream, control)
-        caches = zip(splits, subject.cache([*splits.values()], device), strict=True)
-    made = {split: LensExamples(splits[split], labels, *own) for split, own in caches}
+        reader = LayerReader(source, layers, stream, control)
+        caches = zip(splits, reader.cache([*splits.values()], device), strict=True)
+    examples = {split: LensExamples(splits[split], labels, *stored) for split, stored in caches}
     with own_random_state(seed, device), full_precision(device), trainable():
-        sizes = LensSizes.of(subject.layers, made["train"].trained)
-        network = LensNetwork(labels, sizes, probes or ProbeSettings(), control)
-        network.has_types = source.has_types
-        network.calibrate(made["train"])
-        train_probes(network.to(device), made["train"], epochs, seed=seed)
+        network = pipeline.untrained_probes(reader, examples["train"], labels, probes).to(device)
+        training = Training(examples["train"], int(seed) % 2**64, epochs)
+        training.tune(network)
+        training.run(network, range(len(sample.train)))
     settings = {
         SEED: seed,
         "vectors": source.key(),
-        "layers": subject.layers,
+        "layers": reader.layers,
         "stream": stream,
-        "train": fingerprint(splits["train"], annotation=True),
-        "dev": fingerprint(splits["dev"], annotation=True),
+        "train": fingerprint(sample.train, annotation=True),
+        "dev": fingerprint(sample.dev, annotation=True),
         "epochs": epochs,
-        "probes": probes or ProbeSettings(),
+        "probes": probes,
     }
     with evaluating_on(device):
-        return _result(network, made, subject, pdi or UnitSettings(), settings)
+        return _result(network, examples, source, pdi or UnitSettings(), settings)

@@ -1,0 +1,86 @@
+"""A study that trains nothing is a list of jobs, which may be done in any order, or apart."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+import torch
+
+from udlens._util.progress import progress
+from udlens._util.tables import Tables
+from udlens.embeddings.source import EmbeddingSource
+from udlens.pairs.files import Pair
+from udlens.pairs.mining import MAX_WORDS
+from udlens.runtime.language_model import LanguageModel
+from udlens.treebank import Treebank
+
+Job = TypeVar("Job")
+Found = TypeVar("Found")
+Layers = Sequence[int] | Literal["all"] | None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a study is made of, by a DataModule or by a notebook's call."""
+
+    source: EmbeddingSource
+    device: torch.device
+    #: The source with its head, unless the study reads only samples of a treebank.
+    model: LanguageModel | None = None
+    layers: Layers = None
+    treebank: Treebank | None = None
+    pairs: Sequence[Pair] = ()
+    #: No pairs are mined from a longer sentence.
+    max_words: int = MAX_WORDS
+    #: Whether the same model with random weights is studied too.
+    control: bool = False
+    seed: int = 1
+
+    def running(self) -> AbstractContextManager[None]:
+        """What a study is made and done in."""
+        return self.model.running(self.device) if self.model else nullcontext()
+
+
+class Study(ABC, Generic[Job, Found]):
+    """A subclass plans its `jobs` as it is made, and refuses there what it cannot do."""
+
+    jobs: Sequence[Job]
+
+    def __init__(self, inputs: Inputs, settings: Any = None) -> None:
+        self.inputs, self.settings = inputs, settings
+        self.asked_layers = None if isinstance(inputs.layers, str) else inputs.layers
+
+    @property
+    def model(self) -> LanguageModel:
+        assert self.inputs.model is not None
+        return self.inputs.model
+
+    @property
+    def treebank(self) -> Treebank:
+        assert self.inputs.treebank is not None
+        return self.inputs.treebank
+
+    @abstractmethod
+    def run(self, job: Job) -> Found:
+        """What it gives may be sent to another process."""
+
+    @abstractmethod
+    def tables(self, found: Sequence[Found]) -> Tables:
+        """From what each job gave, in their order."""
+
+    @abstractmethod
+    def summary(self, tables: Tables) -> dict[str, float]:
+        """The figures by which runs are compared, each under `task/`."""
+
+
+def run_study(kind: Callable[..., Study], inputs: Inputs, settings: Any = None) -> Tables:
+    """All of it, in this process."""
+    with inputs.running():
+        study, found = kind(inputs, settings), []
+        with progress(len(study.jobs), inputs.source.location, "jobs") as bar:
+            for job in study.jobs:
+                found.append(study.run(job))
+                bar.update()
+        return study.tables(found)

@@ -1,0 +1,100 @@
+"""What an entry says of a study. A *path* is `module:name`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from udlens._util.measure import Measure
+
+#: `pairs`: a language model, with pairs from files or mined. `treebank`: a language model, with a
+#: whole treebank. `samples`: any source of vectors, with a capped sample of each split.
+Reads = Literal["pairs", "treebank", "samples"]
+
+
+class Option(NamedTuple):
+    """An option of the short command, which stands for `key` of `udlens fit`."""
+
+    key: str
+    #: None for a switch.
+    metavar: str | None
+    help: str
+    several: bool = False
+
+
+class Command(NamedTuple):
+    name: str
+    help: str
+    #: What MODEL may be.
+    model: str
+    #: Of these, one must be given.
+    data: Sequence[Option]
+    options: Sequence[Option] = ()
+
+
+class Plot(NamedTuple):
+    """A figure of the run folder. It is drawn if its tables have rows."""
+
+    #: The path of a function from those tables to a matplotlib figure, or to SVG.
+    draw: str
+    tables: Sequence[str]
+    #: If so, W&B gets it only with `--wandb.text`.
+    shows_words: bool = True
+
+
+class Bars(NamedTuple):
+    """A dashboard's panel, with a bar for each model."""
+
+    key: str
+
+
+class Lines(NamedTuple):
+    """A dashboard's panel, with a line for each value of a table's column `each`."""
+
+    table: str
+    x: str
+    y: str
+    each: str
+
+
+class Idle(NamedTuple):
+    """Options that have no effect if `holds` is true of the settings in their section."""
+
+    options: str
+    why: str
+    holds: Callable[[Mapping[str, Any]], bool]
+    #: The option that makes them idle.
+    switch: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    task: str
+    #: Of its section in the dashboard.
+    title: str
+    #: For the report's opening. It may have {models}, {targets} and {data}.
+    description: str
+    reads: Reads
+    #: The path of its `Study`. The lens has none, since it trains.
+    study: str | None
+    #: The path of the dataclass whose fields are its options under `--model`.
+    settings: str | None = None
+    idle: Sequence[Idle] = ()
+    #: What its scores are of.
+    target: str = "pairs"
+    command: Command | None = None
+    #: What its summary's keys mean, each without `task/`.
+    measures: Mapping[str, Measure] = field(default_factory=dict)
+    #: A pattern for those that the report's table of runs shows.
+    headlines: str = ""
+    figures: Mapping[str, Plot] = field(default_factory=dict)
+    #: The tables that are too large for W&B.
+    local_tables: Sequence[str] = ()
+    #: The path of a function from all runs, and the page's `Detail`, to its section of the report.
+    section: str
+    #: What the dashboard shows after the figures. A table goes by its name.
+    panels: Sequence[Bars | Lines | str] = ()
+
+
+LANGUAGE_MODEL = "a decoder or a masked model, by name or folder"
+TREEBANK = Option("data.treebank", "T", "a folder, a file, or a UD name such as Tamil-TTB")
+LAYERS = Option("data.layers", "N", "the layers to study (default: all)", several=True)
