@@ -141,9 +141,9 @@ class HeadsModule(UDModule[ParserBatch]):
         super().take(checkpoint, training)
         self.network.sequences, self._finished = TagSequences.read(checkpoint.record), None
         # A new run from these weights may need what theirs did not. A resumed one is taken again.
-        own_forms = checkpoint.record.get("features", {}).get("own_forms", False)
+        own_forms = checkpoint.record["features"]["own_forms"]
         self.network.own_forms = bool(own_forms) or (training and self.network.own_forms)
-        self._was_tightened = not training and checkpoint.record.get("tightened", False)
+        self._was_tightened = not training and checkpoint.record["tightened"]
 
     def on_train_batch_start(self, batch: ParserBatch, batch_idx: int) -> None:
         super().on_train_batch_start(batch, batch_idx)
@@ -181,7 +181,7 @@ class HeadsModule(UDModule[ParserBatch]):
     def settle(self) -> None:
         super().settle()
         if self.network.variational and not self.network.sequences.prior and self.on_own_data:
-            # Weights of an earlier release. They get no counts, which their files would lack.
+            # No migration can fit a prior. These get no counts, which their file would lack.
             fit_sequences(self.network, self.examples("train"), counting=False)
 
     @property

@@ -77,7 +77,7 @@ def _whole(row: Row) -> Row:
 
 
 def _is_listed(run: Run, record: Path) -> bool:
-    """Records of format 3 list no runs, and neither does a damaged one."""
+    """A record that lists no runs, as when it is damaged, leaves none out."""
     try:
         return run.info.get(MADE_FROM) in read_json(record)[MADE_FROM]
     except (UdlensError, LookupError, TypeError):

@@ -77,7 +77,7 @@ def _from_format_2(checkpoint: dict[str, Any], record: dict[str, Any]) -> None:
 
 
 def _from_format_3(checkpoint: dict[str, Any], record: dict[str, Any]) -> None:
-    """The earlier paths of bottlenecks went, and the lens's probes got whitened directions."""
+    """Bottlenecks lost their earlier paths, probes got whitening, and parsers `own_forms`."""
     for holder, key in (
         (record, "bottleneck"),
         (record, "config"),
@@ -87,6 +87,8 @@ def _from_format_3(checkpoint: dict[str, Any], record: dict[str, Any]) -> None:
             holder[key] = migrate_config(holder[key])
     if record.get("task") == "lens":
         record["sizes"]["directions"] = 0
+    if record.get("task") == "parser":
+        record["features"]["own_forms"] = False
 
 
 def _rename(entries: dict[str, Any], old: str, new: str) -> None:
