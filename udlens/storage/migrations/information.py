@@ -24,18 +24,20 @@ def old_splits(figures: Mapping[str, Any]) -> list[str]:
     return [s for s in _SPLITS if f"{s}/i_yt" in figures and f"{s}/i_yt_low" not in figures]
 
 
-def migrate_figures(figures: Mapping[str, Any], entropies: Mapping[str, float]) -> dict[str, Any]:
+def migrate_figures(
+    figures: Mapping[str, Any], entropies: Mapping[str, float | None]
+) -> dict[str, Any]:
     """A summary or a row of metrics as today's, given today's H(Y) of each split where it is known.
 
     An `i_yt` and `h_y` that cannot be corrected become `i_yt_old` and `h_y_old`. Any other `i_yt`
     is held to what is possible, which releases before format 4 did not do.
     """
-    names, corrected = {}, {}
+    names: dict[str, str] = {}
+    corrected: dict[str, float] = {}
     for split in old_splits(figures):
-        remaining = figures.get(f"{split}/h_y_given_t")
-        if split in entropies and isinstance(remaining, int | float):
-            corrected[f"{split}/h_y"] = entropies[split]
-            corrected[f"{split}/i_yt"] = entropies[split] - remaining
+        entropy, remaining = entropies.get(split), figures.get(f"{split}/h_y_given_t")
+        if entropy is not None and isinstance(remaining, int | float):
+            corrected |= {f"{split}/h_y": entropy, f"{split}/i_yt": entropy - remaining}
         else:
             names |= {f"{split}/{name}": f"{split}/{name}_old" for name in ("i_yt", "h_y")}
     kept = {names.get(key, key): value for key, value in figures.items() if key not in corrected}
