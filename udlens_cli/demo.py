@@ -144,18 +144,18 @@ def demo(arguments: list[str]) -> int:
     steps = _steps(folder / "tagger")
     check_folder_for(folder, [*steps, "layers", "pairs", "edits", "result.png", "report.html"])
     shared = [f"--data.treebank={treebank.location}", "--wandb.mode=offline", "--wandb.group=demo"]
-    release = [f"--data.release={options.release}"] * (options.release != DEFAULT_RELEASE)
+    release = [] if options.release == DEFAULT_RELEASE else [f"--data.release={options.release}"]
     shared += release
     if options.model:
         _on_a_model(folder, options.model, shared, options.quick)
-        following = ["--config", "lens", "--data.embeddings", options.model]
+        following = ["probe", options.model, "--treebank"]
     else:
         for name, (title, step) in steps.items():
             shortened = _QUICK[name] if options.quick else []
             _step(folder / name, title, [*step, *shortened, *shared, "--trainer.accelerator=cpu"])
-        following = ["--config", "tagger"]
+        following = ["fit", "--config", "tagger", "--data.treebank"]
     write_report([folder], folder / "report.html")
-    following += ["--data.treebank", options.treebank or "Tamil-TTB", *release]
+    following += [options.treebank or "Tamil-TTB", *release]
     print(f"\nOpen the report: {(folder / 'report.html').resolve()}")
-    print(f"Next, a run at full size: udlens fit {shlex.join(following)}")
+    print(f"Next, a run at full size: udlens {shlex.join(following)}")
     return 0

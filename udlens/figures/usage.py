@@ -40,7 +40,7 @@ def usage_charts(name: str, rows: Rows, named_controls: bool = False) -> list[Ch
         series = [series_of(_readings(here), "layer", "readable", _READ)]
         for method, own in grouped(here, lambda row: row["method"]).items():
             style, readings = styles[f"after {method}"], _readings(own)
-            dotted = replace(style, name=f"control of {method}" * named_controls, dash=2)
+            dotted = replace(style, name=f"control of {method}" if named_controls else "", dash=2)
             control = series_of(readings, "layer", "control_accuracy", dotted)
             series += [
                 series_of(readings, "layer", "accuracy", style),
