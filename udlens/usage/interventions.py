@@ -208,9 +208,8 @@ class Interventions(Study[Job, Tables]):
         flat = [two[side] for method in methods for side in (0, 1) for two in treatments[method]]
         unedited, arbitrary, *found = (m.cpu().numpy() for m in paused.margins([*plain, *flat]))
         margins = np.concatenate(found).reshape(len(methods), 2, len(POSITIONS), -1)
-        known = self._pause(
-            "probe", [case.texts[0] for case in experiment.known], paused.residual.layer
-        )
+        layer = paused.residual.layer
+        known = self._pause("probe", [case.texts[0] for case in experiment.known], layer)
         rows = []
         for place, position in enumerate(POSITIONS):
             read = _shares(experiment, "readable", read_rightly(paused, known, position))
@@ -218,7 +217,7 @@ class Interventions(Study[Job, Tables]):
                 controls = _Controls(unedited - control, control > 0)
                 if method == "das":  # a task of its own, in which half of the cases begin wrong
                     controls = _Controls(arbitrary - control, control[arbitrary > 0] > 0)
-                where = {"layer": paused.residual.layer, "position": position, "method": method}
+                where = {"layer": layer, "position": position, "method": method}
                 rows.append(_row(experiment, where, unedited, edited, controls, read))
         return rows
 
@@ -237,19 +236,16 @@ class Interventions(Study[Job, Tables]):
             return None
         features = [*dict.fromkeys(own.phenomenon[1] for own in experiments)]
         sentences = capped(rest, settings.ranking_words)
-        source = borrowing(self.inputs.source, self.model.backbone.model)
-        return Silencer(
-            source, self.model.backbone.device, sentences, features, layers, settings.stream
-        )
+        backbone = self.model.backbone
+        source = borrowing(self.inputs.source, backbone.model)
+        return Silencer(source, backbone.device, sentences, features, layers, settings.stream)
 
     def _silence(self, experiment: Experiment, layer: int) -> list[Row]:
         silencer = self._silencer
         if silencer is None or (experiment.phenomenon[1], layer) not in silencer.ranked:
             return []
-        paused, rows = (
-            self._paused_cases(experiment, layer - (silencer.stream == "feed_forward")),
-            [],
-        )
+        below = layer - 1 if silencer.stream == "feed_forward" else layer  # its block must run
+        paused, rows = self._paused_cases(experiment, below), []
         unedited = paused.margins([Treatment(experiment.held)])[0].cpu().numpy()
         for share in sorted({*self.settings.silenced}):
             units, margins = silencer.margins(paused, layer, share)
