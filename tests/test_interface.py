@@ -9,9 +9,23 @@ import pytest
 from lightning import Callback, LightningDataModule, LightningModule
 from released import promises
 
+from lightning_modules import CausalModule
+from udlens import UdlensError
+
 RELEASED = json.loads((Path(promises.__file__).parent / "format-3/interface.json").read_text())
 #: CHANGELOG.md gives the step for each.
 REMOVED = {"datamodules:ParserDataModule.prepare_vectors"}
+LANGUAGE = "generated:isolating:sentences=20"
+READING = {"precision": "32", "as_written": True, "language": "en", "device_map": "auto"}
+LOADING = {"precision": "32", "device_map": "auto"}
+#: Keywords that no signature shows, so a call tries them. With them, what follows the model.
+PASSED_ON = {
+    "udlens.embeddings:open_source": ([], READING),
+    "udlens.lens:activations": ([[["Yes"]]], {"pooling": "last"}),
+    "udlens.lens:intervene": ([LANGUAGE], LOADING),
+    "udlens.lens:judge": ([[("an ox", "an oxen")]], LOADING),
+    "udlens.lens:probe": ([LANGUAGE], READING | {"pooling": "last"}),
+}
 
 
 def find(path):
@@ -24,11 +38,13 @@ def find(path):
 
 def places_held(value):
     """How many parameters stay in their places. Configs build Lightning's classes by keyword."""
+    if value is CausalModule:  # whose signature does not show them
+        return 0
     lightnings = (Callback, LightningDataModule, LightningModule)
     return 1 if inspect.isclass(value) and issubclass(value, lightnings) else 3
 
 
-def broken_calls(value, released):
+def broken_calls(value, released, tried=()):
     """How calls that fitted the released parameters may fail today."""
     then, now = released.split(), promises.parameters(value).split()
 
@@ -39,7 +55,7 @@ def broken_calls(value, released):
         return {*names(p for p in parameters if not p.endswith("="))}
 
     placed = names(p for p in then if not p.startswith("*"))[: places_held(value)]
-    faults = [f"has no {name}" for name in names(then) if name not in names(now)]
+    faults = [f"has no {name}" for name in names(then) if name not in (*names(now), *tried)]
     faults += [f"needs {name}" for name in required(now) - required(then)]
     if names(p for p in now if not p.startswith("*"))[: len(placed)] != placed:
         faults.append(f"does not begin with {', '.join(placed)}")
@@ -56,10 +72,25 @@ def test_the_reference():
         except (ImportError, AttributeError):
             broken[path] = ["is gone"]
             continue
-        if released is not None and (faults := broken_calls(value, released)):
+        tried = PASSED_ON[path][1] if path in PASSED_ON else ()
+        if released is not None and (faults := broken_calls(value, released, tried)):
             broken[path] = faults
     assert len(RELEASED["names"]) > 500
     assert broken == {}
+
+
+@pytest.mark.parametrize("path", PASSED_ON)
+def test_keywords_that_are_passed_on(path, tmp_path):
+    """They are checked before the model is sought, as the unknown one shows."""
+    arguments, keywords = PASSED_ON[path]
+    with pytest.raises(UdlensError, match="no-model"):
+        find(path)(str(tmp_path / "no-model"), *arguments, **keywords)
+    with pytest.raises((TypeError, UdlensError), match="colour"):
+        find(path)(str(tmp_path / "no-model"), *arguments, colour="red")
+
+
+def test_the_first_parameter_of_a_causal_module():
+    assert CausalModule(["nsubj_Number"]).settings.phenomena == ["nsubj_Number"]
 
 
 def inner(rank=1):

@@ -175,6 +175,7 @@ def parsed(arguments):
 
 def refuse_idle_options(request):
     UdlensCLI(request, build=False).refuse_idle_options()
+    return 0
 
 
 @pytest.mark.parametrize("command", DOCS["commands"])
