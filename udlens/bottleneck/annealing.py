@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 import torch
 from scipy.special import entr, softmax
+from scipy.stats import entropy
 from torch.optim import Optimizer
 
 from udlens._util.errors import UdlensError, require_at_least, require_fraction, require_positive
@@ -20,7 +21,6 @@ from udlens.bottleneck.clusters import Clusters
 from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.tags import encoded_batches
 from udlens.data.examples import ParserExamples
-from udlens.stats.information import entropy
 
 MergeRule = Literal["information", "gap"]
 

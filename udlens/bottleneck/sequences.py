@@ -23,8 +23,8 @@ class TagSequences:
 
     @classmethod
     def read(cls, record: Record) -> Self:
-        weights = record.get("sequence_prior")
-        return cls(SequencePrior(weights) if weights else None, record.get("tag_counts", {}))
+        weights = record["sequence_prior"]
+        return cls(SequencePrior(weights) if weights else None, record["tag_counts"])
 
     def record(self) -> Record:
         weights = self.prior.weights if self.prior else None
