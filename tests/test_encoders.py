@@ -15,6 +15,7 @@ from udlens import UdlensError
 from udlens.embeddings.lookup import open_source, restore_source
 from udlens.embeddings.source import EmbeddingSource, short_hash
 from udlens.embeddings.transformer import TransformerSource
+from udlens.runtime.old_reading import reading_of
 from udlens.store.vectors import StoredVectors
 from udlens.text.spacing import SpacedWords
 from udlens.treebank import Sentence
@@ -109,6 +110,8 @@ def test_an_encoder_is_fed_the_sentence_and_a_released_one_what_it_knows(kind, e
     assert restore_source(source.describe()).key() == source.key() != second.key()
     assert fed(open_source(folder, 2, as_written=False), WORDS)[0] == fed(second, WORDS)[0]
     assert "wrong reading" not in caplog.text
+    spaced = released(source, mended=True, as_written=True)
+    assert len({reading_of(s.describe()) for s in (source, second, spaced)}) == 3
     old = released(source)
     assert old.key() == restore_source(old.describe()).key() == old_key
     assert ("wrong reading" in caplog.text) == bool(faults)

@@ -193,4 +193,4 @@ def _words_of(name: str, shape: Sequence[int]) -> tuple[str, ...]:
 
 
 def _quoted(words: Words) -> str:
-    return repr(" ".join(words[:12]) + " …" * (len(words) > 12))
+    return repr(" ".join(words if len(words) <= 12 else [*words[:12], "…"]))

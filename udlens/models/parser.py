@@ -117,7 +117,7 @@ class Parser(Model):
         source = restore_source(record["source"], embeddings) if record["source"] else None
         heads: list[Head] = [Head.restore(saved) for saved in record["heads"]]
         restore_labels(heads, record["heads"])
-        features: dict[str, Any] = record.get("features", {})
+        features: dict[str, Any] = record["features"]
         with own_random_state():
             network = ParserNetwork(
                 checkpoint.vocabulary,

@@ -148,12 +148,11 @@ class LayerProbes(nn.Module):
         sizes: LensSizes,
         spread: Tensor,
         rate: float,
-        owners: Tensor | None = None,
-        tuned: bool = False,
-        directions: Sequence[int] = (),
+        owners: Tensor,
+        tuned: bool,
+        directions: Sequence[int],
     ) -> None:
         super().__init__()
-        owners = torch.ones(1, len(spread)) if owners is None else owners
         self.rate, count = rate, len(sizes.layers)
         self.tokens = _Scaler((count, max(sizes.widths)), directions)
         self.types = _Scaler((sizes.types,), directions)

@@ -6,7 +6,7 @@ multiplied. At 0 the probe is its baseline.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -35,9 +35,9 @@ class Tally:
     losses: Tensor  # [sentence, model, choice, probe, logit scale]
     #: [sentence, relation, 1 + probe]: the words of each gold relation, and then how many of them
     #: each layer's probe and the word's get right. The last relation is any that train lacks.
-    relations: Tensor = field(default_factory=lambda: torch.empty(0))
+    relations: Tensor
     #: [sentence, target, 1 + layer]: the same for the words that have a vector of their own.
-    unshared: Tensor = field(default_factory=lambda: torch.empty(0))
+    unshared: Tensor
 
     @classmethod
     def joined(cls, parts: list[tuple[list[int], "Tally"]]) -> "Tally":

@@ -41,13 +41,11 @@ class _Sums(NamedTuple):
     nothing: np.ndarray
 
     @classmethod
-    def of(
-        cls, network: LensNetwork, counts: Tally, logit_scale: Tensor, model: int, place: int
-    ) -> "_Sums":
+    def of(cls, network: LensNetwork, counts: Tally, model: int, place: int) -> "_Sums":
         layers, target = len(network.sizes.layers), list(network.labels)[place]
         own = torch.tensor([owner == target for owner in network.choices])
         losses = counts.losses[:, model, own].double()
-        scales = logit_scale.cpu()[model, own].expand(len(losses), -1, -1)
+        scales = network.logit_scale.cpu()[model, own].expand(len(losses), -1, -1)
         loss = losses.gather(3, scales[..., None]).sum((1, 3)).split([layers, layers, 1], dim=1)
         right = counts.right[:, model, place].double()
         nothing = losses[:, :, :1, 0].sum(1)
@@ -73,9 +71,8 @@ def _columns(sums: _Sums, words: np.ndarray, known: np.ndarray) -> dict[str, np.
     return columns | {name: values.sum(0) / max(known.sum(), 1) for name, values in plain.items()}
 
 
-def layer_rows(network: LensNetwork, counts: Tally, logit_scale: Tensor | None = None) -> list[Row]:
-    """A row for each target and layer, by default at the network's scales. Losses are in nats."""
-    scales = network.logit_scale if logit_scale is None else logit_scale
+def layer_rows(network: LensNetwork, counts: Tally) -> list[Row]:
+    """A row for each target and layer. Losses are in nats."""
     layers, linear = network.sizes.layers, network.trained.linear
     gains, live = linear.alone_gain.cpu() > 0, linear.tokens.scale.cpu()[..., None] > 0
     whitened = gains[:, linear.tokens.units :].any(1)
@@ -84,7 +81,7 @@ def layer_rows(network: LensNetwork, counts: Tally, logit_scale: Tensor | None =
     for i, target in enumerate(network.labels):
         words, known = (part[:, i].double().numpy() for part in (counts.words, counts.known))
         table, *controls = (
-            _columns(_Sums.of(network, counts, scales, model, i), words, known)
+            _columns(_Sums.of(network, counts, model, i), words, known)
             for model in range(len(network.models))
         )
         table |= {f"control_{name}": own[name] for own in controls for name in _CONTROL_COLUMNS}
@@ -149,7 +146,7 @@ def sentence_columns(network: LensNetwork, counts: Tally) -> dict[str, Tensor]:
     """Each layer's sums [sentence], under the names by which runs are compared."""
     columns: dict[str, Tensor] = {}
     for i, readout in enumerate(network.trained.readouts):
-        sums, head = _Sums.of(network, counts, network.logit_scale, 0, i), readout.head
+        sums, head = _Sums.of(network, counts, 0, i), readout.head
         figures = {head.score: (sums.right, counts.words)}
         figures |= {f"{k}/{head.name}": (gain, counts.known) for k, gain in sums.gains.items()}
         for name, (values, words) in figures.items():

@@ -10,9 +10,7 @@ from typing import Any
 from udlens._util.errors import UdlensError, first_line
 from udlens._util.files import read_json
 from udlens.runtime.configs import DEPTH_KEYS, depth_of
-from udlens.runtime.identity import ADAPTER_CONFIG as ADAPTER_CONFIG
-from udlens.runtime.identity import CONFIG as CONFIG
-from udlens.runtime.identity import folder_version
+from udlens.runtime.identity import ADAPTER_CONFIG, CONFIG, folder_version
 
 WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
 

@@ -57,7 +57,7 @@ class InMemory(Transformer):
 
     def load(self, layers: list[int], random: bool = False, tuned: bool = False) -> Windows:
         """Only the control is built: the text model, untrained, in the given one's precision."""
-        self._mendable(self.mends)
+        self._refuse_unmendable()
         if not random:
             return self.examine(self.model, layers[-1])
         text = blocks.text_model(self.model)

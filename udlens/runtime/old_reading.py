@@ -54,7 +54,8 @@ def reading_of(source: SourceRecord | None) -> str | None:
     if source and _edition(source) > 2:
         return "whole text" if source.get("as_written") else "word by word"
     if source and (source.get("mended") or source["class_path"].endswith("TransformerSource")):
-        return f"as in udlens 0.{_edition(source)}"
+        spacing = ", with the text's spacing" if source.get("as_written") else ""
+        return f"as in udlens 0.{_edition(source)}{spacing}"
     return None
 
 
@@ -99,12 +100,13 @@ class OldReading(Transformer):
     def mends(self) -> list[Fault]:
         if not self._early:
             return super().mends
-        return self._mendable(self.faults) if self.edition == 2 else []
+        return self.faults if self.edition == 2 else []
 
     @cached_property
     def aligner(self) -> Aligner:
         if not self._early:
             return super().aligner
+        self._refuse_unmendable()
         kind = _JoiningAligner if self.spec.as_written else WordAligner
         aligner = kind(self.tokenizer, " " if "spaces" in self.mends else "")
         self._mend_start(aligner)

@@ -107,17 +107,17 @@ class Transformer:
 
     @property
     def mends(self) -> list[Fault]:
-        """The faults that bear on this way of reading. One that has no mend is refused."""
+        """The faults that bear on this way of reading."""
         of_single_words = ("spaces", "text") if self.spec.as_written else ()
-        return self._mendable([fault for fault in self.faults if fault not in of_single_words])
+        return [fault for fault in self.faults if fault not in of_single_words]
 
-    def _mendable(self, faults: list[Fault]) -> list[Fault]:
-        for fault in CURES.keys() & faults:
+    def _refuse_unmendable(self) -> None:
+        for fault in CURES.keys() & self.mends:
             raise UdlensError(f"cannot read {self.name}: {FAULTS[fault]}; {CURES[fault]}")
-        return faults
 
     @cached_property
     def aligner(self) -> Aligner:
+        self._refuse_unmendable()
         tokenizer, space = self.tokenizer, " " if "spaces" in self.mends else ""
         aligner = TextAligner(tokenizer) if self.spec.as_written else WordAligner(tokenizer, space)
         self._mend_start(aligner)
@@ -169,7 +169,8 @@ class Transformer:
 
     def load(self, layers: list[int], random: bool = False, tuned: bool = False) -> Windows:
         """The text model, as far as `layers` need it. `random`: with untrained weights."""
-        self._begin_loading()
+        self._refuse_unmendable()
+        log.info("Loading %s", self.name)
         precision = "32" if self._is_mixed(tuned) else self.spec.encoder_precision
         model, missing = self._load(loading.DTYPES[precision], layers[-1], random)
         pruning.without_layer_drop(model.eval())
@@ -180,14 +181,11 @@ class Transformer:
 
     def load_with_head(self) -> Windows:
         """The whole model, which predicts pieces."""
-        self._begin_loading()
+        self._refuse_unmendable()
+        log.info("Loading %s", self.name)
         dtype, spread = loading.DTYPES[self.spec.encoder_precision], self.spec.encoder_device_map
         model = loading.load_with_head(self.files, self.config, dtype, spread)
         return self.examine(model.eval(), self.depth)
-
-    def _begin_loading(self) -> None:
-        log.info("Loading %s", self.name)
-        self._mendable(self.mends)
 
     def _is_mixed(self, tuned: bool) -> bool:
         """Weights that are trained stay in float32, since bfloat16 would round their steps away."""
