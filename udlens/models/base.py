@@ -11,8 +11,7 @@ from conllu.parser import parse_dict_value
 from udlens._util.batching import CHUNK_WORDS, chunks
 from udlens._util.errors import UdlensError
 from udlens.treebank.sentence import COLUMNS, FEATS, HEAD, MISC, Sentence
-from udlens.treebank.token_lists import as_sentence as as_sentence
-from udlens.treebank.token_lists import words_of
+from udlens.treebank.token_lists import as_sentence, words_of
 
 #: One sentence.
 Words = Sequence[str] | conllu.TokenList

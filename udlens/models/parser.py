@@ -23,10 +23,10 @@ from udlens.data.examples import ParserInput
 from udlens.embeddings.coverage import warn_of_nfc
 from udlens.embeddings.lookup import restore_source
 from udlens.embeddings.source import EmbeddingSource, clipped
-from udlens.heads import Head, TreeHead, restore_labels
+from udlens.heads import Head, restore_labels
 from udlens.heads.base import named_columns
 from udlens.heads.calibration import confidence
-from udlens.models.base import Model, Words, as_sentence, with_probabilities
+from udlens.models.base import Model, Words, with_probabilities
 from udlens.networks.biaffine import ParserSettings
 from udlens.networks.features import FeatureSettings
 from udlens.networks.layout import Layout
@@ -34,6 +34,7 @@ from udlens.storage.checkpoint import Checkpoint
 from udlens.store.rows import as_stored
 from udlens.text.spacing import SpacedWords
 from udlens.treebank.sentence import UPOS, Sentence
+from udlens.treebank.token_lists import as_sentence
 from udlens.treebank.vocabulary import ABSENT, label_ids
 
 
@@ -59,8 +60,6 @@ class Parser(Model):
     """A trained bottleneck with its heads. It annotates sentences, and gives their tags."""
 
     task = "parser"
-    columns = TreeHead.columns
-    confidence_keys = TreeHead.confidence_keys
     #: The `id` in its run's `run.json`, if it was loaded from a checkpoint.
     run_id: str | None = None
     _warned = False
