@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO
 
 from udlens._util.errors import UdlensError, first_line
@@ -85,29 +85,29 @@ def read_archive(
         for count, member in enumerate(members(archive, limit), 1):
             unpacked += member.size
             _check_limits(archive, unpacked, count, limit)
-            inner = PurePosixPath(member.name.replace("\\", "/"))
-            if inner.is_absolute() or ".." in inner.parts:
+            inner = Path(member.name.replace("\\", "/"))
+            if inner.anchor or ".." in inner.parts:
                 raise UdlensError(
                     f"{archive} has {member.name[:100]!r}, which points outside it; "
                     "pack the treebank's folder again, from the folder above it"
                 )
-            if not wanted(Path(inner)):
+            if not wanted(inner):
                 continue
             stream = member.open() if member.open else None
             if stream is None:
-                if is_treebank_file(Path(inner)):
+                if is_treebank_file(inner):
                     raise UdlensError(f"{archive} has {inner} as a link; pack the file itself")
                 continue
             with stream:
                 content = stream.read(member.size)
-            if Path(inner) in contents:
-                if contents[Path(inner)] != content:
+            if inner in contents:
+                if contents[inner] != content:
                     raise UdlensError(
                         f"{archive} has two different files called {inner}; pack it again with "
                         "the one that you mean"
                     )
                 log.warning("%s has %s twice. It is read once.", archive, inner)
-            contents[Path(inner)] = content
+            contents[inner] = content
             if content.startswith(GZIP_START):
                 unpacked += _size(gzip.GzipFile(fileobj=io.BytesIO(content)), limit)
                 _check_limits(archive, unpacked, count, limit)

@@ -3,7 +3,7 @@
 import re
 
 from udlens._util.errors import FormatError
-from udlens.treebank.columns import STANDARD, Columns
+from udlens.treebank.columns import HEADER, STANDARD, Columns
 from udlens.treebank.sentence import DEPREL, DEPS, FORM, HEAD, ID, Sentence, check_limits
 
 _RANGE = re.compile(r"([1-9][0-9]{0,8})-([1-9][0-9]{0,8})")
@@ -25,12 +25,17 @@ class Block:
         #: The rows that go on past their last column, by their place in `lines`.
         self.long_rows: list[int] = []
 
+    def is_only_header(self) -> bool:
+        return not self.forms and len(self.lines) == 1 and bool(HEADER.match(self.lines[0]))
+
     def add_row(self, line: str) -> None:
         number = self.first_line + len(self.lines)
         columns = self.declared or STANDARD
         fields = line.split("\t")
         if len(fields) != len(columns.names) or "" in fields:
-            line = self._mended(fields, columns, number)
+            if cause := self._row_fault(fields, columns):
+                raise FormatError(self.source, number, cause)
+            line = self._mended(fields, columns)
         word, places = len(self.forms) + 1, columns.usual
         id_place = places[ID]
         if id_place is None or fields[id_place] == str(word):
@@ -43,13 +48,11 @@ class Block:
             raise FormatError(self.source, number, cause)
         self.lines.append(line)
 
-    def _mended(self, fields: list[str], columns: Columns, number: int) -> str:
-        """A row of another width or with empty cells, if its meaning is plain."""
-        if cause := self._row_fault(fields, columns):
-            raise FormatError(self.source, number, cause)
+    def _mended(self, fields: list[str], columns: Columns) -> str:
+        """A row of another width or with empty cells, whose meaning is plain."""
         for name in _EMPTY_MEANS_NONE:
-            if (place := columns.place(name)) is not None:
-                fields[place] = fields[place] if fields[place].strip() else "_"
+            if (place := columns.place(name)) is not None and not fields[place].strip():
+                fields[place] = "_"
         if len(fields) > len(columns):
             self.long_rows.append(len(self.lines))
         return "\t".join(fields)
@@ -111,16 +114,11 @@ class Block:
     def finish(self, previous: Columns | None) -> Sentence:
         """The sentence. `previous` are the columns of the one before it in the file."""
         if not self.forms:
-            raise FormatError(
-                self.source,
-                self.first_line,
-                "no word follows; comments must stand directly above a sentence, with no blank "
-                "line",
-            )
+            cure = "comments must stand directly above a sentence, with no blank line"
+            raise FormatError(self.source, self.first_line, f"no word follows; {cure}")
         if self.range_end > len(self.forms):
-            raise FormatError(
-                self.source, self.range_line, "the multiword range runs past the last word"
-            )
+            cause = "the multiword range runs past the last word"
+            raise FormatError(self.source, self.range_line, cause)
         columns = self.declared or (self._extra_columns(previous) if self.long_rows else STANDARD)
         for position in self.long_rows:
             self.lines[position] = "\t".join(self.lines[position].split("\t")[: len(columns)])

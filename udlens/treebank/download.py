@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import sys
+from functools import partial
 from pathlib import Path
 
 from udlens._util.errors import UdlensError
@@ -25,15 +26,8 @@ _FOLDER_HINT = "Or pass a folder of .conllu files: --data.treebank path/to/UD_Na
 
 def download(name: str, release: str = DEFAULT_RELEASE, base_url: str | None = None) -> Path:
     """The folder of treebank `name` (such as Tamil-TTB), fetched on first use."""
-    release, base = _release(release), _base(base_url)
-    if not base.startswith(("http://", "https://")):
-        raise UdlensError(f"the base URL {base!r} must start with https:// or http://")
-    url = f"{base}/UD_{name}/archive/refs/tags/r{release}.tar.gz"
-    return fill_once(
-        _folder(name, release, base),
-        lambda folder: _fetch_with_retries(url, f"{name} (UD {release})", folder),
-        _is_whole,
-    )
+    title, url, folder = _locate(name, release, base_url)
+    return fill_once(folder, partial(_fetch_with_retries, url, title), _is_whole)
 
 
 def names_release(locations: str | list[str] | None) -> bool:
@@ -47,23 +41,21 @@ def names_release(locations: str | list[str] | None) -> bool:
 
 def is_downloaded(name: str, release: str = DEFAULT_RELEASE, base_url: str | None = None) -> bool:
     """Whether `download` would need no network."""
-    return _is_whole(_folder(name.removeprefix("UD_"), _release(release), _base(base_url)))
+    *_, folder = _locate(name.removeprefix("UD_"), release, base_url)
+    return _is_whole(folder)
 
 
-def _release(release: str) -> str:
+def _locate(name: str, release: str, base_url: str | None) -> tuple[str, str, Path]:
+    """What messages call a treebank, its URL, and its folder in the cache."""
     release = release.removeprefix("r")
     if not re.fullmatch(r"[0-9]+\.[0-9]+", release):
         raise UdlensError(f"{release!r} is not a UD release; give one such as {DEFAULT_RELEASE}")
-    return release
-
-
-def _base(base_url: str | None) -> str:
-    return (base_url or os.environ.get("UDLENS_UD_URL") or DEFAULT_BASE_URL).rstrip("/")
-
-
-def _folder(name: str, release: str, base: str) -> Path:
+    base = (base_url or os.environ.get("UDLENS_UD_URL") or DEFAULT_BASE_URL).rstrip("/")
+    if not base.startswith(("http://", "https://")):
+        raise UdlensError(f"the base URL {base!r} must start with https:// or http://")
     mirror = "" if base == DEFAULT_BASE_URL else "-" + hashlib.sha256(base.encode()).hexdigest()[:8]
-    return cache_dir() / "treebanks" / f"r{release}{mirror}" / f"UD_{name}"
+    folder = cache_dir() / "treebanks" / f"r{release}{mirror}" / f"UD_{name}"
+    return f"{name} (UD {release})", f"{base}/UD_{name}/archive/refs/tags/r{release}.tar.gz", folder
 
 
 def _is_whole(folder: Path) -> bool:

@@ -14,6 +14,7 @@ from udlens.treebank.vocabulary import (
     ABSENT,
     MAX_LABELS,
     MAX_RELATIONS,
+    arcs_of,
     attribute_of,
     base_relation,
     learnable_features,
@@ -116,22 +117,20 @@ def check_trees(sentences: Sequence[Sentence], limits: bool = True) -> None:
     """Single-root trees, of which a word whose HEAD is `_` leaves a part open."""
     for sentence in sentences:
         _check_tree(sentence)
-    relations = _count_labels(
-        sentences, "DEPREL", lambda s: s.column(DEPREL), MAX_RELATIONS if limits else None
-    )
+    limit = MAX_RELATIONS if limits else None
+    words = _count_labels(sentences, "DEPREL", lambda s: s.column(DEPREL), limit).total()
     if _alone.get() or not sentences:
         return
-    arcs = [arc for s in sentences for arc in zip(s.column(HEAD), s.column(DEPREL), strict=True)]
-    known = [relation for head, relation in arcs if head != ABSENT]
+    known = [relation for head, relation in arcs_of(sentences) if head != ABSENT]
     if not known:
         raise SplitError.at(sentences[0], 0, "HEAD is _ on every word; gold data needs trees")
-    if unknown := relations.total() - len(known):
+    if unknown := words - len(known):
         log.warning(
             "%s: %d of %d words have no HEAD. They stay out of the scores, and training sums "
             "over the trees that agree with the known arcs.",
             sentences[0].source,
             unknown,
-            relations.total(),
+            words,
         )
     if missing := known.count(ABSENT):
         _report_missing(sentences, "DEPREL", missing, len(known))

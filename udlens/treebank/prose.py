@@ -17,10 +17,6 @@ _CLAUSE_MARKS = frozenset(",;:!?.…،؛؟۔।॥։።፣")
 _WIDE_MARK = re.compile(r"\w[，。、！？；]")
 _OTHER_SPACE = re.compile(r"[^\W\d]\S*[^\S\x1c-\x1f\x85\u2028\u2029]+\S")
 _CLOSERS = "\"')]»”’"
-_TOKENISE = (
-    "Give one sentence a line, with a space around each word and punctuation mark, or pipe in a "
-    "tokeniser's CoNLL-U (see docs/files.md)."
-)
 
 
 class ProseWatch:
@@ -56,7 +52,9 @@ class ProseWatch:
             line, word = self.clinging[0]
             self._warn(
                 f"line {line}: the text does not look tokenised, so {word[:40]!r} is read as one "
-                f"word and each line as one sentence. {_TOKENISE}"
+                "word and each line as one sentence. Give one sentence a line, with a space around "
+                "each word and punctuation mark, or pipe in a tokeniser's CoNLL-U (see "
+                "docs/files.md)."
             )
         self.words, self.free_marks, self.clinging = 0, 0, []
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Literal
@@ -62,21 +62,32 @@ def parse_conllu(
     on_fault: Callable[[FormatError], None] | None = None,
 ) -> Iterator[Sentence]:
     """CoNLL-U, CoNLL-X or CoNLL-U Plus. A faulty sentence is skipped if `on_fault` returns."""
-    file = _File(source)
+    header = _Header(source)
     block: Block | None = None
+    previous: Columns | None = None
     skipping = False
     for number, line in enumerate(chain(lines, [""]), 1):
         blank = not line or line.isspace()
         if not blank and line[0] == "#":
-            file.take_header(line, number)
+            header.take(line, number)
         try:
-            if blank:
+            if blank and block and block.is_only_header():
+                block.first_line += 1  # it waits for its sentence, as if it stood just above
+            elif blank:
                 finished, block, skipping = block, None, False
-                if finished and (sentence := file.close(finished)):
+                if finished:
+                    sentence = finished.finish(previous)
+                    previous = sentence.columns
                     yield sentence
             elif not skipping:
-                block = block or file.open(number)
-                file.add(block, line)
+                block = block or Block(source, number, header.declared)
+                if line[0] == "#" and is_comment(line, header.declared or STANDARD):
+                    block.lines.append(line)
+                    continue
+                if header.untried_line and not block.forms:
+                    header.try_on(line)
+                    block.declared = header.declared
+                block.add_row(line)
         except FormatError as fault:
             if on_fault is None:
                 raise
@@ -84,37 +95,20 @@ def parse_conllu(
             block, skipping = None, not blank
 
 
-class _File:
-    """What a file's sentences share: the columns that its last header named."""
+@dataclass
+class _Header:
+    """The columns that a file's last header named."""
 
-    def __init__(self, source: str) -> None:
-        self.source = source
-        self.declared: Columns | None = None
-        self.previous: Columns | None = None
-        #: The header's line, until a row has shown whether it is true of the file.
-        self.untried_header = 0
-        #: A header with a blank line after it, which waits for its sentence.
-        self.waiting: list[str] = []
+    source: str
+    declared: Columns | None = None
+    #: The header's line, until a row has shown whether it is true of the file.
+    untried_line: int = 0
 
-    def take_header(self, line: str, number: int) -> None:
+    def take(self, line: str, number: int) -> None:
         if match := HEADER.match(line):
-            self.declared, self.untried_header = Columns(tuple(match[1].split())), number
+            self.declared, self.untried_line = Columns(tuple(match[1].split())), number
 
-    def open(self, number: int) -> Block:
-        block = Block(self.source, number - len(self.waiting), self.declared)
-        block.lines, self.waiting = self.waiting, []
-        return block
-
-    def add(self, block: Block, line: str) -> None:
-        if line[0] == "#" and is_comment(line, self.declared or STANDARD):
-            block.lines.append(line)
-            return
-        if self.untried_header and not block.forms:
-            self._try_header(line)
-            block.declared = self.declared
-        block.add_row(line)
-
-    def _try_header(self, row: str) -> None:
+    def try_on(self, row: str) -> None:
         """A file that was cut back to CoNLL-U often keeps a header that is no longer true."""
         assert self.declared is not None
         usual = row.startswith(("1\t", "1-", "0.1\t")) and row.rstrip().count("\t") == 9
@@ -122,13 +116,5 @@ class _File:
         if self.declared == STANDARD or (usual and not fits):
             self.declared = None
         elif cause := self.declared.fault():
-            raise FormatError(self.source, self.untried_header, cause)
-        self.untried_header = 0
-
-    def close(self, block: Block) -> Sentence | None:
-        if len(block.lines) == 1 and not block.forms and HEADER.match(block.lines[0]):
-            self.waiting = block.lines
-            return None
-        sentence = block.finish(self.previous)
-        self.previous = sentence.columns
-        return sentence
+            raise FormatError(self.source, self.untried_line, cause)
+        self.untried_line = 0

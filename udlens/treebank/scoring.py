@@ -105,7 +105,7 @@ def _check_predicted_trees(gold: Sequence[Sentence], predicted: Sequence[Sentenc
         if fault := checks.fault_of(other, checks.check_trees):
             raise fault
         for word, (known, given) in enumerate(zip(one.heads, other.heads, strict=True)):
-            if given == UNKNOWN_HEAD != known:
+            if given == UNKNOWN_HEAD and known != UNKNOWN_HEAD:
                 raise other.error(
                     word,
                     "HEAD is _ where the gold has a head, so this prediction is only partly "

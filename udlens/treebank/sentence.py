@@ -107,15 +107,15 @@ class Sentence:
             elif HEADER.match(line):
                 line = columns.header()
             lines.append(line)
-        if not self.opens or columns.header() in lines:
-            return replace(self, lines=lines, columns=columns)
-        return replace(
-            self,
-            lines=[columns.header(), *lines],
-            word_lines=[position + 1 for position in self.word_lines],
-            first_line=self.first_line - 1,  # so that errors still name the input's lines
-            columns=columns,
-        )
+        if self.opens and columns.header() not in lines:
+            lines.insert(0, columns.header())
+        return replace(self._with_lines(lines), columns=columns)
+
+    def _with_lines(self, lines: Sequence[str]) -> "Sentence":
+        """Lines may have come or gone above the rows. Errors still name the input's lines."""
+        added = len(lines) - len(self.lines)
+        word_lines = [position + added for position in self.word_lines]
+        return replace(self, lines=lines, word_lines=word_lines, first_line=self.first_line - added)
 
     def with_misc(self, key: str, values: Iterable[object]) -> "Sentence":
         """A copy with `key=value` last in each word's MISC, in place of any earlier such entry."""
@@ -134,13 +134,7 @@ class Sentence:
         above = list(takewhile(lambda line: is_comment(line, self.columns), self.lines))
         kept = [line for line in above if line[1:].partition("=")[0].strip() not in values]
         kept += [f"# {key} = {value}" for key, value in values.items() if value is not None]
-        added = len(kept) - len(above)
-        return replace(
-            self,
-            lines=[*kept, *self.lines[len(above) :]],
-            word_lines=[position + added for position in self.word_lines],
-            first_line=self.first_line - added,
-        )
+        return self._with_lines([*kept, *self.lines[len(above) :]])
 
     def rows(self) -> list[str]:
         """The words as plain CoNLL-U rows, whatever columns their file has."""
@@ -162,13 +156,16 @@ def is_comment(line: str, columns: Columns) -> bool:
     """Where ID does not come first, a row too may start with #. Its tabs tell it apart."""
     if not line.startswith("#"):
         return False
-    return columns.usual[ID] == 0 or not 0 < line.count("\t") == len(columns) - 1
+    could_be_row = "\t" in line and line.count("\t") == len(columns) - 1
+    return columns.usual[ID] == 0 or not could_be_row
 
 
 def multiword_tokens(sentence: Sentence) -> Iterator[tuple[int, int, str, str]]:
     """Each one's first and last word, counted from 0, and its own FORM and MISC."""
+    if len(sentence.lines) == len(sentence):
+        return
     id_place, form_place, misc_place = (sentence.columns.usual[c] for c in (ID, FORM, MISC))
-    for line in sentence.lines if len(sentence.lines) > len(sentence) else ():
+    for line in sentence.lines:
         cells: dict[int | None, str] = dict(enumerate(line.split("\t")))
         if span := _RANGE.fullmatch(cells.get(id_place, "")):
             first, last = int(span[1]) - 1, int(span[2]) - 1

@@ -2,19 +2,14 @@
 
 from typing import NamedTuple
 
-STRONG, WEAK = "strongly suffixing", "weakly suffixing"
-EQUAL, LITTLE, PREFIXING = (
-    "equally prefixing and suffixing",
-    "little affixation",
-    "weakly prefixing",
-)
+STRONG = "strongly suffixing"
+WEAK = "weakly suffixing"
+EQUAL = "equally prefixing and suffixing"
+LITTLE = "little affixation"
+PREFIXING = "weakly prefixing"
 AFFIXATION = (STRONG, WEAK, EQUAL, LITTLE, PREFIXING)
-INTROFLEXIVE, FUSIONAL, AGGLUTINATIVE, ISOLATING = SYNTHESIS = (
-    "introflexive",
-    "fusional",
-    "agglutinative",
-    "isolating",
-)
+SYNTHESIS = ("introflexive", "fusional", "agglutinative", "isolating")
+INTROFLEXIVE, FUSIONAL, AGGLUTINATIVE, ISOLATING = SYNTHESIS
 
 
 class Language(NamedTuple):

@@ -51,14 +51,14 @@ def learnable_features(cells: Iterable[str]) -> tuple[dict[str, list[str]], dict
     return {name: [ABSENT, *entries[name]] for name in names}, left_out
 
 
+def arcs_of(sentences: Iterable[Sentence]) -> list[tuple[str, str]]:
+    """Each word's HEAD and DEPREL."""
+    return [arc for s in sentences for arc in zip(s.column(HEAD), s.column(DEPREL), strict=True)]
+
+
 def root_labels(sentences: Iterable[Sentence]) -> Counter[str]:
     """How often each label stands on a root arc."""
-    return Counter(
-        label
-        for s in sentences
-        for head, label in zip(s.column(HEAD), s.column(DEPREL), strict=True)
-        if head == "0" and label != ABSENT
-    )
+    return Counter(label for head, label in arcs_of(sentences) if head == "0" and label != ABSENT)
 
 
 def root_label(sentences: Iterable[Sentence]) -> str:
@@ -69,10 +69,9 @@ def root_label(sentences: Iterable[Sentence]) -> str:
 
 def _relations(sentences: Sequence[Sentence], root: str) -> list[str]:
     """The labels of arcs between words. Prague's `Pred` stands on those as well as on roots."""
-    arcs = {arc for s in sentences for arc in zip(s.column(HEAD), s.column(DEPREL), strict=True)}
     labels = {
         label
-        for head, label in arcs
+        for head, label in set(arcs_of(sentences))
         if head != "0" and (head, label) != (ABSENT, root) and base_relation(label).lower() != ROOT
     }
     return sorted(labels - {ABSENT})
