@@ -58,12 +58,8 @@ def pairs_of(records: Iterable[_Numbered], source: str, name: str) -> list[Pair]
     pairs = []
     for line, record in records:
         given = {_plain(key): value for key, value in record.items()}
-        found = {
-            name: next((given[k] for k in keys if k in given), None)
-            for name, keys in _NAMES.items()
-        }
-        known = {name: None if _is_empty(value) else value for name, value in found.items()}
-        good, bad = (known.pop(key) for key in ("sentence_good", "sentence_bad"))
+        known = {name: _first(given, keys) for name, keys in _NAMES.items()}
+        good, bad = known.pop("sentence_good"), known.pop("sentence_bad")
         if not (isinstance(good, str) and isinstance(bad, str)):
             raise FormatError(source, line, f"a pair needs two texts, as {_EXPECTED}")
         about = {key: str(value).strip() for key, value in known.items() if value is not None}
@@ -87,9 +83,11 @@ def _plain(key: object) -> str:
     return re.sub(r"[\s-]+", "_", str(key).strip().lower())
 
 
-def _is_empty(value: object) -> bool:
-    """As a file has it, or as pandas does."""
-    return not value.strip() if isinstance(value, str) else str(value) in ("None", "nan", "<NA>")
+def _first(given: Mapping[str, Any], keys: Sequence[str]) -> Any:
+    """The value of the first key that is given, or None if it is empty, in a file or in pandas."""
+    value = next((given[key] for key in keys if key in given), None)
+    empty = not value.strip() if isinstance(value, str) else str(value) in ("None", "nan", "<NA>")
+    return None if empty else value
 
 
 def _count(name: str, text: str, source: str, line: int) -> int:
@@ -174,9 +172,8 @@ def _table_records(
     lines: Sequence[str], above: int, delimiter: str, source: str
 ) -> list[_Numbered]:
     # Where each line is a row by its tabs, a quote that joined two lines would swallow pairs.
-    whole_lines = (
-        delimiter == "\t" and len({x.count("\t") for x in lines[above:] if x.strip()}) == 1
-    )
+    widths = {line.count("\t") for line in lines[above:] if line.strip()}
+    whole_lines = delimiter == "\t" and len(widths) == 1
 
     def read(quoting: Any) -> list[_Numbered]:
         text = (line + "\n" for line in lines[above:])

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 
 from udlens._util.grouping import grouped
 from udlens.pairs.words import FEATURES, NOUNS, Features, Word, overlap
@@ -52,11 +53,12 @@ def links_in(words: Sequence[Word]) -> Iterator[Link]:
             if head.upos in NOUNS:
                 yield Link(relation, head, word, "conjoined" if dependents(head, "conj") else "")
         elif verbs := [*filter(_is_finite, [*dependents(head, "aux", "cop"), head])]:
-            doubts = {
-                "conjoined": dependents(word, "conj"),
-                "expletive or second subject": dependents(head, "expl", "nsubj", "csubj")[1:],
-            }
-            yield Link(relation, word, verbs[0], next((d for d in doubts if doubts[d]), ""))
+            doubt = ""
+            if dependents(word, "conj"):
+                doubt = "conjoined"
+            elif len(dependents(head, "expl", "nsubj", "csubj")) > 1:
+                doubt = "expletive or second subject"
+            yield Link(relation, word, verbs[0], doubt)
 
 
 def _is_finite(word: Word) -> bool:
@@ -66,11 +68,11 @@ def _is_finite(word: Word) -> bool:
     return word.upos in ("VERB", "AUX") and form == "Fin"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Evidence:
     """How often each controller's value meets each target's, for one relation and feature."""
 
-    counts: Counter[tuple[str, str]] = field(default_factory=Counter)
+    counts: Counter[tuple[str, str]]
 
     def _agreeing(self, value: str | None = None) -> tuple[int, int]:
         own = {key: n for key, n in self.counts.items() if value in (None, key[0])}
@@ -88,19 +90,24 @@ class Evidence:
         agreeing = sum(m * n for (a, _), m in cells for (_, b), n in cells if overlap(a, b))
         return agreeing / self.counts.total() ** 2
 
-    def is_optional(self, value: str | None = None) -> bool:
+    def _is_optional(self, value: str | None = None) -> bool:
         """For all controllers, or for those with one value."""
         from scipy.stats import binom
 
         return binom.cdf(*self._agreeing(value), OBLIGATORY) < ALPHA
 
-    @property
+    @cached_property
+    def optional_values(self) -> set[str]:
+        """The controllers' values for which agreement is optional."""
+        return set(filter(self._is_optional, {given for given, _ in self.counts}))
+
+    @cached_property
     def objection(self) -> str:
         """Why this is no agreement, or nothing if it is."""
         from scipy.stats import binom
 
         (agreeing, total), chance = self._agreeing(), self.chance
-        if self.is_optional():
+        if self._is_optional():
             return f"under {OBLIGATORY:.0%} agree"
         lucky = binom.sf(agreeing - 1, total, chance) >= ALPHA
         if lucky or self.rate - chance < _ABOVE_CHANCE * (1 - chance):

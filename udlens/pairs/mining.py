@@ -8,7 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from itertools import product
 from typing import Literal, get_args
 
 from udlens._util.errors import UdlensError, require_at_least
@@ -160,11 +160,13 @@ def mine(
     found = Mine(treebank.name, evidence=_evidence([link for *_, link in links]))
     forms = _WrongForms(lexicon, found.evidence, max_words, left_to_right)
     for name, sentence, words, link in links:
+        if split not in (name, "all"):
+            continue
+        turned = _turned(link) if left_to_right else link
         used: set[str] = set()
-        for feature in FEATURES if split in (name, "all") else ():
+        for feature in FEATURES:
             if not (link.values(feature) and (link.relation, feature) in found.evidence):
                 continue
-            turned = _turned(link) if left_to_right else link
             wrong = forms.objection(turned, feature, len(words)) or forms.of(turned, feature, used)
             if isinstance(wrong, str):
                 found.dropped[link.relation, feature][wrong] += 1
@@ -187,12 +189,11 @@ def _splits_of(treebank: Treebank, wanted: str) -> dict[str, list[Sentence]]:
 
 
 def _evidence(links: Sequence[Link]) -> dict[Phenomenon, Evidence]:
-    found = {(relation, feature): Evidence() for relation in RELATIONS for feature in FEATURES}
-    for link in links:
-        for feature in FEATURES:
-            if not link.doubt and (values := link.values(feature)):
-                found[link.relation, feature].counts[values] += 1
-    return {key: evidence for key, evidence in found.items() if evidence.counts.total()}
+    found = {key: Counter[tuple[str, str]]() for key in product(RELATIONS, FEATURES)}
+    for link, feature in product(links, FEATURES):
+        if not link.doubt and (values := link.values(feature)):
+            found[link.relation, feature][values] += 1
+    return {key: Evidence(counts) for key, counts in found.items() if counts}
 
 
 def _is_backward(link: Link) -> bool:
@@ -205,36 +206,30 @@ def _turned(link: Link) -> Link:
     return replace(link, controller=link.target, target=link.controller)
 
 
+@dataclass
 class _WrongForms:
     """Decides whether a place gives a pair, and says why not."""
 
-    def __init__(
-        self,
-        lexicon: Lexicon,
-        evidence: dict[Phenomenon, Evidence],
-        max_words: int,
-        left_to_right: bool,
-    ) -> None:
-        self.lexicon, self.max_words, self.left_to_right = lexicon, max_words, left_to_right
-        self._objections = {key: found.objection for key, found in evidence.items()}
-        self._optional = cache(lambda key, value: evidence[key].is_optional(value))
+    lexicon: Lexicon
+    evidence: dict[Phenomenon, Evidence]
+    max_words: int
+    left_to_right: bool
 
     def objection(self, link: Link, feature: str, length: int) -> str:
-        key, given = (link.relation, feature), link.shown(link.controller)[feature]
-        taken = link.target.features[feature]
+        evidence = self.evidence[link.relation, feature]
+        given, taken = link.shown(link.controller)[feature], link.target.features[feature]
         # The evidence is by the noun's value, even where the noun is now the target.
         noun_is_target = link.relation != "nsubj" and link.controller.head == link.target.place
+        decisive = taken if noun_is_target else given
         reasons = {
-            self._objections[key]: True,
-            link.doubt: True,
             "the two disagree": not overlap(given, taken),
-            "optional for this value": self._optional(key, taken if noun_is_target else given),
+            "optional for this value": decisive in evidence.optional_values,
             f"over {self.max_words} words": length > self.max_words,
             "misspelt, foreign or marked": link.controller.irregular or link.target.irregular,
             "target joined to another word": link.target.bound,
             "verb before its subject": self.left_to_right and _is_backward(link),
         }
-        return next((reason for reason, holds in reasons.items() if reason and holds), "")
+        return evidence.objection or link.doubt or next(filter(reasons.get, reasons), "")
 
     def of(self, link: Link, feature: str, used: set[str]) -> dict[str, str] | str:
         """For each value, the commonest form that is surely wrong. Or else why there is none."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -78,29 +79,24 @@ def mistakes(rows: Sequence[Row]) -> list[Row]:
     return sorted((row for row in judged(rows) if not row["right"]), key=lambda row: row["margin"])
 
 
+def _group_of(row: Row, by: str) -> tuple[int, str] | None:
+    """A pair's group, after a number that puts the groups in order."""
+    if by in _GROUPS:
+        return max((g for g in _GROUPS[by].items() if g[0] <= row.get(by, -1)), default=None)
+    if by == "pieces":
+        return 0, "equal" if _is_even(row) else "unequal"
+    key = "value_good" if by == "value" else by
+    return (0, row[key]) if key in row else None
+
+
 def breakdown_rows(rows: Sequence[Row]) -> list[Row]:
     """All pairs, and each phenomenon's, split by each thing that is known of them."""
-
-    def band(row: Row, by: str) -> tuple[int, str] | None:
-        bands = _GROUPS[by].items()
-        return max((b for b in bands if b[0] <= row.get(by, -1)), default=None)
-
-    def named(row: Row, key: str) -> tuple[int, str] | None:
-        return (0, row[key]) if key in row else None
-
-    keys: dict[str, Callable[[Row], tuple[int, str] | None]] = {
-        "category": lambda row: named(row, "category"),
-        "value": lambda row: named(row, "value_good"),
-        "distance": lambda row: band(row, "distance"),
-        "attractors": lambda row: band(row, "attractors"),
-        "pieces": lambda row: (0, "equal" if _is_even(row) else "unequal"),
-    }
-    parts = [(ALL, list(rows)), *grouped(rows, lambda row: row["phenomenon"]).items()]
+    phenomena = grouped(rows, lambda row: row["phenomenon"])
+    parts = [(ALL, rows, "category"), *((name, own, "value") for name, own in phenomena.items())]
     return [
         {"phenomenon": name, "by": by, "group": group} | figures_of(members)
-        for number, (name, own) in enumerate(parts)
-        for by, key in keys.items()
-        if by != ("category" if number else "value")
-        for (_, group), members in sorted(_known_groups(own, key).items())
+        for name, own, first in parts
+        for by in (first, *_GROUPS, "pieces")
+        for (_, group), members in sorted(_known_groups(own, partial(_group_of, by=by)).items())
         if judged(members)
     ]
