@@ -167,7 +167,7 @@ def fill_once(folder: Path, fill: Callable[[Path], None], whole: Callable[[Path]
     """
     from filelock import FileLock, Timeout
 
-    if folder.is_dir() and whole(folder):
+    if whole(folder):
         return folder
     partial = folder.with_name(folder.name + ".partial")
     lock = FileLock(folder.with_name(folder.name + ".lock"))
@@ -178,7 +178,7 @@ def fill_once(folder: Path, fill: Callable[[Path], None], whole: Callable[[Path]
             log.info("Waiting for another process to fill %s", folder)
             lock.acquire()
         try:
-            if not (folder.is_dir() and whole(folder)):
+            if not whole(folder):
                 shutil.rmtree(partial, ignore_errors=True)
                 partial.mkdir()
                 fill(partial)

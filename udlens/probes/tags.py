@@ -6,6 +6,7 @@ always giving the commonest training label scores.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 from scipy.special import rel_entr
@@ -37,22 +38,19 @@ def transitivity_labels(sentence: Sentence) -> list[str | None]:
     ]
 
 
-def feature_labels(upos: str, attribute: str) -> Callable[[Sentence], list[str | None]]:
-    def labels(sentence: Sentence) -> list[str | None]:
-        return [
-            next((e for e in split_features(cell) if attribute_of(e) == attribute), None)
-            if tag == upos
-            else None
-            for tag, cell in zip(sentence.column(UPOS), sentence.column(FEATS), strict=True)
-        ]
-
-    return labels
+def feature_labels(upos: str, attribute: str, sentence: Sentence) -> list[str | None]:
+    return [
+        next((e for e in split_features(cell) if attribute_of(e) == attribute), None)
+        if tag == upos
+        else None
+        for tag, cell in zip(sentence.column(UPOS), sentence.column(FEATS), strict=True)
+    ]
 
 
-SYNTACTIC_PROBES = {
+SYNTACTIC_PROBES: dict[str, Callable[[Sentence], list[str | None]]] = {
     "transitivity": transitivity_labels,
-    "tense": feature_labels("VERB", "Tense"),
-    "number": feature_labels("NOUN", "Number"),
+    "tense": partial(feature_labels, "VERB", "Tense"),
+    "number": partial(feature_labels, "NOUN", "Number"),
 }
 
 

@@ -67,14 +67,14 @@ def transfer_probe(
     width = train.sampled.shape[1]
     scaled = scaler(train.sampled, variance=width)
     scores = []
-    for heard in (0.0, 1.0):
+    for gain, own_epochs in ((0.0, max(1, epochs // 3)), (1.0, epochs)):  # the baseline first
         with trainable(), own_random_state(0):
             fitted, scored = (
-                _batches(head, words.sentences, heard * scaled(words.sampled), budget)
+                _batches(head, words.sentences, gain * scaled(words.sampled), budget)
                 for words, budget in ((train, _STEP_WORDS), (held_out, EVALUATION_WORDS))
             )
             head.build(width, _SETTINGS)
-            _fit(head, fitted, epochs if heard else max(1, epochs // 3))
+            _fit(head, fitted, own_epochs)
         scores.append(_score(head, scored))
     losses = _losses(head, scored)
     reread = reader_for(head, [treebank], train).loss(held_out.sentences, held_out)

@@ -26,7 +26,7 @@ class Moments:
     #: For each target, [unit, covariate].
     covariates: list[Tensor]
     #: For each target that pairs a word with another, [unit, that word's unit].
-    partners: list[Tensor | None]
+    partners: dict[int, Tensor]
 
     @classmethod
     def of(
@@ -35,7 +35,7 @@ class Moments:
         def with_(others: Tensor) -> Tensor:
             return (vectors.T @ others).double()
 
-        paired = [None if others is None else with_(others) for others in partners]
+        paired = {target: with_(own) for target, own in enumerate(partners) if own is not None}
         return cls(len(vectors), with_(vectors), [*map(with_, covariates)], paired)
 
     def __add__(self, other: "Moments") -> "Moments":
@@ -43,10 +43,7 @@ class Moments:
             self.words + other.words,
             self.squares + other.squares,
             [a + b for a, b in zip(self.covariates, other.covariates, strict=True)],
-            [
-                None if a is None or b is None else a + b
-                for a, b in zip(self.partners, other.partners, strict=True)
-            ],
+            {target: own + other.partners[target] for target, own in self.partners.items()},
         )
 
 
@@ -72,7 +69,7 @@ class Whitening:
 
     def directions(self, target: int, ridge: float, count: int) -> Tensor:
         """[unit, direction], along which the fitted vectors have a mean squared length of 1."""
-        words, partners = self.moments.words, self.moments.partners[target]
+        words, partners = self.moments.words, self.moments.partners.get(target)
         whiten = self._axes * ((self._squares + ridge) / words).rsqrt()
         covariance = whiten.T @ self.moments.covariates[target] / words
         shared = covariance @ covariance.T

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from udlens._util.grouping import numbered
 from udlens.stats.significance import ALPHA
 
 Interval = tuple[float, float]
@@ -102,9 +103,8 @@ def share_ends(
 
 def by_sentence(sentences: Sequence[object], values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each sentence's sum of `values` [item, ...] and its number of items, from each item's."""
-    numbers: dict[object, int] = {}
-    owners = [numbers.setdefault(sentence, len(numbers)) for sentence in sentences]
-    sums = np.zeros((len(numbers), *values.shape[1:]))
+    distinct, owners = numbered(sentences)
+    sums = np.zeros((len(distinct), *values.shape[1:]))
     np.add.at(sums, owners, values)
     return sums, np.bincount(owners)
 
