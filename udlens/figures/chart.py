@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from udlens._util.measure import Measure
 from udlens.figures.style import PALETTE
-from udlens.results.measures import Measure
 from udlens.stats.intervals import Interval
 
 #: A `line` has markers, a `trace` has none, and `dots` have no line. A `cloud` is many small dots.

@@ -7,11 +7,12 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from udlens._util.grouping import grouped
+from udlens._util.measure import Measure
 from udlens._util.tables import Rows
 from udlens.figures.chart import Axis, Chart, Point, Series
 from udlens.figures.plotting import plot
 from udlens.figures.readings import plain_rows
-from udlens.results.measures import Measure, measure, score_of
+from udlens.results.measures import measure, score_of
 
 #: With more cells than this in a row, their figures would not fit.
 _MOST_LABELLED = 10

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 from matplotlib.figure import Figure
 
+from udlens._util.measure import PERCENT
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.plotting import plot
 from udlens.figures.style import BLUE, GREY, ORANGE
-from udlens.results.measures import PERCENT, PROBES, Measure
+from udlens.results.measures import PROBES, Measure
 
 _READINGS = (
     Style("sampled tags", BLUE),

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.figure import Figure
 
+from udlens._util.measure import Measure
 from udlens._util.tables import Row, Rows
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.plotting import add_legend, draw, plot
 from udlens.figures.style import BLUE, GREY, ORANGE, PALETTE, canvas, literal, visible
-from udlens.results.measures import PDI, PPDI, Measure, measure
+from udlens.results.measures import PDI, PPDI, measure
 from udlens.results.run import is_number
 
 if TYPE_CHECKING:

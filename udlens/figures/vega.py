@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from udlens._util.measure import NATS, PERCENT
 from udlens.figures.chart import DASHES, Axis, Chart, Point, Series, spans_decades
-from udlens.results.measures import NATS, PERCENT
 from udlens.stats.intervals import Interval
 
 Spec = dict[str, Any]

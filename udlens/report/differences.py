@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from udlens._util.errors import UdlensError
 from udlens._util.grouping import grouped
+from udlens._util.measure import Measure
 from udlens._util.tables import Row, Rows
 from udlens.figures.chart import INTERVAL_OVER, Axis, Chart, Point, Series, Style
 from udlens.report.blocks import Block, Figure, Section, Table
@@ -18,7 +19,7 @@ from udlens.report.grouping import (
 )
 from udlens.results import Run
 from udlens.results.comparison import mean_of
-from udlens.results.measures import P_VALUE, Q_VALUE, SCORE, Measure, measure
+from udlens.results.measures import P_VALUE, Q_VALUE, SCORE, measure
 from udlens.results.paired import difference_rows
 from udlens.results.scored import Scored, Side
 from udlens.stats.differences import heeds_seeds

@@ -19,12 +19,12 @@ from udlens.results import Run
 from udlens.results.comparison import differing
 from udlens.results.measures import SPLIT_NAMES, measure
 from udlens.results.run import SEED
+from udlens.studies import STUDIES
 
 #: A run folder's pictures whose numbers the report draws or lists itself.
 _REDRAWN = (
-    "ablation", "activation", "annealing", "curve", "hierarchy", "information_plane", "layers",
-    "map_*", "pdi", "ppdi", "probes*", "top_units", "test_layers", "heads", "judgements",
-    "read_and_used", "silencing",
+    "ablation", "activation", "annealing", "curve", "hierarchy", "information_plane", "map_*",
+    "pdi", "ppdi", "probes*", *(name for entry in STUDIES.values() for name in entry.figures),
 )  # fmt: skip
 EACH_RUN = "Each run"
 _MAIN = ("data.embeddings", "data.treebank", "data.pairs", "model.targets", SEED)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from udlens._util.grouping import grouped
+from udlens._util.measure import PERCENT, Measure
 from udlens.figures.arcs import Arc, TextLine, sentence_svg
 from udlens.figures.chart import Axis, Chart, Point, Series
 from udlens.figures.hierarchy import hierarchy_figure, leaves
@@ -13,7 +14,7 @@ from udlens.report.blocks import Block, Drawing, Figure, Pane, Section, Table, T
 from udlens.report.cells import Column
 from udlens.report.detail import Detail, from_document
 from udlens.results import Run
-from udlens.results.measures import PERCENT, Measure, measure
+from udlens.results.measures import measure
 from udlens.results.run import is_number
 from udlens.treebank.vocabulary import base_relation
 

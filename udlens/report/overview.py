@@ -32,6 +32,7 @@ from udlens.results.comparison import (
 )
 from udlens.results.measures import measure
 from udlens.results.run import SEED
+from udlens.studies import STUDIES
 
 #: More differing settings than this would push the results out of view.
 SHOWN_SETTINGS = 3
@@ -47,8 +48,6 @@ RING = (
     "A ring marks the final figures, which all tables give. It lies off its line where they were "
     "measured more closely once training had ended."
 )
-#: The same for the studies, whose keys may end in a phenomenon.
-_STUDIED = re.compile("judge/(pairs|unjudged|accuracy|margin)$|causal/(?!pairs)|attention/")
 
 
 def _kind(runs: Sequence[Run]) -> str:
@@ -60,11 +59,10 @@ def _kind(runs: Sequence[Run]) -> str:
 
 
 def _headline_keys(run: Run) -> list[str]:
-    return [
-        *(key.format(run.score) for key in SCORES),
-        *_HEADLINES,
-        *filter(_STUDIED.match, run.summary),
-    ]
+    keys = [*(key.format(run.score) for key in SCORES), *_HEADLINES]
+    if entry := STUDIES.get(run.task):
+        keys += [key for key in run.summary if re.match(f"{run.task}/(?:{entry.headlines})", key)]
+    return keys
 
 
 def _headlines(group: list[Run], among: Sequence[Run]) -> dict[Column, Cell]:

@@ -36,6 +36,7 @@ LENS = Entry(
             Option("data.max_words", "N", "the most words of train to read (default: 50000)"),
         ],
     ),
+    headlines="$",  # none, since its scores on dev and test stand for it
     figures={
         "layers": Plot(_BY_LAYER, ["layers"], shows_words=False),
         "test_layers": Plot(_BY_LAYER, ["test_layers"], shows_words=False),
