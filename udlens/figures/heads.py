@@ -19,12 +19,8 @@ _SHOWN_RELATIONS = 24
 
 def _better_directions(rows: Rows) -> list[Row]:
     """Each relation in the direction whose best head does better on train, the commonest first."""
-    better = [
-        max(own, key=lambda row: row["train_accuracy"])
-        for own in grouped(
-            rows, lambda row: (row["relation"], row["direction"] == "undirected")
-        ).values()
-    ]
+    rivals = grouped(rows, lambda row: (row["relation"], row["direction"] == "undirected"))
+    better = [max(own, key=lambda row: row["train_accuracy"]) for own in rivals.values()]
     return sorted(better, key=lambda row: -row["arcs"])
 
 
@@ -62,21 +58,16 @@ def heads_chart(rows: Rows) -> Chart:
         "baseline": Style("the best fixed offset", ORANGE, dash=2),
         "control_accuracy": Style("the best head with random weights", GREY, dash=1),
     }
-    dots = [
-        Series(
-            [
-                Point(row[key], place, x_interval=Reading("", [], [row]).interval(key))
-                for place, row in enumerate(shown)
-                if key in row
-            ],
-            style,
-            "dots",
-            spread=INTERVAL_OVER + "sentences",
-        )
-        for key, style in styles.items()
-    ]
+    series = []
+    for key, style in styles.items():
+        dots = [
+            Point(row[key], place, x_interval=Reading("", [], [row]).interval(key))
+            for place, row in enumerate(shown)
+            if key in row
+        ]
+        series.append(Series(dots, style, "dots", spread=INTERVAL_OVER + "sentences"))
     accuracy = Axis(replace(measure("attention/accuracy"), name="Dev accuracy"), limits=(0, 1.02))
-    return Chart("Attention heads", accuracy, Axis.counting("", names), dots)
+    return Chart("Attention heads", accuracy, Axis.counting("", names), series)
 
 
 def heads_figure(rows: Rows) -> Figure:

@@ -16,7 +16,7 @@ from udlens._util.tables import Rows
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.plane import column_of, dashes_of, plane_chart
 from udlens.figures.plotting import plot
-from udlens.figures.style import GREY, PALETTE
+from udlens.figures.style import GREY, ORANGE, PALETTE
 from udlens.results.measures import measure
 
 #: The values of `stage` in `tables/information_plane.csv`.
@@ -54,7 +54,7 @@ def information_plane(rows: Rows, score: str = "las") -> Figure:
         dots = axis.scatter(xs, ys, c=epochs, vmin=0, s=22, zorder=3)
         for row in final:
             place = [row.get(key, np.nan) for key in keys]
-            axis.plot(*place, "*", color=PALETTE[1], markersize=12, zorder=4, label=FINAL)
+            axis.plot(*place, "*", color=ORANGE, markersize=12, zorder=4, label=FINAL)
     if final:
         axes[-1].legend(handles=axes[-1].lines[-1:])
     ticks = MaxNLocator(integer=True, min_n_ticks=1)

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from udlens._util.grouping import grouped
+from udlens._util.measure import Measure
 from udlens._util.tables import Row, Rows
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.plotting import plot
@@ -30,10 +31,6 @@ class Profile:
     target: str
     readings: list[Reading]
 
-    @property
-    def best(self) -> Reading:
-        return max(self.readings, key=lambda reading: reading.mean("score") or 0)
-
 
 def profiles_of(name: str, style: Style, rows: Sequence[tuple[Run | None, Row]]) -> list[Profile]:
     """A profile for each target, from rows of `tables/layers.csv` and the run that gave each."""
@@ -44,18 +41,19 @@ def profiles_of(name: str, style: Style, rows: Sequence[tuple[Run | None, Row]])
     return profiles
 
 
+def layer_measures(target: str) -> dict[str, Measure]:
+    """What the main columns of `tables/layers.csv` hold."""
+    keys = {"score": score_of(target), "information": "information", "beyond_word": "beyond_word"}
+    return {column: measure(f"val/{key}") for column, key in keys.items()}
+
+
 def layer_charts(profiles: Sequence[Profile], control: Style | None = None) -> list[Chart]:
     """The score and both kinds of information by layer, for some profiles of one target.
 
     `control` is the style of the model with random weights. Unset: each profile's own, dotted.
     """
-    measures = {
-        "score": measure(f"val/{score_of(profiles[0].target)}"),
-        "information": measure("val/information"),
-        "beyond_word": measure("val/beyond_word"),
-    }
     charts = []
-    for key, what in measures.items():
+    for key, what in layer_measures(profiles[0].target).items():
         series = []
         for profile in profiles:
             dotted = replace(profile.style, name=f"{profile.style.name}: random weights", dash=2)
@@ -65,7 +63,8 @@ def layer_charts(profiles: Sequence[Profile], control: Style | None = None) -> l
             ]
         if any(own.points for own in series):
             charts.append(Chart(what.name, Axis(LAYER), Axis(what), series))
-    if len(profiles) == 1 and (alone := profiles[0].best.mean("word_score")) is not None:
+    best = max(profiles[0].readings, key=lambda reading: reading.mean("score") or 0)
+    if len(profiles) == 1 and (alone := best.mean("word_score")) is not None:
         charts[0].levels = {"the word alone": alone}
     return charts
 

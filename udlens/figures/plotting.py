@@ -17,7 +17,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from udlens.figures.chart import Axis, Chart, Mark, Series, Style, spans_decades
-from udlens.figures.style import GREY, axis_names, canvas, legend, literal, title
+from udlens.figures.style import GREY, axis_names, canvas, legend, literal
 from udlens.results.measures import PERCENT
 
 #: What a legend has to explain, by name.
@@ -151,7 +151,8 @@ def _draw_frame(axis: Axes, chart: Chart) -> Key:
     rule = axis.axvline if chart.y.names else axis.axhline
     for (name, value), dashes in zip(chart.levels.items(), cycle(("-.", ":", "--"))):
         key[name] = rule(value, color="black", linewidth=0.8, linestyle=dashes)
-    title(axis, chart.title)
+    title, font = literal(chart.title)
+    axis.set_title(title, fontsize=11, **font)
     axis_names(axis, chart.x.measure.axis, "\n".join(chart.y.title_lines))
     _scale(axis, "x", chart.x, [point.x for point in chart.points])
     _scale(axis, "y", chart.y, [point.y for point in chart.points])

@@ -1,5 +1,6 @@
 """The look that all figures share, and how users' text gets onto them as text."""
 
+import re
 import unicodedata
 from functools import cache
 from itertools import accumulate
@@ -11,19 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 
-BLUE, ORANGE, GREY = "#0072b2", "#e69f00", "#777777"
-PALETTE = (
-    BLUE,
-    ORANGE,
-    "#009e73",
-    "#cc79a7",
-    "#d55e00",
-    "#56b4e9",
-    "#000000",
-    "#8c6d31",
-    "#7b4fa3",
-    "#999999",
-)
+BLUE, ORANGE, GREEN, PINK, RED = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00"
+SKY, BLACK, BROWN, PURPLE, SILVER = "#56b4e9", "#000000", "#8c6d31", "#7b4fa3", "#999999"
+PALETTE = (BLUE, ORANGE, GREEN, PINK, RED, SKY, BLACK, BROWN, PURPLE, SILVER)
+GREY = "#777777"
 _BASE_FONT = "DejaVu Sans"
 _UPOS_COLOURS = {
     "NOUN": "#1f77b4", "PROPN": "#17becf", "PRON": "#aec7e8", "VERB": "#d62728", "AUX": "#ff9896",
@@ -35,7 +27,7 @@ _UPOS_COLOURS = {
 
 def upos_colour(tag: str) -> str:
     """The same on every figure."""
-    return _UPOS_COLOURS.get(tag, "#000000")
+    return _UPOS_COLOURS.get(tag, BLACK)
 
 
 def canvas(
@@ -52,18 +44,14 @@ def canvas(
 @cache
 def _fonts() -> list[tuple[str, FT2Font]]:
     """Upright faces, the plain sans ones first."""
-    entries = [
-        e
-        for e in font_manager.fontManager.ttflist
-        if e.style == "normal" and "Last Resort" not in e.name
-    ]
+    entries = [e for e in font_manager.fontManager.ttflist if e.style == "normal"]
     entries.sort(
         key=lambda e: (e.name != _BASE_FONT, "Sans" not in e.name, e.weight != 400, len(e.name))
     )
     faces: dict[str, FT2Font] = {}
     for entry in entries:
         try:
-            if entry.name not in faces and "Emoji" not in entry.name:
+            if entry.name not in faces and not re.search("Emoji|Last Resort", entry.name):
                 faces[entry.name] = FT2Font(entry.fname)
         except (OSError, RuntimeError):  # removed since matplotlib listed it
             continue
@@ -106,11 +94,6 @@ def visible(character: str) -> str:
     if unicodedata.category(character).startswith("M") and _family_for(character):
         return "◌" + character
     return "␣" if character.isspace() else character
-
-
-def title(axis: Axes, text: str) -> None:
-    shown, properties = literal(text)
-    axis.set_title(shown, fontsize=11, **properties)
 
 
 def axis_names(axis: Axes, x: str, y: str) -> None:

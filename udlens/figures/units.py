@@ -11,7 +11,7 @@ from udlens._util.measure import Measure
 from udlens._util.tables import Row, Rows
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.plotting import add_legend, draw, plot
-from udlens.figures.style import BLUE, GREY, ORANGE, PALETTE, canvas, literal, visible
+from udlens.figures.style import BLACK, BLUE, GREEN, GREY, ORANGE, RED, canvas, literal, visible
 from udlens.results.measures import PDI, PPDI, measure
 from udlens.results.run import is_number
 
@@ -51,10 +51,8 @@ def pdi_chart(units: Rows, null: Sequence[float] = ()) -> Chart:
     """The units by rank, over a line of the `null` at each rank. Unset: each unit's own."""
     ranked = list(enumerate(sorted(units, key=lambda row: -row["pdi"]), 1))
     line = [Point(*at) for at in enumerate(null or [row["null"] for _, row in ranked], 1)]
-    shuffled = Series(line, Style("shuffled", "#000000"), "trace")
-    return Chart(
-        "Units by PDI", Axis.counting("Rank"), Axis(PDI), [*_bars("pdi", ranked), shuffled]
-    )
+    series = [*_bars("pdi", ranked), Series(line, Style("shuffled", BLACK), "trace")]
+    return Chart("Units by PDI", Axis.counting("Rank"), Axis(PDI), series)
 
 
 def sorted_pdi(result: "Discrimination", name: str) -> Figure:
@@ -120,8 +118,8 @@ def ablation_chart(curve: Rows) -> Chart:
         for row in curve
     ]
     series = [
-        line("highest_first", "highest PDI first", PALETTE[4]),
-        line("lowest_first", "lowest PDI first", PALETTE[2]),
+        line("highest_first", "highest PDI first", RED),
+        line("lowest_first", "lowest PDI first", GREEN),
         Series(ranges, Style("random", GREY), spread="range over random orders"),
     ]
     return Chart("Dev accuracy", Axis.counting("Units silenced"), Axis(measure("val/upos")), series)

@@ -9,12 +9,12 @@ from udlens._util.tables import Rows
 from udlens.figures.chart import Axis, Chart, Style, styles_for
 from udlens.figures.plotting import plot
 from udlens.figures.readings import Reading, dots_chart, plain_rows, series_of
-from udlens.figures.style import GREY, PALETTE
+from udlens.figures.style import BLACK, GREY, ORANGE
 from udlens.results.measures import EFFECT, LAYER, measure
 
 _METHODS = ("swap", "means", "probe", "das", "erase")
 _POSITIONS = {"controller": "the controller", "prediction": "the prediction"}
-_READ = Style("read by a probe", PALETTE[6])
+_READ = Style("read by a probe", BLACK)
 _CONTROLS = Style("each edit's control, in its colour", GREY, dash=2)
 _SHARES = (-0.02, 1.02)
 CHANCE = {"chance": 0.5}
@@ -66,8 +66,8 @@ def interventions_figure(rows: Rows) -> Figure:
 def silencing_charts(rows: Rows) -> list[Chart]:
     lines = {
         "effect": Style("the top units by PDI"),
-        "control_effect": Style("random units: the mean", PALETTE[1]),
-        "control_effect_max": Style("random units: the most of any set", PALETTE[1], dash=2),
+        "control_effect": Style("random units: the mean", ORANGE),
+        "control_effect_max": Style("random units: the most of any set", ORANGE, dash=2),
     }
     return [
         Chart(
@@ -90,15 +90,14 @@ def silencing_figure(rows: Rows) -> Figure:
 def judgement_charts(phenomena: Rows, breakdown: Rows) -> list[Chart]:
     """Accuracy by phenomenon, and over all pairs by distance and by attractors, where known."""
     overall = [row for row in breakdown if row["phenomenon"] == breakdown[0]["phenomenon"]]
-    panels: dict[str, Rows] = {
-        "phenomenon": [{**row, "group": row["phenomenon"]} for row in phenomena]
-    }
-    panels |= {by: [row for row in overall if row["by"] == by] for by in ("distance", "attractors")}
-    return [_accuracy_chart(f"By {by}", rows) for by, rows in panels.items() if rows]
+    charts = [_accuracy_chart("By phenomenon", phenomena, "phenomenon")]
+    for by in ("distance", "attractors"):
+        charts.append(_accuracy_chart(f"By {by}", [r for r in overall if r["by"] == by], "group"))
+    return [chart for chart in charts if chart.y.names]
 
 
-def _accuracy_chart(title: str, rows: Rows) -> Chart:
-    groups = {f"{row['group']} (n = {row['pairs']:,.0f})": Reading("", [], [row]) for row in rows}
+def _accuracy_chart(title: str, rows: Rows, key: str) -> Chart:
+    groups = {f"{row[key]} (n = {row['pairs']:,.0f})": Reading("", [], [row]) for row in rows}
     return dots_chart(title, PAIR_ACCURACY, "accuracy", {Style(): groups})
 
 

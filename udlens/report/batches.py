@@ -8,8 +8,8 @@ from udlens._util.grouping import grouped
 from udlens._util.tables import Row, Rows
 from udlens.figures.grids import matrix_charts, series_charts, series_pairs_charts
 from udlens.pairs.scores import ALL
-from udlens.report.blocks import Block, Figure, Pane, Section, Table
-from udlens.report.cells import Column, counting, interval_cells
+from udlens.report.blocks import Block, Pane, Section, with_values
+from udlens.report.cells import Column, Columns, counting, row_cells
 from udlens.results import Run
 from udlens.results.across import (
     Step,
@@ -23,15 +23,28 @@ from udlens.results.measures import SCORE, measure, score_of
 from udlens.storage.runs import RunFolder
 
 _PLACE = {"stage": counting("Stage"), "step": counting("Step"), "layer": counting("Layer")}
-_SCORE = Column.named(SCORE)
+_PROBES: Columns = {
+    "target": "Target",
+    "split": "Scored on",
+    **_PLACE,
+    "score": Column.named(SCORE),
+    "beyond_word": Column.named(measure("val/beyond_word")),
+}
+_JUDGED = {key: Column.of(f"judge/{key}") for key in ("pairs", "accuracy")}
+_MATRIX: Columns = {
+    "model": "Model",
+    "target": "Target",
+    "trained_on": "Trained on",
+    "tested_on": "Tested on",
+    "seed": counting("Seed"),
+    "layer": counting("Layer"),
+    "score": Column.named(SCORE),
+    **{key: Column.of(f"test/{key}") for key in ("unseen_labels", "unseen_words")},
+}
 
 
 def _step(row: Row) -> Step:
     return Step(row.get("stage"), row["step"])
-
-
-def _place(row: Row) -> dict[str, Column]:
-    return {key: column for key, column in _PLACE.items() if key in row}
 
 
 def series_section(runs: Sequence[Run]) -> Section:
@@ -53,27 +66,15 @@ def series_section(runs: Sequence[Run]) -> Section:
 
 
 def _probes(rows: Rows) -> list[Block]:
-    beyond = Column.named(measure("val/beyond_word"))
-    body = [
-        {"Target": row["target"], "Scored on": row["split"]}
-        | interval_cells(row, **_place(row), score=_SCORE, beyond_word=beyond)
-        for row in rows
-    ]
-    title = "Probes by step and layer"
     caption = "A probe's score, and the nats that the layer adds to what the word alone tells."
-    values = Table.of(f"{title}: the values", body, caption, folded=True)
-    return [Figure(title, series_charts(rows), caption), values]
+    body = row_cells(rows, _PROBES)
+    return with_values("Probes by step and layer", series_charts(rows), caption, body)
 
 
 def _pairs(rows: Rows) -> list[Block]:
-    columns = {key: Column.of(f"judge/{key}") for key in ("pairs", "accuracy")}
-    body = [
-        {"Phenomenon": r["phenomenon"]} | interval_cells(r, **_place(r), **columns) for r in rows
-    ]
-    title = "Minimal pairs by step and layer"
     caption = "Accuracy when the model's output is read from each layer. Guessing scores 50%."
-    values = Table.of(f"{title}: the values", body, caption, folded=True)
-    return [Figure(title, series_pairs_charts(rows), caption), values]
+    body = row_cells(rows, {"phenomenon": "Phenomenon", **_PLACE, **_JUDGED})
+    return with_values("Minimal pairs by step and layer", series_pairs_charts(rows), caption, body)
 
 
 def _growth(name: str, probes: Rows, pairs: Rows) -> list[str]:
@@ -126,18 +127,9 @@ def _stored_matrix(folder: Path, members: Sequence[Run]) -> Rows:
 
 
 def _matrix(rows: Rows) -> list[Block]:
-    names = {"model": "Model", "target": "Target"}
-    names |= {"trained_on": "Trained on", "tested_on": "Tested on"}
-    counts = {key: Column.of(f"test/{key}") for key in ("unseen_labels", "unseen_words")}
-    body = [
-        {name: row[key] for key, name in names.items()}
-        | interval_cells(row, seed=counting("Seed"), layer=_PLACE["layer"], score=_SCORE, **counts)
-        for row in rows
-    ]
-    title = "Probes across treebanks"
-    caption = "Test scores at the layer that the source's dev chose."
-    values = Table.of(f"{title}: the values", body, caption, folded=True)
-    return [Figure(title, matrix_charts(rows), f"{caption} The diagonal is at home."), values]
+    about = "Test scores at the layer that the source's dev chose."
+    caption, body = f"{about} The diagonal is at home.", row_cells(rows, _MATRIX)
+    return with_values("Probes across treebanks", matrix_charts(rows), caption, body, about)
 
 
 def _transfer(rows: Rows) -> list[str]:

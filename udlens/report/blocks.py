@@ -142,7 +142,7 @@ class Explorer:
 Block = Table | Figure | Drawing | TagTree | Explorer
 
 
-@dataclass
+@dataclass(eq=False)
 class Pane:
     """One of a section's alternatives, such as one run. The page shows one at a time."""
 
@@ -177,6 +177,14 @@ class Section:
     @property
     def every_block(self) -> list[Block]:
         return [*self.blocks, *(block for pane in self.panes for block in pane.blocks)]
+
+
+def with_values(
+    title: str, charts: list[Chart], caption: str, rows: Sequence[Mapping], about: str = ""
+) -> list[Block]:
+    """A figure over the folded table of its values, whose caption is `about` or the same."""
+    values = Table.of(f"{title}: the values", rows, about or caption, folded=True)
+    return [Figure(title, charts, caption), values]
 
 
 def filled(blocks: Iterable[Block]) -> list[Block]:

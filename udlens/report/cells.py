@@ -1,13 +1,13 @@
 """The cells and columns of a report's tables, and how figures and settings become cells."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
 from udlens._util.measure import NATS, PERCENT, Measure
-from udlens._util.tables import Row
+from udlens._util.tables import Rows
 from udlens.figures.readings import Reading
 from udlens.results import Run
 from udlens.results.comparison import setting_text
@@ -87,6 +87,10 @@ class Column:
         return "" if (bits := self.in_bits(cell)) is None else f"({bits:.2f})"
 
 
+#: A `Column`, or just its name, for each key of a stored table that is shown.
+Columns = Mapping[str, Column | str]
+
+
 def counting(name: str) -> Column:
     """For whole numbers, which a stored table gives as floats."""
     return Column.named(Measure(name, digits=0))
@@ -116,39 +120,30 @@ def setting_cell(options: dict[str, Any], key: str, brief: bool = False) -> Cell
     return Cell(text, hint=whole if cut or text != whole else None, brief=cut)
 
 
-def run_cell(run: Run, text: str = "") -> Cell:
-    return Cell(text or run.name, run=run.name, runs=[run.name])
-
-
 def group_cell(group: Sequence[Run], text: str = "") -> Cell:
     """Links to the first of the seeds that its row stands for."""
-    return replace(run_cell(group[0], text), runs=[run.name for run in group])
+    return Cell(text or group[0].name, run=group[0].name, runs=[run.name for run in group])
 
 
-def measured(value: object, what: Measure, half: float | None = None) -> Cell:
+def measured(value: object, what: Measure) -> Cell:
     """A stored value in its measure's scale."""
     if not is_number(value):
         return Cell(value) if isinstance(value, str) else Cell()
     number = what.scale * value
-    text = f"{number:.4g}" if what.digits > 3 else f"{number:.{what.digits}f}"
-    if half is None:
-        return Cell(text, number)
-    return Cell(f"{text} ± {what.scale * half:.{what.digits}f}", number, what.scale * half)
+    return Cell(f"{number:.4g}" if what.digits > 3 else f"{number:.{what.digits}f}", number)
 
 
-def mean_cell(group: Iterable[Run], key: str, what: Measure | None = None) -> Cell:
+def mean_cell(group: Sequence[Run], key: str, what: Measure | None = None) -> Cell:
     """The mean over seeds, with its 95% interval where there are several."""
-    runs = list(group)
-    shown = reading_cell(Reading("", runs, [run.summary for run in runs]), key, what)
-    return replace(shown, runs=[run.name for run in runs])
+    reading = Reading("", list(group), [run.summary for run in group])
+    return replace(reading_cell(reading, key, what), runs=reading.names)
 
 
 def reading_cell(reading: Reading, key: str, what: Measure | None = None) -> Cell:
     """The interval of I(Y;T) is uneven and has limits, so it is given by its ends."""
     values, what = reading.values(key), what or measure(key)
     if is_information(key) and len(values) > 1:
-        (shown,) = interval_cells(reading, **{key: Column.named(what)}).values()
-        return shown
+        return interval_cell(reading, key, what)
     return spread_cell(values, what, *reading.ends(key))
 
 
@@ -171,19 +166,31 @@ def spread_cell(
     half = max(mean - ends[0], ends[1] - mean)  # a share's interval is longer on one side
     if what.unit == PERCENT and 0 <= mean <= 1:  # no wider than it takes to cover every score
         half = min(half, max(mean, 1 - mean))
-    shown = measured(mean, what, half)
-    return replace(shown, over=spanned(len(values), bool(lows)))
+    shown, half = measured(mean, what), what.scale * half
+    text = f"{shown.text} ± {half:.{what.digits}f}"
+    return Cell(text, shown.number, half, over=spanned(len(values), bool(lows)))
 
 
-def interval_cells(reading: Reading | Row, **columns: Column) -> dict[Column, Cell]:
-    """Each column's figure by its key, from one row or from its seeds, with its interval."""
-    if not isinstance(reading, Reading):
-        reading = Reading("", [], [reading])
-    cells = {}
-    for key, column in columns.items():
-        shown = cells[column] = column.show(reading.mean(key))
-        if ends := reading.interval(key):
-            low, high = map(column.show, ends)
-            shown.text += f" [{low.text}, {high.text}]"
-            shown.ends, shown.over = (low.number or 0, high.number or 0), reading.over(key)
-    return cells
+def interval_cell(reading: Reading, key: str, what: Measure) -> Cell:
+    """The mean of its rows, with the ends of its interval if it has one."""
+    shown = measured(reading.mean(key), what)
+    if ends := reading.interval(key):
+        low, high = (measured(end, what) for end in ends)
+        shown.text += f" [{low.text}, {high.text}]"
+        shown.ends, shown.over = (low.number or 0, high.number or 0), reading.over(key)
+    return shown
+
+
+def reading_cells(reading: Reading, columns: Columns) -> dict[Column | str, object]:
+    """A table's row for one setting. What is no figure is taken from its first seed."""
+    return {
+        column: interval_cell(reading, key, column.measure)
+        if isinstance(column, Column) and column.measure
+        else reading.rows[0].get(key)
+        for key, column in columns.items()
+    }
+
+
+def row_cells(rows: Rows, columns: Columns) -> list[dict[Column | str, object]]:
+    """A table's row for each stored one."""
+    return [reading_cells(Reading("", [], [row]), columns) for row in rows]

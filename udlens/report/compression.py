@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from udlens._util.grouping import grouped
-from udlens.figures.chart import Series, Style
+from udlens.figures.chart import Chart, Series, Style
 from udlens.figures.plane import add_ceiling, rate_chart
 from udlens.figures.probes import reading_keys
 from udlens.figures.readings import Reading, series_of
@@ -23,7 +23,7 @@ from udlens.stats.limits import possible
 ALONG = (BETA, TARGET_RATE, "rate")
 #: Compression is cheap while it costs no more of the score than this.
 CHEAP_LOSS = 0.03
-_RATE = "val/i_xt"
+_RATE, _CONTEXT = "val/i_xt", "val/i_context"
 
 
 @dataclass
@@ -125,20 +125,19 @@ def _rounds(run: Run) -> list[dict[str, Any]]:
 
 
 def _summary_key(column: str) -> str:
-    split, _, rest = column.partition("_")
     if column == "beta" or column.startswith(("probe/", "train/", "test/")):
         return column
-    if split in ("train", "test"):
-        return f"{split}/{rest}"
-    return f"val/{column}"
+    split, _, rest = column.partition("_")
+    return f"{split}/{rest}" if split in ("train", "test") else f"val/{column}"
+
+
+def _chart(title: str, x: str, y: str, curves: list[Curve]) -> Chart:
+    return rate_chart(title, x, y, [curve.series(x, y) for curve in curves])
 
 
 def _trade_off(benchmark: Benchmark, curves: list[Curve]) -> Figure:
-    sampled = f"val/{benchmark.score}_sampled"
-    score, plane = (
-        rate_chart(title, _RATE, y, [curve.series(_RATE, y) for curve in curves])
-        for title, y in (("Score against rate", sampled), ("Information plane", "val/i_yt"))
-    )
+    score = _chart("Score against rate", _RATE, f"val/{benchmark.score}_sampled", curves)
+    plane = _chart("Information plane", _RATE, "val/i_yt", curves)
     caption = (
         "Dev figures, with a point for each β. Up and to the left is better: a higher score from "
         "fewer nats. Scores are from sampled tags, which are what the rate pays for."
@@ -187,13 +186,10 @@ def _by_split(benchmark: Benchmark, curves: list[Curve]) -> Figure:
 
 
 def _context(benchmark: Benchmark, curves: list[Curve]) -> Figure:
-    x, sampled = "val/i_context", f"val/{benchmark.score}_sampled"
-    charts = [
-        rate_chart(title, x, y, [curve.series(x, y) for curve in curves])
-        for title, y in (("Score against context", sampled), ("I(Y;T) against context", "val/i_yt"))
-    ]
+    score = _chart("Score against context", _CONTEXT, f"val/{benchmark.score}_sampled", curves)
+    plane = _chart("I(Y;T) against context", _CONTEXT, "val/i_yt", curves)
     caption = "The same points, against only the nats that a tag takes from other words."
-    return Figure(f"Context on {benchmark.name}", charts, caption)
+    return Figure(f"Context on {benchmark.name}", [score, plane], caption)
 
 
 def _probes(benchmark: Benchmark, curves: list[Curve]) -> Figure:
@@ -211,7 +207,8 @@ def _probes(benchmark: Benchmark, curves: list[Curve]) -> Figure:
         readings = (reading for curve in curves for reading in curve.readings)
         if floors := [value for r in readings for value in r.values(f"{key}_baseline")]:
             chart.levels = {"majority class": floors[0]}
-        charts += [chart] if len(chart.points) > 2 else []
+        if len(chart.points) > 2:
+            charts.append(chart)
     caption = (
         "What else the tags still know as the rate falls, on dev. Solid lines read sampled tags. "
         "Dashed ones read the mean or likeliest tag, which can carry more than the rate pays for."

@@ -7,8 +7,9 @@ from udlens._util.grouping import grouped
 from udlens._util.measure import Measure
 from udlens._util.tables import Row, Rows
 from udlens.figures.chart import INTERVAL_OVER, Axis, Chart, Point, Series, Style
+from udlens.figures.readings import Reading
 from udlens.report.blocks import Block, Figure, Section, Table
-from udlens.report.cells import Cell, Column, counting, group_cell, interval_cells
+from udlens.report.cells import Cell, Column, counting, group_cell, interval_cell
 from udlens.report.grouping import (
     Benchmark,
     Group,
@@ -97,7 +98,7 @@ def _table(
     body = []
     for row in rows:
         significant = row["q_value"] < ALPHA
-        (gap,) = interval_cells(row, difference=Column.named(_DIFFERENCE)).values()
+        gap = interval_cell(Reading("", [], [row]), "difference", _DIFFERENCE)
         gap.over, gap.strong = row["interval_over"], significant
         body.append(
             {

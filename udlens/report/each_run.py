@@ -46,7 +46,7 @@ def _pane(run: Run, varied: Sequence[str], detail: Detail) -> Pane:
         *_settings(run, varied),
         _provenance(run),
         _results(run),
-        _annealing(run) if run.annealed else _path(run),
+        _path(run),
         pdi_figure(run),
         ablation_figure(run),
         own_maps(run, detail),
@@ -109,6 +109,9 @@ def _settings(run: Run, varied: Sequence[str]) -> list[Table]:
 
 
 def _path(run: Run) -> Figure:
+    if run.annealed:
+        caption = "A point for each round. β falls from right to left."
+        return Figure("Annealing", annealing_charts(run.history), caption)
     charts = []
     for key in (f"val/{run.score}_sampled", "val/i_yt"):
         path, final = epoch_points(run, "val/i_xt", key)
@@ -117,11 +120,6 @@ def _path(run: Run) -> Figure:
             charts.append(rate_chart(title, "val/i_xt", key, [Series(path), Series(final)]))
     caption = f"Dev figures at each validation, joined in order. {RING}"
     return Figure("The path of training", charts, caption)
-
-
-def _annealing(run: Run) -> Figure:
-    charts = annealing_charts(run.history)
-    return Figure("Annealing", charts, "A point for each round. β falls from right to left.")
 
 
 def _pictures(run: Run) -> list[Drawing]:

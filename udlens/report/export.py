@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -96,27 +96,22 @@ def images(block: Block) -> list[tuple[str, Callable[[], str]]]:
     return [(block.title, lambda: block.svg)] if isinstance(block, Drawing) else []
 
 
-def _homes(sections: Sequence[Section], folder: Path) -> Iterator[tuple[Path, Names, Block]]:
-    """Comparisons lie at the top, and what describes one run lies in a folder of its own."""
-    top = Names({"runs", "tables"})
-    for section in sections:
-        for block in section.blocks:
-            yield folder, top, block
-        parent, panes = folder / Names()(section.title), Names()
-        for pane in section.panes:
-            home, names = parent / panes(pane.name), Names()
-            for block in pane.blocks:
-                yield home, names, block
-
-
 def _placed(sections: Sequence[Section], folder: Path) -> dict[Path, Table | Callable[[], str]]:
-    """Each table, and what draws each image, by the path of its files without their endings."""
-    placed: dict[Path, Table | Callable[[], str]] = {}
-    for home, names, block in _homes(sections, folder):
-        if isinstance(block, Table):
-            placed[home / names(block.title)] = block
-        placed |= {home / names(title): draw for title, draw in images(block)}
-    return placed
+    """Each table, and what draws each image, by the path of its files without their endings.
+
+    Comparisons lie at the top, and what describes one run lies in a folder of its own.
+    """
+    homes, top = [], Names({"runs", "tables"})
+    for section in sections:
+        parent, panes = folder / Names()(section.title), Names()
+        homes.append((folder, top, section.blocks))
+        homes += [(parent / panes(pane.name), Names(), pane.blocks) for pane in section.panes]
+    return {
+        home / names(title): item
+        for home, names, blocks in homes
+        for block in blocks
+        for title, item in ([(block.title, block)] if isinstance(block, Table) else images(block))
+    }
 
 
 def check_destination(folder: Path, sections: Sequence[Section] = ()) -> None:

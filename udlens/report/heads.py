@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from udlens._util.tables import Row, Rows
 from udlens.figures.arcs import head_svg
 from udlens.figures.heads import heads_chart, telling, telling_examples
-from udlens.report.blocks import Drawing, Figure, Pane, Section, Table
-from udlens.report.cells import Column, counting, interval_cells
+from udlens.report.blocks import Block, Drawing, Pane, Section, with_values
+from udlens.report.cells import Column, Columns, counting, row_cells
 from udlens.report.detail import Detail
 from udlens.results import Run
 from udlens.results.across import model_names
 
 _FIGURES = ("layer", "head", "arcs", "accuracy", "accuracy_low", "train_accuracy", "baseline")
-_COLUMNS = {
+_COLUMNS: Columns = {
+    "relation": "Relation",
+    "direction": "Direction",
     "layer": counting("Layer"),
     "head": counting("Head"),
     "arcs": counting("Arcs"),
@@ -28,7 +30,7 @@ def heads_section(runs: Sequence[Run], _: Detail) -> Section:
     panes, findings, models = [], [], model_names(runs)
     for run in (run for run in runs if run.task == "attention"):
         if rows := run.table("best_heads", _FIGURES, ["relation", "direction"]):
-            panes.append(Pane.of(run, _figure(rows), _table(rows), *_drawings(run, rows)))
+            panes.append(Pane.of(run, *_best_heads(rows), *_drawings(run, rows)))
             findings += [_finding(run, models[run], best) for best in telling(rows)[:1]]
     intro = (
         "Whether some attention head joins the two words of a syntactic relation. A head is right "
@@ -38,22 +40,14 @@ def heads_section(runs: Sequence[Run], _: Detail) -> Section:
     return Section("Attention heads", panes=panes, findings=findings, intro=intro)
 
 
-def _figure(rows: Rows) -> Figure:
+def _best_heads(rows: Rows) -> list[Block]:
     caption = (
         "The commonest relations, each in its better direction. Train chose the heads, and dev "
         "scores them. A head follows a relation only as far as it is ahead of the fixed offset."
     )
-    return Figure("The best head for each relation", [heads_chart(rows)], caption)
-
-
-def _table(rows: Rows) -> Table:
-    body = [
-        {"Relation": row["relation"], "Direction": row["direction"].replace("_", " ")}
-        | interval_cells(row, **_COLUMNS)
-        for row in rows
-    ]
-    caption = "Every relation, in both directions, on dev."
-    return Table.of("The best head for each relation: the values", body, caption, folded=True)
+    spelled = [row | {"direction": row["direction"].replace("_", " ")} for row in rows]
+    body, about = row_cells(spelled, _COLUMNS), "Every relation, in both directions, on dev."
+    return with_values("The best head for each relation", [heads_chart(rows)], caption, body, about)
 
 
 def _drawings(run: Run, best_heads: Rows) -> list[Drawing]:

@@ -36,10 +36,10 @@ def _listed(shares: dict[str, float]) -> str:
     return ", ".join(f"{label} {share:.0%}" for label, share in shares.items() if share >= _LISTED)
 
 
-def _tag_table(title: str, first: str, entries: list[tuple[str, Any]], caption: str) -> Table:
-    rows = [
+def _tag_rows(first: Column, entries: list[tuple[str, Any]]) -> list[dict[Any, object]]:
+    return [
         {
-            Column(first, literal=first == "Path"): name,
+            first: name,
             Column("Words", _SHARE): entry["share"],
             "UPOS": _listed(entry.get("upos", {})),
             "Relations": _listed(entry.get("relations", {})),
@@ -48,7 +48,6 @@ def _tag_table(title: str, first: str, entries: list[tuple[str, Any]], caption: 
         }
         for name, entry in entries
     ]
-    return Table.of(title, rows, caption)
 
 
 def tag_tree_section(runs: Sequence[Run]) -> Section:
@@ -92,12 +91,11 @@ def _tag_tree(root: dict[str, Any]) -> list[Block]:
     about = f"The final tags that some dev word has: {len(final)}."
     if unused:
         about += f" Those that annealing grew, but that no dev word has: {unused}."
-    table = _tag_table("Leaves of the tag tree", "Path", final, about)
-    table.folded = True
-    tree = TagTree(
-        "Tag hierarchy", shown(root), lambda: figure_svg(hierarchy_figure(root)), caption
-    )
-    return [tree, table]
+    rows = _tag_rows(Column("Path", literal=True), final)
+    return [
+        TagTree("Tag hierarchy", shown(root), lambda: figure_svg(hierarchy_figure(root)), caption),
+        Table.of("Leaves of the tag tree", rows, about, folded=True),
+    ]
 
 
 def dictionary_section(runs: Sequence[Run]) -> Section:
@@ -114,7 +112,8 @@ def _dictionary(content: dict[str, Any]) -> list[Block]:
         f"{len(tags)} of {content['size']} tags are in use, as the likeliest tag of some dev word. "
         "Typical words are both frequent in a tag and particular to it."
     )
-    return [_tag_table("Tag dictionary", "Tag", [(str(tag["tag"]), tag) for tag in tags], caption)]
+    rows = _tag_rows(Column("Tag"), [(str(tag["tag"]), tag) for tag in tags])
+    return [Table.of("Tag dictionary", rows, caption)]
 
 
 def _languages(run: Run) -> Table:

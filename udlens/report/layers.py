@@ -5,10 +5,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from udlens._util.grouping import grouped
-from udlens.figures.lens import Profile, layer_charts, marks_a_label, profiles_of
+from udlens.figures.lens import Profile, layer_charts, layer_measures, marks_a_label, profiles_of
 from udlens.figures.readings import Reading
-from udlens.report.blocks import Block, Figure, Pane, Section, Table
-from udlens.report.cells import Cell, Column, counting, group_cell, interval_cells
+from udlens.report.blocks import Block, Pane, Section, Table, with_values
+from udlens.report.cells import (
+    Cell,
+    Column,
+    Columns,
+    counting,
+    group_cell,
+    reading_cells,
+    row_cells,
+)
 from udlens.report.detail import Detail
 from udlens.report.experiments import target_name
 from udlens.report.grouping import Group, group_names, legend_styles, outside_batches
@@ -29,9 +37,9 @@ from udlens.stats.significance import ALPHA
 
 _TOP_UNITS = 10
 #: How the columns of the tables on units are shown.
-_UNITS = {
-    "target": "Target",
-    "layer": counting("Layer"),
+_PLACE: Columns = {"target": "Target", "layer": counting("Layer")}
+_UNITS: Columns = {
+    **_PLACE,
     "unit": counting("Unit"),
     "pdi": Column("PDI", PDI),
     "excess": Column("Excess", EXCESS),
@@ -40,17 +48,15 @@ _UNITS = {
     "side": "Where it is",
     "top_words": "Top words",
 }
-_COUNTS = {
-    "target": "Target",
-    "layer": counting("Layer"),
+_COUNTS: Columns = {
+    **_PLACE,
     "units": "Units",
     "significant": "Significant",
     "significant_rotated": "On random axes",
     "significant_control": "With random weights",
 }
-_ABLATION = {
-    "target": "Target",
-    "layer": counting("Layer"),
+_ABLATION: Columns = {
+    **_PLACE,
     "silenced": counting("Units silenced"),
     "score": Column("With all", SCORE),
     "score_top": Column("Top silenced", SCORE),
@@ -129,33 +135,19 @@ def _by_layer(target: str, split: str, profiles: list[Profile]) -> list[Block]:
         f"Linear probes on each layer, on {SPLIT_NAMES[split]}. A high score, or much usable "
         "information, may come from the word's identity alone; the nats beyond the word cannot."
     )
-    title = f"Probes for {target}, by layer{' on test' * (split == 'test')}"
-    columns = {
-        "score": Column.named(measure(f"val/{score_of(target)}")),
-        "information": _nats("information"),
-        "beyond_word": _nats("beyond_word"),
-    }
+    title = f"Probes for {target}, by layer{' on test' if split == 'test' else ''}"
+    columns = {key: Column.named(what) for key, what in layer_measures(target).items()}
     columns |= {
         f"control_{key}": replace(column, name=f"{column.name}, random weights")
         for key, column in columns.items()
     }
     rows = [
         {"Model": group_cell(reading.runs, profile.name), counting("Layer"): reading.mean("layer")}
-        | interval_cells(reading, **columns)
+        | reading_cells(reading, columns)
         for profile in profiles
         for reading in profile.readings
     ]
-    values = Table.of(f"{title}: the values", rows, f"On {SPLIT_NAMES[split]}.", folded=True)
-    return [Figure(title, layer_charts(profiles), caption), values]
-
-
-def _nats(name: str) -> Column:
-    return Column.named(measure(f"val/{name}"))
-
-
-def _without_shared(reading: Reading) -> dict[Any, float | None]:
-    keys = ("shared_words", "unshared_score") if reading.mean("shared_words") else ()
-    return {Column.named(measure(f"val/{key}")): reading.mean(key) for key in keys}
+    return with_values(title, layer_charts(profiles), caption, rows, f"On {SPLIT_NAMES[split]}.")
 
 
 def _best_table(bests: list[_Best]) -> Table:
@@ -163,6 +155,8 @@ def _best_table(bests: list[_Best]) -> Table:
     for best in bests:
         reading = best.reading
         low, high = reading.interval("score") or (None, None)
+        shared = ("shared_words", "unshared_score") if reading.mean("shared_words") else ()
+        others = (*shared, "information", "beyond_word")
         rows.append(
             {
                 "Model": group_cell(reading.runs, best.name),
@@ -174,9 +168,7 @@ def _best_table(bests: list[_Best]) -> Table:
                 Column("High", SCORE): high,
                 "Interval over": reading.over("score"),
                 Column("The word alone", SCORE): reading.mean("word_score"),
-                **_without_shared(reading),
-                _nats("information"): reading.mean("information"),
-                _nats("beyond_word"): reading.mean("beyond_word"),
+                **{Column.named(measure(f"val/{key}")): reading.mean(key) for key in others},
             }
         )
     caption = (
@@ -197,18 +189,16 @@ def _finding(bests: list[_Best]) -> str:
             f"{score.text(best.reading.mean('score') or 0)} at layer {best.layers} of {best.name}"
             + ("" if alone is None else f" ({score.text(alone)} from the word with no context)")
         )
-    more = len(bests) - len(ranked)
-    return (
+    text = (
         f"At the layer that scores best on dev, a probe reads {target_name(bests[0].target)} with "
         f"a {SPLIT_NAMES[split]} {score.name} of {', and '.join(peaks)}."
-        + f" That leaves out {more} of the {len(bests)} settings."
-        * bool(more)
     )
+    more = len(bests) - len(ranked)
+    return f"{text} That leaves out {more} of the {len(bests)} settings." if more else text
 
 
 def unit_counts(run: Run) -> Table:
-    rows = run.table("unit_counts", texts=["target"])
-    body = [{column: row.get(key) for key, column in _COUNTS.items()} for row in rows]
+    body = row_cells(run.table("unit_counts", texts=["target"]), _COUNTS)
     caption = (
         "Units whose PDI beats chance, at a false discovery rate of 5%. Where random axes give as "
         "many, the count shows that the layer knows the labels, and not that its units stand out."
@@ -224,7 +214,6 @@ def top_units(run: Run) -> Table:
         for members in grouped(rows, lambda row: row["target"]).values()
         for row in sorted(members, key=lambda row: -row["excess"])[:_TOP_UNITS]
     ]
-    body = [{column: row.get(key) for key, column in _UNITS.items()} for row in shown]
     count = sum(map(marks_a_label, shown))
     verdict = (
         f"{count} of these {len(shown)} beat chance (q ≤ {ALPHA}) and mark one label."
@@ -235,11 +224,10 @@ def top_units(run: Run) -> Table:
         "The units with the most PDI above that of shuffled labels, and the words that drive them. "
         f"{verdict} tables/units.csv has all {len(rows):,}."
     )
-    return Table.of("Top units", body, caption)
+    return Table.of("Top units", row_cells(shown, _UNITS), caption)
 
 
 def unit_ablation(run: Run) -> Table:
-    rows = run.table("unit_ablation", texts=["target"])
-    body = [{column: row.get(key) for key, column in _ABLATION.items()} for row in rows]
+    body = row_cells(run.table("unit_ablation", texts=["target"]), _ABLATION)
     caption = "The probe's dev score without its top units, and without as many random ones."
     return Table.of("Ablation of the top units", body, caption)

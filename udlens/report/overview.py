@@ -7,16 +7,7 @@ from collections.abc import Sequence
 from udlens._util.grouping import grouped
 from udlens.figures.chart import Axis, Chart, Mark, Point, Series, Style
 from udlens.report.blocks import Block, Figure, Section, Table
-from udlens.report.cells import (
-    SCORES,
-    Cell,
-    Column,
-    group_cell,
-    mean_scores,
-    means,
-    run_cell,
-    setting_cell,
-)
+from udlens.report.cells import SCORES, Cell, Column, group_cell, mean_scores, means, setting_cell
 from udlens.report.grouping import benchmarks, group_names, legend_styles
 from udlens.results import Run
 from udlens.results.across import model_names
@@ -42,6 +33,8 @@ _HEADLINES = (
     "val/i_xt", "val/i_xt_sequence", "val/i_yt", "val/h_y_slack", "val/ufeats",
     "pdi/mass_excess",
 )  # fmt: skip
+#: The learning curves that follow the score's. Other tasks have a parser's.
+_CURVES = {"parser": ("val/i_xt", "train/loss"), "tagger": ("train/loss", "pdi/mass_excess")}
 #: The learning curves whose figure is measured more closely once training ends.
 _REFINED = ("val/i_xt", "pdi/mass_excess")
 RING = (
@@ -96,7 +89,7 @@ def _run_table(task: str, runs: list[Run], everyone: Sequence[Run]) -> Table:
     unnamed = task != "parser" and "data.embeddings" not in shown
     facts = {
         "Method": [run.method for run in runs],
-        "Model": [models[run] * unnamed for run in runs],
+        "Model": [models[run] if unnamed else "" for run in runs],
         "Treebank": [names[run.data] for run in runs],
         "Targets": [
             "+".join(run.targets) if task != "tagger" and not run.is_study else "" for run in runs
@@ -106,7 +99,7 @@ def _run_table(task: str, runs: list[Run], everyone: Sequence[Run]) -> Table:
     common = {name: values[0] for name, values in facts.items() if len(set(values)) == 1}
     rows = [
         {
-            "Run": run_cell(run),
+            "Run": group_cell([run]),
             **{name: values[number] for name, values in facts.items() if name not in common},
             **{
                 Column(name, hint=key): setting_cell(run.settings, key, brief=True)
@@ -133,7 +126,7 @@ def reported_at(runs: Sequence[Run]) -> str:
         return "" if runs[0].is_study else " at the layer that dev chose"
     if all(run.annealed for run in runs):
         return " at the last round of annealing"
-    but = ", or at the last round if it anneals" * any(run.annealed for run in runs)
+    but = ", or at the last round if it anneals" if any(run.annealed for run in runs) else ""
     return f" at the checkpoint that dev chose{but}"
 
 
@@ -183,9 +176,9 @@ def _findings(runs: Sequence[Run]) -> list[str]:
             which = f"the {kind}" if who == kind else f"the {kind} ({who})"
             who = f"{which}, the best of {count} on dev," if count > 1 else which
             seeds = f", as a mean of {len(best)} seeds" if len(best) > 1 else ""
-            seeds += ", from tags with no noise" * (mean_of(best, "val/i_xt") is not None)
-            text = f"On {benchmark.name}, {who} has {score.name} {' and '.join(scores)}{seeds}."
-            findings.append(text + _units_finding(best))
+            tags = "" if mean_of(best, "val/i_xt") is None else ", from tags with no noise"
+            text = f"On {benchmark.name}, {who} has {score.name} {' and '.join(scores)}"
+            findings.append(f"{text}{seeds}{tags}.{_units_finding(best)}")
     return findings
 
 
@@ -219,24 +212,20 @@ def curves_section(runs: Sequence[Run]) -> Section:
 def learning_curves(
     title: str, runs: Sequence[Run], names: Sequence[str], styles: Sequence[Style]
 ) -> Figure:
-    last = (
-        ("train/loss", "pdi/mass_excess")
-        if runs[0].task == "tagger"
-        else ("val/i_xt", "train/loss")
-    )
     charts = []
-    for key in (f"val/{runs[0].score}", *last):
+    for key in (f"val/{runs[0].score}", *_CURVES.get(runs[0].task, _CURVES["parser"])):
         series, validations = [], 0
         for run, name, style in zip(runs, names, styles, strict=True):
             path, final = epoch_points(run, "epoch", key)
             who = name if run.name in name else f"{name} ({run.name})"
             mark: Mark = "trace" if len(path) > 1 else "line"
-            series += [Series(path, style, mark, who, [run.name])]
-            series += [Series(final, style, "line", who, [run.name])]
+            series.append(Series(path, style, mark, who, [run.name]))
+            series.append(Series(final, style, "line", who, [run.name]))
             validations += len(path)
         y = Axis(measure(key), "rate" if key == "val/i_xt" else "linear")
         name = Column.of(key).name + (", during training" if key in _REFINED else "")
-        charts += [Chart(name, Axis.counting("Epoch"), y, series)] if validations > 1 else []
+        if validations > 1:
+            charts.append(Chart(name, Axis.counting("Epoch"), y, series))
     return Figure(title, charts, f"Lines show figures from during training. {RING}")
 
 

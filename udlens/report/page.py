@@ -8,6 +8,7 @@ import base64
 import gzip
 from collections.abc import Sequence
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from udlens.report.experiments import MINED, data_of, experiments, is_invented
 from udlens.report.export import Names, csv_layout, images
 from udlens.report.opening import cautions, findings
 from udlens.report.terms import Glossary
-from udlens.results import Results, Run
+from udlens.results import Results
 from udlens.results.comparison import contrasts, data_names, repeats
 
 #: The most for the PDFs that the page cannot make itself: those of tag trees and of pictures.
@@ -34,7 +35,7 @@ PDF_BYTES = 2_000_000
 PANE_BYTES = 8_000_000
 
 
-class _Page:
+class Page:
     def __init__(self, sections: Sequence[Section], results: Results) -> None:
         self.sections, self.results = sections, results
         self.pdf_bytes_left, self.pane_bytes_left = PDF_BYTES, PANE_BYTES
@@ -44,7 +45,7 @@ class _Page:
         self.anchors = {section.title: names(section.title) for section in sections}
         self.links = {run.name: names(f"run {run.name}") for run in results.runs}
         self.pane_ids = {
-            id(pane): self.links[pane.name]
+            pane: self.links[pane.name]
             if section.title == EACH_RUN
             else names(f"{section.title} {pane.name}")
             for section in sections
@@ -103,7 +104,7 @@ class _Page:
     def related(self, run: str | None) -> dict[str, str]:
         """The anchors of the other panes that describe a run."""
         return {
-            section.title: self.pane_ids[id(pane)]
+            section.title: self.pane_ids[pane]
             for section in self.sections
             for pane in section.panes
             if pane.run == run and section.title != EACH_RUN
@@ -121,13 +122,10 @@ class _Page:
         top = Names()
         bodies = [self.blocks(section.blocks, top) for section in self.sections]
         # Round by round, so that no section is left with nothing when the page fills up.
-        turns = sorted(
-            ((turn, pane) for section in self.sections for turn, pane in enumerate(section.panes)),
-            key=lambda pair: pair[0],
-        )
         panes = {
-            id(pane): {"id": self.pane_ids[id(pane)], **self.pane(pane, turn == 0)}
-            for turn, pane in turns
+            pane: {"id": self.pane_ids[pane], **self.pane(pane, turn == 0)}
+            for turn, own in enumerate(zip_longest(*(section.panes for section in self.sections)))
+            for pane in filter(None, own)
         }
         blocks = [block for section in self.sections for block in section.every_block]
         measures = [
@@ -139,7 +137,7 @@ class _Page:
         page = self.environment.get_template("page.html").render(
             sections=list(zip(self.sections, bodies, strict=True)),
             anchors=self.anchors,
-            content=lambda pane: panes[id(pane)],
+            content=panes.get,
             related=self.related,
             each_run=EACH_RUN,
             labels=self.labels(),
@@ -151,7 +149,7 @@ class _Page:
             glossary=glossary,
             prose=_prose,
             measures=definitions(measures),
-            repeats=_repeats(runs),
+            repeats=[[run.name for run in same] for same in repeats(runs) if len(same) > 1],
             font=page_font(),
             version=__version__,
         )
@@ -167,12 +165,3 @@ def _prose(section: Section) -> list[str]:
     headings = [column.name for table in tables for column in table.columns if not column.switch]
     captions = [f"{block.title} {block.caption}" for block in blocks]
     return [section.intro, *captions, *legends, *headings]
-
-
-def _repeats(runs: Sequence[Run]) -> list[list[str]]:
-    """Runs of one setting with the same seed or result. The first stands for all of them."""
-    return [[run.name for run in same] for same in repeats(runs) if len(same) > 1]
-
-
-def render(sections: Sequence[Section], results: Results) -> str:
-    return _Page(sections, results).render()

@@ -8,8 +8,8 @@ from udlens.figures.chart import Axis, Chart, Style
 from udlens.figures.readings import Reading, dots_chart, readings_by, series_of
 from udlens.figures.usage import CHANCE, PAIR_ACCURACY, judgement_charts
 from udlens.pairs.scores import ALL, judged, mistakes
-from udlens.report.blocks import Block, Figure, Pane, Section, Table
-from udlens.report.cells import Column, counting, group_cell, interval_cells
+from udlens.report.blocks import Block, Figure, Pane, Section, Table, with_values
+from udlens.report.cells import Column, counting, group_cell, reading_cells, row_cells
 from udlens.report.detail import Detail
 from udlens.report.experiments import listed
 from udlens.report.grouping import (
@@ -23,7 +23,6 @@ from udlens.results import Run
 from udlens.results.measures import LAYER, measure
 from udlens.results.verdicts import pair_rows
 
-_NONE_WRONG = "It gets every pair right."
 _FIGURES = ("pairs", "accuracy", "accuracy_low", "accuracy_high")
 _COLUMNS = {
     key: Column.of(f"judge/{key}")
@@ -46,18 +45,18 @@ def pairs_section(runs: Sequence[Run], detail: Detail) -> Section:
         }
         blocks += [*_by_phenomenon(data, models, readings), *_by_layer(benchmark, models)]
         findings.append(_finding(data, readings))
-    shown = dict.fromkeys([*outside_batches(judges), *judges])
-    panes = [
-        Pane.of(run, _mistakes(run, detail), *_breakdown(run), note=_NONE_WRONG * (right == 1))
-        for run in shown
-        for right in [run.value("judge/accuracy")]
-    ]
+    panes = [_pane(run, detail) for run in dict.fromkeys([*outside_batches(judges), *judges])]
     intro = (
         "Whether a model gives the grammatical sentence of a minimal pair the higher probability. "
         "A phenomenon is one kind of pair. Guessing scores 50%, but a mere taste for the commoner "
         "form may score far more, which the tables' balanced accuracy corrects for."
     )
     return Section("Minimal pairs", blocks, panes, findings, intro)
+
+
+def _pane(run: Run, detail: Detail) -> Pane:
+    note = "It gets every pair right." if run.value("judge/accuracy") == 1 else ""
+    return Pane.of(run, _mistakes(run, detail), *_breakdown(run), note=note)
 
 
 def _rows(run: Run) -> list[Row]:
@@ -75,13 +74,12 @@ def _by_phenomenon(
     chart.levels = CHANCE
     rows = [
         {"Model": group_cell(reading.runs, name), "Phenomenon": phenomenon}
-        | interval_cells(reading, **_COLUMNS)
+        | reading_cells(reading, _COLUMNS)
         for name, own in readings.items()
         for phenomenon, reading in own.items()
     ]
-    title, caption = f"Accuracy on {data}", "The share of pairs that each model gets right."
-    values = Table.of(f"{title}: the values", rows, caption, folded=True)
-    return [Figure(title, [chart], caption), values]
+    caption = "The share of pairs that each model gets right."
+    return with_values(f"Accuracy on {data}", [chart], caption, rows)
 
 
 def _by_layer(benchmark: Benchmark, models: dict[str, Style]) -> list[Block]:
@@ -97,36 +95,27 @@ def _by_layer(benchmark: Benchmark, models: dict[str, Style]) -> list[Block]:
         series.append(series_of([*layers.values()], "layer", "accuracy", style, name))
         rows += [
             {"Model": group_cell(group, name), counting("Layer"): layer}
-            | interval_cells(reading, **_COLUMNS)
+            | reading_cells(reading, _COLUMNS)
             for layer, reading in layers.items()
         ]
-    title = f"Accuracy by layer on {benchmark.name}"
     caption = "On all pairs, when the model's output is read straight from an earlier layer."
     chart = Chart("All pairs", Axis(LAYER), PAIR_ACCURACY, series, CHANCE)
-    values = Table.of(f"{title}: the values", rows, caption, folded=True)
-    return [Figure(title, [chart], caption), values]
+    return with_values(f"Accuracy by layer on {benchmark.name}", [chart], caption, rows)
 
 
 def _finding(data: str, readings: dict[str, dict[str, Reading]]) -> str:
     overall = {name: next(iter(own.values())) for name, own in readings.items()}
-    ranked = sorted(overall, key=lambda name: -(overall[name].mean("accuracy") or 0))
-    scores = [f"{overall[name].mean('accuracy'):.1%}" for name in ranked]
-    count = overall[ranked[0]].mean("pairs") or 0
-    others = [f"{name} in {score}" for name, score in zip(ranked, scores, strict=True)][1:]
-    left_out = [
-        f"{lacking:,.0f} for {name}"
-        for name in ranked
-        if (lacking := overall[name].mean("unjudged"))
-    ]
-    note = (
-        f" Pairs that a model cannot tell apart are left out: {listed(left_out)}."
-        if left_out
-        else ""
+    ranked = sorted(overall.items(), key=lambda pair: -(pair[1].mean("accuracy") or 0))
+    (first, best), *rest = ranked
+    others = [f"{name} in {own.mean('accuracy'):.1%}" for name, own in rest]
+    text = (
+        f"On {data}, {first} prefers the grammatical sentence in {best.mean('accuracy'):.1%} of "
+        f"{best.mean('pairs') or 0:,.0f} minimal pairs"
+        f"{f', and {listed(others)}' if others else ''}. Guessing gives 50%."
     )
-    return (
-        f"On {data}, {ranked[0]} prefers the grammatical sentence in {scores[0]} of {count:,.0f} "
-        f"minimal pairs{f', and {listed(others)}' if others else ''}. Guessing gives 50%.{note}"
-    )
+    if left_out := [f"{n:,.0f} for {name}" for name, own in ranked if (n := own.mean("unjudged"))]:
+        text += f" Pairs that a model cannot tell apart are left out: {listed(left_out)}."
+    return text
 
 
 def _mistakes(run: Run, detail: Detail) -> Table:
@@ -159,11 +148,7 @@ def _own_words(sentence: str, other: str) -> str:
 def _breakdown(run: Run) -> list[Block]:
     rows = run.table("breakdown", _FIGURES, ["phenomenon", "by", "group"])
     caption = "All pairs, by the distance between the agreeing words and by their attractors."
-    body = [
-        {"Phenomenon": row["phenomenon"], "By": row["by"], "Group": row["group"]}
-        | interval_cells(row, **_COLUMNS)
-        for row in rows
-    ]
+    body = row_cells(rows, {"phenomenon": "Phenomenon", "by": "By", "group": "Group", **_COLUMNS})
     return [
         Figure("Which pairs are hard", judgement_charts([], rows), caption),
         Table.of("Accuracy by group", body, "For all pairs, and each phenomenon.", folded=True),

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from udlens._util.measure import PERCENT, Measure
 from udlens._util.tables import Rows
 from udlens.figures.usage import by_phenomenon, silencing_charts, usage_charts
-from udlens.report.blocks import Block, Figure, Pane, Section, Table
-from udlens.report.cells import Column, counting, interval_cells
+from udlens.report.blocks import Block, Figure, Pane, Section, Table, with_values
+from udlens.report.cells import Column, Columns, counting, row_cells
 from udlens.report.detail import Detail
 from udlens.results import Run
 from udlens.results.across import model_names
@@ -66,14 +66,13 @@ def _figure(name: str, rows: Rows) -> Figure:
     return Figure(f"Read and used: {name}", usage_charts(name, rows, named_controls=True), caption)
 
 
+def _values(rows: Rows, columns: Columns) -> list[dict[Column | str, object]]:
+    named = [row | {"name": name} for name, own in by_phenomenon(rows).items() for row in own]
+    return row_cells(named, {"name": "Phenomenon", "layer": counting("Layer"), **columns})
+
+
 def _edits(rows: Rows) -> Table:
-    body = [
-        {"Phenomenon": name, counting("Layer"): row["layer"], "Position": row["position"]}
-        | {"Edit": row["method"]}
-        | interval_cells(row, readable=_READ, **_EDITED)
-        for name, own in by_phenomenon(rows).items()
-        for row in own
-    ]
+    body = _values(rows, {"position": "Position", "method": "Edit", "readable": _READ, **_EDITED})
     return Table.of("Read and used: the values", body, "A row for each edit.", folded=True)
 
 
@@ -83,14 +82,8 @@ def _silencing(run: Run) -> list[Block]:
         "How much less the model prefers the agreeing form without a layer's top units by PDI, and "
         "without as many random ones."
     )
-    body = [
-        {"Phenomenon": name, counting("Layer"): row["layer"], counting("Units"): row["silenced"]}
-        | interval_cells(row, **_EDITED, p_value=Column.named(P_VALUE))
-        for name, own in by_phenomenon(rows).items()
-        for row in own
-    ]
-    values = Table.of("Silenced units: the values", body, caption, folded=True)
-    return [Figure("Silenced units", silencing_charts(rows), caption), values]
+    columns = {"silenced": counting("Units"), **_EDITED, "p_value": Column.named(P_VALUE)}
+    return with_values("Silenced units", silencing_charts(rows), caption, _values(rows, columns))
 
 
 def _finding(run: Run, model: str, name: str, rows: Rows) -> str:

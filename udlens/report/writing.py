@@ -79,7 +79,7 @@ def write_report(
         )
     check_output(output, PAGE)
     from udlens.report import export as exporting
-    from udlens.report.page import render
+    from udlens.report.page import Page
 
     if export:
         exporting.check_destination(export)
@@ -90,7 +90,7 @@ def write_report(
         whole = shown if detail == Detail() else sections(results.runs)
         exporting.check_destination(export, whole)
     with open_output(output, PAGE) as file:
-        file.write(render(shown, results).encode())
+        file.write(Page(shown, results).render().encode())
     for notice in results.notices:
         log.warning("%s", notice)
     if export:
