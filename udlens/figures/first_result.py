@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from udlens._util.tables import Rows
 from udlens.figures.chart import Style
-from udlens.figures.lens import layer_charts, profiles_of
+from udlens.figures.lens import layer_charts, layer_curves
 from udlens.figures.plotting import draw
 from udlens.figures.style import canvas, legend
 from udlens.figures.usage import CHANCE, by_phenomenon, judgement_charts, usage_charts
@@ -21,8 +21,9 @@ _LABELS = {
 
 def first_result_figure(name: str, layers: Rows, phenomena: Rows, interventions: Rows) -> Figure:
     """From the rows of those runs' tables, of which the last two may be empty."""
-    tree, *_ = profiles_of("", Style("a probe on the layer"), [(None, row) for row in layers])
-    charts = [replace(layer_charts([tree])[0], title=f"Trees read from {name}")]
+    curves = layer_curves("", Style("a probe on the layer"), [(None, row) for row in layers])
+    target = layers[0]["target"]
+    charts = [replace(layer_charts(target, [curves[target]])[0], title=f"Trees read from {name}")]
     for chart in judgement_charts(phenomena, []):
         charts.append(replace(chart, title="Grammatical sentence preferred", levels=CHANCE))
     for phenomenon, rows in [*by_phenomenon(interventions).items()][:1]:

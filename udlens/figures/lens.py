@@ -1,7 +1,7 @@
 """Figures of the lens: what each of a model's layers knows, and its top units."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -11,9 +11,8 @@ from udlens._util.measure import Measure
 from udlens._util.tables import Row, Rows
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.plotting import plot
-from udlens.figures.readings import Reading, plain_rows, readings_by, series_of
+from udlens.figures.readings import Curve, SeedRow, plain_rows, readings_by, series_of
 from udlens.figures.style import ORANGE, literal
-from udlens.results import Run
 from udlens.results.measures import EXCESS, LAYER, measure, score_of
 from udlens.stats.significance import ALPHA
 
@@ -22,23 +21,12 @@ _SHOWN_UNITS = 12
 _BARS_WIDTH = 0.45
 
 
-@dataclass
-class Profile:
-    """One model on one treebank, for one target: a reading for each layer."""
-
-    name: str
-    style: Style
-    target: str
-    readings: list[Reading]
-
-
-def profiles_of(name: str, style: Style, rows: Sequence[tuple[Run | None, Row]]) -> list[Profile]:
-    """A profile for each target, from rows of `tables/layers.csv` and the run that gave each."""
-    profiles = []
-    for target, own in grouped(rows, lambda pair: pair[1]["target"]).items():
-        readings = [reading for _, reading in sorted(readings_by(own, "layer").items())]
-        profiles.append(Profile(name, style, target, readings))
-    return profiles
+def layer_curves(name: str, style: Style, rows: Sequence[SeedRow]) -> dict[str, Curve]:
+    """By target, from rows of `tables/layers.csv` and the run that gave each."""
+    return {
+        target: Curve(name, style, [own for _, own in sorted(readings_by(pairs, "layer").items())])
+        for target, pairs in grouped(rows, lambda pair: pair[1]["target"]).items()
+    }
 
 
 def layer_measures(target: str) -> dict[str, Measure]:
@@ -47,24 +35,22 @@ def layer_measures(target: str) -> dict[str, Measure]:
     return {column: measure(f"val/{key}") for column, key in keys.items()}
 
 
-def layer_charts(profiles: Sequence[Profile], control: Style | None = None) -> list[Chart]:
-    """The score and both kinds of information by layer, for some profiles of one target.
+def layer_charts(target: str, curves: Sequence[Curve], control: Style | None = None) -> list[Chart]:
+    """The score and both kinds of information by layer.
 
-    `control` is the style of the model with random weights. Unset: each profile's own, dotted.
+    `control` is the style of the model with random weights. Unset: each curve's own, dotted.
     """
     charts = []
-    for key, what in layer_measures(profiles[0].target).items():
+    for key, what in layer_measures(target).items():
         series = []
-        for profile in profiles:
-            dotted = replace(profile.style, name=f"{profile.style.name}: random weights", dash=2)
-            series += [
-                series_of(profile.readings, "layer", key, profile.style, profile.name),
-                series_of(profile.readings, "layer", f"control_{key}", control or dotted),
-            ]
+        for curve in curves:
+            dotted = replace(curve.style, name=f"{curve.style.name}: random weights", dash=2)
+            series.append(curve.series("layer", key))
+            series.append(series_of(curve.readings, "layer", f"control_{key}", control or dotted))
         if any(own.points for own in series):
             charts.append(Chart(what.name, Axis(LAYER), Axis(what), series))
-    best = max(profiles[0].readings, key=lambda reading: reading.mean("score") or 0)
-    if len(profiles) == 1 and (alone := best.mean("word_score")) is not None:
+    best = max(curves[0].readings, key=lambda reading: reading.mean("score") or 0)
+    if len(curves) == 1 and (alone := best.mean("word_score")) is not None:
         charts[0].levels = {"the word alone": alone}
     return charts
 
@@ -74,13 +60,13 @@ def layers_figure(rows: Rows) -> Figure:
 
     Each target has a row of panels, with 95% intervals as bands.
     """
-    profiles = profiles_of("", Style("the layer"), [(None, row) for row in plain_rows(rows)])
+    curves = layer_curves("", Style("the layer"), [(None, row) for row in plain_rows(rows)])
     charts = [
-        replace(chart, title=profile.target)
-        for profile in profiles
-        for chart in layer_charts([profile], Style("random weights", ORANGE))
+        replace(chart, title=target)
+        for target, curve in curves.items()
+        for chart in layer_charts(target, [curve], Style("random weights", ORANGE))
     ]
-    columns = len(charts) // len(profiles)
+    columns = len(charts) // len(curves)
     figure = plot(charts, columns, (3.8, 3.0), bands=True)
     for number, axis in enumerate(figure.axes):
         if number % columns:  # information is read against zero

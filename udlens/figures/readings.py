@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -19,6 +19,8 @@ from udlens.results.run import is_number
 from udlens.stats.intervals import Interval, interval_of, spanned
 from udlens.stats.limits import ceiling, is_information, kin_key
 
+#: A row with the run that gave it, if that is known.
+SeedRow = tuple[Run | None, Row]
 #: How much of a row its dots take between them.
 _DOTS_SPREAD = 0.7
 _SIGNED = ("difference", "effect", "margin")
@@ -79,7 +81,7 @@ class Reading:
         return Point(across, up, self.described, self.names, spread, self.interval(y))
 
 
-def readings_by(rows: Iterable[tuple[Run | None, Row]], key: str) -> dict[Any, Reading]:
+def readings_by(rows: Iterable[SeedRow], key: str) -> dict[Any, Reading]:
     """A reading for each value of a column, from rows with the seed that gave each."""
     return {
         value: Reading("", [run for run, _ in seeds if run], [row for _, row in seeds])
@@ -91,6 +93,21 @@ def series_of(readings: Sequence[Reading], x: str, y: str, style: Style, name: s
     """A line through the readings that have both keys."""
     points = [point for reading in readings if (point := reading.point(x, y))]
     return Series(points, style, name=name, spread=_spread(readings, y))
+
+
+@dataclass
+class Curve:
+    """One model's readings along a line, such as by layer or by rate."""
+
+    name: str
+    style: Style
+    readings: list[Reading]
+
+    def series(self, x: str, y: str, variant: str = "", dash: int = 0) -> Series:
+        if not variant:
+            return series_of(self.readings, x, y, self.style, self.name)
+        style = replace(self.style, name=f"{self.style.name}: {variant}", dash=dash)
+        return series_of(self.readings, x, y, style, f"{self.name}: {variant}")
 
 
 def _spread(readings: Iterable[Reading], key: str) -> str:

@@ -182,7 +182,7 @@ def interval_cell(reading: Reading, key: str, what: Measure) -> Cell:
 
 
 def reading_cells(reading: Reading, columns: Columns) -> dict[Column | str, object]:
-    """A table's row for one setting. What is no figure is taken from its first seed."""
+    """A table's row for one setting. A column with no measure shows its first seed's value."""
     return {
         column: interval_cell(reading, key, column.measure)
         if isinstance(column, Column) and column.measure

@@ -1,14 +1,14 @@
 """What changes as tags are compressed: sweeps of beta, curve runs and annealed runs together."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from udlens._util.grouping import grouped
-from udlens.figures.chart import Chart, Series, Style
+from udlens.figures.chart import Chart
 from udlens.figures.plane import add_ceiling, rate_chart
 from udlens.figures.probes import reading_keys
-from udlens.figures.readings import Reading, series_of
+from udlens.figures.readings import Curve, Reading
 from udlens.report.blocks import Block, Figure, Section, Table
 from udlens.report.cells import Column, group_cell, reading_cell
 from udlens.report.grouping import Benchmark, Group, benchmarks, legend_styles
@@ -24,20 +24,6 @@ ALONG = (BETA, TARGET_RATE, "rate")
 #: Compression is cheap while it costs no more of the score than this.
 CHEAP_LOSS = 0.03
 _RATE, _CONTEXT = "val/i_xt", "val/i_context"
-
-
-@dataclass
-class Curve:
-    name: str
-    style: Style
-    readings: list[Reading]
-
-    def series(self, x: str, y: str, variant: str = "", dash: int = 0) -> Series:
-        style = self.style
-        if variant:
-            style = replace(style, name=f"{style.name}: {variant}", dash=dash)
-        name = f"{self.name}: {variant}" if variant else self.name
-        return series_of(self.readings, x, y, style, name)
 
 
 def compression_section(runs: Sequence[Run]) -> Section:

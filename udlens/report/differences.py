@@ -14,8 +14,8 @@ from udlens.report.grouping import (
     Benchmark,
     Group,
     benchmarks,
-    group_names,
-    legend_styles,
+    group_styles,
+    named_groups,
     outside_batches,
 )
 from udlens.results import Run
@@ -38,7 +38,7 @@ def differences_section(runs: Sequence[Run]) -> Section:
     for task, kind in _KINDS.items():
         for benchmark in benchmarks([run for run in free if run.task == task], runs):
             groups, note = _tested(benchmark)
-            named = dict(zip(group_names(groups, runs), groups, strict=True))
+            named = named_groups(groups, runs)
             if not (rows := _rows(named)):
                 continue
             title = f"{kind} on {benchmark.name}, against {rows[0]['first']}"
@@ -129,8 +129,8 @@ def _level(value: float) -> Cell:
 
 
 def _figure(title: str, rows: Rows, named: dict[str, Group]) -> Figure:
-    _, *later = named
-    styles = dict(zip(later, legend_styles(later, runs=[named[n][0] for n in later]), strict=True))
+    _, *later = named.items()
+    styles = group_styles(dict(later))
     x, charts = Axis.counting("The first's layer"), []
     for score, own in grouped(rows, _score).items():
         lines = grouped(own, lambda row: row["run"]).items()

@@ -46,11 +46,11 @@ def outside_batches(runs: Sequence[Run]) -> list[Run]:
     return [run for run in runs if run not in inside]
 
 
-def group_names(groups: Sequence[Group], everyone: Sequence[Run]) -> list[str]:
+def named_groups(groups: Sequence[Group], everyone: Sequence[Run]) -> dict[str, Group]:
     """For seed groups of one task. A study goes by its model, and what trains by its method."""
     firsts, data, names = [group[0] for group in groups], data_names(everyone), {}
     if any(run.task in ("parser", "tagger") for run in firsts):
-        return labels(firsts, SEED, with_method=True)
+        return dict(zip(labels(firsts, SEED, with_method=True), groups, strict=True))
     several, models = len({run.data for run in firsts}) > 1, model_names(everyone)
     for alike in grouped(firsts, lambda run: (models[run], run.data, run.method)).values():
         for run, settings in contrasts(alike, SEED).items():
@@ -58,7 +58,13 @@ def group_names(groups: Sequence[Group], everyone: Sequence[Run]) -> list[str]:
             origin = run.method.partition(", ")[2].replace("trained_on", "with probes from")
             names[run] = ", ".join(filter(None, [model, origin, settings]))
     uses = Counter(names.values())
-    return [names[run] + (f" ({run.name})" if uses[names[run]] > 1 else "") for run in firsts]
+    unique = [names[run] + (f" ({run.name})" if uses[names[run]] > 1 else "") for run in firsts]
+    return dict(zip(unique, groups, strict=True))
+
+
+def group_styles(named: dict[str, Group], *coarser: Sequence[str]) -> dict[str, Style]:
+    styles = legend_styles([*named], *coarser, runs=[group[0] for group in named.values()])
+    return dict(zip(named, styles, strict=True))
 
 
 def legend_styles(*namings: Sequence[str], runs: Sequence[Run] = ()) -> list[Style]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from udlens._util.grouping import grouped
-from udlens.figures.lens import Profile, layer_charts, layer_measures, marks_a_label, profiles_of
-from udlens.figures.readings import Reading
+from udlens.figures.lens import layer_charts, layer_curves, layer_measures, marks_a_label
+from udlens.figures.readings import Curve, Reading
 from udlens.report.blocks import Block, Pane, Section, Table, with_values
 from udlens.report.cells import (
     Cell,
@@ -19,7 +19,7 @@ from udlens.report.cells import (
 )
 from udlens.report.detail import Detail
 from udlens.report.experiments import target_name
-from udlens.report.grouping import Group, group_names, legend_styles, outside_batches
+from udlens.report.grouping import Group, group_styles, named_groups, outside_batches
 from udlens.results import Run
 from udlens.results.across import layer_table, model_names
 from udlens.results.comparison import seed_groups
@@ -101,24 +101,22 @@ def _best_row(run: Run, target: str, split: str) -> dict[str, Any]:
 def layers_section(runs: Sequence[Run], _: Detail) -> Section:
     lenses = [run for run in runs if layer_table(run) or layer_table(run, "test")]
     groups = seed_groups(outside_batches(lenses) or lenses)
-    names, firsts = group_names(groups, runs), [group[0] for group in groups]
-    models = model_names(runs)
-    styles = legend_styles(names, [models[run] for run in firsts], runs=firsts)
+    named, models = named_groups(groups, runs), model_names(runs)
+    styles = group_styles(named, [models[group[0]] for group in groups])
     everywhere = all(layer_table(run, "test") for group in groups for run in group)
-    profiles: dict[str, list[Profile]] = {"test": [], "val": []}
-    bests: list[_Best] = []
-    for group, name, style in zip(groups, names, styles, strict=True):
+    curves: dict[str, dict[str, list[Curve]]] = {"test": {}, "val": {}}
+    bests = []
+    for name, group in named.items():
         split = "val" if not everywhere and any(map(layer_table, group)) else "test"
-        own = profiles_of(
-            name, style, [(run, row) for run in group for row in layer_table(run, split)]
-        )
-        profiles[split] += own
-        bests += [_Best.of(name, profile.target, group) for profile in own]
+        rows = [(run, row) for run in group for row in layer_table(run, split)]
+        for target, curve in layer_curves(name, styles[name], rows).items():
+            curves[split].setdefault(target, []).append(curve)
+            bests.append(_Best.of(name, target, group))
     blocks = [
         block
-        for split, own in profiles.items()
-        for target, members in grouped(own, lambda profile: profile.target).items()
-        for block in _by_layer(target, split, members)
+        for split, targets in curves.items()
+        for target, own in targets.items()
+        for block in _by_layer(target, split, own)
     ]
     findings = [*map(_finding, grouped(bests, lambda best: best.target).values())]
     panes = [Pane.of(run, top_units(run), unit_counts(run), unit_ablation(run)) for run in runs]
@@ -130,7 +128,7 @@ def layers_section(runs: Sequence[Run], _: Detail) -> Section:
     return Section("Layers", [*blocks, _best_table(bests)], panes, findings, intro)
 
 
-def _by_layer(target: str, split: str, profiles: list[Profile]) -> list[Block]:
+def _by_layer(target: str, split: str, curves: list[Curve]) -> list[Block]:
     caption = (
         f"Linear probes on each layer, on {SPLIT_NAMES[split]}. A high score, or much usable "
         "information, may come from the word's identity alone; the nats beyond the word cannot."
@@ -142,16 +140,17 @@ def _by_layer(target: str, split: str, profiles: list[Profile]) -> list[Block]:
         for key, column in columns.items()
     }
     rows = [
-        {"Model": group_cell(reading.runs, profile.name), counting("Layer"): reading.mean("layer")}
+        {"Model": group_cell(reading.runs, curve.name), counting("Layer"): reading.mean("layer")}
         | reading_cells(reading, columns)
-        for profile in profiles
-        for reading in profile.readings
+        for curve in curves
+        for reading in curve.readings
     ]
-    return with_values(title, layer_charts(profiles), caption, rows, f"On {SPLIT_NAMES[split]}.")
+    about = f"On {SPLIT_NAMES[split]}."
+    return with_values(title, layer_charts(target, curves), caption, rows, about)
 
 
 def _best_table(bests: list[_Best]) -> Table:
-    rows = []
+    rows: list[dict[Any, object]] = []
     for best in bests:
         reading = best.reading
         low, high = reading.interval("score") or (None, None)

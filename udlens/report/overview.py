@@ -8,7 +8,7 @@ from udlens._util.grouping import grouped
 from udlens.figures.chart import Axis, Chart, Mark, Point, Series, Style
 from udlens.report.blocks import Block, Figure, Section, Table
 from udlens.report.cells import SCORES, Cell, Column, group_cell, mean_scores, means, setting_cell
-from udlens.report.grouping import benchmarks, group_names, legend_styles
+from udlens.report.grouping import benchmarks, legend_styles, named_groups
 from udlens.results import Run
 from udlens.results.across import model_names
 from udlens.results.comparison import (
@@ -143,7 +143,7 @@ def _state(run: Run) -> str:
 
 
 def _seed_table(runs: list[Run], everyone: Sequence[Run]) -> Table:
-    groups, names = seed_groups(runs), data_names(everyone)
+    names = data_names(everyone)
     rows = [
         {
             "Settings": group_cell(group, name),
@@ -151,7 +151,7 @@ def _seed_table(runs: list[Run], everyone: Sequence[Run]) -> Table:
             "Seeds": len(group),
             **_headlines(group, runs),
         }
-        for group, name in zip(groups, group_names(groups, everyone), strict=True)
+        for name, group in named_groups(seed_groups(runs), everyone).items()
         if len(group) > 1
     ]
     return Table.of(f"{_kind(runs)}, over seeds", rows, "Runs that differ only in seed.")

@@ -12,13 +12,7 @@ from udlens.report.blocks import Block, Figure, Pane, Section, Table, with_value
 from udlens.report.cells import Column, counting, group_cell, reading_cells, row_cells
 from udlens.report.detail import Detail
 from udlens.report.experiments import listed
-from udlens.report.grouping import (
-    Benchmark,
-    benchmarks,
-    group_names,
-    legend_styles,
-    outside_batches,
-)
+from udlens.report.grouping import Group, benchmarks, group_styles, named_groups, outside_batches
 from udlens.results import Run
 from udlens.results.measures import LAYER, measure
 from udlens.results.verdicts import pair_rows
@@ -36,14 +30,13 @@ def pairs_section(runs: Sequence[Run], detail: Detail) -> Section:
     judges = [run for run in runs if run.value("judge/accuracy") is not None]
     blocks, findings = list[Block](), []
     for benchmark in benchmarks(outside_batches(judges) or judges, runs):
-        data, names = benchmark.name, group_names(benchmark.groups, runs)
-        styles = legend_styles(names, runs=[group[0] for group in benchmark.groups])
-        models = dict(zip(names, styles, strict=True))
+        data, named = benchmark.name, named_groups(benchmark.groups, runs)
+        styles = group_styles(named)
         readings = {
             name: readings_by(((run, row) for run in group for row in _rows(run)), "phenomenon")
-            for name, group in zip(names, benchmark.groups, strict=True)
+            for name, group in named.items()
         }
-        blocks += [*_by_phenomenon(data, models, readings), *_by_layer(benchmark, models)]
+        blocks += [*_by_phenomenon(data, styles, readings), *_by_layer(data, styles, named)]
         findings.append(_finding(data, readings))
     panes = [_pane(run, detail) for run in dict.fromkeys([*outside_batches(judges), *judges])]
     intro = (
@@ -67,9 +60,9 @@ def _rows(run: Run) -> list[Row]:
 
 
 def _by_phenomenon(
-    data: str, models: dict[str, Style], readings: dict[str, dict[str, Reading]]
+    data: str, styles: dict[str, Style], readings: dict[str, dict[str, Reading]]
 ) -> list[Block]:
-    dots = {models[name]: own for name, own in readings.items()}
+    dots = {styles[name]: own for name, own in readings.items()}
     chart = dots_chart("By phenomenon", PAIR_ACCURACY, "accuracy", dots)
     chart.levels = CHANCE
     rows = [
@@ -82,9 +75,9 @@ def _by_phenomenon(
     return with_values(f"Accuracy on {data}", [chart], caption, rows)
 
 
-def _by_layer(benchmark: Benchmark, models: dict[str, Style]) -> list[Block]:
+def _by_layer(data: str, styles: dict[str, Style], named: dict[str, Group]) -> list[Block]:
     series, rows = [], []
-    for (name, style), group in zip(models.items(), benchmark.groups, strict=True):
+    for name, group in named.items():
         found = [
             (run, row)
             for run in group
@@ -92,7 +85,7 @@ def _by_layer(benchmark: Benchmark, models: dict[str, Style]) -> list[Block]:
             if row["phenomenon"] == ALL
         ]
         layers = readings_by(found, "layer")
-        series.append(series_of([*layers.values()], "layer", "accuracy", style, name))
+        series.append(series_of([*layers.values()], "layer", "accuracy", styles[name], name))
         rows += [
             {"Model": group_cell(group, name), counting("Layer"): layer}
             | reading_cells(reading, _COLUMNS)
@@ -100,7 +93,7 @@ def _by_layer(benchmark: Benchmark, models: dict[str, Style]) -> list[Block]:
         ]
     caption = "On all pairs, when the model's output is read straight from an earlier layer."
     chart = Chart("All pairs", Axis(LAYER), PAIR_ACCURACY, series, CHANCE)
-    return with_values(f"Accuracy by layer on {benchmark.name}", [chart], caption, rows)
+    return with_values(f"Accuracy by layer on {data}", [chart], caption, rows)
 
 
 def _finding(data: str, readings: dict[str, dict[str, Reading]]) -> str:
