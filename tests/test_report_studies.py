@@ -3,6 +3,7 @@
 import csv
 import io
 import shutil
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import made_up_runs as made_up
@@ -14,6 +15,7 @@ from udlens.report.export import csv_text
 from udlens.report.terms import Glossary
 from udlens.report.writing import sections
 from udlens.results import read_results
+from udlens.studies import STUDIES
 
 NEW = {
     "Minimal pairs": "pairs-a",
@@ -55,6 +57,13 @@ def test_three_seeds_have_one_mean_and_each_interval_is_named(found):
     drawn = found["Probes for tree, by layer"].charts[0].points
     listed = [[float(row[f"LAS (%){end}"]) / 100 for end in ("", " low")] for row in rows(values)]
     assert listed == [pytest.approx([point.y, point.y_interval[0]]) for point in drawn]
+
+
+def test_an_entry_chooses_what_the_table_of_runs_shows_first(folder, monkeypatch):
+    monkeypatch.setitem(STUDIES, "judge", replace(STUDIES["judge"], headlines="pairs$|margin$"))
+    columns = blocks(folder / "pairs-a")["Judge runs"].columns
+    shown = {own.hint for own in columns if own.measure and not own.switch}
+    assert shown == {"judge/pairs", "judge/margin"}
 
 
 def test_units_that_do_not_beat_chance_mark_nothing(folder):
