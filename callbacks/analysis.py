@@ -8,8 +8,8 @@ from lightning import Callback, LightningModule, Trainer
 from callbacks.modules import module_of
 from callbacks.outputs import Outputs
 from callbacks.reporter import Reporter
-from datamodules import TreebankDataModule
-from lightning_modules import UDModule
+from datamodules import ParserDataModule, TreebankDataModule
+from lightning_modules import ParserModule, UDModule
 from udlens._util.devices import ending_together, evaluating_on
 from udlens._util.errors import UdlensError
 from udlens._util.fitting import eval_mode
@@ -45,21 +45,26 @@ class Analysis(Callback, Generic[M, D]):
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.after_fit:
-            self._run_once(trainer, module_of(pl_module))
+            self._run_once(trainer, pl_module)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != "fit":
-            self._run_once(trainer, module_of(pl_module))
+            self._run_once(trainer, pl_module)
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._run_once(trainer, module_of(pl_module))
+        self._run_once(trainer, pl_module)
 
-    def _run_once(self, trainer: Trainer, module: UDModule) -> None:
+    def _run_once(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        module = module_of(pl_module, self.module_type)
         with evaluating_on(module.device), eval_mode(module), ending_together(trainer.world_size):
             module.settle()
             if trainer.is_global_zero and (digest := _digest(module)) != self._analysed:
                 self.analyse(cast(M, module), cast(D, module.data), Reporter.of(trainer))
                 self._analysed = digest
+
+
+class ParserAnalysis(Analysis[ParserModule, ParserDataModule]):
+    module_type = ParserModule
 
 
 def _digest(module: UDModule) -> str:

@@ -84,7 +84,7 @@ class Checkpoints(Checkpoint):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != "fit" or trainer.sanity_checking or self.chosen_elsewhere:
             return
-        score = module_of(pl_module).selection_score()
+        score = module_of(pl_module, UDModule).selection_score()
         if score is not None and (self.best_score is None or score > self.best_score):
             self.save_best(trainer, score)
 

@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from lightning import LightningModule, Trainer
 
-from callbacks.analysis import Analysis
+from callbacks.analysis import ParserAnalysis
 from callbacks.maps import Maps
 from callbacks.modules import module_of
 from callbacks.outputs import Outputs
@@ -18,9 +19,8 @@ from lightning_modules import ParserModule
 from udlens._util.errors import UdlensError, require_at_least
 from udlens._util.precision import full_precision
 from udlens._util.tables import Row
-from udlens.bottleneck import evaluation
 from udlens.bottleneck.curve import KNOTS, Curve, positions
-from udlens.bottleneck.evaluation import Columns
+from udlens.bottleneck.evaluation import Columns, measure_split, summarise
 from udlens.bottleneck.policy import TOLERANCE
 from udlens.figures.information import trade_off
 from udlens.heads.calibration import CALIBRATION_WORDS
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class TradeOff(Analysis[ParserModule, ParserDataModule]):
+class TradeOff(ParserAnalysis):
     """Score a curve model at many rates: on a sample of dev in training, and on all of it after.
 
     Args:
@@ -40,8 +40,6 @@ class TradeOff(Analysis[ParserModule, ParserDataModule]):
         analysed_points: At how many of them the probes and the maps run, if those are enabled.
         tighten: Try the tighter estimate of I(Y;T) at every point, as --plane.tighten does.
     """
-
-    module_type = ParserModule
 
     def __init__(self, points: int = 11, analysed_points: int = 4, tighten: bool = False) -> None:
         require_at_least(2, points=points)
@@ -56,7 +54,9 @@ class TradeOff(Analysis[ParserModule, ParserDataModule]):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         module, reporter = module_of(pl_module, ParserModule), Reporter.of(trainer)
         if module.validating_in_training and trainer.is_global_zero:
-            rows = _trace(module, KNOTS, _on_sample)
+            network, dev, treebanks = module.network, module.examples("dev"), module.data.parts
+            on_sample = partial(measure_split, network, dev, treebanks, "dev", CALIBRATION_WORDS)
+            rows = _trace(module, KNOTS, on_sample)
             _chart(module, reporter, rows, "_in_training")
             keys = ("beta", "i_xt", "i_yt", f"{module.heads[0].score}_sampled")
             cells = ((key, row) for row in rows for key in keys if key in row)
@@ -65,7 +65,7 @@ class TradeOff(Analysis[ParserModule, ParserDataModule]):
 
     def analyse(self, module: ParserModule, data: ParserDataModule, reporter: Outputs) -> None:
         log.info("Scoring the curve at %d rates", self.points)
-        rows = _trace(module, self.points, _finished)
+        rows = _trace(module, self.points, partial(module.finished.measure, "dev", module.tightens))
         self._at_points(module, data, rows)
         reporter.table("curve", rows)
         reporter.figure("curve", trade_off({"dev": rows}, score=module.heads[0].score))
@@ -102,23 +102,14 @@ def _curve_of(module: ParserModule) -> Curve:
     return module.bottleneck
 
 
-def _on_sample(module: ParserModule) -> Columns:
-    network, dev, treebanks = module.network, module.examples("dev"), module.data.parts
-    return evaluation.measure_split(network, dev, treebanks, "dev", CALIBRATION_WORDS)
-
-
-def _finished(module: ParserModule) -> Columns:
-    return module.finished.measure("dev", module.tightens)
-
-
 def _trace(
-    module: ParserModule, points: int, measure: Callable[[ParserModule], Columns]
+    module: ParserModule, points: int, measure: Callable[[], Columns]
 ) -> list[dict[str, float]]:
     """The figures of `measure`'s sums at each point."""
     rows = []
     for point, position in enumerate(positions(points)):
         with module.at(position), full_precision(module.device):
-            results = evaluation.summarise(module.heads, measure(module))
+            results = summarise(module.heads, measure())
             rows.append({"point": point, "beta": _curve_of(module).beta} | with_bits(results))
     return rows
 

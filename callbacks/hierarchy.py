@@ -1,6 +1,6 @@
 """The tree of tags that annealing has grown."""
 
-from callbacks.analysis import Analysis
+from callbacks.analysis import ParserAnalysis
 from callbacks.outputs import Outputs
 from datamodules import ParserDataModule
 from lightning_modules import ParserModule
@@ -31,10 +31,8 @@ def annealing_figures(module: ParserModule, words: TaggedWords) -> dict[str, flo
     return figures
 
 
-class Hierarchy(Analysis[ParserModule, ParserDataModule]):
+class Hierarchy(ParserAnalysis):
     """Describe each node of the tag tree by the dev words whose likeliest tag lies under it."""
-
-    module_type = ParserModule
 
     def why_idle(self, module: ParserModule, data: ParserDataModule) -> str | None:
         annealed = isinstance(module.bottleneck, Clusters)

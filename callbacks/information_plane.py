@@ -6,7 +6,7 @@ from typing import Any
 
 from lightning import LightningModule, Trainer
 
-from callbacks.analysis import Analysis
+from callbacks.analysis import ParserAnalysis
 from callbacks.modules import module_of
 from callbacks.outputs import Outputs
 from datamodules import ParserDataModule
@@ -29,7 +29,7 @@ def plane_point(module: ParserModule, results: Mapping[str, float] = {}) -> dict
     return {key: results[f"val/{key}"] for key in keys if f"val/{key}" in results}
 
 
-class InformationPlane(Analysis[ParserModule, ParserDataModule]):
+class InformationPlane(ParserAnalysis):
     """Chart I(Y;T) and the score against I(X;T) and the contextual term, at each validation.
 
     Args:
@@ -38,8 +38,6 @@ class InformationPlane(Analysis[ParserModule, ParserDataModule]):
         tighten: Try the tighter estimate of I(Y;T) at any rate, and log both. By default it is
             tried only where it is likely to be the higher.
     """
-
-    module_type = ParserModule
 
     def __init__(self, train_words: int = 0, tighten: bool = False) -> None:
         require_at_least(0, train_words=train_words)

@@ -1,6 +1,6 @@
 """A look inside a finished model: its tags' dictionary, its errors and a few sentences."""
 
-from callbacks.analysis import Analysis
+from callbacks.analysis import ParserAnalysis
 from callbacks.outputs import Outputs
 from datamodules import ParserDataModule
 from lightning_modules import ParserModule
@@ -8,15 +8,13 @@ from udlens._util.errors import require_at_least
 from udlens.analysis import inspection
 
 
-class Inspection(Analysis[ParserModule, ParserDataModule]):
+class Inspection(ParserAnalysis):
     """What discrete tags stand for, where the model errs, and some dev sentences in full.
 
     Args:
         sentences: How many dev sentences the report draws, from the best scored to the worst.
         confusions: How many of the commonest confusions are kept for each kind of label.
     """
-
-    module_type = ParserModule
 
     def __init__(self, sentences: int = 5, confusions: int = 10) -> None:
         require_at_least(1, sentences=sentences, confusions=confusions)

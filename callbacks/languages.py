@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from callbacks.analysis import Analysis
+from callbacks.analysis import ParserAnalysis
 from callbacks.outputs import Outputs
 from datamodules import ParserDataModule
 from lightning_modules import ParserModule
@@ -11,10 +11,8 @@ from udlens.analysis.languages import tags_by_language
 from udlens.bottleneck.tags import encoded_batches
 
 
-class TagLanguages(Analysis[ParserModule, ParserDataModule]):
+class TagLanguages(ParserAnalysis):
     """With several treebanks, say which likeliest tags they share on dev and which one owns."""
-
-    module_type = ParserModule
 
     def why_idle(self, module: ParserModule, data: ParserDataModule) -> str | None:
         if module.bottleneck.discrete and len(data.parts) > 1:

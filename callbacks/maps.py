@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from callbacks.analysis import Analysis
+from callbacks.analysis import ParserAnalysis
 from callbacks.outputs import Outputs
 from datamodules import ParserDataModule
 from lightning_modules import ParserModule
@@ -17,15 +17,13 @@ from udlens.treebank.sentence import FORM, UPOS
 log = logging.getLogger(__name__)
 
 
-class Maps(Analysis[ParserModule, ParserDataModule]):
+class Maps(ParserAnalysis):
     """Maps of dev words' token tags p(t|x) and type tags s(t|type), coloured by gold UPOS.
 
     Args:
         methods: The projections to draw.
         points: The most words on a map.
     """
-
-    module_type = ParserModule
 
     def __init__(self, methods: tuple[Method, ...] = ("tsne", "umap"), points: int = 2000) -> None:
         require_at_least(MIN_POINTS, points=points)

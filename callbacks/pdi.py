@@ -3,11 +3,11 @@
 import logging
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
 from lightning import LightningModule, Trainer
-from lightning.pytorch.utilities.types import STEP_OUTPUT
 
 from callbacks.analysis import Analysis
 from callbacks.modules import module_of
@@ -30,6 +30,7 @@ TRAINING_PERMUTATIONS = 100
 EXPLORER_WORDS = 60
 
 
+@dataclass(eq=False)
 class PDI(Analysis[TaggerModule, TaggerDataModule]):
     """How well each character unit tells parts of speech apart.
 
@@ -49,42 +50,39 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
 
     module_type = TaggerModule
 
-    def __init__(
-        self,
-        measure: pdi.Measure = "avg_abs",
-        bins: int = 16,
-        min_count: int = 8,
-        min_share: float = 0.6,
-        excluded_tags: tuple[str, ...] = pdi.EXCLUDED_TAGS,
-        min_length: int = 1,
-        permutations: int = 5000,
-        equal_types: int = 64,
-        pair: tuple[str, str] = ("NOUN", "VERB"),
-        words: tuple[str, ...] = (),
-        ablation: bool = False,
-    ) -> None:
-        require_at_least(2, bins=bins)
-        require_at_least(1, min_count=min_count, min_length=min_length, permutations=permutations)
-        require_at_least(pdi.MIN_TYPES, equal_types=equal_types)
-        if not 0 <= min_share <= 1:
-            raise UdlensError(f"min_share is {min_share}; give a share from 0 to 1")
-        self.measure: pdi.Measure = measure
-        self.bins, self.permutations, self.equal_types = bins, permutations, equal_types
-        self.pair, self.words, self.ablation = pair, [word for word in words if word], ablation
-        self.min_count, self.min_share, self.excluded_tags = min_count, min_share, excluded_tags
-        self.min_length = max(min_length, 1 if measure == "avg_abs" else 2)
+    measure: pdi.Measure = "avg_abs"
+    bins: int = 16
+    min_count: int = 8
+    min_share: float = 0.6
+    excluded_tags: tuple[str, ...] = pdi.EXCLUDED_TAGS
+    min_length: int = 1
+    permutations: int = 5000
+    equal_types: int = 64
+    pair: tuple[str, str] = ("NOUN", "VERB")
+    words: tuple[str, ...] = ()
+    ablation: bool = False
+
+    def __post_init__(self) -> None:
+        require_at_least(2, bins=self.bins)
+        require_at_least(
+            1, min_count=self.min_count, min_length=self.min_length, permutations=self.permutations
+        )
+        require_at_least(pdi.MIN_TYPES, equal_types=self.equal_types)
+        if not 0 <= self.min_share <= 1:
+            raise UdlensError(f"min_share is {self.min_share}; give a share from 0 to 1")
         self._types: dict[str, str] | None = None
         self._types_of: dict[str, str] = {}
         self._latest: dict[str, float] = {}
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
-        if (data := module_of(pl_module).data.fingerprints()) != self._types_of:
+        if (data := module_of(pl_module, TaggerModule).data.fingerprints()) != self._types_of:
             self._types, self._types_of = None, data
 
     def _qualifying(self, data: Data, excluded: Collection[str]) -> dict[str, str]:
         text = data.treebank.train or data.treebank.dev
-        return pdi.word_types(text, self.min_count, self.min_share, excluded, self.min_length)
+        min_length = max(self.min_length, 1 if self.measure == "avg_abs" else 2)
+        return pdi.word_types(text, self.min_count, self.min_share, excluded, min_length)
 
     def _word_types(self, data: Data) -> dict[str, str]:
         if self._types is None:
@@ -120,7 +118,7 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
         self,
         trainer: Trainer,
         pl_module: LightningModule,
-        outputs: STEP_OUTPUT,
+        outputs: object,
         batch: object,
         batch_idx: int,
         dataloader_idx: int = 0,
@@ -134,7 +132,7 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
                 self._latest = self._scalars(result)
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if (module := module_of(pl_module)).validating_in_training:
+        if (module := module_of(pl_module, TaggerModule)).validating_in_training:
             module.log_results(trainer.strategy.broadcast(self._latest))
 
     def analyse(self, module: TaggerModule, data: TaggerDataModule, reporter: Outputs) -> None:
@@ -212,7 +210,8 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
             seen[types[form]] += 1
         chosen = sorted(turn, key=turn.__getitem__)[:EXPLORER_WORDS]
         chosen.sort(key=lambda form: abs(len(form) - 10))
-        words = list(dict.fromkeys([*map(pdi.normalise_form, self.words), *chosen]))
+        asked = [pdi.normalise_form(word) for word in self.words if word]
+        words = list(dict.fromkeys([*asked, *chosen]))
         activations = network.activations(words)
         top, forward_units = int(result.excess.argmax()), result.forward_units
         trace = activations[0][:, top]

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
-from callbacks.analysis import Analysis
+from callbacks.analysis import ParserAnalysis
 from callbacks.outputs import Outputs
 from datamodules import ParserDataModule
 from lightning_modules import ParserModule
@@ -16,7 +16,7 @@ from udlens.probes import tags as probes
 log = logging.getLogger(__name__)
 
 
-class Probes(Analysis[ParserModule, ParserDataModule]):
+class Probes(ParserAnalysis):
     """What the tags still know: UPOS, transitivity, tense, number and the stem.
 
     Args:
@@ -25,8 +25,6 @@ class Probes(Analysis[ParserModule, ParserDataModule]):
         stemmer: A Snowball language, or lemma. Unset: the treebank's language if Snowball has it,
             else lemma.
     """
-
-    module_type = ParserModule
 
     def __init__(
         self, train_words: int = 40_000, svm_examples: int = 4000, stemmer: str | None = None

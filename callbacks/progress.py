@@ -2,13 +2,14 @@
 
 import logging
 import time
+from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import TQDMProgressBar
-from lightning.pytorch.utilities.types import STEP_OUTPUT
 
 from callbacks.modules import module_of
 from callbacks.reporter import Reporter
+from lightning_modules import UDModule
 from lightning_modules.study import StudyModule
 from udlens._util.progress import progress
 from udlens.results.measures import each_epoch_keys
@@ -23,12 +24,12 @@ class EpochLines(Callback):
         self._started, self._printed = time.monotonic(), len(Reporter.of(trainer).history)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if module_of(pl_module).validating_in_training:
+        if module_of(pl_module, UDModule).validating_in_training:
             self.on_train_epoch_end(trainer, pl_module)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         history = Reporter.of(trainer).history
-        scores = [f"val/{name}" for name in module_of(pl_module).score_names]
+        scores = [f"val/{name}" for name in module_of(pl_module, UDModule).score_names]
         length = f"/{trainer.max_epochs}" if (trainer.max_epochs or 0) > 0 else ""
         for row in history[self._printed :]:
             keys = [key for key in ("train/loss", *scores, *each_epoch_keys()) if key in row]
@@ -50,15 +51,8 @@ class VanishingBar(TQDMProgressBar):
     def on_train_start(self, *_: object) -> None:
         pass
 
-    def on_train_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: STEP_OUTPUT,
-        batch: object,
-        batch_idx: int,
-    ) -> None:
-        super().on_train_batch_end(trainer, pl_module, outputs, batch, batch_idx)
+    def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        super().on_train_batch_end(trainer, *args, **kwargs)
         if trainer.is_last_batch:
             self.train_progress_bar.close()
 

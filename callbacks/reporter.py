@@ -197,11 +197,7 @@ class Reporter(Outputs, Callback):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.open(trainer, module_of(pl_module, TaskModule))
 
-    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.open(trainer, module_of(pl_module, TaskModule))
-
-    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.open(trainer, module_of(pl_module, TaskModule))
+    on_validation_start = on_test_start = on_fit_start
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         """A resumed run's old figures and settings stand until its weights have moved."""
@@ -213,7 +209,7 @@ class Reporter(Outputs, Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Lightning logs an epoch's loss only after the checkpoint that must hold its row."""
-        results = module_of(pl_module).training_results()
+        results = module_of(pl_module, UDModule).training_results()
         self.logger.log_metrics({"epoch": trainer.current_epoch, **results}, self._step)
         self._keep_warnings()
 
@@ -222,7 +218,7 @@ class Reporter(Outputs, Callback):
             self._report_split("val", pl_module)
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._report_split("test", module_of(pl_module))
+        self._report_split("test", module_of(pl_module, UDModule))
 
     def _report_split(self, prefix: str, module: UDModule) -> None:
         """The exact figures, and each sentence's counts for the tests of significance."""

@@ -2,7 +2,7 @@
 
 import logging
 
-from callbacks.analysis import Analysis
+from callbacks.analysis import ParserAnalysis
 from callbacks.outputs import Outputs
 from datamodules import ParserDataModule
 from lightning_modules import ParserModule
@@ -14,7 +14,7 @@ from udlens.probes.transfer import transfer_probe
 log = logging.getLogger(__name__)
 
 
-class Transfer(Analysis[ParserModule, ParserDataModule]):
+class Transfer(ParserAnalysis):
     """Train a small head for each target on the frozen, drawn tags, and score it on dev.
 
     Args:
@@ -22,8 +22,6 @@ class Transfer(Analysis[ParserModule, ParserDataModule]):
         train_words: The size of the sample of train that each head is fitted on.
         epochs: Passes over that sample.
     """
-
-    module_type = ParserModule
 
     def __init__(
         self,

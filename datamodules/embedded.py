@@ -60,11 +60,9 @@ class EmbeddedDataModule(TreebankDataModule, Reads):
         return restore_source(saved, self._embeddings if moved else None, self.spec)
 
     @staticmethod
-    def _refuse_changes(*options: tuple[str, object, object, object]) -> None:
-        """Each is an option's name, its value, its default, and its value in training."""
-        for name, given, usual, trained in options:
-            if given not in (usual, trained):
-                raise UdlensError(f"this model was trained with --data.{name} {trained}; keep it")
+    def _refuse_change(name: str, given: object, trained: object, default: object = None) -> None:
+        if given not in (default, trained):
+            raise UdlensError(f"this model was trained with --data.{name} {trained}; keep it")
 
     def setup(self, stage: str) -> None:
         super().setup(stage)

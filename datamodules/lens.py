@@ -71,11 +71,9 @@ class LensDataModule(EmbeddedDataModule):
 
     def _restore(self, saved: SourceRecord) -> LayerReader:
         reader = LayerReader(self._saved_source(saved), **saved["lens"])
-        self._refuse_changes(
-            ("layers", self.layers and sorted({*self.layers}), None, reader.layers),
-            ("stream", self.stream, "residual", reader.stream),
-            ("control", self.control, False, reader.control),
-        )
+        self._refuse_change("layers", self.layers and sorted({*self.layers}), reader.layers)
+        self._refuse_change("stream", self.stream, reader.stream, default="residual")
+        self._refuse_change("control", self.control, reader.control, default=False)
         return reader
 
     def usual_batch_words(self) -> int:

@@ -71,13 +71,10 @@ class StudyDataModule(LightningDataModule):
     def source(self) -> EmbeddingSource:
         return self._opened[0]
 
-    @property
-    def model(self) -> LanguageModel:
-        return self._opened[1]
-
     def _inputs(self, layers: Layers, **read: Any) -> Inputs:
         device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
-        return Inputs(self.source, device, self.model, layers, seed=run_seed(), **read)
+        source, model = self._opened
+        return Inputs(source, device, model, layers, seed=run_seed(), **read)
 
     @cached_property
     def treebank(self) -> Treebank:
@@ -154,13 +151,9 @@ class JudgeDataModule(StudyDataModule):
         self._treebank, self._sample, self.layers = treebank, (max_pairs, sample_seed), layers
 
     @cached_property
-    def _files(self) -> list[Path]:
-        return files.find_files(self._given)
-
-    @cached_property
     def pairs(self) -> list[files.Pair]:
         if not self._treebank:
-            return files.sample(files.read_pairs(self._files), *self._sample)
+            return files.sample(files.read_pairs(files.find_files(self._given)), *self._sample)
         found = mining.mine(self.treebank, max_words=self.max_words)
         if not found.pairs:
             raise UdlensError(found.why_empty())

@@ -72,9 +72,8 @@ class ParserDataModule(EmbeddedDataModule):
             raise UdlensError(
                 f"this model reads layers {saved['layers']}; its weights fit no others"
             )
-        self._refuse_changes(
-            ("bands", self.bands and [sorted({*band}) for band in self.bands], None, source.bands),
-        )
+        bands = self.bands and [sorted({*band}) for band in self.bands]
+        self._refuse_change("bands", bands, source.bands)
         return source
 
     def check_annotation(self, sentences: Sequence[Sentence]) -> None:

@@ -103,7 +103,7 @@ class TreebankDataModule(LightningDataModule):
         self._request = (release or DEFAULT_RELEASE, split_seed, base_url, skip_faulty)
         self._caps = (max_words, max_dev_words, max_test_words)
         self._batch_words, self.epoch_words = batch_words, epoch_words
-        self.num_workers, self.skip_faulty = num_workers, skip_faulty
+        self.num_workers = num_workers
         self.sampling_temperature, self.max_scored_length = sampling_temperature, max_scored_length
         self._served, self._training = Needs(), True
         #: What was wrong with the data. It is read once, and may then serve several runs.

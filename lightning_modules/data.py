@@ -1,7 +1,7 @@
 """What a module reads from a DataModule. It changes nothing there."""
 
-from collections.abc import Mapping, Sequence, Sized
-from typing import Any, Protocol
+from collections.abc import Sequence, Sized
+from typing import Protocol
 
 from udlens.data.examples import Examples, ParserExamples
 from udlens.embeddings.source import EmbeddingSource
@@ -12,8 +12,6 @@ from udlens.treebank.vocabulary import Vocabulary
 
 
 class Data(Protocol):
-    @property
-    def hparams(self) -> Mapping[str, Any]: ...
     @property
     def treebank(self) -> Treebank: ...
     @property
@@ -29,7 +27,6 @@ class Data(Protocol):
     def training_shards(self) -> Sized: ...
     def describe(self) -> DataRecord: ...
     def fingerprints(self) -> dict[str, str]: ...
-    def locations(self) -> dict[str, Any]: ...
 
 
 class VectorData(Data, Protocol):

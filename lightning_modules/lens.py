@@ -98,10 +98,8 @@ class LensModule(UDModule[LensBatch]):
             self.settings = replace(self.settings, tuning_words=tuning_words)
         self.source = record["source"]
         assert self.source is not None
-        labels, sizes = (
-            {head.name: head.labels for head in self.heads},
-            LensSizes(**record["sizes"]),
-        )
+        labels = {head.name: head.labels for head in self.heads}
+        sizes = LensSizes(**record["sizes"])
         return LensNetwork(labels, sizes, self.settings, self.source["lens"]["control"])
 
     def _untrained(self) -> LensNetwork:
@@ -213,10 +211,8 @@ class LensModule(UDModule[LensBatch]):
         results: dict[str, float] = {}
         chosen = (row for row in layer_rows(self.network, counts) if row["best"])
         for i, (head, row) in enumerate(zip(self.heads, chosen, strict=True)):
-            results |= {
-                head.score: float(row["score"]),
-                f"best_layer/{head.name}": int(row["layer"]),
-            }
+            results[head.score] = float(row["score"])
+            results[f"best_layer/{head.name}"] = int(row["layer"])
             figures = ["information", "beyond_word"]
             if 0 < float(row["shared_words"]) < 1:
                 figures += ["shared_words", "unshared_score"]
@@ -233,9 +229,12 @@ class LensModule(UDModule[LensBatch]):
         return self.results[f"val/{self.score_names[0]}"]
 
     def describe(self) -> dict[str, Any]:
-        targets = [head.name for head in self.heads]
-        own = {"layers": self.network.sizes.layers, "reading": reading_of(self.source)}
-        probes = {"whitening": any(self.network.trained.linear.tokens.counts)}
         source = self.data.subject.source
-        read = {"depth": source.depth, "vectors": source.key()}
-        return super().describe() | {"targets": targets} | own | probes | read
+        return super().describe() | {
+            "targets": [head.name for head in self.heads],
+            "layers": self.network.sizes.layers,
+            "reading": reading_of(self.source),
+            "whitening": any(self.network.trained.linear.tokens.counts),
+            "depth": source.depth,
+            "vectors": source.key(),
+        }

@@ -4,6 +4,7 @@ A study is a list of jobs. The processes share them out, and the first joins wha
 """
 
 import logging
+from collections import ChainMap
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict
 from pkgutil import resolve_name
@@ -77,9 +78,7 @@ class StudyModule(TaskModule):
 
     def on_validation_epoch_end(self) -> None:
         with self._held:
-            found = {
-                job: result for own in self._gather(self._found) for job, result in own.items()
-            }
+            found = ChainMap(*self._gather(self._found))
         if len(found) < len(self.study.jobs):
             raise UdlensError(
                 "a study needs all its batches; leave limit_val_batches and fast_dev_run out"
