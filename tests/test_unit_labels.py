@@ -102,7 +102,8 @@ def test_a_character_unit_of_proper_nouns_shows_beside_the_papers_pdi():
     network = SimpleNamespace(
         activations=lambda forms: [np.full((3, 1), 0.9 * ("PROPN" in form)) for form in forms]
     )
-    (row,) = PDI(min_count=1, permutations=200)._on_all_tags(network, data)
+    columns = PDI(min_count=1, permutations=200)._on_all_tags(network, data)
     tags = [form.split("-")[0] for form in FORMS]
-    assert row["all_tags_pdi"] == pytest.approx(mutual_info_score(tags, np.array(tags) == "PROPN"))
-    assert row["all_tags_q"] < 0.01
+    information = mutual_info_score(tags, np.array(tags) == "PROPN")
+    assert columns["all_tags_pdi"].item() == pytest.approx(information)
+    assert columns["all_tags_q"].item() < 0.01
