@@ -137,6 +137,8 @@ def test_a_list_may_be_written_with_commas_or_as_its_one_item(tmp_path):
             "--trainer.callbacks+=EarlyStopping --trainer.callbacks.patience=x",
             "--trainer.callbacks.patience has 'x' where a whole number is due",
         ),
+        ("--model=3", "--model has '3' where its options are due"),
+        ("--model={dropout:[}", "--model is not valid YAML"),
         ("--model.dropout 0", "give --data.treebank"),
     ],
 )
@@ -149,6 +151,8 @@ def test_a_value_of_the_wrong_type_is_explained_in_plain_words(options, cause, c
     "config, cause",
     [
         ("model: {dropout: x}", "--model.dropout has 'x' where a number is due"),
+        ("model: 3", "own.yaml, --model has '3' where its options are due"),
+        ("model:\nbase_epochs: 3", "own.yaml, --model has nothing where its options are due"),
         ("data: {layer: [0, x]}", "--data.layer has 'x' where a whole number is due"),
         ("model: {bottleneck: {init_args: {size: x}}}", "--model.bottleneck.size has 'x' where"),
         (

@@ -137,7 +137,7 @@ class UdlensCLI(LightningCLI):
             )
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        self.config = parse(parser, self.request.arguments)
+        self.config = parse(parser, self.request.arguments, self.request.files)
         if not 0 <= self.config.seed_everything < 2**32:
             raise UdlensError("--seed_everything must be from 0 to 4294967295")
 

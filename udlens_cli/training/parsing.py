@@ -5,10 +5,11 @@ of a class given by path have a parser of their own, which jsonargparse makes of
 """
 
 import difflib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
+from pathlib import Path
 from typing import Any, NoReturn
 
 import yaml
@@ -16,6 +17,7 @@ from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser
 
 from udlens._util.errors import UdlensError, first_line
+from udlens.storage.runs import read_yaml
 from udlens_cli.training import spelling
 from udlens_cli.training.spelling import HELP
 
@@ -40,6 +42,8 @@ class ArgumentParser(LightningArgumentParser):
         action: Any = super().add_argument(*args, **kwargs)
         if hint := getattr(action, "_typehint", None):
             action._check_type_ = partial(_checked, action._check_type_, action.dest, hint)
+        elif hasattr(action, "_load_config"):
+            action._load_config = partial(_loaded, action._load_config, action.dest)
         return action
 
     def _parse_known_args(self, *args: Any, **kwargs: Any) -> tuple[Any, list[str]]:
@@ -71,7 +75,12 @@ class ArgumentParser(LightningArgumentParser):
         raise UdlensError(message) if self.exit_on_error else Refusal("", f": {message}")
 
 
-def parse(parser: LightningArgumentParser, arguments: list[str]) -> Any:
+def parse(parser: LightningArgumentParser, arguments: list[str], files: Sequence[Path] = ()) -> Any:
+    """`files` are the configs. In those, jsonargparse would let any value replace a section."""
+    for file in files:
+        for key, value in read_yaml(file).items():
+            if key in (parser.groups or ()) and not isinstance(value, dict | str):
+                raise UdlensError(f"in {file}, {_no_section(key, value)}")
     return parser.parse_args([spelling.from_sweep(argument) for argument in arguments])
 
 
@@ -95,6 +104,22 @@ def _checked(check: Callable[..., Any], option: str, hint: Any, value: Any, **co
         raise Refusal(option, f" has {str(wrong)[:100]!r} where {due}")
     cause = next((c for c in causes if isinstance(c, ImportError | AttributeError)), causes[-1])
     raise Refusal(option, f" cannot be {str(value)[:100]!r}: {first_line(cause)[:400]}{HELP}")
+
+
+def _loaded(load: Callable[..., Any], section: str, value: Any, parser: Any) -> Any:
+    """A whole section's options, such as those of `--model`."""
+    try:
+        return load(value, parser)
+    except TypeError as error:
+        if isinstance(cause := _first_cause(error), yaml.YAMLError):
+            raise Refusal(section, f" is not valid YAML: {' '.join(str(cause).split())}") from None
+        raise _no_section(section, value) from None
+
+
+def _no_section(section: str, value: Any) -> Refusal:
+    given = "nothing" if value in (None, "") else repr(str(value)[:100])
+    cure = f"Give each as --{section}.NAME, or give a YAML mapping or file"
+    return Refusal(section, f" has {given} where its options are due. {cure}{HELP}")
 
 
 def _wrong_item(check: Callable[..., Any], value: Any) -> Any:
