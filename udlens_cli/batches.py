@@ -17,7 +17,7 @@ from udlens._util.tables import Row
 from udlens.results import Run, read_results
 from udlens.results.across import MADE_FROM
 from udlens.storage.provenance import provenance
-from udlens.storage.runs import RunFolder, write_table
+from udlens.storage.runs import RunFolder, finished_runs, write_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -60,7 +60,7 @@ class Batch:
 
     @property
     def _begun(self) -> bool:
-        return any(RunFolder(f.parent).info.get("finished") for f in self.folder.rglob("run.json"))
+        return any(finished_runs(self.folder))
 
     def _check(self, record: Path, asked: Mapping[str, Any]) -> None:
         before = read_json(record) if record.exists() else None
@@ -94,9 +94,9 @@ class Batch:
         `made_from` is a hash of what the run reads. A run that read something else is done again.
         """
         folder = self.folder / name
-        info = RunFolder(folder).info
-        if not info.get("finished") or info.get(MADE_FROM) != made_from:
-            if info.get("finished"):
+        earlier = RunFolder(folder)
+        if not earlier.finished or earlier.info.get(MADE_FROM) != made_from:
+            if earlier.finished:
                 log.info("%s is not from today's model, data or udlens, and is replaced.", name)
             self.discard(name)
             command = [*arguments, f"--run_dir={folder}"]

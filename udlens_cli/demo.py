@@ -10,9 +10,10 @@ from udlens.results import read_results
 from udlens.results.across import layer_table, model_of
 from udlens.storage.outputs import check_folder_for
 from udlens.storage.runs import RunFolder
-from udlens.treebank import check_trees, load_treebank
-from udlens.treebank.download import DEFAULT_RELEASE, names_release
+from udlens.treebank import check_trees
+from udlens.treebank.download import DEFAULT_RELEASE
 from udlens_cli.main import Parser
+from udlens_cli.pairs import open_treebank
 
 log = logging.getLogger(__name__)
 
@@ -121,20 +122,13 @@ def demo(arguments: list[str]) -> int:
     add("--treebank", metavar="T", help="a real treebank: a folder, a file or a UD name")
     add("--release", default=DEFAULT_RELEASE, help="the UD release, if --treebank is a name")
     add("--model", metavar="NAME", help="study this Hugging Face model on a sample of --treebank")
-    add(
-        "--run_dir",
-        type=Path,
-        metavar="DIR",
-        help="where results go (default: a new folder under runs/)",
-    )
+    parser.add_run_dir()
     add("--quick", action="store_true", help="barely train, only to see that everything runs")
     options = parser.parse_args(arguments)
     if options.model and not options.treebank:
         parser.error("--model needs --treebank, in a language that the model knows")
     given = options.treebank or (_QUICK_LANGUAGE if options.quick else LANGUAGE)
-    treebank = load_treebank(given, options.release)
-    if options.release != DEFAULT_RELEASE and not names_release(treebank.location):
-        parser.error("--release would have no effect: it is for a treebank that is given by name")
+    treebank = open_treebank(parser, given, options.release)
     check_trees([*treebank.train, *treebank.dev, *treebank.test])
     from udlens.figures.vector import javascript
     from udlens.report import write_report

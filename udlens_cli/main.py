@@ -8,8 +8,9 @@ import logging
 import os
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
 from typing import NoReturn
 
 from udlens import UdlensError, __version__
@@ -53,8 +54,18 @@ class Parser(argparse.ArgumentParser):
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
 
+    def add_run_dir(self) -> None:
+        self.add_argument(
+            "--run_dir", type=Path, help="where results go (default: a new folder under runs/)"
+        )
+
     def error(self, message: str) -> NoReturn:
         raise UdlensError(f"{message}; see {self.prog} --help")
+
+
+def option_names(options: Sequence[str]) -> list[str]:
+    """Such as `model.beta`, for `--model.beta=1` and for `--model.beta 1`."""
+    return [option[2:].partition("=")[0] for option in options if option.startswith("--")]
 
 
 def divided(options: Sequence[str], starts: tuple[str, ...]) -> tuple[list[str], list[str]]:
@@ -70,10 +81,8 @@ def divided(options: Sequence[str], starts: tuple[str, ...]) -> tuple[list[str],
 
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(
-            ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(),
-            file=sys.stderr,
-        )
+        label = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(label + record.getMessage(), file=sys.stderr)
 
 
 def set_log_level(level: int) -> None:
@@ -92,16 +101,17 @@ def _help() -> str:
     )
 
 
-@contextmanager
-def _known_to_its_runs(argv: Sequence[str]) -> Iterator[None]:
-    if argv[0] not in _STARTING_RUNS:
-        yield
-        return
-    os.environ[STARTED_BY] = shlex.join(["udlens", *argv])
-    try:
-        yield
-    finally:
-        del os.environ[STARTED_BY]
+def _dispatch(name: str, arguments: list[str]) -> int:
+    if name not in COMMANDS:
+        raise UdlensError(f"there is no command {name!r}; choose from {', '.join(COMMANDS)}")
+    module = importlib.import_module(f"udlens_cli.{COMMANDS[name][0]}")
+    if name in _STUDIES:
+        return module.run_command(*_STUDIES[name], arguments)
+    with ExitStack() as stack:
+        if name in _STARTING_RUNS:
+            os.environ[STARTED_BY] = shlex.join(["udlens", name, *arguments])
+            stack.callback(os.environ.pop, STARTED_BY)
+        return getattr(module, name)(arguments) or 0
 
 
 def main(argv: Sequence[str]) -> int:
@@ -113,14 +123,8 @@ def main(argv: Sequence[str]) -> int:
             print(_help())
         elif argv[0] == "--version":
             print(f"udlens {__version__}")
-        elif argv[0] not in COMMANDS:
-            raise UdlensError(f"there is no command {argv[0]!r}; choose from {', '.join(COMMANDS)}")
         else:
-            module = importlib.import_module(f"udlens_cli.{COMMANDS[argv[0]][0]}")
-            if argv[0] in _STUDIES:
-                return module.run_command(*_STUDIES[argv[0]], list(argv[1:]))
-            with _known_to_its_runs(argv):
-                return getattr(module, argv[0])(list(argv[1:])) or 0
+            return _dispatch(argv[0], list(argv[1:]))
         return 0
     except BrokenPipeError:  # the reader has all it wants, as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

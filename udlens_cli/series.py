@@ -3,7 +3,6 @@
 import json
 import shutil
 from hashlib import sha256
-from pathlib import Path
 
 from udlens._util.files import activations_dir
 from udlens._util.lists import listed
@@ -32,9 +31,8 @@ data that are new or have changed."""
 
 def _hash_of(command: list[str], model: str) -> str:
     """Of a command's options and its data's content, but not its model. Mistakes show here."""
-    from udlens_cli.training.lightning_cli import UdlensCLI, quieten_lightning
+    from udlens_cli.training.lightning_cli import UdlensCLI
 
-    quieten_lightning()
     cli = UdlensCLI(Request.parse("fit", [*command[1:], f"--data.embeddings={model}"]), build=False)
     cli.refuse_idle_options()
     settings = cli.settings | {"data": cli.settings["data"] | {"embeddings": None}}
@@ -56,7 +54,7 @@ def series(arguments: list[str]) -> None:
     add("--data.treebank", dest="treebank", metavar="TREEBANK", help="to train the probes on")
     add("--pairs", nargs="*", metavar="FILE", help="minimal pairs; alone: mine the treebank's")
     add("--max_pairs", type=int, metavar="N", help="a sample of each phenomenon (default: all)")
-    add("--run_dir", type=Path, help="where results go (default: a new folder under runs/)")
+    parser.add_run_dir()
     known, options = parser.parse_known_args(arguments)
     if arguments[0] != known.model:
         parser.error("give MODEL before the options")

@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -72,6 +72,10 @@ class RunFolder:
         return migrate_config(read_yaml(self.path / "config.yaml"))
 
     @property
+    def finished(self) -> bool:
+        return bool(self.info.get("finished"))
+
+    @property
     def warnings(self) -> list[str]:
         return [str(warning) for warning in self.info.get(WARNINGS) or ()]
 
@@ -81,7 +85,7 @@ class RunFolder:
 
         Each file's path in the folder has the number of rows that were written, or 0 for JSON.
         """
-        if not self.info.get("finished"):
+        if not self.finished:
             return {}
         recorded = (self.info.get(FILES) or {}).items()
         return {"summary.json": 0} | {file: n for file, n in recorded if isinstance(n, int)}
@@ -106,17 +110,10 @@ class RunFolder:
         write_json(self.path / ("run.json" if name == "info" else "summary.json"), current)
 
 
-def find_runs(folders: Iterable[Path]) -> list[RunFolder]:
-    """The runs under some folders, at any depth, each once."""
-    found: dict[Path, RunFolder] = {}
-    for folder in folders:
-        if not folder.is_dir():
-            raise UdlensError(f"there is no folder {folder}")
-        for file in sorted(folder.rglob("run.json")):
-            run = RunFolder(file.parent)
-            if (file.parent / "config.yaml").exists() and "format_version" in run.info:
-                found.setdefault(file.resolve(), run)
-    return list(found.values())
+def finished_runs(folder: Path) -> Iterator[RunFolder]:
+    """At any depth. Another tool's `run.json` has no `config.yaml` beside it."""
+    runs = (RunFolder(file.parent) for file in folder.rglob("run.json"))
+    return (run for run in runs if (run.path / "config.yaml").exists() and run.finished)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -133,22 +130,19 @@ def at_layer(name: str, layer: int) -> str:
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings under their dotted option names."""
+    """Nested settings under their dotted option names, with each tuple as a list, as in YAML."""
     flat: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, dict):
             flat |= flatten(value, f"{prefix}{key}.")
         else:
-            flat[f"{prefix}{key}"] = value
+            flat[f"{prefix}{key}"] = list(value) if isinstance(value, tuple) else value
     return flat
 
 
 def with_analyses(config: Row, later: Row) -> dict[str, Any]:
     """A run's settings, once a later evaluation has replaced the figures of some analyses."""
-    return {
-        **config,
-        **{k: v for k, v in later.items() if isinstance(v, dict) and v.get("enabled")},
-    }
+    return config | {k: v for k, v in later.items() if isinstance(v, dict) and v.get("enabled")}
 
 
 def without_replaced(summary: Row, later: Row) -> dict[str, Any]:

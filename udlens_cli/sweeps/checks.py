@@ -20,9 +20,8 @@ _BATCHING = ("batch_words", "epoch_words", "num_workers")
 
 
 def _parsed(arguments: list[str]) -> "UdlensCLI":
-    from udlens_cli.training.lightning_cli import UdlensCLI, quieten_lightning
+    from udlens_cli.training.lightning_cli import UdlensCLI
 
-    quieten_lightning()
     return UdlensCLI(Request.parse("fit", arguments[1:]), build=False)
 
 
@@ -40,11 +39,17 @@ def check_options(sweep: Sweep, *added: str) -> None:
 
 
 def _fingerprints(arguments: list[str]) -> Fingerprints:
-    from callbacks.provenance import model_read
+    from callbacks.provenance import model_read, source_of
+    from udlens.runtime.old_reading import reading_of
 
     cli = _parsed(arguments)
-    model = {"vectors": cli.vectors_key(), "revision": model_read(cli.datamodule).get("revision")}
-    return cli.datamodule.fingerprints() | model | {"reading": cli.reading()}
+    data = cli.datamodule
+    source = source_of(data)
+    return data.fingerprints() | {
+        "vectors": cli.vectors_key(),
+        "revision": model_read(data).get("revision"),
+        "reading": reading_of(source.describe() if source else None),
+    }
 
 
 def _keys(arguments: list[str]) -> set[str]:
@@ -72,12 +77,11 @@ class SameData:
         for trial in self.search.trials:
             self.check(trial)
         for trial in self._first.values():
-            now = workers.call(_fingerprints, self.search.arguments(trial))
-            self._compare(trial, now)
+            self._compare(trial, workers.call(_fingerprints, self.search.arguments(trial)))
 
     def check(self, trial: Trial) -> None:
         run = self.search.run(trial)
-        if run.last.exists() or self.search.finished(trial):
+        if run.last.exists() or run.finished:
             options = {k: v for k, v in run.config["data"].items() if k not in _BATCHING}
             first = self._first.setdefault(json.dumps(options, sort_keys=True), trial)
             self._compare(first, _recorded(run))

@@ -9,6 +9,7 @@ from typing import Any
 from udlens._util.errors import UdlensError
 from udlens._util.safe_yaml import parse_yaml
 from udlens.storage.runs import read_yaml
+from udlens_cli.main import option_names
 from udlens_cli.recipes import find_config
 from udlens_cli.sweeps.parameters import read_parameter
 
@@ -54,14 +55,8 @@ class Sweep:
                     f"--parameter {replacement} must look like 'model.beta=[0.01, 0.1]'"
                 )
             specs[key] = {"values": values}
-        pinned = {
-            option.partition("=")[0].removeprefix("--")
-            for option in options
-            if option.startswith("--")
-        }
-        specs = {
-            name: spec for name, spec in specs.items() if name == "config" or name not in pinned
-        }
+        for name in {*option_names(options)} - {"config"}:
+            specs.pop(name, None)
         self.content |= {"parameters": specs, "command": command + options}
         self.parameters = {name: read_parameter(name, spec) for name, spec in specs.items()}
         release = self.parameters.get("data.release")
@@ -79,9 +74,8 @@ class Sweep:
             raise UdlensError(
                 f"{path} needs a metric with a name and a goal, for a Bayesian search"
             )
-        if self.method == "grid" and (
-            loose := [name for name, p in self.parameters.items() if not p.values]
-        ):
+        loose = [name for name, parameter in self.parameters.items() if not parameter.values]
+        if self.method == "grid" and loose:
             raise UdlensError(f"a grid needs listed values, but {loose[0]} is a range")
 
     def _given(self, values: Values, *flags: str) -> list[str]:
@@ -125,8 +119,5 @@ class Sweep:
         """What follows `udlens` in a trial's command, with values written as W&B's agent does."""
         command = self.content["command"]
         flags = [f"--{name}={value}" for name, value in values.items()]
-        return [
-            a
-            for part in command[command.index("fit") :]
-            for a in (flags if part == "${args}" else [part])
-        ]
+        parts = (flags if part == "${args}" else [part] for part in command[command.index("fit") :])
+        return [*itertools.chain.from_iterable(parts)]

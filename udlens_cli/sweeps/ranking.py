@@ -1,13 +1,10 @@
 """The table that ends a local sweep."""
 
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
+from rich.table import Table
 
 from udlens.storage.runs import write_table
 from udlens_cli.sweeps.search import Search
-
-_UNLIMITED_WIDTH = 100_000  # a trial keeps to one line, for grep and for `less -S`
+from udlens_cli.terminal import show
 
 
 def print_ranking(search: Search) -> None:
@@ -22,13 +19,13 @@ def print_ranking(search: Search) -> None:
         for trial, score in scored
     ]
     write_table(search.folder / "ranking.csv", rows)
-    table = Table(*(Column(Text(name)) for name in rows[0]), box=None, pad_edge=False)
+    table = Table(*rows[0], box=None, pad_edge=False)
     for row in rows:
         table.add_row(*(_cell(row.get(name)) for name in rows[0]))
-    Console(width=_UNLIMITED_WIDTH).print(table)
+    show(table)
 
 
-def _cell(value: object) -> Text:
+def _cell(value: object) -> str:
     if value is None:
-        return Text("-")
-    return Text(f"{value:.4g}" if isinstance(value, float) else str(value))
+        return "-"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

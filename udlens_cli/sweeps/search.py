@@ -75,16 +75,13 @@ class Search:
         return self.known[-1]
 
     def save(self) -> None:
-        trials = [asdict(trial) for trial in self.known]
-        write_json(
-            self.folder / "sweep.json",
-            {
-                "format_version": FORMAT_VERSION,
-                "identity": self._identity,
-                "configs": self._hashes,
-                "trials": trials,
-            },
-        )
+        record = {
+            "format_version": FORMAT_VERSION,
+            "identity": self._identity,
+            "configs": self._hashes,
+            "trials": [asdict(trial) for trial in self.known],
+        }
+        write_json(self.folder / "sweep.json", record)
 
     def arguments(self, trial: Trial) -> list[str]:
         """What follows `udlens` in the trial's command."""
@@ -95,7 +92,7 @@ class Search:
         return RunFolder(self.folder / trial.name)
 
     def finished(self, trial: Trial) -> bool:
-        return bool(self.run(trial).info.get("finished"))
+        return self.run(trial).finished
 
     def score(self, trial: Trial) -> float | None:
         summary = self.run(trial).summary if self.finished(trial) else {}

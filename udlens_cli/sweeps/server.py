@@ -9,7 +9,7 @@ import wandb
 from callbacks.wandb_logger import wandb_logged_in, wandb_setting
 from udlens._util.errors import UdlensError, first_line
 from udlens._util.files import runs_dir
-from udlens.storage.runs import find_runs
+from udlens.storage.runs import finished_runs
 from udlens_cli.sweeps.definition import Sweep
 
 log = logging.getLogger(__name__)
@@ -36,13 +36,8 @@ def run_with_server(sweep: Sweep, folder: Path | None, count: int | None) -> int
         raise UdlensError(
             f"W&B refused the sweep: {first_line(error)}. --local needs no server"
         ) from None
-    if os.environ.pop("WANDB_RUN_ID", None) and not _any_finished(name):
+    sweeps = (run.info.get("sweep") for run in finished_runs(runs_dir()))
+    if os.environ.pop("WANDB_RUN_ID", None) and name not in sweeps:
         log.warning("No trial of the sweep %s has finished; their errors are above.", name)
         return 1
     return 0
-
-
-def _any_finished(sweep_name: str) -> bool:
-    folder = runs_dir()
-    runs = find_runs([folder]) if folder.is_dir() else []
-    return any(run.info.get("sweep") == sweep_name and run.info.get("finished") for run in runs)

@@ -29,7 +29,6 @@ def refuse_shadowing() -> None:
         spec = importlib.util.find_spec(name)
         if spec and spec.origin and Path(spec.origin).resolve().parent != home / name:
             raise UdlensError(
-                f"{spec.origin} shadows udlens's own {name} package; "
-                "rename it, take its folder off "
-                "PYTHONPATH, or start training from another folder"
+                f"{spec.origin} shadows udlens's own {name} package; rename it, take its folder "
+                "off PYTHONPATH, or start training from another folder"
             )

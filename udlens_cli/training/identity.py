@@ -37,9 +37,11 @@ def resumed_identity(checkpoint: Checkpoint, folder: RunFolder) -> dict[str, str
     return known | {"forked_from": weights_id(checkpoint)}
 
 
-def check_folder(request: Request, folder: RunFolder) -> None:
+def check_folder(request: Request) -> None:
     """Only a run's own checkpoint may add to its folder."""
-    checkpoint = request.checkpoint
+    if not request.run_dir:
+        return
+    checkpoint, folder = request.checkpoint, RunFolder(request.run_dir)
     if not folder.occupied:
         check_folder_for(folder.path, ["tables", "figures"])
         return

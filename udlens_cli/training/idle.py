@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from udlens._util.errors import UdlensError
 from udlens.storage.runs import flatten, read_yaml
 from udlens_cli import recipes
+from udlens_cli.main import option_names
 
 if TYPE_CHECKING:
     from udlens_cli.training.request import Request
@@ -57,12 +58,12 @@ def refuse_idle(
             own = {key: value for key, value in own.items() if not key.endswith(".enabled")}
         asked = _without(asked, own)
     stored = [flatten(read_yaml(file)) for file in filter(is_stored, request.files)]
-    typed = {argument.partition("=")[0][2:]: i for i, argument in enumerate(request.arguments)}
+    typed = {name: place for place, name in enumerate(option_names(request.arguments))}
     unused = []
     for rule in rules:
         for option in rule.options:
             keys = [key for key in asked if f"{key}.".startswith(f"{option}.")]
-            overridden = typed.get(rule.switch or "--", -1) > typed.get(option, -1)
+            overridden = rule.switch in typed and typed[rule.switch] > typed.get(option, -1)
             if keys and not overridden and rule.holds():
                 own = {key: asked.pop(key) for key in keys}
                 decline(option, rule.why, any(not _without(own, file) for file in stored))
@@ -73,11 +74,5 @@ def refuse_idle(
 def _without(settings: Mapping[str, Any], others: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that are set, and not as in `others`."""
     return {
-        key: value
-        for key, value in settings.items()
-        if value not in (None, []) and _plain(value) != _plain(others.get(key))
+        key: value for key, value in settings.items() if value not in (None, [], others.get(key))
     }
-
-
-def _plain(value: Any) -> Any:
-    return list(value) if isinstance(value, tuple) else value

@@ -18,6 +18,7 @@ from lightning.pytorch.plugins.environments import (
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from udlens._util.errors import UdlensError, first_line
+from udlens_cli.training.spelling import as_list
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +27,7 @@ _EVERY_DEVICE = (-1, "-1", "auto")
 
 def place_processes(options: dict[str, Any]) -> int:
     """Complete the Trainer's options from the launcher's environment, and count the processes."""
-    given = options["plugins"] or []
-    plugins = list(given) if isinstance(given, list) else [given]
+    plugins = as_list(options["plugins"])
     if not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
         if TorchElasticEnvironment.detect():
             _under_torchrun(options)

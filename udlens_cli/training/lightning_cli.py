@@ -24,20 +24,26 @@ from callbacks.reporter import Reporter, WandbOptions
 from callbacks.sections import SECTIONS
 from callbacks.stopping import StopBetweenBatches
 from callbacks.study import StudyResults
-from datamodules import LensDataModule, TreebankDataModule
-from lightning_modules import UDModule
+from datamodules import (
+    AttentionDataModule,
+    CausalDataModule,
+    JudgeDataModule,
+    LensDataModule,
+    ParserDataModule,
+    TaggerDataModule,
+    TreebankDataModule,
+)
+from lightning_modules import LensModule, ParserModule, TaggerModule, UDModule
 from lightning_modules.schedules import limited
 from lightning_modules.study import StudyModule
 from udlens._util.errors import UdlensError, first_line, require_at_least
-from udlens.embeddings.source import EmbeddingSource
-from udlens.runtime.old_reading import reading_of
 from udlens.studies import STUDIES
 from udlens_cli.training.idle import refuse_idle
 from udlens_cli.training.launchers import place_processes
 from udlens_cli.training.parsing import ArgumentParser, parse
-from udlens_cli.training.request import Request
+from udlens_cli.training.request import TASKS, Request
 from udlens_cli.training.rules import rules
-from udlens_cli.training.tasks import TASKS
+from udlens_cli.training.spelling import as_list
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +69,18 @@ _NOISE = (
 )
 
 
-def quieten_lightning() -> None:
+def _classes_of(task: str) -> tuple[type, type]:
+    """Its LightningModule and its DataModule."""
+    own: dict[str, tuple[type, type]] = {
+        "tagger": (TaggerModule, TaggerDataModule),
+        "parser": (ParserModule, ParserDataModule),
+        "lens": (LensModule, LensDataModule),
+    }
+    data = {"pairs": JudgeDataModule, "treebank": CausalDataModule, "samples": AttentionDataModule}
+    return own.get(task) or (StudyModule, data[STUDIES[task].reads])
+
+
+def _quieten_lightning() -> None:
     """Hide its tips, and the warnings about choices that udlens makes on purpose."""
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
@@ -75,12 +92,13 @@ class UdlensCLI(LightningCLI):
     """With `build` off it only parses, which is how sweeps check their trials."""
 
     def __init__(self, request: Request, build: bool = True) -> None:
-        task = TASKS[request.task]
-        self.request, self.build, self.trains = request, build, task.trains
+        _quieten_lightning()
+        self.request, self.build = request, build
         self._sections = SECTIONS.get(request.task, {})
+        module, data = _classes_of(request.task)
         super().__init__(
-            resolve_name(task.module) if task.module else StudyModule,
-            resolve_name(task.data),
+            module,
+            data,
             save_config_callback=None,
             trainer_defaults=_TRAINER_DEFAULTS,
             seed_everything_default=1,
@@ -97,7 +115,7 @@ class UdlensCLI(LightningCLI):
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         """A study's options under `--model` are the fields of its settings."""
-        if self.trains:
+        if self.request.has_weights:
             super().add_core_arguments_to_parser(parser)
             return
         parser.add_lightning_class_args(Trainer, "trainer")
@@ -108,12 +126,9 @@ class UdlensCLI(LightningCLI):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument(
-            "--task",
-            choices=list(TASKS),
-            default=self.request.task,
-            help="Set by the recipe.",
+            "--task", choices=list(TASKS), default=self.request.task, help="Set by the recipe."
         )
-        if self.trains:
+        if self.request.has_weights:
             parser.add_argument(
                 "--base_epochs",
                 type=int,
@@ -153,13 +168,13 @@ class UdlensCLI(LightningCLI):
             if isinstance(error.__cause__, UdlensError):
                 raise error.__cause__ from None
             raise
-        if not self.trains:
+        if not self.request.has_weights:
             self.config_init.model = StudyModule(self.request.task, self.config_init.get("model"))
         self.model: UDModule = self.config_init.model
         self.datamodule: TreebankDataModule = self.config_init.data
-        if self.trains:
+        if self.request.has_weights:
             self.model.initial = self.request.checkpoint
-            self.datamodule.serve(self.model.needs(), training=self.request.command == "fit")
+            self.datamodule.serve(self.model.needs(), training=self.request.trains)
         self.sections = {
             name: callback(**{k: v for k, v in self.settings[name].items() if k != "enabled"})
             for name, callback in self._sections.items()
@@ -192,8 +207,9 @@ class UdlensCLI(LightningCLI):
     def _build(self) -> None:
         options = self._trainer_options()
         processes = place_processes(options)
-        if self.trains:
-            self._prepare_training(options, processes)
+        if self.request.trains:
+            self._check_data()
+            self._plan_training(options, processes)
         self.settings["data"] |= self.datamodule.locations()
         self.reporter = Reporter(
             self.request.run_dir,
@@ -204,43 +220,30 @@ class UdlensCLI(LightningCLI):
         )
         self.trainer = self._make_trainer(options, processes)
 
-    def _prepare_training(self, options: dict[str, Any], processes: int) -> None:
-        self._prepare_data()
-        unbounded = options["max_epochs"] is None and options["max_steps"] == -1
-        if unbounded and self.request.command == "fit":
-            words = self.datamodule.train_words
-            scaled = scaled_epochs(self.config.base_epochs, words)
+    def _plan_training(self, options: dict[str, Any], processes: int) -> None:
+        if options["max_epochs"] is None and options["max_steps"] == -1:
+            scaled = scaled_epochs(self.config.base_epochs, self.datamodule.train_words)
             options["max_epochs"] = max(scaled, options["min_epochs"] or 0)
         if self.config.scale_batch and self.request.new_run and processes > 1:
             self._scale_batch(processes, options)
+        if self._validates_across_epochs(options):
+            options["check_val_every_n_epoch"] = None
 
-    def _prepare_data(self) -> None:
-        request, data = self.request, self.datamodule
-        if request.command == "fit":
-            data.check_splits()
-        if request.resumed and any(
-            data.describe()[s] != request.resumed.record["data"][s] for s in ("train", "val")
+    def _check_data(self) -> None:
+        resumed, data = self.request.resumed, self.datamodule
+        data.check_splits()
+        if resumed and any(
+            data.describe()[split] != resumed.record["data"][split] for split in ("train", "val")
         ):
             raise UdlensError(
                 f"the train or dev data at {data.treebank.location} is not what this run began "
                 "with; restore it, or start a new run with --init_from"
             )
 
-    @property
-    def _source(self) -> EmbeddingSource | None:
-        """That of a lens is left to its module, which has it in its record."""
-        return None if self.request.task == "lens" else source_of(self.datamodule)
-
     def vectors_key(self) -> str | None:
-        """What tells the word vectors that the model reads from any others."""
-        return source.key() if (source := self._source) else None
-
-    def reading(self) -> str | None:
-        """How a transformer will read the text, as run.json says it."""
-        data = self.datamodule
-        if self.trains and isinstance(data, LensDataModule):
-            return reading_of(data.subject.describe())
-        return reading_of(source.describe()) if (source := self._source) else None
+        """What tells the model's word vectors from any others. A lens's module gives its own."""
+        source = None if isinstance(self.model, LensModule) else source_of(self.datamodule)
+        return source.key() if source else None
 
     def _trainer_options(self) -> dict[str, Any]:
         options = dict(vars(self.config_init.trainer))
@@ -273,24 +276,22 @@ class UdlensCLI(LightningCLI):
         )
 
     def _make_trainer(self, options: dict[str, Any], processes: int) -> Trainer:
-        own = options["callbacks"] or []
+        has_weights = self.request.has_weights
         callbacks: list[Callback] = [
             self.reporter,
             *self.sections.values(),
-            *(own if isinstance(own, list) else [own]),
-            *([EpochLines(), Checkpoints()] if self.trains else [StudyResults()]),
+            *as_list(options["callbacks"]),
+            *([EpochLines(), Checkpoints()] if has_weights else [StudyResults()]),
         ]
-        if self.request.task == "lens" and not any(isinstance(c, Lens) for c in callbacks):
+        if isinstance(self.model, LensModule) and not any(isinstance(c, Lens) for c in callbacks):
             callbacks.append(LayerTables())
         if processes > 1:
             callbacks.append(StopBetweenBatches())
         for callback in callbacks:
             if isinstance(callback, Analysis):
                 callback.after_fit = False
-        if self.trains and self.request.command == "fit" and self._validates_across_epochs(options):
-            options["check_val_every_n_epoch"] = None
         if not any(isinstance(callback, ProgressBar) for callback in callbacks):
-            if not self.trains and options["enable_progress_bar"] is not False:
+            if not has_weights and options["enable_progress_bar"] is not False:
                 callbacks.append(JobProgress())
                 options["enable_progress_bar"] = False
             if options["enable_progress_bar"] is None:

@@ -9,14 +9,15 @@ from udlens._util.errors import UdlensError
 from udlens._util.stored_names import check_stored_names, names_in
 from udlens.storage.migrations.configs import migrate_config
 from udlens.storage.runs import flatten, read_yaml
+from udlens.studies import STUDIES
 from udlens_cli import recipes
-from udlens_cli.main import Parser, divided
+from udlens_cli.main import Parser, divided, option_names
 from udlens_cli.training.idle import decline, is_shipped, is_stored
-from udlens_cli.training.tasks import TASKS
 
 if TYPE_CHECKING:
     from udlens.storage.checkpoint import Checkpoint
 
+TASKS = ("tagger", "parser", *STUDIES)
 _STREAMS = ("residual", "feed_forward", "attention")
 _OF_PROBES = ("model", "lens", "base_epochs")
 _INHERITED = ("task", "seed_everything", "base_epochs", "model", "data")
@@ -43,9 +44,7 @@ def _parser(command: str) -> Parser:
         default=[],
         help="a recipe, fragment or YAML file; later ones win",
     )
-    parser.add_argument(
-        "--run_dir", type=Path, help="where results go (default: a new folder under runs/)"
-    )
+    parser.add_run_dir()
     if command == "fit":
         parser.add_argument(
             "--ckpt_path", help="a last.ckpt to resume, with its run's own settings"
@@ -80,6 +79,15 @@ class Request:
     named: list[str] = field(default_factory=list)
     #: What followed `udlens` on the command line.
     typed: list[str] = field(default_factory=list)
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether the task has a module of its own, and checkpoints. Most studies have neither."""
+        return self.task not in STUDIES or STUDIES[self.task].study is None
+
+    @property
+    def trains(self) -> bool:
+        return self.has_weights and self.command == "fit"
 
     @property
     def resumed(self) -> "Checkpoint | None":
@@ -165,9 +173,8 @@ class Request:
             if key.startswith(fixed) and key not in _FREE_ON_RESUME and not same:
                 raise UdlensError(
                     f"--{key} is {value} in {self.checkpoint.path} and cannot become "
-                    f"{asked.get(key)}; "
-                    "leave it out, or start a new run from these weights with udlens fit "
-                    "--init_from"
+                    f"{asked.get(key)}; leave it out, or start a new run from these weights with "
+                    "udlens fit --init_from"
                 )
 
 
@@ -192,15 +199,13 @@ def _without_probes(files: list[Path], options: list[str]) -> tuple[list[str], l
         configs.append(json.dumps({k: v for k, v in config.items() if k != "task"}))
     typed, kept = divided(options, tuple(f"--{section}" for section in _OF_PROBES))
     if typed:
-        decline(typed[0].removeprefix("--").partition("=")[0], why)
+        decline(option_names(typed)[0], why)
     return configs, kept
 
 
 def _spelled(key: str, value: Any) -> Any:
-    """A class may be named by any module that has it, and a sequence as a list or a tuple."""
-    if key.endswith("class_path") and value:
-        return value.rpartition(".")[2]
-    return list(value) if isinstance(value, tuple) else value
+    """A class may be named by any module that has it."""
+    return value.rpartition(".")[2] if key.endswith("class_path") and value else value
 
 
 def _config(file: Path) -> str:

@@ -17,6 +17,7 @@ from udlens.studies import STUDIES
 from udlens.treebank import Treebank
 from udlens.treebank.download import names_release
 from udlens.treebank.generated import PREFIX
+from udlens_cli.training.spelling import as_list
 
 if TYPE_CHECKING:
     from udlens_cli.training.lightning_cli import UdlensCLI
@@ -39,7 +40,7 @@ class Rule:
     section: str
     names: str
     why: str
-    holds: Callable[[], object]
+    holds: Callable[[], object] = lambda: True
     #: An option that makes them idle, and that overrides them if it is typed after them.
     switch: str | None = None
 
@@ -58,53 +59,51 @@ def rules(cli: "UdlensCLI") -> Iterator[Rule]:
     yield from _of_studies(cli)
 
 
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value] if value else []
-
-
 def _of_the_trainer(cli: "UdlensCLI") -> Iterator[Rule]:
-    own, command = cli.config_init.trainer, cli.request.command
-    training, callbacks = cli.trains and command == "fit", _listed(own.callbacks)
-    idle = f"{f'udlens {command}' if cli.trains else f'the task {cli.request.task}'} trains nothing"
-    yield Rule("trainer", _OF_TRAINING, idle, lambda: not training)
-    yield Rule("", "base_epochs scale_batch", idle, lambda: not training)
-    yield Rule("data", "batch_words epoch_words sampling_temperature", idle, lambda: not training)
-    yield Rule("anneal", " ".join(cli.settings.get("anneal", ())), idle, lambda: not training)
-    yield Rule(
+    own, request = cli.config_init.trainer, cli.request
+    callbacks = as_list(own.callbacks)
+
+    def for_training(section: str, names: str, why: str, holds: object = True) -> Rule:
+        return Rule(section, names, why, lambda: holds and not request.trains)
+
+    who = f"udlens {request.command}" if request.has_weights else f"the task {request.task}"
+    idle = f"{who} trains nothing"
+    yield for_training("trainer", _OF_TRAINING, idle)
+    yield for_training("", "base_epochs scale_batch", idle)
+    yield for_training("data", "batch_words epoch_words sampling_temperature", idle)
+    yield for_training("anneal", " ".join(cli.settings.get("anneal", ())), idle)
+    yield for_training(
         "trainer",
         "callbacks",
         f"{idle}, and one of these is for training",
-        lambda: (
-            not training
-            and any(isinstance(callback, EarlyStopping | WeightAveraging) for callback in callbacks)
-        ),
+        any(isinstance(callback, EarlyStopping | WeightAveraging) for callback in callbacks),
     )
-    yield Rule(
+    yield for_training(
         "trainer",
         "precision",
         f"{idle}, scores are worked out in float32, and a model runs in --data.encoder_precision",
-        lambda: not training and str(own.precision) not in ("32", "32-true"),
+        str(own.precision) not in ("32", "32-true"),
     )
     sample = "--data.max_pairs or --model.max_pairs takes a sample"
     if isinstance(cli.datamodule, TreebankDataModule):
         sample = "--data.max_dev_words and --data.max_test_words take samples"
     whole = f"final figures cover all that is read, and {sample}"
-    yield Rule("trainer", "limit_val_batches", whole, lambda: not training)
-    yield Rule("trainer", "limit_test_batches limit_predict_batches", whole, lambda: True)
-    yield Rule("trainer", "barebones", "a run needs its logger for its folder", lambda: True)
-    yield Rule("trainer", "model_registry", "checkpoints go in the run folder", lambda: True)
-    yield Rule("trainer", "use_distributed_sampler", "udlens shards its own data", lambda: True)
+    yield for_training("trainer", "limit_val_batches", whole)
+    yield Rule("trainer", "limit_test_batches limit_predict_batches", whole)
+    yield Rule("trainer", "barebones", "a run needs its logger for its folder")
+    yield Rule("trainer", "model_registry", "checkpoints go in the run folder")
+    yield Rule("trainer", "use_distributed_sampler", "udlens shards its own data")
     yield Rule(
         "trainer",
         "enable_checkpointing",
         "a run that trains always keeps its checkpoints, and no other has any",
-        lambda: own.enable_checkpointing != training,
+        lambda: own.enable_checkpointing != request.trains,
     )
     yield Rule(
         "trainer",
         "default_root_dir",
         "it says where a new folder is made, and this run's folder is named already",
-        lambda: cli.request.run_dir and own.logger is not True,
+        lambda: request.run_dir and own.logger is not True,
     )
     yield Rule(
         "trainer",
@@ -138,13 +137,13 @@ def _of_the_trainer(cli: "UdlensCLI") -> Iterator[Rule]:
         "",
         "scale_batch",
         "the batch is set already, by --data.batch_words or by the run that is resumed",
-        lambda: cli.request.resuming or cli.settings["data"]["batch_words"],
+        lambda: request.resuming or cli.settings["data"]["batch_words"],
     )
     yield Rule(
         "wandb",
         "project entity group name tags mode",
         "the WandbLogger of --trainer.logger starts the W&B run",
-        lambda: any(isinstance(logger, WandbLogger) for logger in _listed(own.logger)),
+        lambda: any(isinstance(logger, WandbLogger) for logger in as_list(own.logger)),
     )
 
 
@@ -152,7 +151,7 @@ def _of_the_treebank(cli: "UdlensCLI") -> Iterator[Rule]:
     data: Any = cli.datamodule
 
     def parts() -> list[Treebank]:
-        return data.parts if hasattr(type(data), "parts") else [data.treebank]
+        return data.parts if isinstance(data, TreebankDataModule) else [data.treebank]
 
     yield Rule(
         "data",
@@ -179,7 +178,7 @@ def _of_the_treebank(cli: "UdlensCLI") -> Iterator[Rule]:
         "data",
         "max_test_words",
         "test is not scored",
-        lambda: cli.request.command == "validate" or not cli.trains,
+        lambda: cli.request.command == "validate" or not cli.request.has_weights,
     )
 
 
@@ -206,7 +205,7 @@ def _of_the_encoder(cli: "UdlensCLI") -> Iterator[Rule]:
         "data",
         f"embeddings layer bands pooling {_OF_THE_ENCODER}",
         "this bottleneck reads no word vectors",
-        lambda: not cli.model.needs().vectors if cli.request.task == "parser" else False,
+        lambda: isinstance(cli.model, ParserModule) and not cli.model.needs().vectors,
     )
     yield Rule("data", _OF_THE_ENCODER, "these embeddings are no transformer's", no_transformer)
     yield Rule(
@@ -227,14 +226,15 @@ def _of_the_parser(cli: "UdlensCLI") -> Iterator[Rule]:
     if isinstance(cli.model, ParserModule):
         cli.model.options_checked = True
         for name, why in cli.model.idle_options("anneal" in cli.sections).items():
-            yield Rule("model", name, why, lambda: True)
+            yield Rule("model", name, why)
         unbanded = not cli.settings["data"]["bands"]
         yield Rule("model", "mix_bands", "--data.bands is not set", lambda: unbanded)
 
 
 def _of_studies(cli: "UdlensCLI") -> Iterator[Rule]:
     data, entry = cli.settings["data"], STUDIES.get(cli.request.task)
-    yield Rule("data", "num_workers", "a study has no batches to prepare", lambda: not cli.trains)
+    batched = cli.request.has_weights
+    yield Rule("data", "num_workers", "a study has no batches to prepare", lambda: not batched)
     yield Rule(
         "data",
         "sample_seed",
@@ -250,9 +250,9 @@ def _of_sections(cli: "UdlensCLI") -> Iterator[Rule]:
     for name, own in cli.settings.items():
         if isinstance(own, dict) and own.get("enabled") is False:
             why = f"{name} is off, unless you add --{name}.enabled true"
-            yield Rule(name, " ".join(own), why, lambda: True, switch=f"{name}.enabled")
+            yield Rule(name, " ".join(own), why, switch=f"{name}.enabled")
     for name, why in cli.idle_sections().items():
-        yield Rule(name, " ".join(cli.settings[name]), why, lambda: True)
+        yield Rule(name, " ".join(cli.settings[name]), why)
     yield Rule("model", "rank", "the tree is no target", lambda: "las" not in cli.model.score_names)
     yield Rule(
         "plane",

@@ -12,28 +12,25 @@ from lightning.pytorch.utilities.rank_zero import rank_zero_only
 
 from callbacks.checkpoints import rewrite
 from callbacks.modules import module_of
-from callbacks.sections import SECTIONS
 from lightning_modules import ParserModule
 from udlens._util.errors import UdlensError, first_line
 from udlens._util.heard import Heard
 from udlens.results.measures import measure
 from udlens.storage.checkpoint import Checkpoint, read_checkpoint
-from udlens.storage.runs import RunFolder
 from udlens_cli.main import set_log_level
 from udlens_cli.training.identity import bring_best, check_folder, resumed_identity, weights_id
-from udlens_cli.training.lightning_cli import UdlensCLI, quieten_lightning
+from udlens_cli.training.lightning_cli import UdlensCLI
 from udlens_cli.training.request import Request
 
 log = logging.getLogger(__name__)
 
 
 def run(request: Request) -> int:
-    quieten_lightning()
     first_process = getattr(rank_zero_only, "rank", 0) == 0
-    if not first_process:
+    if first_process:
+        check_folder(request)
+    else:
         set_log_level(logging.ERROR)
-    if first_process and request.run_dir:
-        check_folder(request, RunFolder(request.run_dir))
     with Heard() as heard:
         cli = UdlensCLI(request)
         cli.reporter.heard, cli.reporter.command = heard, ["udlens", *request.typed]
@@ -45,9 +42,8 @@ def _start(cli: UdlensCLI, first_process: bool) -> int:
     if cli.trainer.world_size == 1 and not first_process:  # one of srun's tasks, on its own
         rank_zero_only.rank = 0  # type: ignore[attr-defined]
         set_log_level(logging.INFO)
-        if request.run_dir:
-            check_folder(request, RunFolder(request.run_dir))
-    treebank = cli.datamodule.treebank if cli.trains else None
+        check_folder(request)
+    treebank = cli.datamodule.treebank if request.has_weights else None
     # Test uses no hold-out.
     if treebank and treebank.note and (request.command != "test" or treebank.lone):
         log.info("%s", treebank.note)
@@ -62,7 +58,12 @@ def _start(cli: UdlensCLI, first_process: bool) -> int:
     # Saturated gates make denormals, which a CPU handles very slowly.
     torch.set_flush_denormal(True)
     try:
-        (_study if not cli.trains else _fit if request.command == "fit" else _evaluate)(cli)
+        if request.trains:
+            _fit(cli)
+        elif request.has_weights:
+            _evaluate(cli)
+        else:
+            cli.trainer.validate(cli.model, datamodule=cli.datamodule, verbose=False)
         finished = True
     except MisconfigurationException as error:
         raise UdlensError(f"the trainer's options do not work here: {first_line(error)}") from None
@@ -72,10 +73,8 @@ def _start(cli: UdlensCLI, first_process: bool) -> int:
         raise UdlensError(" ".join(str(error).split())) from None
     except (SystemExit, KeyboardInterrupt) as stop:
         if request.command == "fit" and cli.reporter.folder.last.exists():
-            log.info(
-                "Stopped. To go on: udlens fit --ckpt_path %s",
-                shlex.quote(str(cli.reporter.folder.last)),
-            )
+            last = shlex.quote(str(cli.reporter.folder.last))
+            log.info("Stopped. To go on: udlens fit --ckpt_path %s", last)
         return 128 + (signal.SIGTERM if isinstance(stop, SIGTERMException) else signal.SIGINT)
     finally:
         torch.set_flush_denormal(False)
@@ -90,10 +89,11 @@ def _start(cli: UdlensCLI, first_process: bool) -> int:
 
 
 def _print_summary(cli: UdlensCLI) -> None:
+    everything = not cli.request.has_weights
     shown = {
         key: f"{value:.4f}" if isinstance(value, float) else value
         for key, value in cli.reporter.folder.summary.items()
-        if not cli.trains or key.partition("/")[2] in cli.model.score_names or measure(key).headline
+        if everything or key.partition("/")[2] in cli.model.score_names or measure(key).headline
     }
     width = max([22, *(len(key) + 2 for key in shown)])
     for key, value in shown.items():
@@ -103,13 +103,13 @@ def _print_summary(cli: UdlensCLI) -> None:
 def _has_finished(cli: UdlensCLI) -> bool:
     """Whether a resume has nothing to do, and so must leave the folder's later analyses alone."""
     resumed = cli.request.resumed
-    if not (resumed and cli.reporter.folder.info.get("finished")):
+    if not (resumed and cli.reporter.folder.finished):
         return False
     saved = resumed.record["config"]
     if saved["trainer"] != cli.settings["trainer"]:
         return False
-    for name in SECTIONS.get(cli.request.task, ()):
-        if cli.settings[name]["enabled"] and not saved.get(name, {}).get("enabled"):
+    for name in cli.sections:
+        if not saved.get(name, {}).get("enabled"):
             raise UdlensError(
                 f"this run has finished, so --{name}.enabled would have no effect; add an analysis "
                 "with udlens validate"
@@ -159,10 +159,6 @@ def _fit(cli: UdlensCLI) -> None:
         rewrite(reporter.folder.best, cli.model)
     if cli.datamodule.treebank.test:
         _score(cli, "test")
-
-
-def _study(cli: UdlensCLI) -> None:
-    cli.trainer.validate(cli.model, datamodule=cli.datamodule, verbose=False)
 
 
 def _evaluate(cli: UdlensCLI) -> None:

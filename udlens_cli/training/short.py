@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from udlens.studies.entry import Command, Option
-from udlens_cli.main import Parser
+from udlens_cli.main import Parser, option_names
 from udlens_cli.training.commands import start
 
 
@@ -53,7 +53,7 @@ def run_command(command: Command, task: str, arguments: list[str]) -> int:
         "run_dir": known.run_dir,
     }
     given = {key: value for key, value in given.items() if value}
-    typed = {option.partition("=")[0].removeprefix("--") for option in options}
+    typed = option_names(options)
     if twice := given.keys() & typed:
         parser.error(f"--{min(twice)} is given in two ways; leave it out")
     if not {"config", *(option.key for option in command.data)} & {*given, *typed}:

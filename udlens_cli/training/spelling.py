@@ -32,6 +32,11 @@ def readings(value: Any, hint: Any) -> list[Any]:
     return found
 
 
+def as_list(value: Any) -> list[Any]:
+    """What the Trainer takes as none, one or a list, such as its callbacks."""
+    return value if isinstance(value, list) else [value] if value else []
+
+
 def takes_list(hint: Any) -> bool:
     return any(map(_is_list, _alternatives(hint)))
 
