@@ -1,7 +1,8 @@
 """Run folders as results: a `Run` for each set of weights, and what each logged key means."""
 
+from udlens._util.measure import Measure
 from udlens.results.collection import Results, read_results
-from udlens.results.measures import Measure, measure
+from udlens.results.measures import measure
 from udlens.results.run import Run
 from udlens.results.table import load_runs, tidy_rows
 

@@ -24,11 +24,7 @@ class Step(NamedTuple):
 
     @property
     def folder(self) -> str:
-        return (
-            f"step-{self.number}"
-            if self.stage is None
-            else f"stage-{self.stage}-step-{self.number}"
-        )
+        return ("" if self.stage is None else f"stage-{self.stage}-") + f"step-{self.number}"
 
     def columns(self) -> Row:
         return ({} if self.stage is None else {"stage": self.stage}) | {"step": self.number}

@@ -7,6 +7,7 @@ needs one line here, or in the entry of its study, and no more.
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from udlens._util.measure import NATS, OF_INTERVAL, PERCENT, Measure, count, share
 from udlens.studies import STUDIES
@@ -15,6 +16,11 @@ BITS_IN_A_NAT = 1 / math.log(2)
 SPLIT_NAMES = {"train": "train", "val": "dev", "test": "test"}
 #: What the keys of a summary call each held-out split.
 PREFIXES = {"dev": "val", "test": "test"}
+
+
+def _in_nats(name: str, definition: str, **traits: Any) -> Measure:
+    return Measure(name, NATS, definition, **traits)
+
 
 _OLD = "From format 1, whose stand-in for H(Y) was too high by several nats. Do not quote it."
 #: Keys under `train/`, `val/` and `test/`.
@@ -28,9 +34,8 @@ _BY_SPLIT = {
     "deprel": share("Relation accuracy", "Words with the right relation, whatever their head."),
     "upos_unseen": share("UPOS accuracy on unseen words", "On the forms that train lacks."),
     "f1": share("F1", "Over the values of one attribute, other than absent."),
-    "i_xt": Measure(
+    "i_xt": _in_nats(
         "Rate",
-        NATS,
         "I(X;T), what a tag keeps of its word's vector. Lower is more compressed. It is an upper "
         "bound. A nat is 1.44 bits.",
         bound="upper bound on I(X;T)",
@@ -39,9 +44,8 @@ _BY_SPLIT = {
         headline=True,
         also_in_bits=True,
     ),
-    "i_xt_sequence": Measure(
+    "i_xt_sequence": _in_nats(
         "Sequence rate",
-        NATS,
         "A tighter upper bound on I(X;T), which does not count what a sentence's earlier tags "
         "have already told.",
         bound="upper bound on I(X;T)",
@@ -49,26 +53,23 @@ _BY_SPLIT = {
         headline=True,
         also_in_bits=True,
     ),
-    "code_length": Measure(
+    "code_length": _in_nats(
         "Code length",
-        NATS,
         "The size of a file of the likeliest discrete tags, without the sentences' lengths.",
         goal="minimize",
         headline=True,
         also_in_bits=True,
     ),
-    "i_context": Measure(
+    "i_context": _in_nats(
         "Context",
-        NATS,
         "I(T;X | word type), the part of the rate that a tag takes from other words. It is an "
         "upper bound.",
         bound="upper bound",
         goal="minimize",
         also_in_bits=True,
     ),
-    "i_yt": Measure(
+    "i_yt": _in_nats(
         "I(Y;T)",
-        NATS,
         "What the tags tell of the target: H(Y) minus H(Y|T), and at most H(Y) and the rate. Both "
         "terms are upper bounds, so it is an estimate. Its interval allows for the slack of H(Y).",
         bound="estimate",
@@ -77,57 +78,52 @@ _BY_SPLIT = {
         headline=True,
         also_in_bits=True,
     ),
-    "i_yt_low": Measure("I(Y;T), low end", NATS, OF_INTERVAL),
-    "i_yt_high": Measure("I(Y;T), high end", NATS, OF_INTERVAL),
-    "i_yt_parser": Measure("I(Y;T) by the parser", NATS, "With H(Y|T) from the run's own head."),
-    "i_yt_transitions": Measure(
-        "I(Y;T) by transitions", NATS, "With H(Y|T) from the model of H(Y), given sampled tags too."
+    "i_yt_low": _in_nats("I(Y;T), low end", OF_INTERVAL),
+    "i_yt_high": _in_nats("I(Y;T), high end", OF_INTERVAL),
+    "i_yt_parser": _in_nats("I(Y;T) by the parser", "With H(Y|T) from the run's own head."),
+    "i_yt_transitions": _in_nats(
+        "I(Y;T) by transitions", "With H(Y|T) from the model of H(Y), given sampled tags too."
     ),
-    "h_y": Measure(
+    "h_y": _in_nats(
         "H(Y)",
-        NATS,
         "How uncertain the target is to a model that sees no words. It is an upper bound.",
         bound="upper bound",
     ),
-    "h_y_slack": Measure(
+    "h_y_slack": _in_nats(
         "Slack of H(Y)",
-        NATS,
         "About how much too high H(Y) is, and I(Y;T) with it. It is how far H(Y) falls between a "
         "quarter of train and all of it.",
         headline=True,
     ),
-    "h_y_given_t": Measure(
+    "h_y_given_t": _in_nats(
         "H(Y|T)",
-        NATS,
         "How uncertain the target stays, given sampled tags. It is an upper bound.",
         bound="upper bound",
         goal="minimize",
     ),
-    "i_yt_old": Measure("Old I(Y;T), too high", NATS, _OLD),
-    "h_y_old": Measure("Old H(Y), too high", NATS, _OLD),
+    "i_yt_old": _in_nats("Old I(Y;T), too high", _OLD),
+    "h_y_old": _in_nats("Old H(Y), too high", _OLD),
     "calibration_error": share(
         "Calibration error",
         "The mean gap between a prediction's confidence and its accuracy.",
         "minimize",
     ),
-    "objective": Measure(
-        "Objective", NATS, "H(Y|T), plus β times the rate and γ times context.", goal="minimize"
+    "objective": _in_nats(
+        "Objective", "H(Y|T), plus β times the rate and γ times context.", goal="minimize"
     ),
     "beta": Measure("β", "", "The price of a nat of rate in the loss. Higher compresses more.", 4),
-    "loss": Measure("Loss", NATS, "What training minimises.", goal="minimize"),
+    "loss": _in_nats("Loss", "What training minimises.", goal="minimize"),
     "best_layer": count("Best layer", "The layer whose linear probe scores highest on dev."),
     "unseen_labels": count("Unseen labels", "The gold labels that the probes' train lacked."),
     "unseen_words": count("Words of unseen labels", "They count as wrong, and have no loss."),
-    "information": Measure(
+    "information": _in_nats(
         "Usable information",
-        NATS,
         "What a linear probe on a layer gains over one with no input. It is not Shannon's "
         "information, and does not belong on the information plane.",
         goal="maximize",
     ),
-    "beyond_word": Measure(
+    "beyond_word": _in_nats(
         "Beyond the word",
-        NATS,
         "What a probe gains from a layer when it already has the word's context-free vector.",
         goal="maximize",
     ),
@@ -183,107 +179,89 @@ def score_at_key(rate: int) -> str:
     return f"curve/score_at_{rate}"
 
 
-_MEASURES = (
-    PROBES
-    | {
-        **{
-            score_at_key(rate): share(
-                f"Score at {rate} nat{'s' * (rate > 1)}",
-                "The score on dev's sampled tags, read off the curve at that rate.",
-            )
-            for rate in COMPARED_RATES
-        },
-        "best_epoch": count("Reported epoch", "That of the checkpoint which the run kept."),
-        "curve/lowest_rate": Measure("Lowest rate", NATS, "Of those that a curve model covers."),
-        "curve/highest_rate": Measure("Highest rate", NATS, "Of those that a curve model covers."),
-        "pdi/mass": Measure(
-            "PDI mass",
-            "nats",
-            "A unit's PDI is the information between its activation and a word type's label. The "
-            "mass is the sum over units. It grows as word types get fewer.",
-            headline=True,
-        ),
-        "pdi/mass_null": Measure("Shuffled mass", "nats", "PDI mass with the labels shuffled."),
-        "pdi/mass_excess": Measure(
-            "Excess mass",
-            "nats",
-            "PDI mass above the shuffled mass.",
-            each_epoch=True,
-            headline=True,
-        ),
-        "pdi/untrained_mass": Measure("Untrained mass", "nats", "PDI mass before any training."),
-        "pdi/untrained_excess": Measure(
-            "Untrained excess", "nats", "Excess mass before any training."
-        ),
-        "pdi/equal_mass": Measure("Mass on equal types", "nats", "On equally many word types."),
-        "pdi/equal_excess": Measure(
-            "Excess on equal types",
-            "nats",
-            "On equally many word types. Compare languages by this.",
-        ),
-        "pdi/equal_types": count("Equal types", "The word types in each draw for those figures."),
-        "pdi/word_types": count("Word types", "The frequent, unambiguous types that PDI reads."),
-        "pdi/significant_units": _SIGNIFICANT,
-        "pdi/untrained_significant_units": _UNTRAINED,
-        "pdi/head_size": count("Head size", "The top units that hold half of the PDI mass."),
-        "pdi/head_forwardness": share(
-            "Head forwardness", "The share of those that read forward.", None
-        ),
-        "pdi/excess_forwardness": share(
-            "Excess forwardness", "The same, ranking units by excess.", None
-        ),
-        "anneal/k": Measure(
-            "Annealed tags",
-            "",
-            "The tags that annealing had grown when it ended.",
-            0,
-            each_epoch=True,
-            headline=True,
-        ),
-        "anneal/beta": Measure("Final β", "", "The β at which annealing ended.", 4),
-        "probe/h_upos": Measure("H(UPOS)", NATS, "The entropy of gold UPOS."),
-        "probe/h_upos_given_type": Measure(
-            "H(UPOS | type)", NATS, "What the word's form leaves of it."
-        ),
-        "probe/h_tag": Measure("H(tag)", NATS, "The entropy of the discrete tags."),
-        "probe/h_tag_given_type": Measure(
-            "H(tag | type)", NATS, "What the word's form leaves of it."
-        ),
-        "probe/rate_gap": Measure(
-            "Rate gap", NATS, "Between discrete tags' rate and H(UPOS).", goal="minimize"
-        ),
-        "probe/entropy_gap": Measure(
-            "Entropy gap", NATS, "Between H(tag | type) and H(UPOS | type).", goal="minimize"
-        ),
-        "probe/upos": share("UPOS probe", "The accuracy of guessing UPOS from the tag."),
-        "probe/lemma_stem_unseen": share(
-            "Unseen lemma stems", "Those that the network never saw.", None
-        ),
-        "probe/stemmer": Measure(
-            "Stemmer", "", "The Snowball stemmer that gave the stems, or lemma."
-        ),
-        "inspection/tags_in_use": count(
-            "Tags in use", "Those that are some dev word's likeliest tag."
-        ),
-        "languages/tags": count("Tags over all treebanks", "Those in use on any treebank's dev."),
-        "languages/shared_tags": count("Shared tags", "Those that belong to no one treebank."),
-        "languages/shared_words": share(
-            "Words with shared tags", "With all treebanks weighed alike.", None
-        ),
-        "probe/stem_unseen": share("Unseen stems", "Words whose stem the probe never saw.", None),
-        "lens/significant_units": _SIGNIFICANT,
-        "lens/significant_units_rotated": count(
-            "Significant units, rotated", "The same count after a random rotation of each layer."
-        ),
-        "lens/significant_units_control": _UNTRAINED,
-        "transfer": share("Entropy kept", "The share of a target's entropy that a probe recovers."),
-    }
-    | {
+_MEASURES = {
+    **PROBES,
+    **{
+        score_at_key(rate): share(
+            f"Score at {rate} nat{'s' if rate > 1 else ''}",
+            "The score on dev's sampled tags, read off the curve at that rate.",
+        )
+        for rate in COMPARED_RATES
+    },
+    "best_epoch": count("Reported epoch", "That of the checkpoint which the run kept."),
+    "curve/lowest_rate": _in_nats("Lowest rate", "Of those that a curve model covers."),
+    "curve/highest_rate": _in_nats("Highest rate", "Of those that a curve model covers."),
+    "pdi/mass": Measure(
+        "PDI mass",
+        "nats",
+        "A unit's PDI is the information between its activation and a word type's label. The "
+        "mass is the sum over units. It grows as word types get fewer.",
+        headline=True,
+    ),
+    "pdi/mass_null": Measure("Shuffled mass", "nats", "PDI mass with the labels shuffled."),
+    "pdi/mass_excess": Measure(
+        "Excess mass", "nats", "PDI mass above the shuffled mass.", each_epoch=True, headline=True
+    ),
+    "pdi/untrained_mass": Measure("Untrained mass", "nats", "PDI mass before any training."),
+    "pdi/untrained_excess": Measure("Untrained excess", "nats", "Excess mass before any training."),
+    "pdi/equal_mass": Measure("Mass on equal types", "nats", "On equally many word types."),
+    "pdi/equal_excess": Measure(
+        "Excess on equal types", "nats", "On equally many word types. Compare languages by this."
+    ),
+    "pdi/equal_types": count("Equal types", "The word types in each draw for those figures."),
+    "pdi/word_types": count("Word types", "The frequent, unambiguous types that PDI reads."),
+    "pdi/significant_units": _SIGNIFICANT,
+    "pdi/untrained_significant_units": _UNTRAINED,
+    "pdi/head_size": count("Head size", "The top units that hold half of the PDI mass."),
+    "pdi/head_forwardness": share(
+        "Head forwardness", "The share of those that read forward.", None
+    ),
+    "pdi/excess_forwardness": share(
+        "Excess forwardness", "The same, ranking units by excess.", None
+    ),
+    "anneal/k": Measure(
+        "Annealed tags",
+        "",
+        "The tags that annealing had grown when it ended.",
+        0,
+        each_epoch=True,
+        headline=True,
+    ),
+    "anneal/beta": Measure("Final β", "", "The β at which annealing ended.", 4),
+    "probe/h_upos": _in_nats("H(UPOS)", "The entropy of gold UPOS."),
+    "probe/h_upos_given_type": _in_nats("H(UPOS | type)", "What the word's form leaves of it."),
+    "probe/h_tag": _in_nats("H(tag)", "The entropy of the discrete tags."),
+    "probe/h_tag_given_type": _in_nats("H(tag | type)", "What the word's form leaves of it."),
+    "probe/rate_gap": _in_nats(
+        "Rate gap", "Between discrete tags' rate and H(UPOS).", goal="minimize"
+    ),
+    "probe/entropy_gap": _in_nats(
+        "Entropy gap", "Between H(tag | type) and H(UPOS | type).", goal="minimize"
+    ),
+    "probe/upos": share("UPOS probe", "The accuracy of guessing UPOS from the tag."),
+    "probe/lemma_stem_unseen": share(
+        "Unseen lemma stems", "Those that the network never saw.", None
+    ),
+    "probe/stemmer": Measure("Stemmer", "", "The Snowball stemmer that gave the stems, or lemma."),
+    "inspection/tags_in_use": count("Tags in use", "Those that are some dev word's likeliest tag."),
+    "languages/tags": count("Tags over all treebanks", "Those in use on any treebank's dev."),
+    "languages/shared_tags": count("Shared tags", "Those that belong to no one treebank."),
+    "languages/shared_words": share(
+        "Words with shared tags", "With all treebanks weighed alike.", None
+    ),
+    "probe/stem_unseen": share("Unseen stems", "Words whose stem the probe never saw.", None),
+    "lens/significant_units": _SIGNIFICANT,
+    "lens/significant_units_rotated": count(
+        "Significant units, rotated", "The same count after a random rotation of each layer."
+    ),
+    "lens/significant_units_control": _UNTRAINED,
+    "transfer": share("Entropy kept", "The share of a target's entropy that a probe recovers."),
+    **{
         f"{task}/{name}": found
         for task, entry in STUDIES.items()
         for name, found in entry.measures.items()
-    }
-)
+    },
+}
 SCORE = share("Score", "LAS for the tree, and accuracy for any other target.")
 #: The columns of the tables of units.
 PDI = Measure(
@@ -309,13 +287,12 @@ def measure(key: str) -> Measure:
     if key in _MEASURES:
         return _MEASURES[key]
     family, _, rest = key.partition("/")
-    if family in SPLIT_NAMES:
-        base, _, part = rest.partition("/")
-        found = _by_split(base) or Measure(base, digits=4)
-        return _variant(found, f"{found.name} ({part})") if part else found
     name, _, part = rest.partition("/")
-    if part and (whole := f"{family}/{name}") in _MEASURES:
-        return _variant(_MEASURES[whole], f"{_MEASURES[whole].name} ({part})")
+    whole = _MEASURES.get(f"{family}/{name}")
+    if family in SPLIT_NAMES:
+        whole = _by_split(name) or Measure(name, digits=4)
+    if whole:
+        return _variant(whole, f"{whole.name} ({part})") if part else whole
     if family == "transfer" and rest.endswith("_kept"):
         kept = _MEASURES["transfer"]
         return _variant(kept, f"{kept.name} of {rest.removesuffix('_kept')}")

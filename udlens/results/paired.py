@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
 from statistics import mode
 from typing import NamedTuple
 
@@ -20,13 +21,12 @@ from udlens.storage.runs import at_layer
 
 log = logging.getLogger(__name__)
 
-
 #: What can be compared of a lens. Other runs have scores alone.
 MEASURES = ("score", "information", "beyond_word")
 
 
 def _common_split(runs: Sequence[Scored], asked: str | None) -> str:
-    if asked is not None and (asked not in PREFIXES or runs[0].task == "judge"):
+    if asked is not None and (asked not in PREFIXES or PAIRS in runs[0].splits):
         raise UdlensError("split is dev or test, and pairs have neither; leave it out")
     wanted = [PREFIXES[asked]] if asked else ["test", "val", PAIRS]
     if shared := [split for split in wanted if all(split in run.splits for run in runs)]:
@@ -76,13 +76,10 @@ def _paired(runs: Sequence[Scored], split: str) -> dict[int, SentenceSums]:
                 f"these runs were scored on different {where}: {fault}. Score them on the same "
                 "data, with the same limits on its size"
             )
-    tables = {id(run): run.splits[split].rows for run in runs}
     if not all(run.splits[split].has_digests for run in runs):
-        return {key: SentenceSums(rows) for key, rows in tables.items()}
-    return {
-        key: SentenceSums(sorted(rows, key=lambda row: (row["text"], row["annotation"])))
-        for key, rows in tables.items()
-    }
+        return {id(run): run.splits[split] for run in runs}
+    order = itemgetter("text", "annotation")
+    return {id(run): SentenceSums(sorted(run.splits[split].rows, key=order)) for run in runs}
 
 
 def _on_common_pairs(*sides: Side) -> list[Side]:
@@ -210,7 +207,7 @@ def difference_rows(
         ]
         if not own:
             raise UdlensError(f"{first.name} and {side.name} have no {measure} in common")
-        if first.seeds[0].task == "lens" and all(row["at"] == "best" for row in own):
+        if all(row["at"] == "best" for row in own):
             message = "%s and %s keep no layer at the same depth, so only their best are compared."
             log.warning(message, first.name, side.name)
         rows += own

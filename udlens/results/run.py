@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any, TypeGuard
 
 from udlens._util.errors import UdlensError, first_line
-from udlens.results.measures import PERCENT, measure, score_of
+from udlens._util.measure import PERCENT
+from udlens._util.tables import Row
+from udlens.results.measures import measure, score_of
 from udlens.results.sentences import SentenceSums
 from udlens.stats.intervals import Interval, ratio_interval, share_interval
 from udlens.storage.migrations.information import Bounds, bounds_of, migrate_figures
@@ -98,7 +100,7 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        return bool(self.info.get("finished"))
+        return self.folders[0].finished
 
     @property
     def warnings(self) -> list[str]:
@@ -204,7 +206,7 @@ class Run:
             for key, value in (usual | self.options).items()
             if not key.startswith(_INCIDENTAL) and not key.endswith(".enabled")
         }
-        if self.task == "lens":  # which no option says
+        if "whitening" in self.info:  # a lens's, which no option says
             settings["whitening"] = self.info["whitening"]
         if reading := self.info.get("reading"):
             settings["reading"] = reading
@@ -224,7 +226,7 @@ class Run:
     def history(self) -> list[dict[str, float]]:
         """A row for each validation. An old I(Y;T) is corrected like the summary's, or left out."""
         entropy, words = self.value("val/h_y"), self.value("val/words")
-        logged = self._rows(self.folders[0], "metrics.csv", [], [])
+        logged = self._rows(self.folders[0], "metrics.csv")
         if texts := [cell for row in logged for cell in row.values() if isinstance(cell, str)]:
             self.faults[self.folders[0].path / "metrics.csv"] = f"{texts[0][:40]!r} is no number"
             return []
@@ -236,9 +238,7 @@ class Run:
             rows.append(migrate_figures(row, {"val": entropy} if same_words else {}))
         return rows
 
-    def table(
-        self, name: str, numbers: Sequence[str] = (), texts: Sequence[str] = ()
-    ) -> list[dict[str, Any]]:
+    def table(self, name: str, numbers: Sequence[str] = (), texts: Sequence[str] = ()) -> list[Row]:
         """The latest `tables/NAME.csv`, or no rows if it is missing or damaged.
 
         Every row has the columns `numbers` and `texts`. Other cells are numbers where they can be.
@@ -272,7 +272,7 @@ class Run:
         return (value - half, value + half) if math.isfinite(half) else None
 
     @cached_property
-    def _best_layers(self) -> dict[str, dict[str, Any]]:
+    def _best_layers(self) -> dict[str, Row]:
         """A lens's row at each target's best layer, by the key of that score in the summary."""
         tables = {"val": "layers", "test": "test_layers"} if self.task == "lens" else {}
         return {
@@ -305,28 +305,26 @@ class Run:
         }
 
     def _rows(
-        self, folder: RunFolder, file: str, numbers: Sequence[str], texts: Sequence[str]
-    ) -> list[dict[str, Any]]:
+        self, folder: RunFolder, file: str, numbers: Sequence[str] = (), texts: Sequence[str] = ()
+    ) -> list[Row]:
         try:
             rows = [_typed(row, texts) for row in folder.table(file)]
+            written = folder.files.get(file, 0)
+            if len(rows) < written and (folder.path / file).exists():
+                raise ValueError(f"it has only {len(rows):,} of its {written:,} rows")
+            for line, row in enumerate(rows, 2):
+                lacking = [name for name in numbers if not is_number(row.get(name))]
+                lacking += [name for name in texts if name not in row]
+                if lacking:
+                    raise ValueError(f"line {line} has no valid {lacking[0]}")
+            return rows
         except (OSError, ValueError, csv.Error) as error:
             self.faults[folder.path / file] = first_line(error)
             return []
-        written = folder.files.get(file, 0)
-        if len(rows) < written and (folder.path / file).exists():
-            self.faults[folder.path / file] = f"it has only {len(rows):,} of its {written:,} rows"
-            return []
-        for line, row in enumerate(rows, 2):
-            lacking = [name for name in numbers if not is_number(row.get(name))]
-            lacking += [name for name in texts if name not in row]
-            if lacking:
-                self.faults[folder.path / file] = f"line {line} has no valid {lacking[0]}"
-                return []
-        return rows
 
 
-def _typed(row: dict[str, str], texts: Sequence[str]) -> dict[str, Any]:
-    typed: dict[str, Any] = {}
+def _typed(row: dict[str, str], texts: Sequence[str]) -> Row:
+    typed: Row = {}
     for name, cell in row.items():
         if name is None or cell is None:
             raise ValueError("a row and the header differ in length")

@@ -101,7 +101,7 @@ class Scored:
         if not run.finished:
             cure = "resume it" if run.folders[0].last.exists() else "run it again in a new folder"
             raise UdlensError(f"{run.name} has not finished; {cure}, or leave it out")
-        pairs = run.task == "judge" and pair_rows(run)
+        pairs = pair_rows(run)
         splits = {s: run.sentences(s) for s in ("test", "val") if run.sentences(s).rows}
         for path, cause in run.faults.items():
             raise UdlensError(f"{path} is damaged: {cause}; score the run again")

@@ -80,6 +80,18 @@ def _sources(saved: dict[str, Any]) -> list[str]:
     return [*classes, (record.get("source") or {}).get("class_path", "")]
 
 
+def _load(path: Path) -> Any:
+    """None for a cut or foreign file, which fails in a dozen ways that all have one meaning."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            damaged = archive.testzip()  # torch itself does not verify the checksums
+        return None if damaged else torch.load(path, map_location="cpu", weights_only=True)
+    except PermissionError:
+        raise
+    except Exception:
+        return None
+
+
 def read_checkpoint(model: str | Path, named: Collection[str] = ()) -> Checkpoint:
     """Read a checkpoint file, or the best one of a run folder. No code in it is ever run.
 
@@ -94,18 +106,7 @@ def read_checkpoint(model: str | Path, named: Collection[str] = ()) -> Checkpoin
             )
     if not path.is_file():
         raise UdlensError(f"there is no checkpoint or run folder at {model}")
-    try:
-        with zipfile.ZipFile(path) as archive:  # torch itself does not verify the checksums
-            saved = (
-                None
-                if archive.testzip()
-                else torch.load(path, map_location="cpu", weights_only=True)
-            )
-    except PermissionError:
-        raise
-    except Exception:  # a cut or foreign file fails in a dozen ways, all with one meaning
-        saved = None
-    if saved is None:
+    if (saved := _load(path)) is None:
         raise UdlensError(
             f"{path} is cut, damaged or not a udlens checkpoint; "
             "copy it again, or use one that udlens fit wrote"

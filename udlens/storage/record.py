@@ -37,7 +37,7 @@ class SourceRecord(TypedDict):
     bands: NotRequired[list[list[int]]]
     #: A transformer's: whether faults of its tokenizer were mended.
     mended: NotRequired[bool]
-    #: A transformer's too: see `udlens.embeddings.spec`.
+    #: A transformer's too: see `EDITION` in `udlens.runtime.transformer`.
     edition: NotRequired[int]
     language: NotRequired[str]
     usual_language: NotRequired[str]

@@ -78,11 +78,8 @@ def _from_format_2(checkpoint: dict[str, Any], record: dict[str, Any]) -> None:
 
 def _from_format_3(checkpoint: dict[str, Any], record: dict[str, Any]) -> None:
     """Bottlenecks lost their earlier paths, probes got whitening, and parsers `own_forms`."""
-    for holder, key in (
-        (record, "bottleneck"),
-        (record, "config"),
-        (checkpoint, "hyper_parameters"),
-    ):
+    places = (record, "bottleneck"), (record, "config"), (checkpoint, "hyper_parameters")
+    for holder, key in places:
         if key in holder:
             holder[key] = migrate_config(holder[key])
     if record.get("task") == "lens":

@@ -69,11 +69,8 @@ def _entropies(data: Mapping[str, Any], fingerprints: Mapping[str, str]) -> dict
     from udlens.treebank.generated import PREFIX
     from udlens.treebank.vocabulary import Vocabulary
 
-    location, release, base_url = (
-        str(data.get("treebank")),
-        str(data.get("release")),
-        data.get("base_url"),
-    )
+    location, release = str(data.get("treebank")), str(data.get("release"))
+    base_url = data.get("base_url")
     named = location.removeprefix("UD_"), release, base_url
     try:
         if not (location.startswith(PREFIX) or Path(location).exists() or is_downloaded(*named)):
