@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 
 from udlens._util.errors import UdlensError
 from udlens._util.grouping import grouped
@@ -65,12 +64,13 @@ def _read_as(target: Run, same_model: bool) -> list[str]:
 
 def _rows(batch: Batch, runs: list[Run], options: list[str]) -> Iterator[Row]:
     """All cells of a column are of the same sentences: those that its own lens was tested on."""
-    models, names, sources = model_names(runs), _treebank_names(runs), [s[0] for s in repeats(runs)]
+    models, names = model_names(runs), _treebank_names(runs)
+    sources = [same[0] for same in repeats(runs)]
     targets = [alike[0] for alike in grouped(runs, names.get).values()]
     # Options on the data change what is read, and so a lens's own test cannot stand.
     as_trained = not any(option.startswith("--data.") for option in options)
     tests = {(run, run.targets): _test_of(run) for run in targets if as_trained}
-    for source in (run for run in runs if run in sources):
+    for source in sorted(sources, key=runs.index):
         for target in (run for run in targets if run.value("test/words")):
             cell, column = source, names[target]
             name = f"{runs.index(source) + 1}-{source.treebank}-on-{column}"
@@ -105,9 +105,10 @@ def _print(rows: list[Row]) -> None:
 
 def matrix(arguments: list[str]) -> None:
     parser = Parser("matrix", "Other options, such as --trainer.devices, are those of udlens test.")
-    add = parser.add_argument
-    add("runs", nargs="+", metavar="RUN", help="lens runs, or folders of them, before any option")
-    add("--run_dir", type=Path, help="where results go (default: a new folder under runs/)")
+    parser.add_argument(
+        "runs", nargs="+", metavar="RUN", help="lens runs, or folders of them, before any option"
+    )
+    parser.add_run_dir()
     known, options = parser.parse_known_args(arguments)
     runs = [run for folder in known.runs for run in runs_under(folder)]
     _check(runs)

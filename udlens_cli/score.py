@@ -1,7 +1,7 @@
 """`udlens score`: the overall scores, a second system beside them, and where the errors lie."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict
 
 from rich.table import Table
@@ -77,7 +77,7 @@ def score(arguments: list[str]) -> None:
     ]
     breakdowns = {
         prefix: break_down(
-            gold, system, options.by, scores=_predicted(list(counts[prefix]), prefix, copied)
+            gold, system, options.by, scores=_predicted(counts[prefix], prefix, copied)
         )
         for prefix, system in systems.items()
         if options.by
@@ -102,9 +102,9 @@ def _is_copied(name: str, gold: Sequence[Sentence], system: Sequence[Sentence]) 
     return all(one.column(c) == other.column(c) for one, other in pairs for c in _COLUMNS[name])
 
 
-def _predicted(names: list[str], prefix: str, copied: Sequence[str]) -> list[str]:
+def _predicted(names: Collection[str], prefix: str, copied: Sequence[str]) -> list[str]:
     """The scores worth breaking down: one that is copied is 100 in every group."""
-    return [name for name in names if prefix + name not in copied] or names
+    return [name for name in names if prefix + name not in copied] or [*names]
 
 
 def _overall_table(result: dict[str, float], copied: Sequence[str], has_feats: bool) -> Table:
@@ -148,12 +148,10 @@ def _group_table(breakdown: Breakdown) -> Table:
     return table
 
 
-def _confusion_tables(breakdown: Breakdown) -> list[Table]:
-    tables = []
+def _confusion_tables(breakdown: Breakdown) -> Iterator[Table]:
     for kind, confusions in breakdown.confusions.items():
         if confusions:
             table = table_of(f"commonest confusions: {_GROUP_TITLES[kind]} -> predicted", ["words"])
             for confusion in confusions:
                 table.add_row(f"{confusion.gold} -> {confusion.predicted}", str(confusion.count))
-            tables.append(table)
-    return tables
+            yield table

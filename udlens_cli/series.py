@@ -91,9 +91,8 @@ def series(arguments: list[str]) -> None:
     }
     with Batch.at(known.run_dir, "series", asked, **{MADE_FROM: [*made_from.values()]}) as batch:
         # By the batch's own path, so that whatever a killed run left is found again.
-        store = (
-            activations_dir() / f"series-{sha256(bytes(batch.folder.resolve())).hexdigest()[:16]}"
-        )
+        digest = sha256(bytes(batch.folder.resolve())).hexdigest()
+        store = activations_dir() / f"series-{digest[:16]}"
         runs: dict[str, dict[Step, Run]] = {"probes": {}, "pairs": {}}
         for step, checkpoint in steps.items():
             try:

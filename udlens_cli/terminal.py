@@ -8,7 +8,7 @@ from rich.table import Column, Table
 
 def table_of(label: str, figures: Sequence[str], note: bool = False) -> Table:
     numbers = [Column(heading, justify="right") for heading in figures]
-    return Table(label, *numbers, *[""] * note, box=None, pad_edge=False)
+    return Table(label, *numbers, *([""] if note else []), box=None, pad_edge=False)
 
 
 def show(table: Table) -> None:

@@ -107,11 +107,8 @@ def setting_text(value: object) -> str:
         return str(value["class_path"]).rpartition(".")[2]
     if isinstance(value, list) and value:
         first = value[0]
-        if (
-            len(value) > 2
-            and isinstance(first, int)
-            and value == [*range(first, first + len(value))]
-        ):
+        consecutive = isinstance(first, int) and value == [*range(first, first + len(value))]
+        if consecutive and len(value) > 2:
             return f"{first}–{value[-1]}"
         return ("/" if isinstance(first, list) else "+").join(map(setting_text, value))
     if isinstance(value, float):

@@ -74,9 +74,8 @@ def sides_of(folders: Sequence[str | Path]) -> list[Side]:
     """
     found = [runs_under(folder) for folder in folders]
     single = [runs[0] for runs in found if len(runs) == 1]
-    groups = settings_among(single) + [
-        g for runs in found if len(runs) > 1 for g in settings_among(runs)
-    ]
+    several = [runs for runs in found if len(runs) > 1]
+    groups = [group for runs in (single, *several) for group in settings_among(runs)]
     order = [run for runs in found for run in runs]
     groups.sort(key=lambda group: order.index(group[0]))
     return [*map(side_of, groups if len(groups) > 1 else ([run] for run in order))]

@@ -52,12 +52,13 @@ def _fingerprints(arguments: list[str]) -> Fingerprints:
     }
 
 
-def _keys(arguments: list[str]) -> set[str]:
+def _same_model(arguments: list[str], *keys: str | None) -> bool:
+    """A trial from before format 4 recorded another key for it."""
     from callbacks.provenance import source_of
     from udlens.embeddings.lookup import former_keys
 
     source = source_of(_parsed(arguments).datamodule)
-    return former_keys(source) if source else set()
+    return bool(source and {*keys} <= former_keys(source))
 
 
 def _recorded(run: RunFolder) -> Fingerprints:
@@ -86,10 +87,6 @@ class SameData:
             first = self._first.setdefault(json.dumps(options, sort_keys=True), trial)
             self._compare(first, _recorded(run))
 
-    def _same_model(self, trial: Trial, *keys: str | None) -> bool:
-        """A trial from before format 4 recorded another key for it."""
-        return {*keys} <= workers.call(_keys, self.search.arguments(trial))
-
     def _compare(self, trial: Trial, now: Fingerprints) -> None:
         run = self.search.run(trial)
         then = _recorded(run)
@@ -100,7 +97,8 @@ class SameData:
                 "so the trials cannot be ranked together; choose another --run_dir"
             )
         changed = [name for name in changed if name not in _MODEL or (then[name] and now[name])]
-        if changed == ["vectors"] and self._same_model(trial, then["vectors"], now["vectors"]):
+        arguments, keys = self.search.arguments(trial), (then["vectors"], now["vectors"])
+        if changed == ["vectors"] and workers.call(_same_model, arguments, *keys):
             return
         if changed:
             options = run.config["data"]

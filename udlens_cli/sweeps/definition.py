@@ -23,10 +23,10 @@ def _flat(parameters: Any, prefix: str = "") -> dict[str, Any]:
         raise UdlensError("a sweep needs a mapping of parameters")
     flat: dict[str, Any] = {}
     for name, spec in parameters.items():
-        nested = isinstance(spec, dict) and "parameters" in spec
-        flat |= (
-            _flat(spec["parameters"], f"{prefix}{name}.") if nested else {f"{prefix}{name}": spec}
-        )
+        if isinstance(spec, dict) and "parameters" in spec:
+            flat |= _flat(spec["parameters"], f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = spec
     return flat
 
 

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import signal
 import sys
+from itertools import cycle
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -36,21 +37,15 @@ def slot_environments(
     parallel: int | None, gpus: list[str], gpus_per_trial: int
 ) -> list[dict[str, str]]:
     """For each trial that runs at one time, its GPUs and its share of the cores."""
-    groups = [
-        gpus[i : i + gpus_per_trial]
-        for i in range(0, len(gpus) - gpus_per_trial + 1, gpus_per_trial)
-    ]
+    starts = range(0, len(gpus) - gpus_per_trial + 1, gpus_per_trial)
+    groups = [gpus[start : start + gpus_per_trial] for start in starts]
     parallel = parallel or len(groups) or 1
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
-    shared = {
-        "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(max(1, cores // parallel))
-    }
-    return [
-        shared | ({"CUDA_VISIBLE_DEVICES": ",".join(groups[slot % len(groups)])} if groups else {})
-        for slot in range(parallel)
-    ]
+    threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, cores // parallel))
+    seen = cycle([{"CUDA_VISIBLE_DEVICES": ",".join(group)} for group in groups] or [{}])
+    return [{"OMP_NUM_THREADS": threads} | next(seen) for _ in range(parallel)]
 
 
 def _log_file(search: Search, trial: Trial) -> Path:

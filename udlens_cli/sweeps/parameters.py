@@ -21,15 +21,14 @@ class Choice:
     """Listed values. Optuna sees their indices, since they may be lists or mappings."""
 
     values: Sequence[Any]
-    probabilities: Sequence[float] | None = None
+    weights: Sequence[float]
 
     @property
     def distribution(self) -> CategoricalDistribution:
-        weights = self.probabilities or [1] * len(self.values)
-        return CategoricalDistribution([i for i, weight in enumerate(weights) if weight > 0])
+        return CategoricalDistribution([i for i, weight in enumerate(self.weights) if weight > 0])
 
     def at(self, quantile: float) -> Any:
-        limits = list(itertools.accumulate(self.probabilities or [1] * len(self.values)))
+        limits = list(itertools.accumulate(self.weights))
         return self.values[min(bisect.bisect(limits, quantile * limits[-1]), len(limits) - 1)]
 
     def from_optuna(self, index: float) -> Any:
@@ -85,13 +84,13 @@ def read_parameter(name: str, spec: Any) -> Parameter:
 
 def _choice(spec: dict[str, Any]) -> Choice:
     if "value" in spec:
-        return Choice([spec["value"]])
+        return Choice([spec["value"]], [1])
     values, weights = spec["values"], spec.get("probabilities")
     if not isinstance(values, list) or not values:
         raise ValueError("values must be a list with something in it")
     if weights and (len(weights) != len(values) or min(weights) < 0 or not sum(weights) > 0):
         raise ValueError("probabilities must give one for each value")
-    return Choice(values, weights)
+    return Choice(values, weights or [1] * len(values))
 
 
 def _range(spec: dict[str, Any]) -> Range:
