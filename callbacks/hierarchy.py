@@ -5,7 +5,7 @@ from callbacks.outputs import Outputs
 from datamodules import ParserDataModule
 from lightning_modules import ParserModule
 from udlens._util.errors import UdlensError
-from udlens.analysis.hierarchy import describe_tree
+from udlens.analysis.dictionary import describe_tree
 from udlens.bottleneck import Clusters
 from udlens.bottleneck.tags import TaggedWords, tag_words
 from udlens.figures.hierarchy import hierarchy_figure

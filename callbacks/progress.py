@@ -65,6 +65,7 @@ class JobProgress(Callback):
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         title, jobs = module_of(pl_module, StudyModule).entry.title, int(trainer.num_val_batches[0])
+        log.info("%s: 0 of %d jobs", title, jobs)
         self._bar = progress(jobs, title, "jobs", hidden=not trainer.is_global_zero)
 
     def on_validation_batch_end(self, *_: object, **__: object) -> None:

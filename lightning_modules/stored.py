@@ -85,10 +85,6 @@ class StoredModule(TaskModule):
         kept = {"config", "run_id", "start", "origin", "step", "epoch"}
         self._provenance = cast(Record, {k: v for k, v in record.items() if k in kept})
 
-    def restore(self, checkpoint: Checkpoint) -> None:
-        """Go back to a checkpoint of this run."""
-        self.take(checkpoint)
-
     def fits(self, record: Record) -> bool:
         """Whether the network has the symbols that a checkpoint's weights are about."""
         return self.built and record["vocabulary"] == self.network.vocabulary.to_dict()

@@ -38,7 +38,8 @@ class StudyModule(TaskModule):
     def __init__(self, task: str, settings: Any = None) -> None:
         super().__init__()
         self.task, self.entry, self.settings = task, STUDIES[task], settings
-        self.hparams.update(asdict(settings) if settings else {})
+        if settings:
+            self.save_hyperparameters(asdict(settings))
         #: What the latest validation found, by the name of each table.
         self.tables: Tables = {}
 

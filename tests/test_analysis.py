@@ -11,7 +11,7 @@ from sklearn.metrics import mutual_info_score
 
 from udlens.analysis import pdi
 from udlens.analysis.balance import by_category
-from udlens.analysis.hierarchy import describe_tree
+from udlens.analysis.dictionary import describe_tree
 from udlens.bottleneck.annealing import separation
 from udlens.bottleneck.tags import TaggedWords
 from udlens.probes import tags as probes

@@ -224,6 +224,7 @@ def test_a_subclass_is_read_through_its_own_token_vectors(encoders):
         for kind in (TransformerSource, Doubled)
     )
     torch.testing.assert_close(doubled, [2 * layer for layer in plain])
+    assert not Doubled(folder).reproducible  # since it may read any other file
 
 
 @pytest.mark.parametrize("name, sizes", [("BertModel", BERT), ("GPT2Model", SIZES)])

@@ -11,7 +11,7 @@ from test_entropy import true_entropy
 from udlens import load_runs
 from udlens.bottleneck import evaluation
 from udlens.bottleneck.tags import TaggedWords
-from udlens.bottleneck.transition_bound import reader_for
+from udlens.bottleneck.transition_bound import TagReader
 from udlens.figures.readings import Reading
 from udlens.heads import TreeHead
 from udlens.probes import transfer_probe
@@ -105,7 +105,7 @@ def test_the_interval_covers_the_true_information(language, share):
         return [[head.labels.index(label), 50 + (h and h - i)] for i, (h, label) in own]
 
     train, dev = (told_in_part(split, share, arcs, 80) for split in (language.train, language.dev))
-    losses = reader_for(head, [language], train).loss(language.dev, dev)
+    losses = TagReader(head, [language], train).loss(language.dev, dev)
     words = torch.tensor([float(len(sentence)) for sentence in language.dev])
     columns = evaluation.entropies([head], [language], "dev") | {"words": words}
     columns |= {"counted tree": words, evaluation.loss_column(head): torch.from_numpy(losses)}

@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 from udlens import UdlensError
 from udlens._util.files import cache_dir
 from udlens.embeddings import EmbeddingSource, open_source
+from udlens.embeddings.lookup import restore_source
 from udlens.lens import activations, probe
 from udlens.treebank import load_treebank, read
 
@@ -222,3 +223,17 @@ def test_each_layer_of_ones_own_source_is_that_layer(kind):
     found = activations(kind("any"), [["word"]])
     for layer, vectors in found.vectors.items():
         torch.testing.assert_close(vectors[0], (1 + layer) * planted.code("word"))
+
+
+class Particular(Counted):
+    """It has its own use for the names of a transformer's options."""
+
+    precision = "fp16"
+
+    def describe(self):
+        return super().describe() | {"pooling": "max", "device_map": "cpu"}
+
+
+def test_a_source_of_ones_own_may_record_what_no_transformer_would():
+    record = open_source(f"{__name__}.Particular=any").describe()
+    assert restore_source(record).describe() == record

@@ -65,7 +65,9 @@ def test_each_sites_gradient_predicts_what_a_small_edit_does(frozen):
     kinds = [kind for kind in KINDS if kind != "attention"]
     sites = [Site("residual", 0), *(Site(kind, layer) for kind in kinds for layer in (1, DEPTH))]
     with torch.inference_mode():
-        found = backbone.run(IDS, MASK, logits=True, gradients=sites, objective=margin)
+        found = backbone.run(
+            IDS.clone(), MASK.clone(), logits=True, gradients=sites, objective=margin
+        )
     assert not found.logits.requires_grad
     for site in sites:
         step = 0.01 * found.gradients[site] / found.gradients[site].norm()
@@ -103,6 +105,25 @@ def test_what_would_give_a_wrong_gradient_is_refused():
     backbone.text.drop.train()
     with pytest.raises(UdlensError, match="no attention head"):  # noise hides the projection
         backbone.modules(Site("head", 2))
+
+
+@pytest.mark.parametrize(
+    "kind, settings, site",
+    [
+        ("jetmoe", {}, Site("head", 2)),
+        ("jetmoe", {}, Site("mlp", 2)),
+        ("granitemoeshared", {}, Site("mlp", 2)),
+        ("zamba2", {}, Site("feed_forward", 2)),
+        ("bert", {"chunk_size_feed_forward": 1}, Site("mlp", 2)),
+        ("mixtral", {}, Site("mlp", 0)),
+        ("mixtral", {}, Site("mlp", DEPTH + 1)),
+    ],
+)
+def test_a_site_that_is_not_there_whole_is_neither_read_nor_edited(kind, settings, site):
+    backbone, top = Backbone(tiny_model(kind, **settings), kind), Site("residual", DEPTH)
+    for asked in ({"sites": [site]}, {"sites": [top], "edits": {site: torch.zeros_like}}):
+        with pytest.raises(UdlensError, match="has no"):
+            backbone.run(IDS, MASK, **asked)
 
 
 class FirstUnits:

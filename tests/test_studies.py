@@ -10,11 +10,11 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 import pytest
-from architectures import saved, tiny_model
+from architectures import saved, tiny_model, tokenizer
 from helpers import refusal, udlens
 
 import udlens as package
-from udlens.lens import activations
+from udlens.lens import activations, judge
 from udlens.storage.runs import flatten
 from udlens.studies import STUDIES
 from udlens.treebank import load_treebank
@@ -98,7 +98,7 @@ exec(text.replace(line, "    stride: int = 1\\n" + line), vars(spec))
 
 from udlens import load
 from udlens.embeddings import open_source
-from udlens.lens import activations
+from udlens.lens import activations, judge
 from udlens_cli.main import main
 
 model, options = sys.argv[1], sys.argv[2:]
@@ -150,6 +150,10 @@ def test_a_short_help_fits_one_screen_and_gives_the_true_defaults(name, capsys, 
             {"data.layers": [0, 4], "model.targets": ["upos", "feats:Case"], "data.control": True},
         ),
         ("probe m --treebank t --layers 3 --stream attention", {"data.layers": [3]}),
+        (
+            "probe m --treebank t --layers all --precision bf16",
+            {"data.layers": None, "data.encoder_precision": "bf16"},
+        ),
         ("judge m --treebank t --layers all", {"data.layers": "all", "data.treebank": "t"}),
         (
             "judge m --pairs a,b.csv --layers 1,2",
@@ -180,8 +184,17 @@ def test_a_short_command_spells_out_its_options(line, expected, monkeypatch):
         ("probe m", "give --treebank T"),
         ("judge m", "give --pairs FILE or --treebank T"),
         ("intervene --model.folds 3 m --treebank t", "give MODEL before the options"),
+        ("probe --layers 1 2 m --treebank t", "give MODEL before the options"),
+        ("probe m --treebank t --treebank u", "--treebank is given more than once"),
+        ("intervene m --treebank t --methods swap foo", "'erase'] is due; add --help"),
         ("probe m --treebank t --data.treebank u", "given in two ways"),
     ],
 )
 def test_a_short_commands_mistakes_are_refused(line, cause, capsys):
     assert cause in refusal(capsys, *line.split())
+
+
+def test_a_word_other_than_all_is_no_choice_of_layers():
+    model = tiny_model("gpt2", "AutoModelForCausalLM")
+    with pytest.raises(package.UdlensError, match="give whole numbers"):
+        judge(model, [("a", "b")], layers="last", tokenizer=tokenizer())

@@ -6,7 +6,7 @@ from helpers import summary, udlens
 from test_entropy import all_trees, sentence
 
 from udlens.bottleneck.tags import TaggedWords
-from udlens.bottleneck.transition_bound import reader_for
+from udlens.bottleneck.transition_bound import TagReader
 from udlens.entropy import tree_model
 from udlens.entropy.classifier import ActionClassifier
 from udlens.entropy.tagged import TaggedTreeModel
@@ -40,7 +40,7 @@ def test_the_gain_is_the_information_that_a_noisy_channel_carries(discrete, wron
     train, dev = split(3000), split(3000)
     head = TreeHead()
     head.labels = ["root", "a"]
-    reader = reader_for(head, [Treebank("coins", "", train.sentences, dev.sentences)], train)
+    reader = TagReader(head, [Treebank("coins", "", train.sentences, dev.sentences)], train)
     remaining = -wrong * np.log(wrong) - (1 - wrong) * np.log(1 - wrong)
     assert reader.loss(dev.sentences, dev).mean() == pytest.approx(remaining, abs=0.04)
 

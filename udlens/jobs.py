@@ -50,7 +50,8 @@ class Study(ABC, Generic[Job, Found]):
 
     def __init__(self, inputs: Inputs, settings: Any = None) -> None:
         self.inputs, self.settings = inputs, settings
-        self.asked_layers = None if isinstance(inputs.layers, str) else inputs.layers
+        every = isinstance(inputs.layers, str) and inputs.layers == "all"
+        self.asked_layers: Any = None if every else inputs.layers
 
     @property
     def model(self) -> LanguageModel:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from udlens import UdlensError, __version__
 from udlens._util.files import NO_ROOM
@@ -81,8 +81,11 @@ def divided(options: Sequence[str], starts: tuple[str, ...]) -> tuple[list[str],
 
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
         label = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(label + record.getMessage(), file=sys.stderr)
+        write: Any = tqdm.write if sys.stderr.isatty() else print  # above any bar
+        write(label + record.getMessage(), file=sys.stderr)
 
 
 def set_log_level(level: int) -> None:

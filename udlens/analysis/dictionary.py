@@ -36,3 +36,26 @@ class Annotation:
         members = grouped(range(len(tags)), tags.__getitem__)
         commonest = sorted(members, key=lambda tag: -len(members[tag]))
         return [{"tag": tag, **self.describe(members[tag])} for tag in commonest]
+
+
+def describe_tree(
+    split_betas: Mapping[str, float],
+    paths: Sequence[str],
+    forms: Sequence[str],
+    upos: Sequence[str],
+    relations: Sequence[str],
+) -> dict[str, Any]:
+    """The tree of tags that annealing has grown, as nested nodes."""
+    words = Annotation(forms, {"upos": upos, "relations": relations})
+
+    def node(path: str, among: Sequence[int]) -> dict[str, Any]:
+        members = [i for i in among if paths[i].startswith(path)]
+        sides = "01" if path in split_betas else ""
+        return {
+            "path": path,
+            "beta": split_betas.get(path),
+            **words.describe(members),
+            "children": [node(path + side, members) for side in sides],
+        }
+
+    return node("", range(len(paths)))

@@ -3,7 +3,7 @@
 A head and that model each give an upper bound on H(Y|T). Each treebank's dev chooses between them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import compress, pairwise
 
@@ -56,7 +56,7 @@ class TransitionBound:
         self._readers: dict[Head, tuple[TagReader, list[Treebank]]] = {}
         fitted, scored = tag_words(network, train, _TRAIN_WORDS), tag_words(network, dev)
         for head in heads:
-            reader = reader_for(head, treebanks, fitted)
+            reader = TagReader(head, treebanks, fitted)
             losses = dev_columns[evaluation.loss_column(head)].numpy()
             reread = reader.loss(dev.sentences, scored)
             tighter = [tighter_on_dev(losses[rows], reread[rows]) for rows in devs]
@@ -104,16 +104,13 @@ def can_reread(head: Head) -> bool:
     return isinstance(head, TreeHead | LabelHead)
 
 
-def reader_for(head: Head, treebanks: Sequence[Treebank], tagged: TaggedWords) -> "TagReader":
-    """The second reader of a tree's head or a label's."""
-
-    def fit(treebank: Treebank, train: list[Sentence], tags: list[np.ndarray]) -> TaggedModel:
-        if isinstance(head, LabelHead):
-            ids = partial(label_sequences, head)
-            return TaggedLabelModel(label_model(ids(treebank.train)), ids, train, tags)
-        return TaggedTreeModel(tree_model(treebank.train, head.labels[1:]), train, tags)
-
-    return TagReader(treebanks, tagged, fit)
+def _fit(
+    head: Head, treebank: Treebank, train: list[Sentence], tags: list[np.ndarray]
+) -> TaggedModel:
+    if isinstance(head, LabelHead):
+        ids = partial(label_sequences, head)
+        return TaggedLabelModel(label_model(ids(treebank.train)), ids, train, tags)
+    return TaggedTreeModel(tree_model(treebank.train, head.labels[1:]), train, tags)
 
 
 class TagReader:
@@ -123,14 +120,12 @@ class TagReader:
     `Sentence` objects, as `tag_words` gives them.
     """
 
-    def __init__(
-        self, treebanks: Sequence[Treebank], tagged: TaggedWords, fit: Callable[..., TaggedModel]
-    ) -> None:
+    def __init__(self, head: Head, treebanks: Sequence[Treebank], tagged: TaggedWords) -> None:
         self._centre = tagged.sampled.mean(0)
         self._projection = None if tagged.discrete else _informative_directions(tagged)
         tags = self._by_sentence(tagged)
         self._models = [
-            (treebank, fit(treebank, train, [tags[id(sentence)] for sentence in train]))
+            (treebank, _fit(head, treebank, train, [tags[id(sentence)] for sentence in train]))
             for treebank in treebanks
             if (train := [sentence for sentence in treebank.train if id(sentence) in tags])
         ]

@@ -23,6 +23,7 @@ from udlens.runtime.in_memory import InMemory
 from udlens.runtime.language_model import LanguageModel
 from udlens.runtime.old_reading import former_readings
 from udlens.runtime.spec import LoadingSpec, Pooling, ReadingSpec
+from udlens.runtime.transformer import Transformer
 from udlens.storage.record import SourceRecord
 from udlens.text.languages import language_of_file
 from udlens.treebank.sentence import Sentence
@@ -60,12 +61,12 @@ def open_as(
     bands: Bands | None = None,
     tokenizer: Any = None,
 ) -> EmbeddingSource:
+    spec.check()
     if bands is not None and layer is not None:
         raise UdlensError("layer and bands both choose layers; give only one of them")
     source: EmbeddingSource
     if isinstance(name, nn.Module):
-        model = InMemory(name, tokenizer, spec)
-        source = InMemorySource(model.name, layer, spec.pooling, model)
+        source = InMemorySource(InMemory(name, tokenizer, spec), layer, spec.pooling)
     elif tokenizer is not None:
         raise UdlensError("tokenizer= goes with a model in memory; load the model, or leave it out")
     elif callable(name):
@@ -107,13 +108,14 @@ def transformer_of(source: EmbeddingSource) -> TransformerSource | None:
     return inner if isinstance(inner, TransformerSource) else None
 
 
-def _around(inner: TransformerSource, like: EmbeddingSource) -> EmbeddingSource:
-    """`like`, with `inner` as its transformer."""
-    if not isinstance(like, BandedSource):
-        return inner
-    outer = copy.copy(like)
-    outer.inner = inner
-    return outer
+def _read_by(transformer: Transformer, source: EmbeddingSource) -> EmbeddingSource:
+    """A copy of a transformer's source, for the same weights read in another way."""
+    other: Any = copy.copy(source)
+    if isinstance(source, BandedSource):
+        other.inner = _read_by(transformer, source.inner)
+    else:
+        other.transformer, other.version = transformer, transformer.version
+    return other
 
 
 def trained_on(source: EmbeddingSource, train: Callable[[], Sequence[Sentence]]) -> EmbeddingSource:
@@ -123,7 +125,7 @@ def trained_on(source: EmbeddingSource, train: Callable[[], Sequence[Sentence]])
     asked = inner.transformer.spec.language
     languages = {language_of_file(sentence.source) or asked for sentence in train()}
     usual = languages.pop() if len(languages) == 1 else None
-    return _around(inner.reading(inner.transformer.trained_on(usual)), source)
+    return _read_by(inner.transformer.trained_on(usual), source)
 
 
 def former_keys(source: EmbeddingSource) -> set[str]:
@@ -131,7 +133,7 @@ def former_keys(source: EmbeddingSource) -> set[str]:
     keys = {source.key()}
     if inner := transformer_of(source):
         readings = former_readings(inner.transformer, inner.describe())
-        keys |= {_around(inner.reading(former), source).key() for former in readings}
+        keys |= {_read_by(former, source).key() for former in readings}
     return keys
 
 

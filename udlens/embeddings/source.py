@@ -15,7 +15,7 @@ from udlens._util.class_paths import class_path
 from udlens._util.devices import own_random_state
 from udlens._util.errors import UdlensError
 from udlens.runtime.sites import Stream
-from udlens.runtime.spec import Pooling, Precision, ReadingSpec
+from udlens.runtime.spec import INCIDENTAL, Pooling, Precision, ReadingSpec
 from udlens.storage.record import SourceRecord
 from udlens.text.alignment import Alignment
 from udlens.text.spacing import Words
@@ -262,5 +262,5 @@ def same_source(first: SourceRecord | None, second: SourceRecord | None) -> bool
     if first is None or second is None:
         return first is second
     # `tagger` is a copy of weights that `version` covers.
-    incidental = {"location", "revision", "device_map", "tagger", "cut_by"}
+    incidental = {"location", "revision", "tagger", "cut_by", *INCIDENTAL}
     return all(first.get(key) == second.get(key) for key in {*first, *second} - incidental)

@@ -1,6 +1,5 @@
 """Word vectors from any Hugging Face encoder or decoder: its pieces' vectors, pooled by word."""
 
-import copy
 from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -31,20 +30,18 @@ class TransformerSource(EmbeddingSource):
     _windows: Windows | None = None
 
     def __init__(
-        self,
-        location: str,
-        layer: Layer = None,
-        pooling: Pooling = "mean",
-        transformer: Transformer | None = None,
+        self, location: str | Transformer, layer: Layer = None, pooling: Pooling = "mean"
     ) -> None:
-        spec = ReadingSpec(pooling=pooling)
-        self.transformer = transformer or Transformer(ModelFiles.find(location), spec)
-        self._largest_value = self.transformer.largest_value
-        super().__init__(self.transformer.name, layer, pooling)
+        if isinstance(location, str):
+            location = Transformer(ModelFiles.find(location), ReadingSpec(pooling=pooling))
+        self.transformer, self._largest_value = location, location.largest_value
+        # A subclass may read more than the files that `version` covers, or a model in memory.
+        self.reproducible = type(self) is TransformerSource
+        super().__init__(location.name, layer, pooling)
 
     @classmethod
     def _opened_as(cls, spec: ReadingSpec, location: str, layer: Layer) -> Self:
-        return cls(location, layer, spec.pooling, Transformer(ModelFiles.find(location), spec))
+        return cls(Transformer(ModelFiles.find(location), spec), layer, spec.pooling)
 
     @classmethod
     def _restored_as(cls, spec: ReadingSpec, saved: SourceRecord, location: str | None) -> Self:
@@ -57,17 +54,11 @@ class TransformerSource(EmbeddingSource):
                 f"trained on. It was trained with {saved.get('cut_by')}, and this is "
                 f"{cutting_libraries()}; install the former, or train it again"
             )
-        return cls(model.name, saved["layers"], spec.pooling, model)
+        return cls(model, saved["layers"], spec.pooling)
 
     @classmethod
     def restore(cls, saved: SourceRecord, location: str | None) -> EmbeddingSource:
         return cls._restored_as(ReadingSpec.of_record(saved), saved, location)
-
-    def reading(self, transformer: Transformer) -> Self:
-        """A copy, for the same weights read in another way."""
-        other = copy.copy(self)
-        other.transformer, other.version = transformer, transformer.version
-        return other
 
     @property
     def precision(self) -> Precision:  # type: ignore[override]
@@ -192,7 +183,6 @@ class TransformerSource(EmbeddingSource):
 class InMemorySource(TransformerSource):
     """Its vectors are never kept, since no hash of weights would show a hook or a muted adapter."""
 
-    reproducible = False
     transformer: InMemory
 
     @property

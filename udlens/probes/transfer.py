@@ -18,7 +18,7 @@ from udlens._util.devices import own_random_state
 from udlens._util.fitting import Best, falling_over, fit, trainable
 from udlens.bottleneck.evaluation import information
 from udlens.bottleneck.tags import TaggedWords
-from udlens.bottleneck.transition_bound import reader_for, tighter_on_dev
+from udlens.bottleneck.transition_bound import TagReader, tighter_on_dev
 from udlens.heads import Head, head_for
 from udlens.heads.calibration import best_temperature
 from udlens.networks.biaffine import ParserSettings
@@ -77,7 +77,7 @@ def transfer_probe(
             _fit(head, fitted, own_epochs)
         scores.append(_score(head, scored))
     losses = _losses(head, scored)
-    reread = reader_for(head, [treebank], train).loss(held_out.sentences, held_out)
+    reread = TagReader(head, [treebank], train).loss(held_out.sentences, held_out)
     losses = reread if tighter_on_dev(losses, reread) else losses
     lengths = np.array([len(sentence) for sentence in held_out.sentences])
     entropies = head.entropy(whole_train, held_out.sentences)

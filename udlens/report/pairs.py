@@ -15,7 +15,7 @@ from udlens.report.experiments import listed
 from udlens.report.grouping import Group, benchmarks, group_styles, named_groups, outside_batches
 from udlens.results import Run
 from udlens.results.measures import LAYER, measure
-from udlens.results.verdicts import pair_rows
+from udlens.results.scored import pair_rows
 
 _FIGURES = ("pairs", "accuracy", "accuracy_low", "accuracy_high")
 _COLUMNS = {

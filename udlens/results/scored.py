@@ -12,9 +12,8 @@ from udlens._util.tables import Row
 from udlens.pairs.scores import ALL, judged
 from udlens.results.comparison import seed_of
 from udlens.results.measures import score_of
-from udlens.results.run import SEED, Run
+from udlens.results.run import SEED, Run, is_number
 from udlens.results.sentences import SentenceSums, counted
-from udlens.results.verdicts import pair_rows
 from udlens.storage.runs import AT_LAYER
 
 #: What stands in the place of a split for minimal pairs.
@@ -131,3 +130,15 @@ class Side(NamedTuple):
 
     name: str
     seeds: Sequence[Scored]
+
+
+def pair_rows(run: Run) -> list[Row]:
+    """`tables/pairs.csv`, or no rows if it is damaged. Only a judged pair has figures."""
+    rows = run.table("pairs", texts=["phenomenon", "sentence_good", "sentence_bad"])
+    for line, row in enumerate(rows, 2):
+        for name in ("right", "margin") if row.get("judged") != 0 else ():
+            if not is_number(row.get(name)):
+                path = run.files("tables/pairs.csv")["pairs"]
+                run.faults[path] = f"line {line} has no valid {name}"
+                return []
+    return rows

@@ -93,14 +93,19 @@ class Backbone:
         top = Site("residual", self.depth) in reducers
         whole = logits is not False or self.own_states or top or bool(gradients)
         hooks = Hooks(self, ids.shape, reducers, edits, gradients, to_the_end=whole)
-        with trainable() if gradients else nullcontext():
-            with suppress(Enough):
-                self._forward(hooks, ids, mask, logits, skipped)
-            if missed := reducers.keys() - hooks.output.activations.keys():
-                raise UdlensError(f"{self.name} has no {min(missed)} that udlens can read")
+        with trainable() if gradients else nullcontext(), suppress(Enough):
+            # The caller's may be inference tensors, which no graph takes.
+            self._forward(hooks, ids.clone(), mask.clone(), logits, skipped)
+            self._refuse_missed(reducers.keys() - hooks.output.activations.keys())
             if objective:
                 hooks.backward(objective(hooks.output))
+            unreached = gradients.keys() - hooks.output.gradients.keys()
+            self._refuse_missed(edits.keys() - hooks.visited | unreached)
         return hooks.output
+
+    def _refuse_missed(self, sites: set[Site]) -> None:
+        if sites:
+            raise UdlensError(f"{self.name} has no {min(sites)} that udlens can read")
 
     def _reducers(self, sites: Sites) -> Mapping[Site, Reducer]:
         return sites if isinstance(sites, Mapping) else dict.fromkeys(sites, self.copy)

@@ -100,6 +100,10 @@ def _inputs_of_maps(block: nn.Module, run: Callable[[], object]) -> dict[nn.Modu
     return seen
 
 
+def convolves(module: nn.Module) -> bool:
+    return any(isinstance(part, nn.Conv1d) for part in module.modules())
+
+
 def feed_forward_exit(block: nn.Module, probe: Probe) -> list[nn.Module]:
     """The linear map that reads the block's feed-forward units: its last, if that one narrows."""
     if any("expert" in name or name.startswith("mixer") for name, _ in block.named_parameters()):
@@ -109,18 +113,25 @@ def feed_forward_exit(block: nn.Module, probe: Probe) -> list[nn.Module]:
     last, units = seen.popitem()
     if units.dim() == 3 and len(units) > 1:  # the probe is one sentence, so pieces come first
         return []
+    if any(last in child.modules() and convolves(child) for child in block.children()):  # Mamba
+        return []
     return [last] if last(units).shape[-1] < units.shape[-1] else []
 
 
 def feed_forward_output(block: nn.Module, probe: Probe) -> list[nn.Module]:
     """What gives the feed-forward block's output: the mixture of experts, if there is one."""
     mixtures = [module for module in block.children() if hasattr(module, "experts")]
-    return mixtures or feed_forward_exit(block, probe)
+    if not mixtures:
+        return feed_forward_exit(block, probe)
+    # Any other map after the attention's would be a part of the block that the mixture lacks.
+    ran = _inputs_of_maps(block, partial(probe, None))
+    others = [module for module in ran if module not in mixtures[0].modules()]
+    return mixtures if others and others[-1:] == attention_exit(block, probe) else []
 
 
 def attention_exit(block: nn.Module, probe: Probe) -> list[nn.Module]:
     """The output projection: the first linear map whose input at a piece depends on another."""
-    if any(isinstance(module, nn.Conv1d) for module in block.modules()):  # which mixes them too
+    if convolves(block):  # which mixes them too
         return []
 
     def changing_the_first(states: Tensor) -> Tensor:
@@ -130,7 +141,9 @@ def attention_exit(block: nn.Module, probe: Probe) -> list[nn.Module]:
     changed = _inputs_of_maps(block, partial(probe, changing_the_first))
     for place, (module, given) in enumerate(plain.items()):
         if not torch.equal(given.flatten(0, -2)[1:], changed[module].flatten(0, -2)[1:]):
-            return [module] if place else []  # the very first differs only if there is noise
+            # The very first differs only if there is noise, and a router has few outputs.
+            widths = given.shape[-1], next(iter(plain.values())).shape[-1]
+            return [module] if place and module(given).shape[-1] in widths else []
     return []
 
 

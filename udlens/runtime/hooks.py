@@ -55,7 +55,7 @@ class Hooks:
     to_the_end: bool
 
     def __post_init__(self) -> None:
-        self.output, self.narrowed = Output(), False
+        self.output, self.narrowed, self.visited = Output(), False, set[Site]()
         self._thread, self._finished_blocks = get_ident(), 0
         wanted = {*self.reducers, *self.edits, *self.gradients}
         self._sites = {s for s in wanted if s.kind != "residual" or not self.backbone.own_states}
@@ -141,6 +141,9 @@ class Hooks:
 
     def _visit(self, site: Site, native: Tensor) -> Tensor:
         """Takes and returns a site's activations in the model's own layout."""
+        if site.kind != "residual" and self._view(site, native).shape[:2] != self.shape:
+            return native  # such as one of several chunks, so the site counts as missed
+        self.visited.add(site)
         if site in self.edits:
             native = native.clone()  # an earlier site or another branch may hold the original
             view = self._view(site, native)

@@ -35,6 +35,8 @@ from udlens.text.word_by_word import WordAligner
 
 log = logging.getLogger(__name__)
 
+#: The editions with which some entries of a key or a record came.
+_SINCE = {"mended": 2, "edition": 3, "language": 3}
 _HASHED_SUFFIXES = {".json", ".safetensors", ".bin", ".model", ".txt"}
 _MOST_CHOICES = 2**10
 #: Stand-ins for a previous word, for when a piece would span it and the next.
@@ -79,14 +81,13 @@ class OldReading(Transformer):
             )
 
     def _as_then(self, entries: dict[str, object]) -> dict[str, object]:
-        later = ("edition", "language") if self._early else ()
-        return {name: value for name, value in entries.items() if name not in later}
+        return {name: v for name, v in entries.items() if _SINCE.get(name, 1) <= self.edition}
 
     def key(self) -> dict[str, object]:
         return self._as_then(super().key())
 
     def record(self) -> dict[str, object]:
-        return self._as_then(super().record()) | ({"mended": True} if self.edition > 1 else {})
+        return self._as_then(super().record())
 
     @cached_property
     def tokenizer(self) -> Any:

@@ -8,10 +8,11 @@ import inspect
 from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from udlens._util.batching import is_out_of_memory
 from udlens.runtime.backbone import Backbone
+from udlens.runtime.blocks import convolves
 from udlens.runtime.configs import is_decoder
 from udlens.runtime.packing import mask_of, pack
 from udlens.runtime.sites import Site
@@ -78,9 +79,9 @@ def tree_size(backbone: Backbone) -> int:
         return _alike(first, second, 8 * backbone.rounding) and _alike(alone, first, backbone.noise)
 
     takes_positions = "position_ids" in inspect.signature(backbone.model.forward).parameters
-    convolves = any(isinstance(part, nn.Conv1d) for part in backbone.text.modules())
     takes_mask = backbone.text.config._attn_implementation in _TAKING_ANY_MASK
-    return size if takes_positions and takes_mask and not convolves and _works(trial) else 0
+    suits = takes_positions and takes_mask and not convolves(backbone.text)
+    return size if suits and _works(trial) else 0
 
 
 def can_skip(backbone: Backbone) -> bool:

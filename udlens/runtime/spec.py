@@ -36,7 +36,8 @@ class LoadingSpec:
         default=None, metadata={"free": True, "incidental": True}
     )
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
+        """For what a user gives. The record of a source of their own may hold other values."""
         for option in fields(self):
             value = getattr(self, option.name)
             for kind in (option.type, *get_args(option.type)):
@@ -78,14 +79,11 @@ class ReadingSpec(LoadingSpec):
         values = {option: getattr(self, option.name) for option in fields(self)}
         return {option: value for option, value in values.items() if value != option.default}
 
-    def record(self, incidental: bool = True) -> dict[str, Any]:
+    def record(self) -> dict[str, Any]:
         """Beside the pooling, which every source records. Word by word goes without saying."""
-        usual = replace(self, pooling="mean", as_written=self.as_written or None)
-        return {
-            _short(option): value
-            for option, value in usual._given().items()
-            if incidental or not option.metadata.get("incidental")
-        }
+        written, language = self.as_written or None, self.language or None
+        given = replace(self, pooling="mean", as_written=written, language=language)._given()
+        return {_short(option): value for option, value in given.items()}
 
     def changed_by(self, asked: "ReadingSpec") -> Self:
         """A trained model's spec, with what a later command asks for."""
@@ -95,3 +93,6 @@ class ReadingSpec(LoadingSpec):
                     f"this model was trained with --data.{option.name} {trained}; keep it"
                 )
         return replace(self, **{option.name: value for option, value in asked._given().items()})
+
+
+INCIDENTAL = {_short(option) for option in fields(ReadingSpec) if "incidental" in option.metadata}

@@ -20,7 +20,7 @@ from udlens.runtime import hub, loading, pruning
 from udlens.runtime.backbone import Backbone
 from udlens.runtime.configs import is_decoder, refuse_other_input, text_config
 from udlens.runtime.identity import PROBE, cutting_libraries, hash_pieces
-from udlens.runtime.spec import ReadingSpec
+from udlens.runtime.spec import INCIDENTAL, ReadingSpec
 from udlens.runtime.windows import LONGEST_WINDOW, Windows, longest_window
 from udlens.storage.record import SourceRecord
 from udlens.text.aligner import Aligner
@@ -73,13 +73,14 @@ class Transformer:
 
     def key(self) -> dict[str, object]:
         """All that decides its activations on a text, but for its files."""
-        options = self.spec.record(incidental=False)
+        options = {name: v for name, v in self.spec.record().items() if name not in INCIDENTAL}
         known = {"mends": self.mends, "edition": EDITION} | options | self._of_the_text()
         return {name: value for name, value in known.items() if value or name in options}
 
     def record(self) -> dict[str, object]:
         """What a checkpoint keeps to read it in the same way again."""
         more = self._of_the_text() | {
+            "mended": True,
             "edition": EDITION,
             "revision": self.files.base and self.files.revision,  # which `version` then is not
             "cut_by": self.cut and cutting_libraries(),

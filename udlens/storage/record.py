@@ -25,26 +25,22 @@ class DataRecord(TypedDict):
 
 
 class SourceRecord(TypedDict):
-    """What finds an embedding source again. A user's own class may add entries."""
+    """What finds a source again. Its `ReadingSpec` adds entries, as may a user's class."""
 
     class_path: str
     location: str
     version: str
     layers: list[int]
     pooling: Literal["mean", "first", "last"]
-    precision: NotRequired[Literal["32", "bf16"]]
-    as_written: NotRequired[bool]
     bands: NotRequired[list[list[int]]]
     #: A transformer's: whether faults of its tokenizer were mended.
     mended: NotRequired[bool]
     #: A transformer's too: see `EDITION` in `udlens.runtime.transformer`.
     edition: NotRequired[int]
-    language: NotRequired[str]
     usual_language: NotRequired[str]
     #: A hash of how its tokenizer cut a fixed text, and the libraries' versions that did so.
     cut: NotRequired[str]
     cut_by: NotRequired[str]
-    device_map: NotRequired[Literal["auto", "balanced", "balanced_low_0", "sequential"]]
     #: The commit of an adapter on the hub, whose `version` covers its base model too.
     revision: NotRequired[str]
     #: A tagger's own record and weights.

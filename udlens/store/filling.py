@@ -146,8 +146,7 @@ def _fill(parts: list[Part], device: torch.device | str, quiet: bool) -> None:
     if not parts:
         return
     total, taken = sum(len(part.index) for part in parts), []
-    cached = writing_cache(cache_dir()) if parts[0].lock else nullcontext()
-    with progress(total, "Word vectors", "words", quiet) as bar, cached:
+    with progress(total, "Word vectors", "words", quiet) as bar, writing_cache(cache_dir()):
         for part in parts:
             try:
                 part.fill(device, wait=False)

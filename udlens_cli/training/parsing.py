@@ -99,7 +99,7 @@ def _checked(check: Callable[..., Any], option: str, hint: Any, value: Any, **co
         _inside.reset(token)
     if inside:
         raise Refusal(f"{option}.{inside[0].option}".rstrip("."), inside[0].complaint)
-    if due := spelling.due(hint):
+    if due := spelling.due(hint, value):
         wrong = _wrong_item(check, reading) if spelling.takes_list(hint) else value
         raise Refusal(option, f" has {str(wrong)[:100]!r} where {due}")
     cause = next((c for c in causes if isinstance(c, ImportError | AttributeError)), causes[-1])

@@ -150,7 +150,7 @@ def _fit(cli: UdlensCLI) -> None:
         read_checkpoint(reporter.folder.best) if trainer.is_global_zero else None
     )
     assert best is not None
-    cli.model.restore(best)
+    cli.model.take(best)
     if trainer.is_global_zero:
         reporter.folder.update("info", {"weights": weights_id(best)})
     reporter.summarise({"best_epoch": best.record["epoch"]})

@@ -3,51 +3,60 @@
 import json
 from typing import Any
 
+from udlens._util.errors import UdlensError
 from udlens.studies.entry import Command, Option
 from udlens_cli.main import Parser, option_names
 from udlens_cli.training.commands import start
 
+_PRECISION = Option("data.encoder_precision", "P", "32, or bf16 for half the memory")
+
+
+def _options(command: Command) -> list[Option]:
+    return [*command.data, *command.options, _PRECISION]
+
 
 def _flag(option: Option) -> str:
-    return "--" + option.key.partition(".")[2]
+    return "--" + option.key.partition(".")[2].removeprefix("encoder_")
 
 
 def _parser(command: Command, task: str) -> Parser:
-    more = "Options such as --wandb.project and --data.encoder_precision apply too."
+    more = "Options such as --wandb.project and --trainer.devices apply too."
     parser = Parser(command.name, f"{more}\nTo list them all: udlens fit --config {task} --help")
     data = " | ".join(f"{_flag(o)} {o.metavar}{'...' if o.several else ''}" for o in command.data)
     parser.usage = f"%(prog)s MODEL {f'({data})' if '|' in data else data} [options]"
-    parser.add_argument("model", metavar="MODEL", help=command.model)
-    for option in (*command.data, *command.options):
-        taking: dict[str, Any] = {"metavar": option.metavar}
-        if option.several:
-            taking |= {"nargs": "+", "action": "extend"}
-        elif option.metavar is None:
-            taking = {"action": "store_const", "const": "true"}
+    parser.add_argument("model", nargs="?", metavar="MODEL", help=command.model)
+    for option in _options(command):
+        words = "+" if option.several else 1
+        taking: dict[str, Any] = {"action": "extend", "nargs": words, "metavar": option.metavar}
+        if option.metavar is None:
+            taking = {"action": "store_const", "const": ["true"]}
         parser.add_argument(_flag(option), dest=option.key, help=option.help, **taking)
     parser.add_argument("--device", help="cpu, cuda, cuda:1, ... (default: a GPU if any)")
-    parser.add_argument("--run_dir", help="where results go (default: a new folder under runs/)")
+    parser.add_run_dir()
     return parser
 
 
-def _spelled(option: Option, value: str | list[str] | None) -> str | None:
+def _spelled(option: Option, words: list[str] | None) -> str | None:
     """One word may be a list itself, as `0,4` is, unless it is the name of a file."""
-    if not isinstance(value, list):
-        return value
-    as_typed = len(value) == 1 and option.metavar != "FILE"
-    return value[0] if as_typed else json.dumps(value, ensure_ascii=False)
+    if not words or (words == ["all"] and option.help.endswith("(default: all)")):
+        return None
+    if len(words) > 1 and not option.several:
+        raise UdlensError(f"{_flag(option)} is given more than once; give it one value")
+    as_typed = len(words) == 1 and option.metavar != "FILE"
+    return words[0] if as_typed else json.dumps(words, ensure_ascii=False)
 
 
 def run_command(command: Command, task: str, arguments: list[str]) -> int:
     parser = _parser(command, task)
     known, options = parser.parse_known_args(arguments)
-    before = arguments[: arguments.index(known.model)][-1:]
-    if before and before[0] in options and "=" not in before[0]:  # whose value was taken for it
+    before = arguments[: arguments.index(known.model)][-1:] if known.model else []
+    # A list may have taken it, or it may be the value of an option of udlens fit.
+    if not known.model or any(word in options and "=" not in word for word in before):
         parser.error("give MODEL before the options")
     kind, _, number = (known.device or "").partition(":")
     given = {
         "data.embeddings": known.model,
-        **{o.key: _spelled(o, vars(known)[o.key]) for o in (*command.data, *command.options)},
+        **{o.key: _spelled(o, vars(known)[o.key]) for o in _options(command)},
         "trainer.accelerator": kind,
         "trainer.devices": f"[{number}]" if number and kind != "cpu" else None,
         "run_dir": known.run_dir,

@@ -41,13 +41,13 @@ def takes_list(hint: Any) -> bool:
     return any(map(_is_list, _alternatives(hint)))
 
 
-def due(hint: Any) -> str | None:
+def due(hint: Any, value: Any) -> str | None:
     """What to write for a type or for its list's items, and how. A class has no such words."""
     items = [item for kind in _alternatives(hint) for item in _items(kind)]
     words = [_in_words(item) for item in items]
     if None in words:
         return None
-    cure = LIST_SPELLING if takes_list(hint) else HELP
+    cure = LIST_SPELLING if takes_list(hint) and not str(value).endswith("]") else HELP
     if any(map(_is_list, items)):
         cure = ". Write a list of lists, such as '[[0, 1], [2, 3]]'"
     return f"{' or '.join(dict.fromkeys(map(str, words)))} is due{cure}"
