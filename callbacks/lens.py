@@ -12,7 +12,7 @@ from callbacks.study import report_tables
 from datamodules.lens import LensDataModule
 from lightning_modules.lens import LensModule
 from udlens._util.devices import evaluating_on
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.probing import pipeline
 from udlens.probing.pipeline import table_name
 from udlens.probing.units import UnitSettings

@@ -1,10 +1,12 @@
 """What the DataModules that read an embedding source share: opening it, and filling the store."""
 
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any, Self
 
 import torch
+from lightning import LightningDataModule
 
-from datamodules.reading import Reads, located
 from datamodules.treebank import TreebankDataModule
 from udlens._util.errors import UdlensError
 from udlens.embeddings.lookup import (
@@ -15,6 +17,7 @@ from udlens.embeddings.lookup import (
     transformer_of,
 )
 from udlens.embeddings.source import Bands, EmbeddingSource, Layer
+from udlens.runtime.spec import ReadingSpec
 from udlens.storage.checkpoint import read_checkpoint
 from udlens.storage.record import DataRecord, SourceRecord
 from udlens.store.filling import Workers
@@ -22,7 +25,22 @@ from udlens.store.filling import Workers
 _SPLITS = {"fit": ("train", "dev", "test"), "validate": ("dev",), "test": ("test",)}
 
 
-class EmbeddedDataModule(TreebankDataModule, Reads):
+def located(name: str) -> str:
+    """An option in a form that works from any folder."""
+    path = Path(name).expanduser()
+    return str(path.resolve() if path.exists() else name)
+
+
+class _Reads(LightningDataModule):
+    """It stands last among a class's bases, and so takes the options that no other has."""
+
+    def __init__(self, **reading: Any) -> None:
+        super().__init__()
+        self.spec = ReadingSpec(**reading)
+        self.save_hyperparameters(asdict(self.spec))
+
+
+class EmbeddedDataModule(TreebankDataModule, _Reads):
     """A subclass says with `_ask_for` which embeddings its options name."""
 
     _embeddings: str | None

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 from datamodules.embedded import EmbeddedDataModule
 from datamodules.loaders import job_loader
 from udlens._util.errors import UdlensError
-from udlens.embeddings.source import EmbeddingSource
+from udlens.embeddings.source import EmbeddingSource, same_source
 from udlens.heads import TreeHead
 from udlens.jobs import Inputs
 from udlens.probing import training
@@ -62,7 +62,7 @@ class LensDataModule(EmbeddedDataModule):
     def subject(self) -> LayerReader:
         """What trained probes read, or else what the options name."""
         saved = self.needs.source
-        if self._reader is None or (saved and not self._reader.matches(saved)):
+        if self._reader is None or (saved and not same_source(self._reader.describe(), saved)):
             self._reader = self._restore(saved) if saved else self._open()
         return self._reader
 

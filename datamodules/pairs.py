@@ -9,8 +9,8 @@ import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
+from datamodules.embedded import located
 from datamodules.loaders import job_loader
-from datamodules.reading import located
 from udlens._util.devices import run_seed
 from udlens._util.errors import UdlensError, require_at_least
 from udlens._util.heard import Heard

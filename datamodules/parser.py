@@ -9,8 +9,9 @@ from udlens.data.examples import ParserExamples
 from udlens.embeddings.source import EmbeddingSource, Layer, same_source
 from udlens.heads import TreeHead
 from udlens.storage.record import SourceRecord
+from udlens.store.filling import fill_together
 from udlens.store.joined import JoinedVectors, Vectors
-from udlens.store.vectors import StoredVectors, fill_all
+from udlens.store.vectors import StoredVectors
 from udlens.treebank import Sentence
 from udlens.treebank.gold import check_tags
 from udlens.treebank.sentence import fingerprint
@@ -84,10 +85,9 @@ class ParserDataModule(EmbeddedDataModule):
 
     def _fill(self, splits: list[str]) -> None:
         if self.with_vectors:
-            texts = [
-                StoredVectors(self.source, own) for s in splits for own in self._by_treebank(s)
-            ]
-            fill_all(texts, self._device, self._workers(self.source))
+            texts = [text for split in splits for text in self._by_treebank(split)]
+            parts = [part for text in texts for part in StoredVectors(self.source, text).parts()]
+            fill_together(parts, self._device, self._workers(self.source))
             self.source.unload()
 
     def _by_treebank(self, split: str) -> list[Sequence[Sentence]]:
@@ -101,7 +101,7 @@ class ParserDataModule(EmbeddedDataModule):
 
     def _stored(self, sentences: Sequence[Sentence]) -> StoredVectors:
         stored = StoredVectors(self.source, sentences)
-        fill_all([stored], self._device)
+        fill_together(stored.parts(), self._device)
         if (text := self.source.key() + fingerprint(sentences)) not in self._reported:
             self._reported.add(text)  # train is asked for more than once
             with self.heard:

@@ -10,9 +10,8 @@ from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from torch.optim import Optimizer
 from torch.optim.optimizer import ParamsT
 
-from lightning_modules.checks import check_length, check_trainer
 from lightning_modules.metrics import SentenceTotals, WordMean
-from lightning_modules.schedules import total_steps
+from lightning_modules.schedules import check_length, total_steps
 from lightning_modules.stored import StoredModule
 from udlens._util.devices import derived_seed, run_seed
 from udlens._util.errors import UdlensError, require_at_least, require_positive
@@ -101,7 +100,7 @@ class UDModule(StoredModule, Generic[B]):
         return [] if self.schedule == "constant" or self._annealed else ["the learning rate"]
 
     def setup(self, stage: str) -> None:
-        check_trainer(self.trainer)
+        super().setup(stage)
         if stage == "fit":
             check_length(self.trainer, self.schedules())
 

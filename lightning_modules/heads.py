@@ -1,5 +1,6 @@
 """A bottleneck with its heads: how it is built and scored, whatever weighs its loss."""
 
+from dataclasses import asdict
 from typing import cast
 
 import torch
@@ -28,7 +29,7 @@ from udlens.networks.biaffine import ParserSettings
 from udlens.networks.features import FeatureSettings
 from udlens.results.sentences import counted
 from udlens.storage.checkpoint import Checkpoint
-from udlens.storage.record import Record, SourceRecord
+from udlens.storage.record import HeadRecord, Record, SourceRecord
 from udlens.treebank.sampling import capped
 
 _OTHERS_WORDS = 20_000
@@ -134,8 +135,16 @@ class HeadsModule(UDModule[ParserBatch]):
         )
 
     def record(self) -> Record:
-        tightened = self.tighten or self._was_tightened
-        return super().record() | {"source": self.source, "tightened": tightened}
+        own: Record = {
+            "sizes": asdict(self.network.sizes),
+            "features": asdict(self.network.features.settings),
+            "bottleneck": self.bottleneck.describe(),
+            "heads": [HeadRecord(**head.describe(), labels=head.labels) for head in self.heads],
+            "finetune": self.network.tuned_source is not None,
+            "source": self.source,
+            "tightened": self.tighten or self._was_tightened,
+        }
+        return super().record() | self.network.sequences.record() | own
 
     def take(self, checkpoint: Checkpoint, training: bool = False) -> None:
         super().take(checkpoint, training)

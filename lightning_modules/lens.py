@@ -12,7 +12,6 @@ from udlens._util.devices import run_seed
 from udlens._util.errors import UdlensError
 from udlens._util.fitting import Schedule
 from udlens._util.precision import full_precision
-from udlens._util.version import FORMAT_VERSION
 from udlens.bottleneck.evaluation import Columns
 from udlens.data.needs import Needs
 from udlens.heads import choose_heads, restore_labels
@@ -119,18 +118,9 @@ class LensModule(UDModule[LensBatch]):
         return super().fits(record) and labels == list(self.network.labels.values())
 
     def record(self) -> Record:
-        return {
-            "format_version": FORMAT_VERSION,
-            "task": self.task,
-            "vocabulary": self.network.vocabulary.to_dict(),
-            "settings": asdict(self.settings),
-            "sizes": asdict(self.network.sizes),
-            "heads": [HeadRecord(**head.describe(), labels=head.labels) for head in self.heads],
-            "source": self.source,
-            "temperatures": {},
-            "data": self.trained_on or self.data.describe(),
-            "settled": self.settled,
-        }
+        heads = [HeadRecord(**head.describe(), labels=head.labels) for head in self.heads]
+        own: Record = {"sizes": asdict(self.network.sizes), "heads": heads, "source": self.source}
+        return super().record() | own
 
     def make_optimizer(self) -> Optimizer:
         return self.adamw(self.parameters(), training.BETAS)

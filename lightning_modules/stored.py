@@ -1,7 +1,7 @@
 """A module's life around its checkpoints: built from data or from a record, and saved with one."""
 
 import uuid
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -9,9 +9,9 @@ from lightning_modules.data import Data
 from lightning_modules.task import TaskModule
 from udlens._util.devices import cpu_by_default
 from udlens._util.errors import UdlensError
+from udlens._util.version import FORMAT_VERSION
 from udlens.bottleneck.network import ParserNetwork
 from udlens.data.needs import Needs
-from udlens.models.records import network_record
 from udlens.networks.tagger import TaggerNetwork
 from udlens.probing.network import LensNetwork
 from udlens.storage.checkpoint import Checkpoint, read_checkpoint
@@ -118,9 +118,15 @@ class StoredModule(TaskModule):
 
     def record(self) -> Record:
         """What a checkpoint says of its weights."""
-        data = self.trained_on or self.data.describe()
-        network = cast(TaggerNetwork | ParserNetwork, self.network)  # the lens has its own record
-        return network_record(network) | {"data": data, "settled": self.settled}
+        return {
+            "format_version": FORMAT_VERSION,
+            "task": self.task,
+            "vocabulary": self.network.vocabulary.to_dict(),
+            "settings": asdict(self.network.settings),
+            "temperatures": self.network.temperatures,
+            "data": self.trained_on or self.data.describe(),
+            "settled": self.settled,
+        }
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         self.settled = False

@@ -10,7 +10,6 @@ from dataclasses import asdict
 from pkgutil import resolve_name
 from typing import Any, Protocol, cast
 
-from lightning_modules.checks import check_trainer
 from lightning_modules.task import TaskModule
 from udlens._util.devices import gathering
 from udlens._util.errors import UdlensError
@@ -58,7 +57,7 @@ class StudyModule(TaskModule):
 
     def setup(self, stage: str) -> None:
         """Load the model and plan the jobs, so that a run that is refused leaves no folder."""
-        check_trainer(self.trainer)
+        super().setup(stage)
         if stage != "validate":
             raise UdlensError(f"a {type(self).__name__} trains nothing; call trainer.validate")
         if self.trainer.precision != "32-true" and self.trainer.is_global_zero:

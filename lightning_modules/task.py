@@ -3,6 +3,7 @@
 from typing import Any
 
 from lightning import LightningModule
+from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
 
 from udlens._util.devices import run_seed
 from udlens._util.errors import UdlensError
@@ -17,6 +18,22 @@ class TaskModule(LightningModule):
         super().__init__()
         #: The latest evaluation's figures, such as `val/upos`.
         self.results: dict[str, float] = {}
+
+    def setup(self, stage: str) -> None:
+        """Refuse a Trainer under which the figures would be wrong."""
+        if self.trainer.precision not in ("32-true", "bf16-mixed", "16-mixed"):
+            raise UdlensError(
+                "weights are kept in float32; use --trainer.precision 32-true, bf16-mixed or "
+                "16-mixed"
+            )
+        strategy = self.trainer.strategy
+        # Spawned processes would build and train a network that the caller's module never gets.
+        spawns = "MultiProcessing" in type(strategy.launcher).__name__
+        whole = isinstance(strategy, SingleDeviceStrategy | DDPStrategy)
+        if spawns or not whole or isinstance(strategy, DeepSpeedStrategy):
+            raise UdlensError("use --trainer.strategy ddp or auto; in a notebook, use one device")
+        if strategy.root_device.type == "mps":
+            raise UdlensError("Apple's MPS lacks float64; use --trainer.accelerator cpu")
 
     def _datamodule(self, having: str = "locations") -> Any:
         data = getattr(self.trainer, "datamodule", None)

@@ -20,12 +20,12 @@ from udlens.embeddings.lookup import open_source
 from udlens.heads.baselines import distance_baseline
 from udlens.lens import ProbeSettings, UnitSettings, compare, probe
 from udlens.networks.biaffine import distance_buckets
-from udlens.probes.selection import unit_gains
 from udlens.probing.ablation import silenced_accuracy
 from udlens.probing.examples import LensExamples, labels_of
 from udlens.probing.layers import LensSizes
 from udlens.probing.network import LensNetwork
 from udlens.probing.scores import LOGIT_SCALES, tally
+from udlens.probing.selection import unit_gains
 from udlens.probing.tables import layer_rows
 from udlens.probing.training import Training
 from udlens.probing.units import _rotated, unit_rows

@@ -42,7 +42,7 @@ STUDIES["toy"] = Entry(
     measures={"longest": Measure("Longest mean norm", definition="Of any layer.")},
     figures={"norms": Plot("toy_study:figure", ["norms"], shows_words=False)},
     section="toy_study:section",
-    panels=["norms"],
+    shown_tables=["norms"],
 )
 """
 COMMAND_LINES = """

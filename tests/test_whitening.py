@@ -11,7 +11,7 @@ from udlens.heads import head_for
 from udlens.heads.readouts import Answer
 from udlens.lens import probe
 from udlens.networks.layout import Layout
-from udlens.probes.whitening import SHRINKAGES, Moments, Whitening
+from udlens.probing.whitening import SHRINKAGES, Moments, Whitening
 
 
 def skewed(size, decades=2):

@@ -4,8 +4,7 @@ import math
 from pathlib import Path
 
 from udlens._util.files import runs_dir
-from udlens._util.grouping import grouped
-from udlens._util.tables import Row
+from udlens._util.tables import Row, grouped
 from udlens.results.measures import measure
 from udlens.results.paired import MEASURES, difference_rows, warn_again
 from udlens.results.sides import runs_under, sides_of

@@ -1,13 +1,14 @@
 """`udlens dashboard`: the W&B workspace, as code."""
 
 from collections.abc import Sequence
+from itertools import starmap
 from typing import TYPE_CHECKING
 
 from udlens._util.errors import UdlensError, first_line
 from udlens._util.lists import listed
 from udlens.results.measures import COMPARED_RATES, PROBES, measure, score_at_key
 from udlens.studies import STUDIES
-from udlens.studies.entry import Bars, Entry
+from udlens.studies.entry import Entry
 from udlens.treebank.targets import TREE, Target
 from udlens_cli.main import Parser
 from udlens_cli.training.commands import refuse_shadowing
@@ -155,13 +156,9 @@ def sections(targets: Sequence[str] = ()) -> list["Section"]:
         ]
 
     def study_panels(entry: Entry) -> list["Panel"]:
-        found = [*map(figure, entry.figures)]
-        for panel in entry.panels:
-            if isinstance(panel, Bars):
-                found.append(bars(panel.key, "data.embeddings"))
-            else:
-                found.append(table(panel) if isinstance(panel, str) else table_lines(*panel))
-        return found
+        by_model = (bars(key, "data.embeddings") for key in entry.bars)
+        lines, tables = starmap(table_lines, entry.lines), map(table, entry.shown_tables)
+        return [*map(figure, entry.figures), *by_model, *lines, *tables]
 
     information = ("val/i_xt", "val/i_context")
     content = {

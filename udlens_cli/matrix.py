@@ -4,8 +4,7 @@ import json
 from collections.abc import Iterator
 
 from udlens._util.errors import UdlensError
-from udlens._util.grouping import grouped
-from udlens._util.tables import Row
+from udlens._util.tables import Row, grouped
 from udlens.results import Run
 from udlens.results.across import cell_rows, layer_table, model_names
 from udlens.results.comparison import apart, data_names, repeats

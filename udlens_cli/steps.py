@@ -8,7 +8,7 @@ from pathlib import Path
 
 from udlens._util.errors import UdlensError
 from udlens._util.files import hash_files, read_json
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.results.across import Step
 from udlens.runtime.hub import ADAPTER_CONFIG, CONFIG, WEIGHT_FILES, ModelFiles
 

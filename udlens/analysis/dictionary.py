@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 
 LABELS_LISTED, WORDS_LISTED = 4, 8
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from udlens._util.grouping import numbered
+from udlens._util.tables import numbered
 from udlens.data.examples import ParserInput
 from udlens.embeddings.source import EmbeddingSource, clipped
 from udlens.store.joined import Vectors

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from udlens._util.batching import EVALUATION_WORDS, length_batches
-from udlens._util.grouping import numbered
+from udlens._util.tables import numbered
 from udlens.heads import Gold, Head, TreeHead
 from udlens.networks.layout import Layout, Movable
 from udlens.networks.tagger import Speller, TaggerInput

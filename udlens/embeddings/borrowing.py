@@ -10,7 +10,7 @@ from udlens.embeddings.source import EmbeddingSource
 
 
 def borrowing(source: EmbeddingSource, network: nn.Module) -> EmbeddingSource:
-    """A copy that runs this network, and whose vectors are therefore never cached."""
+    """A copy that runs this network as it is. No hash would show a hook, so nothing is cached."""
     other = source.with_layers(source.layers)
     other._borrowed, other.reproducible = network, False
     return other
@@ -22,7 +22,7 @@ def with_edits(source: EmbeddingSource, layers: Iterable[int]) -> EmbeddingSourc
     if source._network is None or not source.reproducible:
         return other
     if source._serves(other.layers):
-        return borrowing(other, source._network)
+        return borrowing(other, source._network.eval())
     fresh = source.with_layers(source.layers).network
     if _structure(fresh) != _structure(source.network):
         raise UdlensError(

@@ -12,12 +12,13 @@ from torch import nn
 from udlens._util.class_paths import import_class
 from udlens._util.errors import UdlensError
 from udlens.embeddings.bands import BandedSource
+from udlens.embeddings.borrowing import borrowing
 from udlens.embeddings.elmo import ElmoSource
 from udlens.embeddings.elmo_many import ManyLangsSource, is_many_langs
 from udlens.embeddings.ready import SUFFIXES, FileSource, FunctionSource, VectorFunction
 from udlens.embeddings.source import Bands, EmbeddingSource, Layer
 from udlens.embeddings.tagger import TaggerSource
-from udlens.embeddings.transformer import InMemorySource, TransformerSource
+from udlens.embeddings.transformer import TransformerSource
 from udlens.runtime.identity import ADAPTER_CONFIG, CONFIG
 from udlens.runtime.in_memory import InMemory
 from udlens.runtime.language_model import LanguageModel
@@ -66,7 +67,8 @@ def open_as(
         raise UdlensError("layer and bands both choose layers; give only one of them")
     source: EmbeddingSource
     if isinstance(name, nn.Module):
-        source = InMemorySource(InMemory(name, tokenizer, spec), layer, spec.pooling)
+        model = InMemory(name, tokenizer, spec)
+        source = borrowing(TransformerSource(model, layer, spec.pooling), model.model)
     elif tokenizer is not None:
         raise UdlensError("tokenizer= goes with a model in memory; load the model, or leave it out")
     elif callable(name):

@@ -165,7 +165,7 @@ class EmbeddingSource(ABC):
             # Loading must not draw from the run's random stream: a warm cache would skip the draw.
             with torch.inference_mode(False), own_random_state(self.random_seed):
                 load = self.load if self.random_seed is None else self.load_random
-                self._network = (load() if self._borrowed is None else self._borrowed).eval()
+                self._network = load().eval() if self._borrowed is None else self._borrowed
         return self._network
 
     @property

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -35,7 +35,7 @@ class TransformerSource(EmbeddingSource):
         if isinstance(location, str):
             location = Transformer(ModelFiles.find(location), ReadingSpec(pooling=pooling))
         self.transformer, self._largest_value = location, location.largest_value
-        # A subclass may read more than the files that `version` covers, or a model in memory.
+        # A subclass may read more than the files that `version` covers.
         self.reproducible = type(self) is TransformerSource
         super().__init__(location.name, layer, pooling)
 
@@ -79,6 +79,11 @@ class TransformerSource(EmbeddingSource):
         return super().key_options() | self.transformer.key()
 
     def describe(self) -> SourceRecord:
+        if isinstance(self.transformer, InMemory):
+            raise UdlensError(
+                "a checkpoint could not find a model in memory again; save the model and its "
+                "tokenizer with save_pretrained, and give that folder"
+            )
         return cast(SourceRecord, super().describe() | self.transformer.record())
 
     def alignments(self, sentences: Sequence[Words]) -> list[Alignment]:
@@ -178,14 +183,3 @@ class TransformerSource(EmbeddingSource):
         with self.transformer.running():
             vectors = table(ids).to(device, torch.float32)
         return pool(vectors, [*map(range, ends, ends[1:])], self.pooling)
-
-
-class InMemorySource(TransformerSource):
-    """Its vectors are never kept, since no hash of weights would show a hook or a muted adapter."""
-
-    transformer: InMemory
-
-    @property
-    def network(self) -> Any:
-        """The user's own model is left in the mode that it is in."""
-        return self.transformer.model if self.random_seed is None else super().network

@@ -6,9 +6,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from udlens._util.grouping import grouped
 from udlens._util.measure import Measure
-from udlens._util.tables import Rows
+from udlens._util.tables import Rows, grouped
 from udlens.figures.chart import Axis, Chart, Point, Series
 from udlens.figures.plotting import plot
 from udlens.figures.readings import plain_rows

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from matplotlib.figure import Figure
 
-from udlens._util.grouping import grouped
-from udlens._util.tables import Row, Rows
+from udlens._util.tables import Row, Rows, grouped
 from udlens.figures.arcs import head_svg
 from udlens.figures.chart import INTERVAL_OVER, Axis, Chart, Point, Series, Style
 from udlens.figures.plotting import plot

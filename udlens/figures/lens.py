@@ -6,9 +6,8 @@ from dataclasses import replace
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from udlens._util.grouping import grouped
 from udlens._util.measure import Measure
-from udlens._util.tables import Row, Rows
+from udlens._util.tables import Row, Rows, grouped
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.plotting import plot
 from udlens.figures.readings import Curve, SeedRow, plain_rows, readings_by, series_of

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.plotting import Key, add_legend, draw
 from udlens.figures.style import canvas, upos_colour

@@ -9,8 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from udlens._util.grouping import grouped
-from udlens._util.tables import Rows
+from udlens._util.tables import Rows, grouped
 from udlens.figures.chart import Axis, Chart, Series, Style
 from udlens.figures.readings import Reading, plain_rows, series_of
 from udlens.figures.style import GREY

@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from udlens._util.grouping import grouped
 from udlens._util.measure import PERCENT
-from udlens._util.tables import Row, Rows
+from udlens._util.tables import Row, Rows, grouped
 from udlens.figures.chart import INTERVAL_OVER, Axis, Chart, Point, Series, Style
-from udlens.results import Run
 from udlens.results.comparison import ends_of, values_of
 from udlens.results.measures import measure
-from udlens.results.run import is_number
+from udlens.results.run import Run, is_number
 from udlens.stats.intervals import Interval, interval_of, spanned
 from udlens.stats.limits import ceiling, is_information, kin_key
 

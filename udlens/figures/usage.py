@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from matplotlib.figure import Figure
 
-from udlens._util.grouping import grouped
-from udlens._util.tables import Rows
+from udlens._util.tables import Rows, grouped
 from udlens.figures.chart import Axis, Chart, Style, styles_for
 from udlens.figures.plotting import plot
 from udlens.figures.readings import Reading, dots_chart, plain_rows, series_of

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from udlens._util.devices import evaluating_on
 from udlens._util.errors import UdlensError, require_at_least, require_fraction
-from udlens._util.grouping import numbered
+from udlens._util.tables import numbered
 from udlens.networks.dropout import dropout
 from udlens.networks.layout import Layout, Movable
 from udlens.networks.lstm import BiLSTM, Direction, run_directions

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from udlens._util.errors import FormatError, UdlensError
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.storage.runs import unguarded
 from udlens.treebank.decoding import MAX_LINE_CHARACTERS, read_lines
 

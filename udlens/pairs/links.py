@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.pairs.words import FEATURES, NOUNS, Features, Word, overlap
 from udlens.stats.significance import ALPHA
 from udlens.treebank.vocabulary import base_relation

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from udlens._util.grouping import grouped
-from udlens._util.tables import Row
+from udlens._util.tables import Row, grouped
 from udlens.stats.intervals import by_sentence, ratio_interval, share_interval
 
 ALL = "all"

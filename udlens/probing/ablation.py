@@ -9,8 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 
-from udlens._util.grouping import grouped
-from udlens._util.tables import Row
+from udlens._util.tables import Row, grouped
 from udlens.probing.examples import LensExamples
 from udlens.probing.network import LensNetwork
 from udlens.treebank.vocabulary import UNANNOTATED

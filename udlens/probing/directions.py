@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from udlens._util.batching import EVALUATION_WORDS, length_batches
-from udlens.probes.whitening import Moments, Whitening
 from udlens.probing.examples import LensExamples
 from udlens.probing.network import ModelProbes
+from udlens.probing.whitening import Moments, Whitening
 from udlens.store.vectors import StoredVectors
 
 #: From the numbers of some words to their scaled vectors, [word, unit].

@@ -77,6 +77,7 @@ class LensNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.labels, self.sizes, self.settings = labels, sizes, settings
+        self.temperatures: dict[str, list[float]] = {}  # `logit_scale` does their work
         self.trained = ModelProbes(labels, sizes, settings)
         self.control = ModelProbes(labels, sizes, settings) if control else None
         #: The target of each choice.

@@ -7,8 +7,7 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from udlens._util.grouping import grouped
-from udlens._util.tables import Tables
+from udlens._util.tables import Tables, grouped
 from udlens.probing.ablation import ablation_rows
 from udlens.probing.examples import Labels, LensExamples
 from udlens.probing.layers import LensSizes, ProbeSettings

@@ -7,11 +7,11 @@ import torch
 
 from udlens._util.errors import UdlensError
 from udlens.embeddings.borrowing import with_edits
-from udlens.embeddings.source import EmbeddingSource, same_source
+from udlens.embeddings.source import EmbeddingSource
 from udlens.runtime.sites import Stream, choose_layers
 from udlens.storage.record import LensRecord, SourceRecord
-from udlens.store.filling import Workers
-from udlens.store.vectors import StoredVectors, fill_all
+from udlens.store.filling import ALONE, Workers, fill_together
+from udlens.store.vectors import StoredVectors
 from udlens.treebank.sentence import Sentence
 
 log = logging.getLogger(__name__)
@@ -42,12 +42,12 @@ class LayerReader:
         self,
         splits: Sequence[Sequence[Sentence]],
         device: torch.device | str = "cpu",
-        workers: Workers | None = None,
+        workers: Workers = ALONE,
     ) -> list[list[StoredVectors]]:
         """For each split, the trained model's vectors and then the control's. Each loads once."""
         stored = [[StoredVectors(m, split, self.stream) for m in self._models] for split in splits]
         for i, model in enumerate(self._models):
-            fill_all([own[i] for own in stored], device, workers)
+            fill_together([part for own in stored for part in own[i].parts()], device, workers)
             model.unload()
         return stored
 
@@ -62,12 +62,5 @@ class LayerReader:
 
     def describe(self) -> SourceRecord:
         """The source's own description, with this class's other arguments under `lens`."""
-        options: LensRecord = {
-            "layers": self.layers,
-            "stream": self.stream,
-            "control": self.control,
-        }
+        options = LensRecord(layers=self.layers, stream=self.stream, control=self.control)
         return self.source.describe() | {"lens": options}
-
-    def matches(self, saved: SourceRecord) -> bool:
-        return same_source(self.describe(), saved)

@@ -21,12 +21,12 @@ from torch import Tensor
 
 from udlens._util.batching import EVALUATION_WORDS, length_batches
 from udlens._util.devices import own_random_state
-from udlens.probes.selection import unit_gains
 from udlens.probing.directions import fit_directions
 from udlens.probing.examples import LensExamples
 from udlens.probing.layers import LayerProbes, WordProbes
 from udlens.probing.network import LensNetwork
 from udlens.probing.scores import scaled_losses
+from udlens.probing.selection import unit_gains
 from udlens.store.vectors import StoredVectors
 
 log = logging.getLogger(__name__)

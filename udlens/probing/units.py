@@ -15,8 +15,7 @@ import numpy as np
 import torch
 
 from udlens._util.errors import require_at_least
-from udlens._util.grouping import grouped
-from udlens._util.tables import Row
+from udlens._util.tables import Row, grouped
 from udlens.analysis import pdi
 from udlens.heads import LabelHead, head_for
 from udlens.probing.examples import LensExamples

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from udlens._util.grouping import grouped
-from udlens._util.tables import Row, Rows
+from udlens._util.tables import Row, Rows, grouped
 from udlens.figures.grids import matrix_charts, series_charts, series_pairs_charts
 from udlens.pairs.scores import ALL
 from udlens.report.blocks import Block, Pane, Section, with_values

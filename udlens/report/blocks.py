@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.figures.chart import INTERVAL_OVER, Chart, Style
 from udlens.report.cells import Cell, Column
 from udlens.results import Run

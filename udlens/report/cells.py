@@ -9,10 +9,9 @@ from typing import Any
 from udlens._util.measure import NATS, PERCENT, Measure
 from udlens._util.tables import Rows
 from udlens.figures.readings import Reading
-from udlens.results import Run
 from udlens.results.comparison import setting_text
 from udlens.results.measures import BITS_IN_A_NAT, SCORE, heading, measure
-from udlens.results.run import is_number
+from udlens.results.run import Run, is_number
 from udlens.stats.intervals import Interval, interval_of, spanned
 from udlens.stats.limits import is_information
 

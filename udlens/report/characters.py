@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.analysis.balance import Split, by_category
 from udlens.report.blocks import Block, Section, Table
 from udlens.report.cells import Cell, Column, cell, mean_cell, means

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.figures.chart import Chart
 from udlens.figures.plane import add_ceiling, rate_chart
 from udlens.figures.probes import reading_keys
@@ -13,10 +13,9 @@ from udlens.report.blocks import Block, Figure, Section, Table
 from udlens.report.cells import Column, group_cell, reading_cell
 from udlens.report.grouping import Benchmark, Group, benchmarks, legend_styles
 from udlens.report.layer_rates import layer_sweeps
-from udlens.results import Run
 from udlens.results.comparison import best_on_dev, describe, labels, mean_of
 from udlens.results.measures import BITS_IN_A_NAT, PROBES, SPLIT_NAMES, measure
-from udlens.results.run import BETA, SEED, TARGET_RATE
+from udlens.results.run import BETA, SEED, TARGET_RATE, Run
 from udlens.stats.limits import possible
 
 #: The settings that move a run along its curve.

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from udlens._util.errors import UdlensError
-from udlens._util.grouping import grouped
 from udlens._util.measure import Measure
-from udlens._util.tables import Row, Rows
+from udlens._util.tables import Row, Rows, grouped
 from udlens.figures.chart import INTERVAL_OVER, Axis, Chart, Point, Series, Style
 from udlens.figures.readings import Reading
 from udlens.report.blocks import Block, Figure, Section, Table

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatch
 
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.figures.chart import Series
 from udlens.figures.information import annealing_charts
 from udlens.figures.plane import rate_chart
@@ -15,10 +15,9 @@ from udlens.report.detail import Detail
 from udlens.report.maps import own_maps
 from udlens.report.overview import RING, epoch_points, reported_at
 from udlens.report.units import ablation_figure, pdi_figure
-from udlens.results import Run
 from udlens.results.comparison import differing
 from udlens.results.measures import SPLIT_NAMES, measure
-from udlens.results.run import SEED
+from udlens.results.run import SEED, Run
 from udlens.studies import STUDIES
 
 #: A run folder's pictures whose numbers the report draws or lists itself.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.results import Run
 from udlens.results.across import model_names, series_among
 from udlens.studies import STUDIES

@@ -5,12 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.figures.chart import MAX_LEGEND, Style, styles_for
-from udlens.results import Run
 from udlens.results.across import matrices_among, model_names, series_among
 from udlens.results.comparison import contrasts, data_names, labels, seed_groups
-from udlens.results.run import SEED
+from udlens.results.run import SEED, Run
 
 Group = list[Run]
 #: The most characters of an entry that a phone shows on one line.

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from udlens._util.grouping import grouped
 from udlens._util.measure import PERCENT, Measure
+from udlens._util.tables import grouped
 from udlens.figures.arcs import Arc, TextLine, sentence_svg
 from udlens.figures.chart import Axis, Chart, Point, Series
 from udlens.figures.hierarchy import hierarchy_figure, leaves
@@ -13,9 +13,8 @@ from udlens.figures.vector import figure_svg
 from udlens.report.blocks import Block, Drawing, Figure, Pane, Section, Table, TagTree
 from udlens.report.cells import Column
 from udlens.report.detail import Detail, from_document
-from udlens.results import Run
 from udlens.results.measures import measure
-from udlens.results.run import is_number
+from udlens.results.run import Run, is_number
 from udlens.treebank.vocabulary import base_relation
 
 _SHARE = Measure("Share of words", PERCENT, "The dev words whose likeliest tag this is.", 1)

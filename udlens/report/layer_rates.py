@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.figures.chart import Axis, Chart, styles_for
 from udlens.figures.readings import Reading, series_of
 from udlens.report.blocks import Figure, Table

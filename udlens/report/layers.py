@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.figures.lens import layer_charts, layer_curves, layer_measures, marks_a_label
 from udlens.figures.readings import Curve, Reading
 from udlens.report.blocks import Block, Pane, Section, Table, with_values

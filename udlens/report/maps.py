@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.figures.maps import map_chart, map_title
 from udlens.report.blocks import Figure, Pane, Section
 from udlens.report.compression import ALONG, CHEAP_LOSS, place_on_curve
 from udlens.report.detail import Detail
 from udlens.report.grouping import benchmarks
-from udlens.results import Run
 from udlens.results.comparison import labels
 from udlens.results.measures import measure
-from udlens.results.run import SEED
+from udlens.results.run import SEED, Run
 
 _CAPTION = (
     "Each dot is a dev word, coloured by its gold UPOS. Near dots have like tags; the axes mean "

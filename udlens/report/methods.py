@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.report.blocks import Block, Section, Table
 from udlens.report.cells import Cell, Column, mean_cell
 from udlens.report.grouping import Group, benchmarks

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain, zip_longest
 
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.report.blocks import Section
 from udlens.report.experiments import MINED
 from udlens.results import Run

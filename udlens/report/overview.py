@@ -4,12 +4,11 @@ import math
 import re
 from collections.abc import Sequence
 
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.figures.chart import Axis, Chart, Mark, Point, Series, Style
 from udlens.report.blocks import Block, Figure, Section, Table
 from udlens.report.cells import SCORES, Cell, Column, group_cell, mean_scores, means, setting_cell
 from udlens.report.grouping import benchmarks, legend_styles, named_groups
-from udlens.results import Run
 from udlens.results.across import model_names
 from udlens.results.comparison import (
     best_on_dev,
@@ -22,7 +21,7 @@ from udlens.results.comparison import (
     setting_text,
 )
 from udlens.results.measures import measure
-from udlens.results.run import SEED
+from udlens.results.run import SEED, Run
 from udlens.studies import STUDIES
 
 #: More differing settings than this would push the results out of view.

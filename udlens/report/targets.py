@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.figures.chart import Axis, Chart, Point, Series
 from udlens.report.blocks import Block, Figure, Section, Table
 from udlens.report.cells import Column, group_cell, mean_cell, mean_scores, means

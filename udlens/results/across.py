@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from udlens._util.errors import UdlensError
 from udlens._util.files import read_json
-from udlens._util.grouping import grouped
-from udlens._util.tables import Row
+from udlens._util.tables import Row, grouped
 from udlens.results.run import SEED, Run
 
 #: The key of a hash of a step's model, data and options: in its `run.json`, and in `series.json`.

@@ -6,7 +6,7 @@ from os.path import commonpath
 from pathlib import Path
 
 from udlens._util.errors import UdlensError, first_line
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.results.comparison import natural_order
 from udlens.results.run import Run, settings_of
 from udlens.storage.migrations.information import old_splits, todays_entropies

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.results.measures import measure
 from udlens.results.run import BETA, SEED, TARGET_RATE, Run
 

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from udlens._util.errors import UdlensError
-from udlens._util.grouping import grouped
-from udlens._util.tables import Row
+from udlens._util.tables import Row, grouped
 from udlens.pairs.scores import judged
 from udlens.results.measures import PREFIXES, SPLIT_NAMES
 from udlens.results.scored import PAIRS, Scored, Side

@@ -7,8 +7,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from udlens._util.errors import UdlensError
-from udlens._util.grouping import grouped
-from udlens._util.tables import Row
+from udlens._util.tables import Row, grouped
 from udlens.pairs.scores import ALL, judged
 from udlens.results.comparison import seed_of
 from udlens.results.measures import score_of

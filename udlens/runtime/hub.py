@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from udlens._util.errors import UdlensError, first_line
-from udlens._util.files import read_json
+from udlens._util.files import hash_files, read_json
 from udlens.runtime.configs import DEPTH_KEYS, depth_of
-from udlens.runtime.identity import ADAPTER_CONFIG, CONFIG, folder_version
+from udlens.runtime.identity import ADAPTER_CONFIG, CONFIG, model_files
 
 WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
 
@@ -34,7 +34,7 @@ class ModelFiles:
         """From a folder, a hub name, or `name@revision`."""
         if Path(name).is_dir():
             folder, revision = Path(name).resolve(), None
-            location, version = str(folder), folder_version(folder)
+            location, version = str(folder), hash_files(model_files(folder))
         else:
             location, _, asked = name.partition("@")
             folder = hub_config(location, asked or None).parent

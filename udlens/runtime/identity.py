@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
-from udlens._util.files import hash_files, read_json
+from udlens._util.files import read_json
 from udlens.text.alignment import Alignment
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
@@ -47,10 +47,6 @@ def model_files(folder: Path) -> list[Path]:
         listed = read_json(folder / index)
         names.update(listed.get("weight_map", {}).values() if isinstance(listed, dict) else ())
     return sorted(file for name in names if (file := folder / name).is_file())
-
-
-def folder_version(folder: Path) -> str:
-    return hash_files(model_files(folder))
 
 
 def hash_pieces(alignments: Iterable[Alignment]) -> str:

@@ -45,28 +45,20 @@ class InMemory(Transformer):
         self.tokenizer.split_special_tokens = True
         self.depth = depth_of(self.config, name)
 
-    def record(self) -> dict[str, object]:
-        raise UdlensError(
-            "a checkpoint could not find a model in memory again; save the model and its "
-            "tokenizer with save_pretrained, and give that folder"
-        )
-
     def _table_rows(self) -> int:
         with self._refusing():
             return len(Backbone(self.model, self.name).table.weight)
 
     def load(self, layers: list[int], random: bool = False, tuned: bool = False) -> Windows:
         """Only the control is built: the text model, untrained, in the given one's precision."""
-        self._refuse_unmendable()
-        if not random:
-            return self.examine(self.model, layers[-1])
         text = blocks.text_model(self.model)
         config = copy.deepcopy(text.config)
         model = loading.load_untrained(type(text), config, text.dtype, layers[-1])
         return self.examine(model.requires_grad_(False).eval(), layers[-1])
 
     def load_with_head(self) -> Windows:
-        return self.load([self.depth])
+        self._refuse_unmendable()
+        return self.examine(self.model, self.depth)
 
     def move(self, network: nn.Module, device: torch.device | str) -> None:
         """The given model stays where it is, and its control goes there too."""

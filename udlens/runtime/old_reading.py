@@ -35,7 +35,7 @@ from udlens.text.word_by_word import WordAligner
 
 log = logging.getLogger(__name__)
 
-#: The editions with which some entries of a key or a record came.
+#: The editions with which some entries of a record came.
 _SINCE = {"mended": 2, "edition": 3, "language": 3}
 _HASHED_SUFFIXES = {".json", ".safetensors", ".bin", ".model", ".txt"}
 _MOST_CHOICES = 2**10
@@ -80,14 +80,9 @@ class OldReading(Transformer):
                 "; ".join(FAULTS[fault] for fault in self.faults),
             )
 
-    def _as_then(self, entries: dict[str, object]) -> dict[str, object]:
-        return {name: v for name, v in entries.items() if _SINCE.get(name, 1) <= self.edition}
-
-    def key(self) -> dict[str, object]:
-        return self._as_then(super().key())
-
     def record(self) -> dict[str, object]:
-        return self._as_then(super().record())
+        entries = super().record().items()
+        return {name: value for name, value in entries if _SINCE.get(name, 1) <= self.edition}
 
     @cached_property
     def tokenizer(self) -> Any:

@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 #: Raised whenever the same model and text would give other vectors, since checkpoints must go on
 #: getting the old ones. `OldReading` gives those.
 EDITION = 3
+_NOT_IN_KEY = {"mended", "cut_by", "revision", *INCIDENTAL}
 
 
 class Transformer:
@@ -71,24 +72,21 @@ class Transformer:
         """A hash of how it cuts a fixed text."""
         return hash_pieces(self.aligner.align([PROBE]))
 
-    def key(self) -> dict[str, object]:
-        """All that decides its activations on a text, but for its files."""
-        options = {name: v for name, v in self.spec.record().items() if name not in INCIDENTAL}
-        known = {"mends": self.mends, "edition": EDITION} | options | self._of_the_text()
-        return {name: value for name, value in known.items() if value or name in options}
-
     def record(self) -> dict[str, object]:
         """What a checkpoint keeps to read it in the same way again."""
-        more = self._of_the_text() | {
-            "mended": True,
-            "edition": EDITION,
-            "revision": self.files.base and self.files.revision,  # which `version` then is not
+        known = {
+            "usual_language": self.usual_language,
+            "cut": self.cut,
             "cut_by": self.cut and cutting_libraries(),
+            "revision": self.files.base and self.files.revision,  # which `version` then is not
         }
-        return self.spec.record() | {name: value for name, value in more.items() if value}
+        given = {name: value for name, value in known.items() if value}
+        return {"mended": True, "edition": EDITION} | self.spec.record() | given
 
-    def _of_the_text(self) -> dict[str, object]:
-        return {"usual_language": self.usual_language, "cut": self.cut}
+    def key(self) -> dict[str, object]:
+        """All that decides its activations on a text, but for its files."""
+        deciding = {name: v for name, v in self.record().items() if name not in _NOT_IN_KEY}
+        return {"mends": self.mends} | deciding if self.mends else deciding
 
     # The text.
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from udlens._util.grouping import numbered
+from udlens._util.tables import numbered
 from udlens.stats.significance import ALPHA
 
 Interval = tuple[float, float]

@@ -42,6 +42,9 @@ class Workers:
     world_size: int = 1
 
 
+ALONE = Workers()
+
+
 @dataclass(eq=False)
 class Part:
     """Some rows of some matrices, and how to compute them. `read` also gives notes to keep."""
@@ -112,7 +115,9 @@ class Part:
             )
 
 
-def fill_together(parts: Sequence[Part], device: torch.device | str, workers: Workers) -> None:
+def fill_together(
+    parts: Sequence[Part], device: torch.device | str, workers: Workers = ALONE
+) -> None:
     """Each worker fills its share of the parts, and then whatever is still missing.
 
     Something is missing where machines have caches of their own. Other runs that want the same

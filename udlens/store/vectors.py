@@ -20,7 +20,7 @@ from udlens.embeddings.source import EmbeddingSource, read_layers, short_hash
 from udlens.runtime.identity import hash_pieces
 from udlens.runtime.sites import Stream
 from udlens.store.disk import RowFile
-from udlens.store.filling import Part, Workers, fill_together
+from udlens.store.filling import Part, fill_together
 from udlens.store.rows import Matrix, PackedRows, StackedRows, TensorRows
 from udlens.text.spacing import SpacedWords
 from udlens.treebank.sentence import Sentence
@@ -132,16 +132,10 @@ class StoredVectors:
 
     def fill(self, device: torch.device | str = "cpu") -> "StoredVectors":
         """Compute whatever is missing, and report."""
-        fill_all([self], device)
+        fill_together(self.parts(), device)
         self.report()
         return self
 
     def report(self) -> None:
         """Say how well the source covers the text."""
         report_coverage(self.types.record["coverage"], self._name, self.source.location)
-
-
-def fill_all(
-    texts: Sequence[StoredVectors], device: torch.device | str, workers: Workers | None = None
-) -> None:
-    fill_together([part for text in texts for part in text.parts()], device, workers or Workers())

@@ -25,5 +25,5 @@ ATTENTION = Entry(
     },
     local_tables=["heads"],
     section="udlens.report.heads:heads_section",
-    panels=["best_heads"],
+    shown_tables=["best_heads"],
 )

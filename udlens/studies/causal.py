@@ -72,5 +72,5 @@ CAUSAL = Entry(
         ),
     },
     section="udlens.report.usage:usage_section",
-    panels=["interventions"],
+    shown_tables=["interventions"],
 )

@@ -41,21 +41,6 @@ class Plot(NamedTuple):
     shows_words: bool = True
 
 
-class Bars(NamedTuple):
-    """A dashboard's panel, with a bar for each model."""
-
-    key: str
-
-
-class Lines(NamedTuple):
-    """A dashboard's panel, with a line for each value of a table's column `each`."""
-
-    table: str
-    x: str
-    y: str
-    each: str
-
-
 class Idle(NamedTuple):
     """Options that have no effect if `holds` is true of the settings in their section."""
 
@@ -91,8 +76,11 @@ class Entry:
     local_tables: Sequence[str] = ()
     #: The path of a function from all runs, and the page's `Detail`, to its section of the report.
     section: str
-    #: What the dashboard shows after the figures. A table goes by its name.
-    panels: Sequence[Bars | Lines | str] = ()
+    #: The dashboard shows its figures, and then these keys of the summary, with a bar a model.
+    bars: Sequence[str] = ()
+    #: Then lines, each from a table, its x and y, and a column that tells the lines apart.
+    lines: Sequence[tuple[str, str, str, str]] = ()
+    shown_tables: Sequence[str] = ()
 
 
 LANGUAGE_MODEL = "a decoder or a masked model, by name or folder"

@@ -1,7 +1,7 @@
 """Which sentence of each minimal pair a language model prefers."""
 
 from udlens._util.measure import OF_INTERVAL, Measure, count, share
-from udlens.studies.entry import LANGUAGE_MODEL, Bars, Command, Entry, Lines, Option, Plot
+from udlens.studies.entry import LANGUAGE_MODEL, Command, Entry, Option, Plot
 
 JUDGE = Entry(
     task="judge",
@@ -60,10 +60,7 @@ JUDGE = Entry(
         )
     },
     section="udlens.report.pairs:pairs_section",
-    panels=[
-        Bars("judge/accuracy"),
-        Bars("judge/margin"),
-        Lines("pair_layers", "layer", "accuracy", "phenomenon"),
-        "mistakes",
-    ],
+    bars=["judge/accuracy", "judge/margin"],
+    lines=[("pair_layers", "layer", "accuracy", "phenomenon")],
+    shown_tables=["mistakes"],
 )

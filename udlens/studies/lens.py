@@ -1,6 +1,6 @@
 """Linear probes on every layer, and the PDI of every unit."""
 
-from udlens.studies.entry import LAYERS, TREEBANK, Command, Entry, Idle, Lines, Option, Plot
+from udlens.studies.entry import LAYERS, TREEBANK, Command, Entry, Idle, Option, Plot
 
 _BY_LAYER = "udlens.figures.lens:layers_figure"
 
@@ -44,5 +44,5 @@ LENS = Entry(
     },
     local_tables=["units"],
     section="udlens.report.layers:layers_section",
-    panels=[Lines("layers", "layer", y, "target") for y in ("score", "information", "beyond_word")],
+    lines=[("layers", "layer", y, "target") for y in ("score", "information", "beyond_word")],
 )

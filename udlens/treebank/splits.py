@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from udlens._util.errors import UdlensError
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 
 log = logging.getLogger(__name__)
 

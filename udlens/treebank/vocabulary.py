@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import chain
 
-from udlens._util.grouping import grouped
+from udlens._util.tables import grouped
 from udlens.treebank.sentence import DEPREL, FEATS, HEAD, UPOS, Sentence
 
 log = logging.getLogger(__name__)

@@ -11,8 +11,7 @@ import numpy as np
 
 from udlens._util.devices import derived_seed
 from udlens._util.errors import UdlensError, require_at_least, require_positive
-from udlens._util.grouping import grouped
-from udlens._util.tables import Row, Tables
+from udlens._util.tables import Row, Tables, grouped
 from udlens.embeddings.borrowing import borrowing
 from udlens.jobs import Inputs, Study
 from udlens.pairs import mining

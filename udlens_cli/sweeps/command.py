@@ -6,16 +6,18 @@ import logging
 import shlex
 from pathlib import Path
 
+from rich.table import Table
+
 from udlens._util.errors import UdlensError, require_at_least
 from udlens._util.files import locked
-from udlens.storage.runs import flatten
+from udlens.storage.runs import flatten, write_table
 from udlens_cli import recipes
 from udlens_cli.main import Parser
 from udlens_cli.sweeps import local, workers
 from udlens_cli.sweeps.checks import check_options
 from udlens_cli.sweeps.definition import Sweep
-from udlens_cli.sweeps.ranking import print_ranking
 from udlens_cli.sweeps.search import Search
+from udlens_cli.terminal import show
 from udlens_cli.training.commands import refuse_shadowing
 
 log = logging.getLogger(__name__)
@@ -89,6 +91,30 @@ def _run_locally(definition: Sweep, options: argparse.Namespace) -> int:
     slots = local.slot_environments(options.parallel, gpus, options.gpus_per_trial)
     with locked(folder):
         local.run_trials(search, slots)
-        print_ranking(search)
+        _print_ranking(search)
     log.info("Compare them with: udlens report %s --output report.html", shlex.quote(str(folder)))
     return 0 if any(map(search.finished, search.trials)) else 1
+
+
+def _print_ranking(search: Search) -> None:
+    """Print the trials, best first, and keep the same table as `ranking.csv`."""
+    sign, metric = -1 if search.sweep.maximise else 1, search.sweep.metric
+    scored = [(trial, search.score(trial)) for trial in search.trials]
+    scored.sort(key=lambda pair: (pair[1] is None, sign * (pair[1] or 0)))
+    rows = [
+        {"trial": trial.name, "status": "finished" if search.finished(trial) else "failed"}
+        | ({metric: score} if metric else {})
+        | trial.values
+        for trial, score in scored
+    ]
+    write_table(search.folder / "ranking.csv", rows)
+    table = Table(*rows[0], box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(_cell(row.get(name)) for name in rows[0]))
+    show(table)
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
