@@ -18,9 +18,9 @@ from udlens.treebank.typology import LANGUAGES
 from udlens.treebank.vocabulary import Vocabulary
 from udlens_cli import recipes
 from udlens_cli.dashboard import sections
+from udlens_cli.sweeps.command import print_ranking
 from udlens_cli.sweeps.definition import Sweep
 from udlens_cli.sweeps.local import slot_environments
-from udlens_cli.sweeps.ranking import print_ranking
 from udlens_cli.sweeps.search import Search
 from udlens_cli.training.lightning_cli import UdlensCLI
 from udlens_cli.training.request import Request

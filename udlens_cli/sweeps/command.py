@@ -91,12 +91,12 @@ def _run_locally(definition: Sweep, options: argparse.Namespace) -> int:
     slots = local.slot_environments(options.parallel, gpus, options.gpus_per_trial)
     with locked(folder):
         local.run_trials(search, slots)
-        _print_ranking(search)
+        print_ranking(search)
     log.info("Compare them with: udlens report %s --output report.html", shlex.quote(str(folder)))
     return 0 if any(map(search.finished, search.trials)) else 1
 
 
-def _print_ranking(search: Search) -> None:
+def print_ranking(search: Search) -> None:
     """Print the trials, best first, and keep the same table as `ranking.csv`."""
     sign, metric = -1 if search.sweep.maximise else 1, search.sweep.metric
     scored = [(trial, search.score(trial)) for trial in search.trials]
