@@ -249,6 +249,7 @@ def test_a_checkpoint_of_an_earlier_release_stores_tags_at_the_length_it_reports
 ):
     saved = torch.load(discrete / "best.ckpt", weights_only=True)
     del saved["udlens"]["sequence_prior"], saved["udlens"]["tag_counts"]
+    saved["udlens"]["format_version"] = 2
     torch.save(saved, old := tmp_path / "old.ckpt")
     udlens("test", "--ckpt_path", old, "--run_dir", tmp_path / "run")
     results, said = (
