@@ -94,3 +94,12 @@ def on_two(devices, monkeypatch):
         pytest.skip("there is only one GPU")
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     return ["--config=multi-gpu", *ON_DEVICE, "--trainer.devices=2"]
+
+
+@pytest.fixture
+def metered():
+    if DEVICE != "sim":
+        pytest.skip("only the simulated device has a meter")
+    from second_device.meter import metered
+
+    return metered

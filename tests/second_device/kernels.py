@@ -3,6 +3,7 @@
 import torch
 from torch.utils._pytree import tree_map_only
 
+from . import meter
 from .backend import CPU, SIM
 from .lstm import packed_lstm
 from .tensor import SimTensor, on_cpu
@@ -18,6 +19,7 @@ def _made_on_sim(op):
 
 
 def _copy_from(source, target, non_blocking=False):
+    meter.sent(aten.copy_.default, (target, source, non_blocking), {})
     on_cpu(target).copy_(on_cpu(source))
     return target
 

@@ -5,7 +5,7 @@ from functools import cache
 import torch
 from torch.utils._python_dispatch import return_and_correct_aliasing
 
-from . import rules
+from . import meter, rules
 from .backend import CPU, SIM, own_random_stream
 from .lstm import packed_lstm
 
@@ -39,6 +39,7 @@ class SimTensor(torch.Tensor):
         return f"sim {self.held!r}"
 
     def __format__(self, spec):
+        meter.copied_out(self)
         return format(self.held, spec)
 
     def __reduce_ex__(self, protocol):
@@ -50,11 +51,13 @@ class SimTensor(torch.Tensor):
         return memo.setdefault(id(self), copy)
 
     def tolist(self):
+        meter.copied_out(self)
         return self.held.tolist()
 
     def numpy(self, *, force=False):
         if not force:
             raise TypeError("can't convert a sim tensor to numpy; use Tensor.cpu() first")
+        meter.copied_out(self)
         return self.held.numpy(force=True)
 
     @classmethod
@@ -66,6 +69,7 @@ class SimTensor(torch.Tensor):
         if composite and torch.is_inference_mode_enabled():
             return op._op_dk(_COMPOSITE, *args, **kwargs)  # autograd would have taken it apart
         rules.check(op, args, kwargs)
+        meter.sent(op, args, kwargs)
         leaves = args[0].is_cpu if op is _COPY else "device" in kwargs and kwargs["device"] == CPU
         options = dict(zip(kwargs, on_cpu(tuple(kwargs.values())), strict=True)) if kwargs else {}
         if random and not leaves:

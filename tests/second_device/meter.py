@@ -1,0 +1,126 @@
+"""What would cost time on a GPU, counted: bytes that cross, waits of the host, and operations.
+
+    with metered() as counts:
+        ...
+
+A GPU works through a queue while the host runs ahead. The host waits for that queue to empty when
+it reads a value, when a result's shape depends on values, and at a copy that is not `non_blocking`.
+"""
+
+import sys
+from collections import Counter
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+
+import torch
+
+from .rules import tensors_in
+
+aten = torch.ops.aten
+_INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+#: CUDA reads back whether these succeeded.
+_CHECKED = {aten._linalg_check_errors, aten._linalg_eigh, aten._linalg_svd, aten.linalg_lstsq}
+_PACKAGES = ("udlens", "callbacks", "datamodules", "lightning_modules")
+
+
+@dataclass
+class Counts:
+    bytes_in: int = 0
+    bytes_out: int = 0
+    operations: int = 0
+    #: The waits, by the line of udlens that caused them.
+    waited_at: Counter = field(default_factory=Counter)
+
+    @property
+    def waits(self):
+        return self.waited_at.total()
+
+
+_running = []
+
+
+@contextmanager
+def metered():
+    _running.append(counts := Counts())
+    try:
+        yield counts
+    finally:
+        _running.pop()
+
+
+@contextmanager
+def unmetered():
+    paused = _running.copy()
+    _running.clear()
+    try:
+        yield
+    finally:
+        _running.extend(paused)
+
+
+def copied_in(tensor, non_blocking=False):
+    for counts in _running:
+        counts.bytes_in += tensor.nbytes
+    if not non_blocking:
+        _wait()
+
+
+def copied_out(tensor, non_blocking=False):
+    for counts in _running:
+        counts.bytes_out += tensor.nbytes
+    if not non_blocking:
+        _wait()
+
+
+def sent(op, args, kwargs):
+    """Count one operation, of which at least one argument or the result is on the device."""
+    if not _running or op.is_view:
+        return
+    for counts in _running:
+        counts.operations += 1
+    packet = op.overloadpacket
+    if packet is aten.copy_:
+        target, source, *rest = args
+        non_blocking = rest[0] if rest else kwargs.get("non_blocking")
+        if target.is_cpu:
+            copied_out(target, non_blocking)
+        elif source.is_cpu:
+            copied_in(target, non_blocking)
+    elif packet is aten._to_copy:
+        if kwargs.get("device") == torch.device("cpu"):
+            copied_out(args[0], kwargs.get("non_blocking"))
+    elif packet in _INDEXING:
+        _indexed(packet, args)
+    elif _reads_values(op) and kwargs.get("output_size") is None:
+        _wait()
+
+
+def _indexed(packet, args):
+    # A mask that is filled with one number needs no count of its places.
+    fills = packet is not aten.index and args[2].numel() == 1
+    for index in tensors_in(args[1]):
+        if index.is_cpu:
+            copied_in(index)
+        elif index.dtype == torch.bool and not fills:
+            _wait()
+
+
+@cache
+def _reads_values(op):
+    tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+    return op.overloadpacket in _CHECKED or not tags.isdisjoint(op.tags)
+
+
+def _wait():
+    for counts in _running:
+        counts.waited_at[_line()] += 1
+
+
+def _line():
+    frame = sys._getframe()
+    while frame := frame.f_back:
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith(_PACKAGES):
+            return f"{module}:{frame.f_lineno}"
+    return "elsewhere"
