@@ -9,7 +9,6 @@ import pytest
 from helpers import TINY_BERT, TINY_TAGGER, refusal, summary
 from lightning import Callback
 from lightning.pytorch.loggers import WandbLogger
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from udlens._util.errors import UdlensError
 from udlens._util.lists import listed
@@ -42,6 +41,8 @@ class Witness(Callback):
 
 
 def test_another_logger_gets_curves_and_figures_and_callbacks_see_the_test(train, tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
     board = by_path("logger", "TensorBoardLogger", save_dir=str(tmp_path))
     monitor = by_path("callbacks+", "LearningRateMonitor", logging_interval="epoch")
     run = train("board", *TINY_TAGGER, board, monitor, "--trainer.callbacks+=test_options.Witness")
