@@ -15,6 +15,7 @@ import agreeing
 import pytest
 from architectures import saved, tiny_model
 from helpers import INPUTS, SMALL_PARSER, summary
+from released.promises import declared_in
 
 from udlens import load
 from udlens_cli.sweeps.definition import Sweep
@@ -41,16 +42,6 @@ def blocks_in(page, language):
 
 def python_in(page):
     return "\n".join(blocks_in(page, "python"))
-
-
-def declared_in(module):
-    """Its `__all__`. A declared submodule that has none declares what it defines."""
-    own = [
-        name
-        for name, value in vars(module).items()
-        if getattr(value, "__module__", None) == module.__name__ and not name.startswith("_")
-    ]
-    return vars(module).get("__all__", own)
 
 
 def is_declared(path):

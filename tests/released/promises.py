@@ -44,7 +44,7 @@ def parameters(value):
     return " ".join(f"{star}{name}{default}" for name, (star, default) in found.items())
 
 
-def _declared(module):
+def declared_in(module):
     """Its `__all__`. A declared submodule that has none declares what it defines."""
     own = [
         name
@@ -67,7 +67,7 @@ def _parameters_if_any(value):
 def _names(module):
     """The parameters of each thing that it declares, or None for what is not called."""
     found = {}
-    for name in _declared(module):
+    for name in declared_in(module):
         path = f"{module.__name__}:{name}"
         if hasattr(module, name):
             value = getattr(module, name)
