@@ -103,3 +103,10 @@ def metered():
     from second_device.meter import metered
 
     return metered
+
+
+@pytest.fixture
+def memory_of(metered):
+    from second_device.memory import memory_of
+
+    return memory_of

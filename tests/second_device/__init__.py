@@ -6,6 +6,6 @@ Importing this package adds the device to the process for good, and must come be
 first backward pass. It rests on private parts of torch 2.13. docs/gpus.md lists what it simulates.
 """
 
-from . import autocast, collectives, kernels, meter, trainer
+from . import autocast, collectives, copies, kernels, memory, meter, trainer
 
-__all__ = ["autocast", "collectives", "kernels", "meter", "trainer"]
+__all__ = ["autocast", "collectives", "copies", "kernels", "memory", "meter", "trainer"]

@@ -3,7 +3,7 @@
 import torch
 from torch.utils._pytree import tree_map_only
 
-from . import meter
+from . import copies, meter
 from .backend import CPU, SIM
 from .lstm import packed_lstm
 from .tensor import SimTensor, on_cpu
@@ -12,14 +12,17 @@ aten = torch.ops.aten
 
 
 def _made_on_sim(op):
+    @meter.timed
     def kernel(*args, **kwargs):
         return SimTensor(op(*on_cpu(args), **kwargs | {"device": CPU}))
 
     return kernel
 
 
+@meter.timed
 def _copy_from(source, target, non_blocking=False):
     meter.sent(aten.copy_.default, (target, source, non_blocking), {})
+    copies.finish_into(on_cpu(source))
     on_cpu(target).copy_(on_cpu(source))
     return target
 

@@ -4,17 +4,21 @@
         ...
 
 A GPU works through a queue while the host runs ahead. The host waits for that queue to empty when
-it reads a value, when a result's shape depends on values, and at a copy that is not `non_blocking`.
+it reads a value, when a result's shape depends on values, and at a copy, unless that is
+`non_blocking` and its side on the host is pinned.
 """
 
 import sys
+import threading
+import time
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, wraps
 
 import torch
 
+from . import copies
 from .rules import tensors_in
 
 aten = torch.ops.aten
@@ -29,6 +33,9 @@ class Counts:
     bytes_in: int = 0
     bytes_out: int = 0
     operations: int = 0
+    #: CPU time: of the whole process, and inside the device's operations. The rest is the host's.
+    seconds: float = 0
+    device_seconds: float = 0
     #: The waits, by the line of udlens that caused them.
     waited_at: Counter = field(default_factory=Counter)
 
@@ -36,17 +43,59 @@ class Counts:
     def waits(self):
         return self.waited_at.total()
 
+    @property
+    def host_seconds(self):
+        return self.seconds - self.device_seconds
+
 
 _running = []
+_inside = threading.local()
+#: How many operations there have been while a meter ran.
+_sent = 0
 
 
 @contextmanager
 def metered():
     _running.append(counts := Counts())
+    started = time.process_time()
     try:
         yield counts
     finally:
+        counts.seconds = time.process_time() - started
         _running.pop()
+
+
+def timed(kernel):
+    """Count the time of these calls as the device's."""
+
+    @wraps(kernel)
+    def call(*args, **kwargs):
+        if not _running or getattr(_inside, "kernel", False):
+            return kernel(*args, **kwargs)
+        started, _inside.kernel, meters = time.thread_time(), True, _running.copy()
+        try:
+            return kernel(*args, **kwargs)
+        finally:
+            _inside.kernel = False
+            for counts in meters:
+                counts.device_seconds += time.thread_time() - started
+
+    return call
+
+
+class Event:
+    """Stands in for `torch.Event`. To wait for one idles a GPU only if nothing was sent since."""
+
+    def __init__(self, device=None, **_):
+        self._sent = self._copies = None
+
+    def record(self, stream=None):
+        self._sent, self._copies = _sent, copies.queued()
+
+    def synchronize(self):
+        copies.finish(self._copies)
+        if self._sent == _sent and threading.current_thread() is threading.main_thread():
+            _wait()
 
 
 @contextmanager
@@ -75,8 +124,10 @@ def copied_out(tensor, non_blocking=False):
 
 def sent(op, args, kwargs):
     """Count one operation, of which at least one argument or the result is on the device."""
-    if not _running or op.is_view:
+    global _sent
+    if op.is_view or not (_running or copies.are_pending()):
         return
+    _sent += 1
     for counts in _running:
         counts.operations += 1
     packet = op.overloadpacket
@@ -84,9 +135,9 @@ def sent(op, args, kwargs):
         target, source, *rest = args
         non_blocking = rest[0] if rest else kwargs.get("non_blocking")
         if target.is_cpu:
-            copied_out(target, non_blocking)
+            copied_out(target, non_blocking and copies.is_direct(target))
         elif source.is_cpu:
-            copied_in(target, non_blocking)
+            copied_in(target, non_blocking and copies.is_direct(source))
     elif packet is aten._to_copy:
         if kwargs.get("device") == torch.device("cpu"):
             copied_out(args[0], kwargs.get("non_blocking"))
@@ -113,6 +164,7 @@ def _reads_values(op):
 
 
 def _wait():
+    copies.finish()
     for counts in _running:
         counts.waited_at[_line()] += 1
 
@@ -124,3 +176,7 @@ def _line():
         if module.startswith(_PACKAGES):
             return f"{module}:{frame.f_lineno}"
     return "elsewhere"
+
+
+torch.Event = Event
+torch.accelerator.synchronize = lambda device=None: _wait()

@@ -5,13 +5,14 @@ from functools import cache
 import torch
 from torch.utils._python_dispatch import return_and_correct_aliasing
 
-from . import meter, rules
+from . import copies, memory, meter, rules
 from .backend import CPU, SIM, own_random_stream
 from .lstm import packed_lstm
 
 aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _COPY, _LSTM, _PACK = aten.copy_.default, aten.lstm.data, aten._pack_padded_sequence.default
+_TO = aten._to_copy.default
 
 
 class SimTensor(torch.Tensor):
@@ -26,6 +27,7 @@ class SimTensor(torch.Tensor):
             cls, held.shape, held.stride(), held.storage_offset(), dtype=held.dtype, device=SIM
         )
         self.held = held
+        memory.take(held)
         return self
 
     def __tensor_flatten__(self):
@@ -61,6 +63,7 @@ class SimTensor(torch.Tensor):
         return self.held.numpy(force=True)
 
     @classmethod
+    @meter.timed
     def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
         kwargs = kwargs or {}
         if op is _LSTM:
@@ -72,6 +75,10 @@ class SimTensor(torch.Tensor):
         meter.sent(op, args, kwargs)
         leaves = args[0].is_cpu if op is _COPY else "device" in kwargs and kwargs["device"] == CPU
         options = dict(zip(kwargs, on_cpu(tuple(kwargs.values())), strict=True)) if kwargs else {}
+        if op is _COPY and args[1].is_cpu:
+            copies.finish_into(args[1])
+        if leaves and (op is _COPY or op is _TO):
+            return _copy_out(op, args, options)
         if random and not leaves:
             with own_random_stream():
                 result = op._op(*on_cpu(args), **options)
@@ -85,6 +92,16 @@ class SimTensor(torch.Tensor):
             return SimTensor(result[0]), result[1]
         result = _on_sim(result)
         return return_and_correct_aliasing(op, args, kwargs, result) if aliasing else result
+
+
+def _copy_out(op, args, options):
+    queued = args[2] if len(args) > 2 else options.pop("non_blocking", False)
+    if op is _TO:
+        values = op._op(args[0].held, **options)
+        return copies.queue(copies.pinned(torch.empty_like(values)), values) if queued else values
+    if queued and copies.is_direct(args[0]):
+        return copies.queue(args[0], args[1].held.clone())
+    return args[0].copy_(args[1].held)
 
 
 @cache

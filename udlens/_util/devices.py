@@ -19,6 +19,18 @@ from udlens._util.precision import full_precision
 _PATIENCE = timedelta(days=7)
 
 
+def default_device() -> torch.device:
+    """A GPU if there is one. Apple's and some of Intel's lack the float64 that trees need."""
+    found = torch.accelerator.current_accelerator(check_available=True)
+    return torch.device("cpu") if found is None or found.type in ("mps", "xpu") else found
+
+
+def free_memory(device: torch.device) -> int:
+    """The bytes that this process can still take on a GPU, with those that torch holds unused."""
+    unused = torch.accelerator.memory_reserved(device) - torch.accelerator.memory_allocated(device)
+    return torch.accelerator.get_memory_info(device)[0] + unused
+
+
 def usable_device(name: str | torch.device) -> torch.device:
     try:
         return torch.empty(0, device=name).device
