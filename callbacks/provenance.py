@@ -2,6 +2,7 @@
 
 from datamodules import AttentionDataModule, LensDataModule, ParserDataModule
 from datamodules.pairs import StudyDataModule
+from udlens.embeddings.lookup import transformer_of
 from udlens.embeddings.source import EmbeddingSource
 
 
@@ -19,4 +20,5 @@ def model_read(data: object) -> dict[str, str]:
     if (source := source_of(data)) is None:
         return {}
     record = source.describe()
-    return {"model": record["location"], "revision": record.get("revision", record["version"])}
+    found = {"model": record["location"], "revision": record.get("revision", record["version"])}
+    return found | {"precision": source.precision} if transformer_of(source) else found

@@ -19,6 +19,7 @@ from callbacks.run_logger import RunLogger
 from callbacks.wandb_logger import RunWandbLogger, WandbOptions
 from lightning_modules import UDModule
 from lightning_modules.task import TaskModule
+from udlens._util.devices import device_record
 from udlens._util.errors import UdlensError
 from udlens._util.files import locked, runs_dir, write_text
 from udlens._util.heard import Heard
@@ -97,6 +98,10 @@ class Reporter(Outputs, Callback):
             self.config = self.config or module.config()
             self.info |= {"format_version": FORMAT_VERSION, "udlens": __version__}
             self.info |= module.describe() | model_read(self._data)
+            if "encoder_precision" in (data := self.config.get("data", {})):
+                # So that it repeats alike on another device, and is no seed of a run in another.
+                precision = data["encoder_precision"] or self.info.get("precision", "32")
+                self.config["data"] = data | {"encoder_precision": precision}
             if sweep := os.environ.get("WANDB_SWEEP_ID"):
                 self.info["sweep"] = sweep
             self._claim(training)
@@ -137,7 +142,8 @@ class Reporter(Outputs, Callback):
 
     def _commands(self) -> dict[str, Any]:
         """A command that resumes a run or adds to it is listed after the one that began it."""
-        own = provenance(self.command)
+        assert self.trainer is not None
+        own = provenance(self.command) | device_record(self.trainer.strategy.root_device)
         if not self.folder.info:
             return own
         return {"later_commands": [*self.folder.info.get("later_commands", ()), own]}

@@ -8,9 +8,11 @@ import torch
 from lightning import LightningDataModule
 
 from datamodules.treebank import TreebankDataModule
+from udlens._util.devices import CPU
 from udlens._util.errors import UdlensError
 from udlens.embeddings.lookup import (
     DEFAULT_EMBEDDINGS,
+    bound_for,
     open_as,
     restore_source,
     trained_on,
@@ -31,7 +33,16 @@ def located(name: str) -> str:
     return str(path.resolve() if path.exists() else name)
 
 
-class _Reads(LightningDataModule):
+class RunsAModel(LightningDataModule):
+    #: Where the model is to run, for as long as there is no Trainer to ask.
+    planned_device = CPU
+
+    @property
+    def _device(self) -> torch.device:
+        return self.trainer.strategy.root_device if self.trainer else self.planned_device
+
+
+class _Reads(RunsAModel):
     """It stands last among a class's bases, and so takes the options that no other has."""
 
     def __init__(self, **reading: Any) -> None:
@@ -69,7 +80,7 @@ class EmbeddedDataModule(TreebankDataModule, _Reads):
 
     def _named_source(self, layer: Layer = None, bands: Bands | None = None) -> EmbeddingSource:
         """The source that the options name."""
-        source = open_as(self.spec, self.embeddings, layer, bands)
+        source = bound_for(open_as(self.spec, self.embeddings, layer, bands), self._device)
         return trained_on(source, lambda: self.treebank.train)
 
     def _saved_source(self, saved: SourceRecord) -> EmbeddingSource:
@@ -95,10 +106,6 @@ class EmbeddedDataModule(TreebankDataModule, _Reads):
         due, self._due = self._due, ()
         if splits := [split for split in due if getattr(self.treebank, split)]:
             self._fill(splits)
-
-    @property
-    def _device(self) -> torch.device:
-        return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
 
     def _workers(self, source: EmbeddingSource) -> Workers:
         if (trainer := self.trainer) is None:

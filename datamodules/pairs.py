@@ -5,11 +5,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
-from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from datamodules.embedded import located
+from datamodules.embedded import RunsAModel, located
 from datamodules.loaders import job_loader
 from udlens._util.devices import run_seed
 from udlens._util.errors import UdlensError, require_at_least
@@ -26,7 +24,7 @@ from udlens.treebank.discovery import split_fingerprints
 from udlens.treebank.download import DEFAULT_RELEASE, names_release
 
 
-class StudyDataModule(LightningDataModule):
+class StudyDataModule(RunsAModel):
     """A language model, and a treebank whose pairs are mined. Its batches are the study's jobs.
 
     Args:
@@ -65,16 +63,15 @@ class StudyDataModule(LightningDataModule):
 
     @cached_property
     def _opened(self) -> tuple[EmbeddingSource, LanguageModel]:
-        return open_language_model(self.spec, self.embeddings)
+        return open_language_model(self.spec, self.embeddings, device=self._device)
 
     @property
     def source(self) -> EmbeddingSource:
         return self._opened[0]
 
     def _inputs(self, layers: Layers, **read: Any) -> Inputs:
-        device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
         source, model = self._opened
-        return Inputs(source, device, model, layers, seed=run_seed(), **read)
+        return Inputs(source, self._device, model, layers, seed=run_seed(), **read)
 
     @cached_property
     def treebank(self) -> Treebank:

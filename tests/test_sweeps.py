@@ -267,3 +267,14 @@ def test_a_sweep_does_not_go_on_once_its_config_has_changed(tmp_path):
     mine.write_text("task: parser")
     with pytest.raises(UdlensError, match="has changed"):
         Search(sweep, tmp_path, None)
+
+
+def test_a_models_later_trials_keep_the_precision_of_its_first(tmp_path):
+    """Whatever the default is on the device where the sweep goes on."""
+    space = {"data.embeddings": {"values": ["a", "b"]}, "x": {"values": [1, 2]}}
+    search = Search(Sweep(sweep_file(tmp_path, "grid", space), [], []), tmp_path, None)
+    first = search.run(search.trials[0]).path
+    first.mkdir()
+    (first / "config.yaml").write_text("data: {encoder_precision: bf16}")
+    kept = [t for t in search.trials if "--data.encoder_precision=bf16" in search.arguments(t)]
+    assert [trial.values for trial in kept] == [{"data.embeddings": "a", "x": x} for x in (1, 2)]

@@ -89,8 +89,9 @@ def _from_tags(options: argparse.Namespace) -> None:
         log.info("There is no --input, so every form is _. To read a pipe, give --input -")
     from udlens.models import parse_tags
 
-    device = streams.device_for(options)
-    parsed = parse_tags(options.models[0], options.tags, sentences, options.confidences, device)
+    parsed = parse_tags(
+        options.models[0], options.tags, sentences, options.confidences, options.device
+    )
     if sentences is None:
         parsed = streams.begun(parsed, options.tags, options.output)
     with open_output(options.output) as output:

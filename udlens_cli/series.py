@@ -31,11 +31,13 @@ data that are new or have changed."""
 
 def _hash_of(command: list[str], model: str) -> str:
     """Of a command's options and its data's content, but not its model. Mistakes show here."""
+    from callbacks.provenance import model_read
     from udlens_cli.training.lightning_cli import UdlensCLI
 
     cli = UdlensCLI(Request.parse("fit", [*command[1:], f"--data.embeddings={model}"]), build=False)
     cli.refuse_idle_options()
-    settings = cli.settings | {"data": cli.settings["data"] | {"embeddings": None}}
+    read = {"embeddings": None, "encoder_precision": model_read(cli.datamodule).get("precision")}
+    settings = cli.settings | {"data": cli.settings["data"] | read}
     return short_hash([FORMAT_VERSION, settings, cli.datamodule.fingerprints()])
 
 

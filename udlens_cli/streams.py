@@ -72,17 +72,10 @@ def begun(sentences: Iterator[Sentence], source: str, output: str) -> Iterator[S
     return chain(first, sentences)
 
 
-def device_for(options: argparse.Namespace) -> str:
-    import torch
-
-    automatic = "cuda" if torch.cuda.is_available() else "cpu"
-    return automatic if options.device == "auto" else options.device
-
-
 def load_model(name: str, options: argparse.Namespace) -> "Tagger | Parser":
     from udlens import load
 
-    return load(name, options.embeddings, device_for(options))
+    return load(name, options.embeddings, options.device)
 
 
 def with_progress(sentences: Iterable[Sentence], options: argparse.Namespace) -> Iterator[Sentence]:

@@ -151,14 +151,14 @@ def test_a_plain_trainer(encoder, tmp_path):
 
     predicted = [text for batch in trainer.predict(module, datamodule=data) for text in batch]
     saved = trainer.checkpoint_callback.best_model_path
-    for model in module.to_model(), load(saved):
+    for model in module.to_model(), load(saved, device="cpu"):
         assert [s.to_conllu() for s in model.stream(data.sentences("test"))] == predicted
 
 
 def test_a_plain_trainer_tags(trained):
     module, data = TaggerModule.load_from_checkpoint(trained("tagger")), TaggerDataModule(TREEBANK)
     batches = Trainer(accelerator=DEVICE, devices=1, **QUIET).predict(module, datamodule=data)
-    expected = load(trained("tagger")).stream(data.sentences("test"))
+    expected = load(trained("tagger"), device="cpu").stream(data.sentences("test"))
     assert [text for batch in batches for text in batch] == [s.to_conllu() for s in expected]
 
 
@@ -168,14 +168,14 @@ def test_a_checkpoint_may_be_mapped_to_the_device(small, trained, tmp_path):
     udlens(*small("iden"), *on_tagger, "--run_dir", tmp_path)
     module = ParserModule.load_from_checkpoint(tmp_path, map_location=DEVICE)
     assert module.device.type == DEVICE
-    assert module.to_model().annotate(WORDS) == load(tmp_path).annotate(WORDS)
+    assert module.to_model().annotate(WORDS) == load(tmp_path, device="cpu").annotate(WORDS)
 
 
 @pytest.mark.parametrize("stream", ["residual", "feed_forward", "attention"])
 def test_activations_by_name_and_of_a_model_that_stays_on_its_device(stream, encoder):
     model = AutoModel.from_pretrained(encoder).to(DEVICE)
     tokenizer = AutoTokenizer.from_pretrained(encoder)
-    expected = activations(encoder, INPUT, stream=stream)
+    expected = activations(encoder, INPUT, stream=stream, device="cpu")
     with as_a_caller_left_it(DEVICE):
         named = activations(encoder, INPUT, stream=stream, device=DEVICE)
         own = activations(model, INPUT, stream=stream, tokenizer=tokenizer)
@@ -192,6 +192,6 @@ def test_the_lens_of_a_model_in_memory_with_its_control(encoder):
     own = probe(
         model, TREEBANK, ["tree"], tokenizer=AutoTokenizer.from_pretrained(encoder), **options
     )
-    named = probe(encoder, TREEBANK, ["tree"], **options)
+    named = probe(encoder, TREEBANK, ["tree"], device=DEVICE, **options)
     assert model.device.type == DEVICE
     assert own.layers.information.item() == pytest.approx(named.layers.information.item(), abs=0.02)

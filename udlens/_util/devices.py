@@ -16,13 +16,14 @@ import torch
 from udlens._util.errors import UdlensError, first_line
 from udlens._util.precision import full_precision
 
+CPU = torch.device("cpu")
 _PATIENCE = timedelta(days=7)
 
 
 def default_device() -> torch.device:
     """A GPU if there is one. Apple's and some of Intel's lack the float64 that trees need."""
     found = torch.accelerator.current_accelerator(check_available=True)
-    return torch.device("cpu") if found is None or found.type in ("mps", "xpu") else found
+    return CPU if found is None or found.type in ("mps", "xpu") else found
 
 
 def free_memory(device: torch.device) -> int:
@@ -31,11 +32,17 @@ def free_memory(device: torch.device) -> int:
     return torch.accelerator.get_memory_info(device)[0] + unused
 
 
-def usable_device(name: str | torch.device) -> torch.device:
+def usable_device(name: str | torch.device = "auto") -> torch.device:
     try:
-        return torch.empty(0, device=name).device
+        return torch.empty(0, device=default_device() if name == "auto" else name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise UdlensError(f"cannot use the device {str(name)!r}: {first_line(error)}") from None
+
+
+def device_record(device: torch.device) -> dict[str, str]:
+    """For `run.json`."""
+    model = {"gpu": torch.cuda.get_device_name(device)} if device.type == "cuda" else {}
+    return {"device": device.type} | model
 
 
 @contextmanager

@@ -3,13 +3,15 @@
 import copy
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from udlens._util.class_paths import import_class
+from udlens._util.devices import CPU, usable_device
 from udlens._util.errors import UdlensError
 from udlens.embeddings.bands import BandedSource
 from udlens.embeddings.borrowing import borrowing
@@ -80,23 +82,31 @@ def open_as(
     return source if bands is None else BandedSource(source, bands)
 
 
+def device_for(encoder: object, device: str | torch.device) -> torch.device:
+    """For a notebook's call. If the model is on one of several GPUs, `auto` takes that one."""
+    if device == "auto" and isinstance(encoder, nn.Module):
+        held = (p.device for p in encoder.parameters() if p.device.type == usable_device().type)
+        device = next(held, device)
+    return usable_device(device)
+
+
 def source_of(
-    encoder: "Encoder | EmbeddingSource", tokenizer: Any = None, **reading: Any
+    encoder: "Encoder | EmbeddingSource", device: torch.device, tokenizer: Any, **reading: Any
 ) -> EmbeddingSource:
     """For a notebook's call, which also takes an open source."""
     spec = ReadingSpec.of(**reading)
     if not isinstance(encoder, EmbeddingSource):
-        return open_as(spec, encoder, tokenizer=tokenizer)
+        return bound_for(open_as(spec, encoder, tokenizer=tokenizer), device)
     if given := [k for k, v in (reading | {"tokenizer": tokenizer}).items() if v is not None]:
         raise UdlensError(f"this source is already open; give {min(given)}= to open_source")
-    return encoder
+    return bound_for(encoder, device)
 
 
 def open_language_model(
-    spec: LoadingSpec, name: Encoder, tokenizer: Any = None
+    spec: LoadingSpec, name: Encoder, tokenizer: Any = None, device: torch.device = CPU
 ) -> tuple[TransformerSource, LanguageModel]:
     """A transformer's word vectors at all layers, and the same with its head."""
-    source = open_as(ReadingSpec(**asdict(spec)), name, tokenizer=tokenizer)
+    source = bound_for(open_as(ReadingSpec(**asdict(spec)), name, tokenizer=tokenizer), device)
     if not isinstance(source, TransformerSource):
         raise UdlensError(
             f"{source.location} predicts no words; give a transformer that is a decoder or a "
@@ -114,10 +124,17 @@ def _read_by(transformer: Transformer, source: EmbeddingSource) -> EmbeddingSour
     """A copy of a transformer's source, for the same weights read in another way."""
     other: Any = copy.copy(source)
     if isinstance(source, BandedSource):
-        other.inner = _read_by(transformer, source.inner)
+        other.inner, other.precision = _read_by(transformer, source.inner), transformer.precision
     else:
         other.transformer, other.version = transformer, transformer.version
     return other
+
+
+def bound_for(source: EmbeddingSource, device: torch.device) -> EmbeddingSource:
+    """In the precision that is usual on that device, unless it has one or is loaded already."""
+    if (inner := transformer_of(source)) is None or inner._network is not None:
+        return source
+    return _read_by(inner.transformer.bound_for(device), source)
 
 
 def trained_on(source: EmbeddingSource, train: Callable[[], Sequence[Sentence]]) -> EmbeddingSource:
@@ -184,7 +201,10 @@ def restore_source(
             "give their folder with --data.embeddings "
             "(in Python, udlens.load(model, embeddings=...))"
         )
-    spec = ReadingSpec.of_record(saved).changed_by(asked or ReadingSpec())
+    asked = asked or ReadingSpec()
+    if kind is not TransformerSource and asked.encoder_precision == "32":  # as any config has it
+        asked = replace(asked, encoder_precision=None)
+    spec = ReadingSpec.of_record(saved).changed_by(asked)
     source = kind._restored_as(spec, saved, location)
     if source.version != saved["version"]:
         raise UdlensError(

@@ -62,7 +62,7 @@ class TransformerSource(EmbeddingSource):
 
     @property
     def precision(self) -> Precision:  # type: ignore[override]
-        return self.transformer.spec.encoder_precision
+        return self.transformer.precision
 
     @property
     def as_written(self) -> bool:  # type: ignore[override]
@@ -127,7 +127,7 @@ class TransformerSource(EmbeddingSource):
                 "a model that is spread over devices cannot be fine-tuned; "
                 "leave out --data.encoder_device_map"
             )
-        if self.precision == "bf16" and not self._tuned:
+        if self.precision != "32" and not self._tuned:
             self._tuned = True
             self.unload()
         return super().trainable_parameters()

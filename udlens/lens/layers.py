@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from udlens._util.devices import evaluating_on, own_random_state, usable_device
+from udlens._util.devices import evaluating_on, own_random_state
 from udlens._util.errors import FormatError, UdlensError, require_at_least
 from udlens._util.fitting import trainable
 from udlens._util.precision import full_precision
 from udlens._util.tables import Tables
-from udlens.embeddings.lookup import Encoder, source_of, trained_on
+from udlens.embeddings.lookup import Encoder, device_for, source_of, trained_on
 from udlens.embeddings.source import EmbeddingSource
 from udlens.heads import Head, choose_heads
 from udlens.heads.base import named_columns
 from udlens.jobs import Inputs, run_study
+from udlens.lens.computed import Computed
 from udlens.probing import ablation, pipeline, units
 from udlens.probing.attention import AttentionHeads
 from udlens.probing.examples import (
@@ -60,7 +61,7 @@ def _table(rows: Any = (), columns: Sequence[str] | None = None) -> "DataFrame":
 
 
 @dataclass
-class LensResult:
+class LensResult(Computed):
     """What `probe` found, as tables and figures. A table that does not apply is empty."""
 
     #: A row for each target and layer, on dev. `best` marks the layer that dev chose.
@@ -175,7 +176,7 @@ def probe(
     probes: ProbeSettings | None = None,
     pdi: UnitSettings | None = None,
     seed: int = 1,
-    device: str | torch.device = "cpu",
+    device: str | torch.device = "auto",
     tokenizer: Any = None,
     **reading: Any,
 ) -> LensResult:
@@ -193,24 +194,27 @@ def probe(
         control: Also probe the same architecture with random weights.
         max_test_words: 0 leaves test out.
         device: Where the probes train, and where a model that is given by name runs.
+            `auto` is a GPU if there is one.
         tokenizer: That of a model in memory.
         reading: The options of `ReadingSpec`, such as `pooling` and `precision`.
     """
     require_at_least(1, epochs=epochs, max_words=max_words, max_dev_words=max_dev_words)
     require_at_least(0, max_test_words=max_test_words)
     attending, probes = stream == "attention", probes or ProbeSettings()
-    heads, device = choose_heads([TREE] if attending else targets), usable_device(device)
+    heads, device = choose_heads([TREE] if attending else targets), device_for(embeddings, device)
     sample = _sample(
         treebank, heads, [max_words, max_dev_words, 0 if attending else max_test_words]
     )
     splits = {name: own for name in ("train", "dev", "test") if (own := getattr(sample, name))}
     labels = labels_of(sample.train, [head.name for head in heads])
     with own_random_state(device=device):  # a user's function may draw
-        source = trained_on(source_of(embeddings, tokenizer, **reading), lambda: sample.train)
+        source = source_of(embeddings, device, tokenizer, **reading)
+        source, made = trained_on(source, lambda: sample.train), Computed.on(device, source)
         if stream == "attention":
             inputs = Inputs(source, device, layers=layers, treebank=sample, control=control)
             found = run_study(AttentionHeads, inputs)
-            return LensResult(heads=_table(found["heads"]), best_heads=_table(found["best_heads"]))
+            tables = {name: _table(found[name]) for name in ("heads", "best_heads")}
+            return LensResult(**tables, **made)
         reader = LayerReader(source, layers, stream, control)
         caches = zip(splits, reader.cache([*splits.values()], device), strict=True)
     examples = {split: LensExamples(splits[split], labels, *stored) for split, stored in caches}
@@ -230,4 +234,4 @@ def probe(
         "probes": probes,
     }
     with evaluating_on(device):
-        return _result(network, examples, source, pdi or UnitSettings(), settings)
+        return replace(_result(network, examples, source, pdi or UnitSettings(), settings), **made)

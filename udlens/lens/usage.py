@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 
-from udlens._util.devices import usable_device
 from udlens._util.errors import UdlensError, require_at_least
-from udlens.embeddings.lookup import Encoder, open_language_model
+from udlens.embeddings.lookup import Encoder, device_for, open_language_model
 from udlens.jobs import Inputs, Layers, run_study
+from udlens.lens.computed import Computed
 from udlens.pairs import files, mining
 from udlens.pairs.mining import MAX_WORDS, Splits
 from udlens.runtime.spec import LoadingSpec
@@ -31,7 +31,7 @@ Pairs: TypeAlias = (
 
 
 @dataclass
-class Judgement:
+class Judgement(Computed):
     """What `judge` found."""
 
     #: A row for each pair, in the order in which they were given. One that the model cannot
@@ -58,7 +58,7 @@ class Judgement:
 
 
 @dataclass
-class InterventionResult:
+class InterventionResult(Computed):
     """What `intervene` found."""
 
     #: A row for each phenomenon, layer, position and method.
@@ -135,7 +135,7 @@ def judge(
     *,
     max_pairs: int | None = None,
     sample_seed: int = 1,
-    device: str | torch.device = "cpu",
+    device: str | torch.device = "auto",
     tokenizer: Any = None,
     layers: Layers = None,
     **loading: Any,
@@ -147,7 +147,7 @@ def judge(
         pairs: What `pairs` returned, files or folders as for the command, or a list of
             (good, bad) sentences.
         max_pairs: Of each phenomenon, drawn by `sample_seed`. Unset: all.
-        device: Where a model that is given by name runs.
+        device: Where a model that is given by name runs. `auto` is a GPU if there is one.
         tokenizer: That of a model in memory.
         layers: Also judge these layers, or `all`, by the logit lens.
         loading: The options of `LoadingSpec`, such as `precision`, for a model given by name.
@@ -155,11 +155,11 @@ def judge(
     from pandas import DataFrame
 
     require_at_least(1, max_pairs=max_pairs)
-    chosen, device = files.sample(_read(pairs), max_pairs, sample_seed), usable_device(device)
-    source, opened = open_language_model(LoadingSpec.of(**loading), model, tokenizer)
+    chosen, device = files.sample(_read(pairs), max_pairs, sample_seed), device_for(model, device)
+    source, opened = open_language_model(LoadingSpec.of(**loading), model, tokenizer, device)
     tables = run_study(Judging, Inputs(source, device, opened, layers, pairs=chosen))
     found = {name: DataFrame(rows) for name, rows in tables.items() if name != "mistakes"}
-    return Judgement(**found, _depth=opened.depth)
+    return Judgement(**found, _depth=opened.depth, **Computed.on(device, source))
 
 
 def intervene(
@@ -170,7 +170,7 @@ def intervene(
     max_words: int = MAX_WORDS,
     settings: EditSettings | None = None,
     seed: int = 1,
-    device: str | torch.device = "cpu",
+    device: str | torch.device = "auto",
     tokenizer: Any = None,
     **loading: Any,
 ) -> InterventionResult:
@@ -187,8 +187,9 @@ def intervene(
     """
     from pandas import DataFrame
 
-    loaded, device = _loaded(treebank), usable_device(device)
-    source, opened = open_language_model(LoadingSpec.of(**loading), model, tokenizer)
+    loaded, device = _loaded(treebank), device_for(model, device)
+    source, opened = open_language_model(LoadingSpec.of(**loading), model, tokenizer, device)
     inputs = Inputs(source, device, opened, layers, loaded, max_words=max_words, seed=seed)
     tables = run_study(Interventions, inputs, settings or EditSettings())
-    return InterventionResult(**{name: DataFrame(rows) for name, rows in tables.items()})
+    found = {name: DataFrame(rows) for name, rows in tables.items()}
+    return InterventionResult(**found, **Computed.on(device, source))

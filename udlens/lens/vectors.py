@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from udlens._util.batching import chunks
-from udlens._util.devices import evaluating_on, own_random_state, usable_device
+from udlens._util.devices import evaluating_on, own_random_state
 from udlens._util.errors import UdlensError
 from udlens.embeddings import Alignment, EmbeddingSource, SpacedWords
 from udlens.embeddings.borrowing import with_edits
 from udlens.embeddings.coverage import coverage, report_coverage
-from udlens.embeddings.lookup import Encoder, source_of, transformer_of
+from udlens.embeddings.lookup import Encoder, device_for, source_of, transformer_of
 from udlens.embeddings.source import read_layers
+from udlens.lens.computed import Computed
 from udlens.runtime.sites import Readable, choose_layers
 from udlens.store.vectors import PART_WORDS
 from udlens.text.spacing import Words
@@ -28,7 +29,7 @@ Text = str | Path | Treebank | Iterable[Sentence | Words]
 
 
 @dataclass
-class WordActivations:
+class WordActivations(Computed):
     """What `activations` found. Tensors are on the CPU, in float32."""
 
     #: Each sentence's words.
@@ -58,7 +59,7 @@ def activations(
     *,
     stream: Readable = "residual",
     split: Split | None = None,
-    device: str | torch.device = "cpu",
+    device: str | torch.device = "auto",
     tokenizer: Any = None,
     **reading: Any,
 ) -> WordActivations:
@@ -71,19 +72,20 @@ def activations(
         layers: Unset: all.
         stream: Each layer's output, the units of its feed-forward block, or its attention.
         split: Of a treebank. Unset: dev.
-        device: Where a model that is given by name runs.
+        device: Where a model that is given by name runs. `auto` is a GPU if there is one.
         tokenizer: That of a model in memory.
         reading: The options of `ReadingSpec`, such as `pooling` and `precision`.
     """
-    device, (name, sentences) = usable_device(device), _read(text, split)
+    device, (name, sentences) = device_for(embeddings, device), _read(text, split)
     with own_random_state(device=device):
-        source = source_of(embeddings, tokenizer, **reading)
+        source = source_of(embeddings, device, tokenizer, **reading)
         if source.bands:
             raise UdlensError("activations are of single layers; open the source with no bands")
         source = with_edits(source, choose_layers(stream, layers, source.depth, source.location))
         source.move_to(device)
         report_coverage(coverage(source, sentences), name, source.location)
-        found = WordActivations([*map(list, sentences)], source.alignments(sentences))
+        made = Computed.on(source.device, source)
+        found = WordActivations([*map(list, sentences)], source.alignments(sentences), **made)
         with evaluating_on(source.device):
             if stream == "attention":
                 found.attention = _attention(source, sentences)

@@ -19,12 +19,13 @@ __all__ = ["Activations", "Model", "Parser", "Tagger", "Tags", "load", "parse_ta
 def load(
     model: str | Path,
     embeddings: str | Path | None = None,
-    device: str | torch.device = "cpu",
+    device: str | torch.device = "auto",
     rate: float | None = None,
 ) -> Tagger | Parser:
     """Load a run folder's best checkpoint, or a checkpoint file.
 
     `embeddings` says where a parser's local encoder has moved to; it is checked by hash.
+    `device` is where it runs, and `auto` is a GPU if there is one.
     `rate` sets a curve model to so many nats a word. Unset: its highest.
     """
     device, checkpoint = usable_device(device), read_checkpoint(model)

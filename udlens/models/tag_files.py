@@ -169,7 +169,7 @@ def parse_tags(
     path: str | Path,
     sentences: Iterable[Sentence] | None = None,
     confidences: bool = False,
-    device: str | torch.device = "cpu",
+    device: str | torch.device = "auto",
 ) -> Iterator[Sentence]:
     """Annotate from a file of tags, with the run or checkpoint that wrote it and no encoder.
 

@@ -68,6 +68,8 @@ def _provenance(run: Run) -> Table:
         "Started by": info.get("started_by"),
         "Model": info.get("model"),
         "Its revision or hash": info.get("revision"),
+        "Its precision": info.get("precision"),
+        "Device": info.get("gpu") or info.get("device"),
         **(info.get("versions") or {}),
     }
     rows = [{"What": name, "Value": str(value)} for name, value in facts.items() if value]

@@ -11,8 +11,10 @@ from udlens._util.errors import UdlensError, first_line
 from udlens._util.files import hash_files, read_json
 from udlens.runtime.configs import DEPTH_KEYS, depth_of
 from udlens.runtime.identity import ADAPTER_CONFIG, CONFIG, model_files
+from udlens.runtime.spec import Precision
 
 WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
+_HALVES: dict[str, Precision] = {"bfloat16": "bf16", "float16": "fp16"}
 
 
 @dataclass(frozen=True)
@@ -69,10 +71,21 @@ class ModelFiles:
         options["split_special_tokens"] = True
         return pretrained("AutoTokenizer", self.location, self.revision, **options)
 
-    def depth(self) -> int:
-        """The text model's blocks. A plain config gives that with no slow import."""
+    def _settings(self) -> dict[str, Any]:
+        """The config as it is written, which takes no slow import."""
         settings = read_json(self.weights.folder / CONFIG)
-        settings = settings if isinstance(settings, dict) else {}
+        return settings if isinstance(settings, dict) else {}
+
+    def precision(self) -> Precision:
+        """The one that it was saved in. A model of text and images may name only its parts'."""
+        settings = self._settings()
+        parts = [part for part in (settings, settings.get("text_config")) if isinstance(part, dict)]
+        names = (part.get(key) for part in parts for key in ("dtype", "torch_dtype"))
+        return _HALVES.get(str(next(filter(None, names), None)), "32")
+
+    def depth(self) -> int:
+        """The text model's blocks."""
+        settings = self._settings()
         nested = any(isinstance(v, dict) and v.get("model_type") for v in settings.values())
         depths = {depth for key in DEPTH_KEYS if isinstance(depth := settings.get(key), int)}
         if len(depths) == 1 and not nested:

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import nn
@@ -14,7 +14,7 @@ from udlens.runtime import blocks, loading
 from udlens.runtime.backbone import Backbone
 from udlens.runtime.configs import depth_of, refuse_other_input
 from udlens.runtime.hub import ModelFiles
-from udlens.runtime.spec import ReadingSpec
+from udlens.runtime.spec import Precision, ReadingSpec
 from udlens.runtime.transformer import Transformer
 from udlens.runtime.windows import Windows
 
@@ -23,7 +23,7 @@ class InMemory(Transformer):
     """`given` is a `transformers` model, or whatever wraps one."""
 
     def __init__(self, given: nn.Module, tokenizer: Any, spec: ReadingSpec) -> None:
-        if spec.encoder_precision != "32" or spec.encoder_device_map:
+        if spec.encoder_precision not in (None, "32") or spec.encoder_device_map:
             raise UdlensError(
                 "a model in memory keeps its own precision and devices; leave those options out"
             )
@@ -44,6 +44,14 @@ class InMemory(Transformer):
         self.config, self.tokenizer = self.model.config, copy.deepcopy(tokenizer)
         self.tokenizer.split_special_tokens = True
         self.depth = depth_of(self.config, name)
+
+    def bound_for(self, device: torch.device) -> Self:
+        return self
+
+    @property
+    def precision(self) -> Precision:
+        dtype = blocks.text_model(self.model).dtype
+        return next((name for name, own in loading.DTYPES.items() if own == dtype), "32")
 
     def _table_rows(self) -> int:
         with self._refusing():

@@ -13,9 +13,13 @@ from udlens.runtime import blocks, hub
 from udlens.runtime.configs import is_decoder, text_config
 from udlens.runtime.hub import ADAPTER_CONFIG, ModelFiles
 from udlens.runtime.pruning import drop_unused
-from udlens.runtime.spec import DeviceMap
+from udlens.runtime.spec import DeviceMap, Precision
 
-DTYPES = {"32": torch.float32, "bf16": torch.bfloat16}
+DTYPES: dict[Precision, torch.dtype] = {
+    "32": torch.float32,
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+}
 #: An adapter names its modules by their paths in the class that it was trained on.
 _ADAPTED_CLASSES = {
     "CAUSAL_LM": "AutoModelForCausalLM",

@@ -12,7 +12,7 @@ from typing import Any, Literal, Self, get_args, get_origin
 from udlens._util.errors import UdlensError
 
 Pooling = Literal["mean", "first", "last"]
-Precision = Literal["32", "bf16"]
+Precision = Literal["32", "bf16", "fp16"]
 DeviceMap = Literal["auto", "balanced", "balanced_low_0", "sequential"]
 
 
@@ -25,12 +25,12 @@ class LoadingSpec:
     """How a transformer is loaded. In a function's call, these options go without `encoder_`.
 
     Args:
-        encoder_precision: bf16 loads a transformer in half the memory, and runs it faster on
-            hardware that has it.
+        encoder_precision: bf16 and fp16 load a transformer in half the memory, and run it faster
+            on a GPU. Unset: on a GPU the precision that it was saved in, and on a CPU 32.
         encoder_device_map: Spread a transformer that is too large for one device over several.
     """
 
-    encoder_precision: Precision = "32"
+    encoder_precision: Precision | None = None
     # `free`: a trained model may be given another. `incidental`: it changes no vector.
     encoder_device_map: DeviceMap | None = field(
         default=None, metadata={"free": True, "incidental": True}
@@ -73,17 +73,18 @@ class ReadingSpec(LoadingSpec):
     @classmethod
     def of_record(cls, saved: Mapping[str, Any]) -> Self:
         given = {_short(option): saved.get(_short(option)) for option in fields(cls)}
-        return cls.of(**given | {"as_written": saved.get("as_written", False)})
+        unsaid = {"as_written": False, "precision": "32"}
+        return cls.of(**given | {name: saved.get(name, usual) for name, usual in unsaid.items()})
 
     def _given(self) -> dict[Field, Any]:
         values = {option: getattr(self, option.name) for option in fields(self)}
         return {option: value for option, value in values.items() if value != option.default}
 
     def record(self) -> dict[str, Any]:
-        """Beside the pooling, which every source records. Word by word goes without saying."""
-        written, language = self.as_written or None, self.language or None
-        given = replace(self, pooling="mean", as_written=written, language=language)._given()
-        return {_short(option): value for option, value in given.items()}
+        """Beside the pooling, which every source records. 32 and word by word go without saying."""
+        given = replace(self, pooling="mean")._given().items()
+        said = {_short(option): value for option, value in given if value}
+        return {name: value for name, value in said.items() if (name, value) != ("precision", "32")}
 
     def changed_by(self, asked: "ReadingSpec") -> Self:
         """A trained model's spec, with what a later command asks for."""

@@ -20,7 +20,7 @@ from udlens.runtime import hub, loading, pruning
 from udlens.runtime.backbone import Backbone
 from udlens.runtime.configs import is_decoder, refuse_other_input, text_config
 from udlens.runtime.identity import PROBE, cutting_libraries, hash_pieces
-from udlens.runtime.spec import INCIDENTAL, ReadingSpec
+from udlens.runtime.spec import INCIDENTAL, Precision, ReadingSpec
 from udlens.runtime.windows import LONGEST_WINDOW, Windows, longest_window
 from udlens.storage.record import SourceRecord
 from udlens.text.aligner import Aligner
@@ -38,6 +38,10 @@ log = logging.getLogger(__name__)
 #: getting the old ones. `OldReading` gives those.
 EDITION = 3
 _NOT_IN_KEY = {"mended", "cut_by", "revision", *INCIDENTAL}
+
+
+def _named(precision: Precision) -> str:
+    return str(loading.DTYPES[precision]).removeprefix("torch.")
 
 
 class Transformer:
@@ -60,6 +64,16 @@ class Transformer:
         other = copy.copy(self)
         other.usual_language, other._marks = language, {}
         return other
+
+    def bound_for(self, device: torch.device) -> Self:
+        """A copy whose precision, unless one was asked for, is the usual one on that device."""
+        other, saved = copy.copy(self), self.files.precision() if device.type != "cpu" else "32"
+        other.spec = replace(self.spec, encoder_precision=self.spec.encoder_precision or saved)
+        return other
+
+    @property
+    def precision(self) -> Precision:
+        return self.spec.encoder_precision or "32"
 
     # What it is known by.
 
@@ -169,8 +183,8 @@ class Transformer:
     def load(self, layers: list[int], random: bool = False, tuned: bool = False) -> Windows:
         """The text model, as far as `layers` need it. `random`: with untrained weights."""
         self._refuse_unmendable()
-        log.info("Loading %s", self.name)
-        precision = "32" if self._is_mixed(tuned) else self.spec.encoder_precision
+        precision = "32" if self._is_mixed(tuned) else self.precision
+        log.info("Loading %s in %s", self.name, _named(precision))
         model, missing = self._load(loading.DTYPES[precision], layers[-1], random)
         pruning.without_layer_drop(model.eval())
         windows = self.examine(model, layers[-1], tuned)
@@ -181,14 +195,14 @@ class Transformer:
     def load_with_head(self) -> Windows:
         """The whole model, which predicts pieces."""
         self._refuse_unmendable()
-        log.info("Loading %s", self.name)
-        dtype, spread = loading.DTYPES[self.spec.encoder_precision], self.spec.encoder_device_map
+        log.info("Loading %s in %s", self.name, _named(self.precision))
+        dtype, spread = loading.DTYPES[self.precision], self.spec.encoder_device_map
         model = loading.load_with_head(self.files, self.config, dtype, spread)
         return self.examine(model.eval(), self.depth)
 
     def _is_mixed(self, tuned: bool) -> bool:
-        """Weights that are trained stay in float32, since bfloat16 would round their steps away."""
-        return tuned and self.spec.encoder_precision == "bf16"
+        """Weights that are trained stay in float32, since 16 bits would round their steps away."""
+        return tuned and self.precision != "32"
 
     def _load(self, dtype: torch.dtype, top: int | None, random: bool) -> tuple[Any, set[int]]:
         config, spread = self.config, self.spec.encoder_device_map
@@ -234,7 +248,7 @@ class Transformer:
                 "choose one that looks its pieces up in a table and needs no other input, such as "
                 "BERT, XLM-R, T5 or GPT-2"
             )
-            if self.spec.encoder_precision == "bf16":
+            if self.precision != "32":
                 cure = f"give --data.encoder_precision 32, or {cure}"
             raise UdlensError(
                 f"cannot read {self.name}, a {self.config.model_type} model "

@@ -16,6 +16,7 @@ from udlens.storage.runs import RunFolder
 from udlens_cli.sweeps.definition import Sweep, Values
 
 RANDOM_STARTS = 5
+_OF_THE_MODEL = ("config", "data.embeddings", "data.encoder_precision")
 
 
 @dataclass
@@ -86,7 +87,18 @@ class Search:
     def arguments(self, trial: Trial) -> list[str]:
         """What follows `udlens` in the trial's command."""
         hashes = [self._hashes[name] for name in self.sweep.config_names(trial.values)]
-        return migrate_command(self.sweep.arguments(trial.values), hashes)
+        command, *options = migrate_command(self.sweep.arguments(trial.values), hashes)
+        return [command, *self._precision(trial), *options]
+
+    def _precision(self, trial: Trial) -> list[str]:
+        """That of an earlier trial of the same model, since the default depends on the device."""
+        for earlier in self.known:
+            same = all(earlier.values.get(name) == trial.values.get(name) for name in _OF_THE_MODEL)
+            begun = same and (self.run(earlier).path / "config.yaml").exists()
+            data = self.run(earlier).config.get("data", {}) if begun else {}
+            if precision := data.get("encoder_precision"):
+                return [f"--data.encoder_precision={precision}"]
+        return []
 
     def run(self, trial: Trial) -> RunFolder:
         return RunFolder(self.folder / trial.name)

@@ -33,9 +33,11 @@ from datamodules import (
     TaggerDataModule,
     TreebankDataModule,
 )
+from datamodules.embedded import RunsAModel
 from lightning_modules import LensModule, ParserModule, TaggerModule, UDModule
 from lightning_modules.schedules import limited
 from lightning_modules.study import StudyModule
+from udlens._util.devices import default_device
 from udlens._util.errors import UdlensError, first_line, require_at_least
 from udlens.studies import STUDIES
 from udlens_cli.training.idle import refuse_idle
@@ -172,6 +174,8 @@ class UdlensCLI(LightningCLI):
             self.config_init.model = StudyModule(self.request.task, self.config_init.get("model"))
         self.model: UDModule = self.config_init.model
         self.datamodule: TreebankDataModule = self.config_init.data
+        if isinstance(self.datamodule, RunsAModel) and self._accelerator != "cpu":
+            self.datamodule.planned_device = default_device()
         if self.request.has_weights:
             self.model.initial = self.request.checkpoint
             self.datamodule.serve(self.model.needs(), training=self.request.trains)
@@ -188,6 +192,7 @@ class UdlensCLI(LightningCLI):
         """This may read the data. An idle analysis that is not refused is left out."""
         defaults = self.parser.get_defaults()
         dumped = yaml.safe_load(self.parser.dump(defaults, skip_validation=True))
+        dumped["data"]["encoder_precision"] = "32"  # which every run's config has, if no other
         for option in refuse_idle(rules(self), self.request, self.settings, dumped):
             if option.startswith("trainer.") and option != "trainer.callbacks":
                 self.config_init[option] = defaults[option]  # or a limit of 0 would skip a study
@@ -249,9 +254,13 @@ class UdlensCLI(LightningCLI):
         options = dict(vars(self.config_init.trainer))
         if re.search("spawn|fork|notebook|fsdp|deepspeed", str(options["strategy"])):
             raise UdlensError("use --trainer.strategy ddp or auto")
-        if options["accelerator"] == "auto" and not torch.cuda.is_available():
-            options["accelerator"] = "cpu"  # Apple's MPS lacks the float64 that trees need
-        return options
+        return options | {"accelerator": self._accelerator}
+
+    @property
+    def _accelerator(self) -> Any:
+        """Apple's MPS lacks the float64 that trees need."""
+        asked = self.config_init.trainer.accelerator
+        return "cpu" if asked == "auto" and not torch.cuda.is_available() else asked
 
     def _scale_batch(self, processes: int, options: dict[str, Any]) -> None:
         """The run's settings get the numbers, so that it resumes alike on any other devices."""

@@ -8,7 +8,7 @@ from udlens.studies.entry import Command, Option
 from udlens_cli.main import Parser, option_names
 from udlens_cli.training.commands import start
 
-_PRECISION = Option("data.encoder_precision", "P", "32, or bf16 for half the memory")
+_PRECISION = Option("data.encoder_precision", "P", "32, bf16 or fp16 (default: on a GPU, as saved)")
 
 
 def _options(command: Command) -> list[Option]:
