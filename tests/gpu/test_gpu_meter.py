@@ -3,7 +3,7 @@
 import pytest
 import torch
 from helpers import DEVICE
-from torch.nn.utils.rnn import pack_sequence
+from torch.nn.utils.rnn import pack_padded_sequence, pack_sequence
 
 from udlens._util.devices import free_memory
 from udlens._util.transfers import to_device, to_host
@@ -33,6 +33,31 @@ COSTS = {
     "an unknown size": (lambda x, rows: rows.repeat_interleave(rows), (0, 0, 1, 2)),
     "a known size": (lambda x, rows: rows.repeat_interleave(rows, output_size=3), (0, 0, 0, 2)),
 }
+#: Calls in which CUDA waits though no value seems to be read, beside their forms that do not.
+HIDDEN_WAITS = {
+    "a number put in rows": (lambda x, rows: x.__setitem__(rows, 0), 1),
+    "a number put in a mask": (lambda x, rows: x.__setitem__(x > 0, 0), 0),
+    "a number put in a slice": (lambda x, rows: x.__setitem__(slice(2), 0), 0),
+    "rows put in rows": (lambda x, rows: x.__setitem__(rows, x[rows] + 1), 0),
+    "a solution": (lambda x, rows: torch.linalg.solve(x, x), 1),
+    "a solution, unchecked": (lambda x, rows: torch.linalg.solve_ex(x, x), 0),
+    "an inverse, checked": (lambda x, rows: torch.linalg.inv_ex(x, check_errors=True), 1),
+    "a pseudo-inverse": (lambda x, rows: torch.linalg.pinv(x), 1),
+}
+
+
+@pytest.mark.parametrize("name", HIDDEN_WAITS)
+def test_a_hidden_wait_is_counted(name, metered):
+    call, expected = HIDDEN_WAITS[name]
+    x, rows = torch.eye(4, device=DEVICE), ROWS.to(DEVICE)
+    with metered() as counts:
+        call(x, rows)
+    assert counts.waits == expected
+
+
+def test_lengths_to_pack_by_must_be_on_the_host():
+    with pytest.raises(RuntimeError, match="lengths"):
+        pack_padded_sequence(torch.ones(2, 2, 1, device=DEVICE), ROWS.flip(0).to(DEVICE))
 
 
 @pytest.mark.parametrize("inference", [False, True])

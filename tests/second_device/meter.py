@@ -23,8 +23,19 @@ from .rules import tensors_in
 
 aten = torch.ops.aten
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
-#: CUDA reads back whether these succeeded.
-_CHECKED = {aten._linalg_check_errors, aten._linalg_eigh, aten._linalg_svd, aten.linalg_lstsq}
+#: CUDA reads back whether these succeeded, or how much work they need.
+_CHECKED = {
+    aten._linalg_check_errors,
+    aten._linalg_eigh,
+    aten._linalg_eigvals,
+    aten._linalg_svd,
+    aten.cholesky,
+    aten.cholesky_inverse,
+    aten.linalg_eig,
+    aten.linalg_lstsq,
+    aten.linalg_matrix_exp,
+    aten.linalg_pinv,
+}
 _PACKAGES = ("udlens", "callbacks", "datamodules", "lightning_modules")
 
 
@@ -143,8 +154,16 @@ def sent(op, args, kwargs):
             copied_out(args[0], kwargs.get("non_blocking"))
     elif packet in _INDEXING:
         _indexed(packet, args)
-    elif _reads_values(op) and kwargs.get("output_size") is None:
+    elif kwargs.get("check_errors") or (_reads_values(op) and kwargs.get("output_size") is None):
         _wait()
+
+
+def assigned(tensor, index, value):
+    """For `tensor[index] = value`. CUDA copies a number from the host, unless it fills a mask."""
+    indices = list(tensors_in([index]))
+    masks = [place.dtype == torch.bool for place in indices]
+    if indices and masks != [True] and (not torch.is_tensor(value) or value.is_cpu):
+        copied_in(torch.empty((), dtype=tensor.dtype, device="cpu"))
 
 
 def _indexed(packet, args):

@@ -43,6 +43,8 @@ def check(op, args, kwargs):
         raise RuntimeError(f"{op}: a CPU generator cannot draw on sim")
     if multiplies and not (args[1].is_floating_point() or args[1].is_complex()):
         raise RuntimeError(f"{op} is not implemented for {args[1].dtype} on sim")
+    if op.overloadpacket is aten._pack_padded_sequence and not args[1].is_cpu:
+        raise RuntimeError(f"{op}: the lengths must be on the CPU")
     checked = [args[0], *args[2:]] if second_on_the_host else args
     for tensor in tensors_in([*checked, *kwargs.values()] if kwargs else checked):
         if tensor.is_cpu and not _is_read_as_a_number(op, tensor, args):

@@ -52,6 +52,10 @@ class SimTensor(torch.Tensor):
         copy._is_param = getattr(self, "_is_param", False)
         return memo.setdefault(id(self), copy)
 
+    def __setitem__(self, index, value):
+        meter.assigned(self, index, value)
+        super().__setitem__(index, value)
+
     def tolist(self):
         meter.copied_out(self)
         return self.held.tolist()
