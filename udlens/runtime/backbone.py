@@ -74,6 +74,7 @@ class Backbone:
         skipped: int = 0,
         gradients: Sites = (),
         objective: Callable[[Output], Tensor] | None = None,
+        **inputs: Any,
     ) -> Output:
         """One batch: `ids` and `mask` are [window, piece], padded on the right.
 
@@ -85,6 +86,7 @@ class Backbone:
             skipped: This many blocks do not run, as an edit replaces all that they would give.
             gradients: The sites at which to read the gradient of `objective`.
             objective: From the pass's activations and logits to one number.
+            inputs: Further arguments of the model's own call.
         """
         reducers, gradients, edits = self._reducers(sites), self._reducers(gradients), edits or {}
         self._check(logits is not False, [*edits, *gradients])
@@ -95,7 +97,7 @@ class Backbone:
         hooks = Hooks(self, ids.shape, reducers, edits, gradients, to_the_end=whole)
         with trainable() if gradients else nullcontext(), suppress(Enough):
             # The caller's may be inference tensors, which no graph takes.
-            self._forward(hooks, ids.clone(), mask.clone(), logits, skipped)
+            self._forward(hooks, ids.clone(), mask.clone(), logits, skipped, **inputs)
             self._refuse_missed(reducers.keys() - hooks.output.activations.keys())
             if objective:
                 hooks.backward(objective(hooks.output))
@@ -120,7 +122,13 @@ class Backbone:
             raise UdlensError(f"udlens cannot edit {self.name} at {', '.join(map(str, changed))}")
 
     def _forward(
-        self, hooks: Hooks, ids: Tensor, mask: Tensor, logits: bool | Tensor, skipped: int
+        self,
+        hooks: Hooks,
+        ids: Tensor,
+        mask: Tensor,
+        logits: bool | Tensor,
+        skipped: int,
+        **inputs: Any,
     ) -> None:
         places, predicts = logits if isinstance(logits, Tensor) else None, logits is not False
         model = self.model if predicts else self.text
@@ -138,7 +146,7 @@ class Backbone:
                 stack.enter_context(head.in_float32(self.model, self.device))
             if attends:
                 stack.enter_context(self._eager_attention())
-            given = model(input_ids=ids.to(self.device), **self._masking(mask), **options)
+            given = model(input_ids=ids.to(self.device), **self._masking(mask) | options | inputs)
         if predicts:
             found = given.get("prediction_logits", given.get("logits")).to(self.device)
             if places is not None:  # a head that is not called as a module has given all

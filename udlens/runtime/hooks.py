@@ -131,7 +131,7 @@ class Hooks:
         if get_ident() != self._thread or not args or args[0].shape[:-1] != self.shape:
             return None
         self.narrowed = True
-        return (args[0].flatten(0, 1)[places][None], *args[1:])
+        return (args[0].flatten(0, 1)[places.to(args[0].device)][None], *args[1:])
 
     def _visit_first(self, site: Site, output: Any) -> Any:
         """A module may return other things after its vectors."""
