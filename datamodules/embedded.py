@@ -1,5 +1,6 @@
 """What the DataModules that read an embedding source share: opening it, and filling the store."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -22,7 +23,9 @@ from udlens.embeddings.source import Bands, EmbeddingSource, Layer
 from udlens.runtime.spec import ReadingSpec
 from udlens.storage.checkpoint import read_checkpoint
 from udlens.storage.record import DataRecord, SourceRecord
-from udlens.store.filling import Workers
+from udlens.store.filling import Workers, fill_together
+from udlens.store.vectors import StoredVectors
+from udlens.treebank import Sentence
 
 _SPLITS = {"fit": ("train", "dev", "test"), "validate": ("dev",), "test": ("test",)}
 
@@ -57,6 +60,8 @@ class EmbeddedDataModule(TreebankDataModule, _Reads):
     _embeddings: str | None
     #: The splits whose vectors all processes are about to compute together.
     _due: tuple[str, ...] = ()
+    _kept: dict[str, list[StoredVectors]]
+    _kept_for: tuple[object, ...] = ()
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
@@ -98,14 +103,40 @@ class EmbeddedDataModule(TreebankDataModule, _Reads):
         # Not yet: the module and the callbacks should refuse a run before the encoder's long pass.
         self._due = _SPLITS.get(stage, ())
 
-    def _fill(self, splits: list[str]) -> None:
-        """Fill the store for these splits, while the encoder is loaded once."""
+    @property
+    def _read_by(self) -> object:
+        """What makes the vectors, or None if the model needs none."""
+        raise NotImplementedError
+
+    def _new_stores(self, split: str) -> list[StoredVectors]:
+        raise NotImplementedError
+
+    def _stores(self, split: str) -> list[StoredVectors]:
+        """They are kept from stage to stage, and with them the vectors that are on the device."""
+        made_for = (self._read_by, self.treebank)
+        if [*map(id, made_for)] != [*map(id, self._kept_for)]:
+            self._kept, self._kept_for = {}, made_for
+        if split not in self._kept:
+            self._kept[split] = self._new_stores(split)
+        return self._kept[split]
 
     def _fill_due(self) -> None:
         """A collective the first time after `setup`, which Lightning reaches on every process."""
         due, self._due = self._due, ()
-        if splits := [split for split in due if getattr(self.treebank, split)]:
-            self._fill(splits)
+        if (splits := [split for split in due if getattr(self.treebank, split)]) and self._read_by:
+            stores = [store for split in splits for store in self._stores(split)]
+            self._filled(stores, self._workers(stores[0].source), free=True)
+
+    def _filled(
+        self, stores: list[StoredVectors], workers: Workers | None = None, free: bool = False
+    ) -> list[StoredVectors]:
+        tasks = [task for store in stores for task in store.tasks()]
+        alone = Workers(neighbours=self.trainer.num_devices if self.trainer else 1)
+        fill_together(tasks, self._device, workers or alone, free)
+        return stores
+
+    def _split_of(self, sentences: Sequence[Sentence]) -> str | None:
+        return next((s for s in _SPLITS["fit"] if getattr(self.treebank, s) is sentences), None)
 
     def _workers(self, source: EmbeddingSource) -> Workers:
         if (trainer := self.trainer) is None:
@@ -113,8 +144,10 @@ class EmbeddedDataModule(TreebankDataModule, _Reads):
         inner = transformer_of(source)
         if inner and inner.transformer.spec.encoder_device_map:
             rank = None if trainer.local_rank else trainer.node_rank  # one copy takes a machine
-            return Workers(rank, trainer.num_nodes, trainer.world_size)
-        return Workers(trainer.global_rank, trainer.world_size, trainer.world_size)
+            return Workers(rank, trainer.num_nodes, trainer.world_size, trainer.num_devices)
+        return Workers(
+            trainer.global_rank, trainer.world_size, trainer.world_size, trainer.num_devices
+        )
 
     def examples(self, split: str) -> Any:
         self._fill_due()

@@ -17,6 +17,7 @@ from udlens.probing.examples import MAX_DEV_WORDS, MAX_WORDS, LensExamples
 from udlens.probing.reader import LayerReader
 from udlens.runtime.sites import Stream
 from udlens.storage.record import SourceRecord
+from udlens.store.vectors import StoredVectors
 from udlens.treebank import Sentence
 
 
@@ -83,14 +84,20 @@ class LensDataModule(EmbeddedDataModule):
         for head in self.needs.heads:
             head.check(sentences)
 
-    def _fill(self, splits: list[str]) -> None:
-        texts, reader = [self.sentences(split) for split in splits], self.subject
-        reader.fill(texts, self._device, self._workers(reader.source))
+    @property
+    def _read_by(self) -> LayerReader:
+        return self.subject
+
+    def _new_stores(self, split: str) -> list[StoredVectors]:
+        return self.subject.stores(self.sentences(split))
 
     def make_examples(self, sentences: Sequence[Sentence]) -> LensExamples:
         if not self.needs.heads:
             raise UdlensError("a LensDataModule serves a LensModule; give both to one Trainer")
-        (caches,) = self.subject.cache([sentences], self._device)
+        split = self._split_of(sentences)
+        stores = self._stores(split) if split else self.subject.stores(sentences)
+        caches = self._filled(stores, free=True)
+        caches[0].report()
         return LensExamples(sentences, {h.name: h.labels for h in self.needs.heads}, *caches)
 
 

@@ -75,9 +75,10 @@ class Loaders:
             _Batches(examples),
             batch_size=None,
             sampler=ShardSampler(shards, *place_of(self.trainer)),
-            num_workers=self.workers,
+            # With its vectors on a GPU, a batch is only indices, which take no time to make.
+            num_workers=0 if examples.on_device else self.workers,
             # A GPU works on while the next pinned batch is made and copied.
-            pin_memory=bool(self.trainer and self.trainer.strategy.root_device.type == "cuda"),
+            pin_memory=bool(self.trainer and self.trainer.strategy.root_device.type != "cpu"),
             generator=torch.Generator(),
         )
 

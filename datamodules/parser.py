@@ -9,7 +9,6 @@ from udlens.data.examples import ParserExamples
 from udlens.embeddings.source import EmbeddingSource, Layer, same_source
 from udlens.heads import TreeHead
 from udlens.storage.record import SourceRecord
-from udlens.store.filling import fill_together
 from udlens.store.joined import JoinedVectors, Vectors
 from udlens.store.vectors import StoredVectors
 from udlens.treebank import Sentence
@@ -83,12 +82,12 @@ class ParserDataModule(EmbeddedDataModule):
         if not self.with_vectors:
             check_tags(sentences)
 
-    def _fill(self, splits: list[str]) -> None:
-        if self.with_vectors:
-            texts = [text for split in splits for text in self._by_treebank(split)]
-            parts = [part for text in texts for part in StoredVectors(self.source, text).parts()]
-            fill_together(parts, self._device, self._workers(self.source))
-            self.source.unload()
+    @property
+    def _read_by(self) -> EmbeddingSource | None:
+        return self.source if self.with_vectors else None
+
+    def _new_stores(self, split: str) -> list[StoredVectors]:
+        return [StoredVectors(self.source, text) for text in self._by_treebank(split)]
 
     def _by_treebank(self, split: str) -> list[Sequence[Sentence]]:
         sentences = self.sentences(split)
@@ -96,22 +95,20 @@ class ParserDataModule(EmbeddedDataModule):
 
     def vectors(self, split: str) -> Vectors:
         self._fill_due()
-        parts = [self._stored(sentences) for sentences in self._by_treebank(split)]
-        return parts[0] if len(parts) == 1 else JoinedVectors(parts)
+        return self._joined(self._stores(split), self._by_treebank(split))
 
-    def _stored(self, sentences: Sequence[Sentence]) -> StoredVectors:
-        stored = StoredVectors(self.source, sentences)
-        fill_together(stored.parts(), self._device)
-        if (text := self.source.key() + fingerprint(sentences)) not in self._reported:
-            self._reported.add(text)  # train is asked for more than once
-            with self.heard:
-                stored.report()
-        return stored
+    def _joined(self, stores: list[StoredVectors], texts: list[Sequence[Sentence]]) -> Vectors:
+        for stored, sentences in zip(self._filled(stores), texts, strict=True):
+            if (text := self.source.key() + fingerprint(sentences)) not in self._reported:
+                self._reported.add(text)  # train is asked for more than once
+                with self.heard:
+                    stored.report()
+        return stores[0] if len(stores) == 1 else JoinedVectors(stores)
 
     def make_examples(self, sentences: Sequence[Sentence]) -> ParserExamples:
         vectors = None
-        if self.with_vectors:
-            splits = (s for s in ("train", "dev", "test") if getattr(self.treebank, s) is sentences)
-            split = next(splits, None)
-            vectors = self.vectors(split) if split else self._stored(sentences)
+        if self.with_vectors and (split := self._split_of(sentences)):
+            vectors = self.vectors(split)
+        elif self.with_vectors:
+            vectors = self._joined([StoredVectors(self.source, sentences)], [sentences])
         return ParserExamples(sentences, self.vocabulary, vectors, self.needs.heads)

@@ -51,10 +51,10 @@ def assert_right(vectors, source):
 def test_a_second_run_never_loads_the_encoder(source, monkeypatch):
     first = filled(source, SENTENCES)
     others = [open_source(TINY_BERT, 2), open_source(TINY_BERT, 1, "last")]
-    paths = {filled(other, SENTENCES).tokens.path for other in others} | {
-        filled(source, SENTENCES[1:]).tokens.path
+    paths = {filled(other, SENTENCES).tokens.files[0].path for other in others} | {
+        filled(source, SENTENCES[1:]).tokens.files[0].path
     }
-    assert len(paths - {first.tokens.path}) == 3
+    assert len(paths - {first.tokens.files[0].path}) == 3
     monkeypatch.setattr(type(source), "load", None)
     assert_right(filled(open_source(TINY_BERT, 1), SENTENCES), source)
 
@@ -82,14 +82,14 @@ def test_a_full_disk_leaves_nothing_and_a_cut_file_is_not_trusted(source, monkey
         patch.setattr(source, "type_vectors", full)
         filled(source, SENTENCES)
     assert not list(tmp_path.rglob("rows"))
-    os.truncate(filled(source, SENTENCES).tokens.path, 1000)
+    os.truncate(filled(source, SENTENCES).tokens.files[0].path, 1000)
     assert_right(filled(source, SENTENCES), source)
 
 
 def test_rows_that_a_copy_left_as_zeros_are_filled_again(source, monkeypatch):
     monkeypatch.setattr("udlens.store.vectors.PART_WORDS", 60)
     first = filled(source, SENTENCES)
-    wholes = {file: file.path.read_bytes() for file in (first.tokens, first.types)}
+    wholes = {file: file.path.read_bytes() for file in (*first.tokens.files, *first.types.files)}
     for file, whole in wholes.items():
         file.path.write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0"))
     filled(source, SENTENCES)
@@ -98,9 +98,9 @@ def test_rows_that_a_copy_left_as_zeros_are_filled_again(source, monkeypatch):
 
 def test_a_checked_file_is_not_read_again_until_it_changes(source, monkeypatch):
     monkeypatch.setattr("udlens.store.disk._SETTLED_SECONDS", -1)
-    path = [filled(source, SENTENCES) for _ in range(2)][-1].tokens.path
+    path = [filled(source, SENTENCES) for _ in range(2)][-1].tokens.files[0].path
     with monkeypatch.context() as patch:
-        patch.setattr("udlens.store.disk.RowFile.packed", None)
+        patch.setattr("udlens.store.disk.RowFile.mapped", None)
         filled(source, SENTENCES)
     whole = path.read_bytes()
     path.write_bytes(whole[::-1])
@@ -133,10 +133,13 @@ def test_a_kill_while_filling_is_survived(source, tmp_path):
     assert_right(filled(source, SENTENCES), source)
 
 
-def test_the_lens_and_a_parser_of_one_layer_share_its_file(source):
+def test_the_lens_and_a_parser_of_one_layer_share_its_file(source, monkeypatch):
     layers = StoredVectors(source.with_layers([0, 1, 2]), SENTENCES, "residual").fill()
-    assert StoredVectors(source, SENTENCES).tokens.path == layers.tokens.layers[1].path
-    assert_right(StoredVectors(source, SENTENCES), source)
+    assert StoredVectors(source, SENTENCES).tokens.files[0].path == layers.tokens.files[1].path
+    with monkeypatch.context() as patch:
+        patch.setattr(source, "token_vectors", None)
+        shared = filled(source, SENTENCES)
+    assert_right(shared, source)
 
 
 def test_an_interrupted_fill_goes_on_from_where_it_stopped(source, tmp_path, monkeypatch):
@@ -156,7 +159,7 @@ def test_an_interrupted_fill_goes_on_from_where_it_stopped(source, tmp_path, mon
     assert sum(read) - read[2] == len(SENTENCES) and len(read) > 4
     monkeypatch.setenv("UDLENS_CACHE", str(tmp_path / "other"))
     unbroken = filled(source, SENTENCES)
-    assert resumed.tokens.path.read_bytes() == unbroken.tokens.path.read_bytes()
+    assert resumed.tokens.files[0].path.read_bytes() == unbroken.tokens.files[0].path.read_bytes()
 
 
 def test_batches_shrink_until_they_fit(source, tmp_path, monkeypatch):
@@ -189,7 +192,7 @@ def test_rounding_keeps_eleven_bits_at_any_size():
     vectors = torch.randn(50, 8) * torch.logspace(0, 30, 50)[:, None]
     vectors[:, 0] = 4 * vectors.abs().amax(1)
     assert ((as_stored(vectors) - vectors).abs() <= vectors[:, :1] * 2**-11).all()
-    assert torch.equal(as_stored(vectors[:3]), vectors[:3].half())
+    assert torch.equal(as_stored(vectors[:3]), vectors[:3].half().float())
 
 
 def test_large_values_are_clipped_only_for_a_released_checkpoint(source, tmp_path):
@@ -241,7 +244,7 @@ def test_vectors_that_are_not_cached_need_the_disk_only_if_they_are_large(
     layers.reproducible = False
     held = StoredVectors(layers, SENTENCES, "residual").fill()
     assert not list(tmp_path.iterdir())
-    monkeypatch.setattr("udlens.store.filling.MEMORY_BYTES", 1000)
+    monkeypatch.setattr("udlens.store.passes.MEMORY_BYTES", 1000)
     spilled = StoredVectors(layers, SENTENCES, "residual").fill()
     assert len(list(tmp_path.glob("scratch/*/rows"))) == 3
     cached = StoredVectors(source.with_layers([0, 1]), SENTENCES, "residual").fill()

@@ -1,7 +1,6 @@
 """The structured maths and the encoders give on a GPU what they give on the CPU."""
 
 import many_langs
-import numpy as np
 import pytest
 import torch
 from architectures import tiny_model
@@ -14,7 +13,6 @@ from udlens.networks.lstm import BiLSTM
 from udlens.networks.matrix_tree import log_partition, log_probability
 from udlens.runtime.backbone import Backbone
 from udlens.runtime.sites import Site
-from udlens.store.rows import StackedRows, TensorRows, as_stored
 from udlens.store.vectors import StoredVectors
 from udlens.treebank.generated import Language
 
@@ -77,7 +75,8 @@ def test_each_source_fills_the_cache_alike(name, encoder, trained, tmp_path, mon
             device
         )
         assert reader.device.type == device
-        filled.append([*cache.tokens.blocks(), *cache.types.blocks()])
+        assert cache.tokens.device.type == device
+        filled.append([block.cpu() for block in (*cache.tokens.blocks(), *cache.types.blocks())])
     torch.testing.assert_close(*filled, atol=0.05 if name == "bf16" else 2e-3, rtol=2e-3)
 
 
@@ -97,12 +96,3 @@ def test_a_heads_output_and_its_gradient():
         assert output.gradients[head].device.type == device
         found.append([output.activations[head].cpu(), output.gradients[head].cpu()])
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
-
-
-def test_a_matrix_on_the_device():
-    vectors, matrix = torch.randn(6, 4) * torch.logspace(0, 10, 6)[:, None], TensorRows(6, DEVICE)
-    for part, index in enumerate(np.array([[0, 2, 4], [1, 3, 5]])):
-        matrix.write(part, index, vectors[index].to(DEVICE))
-    rows = StackedRows([matrix, matrix]).rows(np.array([5, 0]), 1)
-    assert rows.device.type == DEVICE
-    assert torch.equal(rows.cpu(), as_stored(vectors)[[5, 0]])

@@ -31,23 +31,34 @@ def chunks(sentences: Iterable[T], words: int = CHUNK_WORDS) -> Iterator[list[T]
 
 
 def length_batches(
-    lengths: Sequence[int], budget: int, order: Iterable[int] | None = None
+    lengths: Sequence[int],
+    budget: int,
+    order: Iterable[int] | None = None,
+    padding: int | None = None,
 ) -> list[list[int]]:
     """Indices in batches of at most `budget` words, taken in `order` (default: shortest first).
 
     A sentence that is over the budget gets a batch of its own. A batch also ends before padding
     would take it past twice the budget, since a tree's cost grows with the cube of the longest.
+    `padding` is a tighter limit on the places that are padded.
     """
     batches: list[list[int]] = []
     size, longest = budget + 1, 0
     for index in sorted(range(len(lengths)), key=lengths.__getitem__) if order is None else order:
         longest = max(longest, lengths[index])
-        if size + lengths[index] > budget or longest * (len(batches[-1]) + 1) > 2 * budget:
+        grown = size + lengths[index]
+        most = 2 * budget if padding is None else grown + padding
+        if grown > budget or longest * (len(batches[-1]) + 1) > most:
             batches.append([])
             size, longest = 0, lengths[index]
         batches[-1].append(index)
         size += lengths[index]
     return batches
+
+
+def power_of_two(most: int) -> int:
+    """The largest that is not over `most`, or 1. A size then seldom follows the free memory."""
+    return 1 << max(1, most).bit_length() - 1
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 PACKAGES = ("udlens", "udlens_cli", "callbacks", "datamodules", "lightning_modules")
 #: These warn of the machine or of a server, and so of nothing that bears on a figure.
-_INCIDENTAL = ("udlens_cli.", "callbacks.wandb_logger", "udlens.store.filling")
+_INCIDENTAL = ("udlens_cli.", "callbacks.wandb_logger", "udlens.store.")
 
 _listening: list["Heard"] = []
 

@@ -35,7 +35,7 @@ class Standardiser(nn.Module):
 
     def fit(self, blocks: Iterable[Tensor]) -> None:
         count, sums = 0, torch.zeros(2, len(self.mean), dtype=torch.float64)
-        for block in blocks:
+        for block in map(Tensor.cpu, blocks):
             count += len(block)
             sums += torch.stack([block.double().sum(0), block.double().square_().sum(0)])
         mean, square = sums / count
@@ -86,7 +86,7 @@ class ParserNetwork(nn.Module):
         self.types.fit(vectors.types.blocks())
         if self.bottleneck.needs_calibration:
             count, total = 0, torch.zeros(self.sizes.tokens, self.sizes.tokens, dtype=torch.float64)
-            for block in map(self.tokens, vectors.tokens.blocks()):
+            for block in map(self.tokens, map(Tensor.cpu, vectors.tokens.blocks())):
                 count += len(block)
                 total += block.t() @ block
             self.bottleneck.calibrate(total / count)

@@ -40,7 +40,7 @@ def many_shared(train: Vectors, treebanks: Iterable[int]) -> bool:
     """Whether that holds of many words in any of the treebanks, given their numbers of words."""
     for words in np.split(np.arange(len(train.type_ids)), np.cumsum([*treebanks])[:-1]):
         counted = words[:_COUNTED_WORDS]
-        found = shared(train.tokens.rows(counted), torch.from_numpy(train.type_ids[counted]))
+        found = shared(train.tokens.rows(counted).cpu(), torch.from_numpy(train.type_ids[counted]))
         if found.float().mean() > _MANY:
             return True
     return False

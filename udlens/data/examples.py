@@ -72,6 +72,11 @@ class Examples(Generic[B]):
     def batch(self, sentence_ids: list[int]) -> B:
         raise NotImplementedError
 
+    @property
+    def on_device(self) -> bool:
+        """Whether a batch's vectors are gathered on a GPU, which no forked process can do."""
+        return False
+
     def sample(self, max_words: int | None = None) -> Iterator[B]:
         """Batches of a fixed random sample of sentences with about `max_words` words, or of all."""
         chosen = self.sampled_ids(max_words)
@@ -129,6 +134,10 @@ class ParserExamples(Examples[ParserBatch]):
         self._upos = np.array(label_ids(vocabulary.upos, self.column(UPOS)))
         heads = heads or [TreeHead.of(vocabulary)]
         self._answers = [head.gold(sentences).astype(np.int64) for head in heads]
+
+    @property
+    def on_device(self) -> bool:
+        return self.vectors is not None and self.vectors.tokens.device.type != "cpu"
 
     def batch(self, sentence_ids: list[int]) -> ParserBatch:
         layout, words = self._words(sentence_ids)

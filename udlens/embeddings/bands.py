@@ -10,6 +10,7 @@ from udlens._util.errors import UdlensError
 from udlens.embeddings.source import Bands, EmbeddingSource, short_hash
 from udlens.storage.record import SourceRecord
 from udlens.text.alignment import Alignment
+from udlens.text.pieces import Pieces
 from udlens.text.spacing import Words
 
 
@@ -68,6 +69,9 @@ class BandedSource(EmbeddingSource):
 
     def alignments(self, sentences: Sequence[Words]) -> list[Alignment]:
         return self.inner.alignments(sentences)
+
+    def _pieces(self, sentences: Sequence[Words]) -> list[Pieces]:
+        return self.inner._pieces(sentences)
 
     def key(self) -> str:
         """One band is the plain mean of its layers, and shares that source's cache."""

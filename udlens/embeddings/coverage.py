@@ -20,8 +20,8 @@ def coverage(source: EmbeddingSource, sentences: Sequence[Words]) -> dict[str, f
     flags = zip(counts.values(), source.find_unknown(list(counts)), strict=True)
     unknown, shared, odd = sum(count for count, flag in flags if flag), 0, 0
     for chunk in chunks(sentences):
-        for alignment in source.alignments(chunk):
-            shared, odd = shared + sum(alignment.shared), odd + alignment.differs_from_nfc
+        for cut in source._pieces(chunk):
+            shared, odd = shared + cut.shared, odd + cut.differs_from_nfc
     return {"unknown": unknown / counts.total(), "shared": shared / counts.total(), "not_nfc": odd}
 
 

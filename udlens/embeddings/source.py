@@ -1,8 +1,10 @@
 """The interface of everything that turns words into vectors."""
 
 import copy
+import gc
 import hashlib
 import json
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, Self, cast
@@ -10,18 +12,23 @@ from typing import Any, Self, cast
 import torch
 from torch import Tensor, nn
 
-from udlens._util.batching import within_memory
+from udlens._util.batching import power_of_two, within_memory
 from udlens._util.class_paths import class_path
-from udlens._util.devices import own_random_state
+from udlens._util.devices import free_memory, own_random_state
 from udlens._util.errors import UdlensError
 from udlens.runtime.sites import Stream
 from udlens.runtime.spec import INCIDENTAL, Pooling, Precision, ReadingSpec
 from udlens.storage.record import SourceRecord
 from udlens.text.alignment import Alignment
+from udlens.text.pieces import Pieces
 from udlens.text.spacing import Words
 
 Layer = int | list[int] | None
 Bands = list[list[int]]
+
+#: A value that is read takes about this many bytes, in all the forms that it has at one time.
+_BYTES_IN_FLIGHT = 8
+_MOST_WORDS = 2**16
 
 
 class EmbeddingSource(ABC):
@@ -118,6 +125,9 @@ class EmbeddingSource(ABC):
     def alignments(self, sentences: Sequence[Words]) -> list[Alignment]:
         """Each sentence's pieces, and those of each word. A source of whole words gives none."""
         return []
+
+    def _pieces(self, sentences: Sequence[Words]) -> list[Pieces]:
+        return [Pieces.of(cut) for cut in self.alignments(sentences)]
 
     def default_layers(self, depth: int) -> list[int]:
         return [min(1, depth)]
@@ -245,6 +255,26 @@ def read_layers(
     if stream == "feed_forward":
         return source.feed_forward_vectors(sentences)
     return source.band_vectors(sentences, [[layer] for layer in source.layers])
+
+
+def words_at_once(device: torch.device, widths: Sequence[int]) -> int:
+    """How many words a device should be given in one call, for layers of these widths.
+
+    It is 0 on a CPU, where few keep memory flat, and while the widths are not known.
+    """
+    if device.type == "cpu" or not all(widths):
+        return 0
+    fitting = free_memory(device) // (2 * _BYTES_IN_FLIGHT * sum(widths))
+    return min(_MOST_WORDS, power_of_two(fitting))
+
+
+def free_network(source: EmbeddingSource, device: torch.device) -> None:
+    """Unload, and give a device its memory back at once, even if the network refers to itself."""
+    loaded = source._network is not None and source._borrowed is None
+    network = weakref.ref(source._network) if loaded else lambda: None
+    source.unload()
+    if device.type != "cpu" and network() is not None:
+        gc.collect()
 
 
 def clipped(source: EmbeddingSource, vectors: Tensor) -> Tensor:

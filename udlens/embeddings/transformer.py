@@ -1,14 +1,16 @@
 """Word vectors from any Hugging Face encoder or decoder: its pieces' vectors, pooled by word."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import chain
 from pathlib import Path
 from typing import Self, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from udlens._util.errors import UdlensError
+from udlens._util.transfers import to_device
 from udlens.embeddings.source import Bands, EmbeddingSource, Layer
 from udlens.runtime.hub import ModelFiles
 from udlens.runtime.identity import cutting_libraries
@@ -19,7 +21,8 @@ from udlens.runtime.spec import Pooling, Precision, ReadingSpec
 from udlens.runtime.transformer import Transformer
 from udlens.runtime.windows import Windows
 from udlens.storage.record import SourceRecord
-from udlens.text.alignment import Alignment, pool, pool_attention
+from udlens.text.alignment import Alignment, pool_attention
+from udlens.text.pieces import Pieces, pooled
 from udlens.text.spacing import Words
 
 
@@ -87,7 +90,22 @@ class TransformerSource(EmbeddingSource):
         return cast(SourceRecord, super().describe() | self.transformer.record())
 
     def alignments(self, sentences: Sequence[Words]) -> list[Alignment]:
-        return self.transformer.alignments(sentences)
+        found = self.transformer.alignments(sentences)
+        for words, cut in zip(sentences, found, strict=True):
+            if (cuts := getattr(words, "cuts", None)) is not None:
+                cuts[self.transformer] = Pieces.of(cut)
+        return found
+
+    def _pieces(self, sentences: Sequence[Words]) -> list[Pieces]:
+        if type(self) is not TransformerSource:  # which may change the words, or their pieces
+            return super()._pieces(sentences)
+        kept = [getattr(words, "cuts", None) for words in sentences]
+        cuts = [{} if own is None else own for own in kept]
+        if new := [i for i, own in enumerate(cuts) if self.transformer not in own]:
+            found = self.transformer.alignments([sentences[i] for i in new])
+            for i, alignment in zip(new, found, strict=True):
+                cuts[i][self.transformer] = Pieces.of(alignment)
+        return [own[self.transformer] for own in cuts]
 
     def find_unknown(self, words: Words) -> list[bool]:
         return self.transformer.aligner.find_unknown(words)
@@ -136,16 +154,9 @@ class TransformerSource(EmbeddingSource):
 
     def _word_vectors(self, sentences: Sequence[Words], groups: list[list[Site]]) -> list[Tensor]:
         """For each group, [word, unit]: the mean over its sites."""
-        windows, alignments = self.windows, self.alignments(sentences)
+        windows, pieces = self.windows, self._pieces(sentences)
         with self.transformer.running():
-            pieces = windows.vectors(alignments, groups)
-        starts = accumulate((len(alignment.pieces) for alignment in alignments), initial=0)
-        places = [
-            [start + place for place in word]
-            for alignment, start in zip(alignments, starts, strict=False)
-            for word in alignment.word_pieces
-        ]
-        return [pool(vectors, places, self.pooling) for vectors in pieces]
+            return windows.vectors(pieces, groups, self.pooling)
 
     def token_vectors(self, sentences: Sequence[Words]) -> Tensor:
         return self._word_vectors(sentences, [[Site("residual", i) for i in self.layers]])[0]
@@ -177,9 +188,11 @@ class TransformerSource(EmbeddingSource):
 
     def type_vectors(self, words: Words) -> Tensor:
         backbone, pieces = self.windows.backbone, self.transformer.aligner.words(words)
-        table, device = backbone.table, backbone.device
-        ids = torch.tensor([piece for word in words for piece in pieces[word]], device=device)
-        ends = [*accumulate((len(pieces[word]) for word in words), initial=0)]
+        device, cut = backbone.device, [pieces[word] for word in words]
+        every, counts = np.fromiter(chain.from_iterable(cut), int), np.array([*map(len, cut)])
+        ids, counts = pooled(every, counts, self.pooling)
         with self.transformer.running():
-            vectors = table(ids).to(device, torch.float32)
-        return pool(vectors, [*map(range, ends, ends[1:])], self.pooling)
+            vectors = backbone.table(to_device(ids, device)).to(device, torch.float32)
+        owners = to_device(np.repeat(np.arange(len(counts)), counts), device)
+        sums = vectors.new_zeros(len(counts), vectors.shape[1]).index_add_(0, owners, vectors)
+        return sums.div_(to_device(counts, device)[:, None])

@@ -1,6 +1,6 @@
 """A model's activations word by word, for an analysis of the user's own."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -11,15 +11,16 @@ from torch import Tensor
 from udlens._util.batching import chunks
 from udlens._util.devices import evaluating_on, own_random_state
 from udlens._util.errors import UdlensError
+from udlens._util.transfers import to_host
 from udlens.embeddings import Alignment, EmbeddingSource, SpacedWords
 from udlens.embeddings.borrowing import with_edits
 from udlens.embeddings.coverage import coverage, report_coverage
 from udlens.embeddings.lookup import Encoder, device_for, source_of, transformer_of
-from udlens.embeddings.source import read_layers
+from udlens.embeddings.source import read_layers, words_at_once
 from udlens.lens.computed import Computed
-from udlens.runtime.sites import Readable, choose_layers
+from udlens.runtime.sites import Readable, Stream, choose_layers
 from udlens.store.vectors import PART_WORDS
-from udlens.text.spacing import Words
+from udlens.text.spacing import Words, remembering
 from udlens.treebank import Sentence, Treebank, load_treebank, read
 from udlens.treebank.splits import is_treebank_file
 from udlens.treebank.token_lists import as_sentence
@@ -83,20 +84,41 @@ def activations(
             raise UdlensError("activations are of single layers; open the source with no bands")
         source = with_edits(source, choose_layers(stream, layers, source.depth, source.location))
         source.move_to(device)
-        report_coverage(coverage(source, sentences), name, source.location)
         made = Computed.on(source.device, source)
         found = WordActivations([*map(list, sentences)], source.alignments(sentences), **made)
+        report_coverage(coverage(source, sentences), name, source.location)
         with evaluating_on(source.device):
             if stream == "attention":
                 found.attention = _attention(source, sentences)
             else:
-                parts = [
-                    [layer.to("cpu", torch.float32) for layer in read_layers(source, chunk, stream)]
-                    for chunk in chunks(sentences, PART_WORDS)
-                ]
-                by_layer = zip(source.layers, *parts, strict=True)
-                found.vectors = {layer: torch.cat(own) for layer, *own in by_layer}
+                found.vectors = dict(
+                    zip(source.layers, _vectors(source, sentences, stream), strict=True)
+                )
     return found
+
+
+def _vectors(source: EmbeddingSource, sentences: Sequence[Words], stream: Stream) -> list[Tensor]:
+    """A chunk comes to the host while the device works on the next."""
+    layers, count = list[Tensor](), sum(map(len, sentences))
+    left, start, words = iter(sentences), 0, PART_WORDS
+    under_way: list[tuple[Tensor, Callable[[], Tensor]]] = []
+    while chunk := next(chunks(left, words), None):
+        found = read_layers(source, chunk, stream)
+        layers = layers or [torch.empty(count, own.shape[1], dtype=torch.float32) for own in found]
+        span = slice(start, start := start + len(found[0]))
+        earlier = under_way
+        under_way = [(whole[span], to_host(own)) for whole, own in zip(layers, found, strict=True)]
+        del found
+        _receive(earlier)
+        words = max(PART_WORDS, words_at_once(source.device, [own.shape[1] for own in layers]))
+    _receive(under_way)
+    return layers
+
+
+def _receive(copies: list[tuple[Tensor, Callable[[], Tensor]]]) -> None:
+    while copies:
+        target, arrived = copies.pop()
+        target.copy_(arrived())
 
 
 def _attention(source: EmbeddingSource, sentences: Sequence[Words]) -> dict[int, list[Tensor]]:
@@ -104,9 +126,10 @@ def _attention(source: EmbeddingSource, sentences: Sequence[Words]) -> dict[int,
         raise UdlensError(f"{source.location} has no attention; use the residual stream")
     found: dict[int, list[Tensor]] = {layer: [] for layer in source.layers}
     for chunk in chunks(sentences, PART_WORDS):
-        for layers in transformer.attention(chunk):
-            for layer, weights in zip(source.layers, layers, strict=True):
-                found[layer].append(weights.cpu())
+        by_layer = zip(*transformer.attention(chunk), strict=True)
+        copies = [[to_host(weights) for weights in own] for own in by_layer]
+        for layer, own in reversed([*zip(source.layers, copies, strict=True)]):
+            found[layer] += [arrived().clone() for arrived in own]  # out of pinned memory
     return found
 
 
@@ -126,7 +149,8 @@ def _read(text: Text, split: Split | None) -> tuple[str, list[Words]]:
     for number, given in enumerate(text, 1):
         sentence = as_sentence(given, number)
         name = sentence.source
-        sentences.append(given if isinstance(given, SpacedWords) else SpacedWords.of(sentence))
+        words = given if isinstance(given, SpacedWords) else SpacedWords.of(sentence)
+        sentences.append(remembering(words))
     if not sentences:
         raise UdlensError("there are no sentences to read; give a text or a split that has some")
     return name, sentences

@@ -17,27 +17,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from udlens._util.transfers import to_device
+
 
 @dataclass
 class Movable:
     """A record of tensors, or of lists and dicts of them, that moves to a device as one."""
 
-    def to(self, device: torch.device | str, **options: Any) -> Self:
-        def moved(part: Tensor | Movable) -> Tensor | Movable:
-            pinned = isinstance(part, Tensor) and part.is_pinned()
-            usual: dict[str, Any] = {"non_blocking": True} if pinned else {}
-            return part.to(device, **usual | options)
-
-        return self._with_each(moved)
+    def to(self, device: torch.device | str) -> Self:
+        """The host does not wait for a copy to a GPU."""
+        return self._with_each(lambda tensor: to_device(tensor, device))
 
     def pin_memory(self) -> Self:
-        """What a DataLoader calls, so that the copy to a GPU need not be waited for."""
-        return self._with_each(lambda part: part.pin_memory())
+        """What a DataLoader calls, in a thread of its own if it has workers."""
+        return self._with_each(lambda tensor: tensor.pin_memory() if tensor.is_cpu else tensor)
 
-    def _with_each(self, change: Callable[["Tensor | Movable"], "Tensor | Movable"]) -> Self:
+    def _with_each(self, change: Callable[[Tensor], Tensor]) -> Self:
         def changed(value: Any) -> Any:
-            if isinstance(value, Tensor | Movable):
+            if isinstance(value, Tensor):
                 return change(value)
+            if isinstance(value, Movable):
+                return value._with_each(change)
             if isinstance(value, dict):
                 return {key: changed(part) for key, part in value.items()}
             if isinstance(value, list) and value and isinstance(value[0], Tensor | Movable):

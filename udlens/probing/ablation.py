@@ -35,7 +35,7 @@ def silenced_accuracy(
     right = np.zeros(len(sets))
     for words in torch.arange(len(dev.labels)).split(_WORDS_AT_ONCE):
         gold = torch.from_numpy(dev.labels[words.numpy(), column])
-        rows = dev.trained.tokens.rows(words.numpy(), place)
+        rows = dev.trained.tokens.rows(words.numpy(), place).cpu()
         units = ((rows - mean) * scale).t().contiguous()
         logits = weights @ units + bias[:, None]
         for i, silenced in enumerate(map(torch.from_numpy, sets)):

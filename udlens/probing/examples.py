@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from udlens._util.transfers import to_device
 from udlens.data.examples import Batch, Examples
 from udlens.heads import head_for
 from udlens.heads.readouts import Answer, Readout
@@ -70,12 +71,14 @@ class LensExamples(Examples[LensBatch]):
         # Only the tree gives heads. To any other target they are unknown, which is below 0.
         self.heads, self.labels = np.max(heads, axis=0), np.column_stack(ids)
 
+    @property
+    def on_device(self) -> bool:
+        return self.trained.tokens.device.type != "cpu"
+
     def answers(self, ids: list[int], device: torch.device) -> tuple[np.ndarray, list[Answer]]:
         """The numbers of some sentences' words, and each target's gold, with no vector read."""
         layout, words = self._words(ids)
-        heads, labels = (
-            torch.from_numpy(own[words]).to(device) for own in (self.heads, self.labels)
-        )
+        heads, labels = (to_device(own[words], device) for own in (self.heads, self.labels))
         layout = layout.to(device)
         return words, [Answer(heads, own, layout) for own in labels.unbind(1)]
 

@@ -94,6 +94,7 @@ class _Scaler(nn.Module):
         for part in words.split(_ROWS_AT_ONCE):
             ids = part.numpy()
             rows = cache.types.rows(cache.type_ids[ids]) if of_types else cache.tokens.rows(ids)
+            rows = rows.cpu()
             # Measured from a real value, the variance of a large, steady unit does not cancel.
             origin = rows[0].float() if origin is None else origin
             offsets = rows - origin

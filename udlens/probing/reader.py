@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import chain
 
 import torch
 
@@ -10,8 +11,8 @@ from udlens.embeddings.borrowing import with_edits
 from udlens.embeddings.source import EmbeddingSource
 from udlens.runtime.sites import Stream, choose_layers
 from udlens.storage.record import LensRecord, SourceRecord
-from udlens.store.filling import ALONE, Workers, fill_together
-from udlens.store.vectors import StoredVectors
+from udlens.store.filling import fill_together
+from udlens.store.vectors import StoredVectors, Text
 from udlens.treebank.sentence import Sentence
 
 log = logging.getLogger(__name__)
@@ -38,24 +39,17 @@ class LayerReader:
         trained = with_edits(source, self.layers)
         self._models = [trained, trained.randomised()] if control else [trained]
 
-    def fill(
-        self,
-        splits: Sequence[Sequence[Sentence]],
-        device: torch.device | str = "cpu",
-        workers: Workers = ALONE,
-    ) -> list[list[StoredVectors]]:
-        """For each split, the trained model's vectors and then the control's. Each loads once."""
-        stored = [[StoredVectors(m, split, self.stream) for m in self._models] for split in splits]
-        for i, model in enumerate(self._models):
-            fill_together([part for own in stored for part in own[i].parts()], device, workers)
-            model.unload()
-        return stored
+    def stores(self, sentences: Sequence[Sentence]) -> list[StoredVectors]:
+        """The trained model's vectors and then the control's, which have yet to be filled."""
+        text = Text(sentences)
+        return [StoredVectors(model, text, self.stream) for model in self._models]
 
     def cache(
         self, splits: Sequence[Sequence[Sentence]], device: torch.device | str = "cpu"
     ) -> list[list[StoredVectors]]:
-        """As `fill`, and say how well the model covers each split."""
-        stored = self.fill(splits, device)
+        """Those of each split, filled, with a word on its coverage. Each model loads once."""
+        stored = [self.stores(split) for split in splits]
+        fill_together([task for own in chain(*stored) for task in own.tasks()], device, free=True)
         for trained, *_ in stored:
             trained.report()
         return stored

@@ -85,7 +85,7 @@ def sample_types(examples: LensExamples, target: str, settings: UnitSettings) ->
 def _type_values(cache: StoredVectors, sample: TypeSample) -> Iterator[np.ndarray]:
     """[type, unit] for each layer in the cache."""
     for place, width in enumerate(cache.widths):
-        yield cache.tokens.rows(sample.words, place)[..., :width].float().mean(1).numpy()
+        yield cache.tokens.rows(sample.words, place)[..., :width].float().mean(1).cpu().numpy()
 
 
 def _rotated(values: np.ndarray) -> np.ndarray:

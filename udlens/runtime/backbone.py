@@ -15,9 +15,11 @@ from torch import Tensor, nn
 
 from udlens._util.errors import UdlensError
 from udlens._util.fitting import trainable
+from udlens._util.transfers import to_device
 from udlens.runtime import blocks, head
 from udlens.runtime.configs import depth_of
 from udlens.runtime.hooks import Edit, Enough, Hooks, Output, Reducer
+from udlens.runtime.masks import masks_unseen
 from udlens.runtime.sites import KINDS, Site
 
 #: With a reducer for each, or else each is copied whole, in float32.
@@ -130,7 +132,8 @@ class Backbone:
         skipped: int,
         **inputs: Any,
     ) -> None:
-        places, predicts = logits if isinstance(logits, Tensor) else None, logits is not False
+        places = to_device(logits, self.device) if isinstance(logits, Tensor) else None
+        predicts = logits is not False
         model = self.model if predicts else self.text
         attends = any(site.kind == "attention" for site in hooks.reducers)
         unhooked = [s for s in hooks.reducers if s.kind == "residual" and self.own_states]
@@ -144,9 +147,12 @@ class Backbone:
             stack.enter_context(self._arithmetic())
             if predicts:
                 stack.enter_context(head.in_float32(self.model, self.device))
+            if self.device.type != "cpu":
+                stack.enter_context(masks_unseen())
             if attends:
                 stack.enter_context(self._eager_attention())
-            given = model(input_ids=ids.to(self.device), **self._masking(mask) | options | inputs)
+            options = self._masking(mask) | options | inputs
+            given = model(input_ids=to_device(ids, self.device), **options)
         if predicts:
             found = given.get("prediction_logits", given.get("logits")).to(self.device)
             if places is not None:  # a head that is not called as a module has given all
@@ -156,7 +162,7 @@ class Backbone:
             hooks.output.activations[site] = hooks.reducers[site](given.hidden_states[site.layer])
 
     def _masking(self, mask: Tensor) -> dict[str, Tensor]:
-        mask = mask.to(self.device)
+        mask = to_device(mask, self.device)
         if mask.dim() == 2:
             return {"attention_mask": mask}
         dtype = self.table.weight.dtype

@@ -1,24 +1,32 @@
 """Sentences of any length through a backbone, in batches that fit and change no vector."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
+from functools import cached_property
+from itertools import chain, groupby
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from udlens._util.batching import Shrinking, length_batches
+from udlens._util.batching import Shrinking, length_batches, power_of_two
+from udlens._util.devices import free_memory
 from udlens._util.errors import UdlensError
+from udlens._util.transfers import to_device
 from udlens.runtime.backbone import Backbone, Sites
 from udlens.runtime.sites import Site
 from udlens.text.alignment import Alignment, overlapping_windows
+from udlens.text.pieces import Pieces, joined
 
 R = TypeVar("R")
 
 #: The most pieces in a window, where the model allows as many.
 LONGEST_WINDOW = 4096
-#: In a batch on a CPU. Any other device takes 16 times as many.
+#: In a batch on a CPU.
 BATCH_PIECES = 768
+#: On any other device, a layer's work is its pieces times the square of its width. This much takes
+#: a recent GPU several times as long as the host needs to send it. More would only add padding.
+_BUSY, _FEWEST, _MOST = 2**35, 2**12, 2**15
 _POSITIONS = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
 
 
@@ -36,32 +44,58 @@ class Windows:
         self.backbone, self.longest, self.pad = backbone, longest, pad
         self._memory = Shrinking(backbone.name)
 
-    def vectors(self, sentences: Sequence[Alignment], groups: list[list[Site]]) -> list[Tensor]:
-        """For each group, [piece, unit] for all pieces in order: the mean over its sites."""
-        windows: list[list[int]] = []
-        kept: list[range] = []
-        for sentence in sentences:
-            size = self.longest - len(sentence.prefix) - len(sentence.suffix)
-            for start, first, last in overlapping_windows(len(sentence.pieces), size):
-                own = sentence.pieces[start : start + size]
-                windows.append(sentence.prefix + own + sentence.suffix)
-                offset = len(sentence.prefix) - start
-                kept.append(range(first + offset, last + offset))
+    def vectors(
+        self, sentences: Sequence[Pieces], groups: list[list[Site]], pooling: str
+    ) -> list[Tensor]:
+        """For each group, [word, unit] for all words in order: the mean over its sites.
 
-        def run(batch: Sequence[int]) -> list[Sequence[Tensor]]:
-            device, sizes = self.backbone.device, [len(kept[i]) for i in batch]
-            places = [(row, place) for row, i in enumerate(batch) for place in kept[i]]
-            index = torch.tensor(places, dtype=torch.long).view(-1, 2).to(device)
+        The hooks keep only the pieces that words are made of, which one index finds in all layers.
+        """
+        device, (places, counts) = self.backbone.device, joined(sentences, pooling)
+        windows, sizes, offsets = self._cut(sentences)
+        # For each piece of each word: the word, the window that it is read in, and its place there.
+        words = np.repeat(np.arange(len(counts)), counts)
+        owners = np.repeat(np.arange(len(windows)), sizes)[places]
+        columns = places + offsets[owners]
+
+        def run(batch: Sequence[int]) -> tuple[Tensor, dict[Site, Tensor]]:
+            rows, own = np.full(len(windows), -1), [windows[i] for i in batch]
+            rows[batch] = np.arange(len(batch))
+            read = np.flatnonzero(rows[owners] >= 0)
+            flat = rows[owners[read]] * max(map(len, own)) + columns[read]
+            index, targets = to_device(np.stack([flat, words[read]]), device)
 
             def unpadded(activations: Tensor) -> Tensor:
-                rows, pieces = index.to(activations.device).unbind(1)
-                return activations[rows, pieces].to(device, torch.float32)
+                kept = activations.flatten(0, 1).index_select(0, index.to(activations.device))
+                return kept.to(device)
 
-            sites = {site: unpadded for group in groups for site in group}
-            found = self._run([windows[i] for i in batch], sites)
-            return [_mean([found[site] for site in group]).split(sizes) for group in groups]
+            return targets, self._run(own, {site: unpadded for group in groups for site in group})
 
-        return [torch.cat(group) for group in zip(*self._each(run, windows), strict=True)]
+        sums: list[Tensor] = []
+        for _, (targets, found) in self.map(run, [len(window) for window in windows]):
+            for i, group in enumerate(groups):
+                vectors = _mean([found[site].float() for site in group])
+                if i == len(sums):
+                    sums.append(vectors.new_zeros(len(counts), vectors.shape[1]))
+                sums[i].index_add_(0, targets, vectors)
+            found.clear()
+        divisors = to_device(counts, device)[:, None]
+        return [total.div_(divisors) for total in sums]
+
+    def _cut(self, sentences: Sequence[Pieces]) -> tuple[list[list[int]], list[int], np.ndarray]:
+        """The windows' ids, and how many pieces are read in each.
+
+        A window's offset turns a place among the pieces of all sentences into one in the window.
+        """
+        windows, sizes, offsets, before = [], [], [], 0
+        for cut in sentences:
+            size = self.longest - len(cut.prefix) - len(cut.suffix)
+            for start, first, last in overlapping_windows(len(cut.ids), size):
+                windows.append(cut.prefix + cut.ids[start : start + size].tolist() + cut.suffix)
+                sizes.append(last - first)
+                offsets.append(len(cut.prefix) - start - before)
+            before += len(cut.ids)
+        return windows, sizes, np.array(offsets)
 
     def attention(self, sentences: Sequence[Alignment], layers: list[int]) -> list[list[Tensor]]:
         """For each sentence and layer, [head, from piece, to piece], without the special pieces."""
@@ -73,28 +107,25 @@ class Windows:
             )
         sites = [Site("attention", layer) for layer in layers]
 
-        def run(batch: Sequence[int]) -> list[Sequence[Tensor]]:
-            found = self._run([windows[i] for i in batch], sites)
-            return [found[site].unbind() for site in sites]
+        def run(batch: Sequence[int]) -> dict[Site, Tensor]:
+            return self._run([windows[i] for i in batch], sites)
 
-        rows = self._each(run, windows)
-        spans = (slice(len(s.prefix), len(s.prefix) + len(s.pieces)) for s in sentences)
-        return [[w[:, own, own] for w in row] for row, own in zip(rows, spans, strict=True)]
+        rows = dict[int, list[Tensor]]()
+        for batch, found in self.map(run, [len(window) for window in windows]):
+            for row, i in enumerate(batch):
+                start = len(sentences[i].prefix)
+                own = slice(start, start + len(sentences[i].pieces))
+                rows[i] = [found[site][row, :, own, own] for site in sites]
+        return [rows[i] for i in range(len(windows))]
 
     def _run(self, windows: list[list[int]], sites: Sites) -> dict[Site, Tensor]:
-        width = max(map(len, windows))
-        ids = torch.tensor([window + [self.pad] * (width - len(window)) for window in windows])
-        mask = torch.arange(width) < torch.tensor([[len(window)] for window in windows])
-        return self.backbone.run(ids, mask.long(), sites).activations
-
-    def _each(
-        self, run: Callable[[Sequence[int]], list[Sequence[Tensor]]], windows: list[list[int]]
-    ) -> list[list[Tensor]]:
-        """For each window, its row of each output that `run` gives for a batch of them."""
-        rows = dict[int, list[Tensor]]()
-        for batch, outputs in self.map(run, [len(window) for window in windows]):
-            rows |= {i: [output[row] for output in outputs] for row, i in enumerate(batch)}
-        return [rows[i] for i in range(len(windows))]
+        lengths = np.array([len(window) for window in windows])
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        ids = np.full(mask.shape, self.pad)
+        ids[mask] = np.fromiter(chain.from_iterable(windows), int)
+        return self.backbone.run(
+            torch.from_numpy(ids), torch.from_numpy(mask).long(), sites
+        ).activations
 
     def map(
         self, run: Callable[[Sequence[int]], R], lengths: list[int]
@@ -104,11 +135,30 @@ class Windows:
             yield from self._memory.map(run, planned, lengths)
 
     def _batches(self, lengths: list[int]) -> Iterator[list[int]]:
-        batching = self.backbone.batching
-        budget = BATCH_PIECES if self.backbone.device.type == "cpu" else 16 * BATCH_PIECES
+        batching, on_cpu = self.backbone.batching, self.backbone.device.type == "cpu"
+        budget = 0 if batching == "alone" else BATCH_PIECES if on_cpu else self._device_pieces()
         order = sorted(range(len(lengths)), key=lengths.__getitem__)
         for _, alike in groupby(order, lambda i: batching == "any" or lengths[i]):
-            yield from length_batches(lengths, 0 if batching == "alone" else budget, alike)
+            yield from length_batches(lengths, budget, alike, None if on_cpu else budget // 4)
+
+    def _device_pieces(self) -> int:
+        """Enough to keep a device busy while the host sends the next layer, if they fit."""
+        (width, piece_bytes), backbone = self._sizes, self.backbone
+        firsts = (next(block.parameters(), backbone.table.weight) for block in backbone.stack or ())
+        devices = {backbone.device, *(p.device for p in firsts if not (p.is_cpu or p.is_meta))}
+        fitting = min(map(free_memory, devices)) // (2 * piece_bytes)
+        return power_of_two(min(fitting, max(_FEWEST, min(_MOST, _BUSY // width**2))))
+
+    @cached_property
+    def _sizes(self) -> tuple[int, int]:
+        """The model's width, and the bytes that a piece may take in a pass."""
+        backbone = self.backbone
+        symbols, width = backbone.table.weight.shape
+        width = max(width, getattr(backbone.text.config, "hidden_size", 0))
+        predicts = backbone.model is not backbone.text
+        # A block's own work, what is kept of each layer, and the logits with their softmax.
+        values = 24 * width + 2 * backbone.depth * width + (2 * symbols if predicts else 0)
+        return width, 4 * values
 
 
 def _mean(tensors: list[Tensor]) -> Tensor:

@@ -1,90 +1,96 @@
-"""A matrix on the disk that is written in parts, by any number of processes, and read by row."""
+"""One layer's packed rows in a file, which any number of processes write in parts."""
 
 import json
 import os
 import time
-import zlib
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
 from filelock import FileLock
-from torch import Tensor
+from xxhash import xxh3_64_hexdigest as checksum
 
-from udlens._util.files import Scratch, is_writable, write_json, writing_cache
-from udlens.store.rows import PackedRows, pack
+from udlens._util.files import Scratch, is_writable, writing_cache
 
 #: File systems keep times to two seconds at worst, so a newer file may change and keep its own.
 _SETTLED_SECONDS = 2
 
 
-class RowFile(PackedRows):
-    """`folder` holds the rows, and a record of their width and of the parts that are written.
+class RowFile:
+    """`folder` holds the rows and a record. `spans` says which rows each part has.
 
-    The record has each part's checksum, and the file's times as of when all were last checked.
+    The record has the width, the checksum of each part that is written, any notes, and the file's
+    times as of when all parts were last checked. Nothing waits for the disk, so after a crash the
+    record may name a part that never got there, which its checksum then shows.
     """
 
-    def __init__(self, folder: Path, count: int) -> None:
-        super().__init__(count)
-        self.folder, self.path = folder, folder / "rows"
+    def __init__(self, folder: Path, spans: Sequence[slice]) -> None:
+        self.folder, self.path, self.spans = folder, folder / "rows", spans
         self.refresh()
 
-    def refresh(self) -> None:
-        """A file of the wrong size counts as empty."""
-        self.record = {"width": 0, "parts": [], "sums": {}}
+    def refresh(self) -> dict[str, Any]:
+        """See what other processes have written. A file of the wrong size counts as empty."""
+        found: dict[str, Any] = {"width": 0, "sums": {}, "notes": {}}
         with suppress(OSError, ValueError, KeyError, TypeError):
             record = json.loads((self.folder / "parts.json").read_text())
-            if self.path.stat().st_size == 2 * self.count * (record["width"] + 1):
-                self.record = record | {"parts": [*record["parts"]], "sums": {**record["sums"]}}
+            if self.path.stat().st_size == 2 * self.spans[-1].stop * (1 + record["width"]):
+                found = record | {"sums": {**record["sums"]}, "notes": {**record["notes"]}}
+        self.record = found
+        return found
 
-    def write(self, part: int, index: np.ndarray, vectors: Tensor, **notes: object) -> None:
-        """A part counts as written only once its rows are on the disk."""
-        rows = pack(vectors).cpu().numpy()
+    def has(self, part: int) -> bool:
+        return str(part) in self.record["sums"]
+
+    def write(self, part: int, packed: np.ndarray, notes: dict[str, object]) -> None:
+        """`packed` is [row, cell], and contiguous."""
+        digest, row_bytes = checksum(packed.data), packed[0].nbytes
         self.folder.mkdir(parents=True, exist_ok=True)
         # One writer at a time, since a network file system may not merge writes to one page.
         with FileLock(self.folder / "write.lock"):
-            self.refresh()
-            if self.has(part):
+            record = self.refresh()  # and not `self.record`, which another thread sets too
+            if str(part) in record["sums"]:
                 return
             # Plain writes, because writing through a mapping turns a full disk into a bus error.
-            with self.path.open("r+b" if self.record["parts"] else "wb") as stream:
-                stream.truncate(self.count * rows[0].nbytes)
-                for run in np.split(np.arange(len(index)), np.flatnonzero(np.diff(index) != 1) + 1):
-                    stream.seek(index[run[0]] * rows[0].nbytes)
-                    stream.write(rows[run].tobytes())
-                stream.flush()
-                os.fsync(stream.fileno())
-            parts = sorted([*self.record["parts"], part])
-            sums = self.record["sums"] | {str(part): zlib.crc32(rows.tobytes())}
-            self._note(**notes, width=vectors.shape[1], parts=parts, sums=sums)
+            with self.path.open("r+b" if record["sums"] else "wb") as stream:
+                if not record["sums"]:
+                    stream.truncate(self.spans[-1].stop * row_bytes)
+                stream.seek(self.spans[part].start * row_bytes)
+                stream.write(packed.data)
+            sums, notes = record["sums"] | {str(part): digest}, record["notes"] | notes
+            self._note({"width": packed.shape[1] - 1, "sums": sums, "notes": notes})
 
-    def _note(self, **changes: object) -> None:
-        write_json(self.folder / "parts.json", self.record | changes, indent=None)
-        self.refresh()
+    def _note(self, record: dict[str, Any]) -> None:
+        """Under the write lock."""
+        draft = self.folder / "parts.partial"
+        draft.write_text(json.dumps(record))
+        draft.replace(self.folder / "parts.json")
+        self.record = record
 
-    def drop_damaged(self, indices: Mapping[int, np.ndarray]) -> bool:
-        """Count the parts whose rows have changed as not written, and say if there were any.
-
-        `indices` has each part's rows.
-        """
+    def drop_damaged(self) -> bool:
+        """Count the parts whose rows have changed as not written, and say if there were any."""
         if self._is_checked():
             return False
         writable = is_writable(self.folder)
         with FileLock(self.folder / "write.lock") if writable else nullcontext():
             if self._is_checked():
                 return False
-            times, parts = self._times(), self.record["parts"]
+            times, sums = self._times(), self.record["sums"]
             settled = time.time() - max(times) > _SETTLED_SECONDS
-            sound = [part for part in parts if self._is_sound(part, indices[part])]
-            if sound != parts:
+            sound = {
+                str(part): sums[str(part)]
+                for part, span in enumerate(self.spans)
+                if self.has(part) and checksum(self.mapped()[span].data) == sums[str(part)]
+            }
+            if sound != sums:
                 with writing_cache(self.folder):
-                    self._note(parts=sound)
+                    self._note(self.record | {"sums": sound})
             elif settled and writable:
-                with suppress(OSError):  # it only saves time
-                    self._note(checked=times)
-        return sound != parts
+                with suppress(OSError), self.path.open("r+b") as stream:  # it only saves time
+                    os.fsync(stream.fileno())  # what was checked may have been in memory alone
+                    self._note(self.record | {"checked": times})
+        return sound != sums
 
     def _times(self) -> list[float]:
         status = self.path.stat()
@@ -92,20 +98,17 @@ class RowFile(PackedRows):
 
     def _is_checked(self) -> bool:
         self.refresh()
-        return not self.record["parts"] or self.record.get("checked") == self._times()
+        return not self.record["sums"] or self.record.get("checked") == self._times()
 
-    def _is_sound(self, part: int, index: np.ndarray) -> bool:
-        return zlib.crc32(self.packed(index).numpy().data) == self.record["sums"].get(str(part))
-
-    def packed(self, index: np.ndarray) -> Tensor:
-        """Each read maps the file anew, so that no page stays charged to the process."""
-        mapped = np.memmap(self.path, np.float16, "r", shape=(self.count, self.shape[1] + 1))
-        return torch.from_numpy(np.asarray(mapped)[index])
+    def mapped(self) -> np.ndarray:
+        """[row, cell]. Each read maps it anew, so that no page stays charged to the process."""
+        shape = self.spans[-1].stop, 1 + self.record["width"]
+        return np.asarray(np.memmap(self.path, np.float16, "r", shape=shape))
 
 
 class ScratchFile(RowFile):
     """One that lasts as long as this object."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, spans: Sequence[slice]) -> None:
         self._scratch = Scratch()
-        super().__init__(self._scratch.path, count)
+        super().__init__(self._scratch.path, spans)

@@ -1,34 +1,31 @@
-"""Computing the parts of a text's vectors that are missing, in one process or in several.
+"""Making some texts' vectors ready to be read, in one process or in several.
 
-Each part is computed and written on its own. A fill that was interrupted therefore goes on from
-where it stopped, and several processes can share one.
+Each part is written on its own. A fill that was interrupted therefore goes on from where it
+stopped, and several processes can share one.
 """
 
 import logging
-import shutil
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
-import numpy as np
 import torch
-from filelock import FileLock, Timeout
-from torch import Tensor
 
-from udlens._util.devices import ending_together, evaluating_on
+from udlens._util.devices import cpu_by_default, ending_together, usable_device
 from udlens._util.errors import UdlensError
-from udlens._util.files import cache_dir, writing_cache
 from udlens._util.progress import progress
-from udlens.embeddings.source import EmbeddingSource, clipped
-from udlens.store.disk import RowFile, ScratchFile
-from udlens.store.rows import PackedRows
+from udlens._util.tables import grouped
+from udlens.embeddings.source import free_network
+from udlens.store.disk import RowFile
+from udlens.store.matrix import READING_THREADS, StoredRows
+from udlens.store.memory import Room
+from udlens.store.passes import Passes, Task
+from udlens.store.writer import Writer, finish_writing
 
 log = logging.getLogger(__name__)
 
-#: A text's vectors that are not cached stay in memory up to this size, and go to the disk beyond.
-MEMORY_BYTES = 2**28
+#: A part of a task's matrix, by its number.
+_Part = tuple[Task, int]
 
 
 @dataclass(frozen=True)
@@ -40,126 +37,107 @@ class Workers:
     count: int = 1
     #: All of torch's process group, or 1 for a process that acts alone.
     world_size: int = 1
+    #: How many of the group are on this machine, and so share its memory.
+    neighbours: int = 1
 
 
 ALONE = Workers()
 
 
-@dataclass(eq=False)
-class Part:
-    """Some rows of some matrices, and how to compute them. `read` also gives notes to keep."""
-
-    #: The same list for all parts of these matrices.
-    matrices: list[PackedRows]
-    number: int
-    index: np.ndarray
-    read: Callable[[], tuple[list[Tensor], dict[str, object]]]
-    #: For vectors in the cache, which other processes may be filling too.
-    lock: Path | None
-    source: EmbeddingSource
-
-    @property
-    def done(self) -> bool:
-        return all(matrix.has(self.number) for matrix in self.matrices)
-
-    def fill(self, device: torch.device | str, wait: bool) -> None:
-        """Unless another process is at it, or has done it meanwhile."""
-        with self._locked(wait):
-            for matrix in self.matrices:
-                matrix.refresh()
-            if self.done:
-                return
-            self.source.move_to(device)
-            # The store outlives whatever this caller has turned on.
-            with evaluating_on(self.source.device):
-                found, notes = self.read()
-            found = [clipped(self.source, vectors) for vectors in found]
-            self._check(found)
-            self._make_room(found)
-            for matrix, vectors in zip(self.matrices, found, strict=True):
-                matrix.write(self.number, self.index, vectors, **notes)
-
-    def _locked(self, wait: bool) -> AbstractContextManager[object]:
-        if self.lock is None:
-            return nullcontext()
-        self.lock.parent.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.lock, timeout=-1 if wait else 0)
-
-    def _check(self, found: list[Tensor]) -> None:
-        name = self.source.location
-        for matrix, vectors in zip(self.matrices, found, strict=True):
-            expected = (len(self.index), matrix.shape[1] or vectors.shape[-1])
-            if vectors.shape != expected:
-                raise UdlensError(
-                    f"{name} gives vectors of the shape {tuple(vectors.shape)} where {expected} is "
-                    "due; give a row of one width for each word"
-                )
-            if not vectors.isfinite().all():
-                raise UdlensError(
-                    f"{name} gives NaN or infinity for some words; check its weights and precision"
-                )
-
-    def _make_room(self, found: list[Tensor]) -> None:
-        """Only the first part of a matrix shows how large it will be."""
-        count, both = self.matrices[0].count, zip(self.matrices, found, strict=True)
-        need = sum(2 * count * new.shape[1] for matrix, new in both if not matrix.record["parts"])
-        if self.lock is None:
-            if need <= MEMORY_BYTES:
-                return
-            self.matrices[:] = [ScratchFile(count) for _ in self.matrices]
-        if need > (free := shutil.disk_usage(self.lock.parent if self.lock else cache_dir()).free):
-            raise UdlensError(
-                f"these layers of {count} words need {need / 1e9:.1f} GB of cache, "
-                f"and {free / 1e9:.1f} GB is free; lower max_words, choose fewer layers, "
-                "or set UDLENS_CACHE to another folder"
-            )
-
-
 def fill_together(
-    parts: Sequence[Part], device: torch.device | str, workers: Workers = ALONE
+    tasks: Sequence[Task], device: torch.device | str, workers: Workers = ALONE, free: bool = False
 ) -> None:
-    """Each worker fills its share of the parts, and then whatever is still missing.
+    """Compute what is missing, and have the rows come back on `device`.
 
-    Something is missing where machines have caches of their own. Other runs that want the same
-    vectors take their turns through the parts' locks.
+    The first tasks have the first claim on its memory. With `free`, each source's network is let go
+    once it has served. Rows that are in memory may reach the cache only after this has returned.
     """
-    _drop_damaged(parts)
-    # The largest first, so that each share gets its part of the large and of the small.
-    shares = sorted(parts, key=lambda part: -len(part.index)) if workers.count > 1 else parts
-    for mine in (shares[workers.rank :: workers.count], parts):
-        with ending_together(workers.world_size):
-            if workers.rank is not None:
-                _fill([part for part in mine if not part.done], device, quiet=workers.rank > 0)
-        for matrix in {matrix for part in parts if not part.done for matrix in part.matrices}:
-            matrix.refresh()
+    room, writer = Room(usable_device(device), workers.neighbours), Writer()
+    matrices, succeeded = [task.matrix for task in tasks], False
+    try:
+        with torch.inference_mode(False), torch.no_grad(), cpu_by_default():
+            _check([matrix for matrix in matrices if not matrix.in_memory])
+            passes, by_source = Passes(room, writer), grouped(tasks, lambda task: id(task.source))
+            for left, own in zip(range(len(by_source), 0, -1), by_source.values(), strict=True):
+                passes.model_follows = left > 1
+                _share(own, passes, workers)
+                if free:
+                    free_network(own[0].source, room.device)
+            room.awaited = 0, 0
+            for matrix in matrices:
+                _settle(matrix, room, writer)
+        succeeded = True
+    finally:
+        writer.leave(warn=succeeded)
 
 
-def _drop_damaged(parts: Sequence[Part]) -> None:
-    indices = defaultdict[RowFile, dict[int, np.ndarray]](dict)
-    for part in parts:
-        for file in part.matrices:
-            if isinstance(file, RowFile):
-                indices[file][part.number] = part.index
-    if damaged := [file for file, rows in indices.items() if file.drop_damaged(rows)]:
+def _check(matrices: list[StoredRows]) -> None:
+    if not (files := [file for matrix in matrices for file in matrix.files]):
+        return
+    finish_writing()
+    with ThreadPoolExecutor(READING_THREADS) as threads:
+        found = zip(files, threads.map(RowFile.drop_damaged, files), strict=True)
+        damaged = [file for file, is_damaged in found if is_damaged]
+    if damaged:
         log.warning(
             "Some vectors in %s are damaged, as by an interrupted copy, so they are made again.",
             damaged[0].folder.parent,
         )
 
 
-def _fill(parts: list[Part], device: torch.device | str, quiet: bool) -> None:
-    if not parts:
-        return
-    total, taken = sum(len(part.index) for part in parts), []
-    with progress(total, "Word vectors", "words", quiet) as bar, writing_cache(cache_dir()):
-        for part in parts:
-            try:
-                part.fill(device, wait=False)
-                bar.update(len(part.index))
-            except Timeout:
-                taken.append(part)
-        if taken:
-            log.info("Waiting for another process that is computing the same vectors")
-        for part in taken:
-            part.fill(device, wait=True)
-            bar.update(len(part.index))
+def _share(tasks: list[Task], passes: Passes, workers: Workers) -> None:
+    """Each worker fills its share of the parts, and then whatever is still missing.
+
+    Something is missing where machines have caches of their own. Other runs that want the same
+    vectors take their turns through the parts' locks.
+    """
+    parts = [(task, part) for task in tasks for part in range(len(task.matrix.spans))]
+    if workers.world_size > 1:
+        # The largest first, so that each share gets its part of the large and of the small.
+        by_size = sorted(parts, key=lambda part: -part[0].matrix.size_of(part[1]))
+        share = {*by_size[workers.rank :: workers.count]}
+        for mine in ([part for part in parts if part in share], parts):
+            with ending_together(workers.world_size):
+                if workers.rank is not None and _fill(mine, passes, quiet=workers.rank > 0):
+                    passes.writer.catch_up()
+    _fill(parts, passes, quiet=workers.rank != 0)
+
+
+def _fill(parts: list[_Part], passes: Passes, quiet: bool) -> bool:
+    """Say whether anything was missing."""
+    for matrix in {task.matrix for task, _ in parts if not task.matrix.in_memory}:
+        matrix.refresh()
+    if not (parts := [(task, part) for task, part in parts if not task.matrix.has(part)]):
+        return False
+    total = sum(task.matrix.size_of(part) for task, part in parts)
+    with progress(total, "Word vectors", "words", quiet) as bar:
+        for wait in (False, True):
+            if wait and parts:
+                log.info("Waiting for another process that is computing the same vectors")
+            done = set[_Part]()
+            for task, own in grouped(parts, lambda part: part[0]).items():
+                for numbers in passes.fill(task, [number for _, number in own], wait):
+                    done.update((task, number) for number in numbers)
+                    bar.update(sum(map(task.matrix.size_of, numbers)))
+            parts = [part for part in parts if part not in done]
+        passes.look()
+    return True
+
+
+def _settle(matrix: StoredRows, room: Room, writer: Writer) -> None:
+    """Bring a matrix as near to the device as it fits, with the room that the model has left."""
+    if not matrix.in_memory:
+        if matrix.memory is None:
+            writer.catch_up()
+        matrix.refresh()
+        if not all(map(matrix.has, range(len(matrix.spans)))):
+            raise UdlensError(
+                f"{matrix.files[0].folder.parent} was emptied while it was being filled; "
+                "run the command again"
+            )
+    matrix.device, memory = room.device, matrix.memory
+    if room.device.type != "cpu" and not (memory and memory.device == room.device):
+        shape = matrix.packed_shape
+        memory = room.on_device(shape) or memory or room.on_host(shape)
+    if memory:
+        matrix.hold_in(memory)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from udlens.store.rows import Matrix
+from udlens.store.rows import Matrix, gathered
 from udlens.store.vectors import StoredVectors
 
 
@@ -19,16 +19,16 @@ class JoinedRows(Matrix):
         self.starts = np.cumsum([0, *(part.shape[0] for part in parts)])
 
     @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        return self.parts[0].device
+
+    @property
     def shape(self) -> tuple[int, ...]:
         return int(self.starts[-1]), *self.parts[0].shape[1:]
 
     def rows(self, index: np.ndarray, column: int | slice = slice(None)) -> Tensor:
-        owners = np.searchsorted(self.starts, index, side="right") - 1
-        found = [
-            part.rows(index[owners == i] - self.starts[i], column)
-            for i, part in enumerate(self.parts)
-        ]
-        return torch.cat(found)[np.argsort(np.argsort(owners, kind="stable"))]
+        rows = gathered(index.ravel(), self.starts, lambda i, ids: self.parts[i].rows(ids, column))
+        return rows.unflatten(0, index.shape)
 
     def blocks(self) -> Iterator[Tensor]:
         return chain.from_iterable(part.blocks() for part in self.parts)

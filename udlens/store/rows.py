@@ -1,49 +1,61 @@
 """Word vectors by row, wherever they are held.
 
 Values take two bytes each. A row is divided by the power of two that brings it into float16's
-range, and has that power in a last cell, so that no value is clipped.
+range, so that no value is clipped. The *cells* of a packed row are that power and then the values.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from udlens._util.batching import CHUNK_WORDS
+from udlens._util.transfers import to_device
 
 _LARGEST = torch.finfo(torch.float16).max
 
 
 def as_stored(vectors: Tensor) -> Tensor:
-    """Rounded as in the store. Prediction rounds too, and so sees what evaluation saw.
+    """Rounded as in the store, in float32. Prediction rounds too, to see what evaluation saw."""
+    return unpacked(pack([vectors])[:, 0], scaled=True)
 
-    The result is in half precision, unless a value would not fit.
+
+def pack(layers: Sequence[Tensor]) -> Tensor:
+    """[row, layer, cell] from each layer's [row, unit], with zeros after a narrower layer's units.
+
+    The power of a row that holds NaN or infinity is NaN.
     """
-    return _unpacked(pack(vectors))
+    widths = {vectors.shape[1] for vectors in layers}
+    new = layers[0].new_zeros if len(widths) > 1 else layers[0].new_empty
+    # A layer's rows lie together, as they do in its file.
+    packed = new((len(layers), len(layers[0]), 1 + max(widths)), dtype=torch.float16)
+    for i, vectors in enumerate(layers):
+        peak = vectors.abs().amax(1, keepdim=True).float()
+        power = (torch.frexp(peak).exponent - 15) * (peak > _LARGEST) + 0 * peak
+        packed[i, :, :1] = power
+        packed[i, :, 1 : 1 + vectors.shape[1]] = vectors / power.exp2()
+    return packed.transpose(0, 1)
 
 
-def pack(vectors: Tensor) -> Tensor:
-    peak = vectors.abs().amax(-1, keepdim=True).float()
-    power = (torch.frexp(peak).exponent - 15).where(peak > _LARGEST, 0).float()
-    scaled = vectors / power.exp2() if power.any() else vectors
-    return torch.cat([scaled.half(), power.half()], dim=-1)
-
-
-def _unpacked(rows: Tensor) -> Tensor:
-    values, power = rows[..., :-1], rows[..., -1:]
-    return values.float() * power.float().exp2() if power.any() else values
+def unpacked(packed: Tensor, scaled: bool) -> Tensor:
+    """In half precision, unless some rows may be `scaled`. Looking would hold up the host."""
+    power, values = packed[..., :1], packed[..., 1:]
+    return values * power.float().exp2() if scaled else values
 
 
 class Matrix(ABC):
+    #: Where its rows come back. The host does not wait for them.
+    device: torch.device
+
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]: ...
 
     @abstractmethod
-    def rows(self, index: np.ndarray, column: int | slice = slice(None)) -> Tensor: ...
+    def rows(self, index: np.ndarray, column: int | slice = slice(None)) -> Tensor:
+        """`index` may have any shape, and `column` chooses along the matrix's second axis."""
 
     def blocks(self) -> Iterator[Tensor]:
         """All rows, a few at a time."""
@@ -51,71 +63,13 @@ class Matrix(ABC):
             yield self.rows(np.arange(start, min(start + CHUNK_WORDS, self.shape[0])))
 
 
-class PackedRows(Matrix):
-    """[row, unit], written in numbered parts. `record` has its width, those parts and any notes."""
-
-    def __init__(self, count: int) -> None:
-        self.count = count
-        self.record: dict[str, Any] = {"width": 0, "parts": []}
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.count, self.record["width"]
-
-    def has(self, part: int) -> bool:
-        return part in self.record["parts"]
-
-    def refresh(self) -> None:
-        """See what other processes have written."""
-
-    @abstractmethod
-    def write(self, part: int, index: np.ndarray, vectors: Tensor, **notes: object) -> None: ...
-
-    @abstractmethod
-    def packed(self, index: np.ndarray) -> Tensor: ...
-
-    def rows(self, index: np.ndarray, column: int | slice = slice(None)) -> Tensor:
-        return _unpacked(self.packed(index))[..., column].contiguous()
-
-
-class TensorRows(PackedRows):
-    """In the memory of a device, on which its rows come back."""
-
-    def __init__(self, count: int, device: torch.device | str = "cpu") -> None:
-        super().__init__(count)
-        self._rows = torch.empty(0, dtype=torch.float16, device=device)
-
-    def write(self, part: int, index: np.ndarray, vectors: Tensor, **notes: object) -> None:
-        if not self.record["parts"]:
-            self._rows = self._rows.new_empty(self.count, vectors.shape[1] + 1)
-        self._rows[self._places(index)] = pack(vectors).to(self._rows.device)
-        self.record |= notes | {"width": vectors.shape[1], "parts": [*self.record["parts"], part]}
-
-    def packed(self, index: np.ndarray) -> Tensor:
-        return self._rows[self._places(index)]
-
-    def _places(self, index: np.ndarray) -> Tensor:
-        return torch.as_tensor(index, dtype=torch.long, device=self._rows.device)
-
-
-class StackedRows(Matrix):
-    """[row, layer, unit], with zeros after the units of a narrower layer."""
-
-    def __init__(self, layers: Sequence[PackedRows]) -> None:
-        self.layers = layers
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.layers[0].count, len(self.layers), max(layer.shape[1] for layer in self.layers)
-
-    def rows(self, index: np.ndarray, column: int | slice = slice(None)) -> Tensor:
-        layers = self.layers[column] if isinstance(column, slice) else [self.layers[column]]
-        stacked = torch.stack([self._widened(layer.packed(index)) for layer in layers], dim=-2)
-        rows = _unpacked(stacked)
-        return rows if isinstance(column, slice) else rows[..., 0, :]
-
-    def _widened(self, packed: Tensor) -> Tensor:
-        if not (lacking := self.shape[2] + 1 - packed.shape[-1]):
-            return packed
-        zeros = packed.new_zeros(*packed.shape[:-1], lacking)
-        return torch.cat([packed[..., :-1], zeros, packed[..., -1:]], dim=-1)
+def gathered(
+    index: np.ndarray, starts: np.ndarray, take: Callable[[int, np.ndarray], Tensor]
+) -> Tensor:
+    """Rows of blocks that begin at `starts`. `take` gives those of one block, by its own count."""
+    owners = np.searchsorted(starts, index, side="right") - 1
+    found = [take(i, index[owners == i] - starts[i]) for i in np.unique(owners).tolist() or [0]]
+    if len(found) == 1:
+        return found[0]
+    order = np.argsort(np.argsort(owners, kind="stable"))
+    return torch.cat(found).index_select(0, to_device(order, found[0].device))

@@ -5,9 +5,8 @@ common. Vectors that could not be made again, such as those of a model in memory
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,24 +14,44 @@ from torch import Tensor
 
 from udlens._util.batching import CHUNK_WORDS, Shrinking, chunks, length_batches
 from udlens._util.files import activations_dir
+from udlens._util.tables import numbered
 from udlens.embeddings.coverage import coverage, report_coverage
 from udlens.embeddings.source import EmbeddingSource, read_layers, short_hash
-from udlens.runtime.identity import hash_pieces
 from udlens.runtime.sites import Stream
-from udlens.store.disk import RowFile
-from udlens.store.filling import Part, fill_together
-from udlens.store.rows import Matrix, PackedRows, StackedRows, TensorRows
-from udlens.text.spacing import SpacedWords
+from udlens.store.filling import fill_together
+from udlens.store.matrix import StoredRows
+from udlens.store.passes import Task
+from udlens.text.pieces import digest
+from udlens.text.spacing import SpacedWords, remembering
 from udlens.treebank.sentence import Sentence
 
 T = TypeVar("T")
 
 #: Few words at a time keep memory flat. Entries are named by this too, as it decides their parts.
 PART_WORDS = 2000
+#: Entries are named by how their files are laid out.
+_LAYOUT = 2
+
+
+class Text:
+    """Sentences as the store reads them. The sources that share one cut it into pieces once."""
+
+    def __init__(self, sentences: Sequence[Sentence]) -> None:
+        self.name = sentences[0].source
+        self.words = [remembering(SpacedWords.of(sentence)) for sentence in sentences]
+        self.forms, type_ids = numbered(form for words in self.words for form in words)
+        self.type_ids = np.array(type_ids)
+        lengths = [len(words) for words in self.words]
+        #: Each part's sentences. They are of like length, which keeps padding small.
+        self.parts = [sorted(ids) for ids in length_batches(lengths, PART_WORDS)]
+
+    def rows_by_part(self) -> list[np.ndarray]:
+        ends = np.cumsum([0, *map(len, self.words)])
+        return [np.concatenate([np.arange(*ends[i : i + 2]) for i in ids]) for ids in self.parts]
 
 
 class StoredVectors:
-    """A text's vectors. They can be read once `fill` has returned.
+    """A text's vectors. They can be read once it has been filled, on the device of that fill.
 
     `tokens` has a row for each word. With no `stream` that is the source's own vector, and with one
     it is [layer, unit] for each of the source's layers. `types` has a row for each distinct form,
@@ -40,81 +59,54 @@ class StoredVectors:
     """
 
     def __init__(
-        self, source: EmbeddingSource, sentences: Sequence[Sentence], stream: Stream | None = None
+        self, source: EmbeddingSource, text: Sequence[Sentence] | Text, stream: Stream | None = None
     ) -> None:
-        self.source, self._stream, self._name = source, stream, sentences[0].source
-        self._text = [SpacedWords.of(sentence) for sentence in sentences]
-        forms: dict[str, int] = {}
-        self.type_ids = np.array([forms.setdefault(f, len(forms)) for s in self._text for f in s])
-        self._forms, self._memory = list(forms), Shrinking(source.location)
-        self._folder: Path | None = None
-        self._types: list[PackedRows] = [TensorRows(len(forms))]
-        self._layers: list[PackedRows] = [TensorRows(len(self.type_ids)) for _ in self._sites()]
+        self._text = text = text if isinstance(text, Text) else Text(text)
+        self.source, self._stream, self.type_ids = source, stream, text.type_ids
+        self._memory, forms = Shrinking(source.location), np.arange(len(text.forms))
+        self.types = StoredRows(np.split(forms, forms[CHUNK_WORDS::CHUNK_WORDS]), 1)
+        layers = len(source.layers) if stream else 1
+        self.tokens = StoredRows(text.rows_by_part(), layers, stacked=bool(stream))
         if source.reproducible:
             self._use_cache()
 
     def _use_cache(self) -> None:
-        source = self.source
-        text = short_hash([(s, s.spaces[:-1], s.contractions, s.language) for s in self._text])
+        source, words = self.source, self._text.words
+        text = short_hash([(s, s.spaces[:-1], s.contractions, s.language) for s in words])
         # A tokenizer can change while its files do not, so the pieces themselves name an entry too.
-        pieces = hash_pieces(cut for part in chunks(self._text) for cut in source.alignments(part))
+        pieces = digest(cut for part in chunks(words) for cut in source._pieces(part))
 
         def folder(*name: object) -> Path:
-            return activations_dir() / short_hash([*name, text, pieces, PART_WORDS])
+            return activations_dir() / short_hash([*name, text, pieces, PART_WORDS, _LAYOUT])
 
-        self._folder = folder("types", source.key())
-        self._types = [RowFile(self._folder, len(self._forms))]
+        types = folder("types", source.key())
+        self.types.cache_in([types], locks=types / "types")
         # A control's weights may depend on which layers were loaded.
         control = None if source.random_seed is None else source.layers
-        names = ((self._stream or "residual", s.key(), s.layers, control) for s in self._sites())
-        self._layers = [RowFile(folder(*name), len(self.type_ids)) for name in names]
-
-    def _sites(self) -> list[EmbeddingSource]:
-        """What gives each matrix of token vectors. A parser of one layer shares the lens's."""
-        source = self.source
-        return [source.with_layers([i]) for i in source.layers] if self._stream else [source]
-
-    @property
-    def tokens(self) -> Matrix:
-        return StackedRows(self._layers) if self._stream else self._layers[0]
-
-    @property
-    def types(self) -> PackedRows:
-        return self._types[0]
+        # A parser of one layer shares the lens's file.
+        sites = [source.with_layers([i]) for i in source.layers] if self._stream else [source]
+        names = ((self._stream or "residual", s.key(), s.layers, control) for s in sites)
+        self.tokens.cache_in([folder(*name) for name in names], types / (self._stream or "mean"))
 
     @property
     def widths(self) -> list[int]:
-        return [layer.shape[1] for layer in self._layers]
+        return self.tokens.widths
 
-    def parts(self) -> list[Part]:
-        """Sentences of like length share a part, which keeps padding small."""
-        found = []
+    def tasks(self) -> list[Task]:
+        """What `fill_together` takes."""
+        reads = {self.types: self._read_types, self.tokens: self._read_tokens}
+        return [Task(matrix, self.source, read) for matrix, read in reads.items()]
 
-        def lock(name: str) -> Path | None:
-            return self._folder / f"{name}.lock" if self._folder else None
+    def _read_types(self, parts: list[int]) -> list[Tensor]:
+        if 0 in parts:
+            found = coverage(self.source, self._text.words)
+            self.types.notes = self.types.notes | {"coverage": found}
+        forms = [form for part in parts for form in self._text.forms[self.types.spans[part]]]
+        return self._fitting(lambda own: [self.source.type_vectors(own)], forms, [1] * len(forms))
 
-        for number, start in enumerate(range(0, len(self._forms), CHUNK_WORDS)):
-            index = np.arange(start, min(start + CHUNK_WORDS, len(self._forms)))
-            read = partial(self._read_types, index)
-            found.append(Part(self._types, number, index, read, lock(str(number)), self.source))
-        lengths = [len(words) for words in self._text]
-        ends = np.cumsum(lengths)
-        for number, ids in enumerate(map(sorted, length_batches(lengths, PART_WORDS))):
-            index = np.concatenate([np.arange(ends[i] - lengths[i], ends[i]) for i in ids])
-            read = partial(self._read_tokens, [self._text[i] for i in ids])
-            held = lock(f"{self._stream or 'mean'}/{number}")
-            found.append(Part(self._layers, number, index, read, held, self.source))
-        return found
-
-    def _read_types(self, index: np.ndarray) -> tuple[list[Tensor], dict[str, object]]:
-        forms = [self._forms[i] for i in index]
-        vectors = self._fitting(
-            lambda own: [self.source.type_vectors(own)], forms, [1] * len(forms)
-        )
-        return vectors, {} if index[0] else {"coverage": coverage(self.source, self._text)}
-
-    def _read_tokens(self, text: list[SpacedWords]) -> tuple[list[Tensor], dict[str, object]]:
-        return self._fitting(self._read_sites, text, [len(words) for words in text]), {}
+    def _read_tokens(self, parts: list[int]) -> list[Tensor]:
+        text = [self._text.words[i] for part in parts for i in self._text.parts[part]]
+        return self._fitting(self._read_sites, text, [len(words) for words in text])
 
     def _fitting(
         self, read: Callable[[list[T]], list[Tensor]], items: list[T], words: list[int]
@@ -132,10 +124,11 @@ class StoredVectors:
 
     def fill(self, device: torch.device | str = "cpu") -> "StoredVectors":
         """Compute whatever is missing, and report."""
-        fill_together(self.parts(), device)
+        fill_together(self.tasks(), device)
         self.report()
         return self
 
     def report(self) -> None:
         """Say how well the source covers the text."""
-        report_coverage(self.types.record["coverage"], self._name, self.source.location)
+        found: Any = self.types.notes["coverage"]
+        report_coverage(found, self._text.name, self.source.location)

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
+import numpy as np
 from torch import Tensor
 
+from udlens._util.transfers import to_device
 from udlens.text.spacing import Span
 
 
@@ -57,19 +58,6 @@ def with_neighbours(word_pieces: list[list[int]]) -> list[list[int]]:
     return filled
 
 
-def pool(vectors: Tensor, word_pieces: Sequence[Sequence[int]], pooling: str) -> Tensor:
-    """[word, feature] from [piece, feature]."""
-    device = vectors.device
-    if pooling != "mean":
-        end = 0 if pooling == "first" else -1
-        return vectors[torch.tensor([places[end] for places in word_pieces], device=device)]
-    rows = torch.tensor([place for places in word_pieces for place in places], device=device)
-    counts = torch.tensor([len(places) for places in word_pieces])
-    owner = torch.repeat_interleave(counts).to(device)
-    sums = vectors.new_zeros(len(counts), vectors.shape[1]).index_add(0, owner, vectors[rows])
-    return sums / counts.to(vectors)[:, None]
-
-
 def pool_attention(
     weights: Tensor, word_pieces: Sequence[Sequence[int]], own_pieces: bool = True
 ) -> Tensor:
@@ -78,10 +66,10 @@ def pool_attention(
     Attention from a word is its pieces' mean, and attention to it is their sum. Words that share a
     piece divide the attention to it. Without `own_pieces`, what a word gives its own is left out.
     """
-    member = torch.zeros(len(word_pieces), weights.shape[-1])
+    marks = np.zeros((len(word_pieces), weights.shape[-1]), dtype=np.float32)
     for word, places in enumerate(word_pieces):
-        member[word, places] = 1
-    member = member.to(weights)
+        marks[word, places] = 1
+    member = to_device(marks, weights.device).to(weights.dtype)
     from_words = (member / member.sum(1, keepdim=True)) @ weights
     if not own_pieces:
         from_words = from_words * (1 - member)

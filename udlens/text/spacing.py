@@ -1,8 +1,10 @@
 """Words that know how their text was written, and are a plain list to whoever does not care."""
 
+import copy
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from udlens.text.languages import language_of_file
 from udlens.treebank.sentence import MISC, Sentence, multiword_tokens
@@ -26,6 +28,8 @@ class SpacedWords(list[str]):
     contractions: Sequence[tuple[int, int, str]] = ()
     #: The language that the name of the sentence's file gives.
     language: str | None = None
+    #: If it is `remembering`: its pieces, by what cut it.
+    cuts: dict[object, Any] | None = None
 
     def __init__(self, words: Iterable[str], spaces: Iterable[bool]) -> None:
         super().__init__(words)
@@ -44,6 +48,13 @@ class SpacedWords(list[str]):
         words = cls(sentence.forms, spaces)
         words.contractions, words.language = contractions, language_of_file(sentence.source)
         return words
+
+
+def remembering(words: SpacedWords) -> SpacedWords:
+    """A copy that a transformer cuts only once, and that must therefore not be changed."""
+    other = copy.copy(words)
+    other.cuts = {}
+    return other
 
 
 def _space_after(misc: str) -> bool:
