@@ -227,3 +227,11 @@ def test_longer_sentences_near_the_limit_match_the_elimination(eliminated, monke
     monkeypatch.setattr("udlens.networks.matrix_tree._FLOAT32_TOLERANCE", 0)
     torch.testing.assert_close(marginals, arc_marginals(scores, lengths), atol=1e-6, rtol=0)
     assert eliminated[1][0] == 600
+
+
+def test_several_threads_decode_the_same_trees(monkeypatch):
+    lengths = torch.randint(1, 40, (200,)).tolist()
+    scores = torch.randn(200, 40, 40)
+    alone = [decode(own[None], [n]) for own, n in zip(scores, lengths, strict=True)]
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    assert decode(scores, lengths).equal(torch.cat(alone))

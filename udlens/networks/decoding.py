@@ -1,16 +1,50 @@
-"""The best single-root tree: Chu-Liu-Edmonds in quadratic time."""
+"""The best single-root tree: Chu-Liu-Edmonds in quadratic time, on the host's cores."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from udlens._util.compiled import kernel
+from udlens._util.transfers import to_device, to_host
+
+#: Fewer scores than these are not worth a thread.
+_SCORES_A_THREAD = 50_000
 
 
 def decode(scores: Tensor, lengths: list[int]) -> Tensor:
     """The head of each word, [word], from scores [sentence, head, dependent] with 0 the root."""
-    finite = scores.detach().float().nan_to_num(0.0, 1e6, -1e6).cpu().contiguous().numpy()
-    return torch.from_numpy(_decode_batch(finite, np.array(lengths))).to(scores.device)
+    return decode_later(scores, lengths)()
+
+
+def decode_later(scores: Tensor, lengths: list[int]) -> Callable[[], Tensor]:
+    """Begin to `decode`, on as many threads as torch has. The function waits for the heads.
+
+    The threads wait for a GPU's scores themselves, so the caller can send it more work meanwhile.
+    """
+    arrived = to_host(scores.detach().float().nan_to_num(0.0, 1e6, -1e6).contiguous())
+    device, sizes, threads = scores.device, np.array(lengths), torch.get_num_threads()
+    count = max(1, min(threads, len(sizes), scores.numel() // _SCORES_A_THREAD))
+
+    def part(ids: np.ndarray) -> np.ndarray:
+        return _decode_batch(arrived().numpy()[ids[0] : ids[-1] + 1], sizes[ids])
+
+    parts = np.array_split(np.arange(len(sizes)), count)
+    if scores.is_cpu:  # whose other work would want the same cores
+        found = [*(_pool(threads, os.getpid()).map if count > 1 else map)(part, parts)]
+        return lambda: torch.from_numpy(np.concatenate(found))
+    futures = [_pool(threads, os.getpid()).submit(part, ids) for ids in parts]
+    return lambda: to_device(np.concatenate([future.result() for future in futures]), device)
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """A forked process has none of its parent's threads, and so needs a pool of its own."""
+    return ThreadPoolExecutor(threads, "udlens-decoding")
 
 
 @kernel()
