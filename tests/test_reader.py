@@ -1,6 +1,7 @@
 """Every sentence in is a sentence out, byte for byte, or a refusal by line and cause."""
 
 import gzip
+from itertools import repeat
 
 import pytest
 from helpers import INPUTS, shared
@@ -9,7 +10,9 @@ from hypothesis import strategies as st
 
 from udlens._util.errors import FormatError
 from udlens.treebank import Sentence, read
+from udlens.treebank.decoding import MAX_LINE_CHARACTERS
 from udlens.treebank.gold import check_trees
+from udlens.treebank.reader import parse_conllu
 from udlens.treebank.sentence import HEAD, MAX_SENTENCE_WORDS, MAX_WORD_CHARACTERS, MISC
 
 CLEAN = (INPUTS / "clean.conllu").read_bytes()
@@ -124,6 +127,45 @@ def test_limits_are_above_real_use_and_named_when_passed(tmp_path):
             (tmp_path / "long").write_text(text)
             with pytest.raises(FormatError, match="limit"):
                 list(read(tmp_path / "long", "auto"))
+
+
+def rows_of(count):
+    return [f"{word}\tw{word}".encode() + b"\t_" * 8 for word in range(1, count + 1)]
+
+
+@pytest.mark.parametrize("words", [1, 255, 256, 257, 512, 1000])
+def test_sentences_keep_their_lines_wherever_a_read_or_a_run_of_rows_ends(words, tmp_path):
+    text = b"\n".join([b"# a", *rows_of(words), b"", b""]) * 3
+    (tmp_path / "file").write_bytes(text)
+    found = [(len(s), s.error(words - 1, "").line) for s in read(tmp_path / "file")]
+    assert found == [(words, (words + 2) * number - 1) for number in (1, 2, 3)]
+    assert rewritten(tmp_path / "file") == text
+
+
+@pytest.mark.parametrize(
+    "changes, fault",
+    [
+        ({2: b"3\ta" + b"\t_" * 7, 3: b"_\t4\ta" + b"\t_" * 8}, "line 7.*9 columns"),
+        ({1: b"7\ta" + b"\t_" * 8, 2: b"3\ta"}, "line 6.*word 2 comes next"),
+        ({1: b"2\ta", 3: b"\xff"}, "line 6.*2 columns"),
+        ({1: b"\xff", 3: b"4\ta"}, "line 6.*UTF-8"),
+        ({300: b"\0"}, "line 305.*NUL"),
+        ({300: b"x" * MAX_LINE_CHARACTERS}, "line 305.*limit"),
+    ],
+    ids=range(6),
+)
+def test_the_first_fault_is_named_after_the_sound_sentences(changes, fault, tmp_path):
+    faulty = [changes.get(place, row) for place, row in enumerate(rows_of(400))]
+    (tmp_path / "file").write_bytes(b"\n".join([*rows_of(3), b"", *faulty]))
+    sentences = read(tmp_path / "file")
+    assert next(sentences).forms == ["w1", "w2", "w3"]
+    with pytest.raises(FormatError, match=fault):
+        next(sentences)
+
+
+def test_endless_wrong_rows_are_refused_by_the_first():
+    with pytest.raises(FormatError, match=r"line 1: .*no tabs"):
+        next(parse_conllu(repeat("not a row")))
 
 
 @pytest.mark.parametrize(

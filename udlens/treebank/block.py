@@ -1,13 +1,26 @@
-"""The lines between two blank lines, checked as they arrive, and made into one sentence."""
+"""The lines between two blank lines, checked many at a time, and made into one sentence."""
 
 import re
 
 from udlens._util.errors import FormatError
 from udlens.treebank.columns import HEADER, STANDARD, Columns
-from udlens.treebank.sentence import DEPREL, DEPS, FORM, HEAD, ID, Sentence, check_limits
+from udlens.treebank.sentence import (
+    DEPREL,
+    DEPS,
+    FORM,
+    HEAD,
+    ID,
+    MAX_SENTENCE_WORDS,
+    MAX_WORD_CHARACTERS,
+    Sentence,
+    check_limits,
+)
 
 _RANGE = re.compile(r"([1-9][0-9]{0,8})-([1-9][0-9]{0,8})")
 _EMPTY_NODE = re.compile(r"[0-9]+\.[0-9]+")
+_WORD_IDS = [str(word) for word in range(1, MAX_SENTENCE_WORDS + 1)]
+#: A cell that no file can have, since its text is refused for a NUL.
+_ROW_END = "\0"
 _NEVER_EMPTY = ("ID", "FORM", "UPOS", "HEAD", "DEPREL")
 _EMPTY_MEANS_NONE = ("LEMMA", "XPOS", "FEATS", "DEPS", "MISC")
 _NAME_THEM = "name other columns in a first line such as '# global.columns = ID FORM UPOS'"
@@ -28,28 +41,45 @@ class Block:
     def is_only_header(self) -> bool:
         return not self.forms and len(self.lines) == 1 and bool(HEADER.match(self.lines[0]))
 
-    def add_row(self, line: str) -> None:
-        number = self.first_line + len(self.lines)
-        columns = self.declared or STANDARD
-        fields = line.split("\t")
-        if len(fields) != len(columns.names) or "" in fields:
-            if cause := self._row_fault(fields, columns):
-                raise FormatError(self.source, number, cause)
-            line = self._mended(fields, columns)
-        word, places = len(self.forms) + 1, columns.usual
-        id_place = places[ID]
-        if id_place is None or fields[id_place] == str(word):
-            form = fields[places[FORM] or 0]
+    def add_rows(self, rows: list[str]) -> None:
+        """Each check is made on all rows at once, and on one at a time only if some row fails."""
+        columns, done = self.declared or STANDARD, len(self.forms)
+        id_place, form_place = columns.usual[ID], columns.usual[FORM] or 0
+        cells, step = f"\t{_ROW_END}\t".join(rows).split("\t"), len(columns) + 1
+        cells.append(_ROW_END)
+        if cells[step - 1 :: step] != [_ROW_END] * len(rows) or not all(cells):
+            for row in rows:
+                fields = row.split("\t")
+                if len(fields) != step - 1 or "" in fields:
+                    row = self._mended(fields, columns)
+                self._add(row, None if id_place is None else fields[id_place], fields[form_place])
+            return
+        ids = [None] * len(rows) if id_place is None else cells[id_place::step]
+        forms = cells[form_place::step]
+        if ids != _WORD_IDS[done : done + len(rows)] or max(map(len, forms)) > MAX_WORD_CHARACTERS:
+            for row, identifier, form in zip(rows, ids, forms, strict=True):
+                self._add(row, identifier, form)
+            return
+        self.word_lines += range(len(self.lines), len(self.lines) + len(rows))
+        self.lines += rows
+        self.forms += forms
+        self.empty_nodes = 0
+
+    def _add(self, row: str, identifier: str | None, form: str) -> None:
+        number, word = self.first_line + len(self.lines), len(self.forms) + 1
+        if identifier is None or identifier == str(word):
             check_limits(word, form, self.source, number)
             self.word_lines.append(len(self.lines))
             self.forms.append(form)
             self.empty_nodes = 0
-        elif cause := self._other_id(fields[id_place], word, number):
+        elif cause := self._other_id(identifier, word, number):
             raise FormatError(self.source, number, cause)
-        self.lines.append(line)
+        self.lines.append(row)
 
     def _mended(self, fields: list[str], columns: Columns) -> str:
-        """A row of another width or with empty cells, whose meaning is plain."""
+        """A row of another width or with empty cells, refused unless its meaning is plain."""
+        if cause := self._row_fault(fields, columns):
+            raise FormatError(self.source, self.first_line + len(self.lines), cause)
         for name in _EMPTY_MEANS_NONE:
             if (place := columns.place(name)) is not None and not fields[place].strip():
                 fields[place] = "_"

@@ -1,5 +1,6 @@
 """Bytes to numbered lines: compression, encodings and line endings as users' tools leave them."""
 
+import codecs
 import gzip
 import io
 import json
@@ -7,7 +8,8 @@ import re
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,8 @@ from udlens._util.errors import FormatError, UdlensError
 
 MAX_LINE_CHARACTERS = 4_000_000
 GZIP_START = b"\x1f\x8b"
+#: Few enough that a fault of the compression is named within some lines of its place.
+_READ_BYTES = 8192
 _UNDECODED = re.compile("[\ud800-\udfff\x00]")
 
 
@@ -28,6 +32,11 @@ def read_lines(path: str | Path, content: bytes | None = None) -> Iterator[str]:
     Only LF, CRLF and (in a file with no LF) CR end a line: U+2028 and U+0085 occur inside forms.
     Given the file's `content`, as from an archive, `path` only names it.
     """
+    return chain.from_iterable(_checked_lines(path, content))
+
+
+def _checked_lines(path: str | Path, content: bytes | None) -> Iterator[list[str]]:
+    """Many lines at a time. All that come before a fault are given before it is raised."""
     source, number = source_name(path), 0
     with ExitStack() as stack:
         stream: Any
@@ -43,20 +52,15 @@ def read_lines(path: str | Path, content: bytes | None = None) -> Iterator[str]:
         try:
             if stream.peek(2).startswith(GZIP_START):
                 stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
-            text = _decoded(stream)
-            stack.callback(text.detach)
-            while line := text.readline(MAX_LINE_CHARACTERS):
-                number += 1
-                if len(line) == MAX_LINE_CHARACTERS:
-                    raise FormatError(
-                        source, number, f"the line passes the limit of {len(line)} characters"
-                    )
-                if fault := _UNDECODED.search(line):
-                    cause = "has a NUL byte" if fault[0] == "\x00" else "is not valid UTF-8"
-                    cure = "save it as plain UTF-8" + (", or unpack it" if number == 1 else "")
-                    raise FormatError(source, number, f"the text {cause}; {cure}")
+            for text, lines in _decoded(stream):
+                place, cause = _first_fault(text, lines, number) or (len(lines), None)
                 # Joined files carry a byte-order mark at the start of each part.
-                yield line.rstrip("\r\n").lstrip("\ufeff")
+                if "\r" in text or "\ufeff" in text:
+                    lines = [line.rstrip("\r\n").lstrip("\ufeff") for line in lines]
+                yield lines[:place]
+                number += place
+                if cause:
+                    raise FormatError(source, number + 1, cause)
         except UnicodeError:
             raise FormatError(
                 source, number + 1, "the file is cut or wrongly encoded; save it as UTF-8"
@@ -67,12 +71,34 @@ def read_lines(path: str | Path, content: bytes | None = None) -> Iterator[str]:
             ) from None
 
 
-def _decoded(stream: Any) -> io.TextIOWrapper:
+def _decoded(stream: Any) -> Iterator[tuple[str, list[str]]]:
+    """The whole lines that each read brings, as one text and apart. No read waits for more."""
     start = stream.peek(4096)
     encoding = json.detect_encoding(start)
-    return io.TextIOWrapper(
-        stream,
-        encoding=encoding,
-        errors="surrogateescape" if encoding.startswith("utf-8") else "surrogatepass",
-        newline="\r" if b"\r" in start[:-1] and b"\n" not in start else "\n",
-    )
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
+    decoder = codecs.getincrementaldecoder(encoding)(errors)
+    ending, rest = "\r" if b"\r" in start[:-1] and b"\n" not in start else "\n", ""
+    while len(rest) < MAX_LINE_CHARACTERS:
+        data = stream.read1(_READ_BYTES)
+        text, ended, rest = (rest + decoder.decode(data, final=not data)).rpartition(ending)
+        if ended:
+            yield text + ending, text.split(ending)
+        if not data:
+            break
+    if rest:
+        yield rest + ending, [rest]
+
+
+def _first_fault(text: str, lines: list[str], above: int) -> tuple[int, str] | None:
+    """Its place in `lines`, and its cause. The file has so many lines `above` these."""
+    with suppress(UnicodeEncodeError):  # which finds a surrogate many times faster than a search
+        if len(text) < MAX_LINE_CHARACTERS and b"\0" not in text.encode():
+            return None
+    for place, line in enumerate(lines):
+        if len(line) >= MAX_LINE_CHARACTERS:
+            return place, f"the line passes the limit of {MAX_LINE_CHARACTERS} characters"
+        if fault := _UNDECODED.search(line):
+            cause = "has a NUL byte" if fault[0] == "\x00" else "is not valid UTF-8"
+            cure = "save it as plain UTF-8" + (", or unpack it" if above + place == 0 else "")
+            return place, f"the text {cause}; {cure}"
+    return None

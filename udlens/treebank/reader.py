@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +16,8 @@ from udlens.treebank.sentence import Sentence, is_comment
 
 Format = Literal["auto", "conllu", "text"]
 
+#: The most rows that are held unchecked, since a wrong file may have no blank line.
+_RUN_ROWS = 256
 _CONLLU_NAME = re.compile(r"\.conll(u|x|up)?(\.|$)", re.IGNORECASE)
 _CONLLU_START = re.compile(
     r"# *(\w+( id)? *=|newdoc|newpar|global\.columns *=)"  # a metadata comment
@@ -66,7 +68,8 @@ def parse_conllu(
     block: Block | None = None
     previous: Columns | None = None
     skipping = False
-    for number, line in enumerate(chain(lines, [""]), 1):
+    for number, run in _runs(chain(lines, [""])):
+        line = run[0]
         blank = not line or line.isspace()
         if not blank and line[0] == "#":
             header.take(line, number)
@@ -87,12 +90,37 @@ def parse_conllu(
                 if header.untried_line and not block.forms:
                     header.try_on(line)
                     block.declared = header.declared
-                block.add_row(line)
+                block.add_rows(run)
         except FormatError as fault:
             if on_fault is None:
                 raise
             on_fault(fault)
             block, skipping = None, not blank
+
+
+def _runs(lines: Iterator[str]) -> Iterator[tuple[int, list[str]]]:
+    """Rows that follow one another together, and any other line alone, with the first's number."""
+    number = 1
+    for line in lines:
+        run, fault = [line], None
+        if not line.strip() or line[0] == "#":
+            yield number, run
+            number += 1
+            continue
+        try:
+            run.extend(islice(takewhile(str.strip, lines), _RUN_ROWS - 1))
+        except FormatError as error:  # the rows above it may have an earlier one
+            fault = error
+        if min(run)[0] > "#":  # so none is a comment
+            yield number, run
+        else:
+            yield from enumerate(([row] for row in run), number)
+        number += len(run)
+        if fault:
+            raise fault
+        if len(run) < _RUN_ROWS:  # `takewhile` has used up a blank line
+            yield number, [""]
+            number += 1
 
 
 @dataclass

@@ -80,23 +80,33 @@ class Sentence:
 
     def with_columns(self, columns: Mapping[int, Sequence[str]]) -> "Sentence":
         """A copy with these columns replaced on every word, and all else untouched."""
-        return self._with({COLUMNS[column]: values for column, values in columns.items()})
+        places = self.columns.usual
+        if missing := [COLUMNS[column] for column in columns if places[column] is None]:
+            return self._widened(missing).with_columns(columns)
+        return self._with({places[column] or 0: values for column, values in columns.items()})
 
     def with_named(self, name: str, values: Sequence[str]) -> "Sentence":
         """A copy with this column replaced, or added last and to the header if it is new."""
-        return self._with({name: values})
+        sentence = self if self.has_column(name) else self._widened([name])
+        return sentence._with({sentence.columns.place(name) or 0: values})
 
-    def _with(self, named: Mapping[str, Sequence[str]]) -> "Sentence":
-        new = [name for name in named if not self.has_column(name)]
-        sentence = self._widened(new) if new else self
-        placed = {sentence.columns.place(name) or 0: values for name, values in named.items()}
-        lines = list(sentence.lines)
-        for word, position in enumerate(sentence.word_lines):
-            fields = lines[position].split("\t")
-            for place, values in placed.items():
-                fields[place] = values[word]
-            lines[position] = "\t".join(fields)
-        return replace(sentence, lines=lines)
+    def _with(self, placed: Mapping[int, Sequence[str]]) -> "Sentence":
+        lines, cuts = list(self.lines), max(placed, default=0) + 1
+        rows = [lines[position].split("\t", cuts) for position in self.word_lines]
+        for place, values in placed.items():
+            for cells, value in zip(rows, values, strict=True):
+                cells[place] = value
+        for position, cells in zip(self.word_lines, rows, strict=True):
+            lines[position] = "\t".join(cells)
+        return Sentence(
+            lines,
+            self.word_lines,
+            self.forms,
+            self.source,
+            self.first_line,
+            self.columns,
+            self.opens,
+        )
 
     def _widened(self, names: Sequence[str]) -> "Sentence":
         columns, words = Columns((*self.columns.names, *names)), set(self.word_lines)
