@@ -161,4 +161,6 @@ def run() -> NoReturn:
     # OpenMP reads this as it loads, so nothing above may import torch.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     gc.set_threshold(50_000)  # at the usual 700, collections slow the imports down
-    sys.exit(main(sys.argv[1:]))
+    status = main(sys.argv[1:])
+    gc.freeze()  # or the exit would scan all of torch's objects, several times over
+    sys.exit(status)

@@ -75,6 +75,9 @@ def begun(sentences: Iterator[Sentence], source: str, output: str) -> Iterator[S
 def load_model(name: str, options: argparse.Namespace) -> "Tagger | Parser":
     from udlens import load
 
+    # Having freed a block, glibc keeps up to twice as much at hand, to a limit just over this one.
+    # Otherwise it hands each chunk's tensors back, and the next chunk faults on all their pages.
+    bytes(31 * 2**20)
     return load(name, options.embeddings, options.device)
 
 
