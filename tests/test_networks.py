@@ -8,11 +8,12 @@ import torch
 from sklearn.decomposition import PCA as ReferencePCA
 from torch import distributions
 
+from udlens._util.batching import chunks
 from udlens.bottleneck import PCA, Bottleneck, Categorical, Clusters, Gaussian, InputSizes
 from udlens.networks.dropout import dropout_mask
 from udlens.networks.layout import Layout
 from udlens.networks.lstm import BiLSTM, Direction, run_directions
-from udlens.networks.tagger import TaggerInput, TaggerNetwork, TaggerSettings, TagHeads
+from udlens.networks.tagger import Speller, TaggerInput, TaggerNetwork, TaggerSettings, TagHeads
 from udlens.treebank.generated import Language
 from udlens.treebank.vocabulary import Vocabulary
 
@@ -48,6 +49,42 @@ def test_the_cpu_kernel_matches_torchs_lstm(units, backward, lengths):
         expected,
         [table, *direction.parameters()],
     )
+
+
+@pytest.mark.parametrize("width, units", [(1, 1), (7, 31), (128, 64), (129, 17)])
+@pytest.mark.parametrize("lengths", [[1], [40], [1 + i % 6 for i in range(75)]])
+@torch.no_grad()
+def test_the_kernel_that_keeps_no_steps_matches_torchs_lstm(width, units, lengths):
+    direction, inputs = Direction(width, units, False), torch.randn(sum(lengths), width)
+    expected = torch.cat([direction.lstm(part)[0] for part in inputs.split(lengths)])
+    (states,) = run_directions([direction], [inputs], Layout.of(lengths))
+    torch.testing.assert_close(states, expected, atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("forward, backward", [(9, 0), (0, 9), (5, 12)])
+@torch.no_grad()
+def test_spellings_that_share_steps_end_in_their_own_states(forward, backward):
+    sentences = Language().sample("train", 40)
+    vocabulary = Vocabulary.of(sentences)
+    forms = ["ka", "kaka", "k", "ka", "akaka", "☃", "☂ka", "a@b", *vocabulary.words]
+    encoder = TaggerNetwork(vocabulary, TaggerSettings(forward, backward, 8)).eval().characters
+    for form, state in zip(forms, encoder(Speller(vocabulary, forms).select()), strict=True):
+        spelled = encoder.embedding(torch.tensor(vocabulary.spell(form)))
+        ends = [
+            d.lstm(spelled.flip(0) if d.backward else spelled)[0][-1] for d in encoder.directions
+        ]
+        torch.testing.assert_close(state, torch.cat(ends), atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("words", [1, 1025, 3000])
+@torch.no_grad()
+def test_prediction_in_parts_gives_every_word_its_probabilities(words):
+    vocabulary = Vocabulary.of(Language().sample("train", 20))
+    network = TaggerNetwork(vocabulary, TaggerSettings(4, 4, 8, 4)).eval()
+    forms = np.random.default_rng(0).choice(vocabulary.words, words).tolist()
+    inputs = TaggerInput.of(vocabulary, list(chunks(forms, 50)))
+    expected = network(inputs).log_probabilities
+    torch.testing.assert_close(torch.cat(list(network.predict(inputs))), expected)
 
 
 @pytest.mark.parametrize("masked", [False, True])

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from udlens._util.devices import evaluating_on
+from udlens._util.tables import numbered
 from udlens.data.examples import TaggerBatch
 from udlens.heads.calibration import Temperatures, best_temperature
 from udlens.models.base import Model, Words, with_probabilities
@@ -49,24 +50,36 @@ class Tagger(Model):
         inputs = TaggerInput.of(self.network.vocabulary, [s.forms for s in sentences])
         return inputs.to(self.network.device)
 
-    def _annotate(self, sentences: Sequence[Sentence], confidences: bool) -> list[Sentence]:
-        vocabulary, heads = self.network.vocabulary, self.network.heads
-        temperatures = self.network.temperatures.get(TAGGER_KEY) if confidences else None
+    def _choose(
+        self, sentences: Sequence[Sentence], confidences: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The ids [word, tag set], and the confidences [key, word] if they are asked for."""
+        heads, temperatures = self.network.heads, self.network.temperatures.get(TAGGER_KEY)
+        parts = []
         with evaluating_on(self.network.device):
-            log_probabilities = self.network(self._input(sentences)).log_probabilities
-            best = heads.best(log_probabilities)
-            probabilities = heads.confidences(log_probabilities, best, temperatures).cpu()
-        upos = [vocabulary.upos[i] for i in best[:, 0].tolist()]
-        # As bytes, which hash faster than tuples and give the garbage collector no work.
-        choices = [row.tobytes() for row in best[:, 1:].cpu().numpy()]
-        cells = {
-            choice: vocabulary.feature_cell(np.frombuffer(choice, dtype=np.int64).tolist())
-            for choice in set(choices)
-        }
+            for log_probabilities in self.network.predict(self._input(sentences)):
+                found = [best := heads.best(log_probabilities)]
+                if confidences:
+                    found.append(heads.confidences(log_probabilities, best, temperatures).t())
+                parts.append(torch.cat(found, dim=1).float())  # so that one copy fetches both
+            chosen = torch.cat(parts).cpu().numpy()
+        sets = len(heads.sizes)
+        return chosen[:, :sets].astype(np.int16), chosen[:, sets:].T
+
+    def _annotate(self, sentences: Sequence[Sentence], confidences: bool) -> list[Sentence]:
+        vocabulary, (ids, probabilities) = (
+            self.network.vocabulary,
+            self._choose(sentences, confidences),
+        )
+        upos = [vocabulary.upos[i] for i in ids[:, 0].tolist()]
+        ids[:, 0] = 0
+        # Each distinct cell is made once. Rows hash faster as bytes than as tuples.
+        choices, places = numbered(ids.view(f"V{ids[0].nbytes}").ravel().tolist())
+        cells = [vocabulary.feature_cell(memoryview(choice).cast("h")[1:]) for choice in choices]
+        feats = [cells[place] for place in places]
         annotated, ends = [], accumulate(map(len, sentences), initial=0)
         for sentence, (start, end) in zip(sentences, pairwise(ends), strict=True):
-            feats = [cells[choice] for choice in choices[start:end]]
-            sentence = sentence.with_columns({UPOS: upos[start:end], FEATS: feats})
+            sentence = sentence.with_columns({UPOS: upos[start:end], FEATS: feats[start:end]})
             if confidences:
                 values = probabilities[:, start:end].tolist()
                 sentence = with_probabilities(sentence, self.confidence_keys, values)

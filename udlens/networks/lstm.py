@@ -48,10 +48,10 @@ class Direction(nn.Module):
 
     def scan(self, inputs: Tensor, rows: Tensor, layout: Layout, mask: Tensor | None) -> Scan:
         """The work for the compiled loop. Each distinct input meets the input weights only once."""
-        table = self._input_gates(inputs).float()
-        keep = table.new_ones(layout.running[0], self.units) if mask is None else mask.float()
-        weight = list(self.lstm.parameters())[1]
-        return Scan(table, weight, rows, self.order(layout), keep)
+        weight, recurrent, bias, recurrent_bias = self.lstm.parameters()
+        keep = weight.new_ones(layout.running[0], self.units) if mask is None else mask.float()
+        entry = weight, bias + recurrent_bias
+        return Scan.of(inputs, entry, recurrent, rows, self.order(layout), keep)
 
     def _input_gates(self, inputs: Tensor) -> Tensor:
         weight, _, bias, recurrent_bias = self.lstm.parameters()
@@ -89,7 +89,7 @@ def run_directions(
     members = list(cast(Iterable[Direction], directions))
     each = [(d, inputs[i], masks[i] if masks else None) for i, d in enumerate(members)]
     weight = next(members[0].parameters())
-    if _wants_compiled_loop() and weight.is_cpu and weight.dtype == torch.float32:
+    if runs_compiled(weight):
         scans = [d.scan(x, d.rows(layout, ids), layout, mask) for d, x, mask in each]
         return run_scans(scans, layout.running)
 
@@ -110,11 +110,11 @@ def run_directions(
         return [aligned(d, d.portable(packed(d, x), layout.running, mask)) for d, x, mask in each]
 
 
-def _wants_compiled_loop() -> bool:
+def runs_compiled(weight: Tensor) -> bool:
     choice = os.environ.get("UDLENS_LSTM") or "compiled"
     if choice not in ("compiled", "torch"):
         raise UdlensError(f"UDLENS_LSTM is {choice!r}; set it to torch or compiled, or unset it")
-    return choice == "compiled"
+    return choice == "compiled" and weight.is_cpu and weight.dtype == torch.float32
 
 
 def _are_opposite_twins(directions: Sequence[Direction]) -> bool:

@@ -12,127 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.polynomial import Polynomial
 from torch import Tensor
+from torch.nn.functional import linear
 
-from udlens._util.compiled import kernel as compiled_kernel
-from udlens.networks.small_matmul import ROWS, multiply, pack, result_buffer
+from udlens.networks.lstm_loops import backward_loop, forward_loop
+from udlens.networks.small_matmul import BLOCK, ROWS, pack, result_buffer
 
-# The kernels allocate nothing, and counting references to their row views would cost a third.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
-_kernel = compiled_kernel(**_OPTIONS)
-BLOCK = 32  # sequences handled together, so that their products stay in the nearest cache
+NARROW = 128  # inputs, up to which a panel of their weights stays in the nearest cache
 THREAD_WORK = 2**26  # multiplications, below which a second thread costs more than it saves
-ONE, HALF, SATURATED = np.float32(1), np.float32(0.5), np.float32(9)
-
-
-def _tanh_coefficients(depth: int = 13) -> tuple[np.ndarray, np.ndarray]:
-    """Lambert's continued fraction, x / (1 + x² / (3 + x² / (5 + ...))), as a ratio in x²."""
-    upper, lower = Polynomial([2.0 * depth - 1]), Polynomial([1.0])
-    for odd in range(2 * depth - 3, 0, -2):
-        upper, lower = odd * upper + Polynomial([0, 1]) * lower, upper
-    numerator, denominator = ((p.coef[::-1] / upper.coef[0]).astype("f") for p in (lower, upper))
-    return numerator, denominator
-
-
-_NUMERATOR, _DENOMINATOR = _tanh_coefficients()
-
-
-@_kernel
-def _tanh(x: Any) -> Any:
-    """Within 1e-6 of tanh, and free of library calls, so that loops over it vectorise."""
-    x = SATURATED if x > SATURATED else x
-    x = -SATURATED if x < -SATURATED else x
-    square, upper, lower = x * x, _NUMERATOR[0], _DENOMINATOR[0]
-    for i in range(1, 7):
-        upper = upper * square + _NUMERATOR[i]
-        lower = lower * square + _DENOMINATOR[i]
-    return x * upper / lower
-
-
-@_kernel
-def _forward(
-    running: Any,
-    panels: Any,
-    product: Any,
-    table: Any,
-    rows: Any,
-    order: Any,
-    mask: Any,
-    gates: Any,
-    cell: Any,
-    incoming: Any,
-    output: Any,
-) -> None:
-    units, start = cell.shape[1], 0
-    for step, size in enumerate(running):
-        after = running[step + 1] if step + 1 < len(running) else 0
-        for j in range(size):
-            r = start + j
-            if step and j % BLOCK == 0:
-                multiply(incoming, r, min(BLOCK, size - j), panels, product)
-            given, recurrent, gate = table[rows[r]], product[j % BLOCK], gates[r % len(gates)]
-            for u in range(4 * units):  # a sigmoid is a shifted tanh, so one loop serves all gates
-                scale = ONE if 2 * units <= u < 3 * units else HALF
-                gate[u] = ONE - scale + scale * _tanh(scale * (given[u] + recurrent[u]))
-            forget, candidate, show = gate[units:], gate[2 * units :], gate[3 * units :]
-            state, out = cell[r], output[order[r]]
-            earlier = cell[r - running[step - 1] if step else -1]
-            for u in range(units):
-                state[u] = gate[u] * candidate[u] + forget[u] * earlier[u]
-            for u in range(units):
-                out[u] = show[u] * _tanh(state[u])
-            if j < after:
-                passed, keep = incoming[r + size], mask[j]
-                for u in range(units):
-                    passed[u] = out[u] * keep[u]
-        start += size
-
-
-@_kernel
-def _backward(
-    running: Any,
-    panels: Any,
-    product: Any,
-    rows: Any,
-    order: Any,
-    mask: Any,
-    gates: Any,
-    cell: Any,
-    d_output: Any,
-    d_cell: Any,
-    d_gates: Any,
-    d_table: Any,
-) -> None:
-    units, start = cell.shape[1], len(order)
-    for step in range(len(running) - 1, -1, -1):
-        size, after = running[step], running[step + 1] if step + 1 < len(running) else 0
-        start -= size
-        for j in range(size):
-            r = start + j
-            if j < after and j % BLOCK == 0:
-                multiply(d_gates, r + size, min(BLOCK, after - j), panels, product)
-            gate, d_gate, state, d_state = gates[r], d_gates[r], cell[r], d_cell[j]
-            forget, candidate, show = gate[units:], gate[2 * units :], gate[3 * units :]
-            d_forget, d_candidate, d_show = d_gate[units:], d_gate[2 * units :], d_gate[3 * units :]
-            earlier = cell[r - running[step - 1] if step else -1]
-            d_out, keep = d_output[order[r]], mask[j]
-            d_passed = product[j % BLOCK] if j < after else cell[-1]
-            for u in range(units):
-                d_hidden, squashed = d_out[u] + d_passed[u] * keep[u], _tanh(state[u])
-                d_show[u] = d_hidden * squashed * show[u] * (ONE - show[u])
-                d_state[u] += d_hidden * show[u] * (ONE - squashed * squashed)
-            for u in range(units):
-                d_gate[u] = d_state[u] * candidate[u] * gate[u] * (ONE - gate[u])
-            for u in range(units):
-                d_candidate[u] = d_state[u] * gate[u] * (ONE - candidate[u] * candidate[u])
-            for u in range(units):
-                d_forget[u] = d_state[u] * earlier[u] * forget[u] * (ONE - forget[u])
-            for u in range(units):
-                d_state[u] *= forget[u]
-            total = d_table[rows[r]]
-            for u in range(4 * units):
-                total[u] += d_gate[u]
+_SCALES = np.array([0.5, 0.5, 1, 0.5], dtype=np.float32)  # of each gate: a half makes a sigmoid
 
 
 def _with_zero_rows(count: int, units: int) -> Tensor:
@@ -154,6 +42,34 @@ class Scan(NamedTuple):
     rows: Tensor
     order: Tensor
     mask: Tensor
+    #: A weight and a bias, if the loop itself is to turn the rows of `table` into gates.
+    entry: tuple[Tensor, Tensor] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        inputs: Tensor,
+        entry: tuple[Tensor, Tensor],
+        weight: Tensor,
+        rows: Tensor,
+        order: Tensor,
+        mask: Tensor,
+    ) -> "Scan":
+        """A table of all gates outgrows the caches, so it is made only where it serves."""
+        plain = not torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu")
+        if plain and len(inputs) >= len(rows) and inputs.shape[1] <= NARROW:
+            return cls(inputs.float(), weight, rows, order, mask, entry)
+        return cls(linear(inputs, *entry).float(), weight, rows, order, mask)
+
+
+_TENSORS = Scan._fields.index("entry")
+
+
+class Plan(NamedTuple):
+    """How many steps each time has, and the earlier step that each goes on from."""
+
+    running: np.ndarray
+    parents: np.ndarray
 
 
 def _groups(tensors: Sequence[Tensor], size: int) -> list[Sequence[Tensor]]:
@@ -172,26 +88,47 @@ def _run(kernels: list[Callable[[], None]], work: int) -> None:
             kernel()
 
 
+def _forward_pass(
+    scans: Sequence[Scan], plans: Sequence[Plan], for_backward: bool = False
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The states, and what a backward pass needs. Without one, old steps are written over."""
+    kernels: list[Callable[[], None]] = []
+    outputs, saved = [], []
+    for scan, plan in zip(scans, plans, strict=True):
+        table, weight, rows, order, mask, entry = scan
+        count, units = len(order), weight.shape[1]
+        input_weight, bias = entry or (weight[:0], weight.new_empty(0))
+        gates = table.new_empty(count if for_backward else 1, 4 * units)
+        cell = _with_zero_rows(count if for_backward else 2 * int(plan.running.max()), units)
+        incoming = _with_zero_rows(count if for_backward else BLOCK, units)
+        inputs = _with_zero_rows(BLOCK, input_weight.shape[1])
+        outputs.append(table.new_empty(count, units))
+        products = _product(incoming, weight), _product(inputs, input_weight)
+        scales = torch.from_numpy(_SCALES.repeat(units))
+        arrays = _arrays(table, rows, order, mask, bias, scales, gates, cell, outputs[-1])
+        kernels.append(partial(forward_loop, *plan, *products, *arrays))
+        saved += [weight, rows, order, mask, gates, cell, incoming]
+    _run(kernels, _work(scans))
+    return outputs, saved
+
+
+def _product(left: Tensor, weight: Tensor) -> tuple[np.ndarray, ...]:
+    """What `multiply` needs for `left @ weight.t()`."""
+    panels = pack(weight.t())
+    return left.numpy(), panels, result_buffer(panels)
+
+
+def _work(scans: Sequence[Scan]) -> int:
+    return min(len(scan.order) * scan.weight.numel() for scan in scans)
+
+
 class _Scans(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, running: np.ndarray, keep_gates: bool, *tensors: Tensor
-    ) -> tuple[Tensor, ...]:
-        kernels: list[Callable[[], None]] = []
-        outputs, saved = [], []
-        scans = [Scan(*group) for group in _groups(tensors, len(Scan._fields))]
-        for table, weight, rows, order, mask in scans:
-            count, units, panels = len(order), weight.shape[1], pack(weight.t())
-            gates = table.new_empty(count if keep_gates else 1, 4 * units)
-            cell, incoming = _with_zero_rows(count, units), _with_zero_rows(count, units)
-            outputs.append(table.new_empty(count, units))
-            arrays = _arrays(table, rows, order, mask, gates, cell, incoming, outputs[-1])
-            product = result_buffer(BLOCK, panels)
-            kernels.append(partial(_forward, running, panels, product, *arrays))
-            saved += [weight, rows, order, mask, gates, cell, incoming]
-        ctx.running, ctx.table_shapes = running, [scan.table.shape for scan in scans]
-        ctx.work = min(len(scan.order) * scan.weight.numel() for scan in scans)
-        _run(kernels, ctx.work)
+    def forward(ctx: Any, plan: Plan, *tensors: Tensor) -> tuple[Tensor, ...]:
+        scans = [Scan(*group) for group in _groups(tensors, _TENSORS)]
+        outputs, saved = _forward_pass(scans, [plan] * len(scans), for_backward=True)
+        ctx.running, ctx.table_shapes = plan.running, [scan.table.shape for scan in scans]
+        ctx.work = _work(scans)
         ctx.save_for_backward(*saved)
         return tuple(outputs)
 
@@ -205,12 +142,12 @@ class _Scans(torch.autograd.Function):
             d_gates, d_table = _with_zero_rows(*gates.shape), gates.new_zeros(shape)
             panels, d_cell = pack(weight), torch.zeros_like(mask)
             arrays = _arrays(rows, order, mask, gates, cell, d_output, d_cell, d_gates, d_table)
-            product = result_buffer(BLOCK, panels)
-            kernels.append(partial(_backward, ctx.running, panels, product, *arrays))
+            product = result_buffer(panels)
+            kernels.append(partial(backward_loop, ctx.running, panels, product, *arrays))
             later = slice(ctx.running[0], len(order))
             results.append((d_table, d_gates[later], incoming[later]))
         _run(kernels, ctx.work)
-        gradients: list[Tensor | None] = [None, None]
+        gradients: list[Tensor | None] = [None]
         with torch.autocast("cpu", enabled=False):
             for d_table, d_gates, incoming in results:
                 gradients += [d_table, d_gates.t() @ incoming, None, None, None]
@@ -219,6 +156,31 @@ class _Scans(torch.autograd.Function):
 
 def run_scans(scans: Sequence[Scan], running: list[int]) -> list[Tensor]:
     """Each direction's states. Two directions run at once where torch may use two threads."""
-    tensors = chain.from_iterable(scans)
+    sizes = np.array(running)
+    plan = Plan(sizes, np.arange(sizes.sum()) - np.repeat(np.roll(sizes, 1), sizes))
+    if not torch.is_grad_enabled():
+        return _forward_pass(scans, [plan] * len(scans))[0]
     with torch.autocast("cpu", enabled=False):
-        return list(_Scans.apply(np.array(running), torch.is_grad_enabled(), *tensors))
+        return list(_Scans.apply(plan, *chain.from_iterable(scan[:_TENSORS] for scan in scans)))
+
+
+def last_states(scans: Sequence[Scan], running: list[int]) -> list[Tensor]:
+    """Each direction's state after each sequence, longest first, with no mask and no gradient.
+
+    Sequences that begin alike share those steps, which halves the work on a text's spellings.
+    """
+    merged, plans, ends = [], [], []
+    for scan in scans:
+        inputs, made, levels = len(scan.table), 0, []
+        reached = np.full(running[0], -1)
+        for rows in np.split(scan.rows.numpy(), np.cumsum(running[:-1], dtype=int)):
+            steps, places = np.unique(reached[: len(rows)] * inputs + rows, return_inverse=True)
+            reached[: len(rows)] = made + places
+            made += len(steps)
+            levels.append(steps)
+        parents, rows = np.divmod(np.concatenate(levels), inputs)
+        merged.append(scan._replace(rows=torch.from_numpy(rows), order=torch.arange(made)))
+        plans.append(Plan(np.array([len(steps) for steps in levels]), parents))
+        ends.append(torch.from_numpy(reached))
+    outputs, _ = _forward_pass(merged, plans)
+    return [states.index_select(0, end) for states, end in zip(outputs, ends, strict=True)]

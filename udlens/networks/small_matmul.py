@@ -8,26 +8,38 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 from torch import Tensor
 from torch.nn.functional import pad
 
 from udlens._util.compiled import kernel
 
-ROWS, COLUMNS = 4, 16
+# Numba keeps its machine code apart by these same features.
+_FEATURES = config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = get_host_cpu_features()
+#: A tile takes half of the vector registers. Its shape changes no result.
+ROWS, COLUMNS = 4, 64 if "+avx512f" in _FEATURES else 16
+BLOCK = 32  # rows handled together, so that their products stay in the nearest cache
 
 
 def pack(matrix: Tensor) -> np.ndarray:
     """[inner, column] to [panel, inner, COLUMNS], padded with zeros."""
     padded = pad(matrix.detach(), (0, -matrix.shape[1] % COLUMNS))
-    return padded.unflatten(1, (-1, COLUMNS)).transpose(0, 1).contiguous().numpy()
+    return (
+        padded.unflatten(1, (padded.shape[1] // COLUMNS, COLUMNS))
+        .transpose(0, 1)
+        .contiguous()
+        .numpy()
+    )
 
 
-def result_buffer(rows: int, panels: np.ndarray) -> np.ndarray:
-    """Zeros with room for `multiply` to write whole tiles."""
-    return np.zeros((rows + ROWS, len(panels) * COLUMNS), dtype=np.float32)
+def result_buffer(panels: np.ndarray) -> np.ndarray:
+    """Zeros with room for `multiply` to write a block in whole tiles."""
+    return np.zeros((BLOCK + ROWS, len(panels) * COLUMNS), dtype=np.float32)
 
 
 @intrinsic

@@ -1,6 +1,6 @@
 """The character-level tagger of Pinter, Marone and Eisenstein (2019)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import cast
@@ -14,9 +14,18 @@ from udlens._util.errors import UdlensError, require_at_least, require_fraction
 from udlens._util.tables import numbered
 from udlens.networks.dropout import dropout
 from udlens.networks.layout import Layout, Movable
-from udlens.networks.lstm import BiLSTM, Direction, run_directions
+from udlens.networks.lstm import BiLSTM, Direction, run_directions, runs_compiled
+from udlens.networks.lstm_cpu import last_states
 from udlens.networks.tag_heads import TagHeads
-from udlens.treebank.vocabulary import UNKNOWN_CHARACTER, WORD_END, Vocabulary
+from udlens.treebank.vocabulary import (
+    UNKNOWN_CHARACTER,
+    WORD_END,
+    WORD_START,
+    Vocabulary,
+    normalise_form,
+)
+
+_CACHED_WORDS = 1024
 
 
 @dataclass(frozen=True)
@@ -61,10 +70,13 @@ class Speller:
     """The character ids of a list of forms, worked out once and then selected by batch."""
 
     def __init__(self, vocabulary: Vocabulary, forms: Sequence[str]) -> None:
-        spelled = [vocabulary.spell(form) for form in forms]
-        self.lengths = np.array([len(ids) for ids in spelled])
+        spellings = list(map(normalise_form, forms))
+        self.lengths = np.fromiter(map(len, spellings), dtype=np.int64) + 2
         self.starts = np.cumsum(self.lengths) - self.lengths
-        self.ids = np.fromiter(chain.from_iterable(spelled), dtype=np.int64)
+        self.ids = np.full(self.lengths.sum(), UNKNOWN_CHARACTER)
+        self.ids[self.starts], self.ids[self.starts + self.lengths - 1] = WORD_START, WORD_END
+        inner = vocabulary.character_ids("".join(spellings))
+        self.ids[self.ids == UNKNOWN_CHARACTER] = np.fromiter(inner, dtype=np.int64)
 
     def select(self, forms: np.ndarray | slice = slice(None)) -> Spellings:
         layout = Layout.of(self.lengths[forms])
@@ -84,7 +96,9 @@ class TaggerInput(Movable):
     def of(cls, vocabulary: Vocabulary, sentences: Sequence[Sequence[str]]) -> "TaggerInput":
         forms, ids = numbered(chain.from_iterable(sentences))
         spellings = Speller(vocabulary, forms).select()
-        return cls(spellings, torch.tensor(ids), Layout.of([len(s) for s in sentences]))
+        return cls(
+            spellings, torch.from_numpy(np.array(ids)), Layout.of([len(s) for s in sentences])
+        )
 
 
 @dataclass
@@ -123,9 +137,21 @@ class CharacterEncoder(nn.Module):
     def forward(self, spellings: Spellings) -> Tensor:
         """[form, unit]: each direction's last state, forward units first."""
         layout = spellings.layout
+        if runs_compiled(self.embedding.weight) and not (self.training or torch.is_grad_enabled()):
+            return self._from_shared_steps(spellings)
         pairs = zip(self.directions, self.states(spellings), strict=True)
         ends = [s.index_select(0, layout.first if d.backward else layout.last) for d, s in pairs]
         return torch.cat(ends, dim=1)
+
+    def _from_shared_steps(self, spellings: Spellings) -> Tensor:
+        layout, table = spellings.layout, self.embedding(spellings.alphabet)
+        directions = cast(Iterable[Direction], self.directions)
+        scans = [
+            d.scan(table, d.rows(layout, spellings.characters), layout, None) for d in directions
+        ]
+        longest_first = layout.owner[layout.forward[: len(layout.lengths)]]
+        states = torch.cat(last_states(scans, layout.running), dim=1)
+        return torch.empty_like(states).index_copy_(0, longest_first, states)
 
 
 class TaggerNetwork(nn.Module):
@@ -149,8 +175,16 @@ class TaggerNetwork(nn.Module):
         self.temperatures: dict[str, list[float]] = {}
 
     def forward(self, batch: TaggerInput) -> TaggerOutput:
-        vectors = self.characters(batch.spellings).index_select(0, batch.form_ids)
-        return self.from_vectors(vectors, batch.layout)
+        return self.from_vectors(self._vectors(batch), batch.layout)
+
+    def _vectors(self, batch: TaggerInput) -> Tensor:
+        return self.characters(batch.spellings).index_select(0, batch.form_ids)
+
+    def predict(self, batch: TaggerInput) -> Iterator[Tensor]:
+        """The log-probabilities of `forward`, in parts that stay in a CPU's caches."""
+        states = self.words(self._vectors(batch), batch.layout)[-1]
+        size = _CACHED_WORDS if states.is_cpu else len(states)
+        return map(self.heads, states.tensor_split([*range(size, len(states) - size // 2, size)]))
 
     def from_vectors(self, vectors: Tensor, layout: Layout) -> TaggerOutput:
         layers = [vectors, *self.words(vectors, layout)]

@@ -2,10 +2,10 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, repeat
 
 from udlens._util.tables import grouped
 from udlens.treebank.sentence import DEPREL, FEATS, HEAD, UPOS, Sentence
@@ -153,9 +153,11 @@ class Vocabulary:
     def _character_ids(self) -> dict[str, int]:
         return {c: i for i, c in enumerate(self.characters, WORD_END + 1)}
 
+    def character_ids(self, text: str) -> Iterator[int]:
+        return map(self._character_ids.get, text, repeat(UNKNOWN_CHARACTER))
+
     def spell(self, form: str) -> list[int]:
-        ids = [self._character_ids.get(c, UNKNOWN_CHARACTER) for c in normalise_form(form)]
-        return [WORD_START, *ids, WORD_END]
+        return [WORD_START, *self.character_ids(normalise_form(form)), WORD_END]
 
     def feature_ids(self, cell: str) -> list[int]:
         entries = {attribute_of(entry): entry for entry in split_features(cell)}
@@ -166,7 +168,7 @@ class Vocabulary:
 
     def feature_cell(self, ids: Iterable[int]) -> str:
         chosen = zip(self.features.values(), ids, strict=True)
-        return "|".join(values[i] for values, i in chosen if i > 0) or ABSENT
+        return "|".join([values[i] for values, i in chosen if i > 0]) or ABSENT
 
 
 def label_ids(labels: Sequence[str], values: Iterable[str]) -> list[int]:
