@@ -4,26 +4,17 @@ python -m benchmarks.tiny_model English-EWT tiny-gpt2
 """
 
 import argparse
-from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from tokenizers import ByteLevelBPETokenizer
-from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
+from transformers import GPT2Config, GPT2LMHeadModel
 
+from benchmarks.shapes import text_of, tokenizer_of
 from udlens._util.fitting import fit, learning_rate_factor
-from udlens.text.spacing import SpacedWords
 from udlens.treebank import load_treebank
 
-END = "<|endoftext|>"
 KEPT = (0, 8, 32, 128, 256, 512, 1024, 2048)
 BATCH, LENGTH = 16, 64
-
-
-def tokenizer_of(texts: Sequence[str]) -> PreTrainedTokenizerFast:
-    pieces = ByteLevelBPETokenizer()
-    pieces.train_from_iterator(texts, 2000, show_progress=False, special_tokens=[END])
-    return PreTrainedTokenizerFast(tokenizer_object=pieces._tokenizer, bos_token=END, eos_token=END)
 
 
 def main() -> None:
@@ -31,10 +22,7 @@ def main() -> None:
     parser.add_argument("treebank", help="only its train is read")
     parser.add_argument("folder", type=Path)
     options = parser.parse_args()
-    texts = [
-        "".join(form + " " * space for form, space in zip(words, words.spaces, strict=True)).strip()
-        for words in map(SpacedWords.of, load_treebank(options.treebank).train)
-    ]
+    texts = [*map(text_of, load_treebank(options.treebank).train)]
     tokenizer = tokenizer_of(texts)
     stream = torch.tensor([i for ids in tokenizer(texts)["input_ids"] for i in (0, *ids)])
     torch.manual_seed(1)
