@@ -14,9 +14,12 @@ import torch
 from helpers import TINY_BERT
 
 from udlens import UdlensError
+from udlens._util import host_memory
 from udlens._util.files import cached_bytes
 from udlens.embeddings.lookup import open_source, restore_source
 from udlens.lens import probe
+from udlens.probing.reader import LayerReader
+from udlens.runtime.transformer import Transformer
 from udlens.store.rows import as_stored
 from udlens.store.vectors import StoredVectors
 from udlens.treebank.generated import Language
@@ -254,3 +257,64 @@ def test_vectors_that_are_not_cached_need_the_disk_only_if_they_are_large(
     del spilled, stored
     gc.collect()
     assert not list(tmp_path.glob("scratch/*"))
+
+
+def test_vectors_that_are_not_cached_stay_in_memory_where_there_is_no_disk(
+    source, tmp_path, monkeypatch
+):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("UDLENS_CACHE", str(tmp_path / "file/cache"))
+    monkeypatch.setattr("udlens.store.passes.MEMORY_BYTES", 1000)
+    source.reproducible = False
+    assert_right(filled(source, SENTENCES), source)
+    monkeypatch.setattr("udlens.store.memory.free_host_memory", lambda: 1000)
+    with pytest.raises(UdlensError, match="cannot write the cache"):
+        filled(source, SENTENCES)
+
+
+def test_a_disk_that_fills_up_under_the_writer_is_an_error(source, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch, pytest.raises(UdlensError, match="No space.*UDLENS_CACHE"):
+        patch.setattr("udlens.store.disk.RowFile.write", full)
+        filled(source, SENTENCES)
+    assert_right(filled(source, SENTENCES), source)
+
+
+def test_a_text_is_cut_once_for_a_model_and_its_control(source, monkeypatch):
+    cut, usual = [], Transformer.alignments
+    monkeypatch.setattr(Transformer, "alignments", lambda t, s: cut.extend(s) or usual(t, s))
+    LayerReader(source, control=True).cache([SENTENCES])
+    assert len(cut) == len(SENTENCES)
+
+
+@pytest.mark.parametrize("pooling", ["mean", "first", "last"])
+def test_no_vector_depends_on_the_size_of_a_batch(pooling, source, monkeypatch):
+    source, text = open_source(TINY_BERT, [1, 2], pooling), [s.forms for s in SENTENCES[:8]]
+    source.windows.longest = 12  # so that some words lie in two windows
+    expected = source.token_vectors(text)
+    monkeypatch.setattr("udlens.runtime.windows.BATCH_PIECES", 1)
+    torch.testing.assert_close(source.token_vectors(text), expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "line, limit, used, prefix",
+    [
+        ("0::/job/step", "memory.max", "memory.current", ""),
+        ("4:memory:/job/step", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+    ],
+)
+def test_a_limit_on_the_hosts_memory_is_heeded(line, limit, used, prefix, tmp_path, monkeypatch):
+    (tmp_path / "own").write_text(f"3:cpu:/\n{line}\n")
+    job = tmp_path / line.split(":")[1] / "job"
+    (job / "step").mkdir(parents=True)
+    for folder, most in {job: "1000", job / "step": "max"}.items():
+        (folder / limit).write_text(most)
+        (folder / used).write_text("700\n")
+        (folder / "memory.stat").write_text(f"{prefix}active_file 20\n{prefix}inactive_file 30\n")
+    monkeypatch.setattr(host_memory, "_MEMBERSHIPS", tmp_path / "own")
+    monkeypatch.setattr(host_memory, "_GROUPS", tmp_path)
+    assert host_memory.free_host_memory() == 350
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "1")
+    assert host_memory.free_host_memory() == 0

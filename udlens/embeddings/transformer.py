@@ -9,7 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from udlens._util.batching import within_memory
+from udlens._util.devices import CPU
 from udlens._util.errors import UdlensError
+from udlens._util.precision import full_precision
 from udlens._util.transfers import to_device
 from udlens.embeddings.source import Bands, EmbeddingSource, Layer
 from udlens.runtime.hub import ModelFiles
@@ -31,6 +34,8 @@ class TransformerSource(EmbeddingSource):
 
     _tuned = False
     _windows: Windows | None = None
+    #: Where a network that is loaded now should go.
+    _destination = CPU
 
     def __init__(
         self, location: str | Transformer, layer: Layer = None, pooling: Pooling = "mean"
@@ -113,9 +118,9 @@ class TransformerSource(EmbeddingSource):
     # The network.
 
     def load(self) -> nn.Module:
-        self._windows = self.transformer.load(
-            self.layers, self.random_seed is not None, self._tuned
-        )
+        random, device = self.random_seed is not None, self._destination
+        with within_memory(self.location), full_precision(device):
+            self._windows = self.transformer.load(self.layers, random, self._tuned, device)
         return self._windows.backbone.model
 
     def load_random(self) -> nn.Module:
@@ -137,7 +142,11 @@ class TransformerSource(EmbeddingSource):
         return layers[-1] <= self.layers[-1]
 
     def move_to(self, device: torch.device | str) -> None:
-        self.transformer.move(self.network, device)
+        self._destination = torch.device(device)
+        try:
+            self.transformer.move(self.network, device)
+        finally:
+            self._destination = CPU
 
     def trainable_parameters(self) -> list[nn.Parameter]:
         if self.transformer.spec.encoder_device_map:

@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from udlens._util.devices import CPU
 from udlens._util.errors import UdlensError
 from udlens.runtime import blocks, loading
 from udlens.runtime.backbone import Backbone
@@ -57,11 +58,18 @@ class InMemory(Transformer):
         with self._refusing():
             return len(Backbone(self.model, self.name).table.weight)
 
-    def load(self, layers: list[int], random: bool = False, tuned: bool = False) -> Windows:
+    def load(
+        self,
+        layers: list[int],
+        random: bool = False,
+        tuned: bool = False,
+        device: torch.device = CPU,
+    ) -> Windows:
         """Only the control is built: the text model, untrained, in the given one's precision."""
         text = blocks.text_model(self.model)
         config = copy.deepcopy(text.config)
         model = loading.load_untrained(type(text), config, text.dtype, layers[-1])
+        self.move(model, device)
         return self.examine(model.requires_grad_(False).eval(), layers[-1])
 
     def load_with_head(self) -> Windows:

@@ -15,6 +15,7 @@ from typing import Any, Self
 import torch
 
 from udlens._util.batching import is_out_of_memory, within_memory
+from udlens._util.devices import CPU
 from udlens._util.errors import UdlensError, first_line
 from udlens.runtime import hub, loading, pruning
 from udlens.runtime.backbone import Backbone
@@ -180,13 +181,20 @@ class Transformer:
 
     # The network.
 
-    def load(self, layers: list[int], random: bool = False, tuned: bool = False) -> Windows:
+    def load(
+        self,
+        layers: list[int],
+        random: bool = False,
+        tuned: bool = False,
+        device: torch.device = CPU,
+    ) -> Windows:
         """The text model, as far as `layers` need it. `random`: with untrained weights."""
         self._refuse_unmendable()
         precision = "32" if self._is_mixed(tuned) else self.precision
         log.info("Loading %s in %s", self.name, _named(precision))
         model, missing = self._load(loading.DTYPES[precision], layers[-1], random)
         pruning.without_layer_drop(model.eval())
+        self.move(model, device)  # before it is tried, which takes a CPU long for a large model
         windows = self.examine(model, layers[-1], tuned)
         if missing & self._used(windows.backbone, layers):
             raise UdlensError(f"{self.name} lacks some of its encoder's weights; fetch it again")
