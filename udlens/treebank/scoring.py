@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -25,8 +26,9 @@ UNIVERSAL_FEATURES = frozenset(
 )
 
 
-def universal_features(cell: str) -> list[str]:
-    return sorted(e for e in split_features(cell) if attribute_of(e) in UNIVERSAL_FEATURES)
+@lru_cache(maxsize=4096)
+def universal_features(cell: str) -> tuple[str, ...]:
+    return tuple(sorted(e for e in split_features(cell) if attribute_of(e) in UNIVERSAL_FEATURES))
 
 
 def has_ufeats(sentences: Sequence[Sentence]) -> bool:

@@ -33,6 +33,8 @@ class Sentence:
     columns: Columns = STANDARD
     #: Whether a header for `columns` belongs above this sentence, as above a file's first.
     opens: bool = field(default=True, compare=False)
+    #: The columns that have been asked for, each as one string, which takes little memory.
+    _joined: dict[int, str] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
     def from_words(cls, words: Sequence[str], source: str = "<words>", line: int = 1) -> "Sentence":
@@ -72,7 +74,12 @@ class Sentence:
         return [cell.strip(" ") or "_" for cell in self._cells(place)]
 
     def _cells(self, place: int) -> list[str]:
-        return [self.lines[i].split("\t", place + 1)[place] for i in self.word_lines]
+        if joined := self._joined.get(place):
+            return joined.split("\t")
+        lines, cuts = self.lines, place + 1
+        cells = [lines[i].split("\t", cuts)[place] for i in self.word_lines]
+        self._joined[place] = "\t".join(cells)
+        return cells
 
     @property
     def heads(self) -> list[int]:
@@ -129,11 +136,13 @@ class Sentence:
 
     def with_misc(self, key: str, values: Iterable[object]) -> "Sentence":
         """A copy with `key=value` last in each word's MISC, in place of any earlier such entry."""
-        cells = []
+        cells, start = [], key + "="
         for cell, value in zip(self.column(MISC), values, strict=True):
-            entries = [] if cell.strip() == "_" else cell.split("|")
-            kept = [entry for entry in entries if not entry.startswith(key + "=")]
-            cells.append("|".join([*kept, f"{key}={value}"]))
+            kept = [] if cell.strip() == "_" else [cell]
+            if start in cell:
+                kept = [entry for entry in cell.split("|") if not entry.startswith(start)]
+            kept.append(f"{start}{value}")
+            cells.append("|".join(kept))
         return self.with_columns({MISC: cells})
 
     def with_comments(self, values: Mapping[str, object]) -> "Sentence":
