@@ -55,15 +55,12 @@ def predict(arguments: list[str]) -> None:
     options.input = "-" if options.input is None else options.input
     sentences = streams.open_input(options)
     check_output(options.output, CONLLU)
-    models = [streams.load_model(name, options) for name in options.models]
-    _check_apart(options.models, models)
-    if options.embeddings and not any(getattr(model, "source", None) for model in models):
-        raise UdlensError("--data.embeddings would have no effect: no model reads word vectors")
-    # The rate is for each curve model. With none, the last model is left to refuse it.
-    curves = [model for model in models if getattr(model, "rates", None)] or models[-1:]
-    models = [model.with_rate(options.rate) if model in curves else model for model in models]
-    gc.freeze()  # or the collector would scan all of torch's objects again for every chunk
+    # What is loaded lasts. The collector would scan it as it grows, and again for every chunk.
+    gc.disable()
     try:
+        models = _load(options)
+        gc.freeze()
+        gc.enable()
         with open_output(options.output) as output:
             for chunk in chunks(streams.with_progress(sentences, options), options.buffer_words):
                 for model in models:
@@ -72,6 +69,17 @@ def predict(arguments: list[str]) -> None:
                 output.flush()
     finally:
         gc.unfreeze()
+        gc.enable()
+
+
+def _load(options: argparse.Namespace) -> list["Model"]:
+    models = [streams.load_model(name, options) for name in options.models]
+    _check_apart(options.models, models)
+    if options.embeddings and not any(getattr(model, "source", None) for model in models):
+        raise UdlensError("--data.embeddings would have no effect: no model reads word vectors")
+    # The rate is for each curve model. With none, the last model is left to refuse it.
+    curves = [model for model in models if getattr(model, "rates", None)] or models[-1:]
+    return [model.with_rate(options.rate) if model in curves else model for model in models]
 
 
 def _from_tags(options: argparse.Namespace) -> None:
