@@ -25,8 +25,8 @@ from udlens.embeddings.lookup import open_language_model
 from udlens.jobs import Inputs
 from udlens.lens import EditSettings, judge, pairs
 from udlens.treebank import Treebank, load_treebank
-from udlens.usage.edits import Change, PausedCases, Treatment
 from udlens.usage.interventions import Interventions
+from udlens.usage.margins import Change, PausedCases, Treatment
 
 DECODER, MASKED = "openai-community/gpt2", "google-bert/bert-base-cased"
 BATCH = 16
@@ -92,16 +92,16 @@ def _sweep(treebank: Treebank, edits: int) -> str:
         (experiment,) = Interventions(inputs, settings).experiments
         single = [i for i, case in enumerate(experiment.cases) if len(case.texts) == 1]
         cases = np.array(sorted(single, key=lambda i: len(experiment.cases[i].texts[0].ids)))
-        treatments = [Treatment(cases, "controller", adding(shift)) for shift in shifts]
+        treatments = [Treatment(cases, change=adding(shift)) for shift in shifts]
         paused, margins, started = None, [], time.perf_counter()
         for layer in range(model.depth):
-            paused = model.pause([text.ids for text in experiment.texts], layer, paused)
-            margins += PausedCases(model, experiment, paused).margins(treatments)
+            paused = model.pause(experiment.texts, layer, paused, for_edits=True)
+            margins += PausedCases(model, experiment, [paused]).margins(treatments)
         seconds = time.perf_counter() - started
     texts = (experiment.cases[i].texts[0] for i in cases)
     given = [(t.ids, t.places["controller"], t.asked[0][1], t.against[0][1]) for t in texts]
     theirs = _theirs("nnsight", model=DECODER, cases=given, shifts=shifts.tolist())
-    return _verdict("nnsight", theirs, seconds, torch.cat(margins).numpy())
+    return _verdict("nnsight", theirs, seconds, torch.cat(margins).ravel().numpy())
 
 
 BENCHMARKS: dict[str, Callable[[Treebank], str]] = {

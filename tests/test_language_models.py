@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from architectures import DEPTH, WIDTH, saved, tiny_model, tokenizer
@@ -12,10 +13,12 @@ from udlens import UdlensError
 from udlens.embeddings import LoadingSpec
 from udlens.embeddings.lookup import open_language_model
 from udlens.lens import judge
-from udlens.runtime.language_model import Resumption
+from udlens.runtime.passes import Replacements
+from udlens.runtime.sites import Site
+from udlens.runtime.texts import Queries, Texts
 
 PAIRS = [("Otters sleep now.", "Otters sleeps now."), ("Otters are", "Otter"), ("I am", "We am")]
-#: Whether each takes a tree of texts, and whether its lower blocks can be skipped.
+#: Whether each takes a tree of texts with its context, and whether its lower blocks can be skipped.
 DECODERS = {
     "gpt2": (True, True),
     "llama": (True, True),
@@ -23,6 +26,8 @@ DECODERS = {
     "gpt_neox": (True, True),
     "mixtral": (True, True),
     "opt": (True, True),
+    "gptj": (True, True),
+    "gpt_neo": (True, True),
     "bloom": (False, True),
     "mpt": (False, True),
     "mamba": (False, True),
@@ -151,10 +156,13 @@ def test_the_head_runs_in_float32_and_the_model_stays_as_it_was(kind, dtype, mon
 
         exact.base_model.register_forward_hook(given_states)
         expected = exact(input_ids=ids).logits[0].double().log_softmax(1)[2].tolist()
-    jobs = [Resumption(0, ((2, piece),)) for piece in range(len(expected))]
+    each = Queries.of([(0, ((2, piece),), ()) for piece in range(len(expected))])
+    margin = Queries.of([(0, ((2, 50),), ((2, 60),))])
     with opened.running("cpu"):
-        found = opened.resume(opened.pause(texts, 1), jobs)
+        paused = opened.pause(Texts.of(texts), 1)
+        found, difference = (opened.resume(paused, own) for own in (each, margin))
     assert found.tolist() == pytest.approx(expected, abs=1e-4)
+    assert difference.item() == pytest.approx(expected[50] - expected[60], abs=1e-4)
     torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
     assert not any("forward" in vars(part) for part in model.modules())
 
@@ -172,13 +180,17 @@ def test_a_learned_edit_keeps_no_float32_copy_of_the_head():
     for dtype in (torch.float32, torch.bfloat16):
         opened = language_model(model.to(dtype), tokenizer=tokenizer())
         with opened.running("cpu"):
-            paused, jobs = opened.pause([(2, 9, 10)], 2), [Resumption(0, ((2, 50),), (), (1, 0))]
-            vectors, kept = paused.at([0], [1]).clone().requires_grad_(), []
+            paused, asked = (
+                opened.pause(Texts.of([(2, 9, 10)]), 2),
+                Queries.of([(0, ((2, 50),), ())]),
+            )
+            vectors, kept = paused.at(np.array([0]), np.array([1])).requires_grad_(), []
+            replaced = Replacements(np.array([1]), np.array([2]), vectors)
             watching = torch.autograd.graph.saved_tensors_hooks(
                 lambda tensor, kept=kept: kept.append(tensor) or tensor, lambda tensor: tensor
             )
             with torch.enable_grad(), watching:
-                gradients += torch.autograd.grad(opened.resume(paused, jobs, vectors), vectors)
+                gradients += torch.autograd.grad(opened.resume(paused, asked, replaced), vectors)
     assert {tensor.dtype for tensor in kept if tensor.numel() == 150 * WIDTH} == {torch.bfloat16}
     assert torch.cosine_similarity(*gradients).item() > 0.99
 
@@ -215,53 +227,132 @@ def test_an_adapter_on_the_head_counts(tmp_path):
     assert_scored_as(left_to_right, model, tokenizer())
 
 
+def with_a_hook(opened, ids, layer, place, vector):
+    """[place, piece]: the log-probabilities of one text, in which a vector may be replaced."""
+    calls = []
+
+    def replace(_, __, output):
+        calls.append(None)
+        if place >= 0 and len(calls) == layer:
+            states = (output if torch.is_tensor(output) else output[0]).clone()
+            states[0, place] = vector
+            return states if torch.is_tensor(output) else (states, *output[1:])
+        return None
+
+    hooks = [block.register_forward_hook(replace) for block in opened.backbone.stack]
+    logits = opened.backbone.model(input_ids=torch.tensor([ids]), use_cache=False).logits
+    [hook.remove() for hook in hooks]
+    return logits[0].log_softmax(1)
+
+
+def assert_resumed_as_with_hooks(opened, paused, asked, places, layers):
+    vectors = torch.randn(len(asked), WIDTH, requires_grad=True)
+    expected = []
+    with torch.enable_grad():
+        found = opened.resume(paused, Queries.of(asked), Replacements(places, layers, vectors))
+        for (text, added, subtracted), *edit in zip(asked, layers, places, vectors, strict=True):
+            plain = with_a_hook(opened, paused.texts[text], *edit)
+            expected.append(sum(plain[t] for t in added) - sum(plain[t] for t in subtracted))
+        weights, both = torch.randn(len(asked)), (found.float(), torch.stack(expected))
+        slopes = [torch.autograd.grad(weights @ each, vectors)[0] for each in both]
+    torch.testing.assert_close(*both, atol=1e-4, rtol=0)
+    torch.testing.assert_close(*slopes, atol=1e-5, rtol=1e-3)
+
+
 @pytest.mark.parametrize("kind", [*DECODERS, *MASKED])
 def test_a_resumed_pass_is_one_with_a_hook(kind):
-    model, texts = model_of(kind), [(2, 9, 10, 11, 12), (2, 9, 10, 30, 31, 32, 33)]
-    vectors, opened = torch.randn(2, WIDTH), language_model(model, tokenizer=with_mask())
-    jobs = [
-        Resumption(text, ((4, 50), (3, 51)), ((4, 52),), replaced)
-        for text in (0, 1)
-        for replaced in (None, (1, 0), (3, 1))
-    ]
-
-    def with_hook(job, layer):
-        calls = []
-
-        def replace(_, __, output):
-            calls.append(None)
-            if job.replaced and len(calls) == layer:
-                states = output if torch.is_tensor(output) else output[0]
-                states[0, job.replaced[0]] = vectors[job.replaced[1]]
-
-        hooks = [block.register_forward_hook(replace) for block in opened.backbone.stack]
-        found = log_softmax(model, texts[job.text])
-        [hook.remove() for hook in hooks]
-        return (found[4, 50] + found[3, 51] - found[4, 52]).item()
-
+    texts = Texts.of([(2, 9, 10, 11, 12), (2, 9, 10, 30, 31, 32, 33)])
+    opened, places = language_model(model_of(kind), with_mask()), np.array([-1, 1, 3] * 2)
     with opened.running("cpu"):
-        paused = opened.pause(texts, 0)
+        paused = opened.pause(texts, 0, for_edits=True)
         for layer in range(1, DEPTH + 1):
             paused = opened.pause(texts, layer, paused)
-            expected = [with_hook(job, layer) for job in jobs]
-            assert opened.resume(paused, jobs, vectors).tolist() == pytest.approx(
-                expected, abs=1e-4
-            )
-        assert (bool(opened._row_size), opened._skips) == DECODERS.get(kind, (False, True))
+            added = ((4, 50),) if layer % 2 else ((4, 50), (3, 51))
+            asked = [(text, added, ((4, 52),)) for text in (0, 0, 0, 1, 1, 1)]
+            assert_resumed_as_with_hooks(opened, paused, asked, places, np.full(6, layer))
+        assert (bool(paused.context), opened.passes.skips) == DECODERS.get(kind, (False, True))
 
 
-def test_what_is_shared_or_below_the_edit_runs_once():
+@pytest.mark.parametrize("for_edits", [True, False])
+@pytest.mark.parametrize("kind, window", [("llama", None), ("mistral", 16), ("gpt_neo", 24)])
+def test_many_texts_in_rows_of_trees_with_edits_at_several_layers(
+    kind, window, for_edits, monkeypatch
+):
+    monkeypatch.setattr("udlens.runtime.packing._WIDTH", 12)
+    monkeypatch.setattr("udlens.runtime.passes._LOGITS", 1000)
+    rng, name = np.random.default_rng(0), "window_size" if kind == "gpt_neo" else "sliding_window"
+    texts = Texts.of([rng.integers(9, 11, size) for size in (*rng.integers(1, 12, 12), 27)])
+    numbers = np.r_[rng.integers(len(texts), size=40), 12]
+    lengths = texts.lengths[numbers]
+    asked = [(text, ((n - 1, 50),), ()) for text, n in zip(numbers, lengths, strict=True)]
+    opened = language_model(model_of(kind, **{name: window} if window else {}), tokenizer())
+    with opened.running("cpu"):
+        paused = opened.pause(texts, 1, for_edits=for_edits)
+        for top in (1, DEPTH):
+            edits = rng.integers(-1, lengths), rng.integers(1, top + 1, len(asked))
+            assert_resumed_as_with_hooks(opened, paused, asked, *edits)
+    assert bool(paused.context) == for_edits
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "bert"])
+def test_variants_of_an_edit_share_a_pass_and_no_piece(kind):
+    opened, shifts = language_model(model_of(kind), with_mask()), torch.randn(3, WIDTH)
+    texts, site = Texts.of([(2, 9, 10, 11, 12, 3), (2, 9, 10, 30, 31, 32, 3)]), Site("residual", 1)
+    asked = [(text, ((4, 50),), ((4, 52),)) for text in (0, 1)]
+    shifts[-1] = 0
+
+    def shifted(variants):
+        return lambda states: states + shifts[variants]
+
+    with opened.running("cpu"):
+        paused, variants = opened.pause(texts, 1, for_edits=True), np.array([0, 0, 1, 1])
+        found = opened.resume(paused, Queries.of(asked * 2), None, {site: shifted}, variants)
+        for margin, text, variant in zip(found, (0, 1, 0, 1), variants, strict=True):
+            own, states = slice(1, -1 if kind == "bert" else None), texts.starts[text : text + 2]
+            vectors = paused.states[slice(*states)].clone()
+            vectors[own] += shifts[variant]
+            ids = torch.tensor([texts[text]])
+            edits = {site: lambda _, vectors=vectors: vectors[None]}
+            logits = opened.backbone.run(ids, ids * 0 + 1, logits=True, edits=edits).logits[0, 4]
+            assert margin.item() == pytest.approx((logits[50] - logits[52]).item(), abs=1e-5)
+
+
+@pytest.mark.parametrize("for_edits, before", [(True, 0), (False, 3)])
+def test_no_work_is_done_that_a_margin_does_not_need(for_edits, before):
     model, seen = model_of("gpt2"), []
     opened = language_model(model, tokenizer=tokenizer())
+    asked = Queries.of([(0, ((5, 50),), ((5, 51),))] * 3)
+    replaced = Replacements(np.full(3, 3), np.full(3, 1), torch.randn(3, WIDTH))
     with opened.running("cpu"):
-        paused = opened.pause([(2, 9, 10, 11, 12, 13)], 2)
-        jobs = [Resumption(0, ((5, 50),), (), (4, i)) for i in range(3)]
-        opened.resume(paused, jobs, torch.randn(3, WIDTH))  # which tries the shortcuts first
+        paused = opened.pause(Texts.of([(2, 9, 10, 11, 12, 13)]), 1, for_edits=for_edits)
+        opened.resume(paused, asked, replaced)  # which tries the shortcuts first
         for part in (*(block.mlp for block in model.transformer.h), model.lm_head):
-            part.register_forward_hook(lambda _, given, __: seen.append(given[0].shape[1]))
-        opened.resume(paused, jobs, torch.randn(3, WIDTH))
-    assert seen == [4 + 3 * 2, 3]  # the top block, and the head
+            part.register_forward_hook(lambda _, __, output: seen.append(output.shape[1:]))
+        opened.resume(paused, asked, replaced)
+    assert seen == [(before + 3 * 3, WIDTH), (3, WIDTH), (3, 2)]  # two blocks, and the head
     assert not any("forward" in vars(part) for part in model.modules())
+
+
+def test_a_head_that_treats_pieces_by_their_number_is_not_narrowed():
+    model, asked = model_of("llama"), Queries.of([(0, ((2, 50),), ((2, 60),))])
+
+    def favour(_, __, logits):
+        logits[..., 55:] += 3
+
+    model.lm_head.register_forward_hook(favour)
+    opened, plain = language_model(model, tokenizer()), log_softmax(model, [2, 9, 10])[2]
+    with opened.running("cpu"):
+        found = opened.logprobs(Texts.of([(2, 9, 10)]), asked)
+    assert found.item() == pytest.approx((plain[50] - plain[60]).item(), abs=1e-5)
+
+
+def test_a_context_that_would_take_too_much_memory_is_not_kept(monkeypatch):
+    monkeypatch.setattr("udlens.runtime.passes._CONTEXT_BYTES", 0)
+    opened = language_model(model_of("gpt2"), tokenizer())
+    with opened.running("cpu"):
+        few, many = (Texts.of([range(2, 12)] * count) for count in (2, 500))
+        assert opened.pause(few, 1, for_edits=True).context
+        assert opened.pause(many, 1, for_edits=True).context is None
 
 
 def test_a_block_that_hands_on_more_than_its_vectors_is_not_skipped():
@@ -271,7 +362,8 @@ def test_a_block_that_hands_on_more_than_its_vectors_is_not_skipped():
     last.mlp.register_forward_hook(lambda _, __, output: output + kept.pop("side", 0))
     opened = language_model(model, tokenizer=tokenizer())
     with opened.running("cpu"):
-        found = opened.resume(opened.pause([(2, 9, 10)], 2), [Resumption(0, ((2, 50),))])
+        paused = opened.pause(Texts.of([(2, 9, 10)]), 2, for_edits=True)
+        found = opened.resume(paused, Queries.of([(0, ((2, 50),), ())]))
     assert found.item() == pytest.approx(log_softmax(model, [2, 9, 10])[2, 50].item(), abs=1e-5)
 
 

@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 import torch
 from agreeing import NUMBER, planted
-from architectures import tiny_model
+from architectures import WIDTH, tiny_model
 from helpers import refusal, shared, udlens, wandb_records, write_conllu
 from lightning import Trainer
 from scipy.stats import binomtest
-from test_language_models import log_softmax, with_mask
+from test_language_models import with_a_hook, with_mask
 
 from datamodules import JudgeDataModule
 from lightning_modules import CausalModule, JudgeModule
@@ -21,8 +21,10 @@ from udlens.jobs import Inputs
 from udlens.lens import EditSettings, intervene, judge, pairs
 from udlens.stats.intervals import by_sentence, share_interval
 from udlens.treebank import Treebank, load_treebank
-from udlens.usage.edits import METHODS, Treatment
+from udlens.usage.cases import CONTROLLER, PREDICTION
+from udlens.usage.edits import METHODS
 from udlens.usage.interventions import Interventions
+from udlens.usage.margins import PausedCases, Treatment
 
 QUICK = {"max_pairs": 40, "das_steps": 30, "das_learning_rate": 0.1, "silenced": [0.02]}
 
@@ -62,9 +64,19 @@ def test_the_probe_finds_both_features_and_the_edits_only_the_one_in_use(found):
 def test_a_part_of_a_run_gives_its_rows_of_the_whole(found):
     (model, tokenizer), settings = planted(), EditSettings(["nsubj_Gender"], **QUICK)
     part = intervene(model, agreeing.treebank(), layers=[1], tokenizer=tokenizer, settings=settings)
-    for name, table in vars(part).items():
+    for name in ("interventions", "silencing"):
         rows = getattr(found, name).query("layer == 1 and feature == 'Gender'")
-        pd.testing.assert_frame_equal(table, rows.reset_index(drop=True), atol=1e-5)
+        pd.testing.assert_frame_equal(getattr(part, name), rows.reset_index(drop=True), atol=1e-5)
+
+
+def test_layers_that_share_a_job_give_what_each_gives_alone(found):
+    (model, tokenizer), bank = planted(), agreeing.treebank()
+    study = planned(model, bank, tokenizer, **QUICK)
+    with study.model.running("cpu"):
+        tables = study.run((0, [0, 1, 2]))
+    for name, rows in tables.items():
+        alone = getattr(found, name).query("feature == 'Number'").reset_index(drop=True)
+        pd.testing.assert_frame_equal(pd.DataFrame(rows), alone, atol=1e-4)
 
 
 def test_a_search_that_diverges_is_not_reported_as_no_effect():
@@ -143,25 +155,33 @@ def test_the_margin_of_forms_in_several_pieces(kind):
     def ids(text):
         return [cutter.bos_token_id, *cutter.convert_tokens_to_ids(list(text))]
 
-    def logprob(text, place):
+    def logprob(text, place, edited):
         """Of the piece at `place`, which like any other capital is masked."""
-        if kind == "gpt2":
-            return log_softmax(model, ids(text))[place, ids(text)[place + 1]]
         shown = ids(text.lower())
-        masked = [cutter.mask_token_id if c.isupper() else shown[i + 1] for i, c in enumerate(text)]
-        return log_softmax(model, [shown[0], *masked, cutter.eos_token_id])[
-            place + 1, shown[place + 1]
-        ]
+        given = [cutter.mask_token_id if c.isupper() else shown[i + 1] for i, c in enumerate(text)]
+        given = [shown[0], *given, cutter.eos_token_id]
+        # Where a masked model has been given the first piece, there is no prediction to edit.
+        edited = -1 if kind == "bert" and edited == 10 and place > 9 else edited
+        found = with_a_hook(study.model, given, 1, edited, vector)
+        return found[place + (kind == "bert"), shown[place + 1]]
 
     if kind == "gpt2":  # with the piece after the word, or "go" would always beat "goes"
         good, bad = [("▁bat▁so▁goes▁", i) for i in (10, 11, 12)], [("▁bat▁so▁go▁", 10)]
     else:
         good = [(f"▁bat▁so▁{verb}▁on", 9 + i) for i, verb in enumerate(["gOES", "goES", "goeS"])]
         bad = [("▁bat▁so▁gO▁on", 9)]
-    expected = sum(logprob(*term) for term in good) - sum(logprob(*term) for term in bad)
+    cases, vector = np.array([number]), 5 * torch.randn(WIDTH)
+    edits = [
+        Treatment(cases, at, lambda h, _: vector.expand_as(h)) for at in (CONTROLLER, PREDICTION)
+    ]
     with study.model.running("cpu"):
-        (margins,) = study._paused_cases(experiment, 1).margins([Treatment(np.array([number]))])
-    assert margins.item() == pytest.approx(expected.item(), abs=1e-4)
+        paused = study.model.pause(experiment.texts, 1, for_edits=True)
+        found = PausedCases(study.model, experiment, [paused]).margins([Treatment(cases), *edits])
+        # No edit, the subject's last piece, and what predicts the first piece that differs.
+        for margin, place in zip(found, (-1, 4, 10), strict=True):
+            sums = [sum(logprob(*term, place) for term in side) for side in (good, bad)]
+            assert margin.item() == pytest.approx((sums[0] - sums[1]).item(), abs=1e-5)
+    assert len({round(margin.item(), 4) for margin in found}) == 3
     # The number of masks does not give the value away.
     assert len({case.texts[0].ids[-6:] for case in experiment.cases}) == 1
 

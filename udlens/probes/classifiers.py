@@ -80,18 +80,6 @@ def discriminant_guesses(fitted: np.ndarray, known: np.ndarray, scored: np.ndarr
     return labels[_in_parts(lambda part: (part @ weights + offsets).argmax(1), scored)]
 
 
-def balanced_ridge_guesses(fitted: np.ndarray, known: np.ndarray, scored: np.ndarray) -> np.ndarray:
-    """Least squares, with all labels weighted alike. That whitens the vectors, as far as leaving
-    one out at a time shows that the data allow.
-    """
-    from sklearn.linear_model import RidgeClassifierCV
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
-
-    ridge = RidgeClassifierCV(np.logspace(-3, 5, 17), class_weight="balanced")
-    return make_pipeline(StandardScaler(), ridge).fit(fitted.astype(float), known).predict(scored)
-
-
 def tanh_guesses(fitted: np.ndarray, known: np.ndarray, scored: np.ndarray) -> np.ndarray:
     """A network with one tanh layer, for thousands of labels such as stems."""
     labels, classes, counts = np.unique(known, return_inverse=True, return_counts=True)

@@ -2,11 +2,12 @@
 
 bfloat16 rounds a logit near -80 to half a nat, which is more than many a pair's margin. So the
 head's operations are widened as they run. The model is not changed, and a table of logits' weights
-is widened a few rows at a time.
+is widened a few rows at a time. Where only some pieces' logits matter, only their rows are used.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -36,6 +37,39 @@ def in_float32(model: Any, device: torch.device) -> Iterator[None]:
         for part in _parts_beside(model, blocks.text_model(model)):
             stack.enter_context(blocks.running_instead(part, widened))
         yield
+
+
+@contextmanager
+def only(model: Any, pieces: Tensor) -> Iterator[None]:
+    """Have the head give the logits of these pieces alone, in this order, in this thread."""
+    last, thread = model.get_output_embeddings(), get_ident()
+
+    def narrowed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with _Narrowing(pieces, len(last.weight)) if get_ident() == thread else nullcontext():
+            return forward(*args, **kwargs)
+
+    with blocks.running_instead(last, narrowed):
+        yield
+
+
+class _Narrowing(TorchFunctionMode):
+    """It narrows each map onto the whole vocabulary, and so an adapter's too."""
+
+    def __init__(self, pieces: Tensor, vocabulary: int) -> None:
+        super().__init__()
+        self._pieces, self._vocabulary = pieces, vocabulary
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if func is functional.linear and len(args[1]) == self._vocabulary:
+            rows = self._pieces.to(args[1].device)
+            args = (args[0], *(None if part is None else part[rows] for part in args[1:]))
+        return func(*args, **kwargs or {})
 
 
 def _parts_beside(module: nn.Module, text: nn.Module) -> Iterator[nn.Module]:
@@ -71,6 +105,12 @@ def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     states = _wide(input)
     if weight.dtype not in _HALF:
         return functional.linear(states, weight, _wide(bias))
+    if input.dtype == weight.dtype and not (input.is_cpu or input.requires_grad):
+        # A GPU multiplies halves exactly and sums in float32, some ten times as fast.
+        with suppress(NotImplementedError, RuntimeError):
+            logits = torch.mm(input.flatten(0, -2), weight.t(), out_dtype=torch.float32)
+            logits = logits.unflatten(0, input.shape[:-1])
+            return logits if bias is None else logits.add_(bias)
 
     def product(states: Tensor, rows: Tensor) -> Tensor:
         return functional.linear(states, rows.float())

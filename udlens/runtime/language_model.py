@@ -1,15 +1,12 @@
 """A decoder or a masked model with its head: the log-probabilities of pieces, edited or not.
 
 A pass can be paused at a layer and resumed many times with other vectors there, and the layers
-below do not run again.
+below do not run again. Results stay on the device, and the host waits only in `fetch`.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
-from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -19,54 +16,11 @@ from udlens._util.devices import evaluating_on, own_random_state
 from udlens._util.errors import UdlensError
 from udlens.runtime import shortcuts
 from udlens.runtime.backbone import Backbone
-from udlens.runtime.hooks import Edit, Output
-from udlens.runtime.packing import Tree, mask_of, origins_of, pack
+from udlens.runtime.passes import Passes, Paused, Replacements, TextEdit
 from udlens.runtime.sites import Site
+from udlens.runtime.texts import Queries, Texts, ranges, starts_of
 from udlens.runtime.transformer import Transformer
 from udlens.runtime.windows import Windows
-
-R = TypeVar("R")
-
-#: Positions that predict, each with a piece.
-Asked = tuple[tuple[int, int], ...]
-#: Given where a batch has the text's own pieces, [row, piece], what to do at a site.
-TextEdit = Callable[[Tensor], Edit]
-
-
-class Query(NamedTuple):
-    """A text with its special pieces, and the pieces whose log-probabilities are to be summed."""
-
-    ids: tuple[int, ...]
-    asked: Asked
-
-
-class Resumption(NamedTuple):
-    """One of a paused pass's texts, by number, and what is asked of it."""
-
-    text: int
-    asked: Asked
-    #: Pieces whose log-probabilities are subtracted.
-    against: Asked = ()
-    #: The position whose vector is replaced, and which of the given vectors replaces it.
-    replaced: tuple[int, int] | None = None
-
-
-@dataclass
-class Paused:
-    """The residual stream of some texts at one layer."""
-
-    texts: Sequence[tuple[int, ...]]
-    layer: int
-    #: [piece, unit], for all texts in order.
-    states: Tensor
-
-    @cached_property
-    def starts(self) -> np.ndarray:
-        return np.array([*accumulate(map(len, self.texts), initial=0)])
-
-    def at(self, texts: Sequence[int] | np.ndarray, places: Sequence[int] | np.ndarray) -> Tensor:
-        """The vectors at one place of each of these texts."""
-        return self.states[torch.from_numpy(self.starts[texts] + places).to(self.states.device)]
 
 
 class LanguageModel:
@@ -100,6 +54,7 @@ class LanguageModel:
             for weights in self.backbone.model.parameters():
                 if weights.requires_grad and not weights.is_inference():
                     stack.callback(weights.requires_grad_(False).requires_grad_, True)
+            stack.enter_context(shortcuts.fused_activations(self.backbone))
             self.prefix, self.suffix = self._special_pieces()
             yield
 
@@ -129,159 +84,82 @@ class LanguageModel:
 
     def tells_apart(self, first: Sequence[int], second: Sequence[int]) -> bool:
         """Whether two texts differ in more than the unknown piece, which stands for any text."""
-        unknown = self.transformer.tokenizer.unk_token_id
-        known = [[piece for piece in text if piece != unknown] for text in (first, second)]
-        return known[0] != known[1]
+        if (unknown := self._unknown) in first or unknown in second:
+            first, second = ([i for i in text if i != unknown] for text in (first, second))
+        return first != second
 
-    def query(self, pieces: Sequence[int], first: int, last: int) -> list[Query]:
-        """What gives the log-probability of `pieces[first:last]`, one after the other.
+    @cached_property
+    def _unknown(self) -> int | None:
+        return self.transformer.tokenizer.unk_token_id
 
-        A decoder sees the pieces before each. A masked model also sees those from `last` on.
+    def queries(
+        self, sentences: Texts, numbers: np.ndarray, firsts: np.ndarray, lasts: np.ndarray
+    ) -> tuple[Texts, Queries, np.ndarray]:
+        """What gives the log-probabilities of some spans of pieces, one piece after the other.
+
+        Each span is in the sentence of its number. A decoder sees the pieces before each, and a
+        masked model also those after the span. Each query has a text of its own, with the special
+        pieces, and the last array has its span.
         """
-        ids, start = (*self.prefix, *pieces, *self.suffix), len(self.prefix)
-        span = range(start + first, start + last)
-        if not self.masked:
-            return [Query(ids[: span.stop - 1], tuple((i - 1, ids[i]) for i in span))]
-        mask = (self.transformer.tokenizer.mask_token_id,)
-        return [
-            Query(ids[:i] + mask * (span.stop - i) + ids[span.stop :], ((i, ids[i]),)) for i in span
-        ]
+        start = len(self.prefix)
+        spans, scored = ranges(firsts, lasts - firsts)
+        pieces = sentences.ids[sentences.starts[numbers[spans]] + scored]
+        if self.masked:
+            counts, lengths = np.ones_like(spans), sentences.lengths[numbers[spans]]
+        else:
+            spans, counts, lengths = np.arange(len(numbers)), lasts - firsts, lasts - 1
+        starts = starts_of(start + lengths + len(self.suffix))
+        ids = np.empty(starts[-1], np.int64)
+        ids[starts[:-1, None] + np.arange(start)] = self.prefix
+        ids[starts[1:, None] - np.arange(len(self.suffix), 0, -1)] = self.suffix
+        _, given = ranges(sentences.starts[numbers[spans]], lengths)
+        ids[ranges(starts[:-1] + start, lengths)[1]] = sentences.ids[given]
+        if self.masked:
+            _, hidden = ranges(starts[:-1] + start + scored, lasts[spans] - scored)
+            ids[hidden] = self.transformer.tokenizer.mask_token_id
+        places = scored + (start if self.masked else start - 1)
+        queries = Queries(np.arange(len(spans)), counts, places, pieces, np.ones_like(places))
+        return Texts(ids, starts), queries, spans
 
-    def logprobs(self, queries: Sequence[Query]) -> Tensor:
+    @cached_property
+    def passes(self) -> Passes:
+        return Passes(self.windows, self.masked, (len(self.prefix), len(self.suffix)))
+
+    def logprobs(self, texts: Texts, queries: Queries) -> Tensor:
         """[query], in float64."""
-        jobs = [Resumption(i, query.asked) for i, query in enumerate(queries)]
-        return self._score([query.ids for query in queries], jobs)
+        return self.passes.score(texts, queries)
 
     def pause(
-        self, texts: Sequence[tuple[int, ...]], layer: int, earlier: Paused | None = None
+        self, texts: Texts, layer: int, earlier: Paused | None = None, for_edits: bool = False
     ) -> Paused:
-        """Run the texts up to a layer, from an earlier pause of theirs if there is one."""
-        site, found = Site("residual", layer), dict[int, Tensor]()
+        """Run the texts up to a layer, from an earlier pause of theirs if there is one.
+
+        `for_edits`: also keep what spares a decoder the pieces before an edit, if that fits.
+        """
+        earlier = earlier if earlier and earlier.texts is texts else None
         start = earlier if earlier and earlier.layer <= layer else None
-
-        def run(rows: Sequence[Tree]) -> None:
-            edits = (
-                {Site("residual", start.layer): _giving(start.at(*_split(rows)))} if start else {}
-            )
-            output = self._run(texts, rows, start, edits, sites=[site])
-            for row, states in zip(rows, output.activations[site], strict=True):
-                found.update({text: states[path] for text, path in row.paths.items()})
-
-        self._each_batch(texts, run)
-        return Paused(texts, layer, torch.cat([found[text] for text in range(len(texts))]))
+        context = earlier.context if earlier else self.passes.context(texts) if for_edits else None
+        return Paused(texts, layer, self.passes.states(texts, layer, start), context)
 
     def resume(
         self,
         paused: Paused,
-        jobs: Sequence[Resumption],
-        vectors: Tensor | None = None,
+        queries: Queries,
+        replaced: Replacements | None = None,
         edits: Mapping[Site, TextEdit] | None = None,
+        variants: np.ndarray | None = None,
     ) -> Tensor:
-        """[job]: log-probabilities in float64, which have a gradient if `vectors` have one."""
-        return self._score([paused.texts[job.text] for job in jobs], jobs, paused, vectors, edits)
+        """[query], in float64. They have a gradient if the replacing vectors have one.
 
-    def _score(
-        self,
-        texts: Sequence[tuple[int, ...]],
-        jobs: Sequence[Resumption],
-        paused: Paused | None = None,
-        vectors: Tensor | None = None,
-        edits: Mapping[Site, TextEdit] | None = None,
-    ) -> Tensor:
-        device = self.backbone.device
-        # An edited piece is another piece, which no id stands for.
-        keys = [
-            (*ids[: at[0]], -1 - at[1], *ids[at[0] + 1 :]) if (at := job.replaced) else ids
-            for ids, job in zip(texts, jobs, strict=True)
-        ]
-        numbers, lengths = np.array([job.text for job in jobs]), np.array([*map(len, texts)])
+        `variants` has a number for each query, by which `edits` can treat them differently.
+        """
+        return self.passes.score(paused.texts, queries, paused, replaced, edits, variants)
 
-        def changes(rows: Sequence[Tree], paused: Paused) -> dict[Site, Edit]:
-            owners, places = _split(rows)
-            states = paused.at(numbers[owners], places)
-            if vectors is not None:
-                chosen = -1 - _gather(keys, rows).to(device)
-                states = torch.where(chosen[..., None] < 0, states, vectors[chosen.clamp(min=0)])
-            own = (places >= len(self.prefix)) & (places < lengths[owners] - len(self.suffix))
-            made = {s: edit(torch.from_numpy(own).to(device)) for s, edit in (edits or {}).items()}
-            entry = Site("residual", paused.layer)
-            return made | {entry: _giving(made[entry](states) if entry in made else states)}
-
-        def run(rows: Sequence[Tree]) -> tuple[list[int], Tensor]:
-            width = max(map(len, rows))
-            owners, nodes, pieces, signs = zip(
-                *(
-                    (job, number * width + path[place], piece, sign)
-                    for number, row in enumerate(rows)
-                    for job, path in row.paths.items()
-                    for sign, own in ((1.0, jobs[job].asked), (-1.0, jobs[job].against))
-                    for place, piece in own
-                ),
-                strict=True,
-            )
-            distinct, where = (torch.from_numpy(a) for a in np.unique(nodes, return_inverse=True))
-            edited = changes(rows, paused) if paused else {}
-            logits: Any = self._run(texts, rows, paused, edited, logits=distinct).logits
-            where, asked = where.to(device), torch.tensor(pieces, device=device)
-            terms = logits[where, asked] - logits.logsumexp(1)[where]
-            return [*owners], terms * torch.tensor(signs, device=device)
-
-        owners, terms = zip(*self._each_batch(keys, run), strict=True)
-        summed = torch.tensor([job for own in owners for job in own], device=device)
-        total = torch.zeros(len(jobs), dtype=torch.float64, device=device)
-        total = total.index_add(0, summed, torch.cat(terms).double())
-        if not total.isfinite().all():
+    def fetch(self, logprobs: Tensor) -> np.ndarray:
+        found = logprobs.cpu().numpy()
+        if not np.isfinite(found).all():
             raise UdlensError(
                 f"{self.name} gave probabilities that are not numbers; check its weights, or "
                 "load it in float32 or bfloat16"
             )
-        return total
-
-    @cached_property
-    def _row_size(self) -> int:
-        return 0 if self.masked else min(self.windows.longest, shortcuts.tree_size(self.backbone))
-
-    @cached_property
-    def _skips(self) -> bool:
-        return shortcuts.can_skip(self.backbone)
-
-    def _each_batch(
-        self, keys: Sequence[tuple[int, ...]], run: Callable[[Sequence[Tree]], R]
-    ) -> list[R]:
-        """A text that is too long for a tree needs the model's own mask, so it is run apart."""
-        rows = pack(keys, self._row_size)
-
-        def batches(own: list[Tree]) -> list[R]:
-            found = self.windows.map(lambda batch: run([own[i] for i in batch]), [*map(len, own)])
-            return [result for _, result in found]
-
-        longer = [row for row in rows if len(row) > self._row_size]
-        return batches([row for row in rows if len(row) <= self._row_size]) + batches(longer)
-
-    def _run(
-        self,
-        texts: Sequence[tuple[int, ...]],
-        rows: Sequence[Tree],
-        paused: Paused | None,
-        edits: Mapping[Site, Edit],
-        **wanted: Any,
-    ) -> Output:
-        ids, mask = _gather(texts, rows), mask_of(rows)
-        if mask.dim() == 2:  # some models count positions by which pieces are padding
-            ids = ids.masked_fill(mask == 0, self.windows.pad)
-        skipped = paused.layer if paused and self._skips else 0
-        return self.backbone.run(ids, mask, edits=edits, skipped=skipped, **wanted)
-
-
-def _split(rows: Sequence[Tree]) -> tuple[np.ndarray, np.ndarray]:
-    """[row, node] twice: the texts and the positions that the nodes come from."""
-    origins = origins_of(rows)
-    return origins[..., 0], origins[..., 1]
-
-
-def _gather(texts: Sequence[tuple[int, ...]], rows: Sequence[Tree]) -> Tensor:
-    return torch.tensor([[texts[t][p] for t, p in row] for row in origins_of(rows).tolist()])
-
-
-def _giving(states: Tensor) -> Edit:
-    return lambda _: states
+        return found

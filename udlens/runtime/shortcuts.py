@@ -5,20 +5,27 @@ plain way, which gives the same figures more slowly.
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import gelu
 
 from udlens._util.batching import is_out_of_memory
+from udlens.runtime import head
 from udlens.runtime.backbone import Backbone
-from udlens.runtime.blocks import convolves
+from udlens.runtime.blocks import convolves, running_instead
 from udlens.runtime.configs import is_decoder
-from udlens.runtime.packing import mask_of, pack
+from udlens.runtime.context import read_context, tree_logits
+from udlens.runtime.packing import Layout
 from udlens.runtime.sites import Site
+from udlens.runtime.texts import Texts
 
-#: Attention's cost grows with a row's length, and padding's with its shortness.
-_TREE_SIZE = 160
+#: The most nodes in a row, with its context.
+_TREE_SIZE = 1024
+_TRIED_PIECES = 2000
 #: A mask that is given piece by piece replaces the one that these would make.
 _WINDOWS = ("sliding_window", "window_size", "attention_chunk_size", "attention_window_size")
 #: Flash attention indexes out of bounds with a tree's mask, and on a GPU no `except` undoes that.
@@ -70,10 +77,10 @@ def tree_size(backbone: Backbone) -> int:
 
     def trial() -> bool:
         last = backbone.probe_ids(40, 3)
-        (row,) = pack([(0, 0, 0, 1, 1, 1, 1, 1), (0, 0, 0, 2, 2, 2)], _TREE_SIZE)
+        texts, both = Texts.of([(0, 0, 0, 1, 1, 1, 1, 1), (0, 0, 0, 2, 2, 2)]), np.arange(2)
+        mask = Layout(texts, both, both, _TREE_SIZE).batch([0]).mask(backbone.device)
         first, second = (
-            _logits(backbone, start + backbone.probe_ids(i, 5) + last, mask_of([row]))[-3:]
-            for i in (10, 20)
+            _logits(backbone, start + backbone.probe_ids(i, 5) + last, mask)[-3:] for i in (10, 20)
         )
         alone = _logits(backbone, start + last)[-3:]
         return _alike(first, second, 8 * backbone.rounding) and _alike(alone, first, backbone.noise)
@@ -97,3 +104,51 @@ def can_skip(backbone: Backbone) -> bool:
         return _alike(expected, resumed, 1e-5)
 
     return _works(trial)
+
+
+def context_bytes(backbone: Backbone) -> int:
+    """What a piece's keys and values take, or 0 if the decoder cannot be given them."""
+    text, device, sizes = backbone.probe_ids(0), backbone.device, []
+
+    def trial() -> bool:
+        ids = torch.tensor([text], device=device)
+        mask = torch.ones(1, len(text), len(text), dtype=torch.bool, device=device).tril()
+        context, first = read_context(backbone, ids, mask), np.arange(2)[None]
+        sizes.extend(part[0].nbytes for block in context for part in block)
+        found = tree_logits(
+            backbone, ids[:, 2:], mask[:, 2:], np.array([1, 4]), {}, 0, context, first
+        )
+        assert found is not None
+        return _alike(_logits(backbone, text)[3::3], found, backbone.noise)
+
+    return sum(sizes) if _works(trial) else 0
+
+
+def can_narrow(backbone: Backbone) -> bool:
+    """Whether the head can give the logits of a few pieces alone."""
+    ids = backbone.probe_ids(0)
+
+    def trial() -> bool:
+        every = _logits(backbone, ids)
+        count = every.shape[1]
+        pieces = torch.arange(count - 1, 0, -1 - count // _TRIED_PIECES, device=every.device)
+        with head.only(backbone.model, pieces):
+            return _alike(every[:, pieces], _logits(backbone, ids), 1e-5)
+
+    return _works(trial)
+
+
+@contextmanager
+def fused_activations(backbone: Backbone) -> Iterator[None]:
+    """GPT-2's GELU is written as eight operations, which take as long as a product with weights."""
+    from transformers.activations import NewGELUActivation
+
+    def fused(forward: Callable[[Tensor], Tensor], units: Tensor) -> Tensor:
+        # In half precision the model's own rounding of each operation is part of its result.
+        return gelu(units, approximate="tanh") if units.dtype == torch.float32 else forward(units)
+
+    with ExitStack() as stack:
+        for part in backbone.model.modules():
+            if type(part) is NewGELUActivation:
+                stack.enter_context(running_instead(part, fused))
+        yield

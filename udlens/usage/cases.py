@@ -9,19 +9,22 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, cycle
+from itertools import cycle, islice
 from os.path import commonprefix
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
+from udlens._util.tables import numbered
 from udlens.embeddings import Alignment
 from udlens.pairs.mining import Mined, Phenomenon
-from udlens.runtime.language_model import Asked, LanguageModel
+from udlens.runtime.language_model import LanguageModel
+from udlens.runtime.texts import Asked, Queries, Texts, starts_of
 from udlens.treebank import FEATS
 
 Position = Literal["controller", "prediction"]
 POSITIONS: tuple[Position, ...] = get_args(Position)
+CONTROLLER, PREDICTION = range(len(POSITIONS))
 MIN_PAIRS = 20
 #: With this many pairs that are `apart`, or in `one_piece`, the others are left out.
 _ENOUGH = 60
@@ -91,11 +94,11 @@ class Experiment:
     def measured_on(self) -> str:
         return "dev" if len(self.folds) == 1 else f"all splits, in {len(self.folds)} folds"
 
-    @property
+    @cached_property
     def same_position(self) -> float:
         return float(np.mean([not self.cases[i].apart for i in self.held]))
 
-    @property
+    @cached_property
     def several_pieces(self) -> float:
         return float(np.mean([not self.cases[i].one_piece for i in self.held]))
 
@@ -108,13 +111,43 @@ class Experiment:
         return np.concatenate([fold.held for fold in self.folds])
 
     @cached_property
-    def texts(self) -> list[Text]:
-        return [text for case in self.cases for text in case.texts]
+    def sentences(self) -> list[int]:
+        """A number for each held case's sentence."""
+        return numbered([self.cases[i].sentence for i in self.held])[1]
+
+    @cached_property
+    def texts(self) -> Texts:
+        return Texts.of([text.ids for case in self.cases for text in case.texts])
+
+    @cached_property
+    def known_texts(self) -> Texts:
+        return Texts.of([case.texts[0].ids for case in self.known])
 
     @cached_property
     def firsts(self) -> np.ndarray:
         """Where each case's texts start in `texts`."""
-        return np.array([*accumulate((len(case.texts) for case in self.cases), initial=0)])
+        return starts_of([len(case.texts) for case in self.cases])
+
+    @cached_property
+    def queries(self) -> Queries:
+        """Each text's part of its case's margin."""
+        texts = (text for case in self.cases for text in case.texts)
+        return Queries.of([(i, text.asked, text.against) for i, text in enumerate(texts)])
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """[position, text], with -1 for one that is missing."""
+        return places_in([text for case in self.cases for text in case.texts])
+
+    def between(self, pieces: Sequence[int]) -> Queries:
+        """For each case, the margin at its prediction between a piece for either value."""
+        texts, ordered = self.firsts[:-1], np.array(pieces)[np.c_[self.labels, 1 - self.labels]]
+        places, signs = self.places[PREDICTION, texts].repeat(2), np.tile([1, -1], len(texts))
+        return Queries(texts, np.full(len(texts), 2), places, ordered.ravel(), signs)
+
+
+def places_in(texts: Sequence[Text]) -> np.ndarray:
+    return np.array([[text.places.get(position, -1) for text in texts] for position in POSITIONS])
 
 
 def _case(model: LanguageModel, pair: Mined, cuts: Sequence[Alignment]) -> Case | None:
@@ -126,17 +159,21 @@ def _case(model: LanguageModel, pair: Mined, cuts: Sequence[Alignment]) -> Case 
         # One form begins with the other, and would be the less likely whatever the model holds.
         # So a masked model fills in the last shared piece too, and a decoder predicts the next.
         first, ends = (min(ends) - 1, ends) if model.masked else (first, [end + 1 for end in ends])
-    sides: dict[tuple[int, ...], list[Asked]] = defaultdict(lambda: [(), ()])
-    places: dict[tuple[int, ...], dict[Position, int]] = {}
-    for side, (cut, end) in enumerate(zip(cuts, ends, strict=True)):
-        edited = cut.word_pieces[controller][-1]
-        clear = edited < first or (model.masked and edited >= end)
+    edited = [cut.word_pieces[controller][-1] for cut in cuts]
+    for cut, end, place in zip(cuts, ends, edited, strict=True):
+        clear = place < first or (model.masked and place >= end)
         if not (clear and first < end <= len(cut.pieces) <= model.longest):
             return None
-        for number, (ids, asked) in enumerate(model.query(cut.pieces, first, end)):
-            sides[ids][side] = asked
-            own = places.setdefault(ids, {"controller": len(model.prefix) + edited})
-            own.update({} if number else {"prediction": asked[0][0]})
+    sides: dict[tuple[int, ...], list[Asked]] = defaultdict(lambda: [(), ()])
+    places: dict[tuple[int, ...], dict[Position, int]] = {}
+    spans = np.arange(2), np.full(2, first), np.array(ends)
+    shown, queries, owners = model.queries(Texts.of([cut.pieces for cut in cuts]), *spans)
+    terms = zip(queries.places.tolist(), queries.pieces.tolist(), strict=True)
+    for number, side in enumerate(owners):
+        ids, asked = shown[number], tuple(islice(terms, queries.counts[number]))
+        sides[ids][side] = asked
+        own = places.setdefault(ids, {"controller": len(model.prefix) + edited[side]})
+        own.update({} if side in owners[:number] else {"prediction": asked[0][0]})
     texts = [Text(ids, *sides[ids], places[ids]) for ids in sides]  # type: ignore[call-arg, arg-type]
     texts.sort(key=lambda text: ("prediction" not in text.places, len(text.ids), text.ids))
     cells = zip(pair.sentence.column(FEATS), cuts[0].word_pieces, strict=True)

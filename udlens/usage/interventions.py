@@ -1,33 +1,46 @@
 """What a model uses: each edit at each layer, beside what a probe reads there."""
 
 import logging
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from itertools import product
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from udlens._util.devices import derived_seed
 from udlens._util.errors import UdlensError, require_at_least, require_positive
 from udlens._util.tables import Row, Tables, grouped
+from udlens._util.transfers import to_host
 from udlens.embeddings.borrowing import borrowing
 from udlens.jobs import Inputs, Study
 from udlens.pairs import mining
-from udlens.runtime.language_model import Paused
+from udlens.runtime.passes import Paused
 from udlens.runtime.sites import Site, Stream, choose_layers
-from udlens.stats.intervals import amount_columns, by_sentence, share_interval
+from udlens.runtime.texts import Texts
 from udlens.treebank.sampling import capped
-from udlens.usage.cases import MIN_PAIRS, POSITIONS, Experiment, Text, experiment_of
-from udlens.usage.edits import METHODS, Editor, Method, PausedCases, Treatment, learned_treatments
+from udlens.usage.cases import (
+    CONTROLLER,
+    MIN_PAIRS,
+    POSITIONS,
+    Experiment,
+    experiment_of,
+    places_in,
+)
+from udlens.usage.edits import METHODS, Editor, Method
+from udlens.usage.effects import Controls, effect_row, shares
+from udlens.usage.margins import PausedCases, Treatment
 from udlens.usage.readable import read_rightly
 from udlens.usage.silencing import Silencer, against_random_sets
 
 log = logging.getLogger(__name__)
 
-#: An experiment, by number, and a layer.
-Job = tuple[int, int]
+#: An experiment, by number, and some layers.
+Job = tuple[int, list[int]]
+
+#: A step of DAS at one layer cannot fill a GPU. On a CPU, each layer is a job.
+_LAYERS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -75,13 +88,6 @@ class EditSettings:
             raise UdlensError(f"silenced is {self.silenced}; list shares between 0 and 1")
 
 
-class _Controls(NamedTuple):
-    #: How far each held case's margin fell.
-    falls: np.ndarray
-    #: Whether each margin is above zero afterwards.
-    right: np.ndarray
-
-
 class Interventions(Study[Job, Tables]):
     settings: EditSettings
 
@@ -106,8 +112,10 @@ class Interventions(Study[Job, Tables]):
         if not found.pairs:
             raise UdlensError(found.why_empty())
         self.experiments = self._experiments(found.pairs)
-        self.jobs = [(i, layer) for i in range(len(self.experiments)) for layer in self.layers]
-        self._latest: dict[str, Paused] = {}
+        size = 1 if model.backbone.device.type == "cpu" else _LAYERS_AT_ONCE
+        groups = grouped(self.layers, lambda layer: layer // size).values()
+        self.jobs = [(i, layers) for i in range(len(self.experiments)) for layers in groups]
+        self._latest: dict[bool, Paused] = {}
         if settings.silenced and settings.stream == "feed_forward" and self.layers[-1]:
             model.backbone.modules(Site("feed_forward", self.layers[-1]))  # or it is refused
 
@@ -149,22 +157,27 @@ class Interventions(Study[Job, Tables]):
             )
         return found
 
-    def _pause(self, purpose: str, texts: Sequence[Text], layer: int) -> Paused:
+    def _pause(self, texts: Texts, layer: int, for_edits: bool) -> Paused:
         """It goes on from the last pause for that purpose, if that was of the same texts."""
-        ids, last = [text.ids for text in texts], self._latest.get(purpose)
-        earlier = last if last and last.texts == ids else None
-        self._latest[purpose] = self.model.pause(ids, layer, earlier)
-        return self._latest[purpose]
-
-    def _paused_cases(self, experiment: Experiment, layer: int) -> PausedCases:
-        return PausedCases(self.model, experiment, self._pause("edits", experiment.texts, layer))
+        if for_edits in self._latest and self._latest[for_edits].texts is not texts:
+            del self._latest[for_edits]  # before the next takes its memory
+        paused = self.model.pause(texts, layer, self._latest.get(for_edits), for_edits)
+        self._latest[for_edits] = paused
+        return paused
 
     def run(self, job: Job) -> Tables:
-        experiment, layer = self.experiments[job[0]], job[1]
-        silencing = self._silence(experiment, layer)
+        experiment, layers = self.experiments[job[0]], job[1]
+        starts = self._silencing_starts(experiment, layers)
+        needed = sorted({*layers, *starts.values()})
+        pauses = {layer: self._pause(experiment.texts, layer, True) for layer in needed}
+        paused = PausedCases(self.model, experiment, [pauses[layer] for layer in layers])
+        # No layer changes these, and from the highest they take the least work.
+        highest = PausedCases(self.model, experiment, paused.pauses[-1:])
+        unedited = self.model.fetch(highest.margins([Treatment(experiment.held)])[0][0])
+        below = {layer: replace(paused, pauses=[pauses[start]]) for layer, start in starts.items()}
         return {
-            "interventions": self._edit(self._paused_cases(experiment, layer)),
-            "silencing": silencing,
+            "interventions": self._edit(paused, highest, unedited),
+            "silencing": self._silence(below, unedited),
         }
 
     def tables(self, found: Sequence[Tables]) -> Tables:
@@ -184,41 +197,49 @@ class Interventions(Study[Job, Tables]):
             }
         return summary
 
-    def _edit(self, paused: PausedCases) -> list[Row]:
-        experiment, settings = paused.experiment, self.settings
-        editors = [
-            Editor(paused, fold, position, derived_seed(self.seed, number))
-            for position in POSITIONS
-            for number, fold in enumerate(experiment.folds)
-        ]
-        treatments: dict[Method, list[list[Treatment]]] = {
-            m: [e.treatments(m) for e in editors] for m in settings.methods if m != "das"
+    def _edit(self, paused: PausedCases, highest: PausedCases, unedited: np.ndarray) -> list[Row]:
+        experiment, settings, editor = paused.experiment, self.settings, Editor(paused, self.seed)
+        layers, methods = (
+            [own.layer for own in paused.pauses],
+            [m for m in METHODS if m in settings.methods],
+        )
+        hits = to_host(read_rightly(paused, self._known(experiment, layers)))
+        schedule = settings.das_steps, settings.das_batch, settings.das_learning_rate
+        treatments = {
+            m: editor.learned_treatments(*schedule) if m == "das" else editor.treatments(m)
+            for m in methods
         }
-        if "das" in settings.methods:
-            schedule = settings.das_steps, settings.das_batch, settings.das_learning_rate
-            treatments["das"] = learned_treatments(editors, *schedule, self.seed)
-        # With no edit: the forms' margins, and those of the pieces that DAS's control is about.
-        pieces = treatments["das"][0][1].arbitrary if "das" in treatments else ()
-        plain = [
-            Treatment(experiment.held),
-            Treatment(experiment.held[: None if pieces else 0], arbitrary=pieces),
-        ]
-        methods = [method for method in METHODS if method in treatments]
-        flat = [two[side] for method in methods for side in (0, 1) for two in treatments[method]]
-        unedited, arbitrary, *found = (m.cpu().numpy() for m in paused.margins([*plain, *flat]))
-        margins = np.concatenate(found).reshape(len(methods), 2, len(POSITIONS), -1)
-        layer = paused.residual.layer
-        known = self._pause("probe", [case.texts[0] for case in experiment.known], layer)
-        rows = []
-        for place, position in enumerate(POSITIONS):
-            read = _shares(experiment, "readable", read_rightly(paused, known, position))
-            for method, (edited, control) in zip(methods, margins[:, :, place], strict=True):
-                controls = _Controls(unedited - control, control > 0)
-                if method == "das":  # a task of its own, in which half of the cases begin wrong
-                    controls = _Controls(arbitrary - control, control[arbitrary > 0] > 0)
+        # What the margins of each edit and its control were before it.
+        before = np.tile(unedited, (len(methods), 2, 1))
+        if "das" in methods:
+            plain = Treatment(experiment.held, arbitrary=treatments["das"][1].arbitrary)
+            before[methods.index("das"), 1] = self.model.fetch(highest.margins([plain])[0][0])
+        found = paused.margins([one for two in treatments.values() for one in two])
+        after = self.model.fetch(torch.stack(found, dim=1))
+        after = after.reshape(len(layers), len(methods), 2, len(POSITIONS), -1)
+        if (
+            layers[-1] == self.model.depth
+        ):  # an edit that nothing reads has not even rounding's effect
+            unread = [experiment.cases[i].apart for i in experiment.held]
+            np.copyto(after[-1, :, :, CONTROLLER], before, where=unread)
+        read, rows = hits().numpy(), []
+        for (i, layer), (place, position) in product(enumerate(layers), enumerate(POSITIONS)):
+            readable = shares(experiment, "readable", read[i, place])
+            for method, (_, plain), (edited, control) in zip(
+                methods, before, after[i, :, :, place], strict=True
+            ):
+                # That of das is a task of its own, in which half of the cases begin wrong.
+                right = (control[plain > 0] if method == "das" else control) > 0
                 where = {"layer": layer, "position": position, "method": method}
-                rows.append(_row(experiment, where, unedited, edited, controls, read))
+                controls = Controls(plain - control, right)
+                rows.append(effect_row(experiment, where, unedited, edited, controls, readable))
         return rows
+
+    def _known(self, experiment: Experiment, layers: Sequence[int]) -> Tensor:
+        """[layer, position, known case, unit]."""
+        texts, places = experiment.known_texts, places_in([c.texts[0] for c in experiment.known])
+        every = np.arange(len(texts))
+        return torch.stack([self._pause(texts, layer, False).at(every, places) for layer in layers])
 
     @cached_property
     def _silencer(self) -> Silencer | None:
@@ -239,54 +260,27 @@ class Interventions(Study[Job, Tables]):
         source = borrowing(self.inputs.source, backbone.model)
         return Silencer(source, backbone.device, sentences, features, layers, settings.stream)
 
-    def _silence(self, experiment: Experiment, layer: int) -> list[Row]:
-        silencer = self._silencer
-        if silencer is None or (experiment.phenomenon[1], layer) not in silencer.ranked:
-            return []
-        below = layer - 1 if silencer.stream == "feed_forward" else layer  # its block must run
-        paused, rows = self._paused_cases(experiment, below), []
-        unedited = paused.margins([Treatment(experiment.held)])[0].cpu().numpy()
-        for share in sorted({*self.settings.silenced}):
-            units, margins = silencer.margins(paused, layer, share)
+    def _silencing_starts(self, experiment: Experiment, layers: Sequence[int]) -> dict[int, int]:
+        """For each layer that has units to silence, the layer from which the model runs."""
+        ranked = self._silencer.ranked if self._silencer else {}
+        below = 1 if self.settings.stream == "feed_forward" else 0  # its block must run
+        return {n: n - below for n in layers if (experiment.phenomenon[1], n) in ranked}
+
+    def _silence(self, pauses: Mapping[int, PausedCases], unedited: np.ndarray) -> list[Row]:
+        silencer, rows = self._silencer, list[Row]()
+        if not (silencer and pauses):
+            return rows
+        runs = [*product(pauses, sorted({*self.settings.silenced}))]
+        tops, found = zip(
+            *(silencer.margins(pauses[n], n, share) for n, share in runs), strict=True
+        )
+        for (layer, _), units, margins in zip(
+            runs, tops, self.model.fetch(torch.stack(found)), strict=True
+        ):
             where = {"layer": layer, "stream": silencer.stream, "silenced": len(units)}
             more = against_random_sets(unedited, margins) | {"units": " ".join(map(str, units))}
-            controls = _Controls(unedited - margins[1:].mean(0), margins[1:] > 0)
-            rows.append(_row(experiment, where, unedited, margins[0], controls, more))
+            controls = Controls(unedited - margins[1:].mean(0), margins[1:] > 0)
+            rows.append(
+                effect_row(pauses[layer].experiment, where, unedited, margins[0], controls, more)
+            )
         return rows
-
-
-def _shares(experiment: Experiment, name: str, hits: np.ndarray) -> Row:
-    sentences = [experiment.cases[i].sentence for i in experiment.held]
-    low, high = share_interval(*by_sentence(sentences, hits))
-    return {name: float(hits.mean()), f"{name}_low": low, f"{name}_high": high}
-
-
-def _row(
-    experiment: Experiment,
-    where: Row,
-    unedited: np.ndarray,
-    edited: np.ndarray,
-    controls: _Controls,
-    more: Row,
-) -> Row:
-    """From the margins of the held cases."""
-    held = [experiment.cases[i] for i in experiment.held]
-    effect, control = unedited - edited, controls.falls
-    row = dict(zip(("relation", "feature"), experiment.phenomenon, strict=True)) | where
-    row |= _shares(experiment, "accuracy", edited > 0)
-    row["control_accuracy"] = float(controls.right.mean()) if controls.right.size else math.nan
-    falls = {"effect": effect, "control_effect": control, "net_effect": effect - control}
-    for name, values in falls.items():
-        sums, counts = by_sentence([case.sentence for case in held], values[:, None])
-        columns = amount_columns(name, sums, counts, least=-np.inf)
-        row |= {key: float(value[0]) for key, value in columns.items()}
-    context = {
-        "unedited_accuracy": float((unedited > 0).mean()),
-        "unedited_margin": float(unedited.mean()),
-        "pairs": len(held),
-        "values": "/".join(experiment.values),
-        "same_position": experiment.same_position,
-        "several_pieces": experiment.several_pieces,
-        "measured_on": experiment.measured_on,
-    }
-    return row | more | context

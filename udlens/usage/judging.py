@@ -26,8 +26,8 @@ from udlens._util.tables import Row, Tables
 from udlens.jobs import Inputs, Study
 from udlens.pairs.files import SEGMENTED, Pair
 from udlens.pairs.scores import ALL, breakdown_rows, mistakes, overall, phenomenon_rows
-from udlens.runtime.language_model import Query, Resumption
 from udlens.runtime.sites import choose_layers
+from udlens.runtime.texts import Texts, starts_of
 from udlens.storage.runs import at_layer
 from udlens.text.spacing import Span, spans_of
 from udlens.text.whole_text import TextAligner
@@ -38,7 +38,8 @@ Pieces = tuple[int, ...]
 
 #: More than any model's window could hold, so that such a text need not be cut whole.
 _MAX_CHARACTERS = 100_000
-_PIECES_IN_A_JOB = 20_000
+#: On a CPU, and on a GPU, where a job has many batches and the host waits once for it.
+_PIECES_IN_A_JOB = 20_000, 200_000
 _UNSEEN = re.compile(r"[\x00-\x08\x1b\xad\u200b\ufeff]")
 _ALIKE = "its tokenizer gives both sentences the same pieces, apart from unknown ones"
 _DISGUISED = (
@@ -70,7 +71,7 @@ def _known_words(pair: Pair) -> Iterator[list[Span] | None]:
         yield spans
 
 
-class Judging(Study[Sequence[Text], dict[Text, np.ndarray]]):
+class Judging(Study[range, np.ndarray]):
     """The inputs' layers are judged besides the whole model."""
 
     def __init__(self, inputs: Inputs, settings: None = None) -> None:
@@ -89,14 +90,15 @@ class Judging(Study[Sequence[Text], dict[Text, np.ndarray]]):
                 "that covers this script, and keeps its case and accents"
             )
         self._warn()
-        jobs, size = [list[Text]()], 0
-        # Each distinct text is scored once, and those that begin alike stay together.
-        for text in sorted({text for two in compress(self._texts, self._judged) for text in two}):
-            if size > _PIECES_IN_A_JOB:
-                jobs, size = [*jobs, []], 0
-            jobs[-1].append(text)
-            size += len(text.ids) ** (2 if model.masked else 1)
-        self.jobs = jobs
+        # Each distinct text is scored once. Those that a batch can best hold stay together: for a
+        # decoder those that begin alike, and for a masked model those of one length.
+        self._scored = sorted({text for two in compress(self._texts, self._judged) for text in two})
+        if model.masked:
+            self._scored.sort(key=lambda text: len(text.ids))
+        sizes = np.array([len(text.ids) for text in self._scored]) ** (2 if model.masked else 1)
+        pieces = _PIECES_IN_A_JOB[model.backbone.device.type != "cpu"]
+        _, starts = np.unique(starts_of(sizes)[:-1] // pieces, return_index=True)
+        self.jobs = [range(*two) for two in pairwise([*starts.tolist(), len(sizes)])]
 
     def _cut(self) -> list[Text]:
         """Each pair's good sentence, and then its bad one."""
@@ -132,26 +134,24 @@ class Judging(Study[Sequence[Text], dict[Text, np.ndarray]]):
                 "%s %s. The first is at %s, line %d.", count, trouble, first.source, first.line
             )
 
-    def _queries(self, text: Text) -> list[Query]:
-        spans = pairwise((*text.starts, len(text.ids)))
-        return [query for span in spans for query in self.model.query(text.ids, *span)]
-
-    def run(self, job: Sequence[Text]) -> dict[Text, np.ndarray]:
-        """The score of each text, and then its score at each of the layers."""
-        queries = {text: self._queries(text) for text in job}
-        asked, model = [query for own in queries.values() for query in own], self.model
-        found, paused = [model.logprobs(asked)], None
+    def run(self, job: range) -> np.ndarray:
+        """[text, column]: its score, and then its score at each of the layers."""
+        model, scored = self.model, self._scored[job.start : job.stop]
+        sentences, words = Texts.of([t.ids for t in scored]), Texts.of([t.starts for t in scored])
+        owners, lasts = np.arange(len(scored)).repeat(words.lengths), np.roll(words.ids, -1)
+        lasts[words.starts[1:] - 1] = sentences.lengths
+        texts, queries, spans = model.queries(sentences, owners, words.ids, lasts)
+        found, paused = [model.logprobs(texts, queries)], None
         for layer in self.layers:
             if layer == model.depth:
                 found.append(found[0])
                 continue
-            paused = model.pause([query.ids for query in asked], layer, paused)
-            jobs = [Resumption(i, query.asked) for i, query in enumerate(asked)]
-            found.append(model.resume(replace(paused, layer=model.depth), jobs))
-        scores = iter(torch.stack(found, dim=1).cpu().numpy())
-        return {text: np.sum([next(scores) for _ in own], axis=0) for text, own in queries.items()}
+            paused = model.pause(texts, layer, paused)
+            found.append(model.resume(replace(paused, layer=model.depth), queries))
+        firsts = owners[spans].searchsorted(np.arange(len(scored)))
+        return np.add.reduceat(model.fetch(torch.stack(found, dim=1)), firsts)
 
-    def _rows(self, scores: Mapping[Text, np.ndarray], column: int) -> list[Row]:
+    def _rows(self, scores: Mapping[Text, Sequence[float]], column: int) -> list[Row]:
         """A row for each pair, by one of the columns of scores that `run` gives."""
         return [
             {"phenomenon": pair.phenomenon, "sentence_good": pair.good, "sentence_bad": pair.bad}
@@ -160,8 +160,8 @@ class Judging(Study[Sequence[Text], dict[Text, np.ndarray]]):
             for pair, (good, bad), judged in zip(self.pairs, self._texts, self._judged, strict=True)
         ]
 
-    def tables(self, found: Sequence[dict[Text, np.ndarray]]) -> Tables:
-        scores = {text: own for part in found for text, own in part.items()}
+    def tables(self, found: Sequence[np.ndarray]) -> Tables:
+        scores = dict(zip(self._scored, np.concatenate(found).tolist(), strict=True))
         rows, by_layer = self._rows(scores, 0), list[Row]()
         for column, layer in enumerate(self.layers, 1):
             there = self._rows(scores, column)
@@ -186,5 +186,5 @@ class Judging(Study[Sequence[Text], dict[Text, np.ndarray]]):
 
 def _verdict(good: float, bad: float) -> Row:
     """A pair is right if its good sentence scores higher. A tie is wrong."""
-    scores = {"logprob_good": float(good), "logprob_bad": float(bad), "margin": float(good - bad)}
+    scores = {"logprob_good": good, "logprob_bad": bad, "margin": good - bad}
     return scores | {"right": int(good > bad), "judged": 1}

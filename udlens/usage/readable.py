@@ -4,32 +4,28 @@ A probe that is fitted to few vectors reads little, whatever they hold. So this 
 cases that a fold does not measure, and not only from those that the edits are fitted to.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
+from torch import Tensor
 
-from udlens.probes.classifiers import balanced_ridge_guesses
-from udlens.runtime.language_model import Paused
-from udlens.usage.cases import Case, Position
-from udlens.usage.edits import PausedCases
+from udlens.usage.linear import for_each_fold, ridge_classifier
+from udlens.usage.margins import PausedCases
 
 
-def read_rightly(paused: PausedCases, known: Paused, position: Position) -> np.ndarray:
-    """For each held case, whether its value is read. `known` has each known case's first text."""
-    experiment, hits = paused.experiment, []
+def read_rightly(paused: PausedCases, known: Tensor) -> Tensor:
+    """[layer, position, held case]: whether its value is read.
 
-    def vectors(residual: Paused, texts: np.ndarray, cases: Sequence[Case]) -> np.ndarray:
-        return residual.at(texts, [case.texts[0].places[position] for case in cases]).cpu().numpy()
-
-    def values(cases: Sequence[Case]) -> np.ndarray:
-        return np.array([case.pair.value_good for case in cases])
-
+    `known` has the vectors of the known cases, as [layer, position, case, unit].
+    """
+    experiment, rests = paused.experiment, []
+    labels = np.array([experiment.values.index(case.pair.value_good) for case in experiment.known])
     for fold in experiment.folds:
-        held = [experiment.cases[i] for i in fold.held]
-        seen = {mark for case in held for mark in case.marks}
-        numbers = np.flatnonzero([seen.isdisjoint(case.marks) for case in experiment.known])
-        rest = [experiment.known[i] for i in numbers]
-        scored = vectors(paused.residual, experiment.firsts[fold.held], held)
-        guesses = balanced_ridge_guesses(vectors(known, numbers, rest), values(rest), scored)
-        hits.append(guesses == values(held))
-    return np.concatenate(hits)
+        seen = {mark for i in fold.held for mark in experiment.cases[i].marks}
+        rests.append(np.flatnonzero([seen.isdisjoint(case.marks) for case in experiment.known]))
+    probes = for_each_fold(ridge_classifier, known, rests, [labels[rest] for rest in rests])
+    folds = np.arange(len(rests)).repeat([len(fold.held) for fold in experiment.folds])
+    folds, held, values = paused.tensor(
+        np.stack([folds, experiment.held, experiment.labels[experiment.held]])
+    )
+    centres, weights, levels = (part[:, :, folds] for part in probes)
+    scores = ((paused.vectors[:, :, held] - centres) * weights).sum(3) + levels
+    return (scores > 0) == (values == 1)

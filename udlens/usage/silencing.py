@@ -11,15 +11,16 @@ import torch
 from torch import Tensor
 
 from udlens._util.tables import Row
+from udlens._util.transfers import to_device
 from udlens.embeddings.source import EmbeddingSource
 from udlens.probing.ablation import against_random, ranked_units, unit_orders
 from udlens.probing.examples import LensExamples, labels_of
 from udlens.probing.reader import LayerReader
 from udlens.probing.units import UnitSettings, unit_rows
-from udlens.runtime.language_model import TextEdit
+from udlens.runtime.hooks import Edit
 from udlens.runtime.sites import Site, Stream
 from udlens.treebank import Sentence
-from udlens.usage.edits import PausedCases, Treatment
+from udlens.usage.margins import PausedCases
 
 _MEAN_OF_WORDS = 5000
 
@@ -50,21 +51,20 @@ class Silencer:
             for place, layer in enumerate(layers)
         }
 
-    def margins(
-        self, paused: PausedCases, layer: int, share: float
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def margins(self, paused: PausedCases, layer: int, share: float) -> tuple[np.ndarray, Tensor]:
         """The top units, and the margins [set, case] without them and then without random sets."""
         best = self.ranked[paused.experiment.phenomenon[1], layer]
         sets = unit_orders(best, layer)[:, : max(1, round(share * len(best)))]
-        site, treatment = Site(self.stream, layer), Treatment(paused.experiment.held)
-        means = self.means[layer].to(paused.residual.states.device)
-        found = [paused.margins([treatment], {site: _silencing(units, means)})[0] for units in sets]
-        return sets[0], torch.stack(found).cpu().numpy()
+        # The last row is for the pieces that are left alone.
+        marked = np.zeros((len(sets) + 1, len(best)), bool)
+        np.put_along_axis(marked[:-1], sets, True, axis=1)
+        silent = paused.tensor(marked)
+        means = to_device(self.means[layer], silent.device)
 
+        def silencing(variants: Tensor) -> Edit:
+            return lambda activations: torch.where(silent[variants], means, activations)
 
-def _silencing(units: np.ndarray, means: Tensor) -> TextEdit:
-    silent = torch.from_numpy(np.isin(np.arange(len(means)), units)).to(means.device)
-    return lambda own: lambda activations: torch.where(own[..., None] & silent, means, activations)
+        return sets[0], paused.varied(Site(self.stream, layer), silencing, len(sets))
 
 
 def against_random_sets(unedited: np.ndarray, margins: np.ndarray) -> Row:
