@@ -13,6 +13,7 @@ from udlens import UdlensError
 from udlens.embeddings import LoadingSpec
 from udlens.embeddings.lookup import open_language_model
 from udlens.lens import judge
+from udlens.runtime import kernels
 from udlens.runtime.passes import Replacements
 from udlens.runtime.sites import Site
 from udlens.runtime.texts import Queries, Texts
@@ -331,6 +332,25 @@ def test_no_work_is_done_that_a_margin_does_not_need(for_edits, before):
         opened.resume(paused, asked, replaced)
     assert seen == [(before + 3 * 3, WIDTH), (3, WIDTH), (3, 2)]  # two blocks, and the head
     assert not any("forward" in vars(part) for part in model.modules())
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("kind", ["gpt2", "llama", "bert"])
+def test_the_faster_kernels_give_the_models_own_scores_and_gradients(kind, monkeypatch):
+    model, calls, product = model_of(kind), [], kernels._product
+    monkeypatch.setattr(kernels, "_FEWEST_WEIGHTS", 0)
+    monkeypatch.setattr(kernels, "_prefers_onednn", lambda: True)
+    monkeypatch.setattr(kernels, "_product", lambda *given: calls.append(0) or product(*given))
+    assert_scored_as(pseudo if kind in MASKED else left_to_right, model, with_mask())
+    opened, vectors = language_model(model, with_mask()), torch.randn(1, WIDTH, requires_grad=True)
+    texts, one = Texts.of([(2, 9, 10, 11, 12)]), np.array([1])
+    with opened.running("cpu"):
+        paused, asked = opened.pause(texts, 1, for_edits=True), Queries.of([(0, ((4, 50),), ())])
+        with torch.enable_grad():
+            found = opened.resume(paused, asked, Replacements(one, one, vectors))
+    count, expected = len(calls), with_a_hook(opened, texts[0], 1, 1, vectors[0])[4, 50]
+    torch.testing.assert_close(*(torch.autograd.grad(own, vectors) for own in (found, expected)))
+    assert 0 < count == len(calls)
 
 
 def test_a_head_that_treats_pieces_by_their_number_is_not_narrowed():

@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
 from udlens._util.precision import full_precision
-from udlens.runtime import blocks
+from udlens.runtime import blocks, kernels
 
 _HALF = (torch.bfloat16, torch.float16)
 #: What heads call, beside `linear`, that does not take tensors of two precisions.
@@ -104,7 +104,7 @@ def _wide(value: Any) -> Any:
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     states = _wide(input)
     if weight.dtype not in _HALF:
-        return functional.linear(states, weight, _wide(bias))
+        return kernels.linear(states, weight, _wide(bias))
     if input.dtype == weight.dtype and not (input.is_cpu or input.requires_grad):
         # A GPU multiplies halves exactly and sums in float32, some ten times as fast.
         with suppress(NotImplementedError, RuntimeError):

@@ -16,6 +16,7 @@ from udlens._util.devices import evaluating_on, own_random_state
 from udlens._util.errors import UdlensError
 from udlens.runtime import shortcuts
 from udlens.runtime.backbone import Backbone
+from udlens.runtime.kernels import fast_kernels
 from udlens.runtime.passes import Passes, Paused, Replacements, TextEdit
 from udlens.runtime.sites import Site
 from udlens.runtime.texts import Queries, Texts, ranges, starts_of
@@ -54,7 +55,7 @@ class LanguageModel:
             for weights in self.backbone.model.parameters():
                 if weights.requires_grad and not weights.is_inference():
                     stack.callback(weights.requires_grad_(False).requires_grad_, True)
-            stack.enter_context(shortcuts.fused_activations(self.backbone))
+            stack.enter_context(fast_kernels(self.backbone.text))
             self.prefix, self.suffix = self._special_pieces()
             yield
 

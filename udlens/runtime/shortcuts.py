@@ -5,18 +5,16 @@ plain way, which gives the same figures more slowly.
 """
 
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import gelu
 
 from udlens._util.batching import is_out_of_memory
 from udlens.runtime import head
 from udlens.runtime.backbone import Backbone
-from udlens.runtime.blocks import convolves, running_instead
+from udlens.runtime.blocks import convolves
 from udlens.runtime.configs import is_decoder
 from udlens.runtime.context import read_context, tree_logits
 from udlens.runtime.packing import Layout
@@ -136,19 +134,3 @@ def can_narrow(backbone: Backbone) -> bool:
             return _alike(every[:, pieces], _logits(backbone, ids), 1e-5)
 
     return _works(trial)
-
-
-@contextmanager
-def fused_activations(backbone: Backbone) -> Iterator[None]:
-    """GPT-2's GELU is written as eight operations, which take as long as a product with weights."""
-    from transformers.activations import NewGELUActivation
-
-    def fused(forward: Callable[[Tensor], Tensor], units: Tensor) -> Tensor:
-        # In half precision the model's own rounding of each operation is part of its result.
-        return gelu(units, approximate="tanh") if units.dtype == torch.float32 else forward(units)
-
-    with ExitStack() as stack:
-        for part in backbone.model.modules():
-            if type(part) is NewGELUActivation:
-                stack.enter_context(running_instead(part, fused))
-        yield
