@@ -280,7 +280,7 @@ def test_many_texts_in_rows_of_trees_with_edits_at_several_layers(
     kind, window, for_edits, monkeypatch
 ):
     monkeypatch.setattr("udlens.runtime.packing._WIDTH", 12)
-    monkeypatch.setattr("udlens.runtime.passes._LOGITS", 1000)
+    monkeypatch.setattr("udlens.runtime.windows.BATCH_PIECES", 60)
     rng, name = np.random.default_rng(0), "window_size" if kind == "gpt_neo" else "sliding_window"
     texts = Texts.of([rng.integers(9, 11, size) for size in (*rng.integers(1, 12, 12), 27)])
     numbers = np.r_[rng.integers(len(texts), size=40), 12]

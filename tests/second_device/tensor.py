@@ -83,6 +83,8 @@ class SimTensor(torch.Tensor):
             copies.finish_into(args[1])
         if leaves and (op is _COPY or op is _TO):
             return _copy_out(op, args, options)
+        if op is aten.mm.dtype:  # a product of halves that is summed in float32, which a CPU lacks
+            return SimTensor(args[0].held.to(args[2]) @ args[1].held.to(args[2]))
         if random and not leaves:
             with own_random_stream():
                 result = op._op(*on_cpu(args), **options)

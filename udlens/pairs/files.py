@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -57,9 +58,10 @@ def pairs_of(records: Iterable[_Numbered], source: str, name: str) -> list[Pair]
     """`name` is the phenomenon of a record that gives none."""
     pairs = []
     for line, record in records:
-        given = {_plain(key): value for key, value in record.items()}
-        known = {name: _first(given, keys) for name, keys in _NAMES.items()}
-        good, bad = known.pop("sentence_good"), known.pop("sentence_bad")
+        keys = _keys_read(tuple(record))
+        known = {name: _unless_empty(record[key]) for name, key in keys.items()}
+        language = f"{record[keys['lang']]} " if "lang" in keys else ""
+        good, bad, _ = (known.pop(name, None) for name in ("sentence_good", "sentence_bad", "lang"))
         if not (isinstance(good, str) and isinstance(bad, str)):
             raise FormatError(source, line, f"a pair needs two texts, as {_EXPECTED}")
         about = {key: str(value).strip() for key, value in known.items() if value is not None}
@@ -71,7 +73,6 @@ def pairs_of(records: Iterable[_Numbered], source: str, name: str) -> list[Pair]
             for key, text in written.items()
             if text.lower() not in ("na", "n/a", "nan")
         }
-        language = f"{given['lang']} " if "wrong_sen" in given and "lang" in given else ""
         phenomenon = language + about.pop("phenomenon", name)
         pairs.append(Pair(good.strip(), bad.strip(), phenomenon, about | counts, source, line))
     if not pairs:
@@ -83,9 +84,17 @@ def _plain(key: object) -> str:
     return re.sub(r"[\s-]+", "_", str(key).strip().lower())
 
 
-def _first(given: Mapping[str, Any], keys: Sequence[str]) -> Any:
-    """The value of the first key that is given, or None if it is empty, in a file or in pandas."""
-    value = next((given[key] for key in keys if key in given), None)
+@lru_cache(16)
+def _keys_read(keys: tuple[str, ...]) -> dict[str, str]:
+    """For each thing that a record with these keys has, the key that gives it."""
+    given = {_plain(key): key for key in keys}
+    wanted = _NAMES | ({"lang": ("lang",)} if "wrong_sen" in given else {})
+    found = {name: [given[key] for key in own if key in given] for name, own in wanted.items()}
+    return {name: own[0] for name, own in found.items() if own}
+
+
+def _unless_empty(value: Any) -> Any:
+    """None if it is empty, in a file or in pandas."""
     empty = not value.strip() if isinstance(value, str) else str(value) in ("None", "nan", "<NA>")
     return None if empty else value
 

@@ -102,12 +102,11 @@ def _wide(value: Any) -> Any:
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    states = _wide(input)
     if weight.dtype not in _HALF:
-        return kernels.linear(states, weight, _wide(bias))
+        return kernels.linear(_wide(input), weight, _wide(bias))
     if input.dtype == weight.dtype and not (input.is_cpu or input.requires_grad):
-        # A GPU multiplies halves exactly and sums in float32, some ten times as fast.
-        with suppress(NotImplementedError, RuntimeError):
+        # Where it can, a GPU multiplies halves exactly and sums in float32, at the halves' speed.
+        with suppress(RuntimeError):
             logits = torch.mm(input.flatten(0, -2), weight.t(), out_dtype=torch.float32)
             logits = logits.unflatten(0, input.shape[:-1])
             return logits if bias is None else logits.add_(bias)
@@ -116,6 +115,7 @@ def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
         return functional.linear(states, rows.float())
 
     # A learned edit's backward pass widens the rows again, so that its graph need not keep them.
+    states = _wide(input)
     parts = [
         checkpoint(product, states, rows, use_reentrant=False, preserve_rng_state=False)
         for rows in weight.split(max(1, _WEIGHTS_AT_ONCE // weight.shape[1]))

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
-from math import ceil
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -31,8 +30,6 @@ R = TypeVar("R")
 #: padding and special pieces.
 TextEdit = Callable[[Tensor], Edit]
 
-#: In one batch. In float32 they take 2 GB, and their log-softmax as much again.
-_LOGITS = 2**29
 #: On a CPU a context may take as many bytes as the model's weights, or else as this.
 _CONTEXT_BYTES = 2**28
 
@@ -184,10 +181,7 @@ class Passes:
             )
             return members, sums.detach(), *slopes
 
-        logits = queries.counts * (0 if narrow else len(self.backbone.table.weight))
-        found = self._map(
-            run, texts, queries.texts, logits, bool(context), forks=forks, variants=variants
-        )
+        found = self._map(run, texts, queries.texts, bool(context), forks=forks, variants=variants)
         members, *results = map(torch.cat, zip(*found, strict=True))
         total, *slopes = (torch.empty_like(part).index_copy_(0, members, part) for part in results)
         if replaced and learns:
@@ -232,18 +226,13 @@ class Passes:
         run: Callable[[Batch], R],
         texts: Texts,
         numbers: np.ndarray,
-        logits: np.ndarray | None = None,
         has_context: bool = False,
         **sharing: np.ndarray | None,
     ) -> Iterator[R]:
-        """What `run` gives for each batch. `logits` has the most that each member needs."""
+        """What `run` gives for each batch."""
 
-        def run_rows(layout: Layout, rows: Sequence[int]) -> list[R]:
-            batch = layout.batch(rows)
-            count = 1 if logits is None else ceil(logits[batch.members].sum() / _LOGITS)
-            if count <= 1:
-                return [run(batch)]
-            return [run(layout.batch(part)) for part in np.array_split(rows, count) if len(part)]
+        def run_rows(layout: Layout, rows: Sequence[int]) -> R:
+            return run(layout.batch(rows))
 
         # The context and the nodes that run are each padded, and together they must still fit.
         largest = self.tree_size // 2 if has_context else self.tree_size
@@ -252,16 +241,14 @@ class Passes:
         for members, size in ((np.flatnonzero(fits), largest), (np.flatnonzero(~fits), 0)):
             if len(members):
                 layout = Layout(texts, members, numbers, size, has_context=has_context, **sharing)
-                for _, results in self.windows.map(partial(run_rows, layout), layout.widths):
-                    yield from results
+                for _, result in self.windows.map(partial(run_rows, layout), layout.widths):
+                    yield result
 
     def _inputs(self, texts: Texts, batch: Batch) -> dict[str, Any]:
         ids, device = texts.ids[batch.pieces], self.backbone.device
         if batch.subtrees is None:  # some models count positions by which pieces are padding
             ids = np.where(batch.filled, ids, self.windows.pad)
-        # A model reads a mask back to see whether it hides anything, for which the host waits.
-        unmasked = {"attention_mask": None} if self.masked and batch.filled.all() else {}
-        return {"ids": to_device(ids, device), "mask": batch.mask(device), **unmasked}
+        return {"ids": to_device(ids, device), "mask": batch.mask(device)}
 
     def _skipped(self, paused: Paused | None) -> int:
         return paused.layer if paused and self.skips else 0

@@ -14,7 +14,7 @@ STARTED_BY = "UDLENS_STARTED_BY"
 #: Those whose version can move a figure.
 _LIBRARIES = (
     "torch", "lightning", "transformers", "tokenizers", "peft", "accelerate", "numpy", "scipy",
-    "scikit-learn", "numba", "umap-learn", "concept-erasure", "snowballstemmer",
+    "scikit-learn", "numba", "umap-learn", "snowballstemmer",
 )  # fmt: skip
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from udlens._util.batching import within_memory
 from udlens._util.errors import UdlensError, require_at_least, require_positive
 from udlens._util.tables import Row, Tables, grouped
 from udlens._util.transfers import to_host
@@ -166,7 +167,10 @@ class Interventions(Study[Job, Tables]):
         return paused
 
     def run(self, job: Job) -> Tables:
-        experiment, layers = self.experiments[job[0]], job[1]
+        with within_memory(self.model.name):
+            return self._run(self.experiments[job[0]], job[1])
+
+    def _run(self, experiment: Experiment, layers: list[int]) -> Tables:
         starts = self._silencing_starts(experiment, layers)
         needed = sorted({*layers, *starts.values()})
         pauses = {layer: self._pause(experiment.texts, layer, True) for layer in needed}
