@@ -1,6 +1,5 @@
 """`last.ckpt` after every epoch and `best.ckpt` by dev, each replaced in one step."""
 
-import io
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from callbacks.modules import module_of
 from lightning_modules import UDModule
 from udlens._util.errors import UdlensError
-from udlens._util.files import atomic_write
+from udlens.storage.checkpoint import write_checkpoint
 from udlens.storage.migrations.checkpoints import migrate
 from udlens.storage.record import RECORD
 from udlens.storage.runs import RunFolder
@@ -26,19 +25,13 @@ _ONLY_FOR_RESUMING = (
 )
 
 
-def _write(checkpoint: dict[str, Any], path: Path) -> None:
-    torch.save(checkpoint, content := io.BytesIO())  # on a file, it would hide why a write failed
-    with atomic_write(path) as file:
-        file.write(content.getbuffer())
-
-
 class _InPlaceIO(TorchCheckpointIO):
     """Lightning's own goes through the temporary folder, and leaves a part if the disk fills."""
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
     ) -> None:
-        _write(checkpoint, Path(path))
+        write_checkpoint(checkpoint, Path(path))
 
 
 class Checkpoints(Checkpoint):
@@ -127,4 +120,4 @@ def rewrite(path: Path, module: UDModule) -> None:
     saved = torch.load(path, map_location="cpu", weights_only=True)
     saved[RECORD] = migrate(saved, path) | module.record()
     saved["state_dict"] = module.state_dict()
-    _write(saved, path)
+    write_checkpoint(saved, path)

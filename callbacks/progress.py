@@ -64,12 +64,23 @@ class JobProgress(Callback):
     """Counts the first process's share of a study's jobs, also where the output is a file."""
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        title, jobs = module_of(pl_module, StudyModule).entry.title, int(trainer.num_val_batches[0])
+        module = module_of(pl_module, StudyModule)
+        self._left = {*range(0, len(module.study.jobs), trainer.world_size)} - module.found.keys()
+        title, jobs = module.entry.title, len(self._left)
         log.info("%s: 0 of %d jobs", title, jobs)
         self._bar = progress(jobs, title, "jobs", hidden=not trainer.is_global_zero)
 
-    def on_validation_batch_end(self, *_: object, **__: object) -> None:
-        self._bar.update()
+    def on_validation_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        *_: Any,
+        **__: Any,
+    ) -> None:
+        if batch in self._left:
+            self._bar.update()
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._bar.close()

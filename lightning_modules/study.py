@@ -14,8 +14,10 @@ from lightning_modules.task import TaskModule
 from udlens._util.devices import gathering
 from udlens._util.errors import UdlensError
 from udlens._util.tables import Tables
+from udlens._util.version import __version__
 from udlens.jobs import Inputs, Study
 from udlens.runtime.old_reading import reading_of
+from udlens.storage.checkpoint import Checkpoint
 from udlens.studies import STUDIES
 from udlens.usage.interventions import EditSettings
 
@@ -41,6 +43,10 @@ class StudyModule(TaskModule):
             self.save_hyperparameters(asdict(settings))
         #: What the latest validation found, by the name of each table.
         self.tables: Tables = {}
+        #: The checkpoint of a stopped run that this one goes on with.
+        self.resumed: Checkpoint | None = None
+        #: During a validation, what each job gave that need not be done again, by its number.
+        self.found: dict[int, Any] = {}
 
     @property
     def data(self) -> StudyData:
@@ -62,23 +68,40 @@ class StudyModule(TaskModule):
             raise UdlensError(f"a {type(self).__name__} trains nothing; call trainer.validate")
         if self.trainer.precision != "32-true" and self.trainer.is_global_zero:
             log.info("The model runs in --data.encoder_precision, whatever the trainer's is.")
-        self.inputs = self.data.inputs()
+        self.inputs, self.found = self.data.inputs(), {}
+        if self.resumed:
+            self._check_unchanged(self.resumed)
         with self.running():
             self.study = self.plan()
 
+    def identity(self) -> dict[str, Any]:
+        """Beside the settings, all that decides what the jobs give."""
+        return {
+            "the model or its precision": self.inputs.source.key(),
+            "the data": self.data.fingerprints(),
+            "udlens": __version__,
+        }
+
+    def _check_unchanged(self, resumed: Checkpoint) -> None:
+        for name, value in self.identity().items():
+            if resumed.record["study"].get(name) != value:
+                raise UdlensError(
+                    f"{name} has changed since the run of {resumed.path} began; restore it, or "
+                    "start a new run in another --run_dir"
+                )
+
     def on_validation_epoch_start(self) -> None:
-        self._found: dict[int, Any] = {}
         self._held = ExitStack()
         self._gather = self._held.enter_context(gathering(self.trainer.world_size))
 
     def validation_step(self, job: int, batch_idx: int) -> None:
-        if job >= 0:
+        if job >= 0 and job not in self.found:
             with self.running():
-                self._found[job] = self.study.run(self.study.jobs[job])
+                self.found[job] = self.study.run(self.study.jobs[job])
 
     def on_validation_epoch_end(self) -> None:
         with self._held:
-            found = ChainMap(*self._gather(self._found))
+            found = ChainMap(*self._gather(self.found))
         if len(found) < len(self.study.jobs):
             raise UdlensError(
                 "a study needs all its batches; leave limit_val_batches and fast_dev_run out"

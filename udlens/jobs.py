@@ -46,6 +46,7 @@ class Inputs:
 class Study(ABC, Generic[Job, Found]):
     """A subclass plans its `jobs` as it is made, and refuses there what it cannot do."""
 
+    #: A run that was stopped knows each by its place here and its `repr`.
     jobs: Sequence[Job]
 
     def __init__(self, inputs: Inputs, settings: Any = None) -> None:
@@ -65,7 +66,11 @@ class Study(ABC, Generic[Job, Found]):
 
     @abstractmethod
     def run(self, job: Job) -> Found:
-        """What it gives may be sent to another process."""
+        """What it gives may be sent to another process, and kept for a run that is stopped.
+
+        So it is made of primitives, arrays, lists, dicts and tuples, of which a named one keeps
+        only its fields. It must not depend on which jobs were run before.
+        """
 
     @abstractmethod
     def tables(self, found: Sequence[Found]) -> Tables:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 log = logging.getLogger(__name__)
+
+#: The exit status after a user's mistake.
+_REFUSED = 2
 
 
 class Batch:
@@ -98,16 +102,22 @@ class Batch:
         if not earlier.finished or earlier.info.get(MADE_FROM) != made_from:
             if earlier.finished:
                 log.info("%s is not from today's model, data or udlens, and is replaced.", name)
-            self.discard(name)
             command = [*arguments, f"--run_dir={folder}"]
             log.info("udlens %s", shlex.join(command))
-            status = subprocess.call(
+            start = partial(
+                subprocess.call,
                 [sys.executable, "-P", "-m", "udlens_cli", *command],
                 env=os.environ | environment,
                 stdout=subprocess.DEVNULL,
             )
-            if status:
+            # A stopped study goes on from its finished jobs, unless what it reads has changed.
+            status = start() if earlier.is_stopped_study else _REFUSED
+            if status == _REFUSED:
                 self.discard(name)
+                status = start()
+            if status:
+                if status == _REFUSED or not RunFolder(folder).is_stopped_study:
+                    self.discard(name)
                 kept = (
                     ". The runs before it are kept: give the same command with --run_dir "
                     f"{shlex.quote(str(self.folder))} to go on"

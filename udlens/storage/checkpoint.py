@@ -1,5 +1,6 @@
 """Reading checkpoints with no Lightning."""
 
+import io
 import zipfile
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ import torch
 
 from udlens._util.devices import own_random_state
 from udlens._util.errors import UdlensError
+from udlens._util.files import atomic_write
 from udlens._util.stored_names import check_stored_names
 from udlens.networks.tagger import TaggerNetwork, TaggerSettings
 from udlens.storage.migrations.checkpoints import migrate
@@ -80,7 +82,13 @@ def _sources(saved: dict[str, Any]) -> list[str]:
     return [*classes, (record.get("source") or {}).get("class_path", "")]
 
 
-def _load(path: Path) -> Any:
+def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
+    torch.save(checkpoint, content := io.BytesIO())  # on a file, it would hide why a write failed
+    with atomic_write(path) as file:
+        file.write(content.getbuffer())
+
+
+def load_whole(path: Path) -> Any:
     """None for a cut or foreign file, which fails in a dozen ways that all have one meaning."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -92,7 +100,9 @@ def _load(path: Path) -> Any:
         return None
 
 
-def read_checkpoint(model: str | Path, named: Collection[str] = ()) -> Checkpoint:
+def read_checkpoint(
+    model: str | Path, named: Collection[str] = (), resuming: bool = False
+) -> Checkpoint:
     """Read a checkpoint file, or the best one of a run folder. No code in it is ever run.
 
     `named` has the class paths that the user has given, whose packages it may name too.
@@ -106,9 +116,14 @@ def read_checkpoint(model: str | Path, named: Collection[str] = ()) -> Checkpoin
             )
     if not path.is_file():
         raise UdlensError(f"there is no checkpoint or run folder at {model}")
-    if (saved := _load(path)) is None:
+    if (saved := load_whole(path)) is None:
         raise UdlensError(
             f"{path} is cut, damaged or not a udlens checkpoint; "
             "copy it again, or use one that udlens fit wrote"
         )
-    return Checkpoint.of(saved if isinstance(saved, dict) else {}, path, named)
+    checkpoint = Checkpoint.of(saved if isinstance(saved, dict) else {}, path, named)
+    if "study" in checkpoint.record and not resuming:
+        raise UdlensError(
+            f"{path} is of a study, and holds no model; it serves only udlens fit --ckpt_path"
+        )
+    return checkpoint

@@ -93,3 +93,5 @@ class Record(TypedDict, total=False):
     origin: dict[str, str]
     step: int
     epoch: int
+    #: In place of weights, a study has a hash of each thing that its finished jobs depend on.
+    study: dict[str, Any]

@@ -16,6 +16,7 @@ from udlens._util.safe_yaml import MAX_SIZE, parse_yaml
 from udlens._util.tables import Row
 from udlens._util.version import check_format
 from udlens.storage.migrations.configs import migrate_config
+from udlens.studies import STUDIES
 
 AT_LAYER = " layer "
 #: The key under which `run.json` counts the rows of each table that the run wrote.
@@ -51,6 +52,12 @@ class RunFolder:
     @property
     def last(self) -> Path:
         return self.path / "last.ckpt"
+
+    @property
+    def is_stopped_study(self) -> bool:
+        """Whether it holds a run that trains nothing, and that can go on from its finished jobs."""
+        entry = STUDIES.get(self.info.get("task", "")) if self.last.exists() else None
+        return bool(entry and entry.study)
 
     @property
     def occupied(self) -> bool:

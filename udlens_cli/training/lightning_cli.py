@@ -23,7 +23,7 @@ from callbacks.provenance import source_of
 from callbacks.reporter import Reporter, WandbOptions
 from callbacks.sections import SECTIONS
 from callbacks.stopping import StopBetweenBatches
-from callbacks.study import StudyResults
+from callbacks.study import JobCheckpoints, StudyResults
 from datamodules import (
     AttentionDataModule,
     CausalDataModule,
@@ -172,6 +172,7 @@ class UdlensCLI(LightningCLI):
             raise
         if not self.request.has_weights:
             self.config_init.model = StudyModule(self.request.task, self.config_init.get("model"))
+            self.config_init.model.resumed = self.request.resumed
         self.model: UDModule = self.config_init.model
         self.datamodule: TreebankDataModule = self.config_init.data
         if isinstance(self.datamodule, RunsAModel) and self._accelerator != "cpu":
@@ -290,7 +291,11 @@ class UdlensCLI(LightningCLI):
             self.reporter,
             *self.sections.values(),
             *as_list(options["callbacks"]),
-            *([EpochLines(), Checkpoints()] if has_weights else [StudyResults()]),
+            *(
+                [EpochLines(), Checkpoints()]
+                if has_weights
+                else [JobCheckpoints(self.reporter), StudyResults()]
+            ),
         ]
         if isinstance(self.model, LensModule) and not any(isinstance(c, Lens) for c in callbacks):
             callbacks.append(LayerTables())

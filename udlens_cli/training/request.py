@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from udlens._util.errors import UdlensError
 from udlens._util.stored_names import check_stored_names, names_in
 from udlens.storage.migrations.configs import migrate_config
-from udlens.storage.runs import flatten, read_yaml
+from udlens.storage.runs import RunFolder, flatten, read_yaml
 from udlens.studies import STUDIES
 from udlens_cli import recipes
 from udlens_cli.main import Parser, divided, option_names
@@ -27,6 +27,8 @@ _FREE_ON_RESUME = {
     f"data.{name}"
     for name in "treebank release embeddings base_url num_workers encoder_device_map".split()
 }
+#: A study compares the pairs and the model themselves.
+_FREE_IN_A_STUDY = {*_FREE_ON_RESUME, "data.pairs", "data.encoder_precision"}
 
 
 def _parser(command: str) -> Parser:
@@ -146,6 +148,11 @@ class Request:
 
             check_rate(RateTable.read(checkpoint.record), rate)
         run_dir = run_dir and run_dir.expanduser()
+        if command == "fit" and run_dir and not checkpoint and not asks_help:
+            # A stopped study goes on. Nothing is inherited, so that any change shows.
+            folder = RunFolder(run_dir)
+            if folder.is_stopped_study and folder.info["task"] in tasks:
+                checkpoint, resuming = _read(str(folder.last), True, named), True
         return cls(
             command, tasks.pop(), arguments, run_dir, checkpoint, resuming, rate, files, named
         )
@@ -167,14 +174,16 @@ class Request:
         if self.checkpoint is None or self.new_run:
             return
         fixed = _FIXED_ON_RESUME if self.resuming else _FIXED_IN_SCORING
-        asked = flatten(config)
+        asked, free = flatten(config), _FREE_ON_RESUME if self.has_weights else _FREE_IN_A_STUDY
+        cure = "leave it out, or start a new run from these weights with udlens fit --init_from"
+        if not self.has_weights:
+            cure = "keep it to go on, or start a new run in another --run_dir"
         for key, value in flatten(self.checkpoint.record["config"]).items():
             same = _spelled(key, asked.get(key)) == _spelled(key, value)
-            if key.startswith(fixed) and key not in _FREE_ON_RESUME and not same:
+            if key.startswith(fixed) and key not in free and not same:
                 raise UdlensError(
                     f"--{key} is {value} in {self.checkpoint.path} and cannot become "
-                    f"{asked.get(key)}; leave it out, or start a new run from these weights with "
-                    "udlens fit --init_from"
+                    f"{asked.get(key)}; {cure}"
                 )
 
 
@@ -231,9 +240,13 @@ def _read(model: str | None, resuming: bool, named: list[str]) -> "Checkpoint | 
         return None
     from udlens.storage.checkpoint import read_checkpoint
 
-    checkpoint = read_checkpoint(
-        Path(model) / "last.ckpt" if resuming and Path(model).is_dir() else model, named
-    )
+    path = Path(model).expanduser()
+    path = RunFolder(path).last if resuming and path.is_dir() else path
+    if resuming and not path.exists() and RunFolder(path.parent).finished:
+        raise UdlensError(
+            f"the run in {path.parent} has finished, and has no {path.name} to go on from"
+        )
+    checkpoint = read_checkpoint(path, named, resuming)
     if resuming and not checkpoint.resumable:
         raise UdlensError(
             f"{model} holds weights only; resume from last.ckpt, or start a new run from it with "

@@ -17,6 +17,7 @@ from udlens._util.errors import UdlensError, first_line
 from udlens._util.heard import Heard
 from udlens.results.measures import measure
 from udlens.storage.checkpoint import Checkpoint, read_checkpoint
+from udlens.storage.jobs import FinishedJobs
 from udlens_cli.main import set_log_level
 from udlens_cli.training.identity import bring_best, check_folder, resumed_identity, weights_id
 from udlens_cli.training.lightning_cli import UdlensCLI
@@ -50,8 +51,10 @@ def _start(cli: UdlensCLI, first_process: bool) -> int:
     if _has_finished(cli):
         log.info("This run has finished. To train it further, raise --trainer.max_epochs.")
         return 0
-    if request.checkpoint:
+    if request.checkpoint and request.has_weights:
         cli.reporter.info["origin"] = _origin(cli, request.checkpoint)
+    if request.resumed:
+        cli.reporter.info |= resumed_identity(request.resumed, cli.reporter.folder)
     if vectors := cli.vectors_key():
         cli.reporter.info["vectors"] = vectors
     finished = False
@@ -83,6 +86,8 @@ def _start(cli: UdlensCLI, first_process: bool) -> int:
             # Under NCCL they would hold their GPUs for half an hour, waiting for this process.
             launcher.kill(signal.SIGKILL)
     if cli.trainer.is_global_zero:
+        if not request.has_weights:
+            FinishedJobs(cli.reporter.folder.last).discard()
         _print_summary(cli)
         print(f"Results are in {cli.reporter.folder.path}")
     return 0
@@ -103,7 +108,7 @@ def _print_summary(cli: UdlensCLI) -> None:
 def _has_finished(cli: UdlensCLI) -> bool:
     """Whether a resume has nothing to do, and so must leave the folder's later analyses alone."""
     resumed = cli.request.resumed
-    if not (resumed and cli.reporter.folder.finished):
+    if not (resumed and cli.request.has_weights and cli.reporter.folder.finished):
         return False
     saved = resumed.record["config"]
     if saved["trainer"] != cli.settings["trainer"]:
@@ -132,10 +137,8 @@ def _origin(cli: UdlensCLI, checkpoint: Checkpoint) -> dict[str, str]:
 
 def _fit(cli: UdlensCLI) -> None:
     trainer, reporter, resumed = cli.trainer, cli.reporter, cli.request.resumed
-    if resumed:
-        reporter.info |= resumed_identity(resumed, reporter.folder)
-        if trainer.is_global_zero:
-            bring_best(resumed, reporter.folder)
+    if resumed and trainer.is_global_zero:
+        bring_best(resumed, reporter.folder)
     trainer.fit(
         cli.model,
         datamodule=cli.datamodule,
