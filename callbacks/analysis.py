@@ -44,8 +44,13 @@ class Analysis(Callback, Generic[M, D]):
             raise UdlensError(f"{type(self).__name__} would have no effect: {why}. Leave it out")
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.after_fit:
-            self._run_once(trainer, pl_module)
+        if not self.after_fit:
+            return
+        left_on = pl_module.device  # Lightning has already taken it off the GPU
+        try:
+            self._run_once(trainer, pl_module.to(trainer.strategy.root_device))
+        finally:
+            pl_module.to(left_on)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != "fit":

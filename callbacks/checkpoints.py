@@ -21,6 +21,7 @@ _ONLY_FOR_RESUMING = (
     "lr_schedulers",
     "callbacks",
     "loops",
+    "backlog",
     "current_model_state",
 )
 

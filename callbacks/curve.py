@@ -16,11 +16,18 @@ from callbacks.probes import Probes
 from callbacks.reporter import Reporter
 from datamodules import ParserDataModule
 from lightning_modules import ParserModule
+from lightning_modules.backlog import Owed, log_late
 from udlens._util.errors import UdlensError, require_at_least
 from udlens._util.precision import full_precision
 from udlens._util.tables import Row
 from udlens.bottleneck.curve import KNOTS, Curve, positions
-from udlens.bottleneck.evaluation import Columns, measure_split, summarise
+from udlens.bottleneck.evaluation import (
+    Columns,
+    for_information,
+    measure_sample,
+    sample_entropies,
+    summarise,
+)
 from udlens.bottleneck.policy import TOLERANCE
 from udlens.figures.information import trade_off
 from udlens.heads.calibration import CALIBRATION_WORDS
@@ -30,6 +37,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 log = logging.getLogger(__name__)
+
+#: Beta, and the sums by sentence.
+_Point = tuple[float, Columns]
 
 
 class TradeOff(ParserAnalysis):
@@ -46,26 +56,47 @@ class TradeOff(ParserAnalysis):
         require_at_least(1, analysed_points=analysed_points)
         self.points, self.analysed_points = points, analysed_points
         self.tighten = tighten
+        self._entropies: Columns = {}
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         _curve_of(module := module_of(pl_module, ParserModule))
         module.tighten |= self.tighten
+        self._entropies = {}
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         module, reporter = module_of(pl_module, ParserModule), Reporter.of(trainer)
         if module.validating_in_training and trainer.is_global_zero:
-            network, dev, treebanks = module.network, module.examples("dev"), module.data.parts
-            on_sample = partial(measure_split, network, dev, treebanks, "dev", CALIBRATION_WORDS)
-            rows = _trace(module, KNOTS, on_sample)
+            network, dev = module.network, module.examples("dev")
+            knots = _trace(module, KNOTS, partial(measure_sample, network, dev, CALIBRATION_WORDS))
+            if module.backlog.owed:
+                kept = [(beta, for_information(module.heads, sums)) for beta, sums in knots]
+                module.backlog.owed[-1]["notes"]["curve"] = reporter.step, kept
+            rows = _rows(module, knots, {} if module.backlog.owed else self._entropies_of(module))
             _chart(module, reporter, rows, "_in_training")
             keys = ("beta", "i_xt", "i_yt", f"{module.heads[0].score}_sampled")
-            cells = ((key, row) for row in rows for key in keys if key in row)
-            reporter.scalars({f"curve/{key}/knot{row['point']}": row[key] for key, row in cells})
+            reporter.scalars(_by_knot(rows, keys))
         super().on_validation_end(trainer, pl_module)
+
+    def on_results_completed(self, module: ParserModule, owed: Owed) -> None:
+        if module.trainer.is_global_zero and "curve" in owed["notes"]:
+            step, knots = owed["notes"]["curve"]
+            rows = _rows(module, knots, self._entropies_of(module))
+            _chart(module, Reporter.of(module.trainer), rows, "_in_training")
+            log_late(module.trainer, _by_knot(rows, ["i_yt"]), owed["epoch"], step)
+
+    def _entropies_of(self, module: ParserModule) -> Columns:
+        """On the sample of dev."""
+        if not self._entropies:
+            dev, treebanks = module.examples("dev"), module.data.parts
+            self._entropies = sample_entropies(
+                module.heads, dev, treebanks, "dev", CALIBRATION_WORDS
+            )
+        return self._entropies
 
     def analyse(self, module: ParserModule, data: ParserDataModule, reporter: Outputs) -> None:
         log.info("Scoring the curve at %d rates", self.points)
-        rows = _trace(module, self.points, partial(module.finished.measure, "dev", module.tightens))
+        measure = partial(module.finished.measure, "dev", module.tightens)
+        rows = _rows(module, _trace(module, self.points, measure), {})
         self._at_points(module, data, rows)
         reporter.table("curve", rows)
         reporter.figure("curve", trade_off({"dev": rows}, score=module.heads[0].score))
@@ -102,16 +133,25 @@ def _curve_of(module: ParserModule) -> Curve:
     return module.bottleneck
 
 
-def _trace(
-    module: ParserModule, points: int, measure: Callable[[], Columns]
-) -> list[dict[str, float]]:
-    """The figures of `measure`'s sums at each point."""
-    rows = []
-    for point, position in enumerate(positions(points)):
+def _trace(module: ParserModule, points: int, measure: Callable[[], Columns]) -> list[_Point]:
+    found = []
+    for position in positions(points):
         with module.at(position), full_precision(module.device):
-            results = summarise(module.heads, measure())
-            rows.append({"point": point, "beta": _curve_of(module).beta} | with_bits(results))
-    return rows
+            found.append((_curve_of(module).beta, measure()))
+    return found
+
+
+def _rows(module: ParserModule, points: Sequence[_Point], added: Columns) -> list[dict[str, float]]:
+    """The figures at each point, from its own sums and those that all share."""
+    return [
+        {"point": point, "beta": beta} | with_bits(summarise(module.heads, sums | added))
+        for point, (beta, sums) in enumerate(points)
+    ]
+
+
+def _by_knot(rows: Sequence[Row], keys: Sequence[str]) -> dict[str, float]:
+    cells = ((key, row) for row in rows for key in keys if key in row)
+    return {f"curve/{key}/knot{row['point']}": row[key] for key, row in cells}
 
 
 def _scores_at_rates(rows: Sequence[Row], score: str) -> dict[str, float]:

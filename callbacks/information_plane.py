@@ -11,6 +11,7 @@ from callbacks.modules import module_of
 from callbacks.outputs import Outputs
 from datamodules import ParserDataModule
 from lightning_modules import ParserModule
+from lightning_modules.backlog import Owed
 from udlens._util.errors import require_at_least
 from udlens._util.tables import Row
 from udlens.bottleneck import evaluation
@@ -53,10 +54,16 @@ class InformationPlane(ParserAnalysis):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         module = module_of(pl_module, ParserModule)
-        point = plane_point(module)
-        if module.validating_in_training and "i_xt" in point and "i_yt" in point:
-            self.rows.append({"epoch": trainer.current_epoch + 1} | point)
+        if module.validating_in_training:
+            self._add_row(module, trainer.current_epoch)
         super().on_validation_end(trainer, pl_module)
+
+    def on_results_completed(self, module: ParserModule, owed: Owed) -> None:
+        self._add_row(module, owed["epoch"])
+
+    def _add_row(self, module: ParserModule, epoch: int) -> None:
+        if {"i_xt", "i_yt"} <= (point := plane_point(module)).keys():
+            self.rows.append({"epoch": epoch + 1} | point)
 
     def analyse(self, module: ParserModule, data: ParserDataModule, reporter: Outputs) -> None:
         if (self.tighten or self.train_words) and not data.treebank.train:

@@ -1,14 +1,13 @@
 """The discrete tags of a model that was trained or is scored on several treebanks."""
 
 import numpy as np
-from torch import Tensor
 
 from callbacks.analysis import ParserAnalysis
 from callbacks.outputs import Outputs
 from datamodules import ParserDataModule
 from lightning_modules import ParserModule
 from udlens.analysis.languages import tags_by_language
-from udlens.bottleneck.tags import encoded_batches
+from udlens.bottleneck.tags import likeliest_tags
 
 
 class TagLanguages(ParserAnalysis):
@@ -20,12 +19,8 @@ class TagLanguages(ParserAnalysis):
         return "it needs discrete tags, and several treebanks"
 
     def analyse(self, module: ParserModule, data: ParserDataModule, reporter: Outputs) -> None:
-        tags: dict[int, Tensor] = {}
-        for batch, code in encoded_batches(module.network, module.examples("dev")):
-            ids = module.bottleneck.expected(code).argmax(1).cpu()
-            parts = ids.split(batch.inputs.layout.lengths)
-            tags.update(zip(batch.sentence_ids, parts, strict=True))
-        in_order, spans = [tags[i].numpy() for i in sorted(tags)], data.spans("dev").items()
+        in_order = likeliest_tags(module.network, module.examples("dev"))
+        spans = data.spans("dev").items()
         rows = tags_by_language({name: np.concatenate(in_order[span]) for name, span in spans})
         reporter.table("tag_languages", rows)
         shared = [row["share"] for row in rows if not row["owner"]]

@@ -69,7 +69,7 @@ class Outputs:
         return numbers
 
     @property
-    def _step(self) -> int:
+    def step(self) -> int:
         """The index of the latest step, as Lightning logs it at a validation."""
         return max(0, self.trainer.global_step - 1) if self.trainer else 0
 
@@ -78,7 +78,7 @@ class Outputs:
         numbers = self._monitor(values)
         epoch = self.trainer.current_epoch if self.trainer else 0
         for logger in self._loggers(Logger):
-            logger.log_metrics({"epoch": epoch, **numbers}, self._step)
+            logger.log_metrics({"epoch": epoch, **numbers}, self.step)
 
     def summarise(self, values: Mapping[str, Any]) -> None:
         """Figures of the finished model."""
@@ -90,7 +90,7 @@ class Outputs:
             elif isinstance(logger, WandbLogger):
                 logger.experiment.summary.update(values)
             elif numbers:
-                logger.log_metrics(numbers, self._step)
+                logger.log_metrics(numbers, self.step)
 
     def table(self, name: str, rows: Sequence[Row], upload: bool = True) -> None:
         if not rows:
@@ -116,7 +116,7 @@ class Outputs:
         for logger in self._loggers(WandbLogger) if upload else ():
             send_image(logger, f"figures/{name}", paths[0])
         for board in self._loggers(TensorBoardLogger):
-            board.experiment.add_figure(f"figures/{name}", figure, self._step, close=False)
+            board.experiment.add_figure(f"figures/{name}", figure, self.step, close=False)
 
     def drawing(self, name: str, svg: str) -> None:
         for folder in self._folders:

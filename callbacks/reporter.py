@@ -216,7 +216,7 @@ class Reporter(Outputs, Callback):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Lightning logs an epoch's loss only after the checkpoint that must hold its row."""
         results = module_of(pl_module, UDModule).training_results()
-        self.logger.log_metrics({"epoch": trainer.current_epoch, **results}, self._step)
+        self.logger.log_metrics({"epoch": trainer.current_epoch, **results}, self.step)
         self._keep_warnings()
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

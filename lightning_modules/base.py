@@ -1,8 +1,9 @@
 """The steps that every module shares: the optimiser, the loss's weighting, and evaluation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic
 
+import numpy as np
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
@@ -17,6 +18,8 @@ from udlens._util.devices import derived_seed, run_seed
 from udlens._util.errors import UdlensError, require_at_least, require_positive
 from udlens._util.fitting import Schedule, learning_rate_factor
 from udlens._util.precision import full_precision
+from udlens._util.staggering import Job, Staggered
+from udlens._util.transfers import to_device
 from udlens.bottleneck.evaluation import Columns
 from udlens.data.examples import B
 from udlens.results.measures import PREFIXES
@@ -35,6 +38,7 @@ class UDModule(StoredModule, Generic[B]):
         self.by_sentence: Columns = {}
         self._steps = 1.0
         self._totals: list[SentenceTotals] = []  # in a list, so that it is no submodule
+        self._evaluations: Staggered[None] = Staggered()
         self._validated_step = -1
 
     def summed_loss(self, batch: B) -> tuple[Tensor, Tensor]:
@@ -44,6 +48,11 @@ class UDModule(StoredModule, Generic[B]):
     def measure(self, batch: B) -> Columns:
         """Sums for each sentence of the batch."""
         raise NotImplementedError
+
+    def measuring(self, batch: B) -> Job[Columns]:
+        """The same as a job, for a module whose sums would have to wait for the device."""
+        yield from ()
+        return self.measure(batch)
 
     def summarise(self, totals: dict[str, float]) -> dict[str, float]:
         """Figures from the sums over a whole split."""
@@ -105,10 +114,8 @@ class UDModule(StoredModule, Generic[B]):
             check_length(self.trainer, self.schedules())
 
     def adamw(self, groups: ParamsT, betas: tuple[float, float]) -> Optimizer:
-        # A fused optimiser unscales float16 gradients itself, which would be too late for clipping.
-        fused = getattr(self.trainer.precision_plugin, "scaler", None) is None
         return torch.optim.AdamW(
-            groups, self.learning_rate, betas, weight_decay=self.weight_decay, fused=fused
+            groups, self.learning_rate, betas, weight_decay=self.weight_decay, fused=True
         )
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
@@ -118,6 +125,24 @@ class UDModule(StoredModule, Generic[B]):
             optimizer, lambda step: learning_rate_factor(self.schedule, step, steps)
         )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": rates, "interval": "step"}}
+
+    def optimizer_step(
+        self,
+        epoch: int,
+        batch_idx: int,
+        optimizer: Any,
+        optimizer_closure: Callable[[], Any] | None = None,
+    ) -> None:
+        """A fused optimiser skips an overflow of float16 with no wait, but unscales too late."""
+        scaler = getattr(self.trainer.precision_plugin, "scaler", None)
+
+        def unscaled() -> Any:
+            loss = optimizer_closure and optimizer_closure()
+            if loss is not None and scaler and optimizer.defaults.get("fused"):
+                scaler.unscale_(optimizer.optimizer)
+            return loss
+
+        optimizer.step(closure=unscaled)
 
     def configure_gradient_clipping(
         self,
@@ -139,7 +164,7 @@ class UDModule(StoredModule, Generic[B]):
     def log_results(self, results: Mapping[str, float]) -> None:
         """Log figures that are the same on every process, to the last bit. A collective."""
         # On the module's device: `log` moves no tensor, and NCCL takes none from the CPU.
-        values = torch.tensor([*results.values()], dtype=torch.float64, device=self.device)
+        values = to_device(np.array([*results.values()], np.float64), self.device)
         exact = dict(zip(results, values, strict=True))
         self.log_dict(exact, sync_dist=True, reduce_fx="max", on_step=False, on_epoch=True)
 
@@ -164,7 +189,7 @@ class UDModule(StoredModule, Generic[B]):
     def training_results(self) -> dict[str, float]:
         """This epoch's mean loss. A collective, which stops the run if training has diverged."""
         loss = self.train_loss.compute()
-        if not (loss.isfinite() and all(p.isfinite().all() for p in self.network.parameters())):
+        if not torch.stack([t.isfinite().all() for t in (loss, *self.network.parameters())]).all():
             raise self._divergence()
         return {
             "train/loss": loss.item(),
@@ -199,7 +224,7 @@ class UDModule(StoredModule, Generic[B]):
             self.settled = True
 
     def on_validation_epoch_start(self) -> None:
-        self._totals = []
+        self._totals, self._evaluations = [], Staggered()
         if self.validating_in_training:
             # With the validation's figures, so that they share a row and any callback sees both.
             self.log_results(self.training_results())
@@ -209,19 +234,28 @@ class UDModule(StoredModule, Generic[B]):
             self.settle()
 
     def on_test_epoch_start(self) -> None:
-        self._totals = []
+        self._totals, self._evaluations = [], Staggered()
         self.settle()
 
     def validation_step(self, batch: B, batch_idx: int) -> None:
-        self._evaluate(batch, "dev")
+        trainer = self.trainer
+        counts = (
+            trainer.num_sanity_val_batches if trainer.sanity_checking else trainer.num_val_batches
+        )
+        self._evaluate(batch, "dev", last=batch_idx + 1 == counts[0])
 
     def test_step(self, batch: B, batch_idx: int) -> None:
-        self._evaluate(batch, "test")
+        self._evaluate(batch, "test", last=batch_idx + 1 == self.trainer.num_test_batches[0])
 
-    def _evaluate(self, batch: B, split: str) -> None:
+    def _evaluate(self, batch: B, split: str, last: bool) -> None:
         # Always in float32, so that the figures are those of `udlens predict`.
         with full_precision(self.device):
-            values = {"words": batch.inputs.layout.sizes} | self.measure(batch)
+            self._evaluations.add(self._add_up(batch, split))
+            if last:  # and no later, since a callback may then swap the weights
+                self._evaluations.finish()
+
+    def _add_up(self, batch: B, split: str) -> Job[None]:
+        values = {"words": batch.inputs.layout.sizes} | (yield from self.measuring(batch))
         if not self._totals:
             totals = SentenceTotals(len(self.data.sentences(split)), list(values))
             self._totals = [totals.to(self.device)]

@@ -1,17 +1,19 @@
 """A bottleneck with its heads: how it is built and scored, whatever weighs its loss."""
 
 from dataclasses import asdict
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from lightning_modules.backlog import Backlog, log_late
 from lightning_modules.base import UDModule
 from lightning_modules.data import VectorData
 from udlens._util.devices import evaluating_on
 from udlens._util.fitting import Schedule
 from udlens._util.precision import full_precision
+from udlens._util.staggering import Job
 from udlens.bottleneck import Bottleneck, InputSizes, evaluation
 from udlens.bottleneck.evaluation import Columns
 from udlens.bottleneck.finished import Finished, fit_sequences
@@ -28,6 +30,7 @@ from udlens.models.parser import annotate
 from udlens.networks.biaffine import ParserSettings
 from udlens.networks.features import FeatureSettings
 from udlens.results.sentences import counted
+from udlens.stats.limits import rests_on_entropy
 from udlens.storage.checkpoint import Checkpoint
 from udlens.storage.record import HeadRecord, Record, SourceRecord
 from udlens.treebank.sampling import capped
@@ -53,6 +56,7 @@ class HeadsModule(UDModule[ParserBatch]):
         #: The embedding source, as it describes itself.
         self.source: SourceRecord | None = None
         self._entropies: dict[str, Columns] = {}
+        self.backlog, self._without_entropy = Backlog(), False
         self._columns: Columns = {}
         #: Set by a callback, to try the tighter I(Y;T) even where it is unlikely to help.
         self.tighten = False
@@ -82,7 +86,7 @@ class HeadsModule(UDModule[ParserBatch]):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        self._entropies = {}
+        self._entropies, self.backlog.owed, self._without_entropy = {}, [], False
 
     def needs(self) -> Needs:
         given = super().needs()
@@ -95,10 +99,14 @@ class HeadsModule(UDModule[ParserBatch]):
         vocabulary, saved = self.starting_vocabulary(training), self.initial and self.initial.record
         if saved:
             restore_labels(self.heads, saved["heads"])
-            self.source, sizes, vectors = saved["source"], InputSizes(**saved["sizes"]), None
         else:
             for head in self.heads:
                 head.labels = head.learn(self.data.sentences("train"), vocabulary)
+        if training:  # before the encoder's long pass
+            self.backlog.begin(self.trainer, self.heads, self.data.parts)
+        if saved:
+            self.source, sizes, vectors = saved["source"], InputSizes(**saved["sizes"]), None
+        else:
             vectors = self.data.vectors("train") if self.bottleneck.reads_vectors else None
             tokens, types = (vectors.tokens.shape[1], vectors.types.shape[1]) if vectors else (0, 0)
             sizes = InputSizes(tokens, types, len(vocabulary.upos))
@@ -222,10 +230,60 @@ class HeadsModule(UDModule[ParserBatch]):
     def measure(self, batch: ParserBatch) -> Columns:
         return evaluation.measure(self.network, batch)
 
+    def measuring(self, batch: ParserBatch) -> Job[Columns]:
+        if type(self).measure is not HeadsModule.measure:  # a subclass adds sums of its own
+            return super().measuring(batch)
+        return evaluation.measuring(self.network, batch)
+
     def constant_columns(self, split: str) -> Columns:
-        if split not in self._entropies:
+        if split not in self._entropies and not self._without_entropy:
             self._entropies[split] = evaluation.entropies(self.heads, self.data.parts, split)
-        return self._entropies[split] | evaluation.voids(self.heads, self.data.sentences(split))
+        voids = evaluation.voids(self.heads, self.data.sentences(split))
+        return self._entropies.get(split, {}) | voids
+
+    def on_validation_epoch_end(self) -> None:
+        if self.trainer.state.fn == "fit" and "dev" not in self._entropies:
+            self._without_entropy = self.backlog.goes_on_without(self.trainer)
+            if not self._without_entropy:
+                self._complete_results()
+        super().on_validation_epoch_end()
+        if self._without_entropy and self.validating_in_training:
+            sums = evaluation.for_information(self.heads, self.by_sentence)
+            self.backlog.owe(self.trainer, self.results, sums)
+        self._without_entropy = False
+
+    def _complete_results(self) -> None:
+        """Give earlier validations the figures that rest on H(Y)."""
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        while self.backlog.owed:
+            owed = self.backlog.owed.pop(0)
+            found = self.split_results("dev", owed["sums"] | self.constant_columns("dev"))
+            late = {key: value for key, value in found.items() if rests_on_entropy(key)}
+            self.results = owed["results"] | late
+            # With the rate again, since W&B plots two figures against each other only by row.
+            rates = {key: found[key] for key in ("val/i_xt", "val/i_context") if key in found}
+            log_late(self.trainer, late | rates, owed["epoch"], owed["step"])
+            self.trainer.callback_metrics.update(
+                {key: torch.tensor(value, dtype=torch.float64) for key, value in late.items()}
+            )
+            for callback in (c for c in callbacks if hasattr(c, "on_results_completed")):
+                callback.on_results_completed(self, owed)
+
+    def on_train_end(self) -> None:
+        self._complete_results()
+
+    def on_fit_end(self) -> None:
+        self._complete_results()  # a resumed run may have had no training left
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        if self.backlog.owed:
+            checkpoint["backlog"] = self.backlog.owed
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        if self.attached and self.trainer.state.fn == "fit":
+            self.backlog.owed = checkpoint.get("backlog", [])
 
     def results_of(self, columns: Columns) -> dict[str, float]:
         self._columns = columns
@@ -239,5 +297,7 @@ class HeadsModule(UDModule[ParserBatch]):
         added = [name for name in totals if name not in known and " " not in name]
         results = {name: totals[name] / totals["words"] for name in added}
         results |= evaluation.summarise(self.heads, columns)
+        if evaluation.entropy_column(self.heads[0]) not in columns:  # it is still being fitted
+            results = {key: value for key, value in results.items() if not rests_on_entropy(key)}
         losses = sum(totals[evaluation.loss_column(head)] for head in self.heads)
         return results | {"objective": losses / totals["words"]}

@@ -1,8 +1,11 @@
 """The torchmetrics behind every figure."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics import Metric
+
+from udlens._util.transfers import to_device
 
 
 class SentenceTotals(Metric):
@@ -23,7 +26,7 @@ class SentenceTotals(Metric):
 
     def update(self, sentence_ids: list[int], values: dict[str, Tensor]) -> None:
         rows = torch.stack([values[name].double() for name in self.names], dim=1)
-        self.totals.index_add_(0, torch.tensor(sentence_ids, device=rows.device), rows)
+        self.totals.index_add_(0, to_device(np.array(sentence_ids), rows.device), rows)
 
     def compute(self) -> Tensor:
         return self.totals.cpu()

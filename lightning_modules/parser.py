@@ -229,10 +229,6 @@ class ParserModule(HeadsModule):
         source = self.network.tuned_source or (restore_source(self.source) if self.source else None)
         return Parser(self.network.eval(), source, self.beta_policy.rate_table)
 
-    def weights(self, warming: bool = False) -> tuple[float, float]:
-        """Beta and gamma."""
-        return self.beta_policy.weights(self.progress if warming else 1.0)
-
     def on_train_batch_start(self, batch: ParserBatch, batch_idx: int) -> None:
         super().on_train_batch_start(batch, batch_idx)
         self.beta_policy.rate_table = None  # it was of earlier weights
@@ -247,7 +243,7 @@ class ParserModule(HeadsModule):
     def summed_loss(self, batch: ParserBatch) -> tuple[Tensor, Tensor]:
         def weigh(rate: Tensor) -> Weights:
             batch_rate = partial(self._mean_by_word, rate, batch)
-            return self.beta_policy.steer(self.weights(warming=True), batch_rate, self._steps)
+            return self.beta_policy.steer(self.progress, batch_rate, self._steps)
 
         return objective(self.network, batch, self.target_loss, weigh, self.progress, self.samples)
 
@@ -261,7 +257,7 @@ class ParserModule(HeadsModule):
         self.beta_policy.calibrate(self.network, self.examples("dev"), self.validating_in_training)
 
     def summarise(self, totals: dict[str, float]) -> dict[str, float]:
-        results, (beta, gamma) = super().summarise(totals), self.weights()
+        results, (beta, gamma) = super().summarise(totals), self.beta_policy.weights()
         results["objective"] += beta * results.get("i_xt", 0) + gamma * results.get("i_context", 0)
         return results | {"beta": beta} if self.steered else results
 

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
@@ -10,6 +11,7 @@ from lightning_modules.base import UDModule
 from udlens._util.errors import require_positive
 from udlens._util.fitting import Schedule
 from udlens._util.precision import full_precision
+from udlens._util.transfers import to_device
 from udlens.data.examples import TaggerBatch, TaggerExamples
 from udlens.heads.calibration import CALIBRATION_WORDS, calibration_error, gaps_by_bin
 from udlens.models import Tagger
@@ -120,12 +122,12 @@ class TaggerModule(UDModule[TaggerBatch]):
         predicted = self.network.heads.best(log_probabilities)
         right = predicted == batch.tags
         attributes = list(enumerate(self.network.vocabulary.features, 1))
-        universal = [i for i, name in attributes if name in UNIVERSAL_FEATURES]
+        universal = np.array([i for i, name in attributes if name in UNIVERSAL_FEATURES], np.int64)
         scored = tagger_counted(batch)
         values = {
             "upos": right[:, 0],
             counted("upos"): scored[0],
-            "ufeats": right[:, universal].all(1) & batch.expressible,
+            "ufeats": right[:, to_device(universal, self.device)].all(1) & batch.expressible,
             "loss": self._word_losses(log_probabilities, batch.tags),
             "unseen": batch.unseen & scored[0],
             "unseen_right": batch.unseen & right[:, 0],

@@ -7,8 +7,10 @@ import signal
 import sys
 import time
 from collections import defaultdict
+from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
+from typing import ClassVar
 
 import torch
 from filelock import FileLock
@@ -49,6 +51,25 @@ class RequireDevice(Callback):
         else:
             tensors = [*pl_module.parameters(), *pl_module.buffers(), batch.inputs.layout.owner]
         assert {tensor.device.type for tensor in tensors} == {self.device}
+
+
+class MeterSteps(Callback):
+    """On the simulated device: what the second epoch's steps cost, with all that is between."""
+
+    #: By run folder: the counts, and each step's words by sentence.
+    found: ClassVar[dict] = {}
+
+    def on_train_epoch_start(self, trainer, pl_module):
+        from second_device.meter import metered
+
+        self.meter, self.steps = ExitStack(), []
+        if trainer.current_epoch == 1:
+            self.found[Path(trainer.log_dir)] = self.meter.enter_context(metered()), self.steps
+
+    def on_train_batch_end(self, trainer, pl_module, outputs, batch, batch_idx):
+        self.steps.append([sentence.forms for sentence in batch.sentences])
+        if batch_idx + 1 == trainer.num_training_batches:
+            self.meter.close()
 
 
 class FailOnFirstRank(Callback):

@@ -9,7 +9,7 @@ from scipy.stats import bootstrap
 from udlens import load
 from udlens.bottleneck.evaluation import information
 from udlens.heads import Choice
-from udlens.heads.calibration import best_scaling, best_temperature
+from udlens.heads.calibration import best_scaling, best_temperatures
 from udlens.networks.layout import Layout
 from udlens.storage.runs import RunFolder
 from udlens.treebank import read
@@ -22,7 +22,7 @@ def test_a_planted_temperature_is_found(planted):
     logits = 2 * torch.randn(20_000, 5, generator=generator)
     truth = torch.multinomial(logits.softmax(1), 1, generator=generator)[:, 0]
     choice = Choice(planted * logits, truth, Layout.of([20] * 1000))
-    assert best_temperature([choice.loss]) == pytest.approx(planted, rel=0.05)
+    assert best_temperatures([[choice.loss]]) == pytest.approx([planted], rel=0.05)
 
 
 def test_a_planted_scaling_is_found_and_no_evidence_leaves_confidences_alone():

@@ -208,9 +208,9 @@ def test_a_training_set_is_fitted_once_and_a_damaged_entry_again(toy, tmp_path, 
     (file,) = tmp_path.glob("entropy/*/*.safetensors")
     file.write_bytes(file.read_bytes()[:-800] + bytes(800))
     assert (tree_model(train[:9], relations).loss(train) == first).all() and len(fits) == 2
-    tree_model(train[:8], relations)
+    tree_model(train[:8], relations).loss(train)
     monkeypatch.setattr(chooser, "VERSION", 0)
-    tree_model(train[:8], relations)
+    tree_model(train[:8], relations).loss(train)
     assert len(fits) == 4
 
 

@@ -79,10 +79,11 @@ def small(encoder):
 def trained(small, tmp_path_factory):
     """A recipe's run on the device, made once."""
     runs = tmp_path_factory.mktemp("trained")
+    meter = ["--trainer.callbacks+=spies.MeterSteps"] if DEVICE == "sim" else []
 
     def run_of(recipe):
         if not (runs / recipe).exists():
-            udlens(*small(recipe), *ON_DEVICE, "--run_dir", runs / recipe)
+            udlens(*small(recipe), *ON_DEVICE, *meter, "--run_dir", runs / recipe)
         return runs / recipe
 
     return run_of

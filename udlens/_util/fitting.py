@@ -80,6 +80,7 @@ class Best:
         self._weights, self._patience, self._min_gain = list(weights), patience, min_gain
         self._values: list[Tensor] = []
         self._lowest, self._stale = math.inf, 0
+        self._lowest_noted: Tensor | None = None
 
     def offer(self, loss: float) -> bool:
         """Note the present weights' loss. True once `patience` in a row have gained too little."""
@@ -88,6 +89,17 @@ class Best:
             self._values = [weights.detach().clone() for weights in self._weights]
             self._lowest = min(self._lowest, loss)
         return self._stale >= self._patience
+
+    @torch.no_grad()
+    def note(self, loss: Tensor) -> None:
+        """In place of `offer`, where training never stops early: the loss stays on its device."""
+        if self._lowest_noted is None:
+            self._values = [weights.clone() for weights in self._weights]
+            self._lowest_noted = torch.full_like(loss, math.inf)
+        better = loss < self._lowest_noted
+        self._lowest_noted = loss.where(better, self._lowest_noted)
+        for kept, weights in zip(self._values, self._weights, strict=True):
+            torch.where(better, weights, kept, out=kept)
 
     def restore(self) -> None:
         """With no loss offered, the weights stay as they are."""

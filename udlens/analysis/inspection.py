@@ -5,14 +5,16 @@ Predictions read the mean or likeliest tag, so the errors add up to the reported
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 
+from udlens._util.staggering import Job, staggered
 from udlens._util.tables import Row
+from udlens._util.transfers import to_host
 from udlens.analysis.dictionary import Annotation
 from udlens.analysis.errors import GROUPINGS, groups_of, score_groups
 from udlens.bottleneck.base import Code
@@ -49,23 +51,40 @@ def inspect(network: ParserNetwork, examples: ParserExamples) -> list[Inspected]
     """Every sentence, in order. The network must be in evaluation mode."""
     inspected = [Inspected(sentence) for sentence in examples.sentences]
     void = {score for head in network.heads for score in head.void_scores(examples.sentences)}
-    for batch, code in encoded_batches(network, examples):
-        members, layout = [inspected[i] for i in batch.sentence_ids], batch.inputs.layout
-        _add_tags(network, batch, code, members)
-        outputs = network.outputs(network.bottleneck.likeliest(code), layout)
-        for head, output, gold in zip(network.heads, outputs, batch.gold.answers, strict=True):
-            predicted = head.decode(output, layout)
-            counted = head.counted(gold).tolist()
-            for score, right in head.right(predicted, gold).items():
-                if score in void:
-                    continue
-                judged = zip(right.tolist(), counted, strict=True)
-                verdicts = [verdict if counts else None for verdict, counts in judged]
-                for one, part in _by_sentence(members, verdicts):
-                    one.right[score] = part
-            for one, answer in _by_sentence(members, predicted.tolist()):
-                _add_answer(head, one, answer)
+    staggered(
+        _add_batch(network, batch, code, [inspected[i] for i in batch.sentence_ids], void)
+        for batch, code in encoded_batches(network, examples)
+    )
     return inspected
+
+
+def _add_batch(
+    network: ParserNetwork, batch: ParserBatch, code: Code, members: list[Inspected], void: set[str]
+) -> Job[None]:
+    layout, bottleneck, copies = batch.inputs.layout, network.bottleneck, []
+    outputs = network.outputs(bottleneck.likeliest(code), layout, decoded=True)
+    bounds = network.bounds(code, batch.inputs)
+    nats = to_host(bounds["i_xt"]) if bounds else None
+    tags = to_host(bottleneck.expected(code).argmax(1)) if bounds and bottleneck.discrete else None
+    yield
+    for head, output, gold in zip(network.heads, outputs, batch.gold.answers, strict=True):
+        predicted = head.decode(output, layout)
+        right = {k: to_host(v) for k, v in head.right(predicted, gold).items() if k not in void}
+        copies.append((head, to_host(predicted), to_host(head.counted(gold)), right))
+    yield
+    if nats:
+        for one, part in _by_sentence(members, nats().tolist()):
+            one.nats = part
+    if tags:
+        _add_tags(bottleneck.tag_paths, members, tags().tolist())
+    for head, answers, counted, right in copies:
+        for score, verdicts in right.items():
+            judged = zip(verdicts().tolist(), counted().tolist(), strict=True)
+            known = [verdict if counts else None for verdict, counts in judged]
+            for one, part in _by_sentence(members, known):
+                one.right[score] = part
+        for one, answer in _by_sentence(members, answers().tolist()):
+            _add_answer(head, one, answer)
 
 
 def _by_sentence(members: list[Inspected], values: list[Any]) -> list[tuple[Inspected, list[Any]]]:
@@ -73,20 +92,9 @@ def _by_sentence(members: list[Inspected], values: list[Any]) -> list[tuple[Insp
     return [(one, [next(words) for _ in range(len(one.gold))]) for one in members]
 
 
-def _add_tags(
-    network: ParserNetwork, batch: ParserBatch, code: Code, members: list[Inspected]
-) -> None:
-    bottleneck, bounds = network.bottleneck, network.bounds(code, batch.inputs)
-    if not bounds:
-        return
-    for one, nats in _by_sentence(members, bounds["i_xt"].tolist()):
-        one.nats = nats
-    if bottleneck.discrete:
-        tags = bottleneck.expected(code).argmax(1).tolist()
-        if paths := bottleneck.tag_paths:
-            tags = [paths[tag] or "all" for tag in tags]
-        for one, own in _by_sentence(members, tags):
-            one.tags = own
+def _add_tags(paths: Mapping[int, str] | None, members: list[Inspected], tags: list[int]) -> None:
+    for one, own in _by_sentence(members, tags):
+        one.tags = [paths[tag] or "all" for tag in own] if paths else own
 
 
 def _add_answer(head: Head, one: Inspected, answer: list[list[int]]) -> None:

@@ -53,7 +53,7 @@ def cluster_log_probabilities(network: ParserNetwork, train: ParserExamples) -> 
     """[word, cluster]: log p(t|x) on a fixed sample of train, with dropout off."""
     with eval_mode(network):
         batches = encoded_batches(network, train, SAMPLE_WORDS)
-        return torch.cat([code.value.cpu() for _, code in batches]).numpy()
+        return torch.cat([code.value for _, code in batches]).cpu().numpy()
 
 
 @dataclass
@@ -166,5 +166,5 @@ class Annealer:
         """The gradient's scale is kept: at zero, Adam would leap."""
         for parameter in (*self.clusters.cluster_weights, *self.clusters.cluster_logits):
             if moments := optimizer.state.get(parameter):
-                moments["exp_avg"][[cluster, sibling]] = 0
+                moments["exp_avg"][cluster] = moments["exp_avg"][sibling] = 0
                 moments["exp_avg_sq"][sibling] = moments["exp_avg_sq"][cluster]

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from udlens._util.transfers import to_device
 from udlens.bottleneck.base import Code, InputSizes
 from udlens.bottleneck.variational import Categorical
 
@@ -76,7 +77,7 @@ class Clusters(Categorical):
         for weights in self.cluster_weights:
             scale = 1.0 if weights is self.embedding else weights.shape[1] ** -0.5
             drawn = torch.randn(weights.shape[1], generator=generator)
-            noise = (drawn * scale * perturbation).to(weights)
+            noise = to_device(drawn * scale * perturbation, weights.device)
             weights[new] = weights[cluster] - noise
             weights[cluster] += noise
         for logits in self.cluster_logits:

@@ -125,10 +125,13 @@ class Curve(VariationalBottleneck):
         """The rate that training aims at."""
         return self.highest ** (1 - position) * self.lowest**position
 
+    def held_beta(self) -> Tensor:
+        """The one that has held this position at its rate."""
+        return self.dial.read(self.levels).exp()
+
     @property
     def beta(self) -> float:
-        """The one that has held this position at its rate."""
-        return self.dial.read(self.levels).exp().item()
+        return self.held_beta().item()
 
     @torch.no_grad()
     def steer(self, rate: Tensor, total_steps: float) -> Tensor:

@@ -7,22 +7,28 @@ import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from udlens._util.staggering import Job, staggered
 from udlens.bottleneck.network import ParserNetwork
 from udlens.data.examples import ParserBatch, ParserExamples
 from udlens.entropy import classifier
+from udlens.entropy.classifier import Fitting
 from udlens.heads import Head
 from udlens.heads.calibration import (
     calibration_error,
     confidence,
+    gap_column,
     gaps_by_bin,
     sampled,
     temperatures_of,
 )
+from udlens.networks.matrix_tree import checked_later
 from udlens.stats.intervals import ratio_interval
 from udlens.stats.limits import possible
 from udlens.treebank import Sentence, Treebank
@@ -57,14 +63,30 @@ def chosen_column(head: Head) -> str:
     return f"chosen loss {head.name}"
 
 
-@torch.no_grad()
 def measure(network: ParserNetwork, batch: ParserBatch) -> Columns:
     """Scores read the mean or likeliest tag. Information reads a drawn one, which the rate pays."""
-    bottleneck, layout = network.bottleneck, batch.inputs.layout
-    code = network.encode(batch.inputs)
-    likeliest = drawn = network.outputs(bottleneck.likeliest(code), layout)
-    if by_word := network.bounds(code, batch.inputs):
-        drawn = network.outputs(network.sample(code, batch.inputs), layout)
+    return staggered([measuring(network, batch)])[0]
+
+
+@torch.no_grad()
+def measuring(network: ParserNetwork, batch: ParserBatch) -> Job[Columns]:
+    """The same as a job, whose trees are decoded while the device reads the next batch."""
+    code, layout = network.encode(batch.inputs), batch.inputs.layout
+    likeliest = drawn = network.outputs(network.bottleneck.likeliest(code), layout, decoded=True)
+    if bounds := network.bounds(code, batch.inputs):
+        drawn = network.outputs(network.sample(code, batch.inputs), layout, decoded=True)
+    yield
+    return (yield from checked_later(partial(_sums, network, batch, likeliest, drawn, bounds)))
+
+
+def _sums(
+    network: ParserNetwork,
+    batch: ParserBatch,
+    likeliest: list[Any],
+    drawn: list[Any],
+    bounds: Mapping[str, Tensor],
+) -> Columns:
+    layout, by_word = batch.inputs.layout, dict(bounds)
     columns = {"words": layout.sizes}
     for i, (head, gold) in enumerate(zip(network.heads, batch.gold.answers, strict=True)):
         predicted, counted = head.decode(likeliest[i], layout), head.counted(gold)
@@ -107,6 +129,12 @@ def entropies(heads: Sequence[Head], treebanks: Sequence[Treebank], split: str) 
     return columns
 
 
+def blind_fittings(heads: Sequence[Head], treebanks: Sequence[Treebank]) -> list[Fitting]:
+    """What `entropies` will need."""
+    trains = [part for t in treebanks for part in (t.train, _quarter(t.train)) if part]
+    return [fitting for head in heads for part in trains if (fitting := head.blind_fitting(part))]
+
+
 def _quarter(train: list[Sentence]) -> list[Sentence]:
     """Of as much of train as the model of H(Y) reads."""
     stride = round(4 * max(1, sum(map(len, train)) / classifier.MAX_WORDS))
@@ -134,12 +162,19 @@ def summarise(heads: Sequence[Head], columns: Mapping[str, Tensor]) -> dict[str,
         kept = (key for key in scores if key in totals and f"void {key}" not in totals)
         results |= {key: totals[key] / counted for key in kept}
         figures = _information_of(head, {name: sums.numpy() for name, sums in columns.items()})
-        figures["calibration_error"] = calibration_error(head.name, totals, counted)
+        if gap_column(head.name, 0) in totals:
+            figures["calibration_error"] = calibration_error(head.name, totals, counted)
         if head is heads[0]:
             results |= figures
         if len(heads) > 1:
             results |= {f"{key}/{head.name}": value for key, value in figures.items()}
     return possible(results)
+
+
+def for_information(heads: Sequence[Head], columns: Mapping[str, Tensor]) -> Columns:
+    """The few sums from which, with `entropies`, `summarise` gives all that rests on H(Y)."""
+    own = (name for head in heads for name in (loss_column(head), f"counted {head.name}"))
+    return {name: columns[name].clone() for name in ("words", *_RATES, *own) if name in columns}
 
 
 def _information_of(head: Head, columns: Mapping[str, np.ndarray]) -> dict[str, float]:
@@ -198,21 +233,38 @@ def measure_split(
 
     `examples` are that split of all `treebanks`, joined. The network must be in evaluation mode.
     """
-    numbers, parts = [], []
-    for batch in examples.sample(max_words):
-        numbers += batch.sentence_ids
-        parts.append(measure(network, batch.to(network.device)))
-    order = np.argsort(numbers)
-    columns = {name: torch.cat([part[name].cpu() for part in parts])[order] for name in parts[0]}
-    samples, start, chosen = [], 0, set(numbers)
+    columns = measure_sample(network, examples, max_words)
+    return columns | sample_entropies(network.heads, examples, treebanks, split, max_words)
+
+
+def measure_sample(
+    network: ParserNetwork, examples: ParserExamples, max_words: int | None = None
+) -> Columns:
+    """Those of its sums that need no H(Y)."""
+    numbers = examples.sampled_ids(max_words)
+    batches = (batch.to(network.device) for batch in examples.sample(max_words))
+    parts, order = staggered(measuring(network, batch) for batch in batches), np.argsort(numbers)
+    table = torch.stack([torch.cat([part[name] for part in parts]).double() for name in parts[0]])
+    columns = dict(zip(parts[0], table.cpu()[:, order], strict=True))
+    return columns | voids(network.heads, [examples.sentences[i] for i in sorted(numbers)])
+
+
+def sample_entropies(
+    heads: Sequence[Head],
+    examples: ParserExamples,
+    treebanks: Sequence[Treebank],
+    split: str,
+    max_words: int | None = None,
+) -> Columns:
+    """The others, which do not depend on the weights."""
+    samples, start, chosen = [], 0, set(examples.sampled_ids(max_words))
     for treebank in treebanks:
         held_out = getattr(treebank, split)
         kept = [sentence for i, sentence in enumerate(held_out, start) if i in chosen]
         samples.append(replace(treebank, dev=kept))
         start += len(held_out)
-    sentences = [examples.sentences[i] for i in sorted(numbers)]
-    constants = entropies(network.heads, samples, "dev") | voids(network.heads, sentences)
+    columns = entropies(heads, samples, "dev")
     if split == "train":  # which the model of H(Y) has seen
-        for head in network.heads:
-            del constants[slack_column(head)]
-    return columns | constants
+        for head in heads:
+            del columns[slack_column(head)]
+    return columns

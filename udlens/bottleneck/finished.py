@@ -17,7 +17,7 @@ from udlens.bottleneck.curve import position_of
 from udlens.bottleneck.evaluation import Columns, measure_split
 from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.sequence_prior import Encoded, SequencePrior
-from udlens.bottleneck.tags import encoded_batches
+from udlens.bottleneck.tags import likeliest_tags
 from udlens.bottleneck.transition_bound import TransitionBound, can_reread, leaves_room
 from udlens.bottleneck.variational import Categorical, Gaussian
 from udlens.data.examples import ParserExamples
@@ -107,14 +107,10 @@ class Finished:
             )
         return self._bounds[key]
 
-    @torch.no_grad()
     def _code_lengths(self, split: str) -> torch.Tensor:
         """[sentence]: its nats in a file of the likeliest tags of its treebank's split."""
-        tags: dict[int, torch.Tensor] = {}
+        tags = likeliest_tags(self.network, self._examples(split))
         lengths: list[float] = []
-        for batch, code in encoded_batches(self.network, self._examples(split)):
-            parts = code.value.argmax(1).cpu().split(batch.inputs.layout.lengths)
-            tags.update(zip(batch.sentence_ids, parts, strict=True))
         assert self.network.variational is not None
         for treebank in self.treebanks:
             model = self.network.sequences.trigrams(self.network.variational)

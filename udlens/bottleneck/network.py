@@ -1,6 +1,7 @@
 """Standardised word vectors, a bottleneck, and a head for each target."""
 
-from collections.abc import Iterable, Sequence
+import copy
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -8,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from udlens._util.errors import UdlensError
+from udlens._util.precision import full_precision
+from udlens._util.transfers import to_device
 from udlens.bottleneck.base import Bottleneck, Code, InputSizes
 from udlens.bottleneck.mixture import select_rows
 from udlens.bottleneck.sequences import TagSequences
@@ -21,6 +24,7 @@ from udlens.networks.dropout import dropout
 from udlens.networks.features import Features, FeatureSettings
 from udlens.networks.layout import Layout
 from udlens.store.joined import Vectors
+from udlens.store.rows import Matrix
 from udlens.treebank.vocabulary import Vocabulary
 
 
@@ -33,17 +37,26 @@ class Standardiser(nn.Module):
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("scale", torch.ones(size))
 
-    def fit(self, blocks: Iterable[Tensor]) -> None:
-        count, sums = 0, torch.zeros(2, len(self.mean), dtype=torch.float64)
-        for block in map(Tensor.cpu, blocks):
-            count += len(block)
-            sums += torch.stack([block.double().sum(0), block.double().square_().sum(0)])
-        mean, square = sums / count
+    def fit(self, vectors: Matrix) -> None:
+        sums = torch.zeros(2, len(self.mean), dtype=torch.float64, device=vectors.device)
+        for block in vectors.blocks():
+            wide = block.double()
+            sums += torch.stack([wide.sum(0), wide.square_().sum(0)])
+        mean, square = sums / vectors.shape[0]
         self.mean.copy_(mean)
         self.scale.copy_((square - mean * mean).clamp(min=1e-8).rsqrt())
 
     def forward(self, vectors: Tensor) -> Tensor:
         return (vectors.float() - self.mean) * self.scale
+
+    def covariance(self, vectors: Matrix) -> Tensor:
+        """Of the standardised vectors. It is summed on their device, and given on this module's."""
+        width, there = len(self.mean), copy.deepcopy(self).to(vectors.device)
+        total = torch.zeros(width, width, dtype=torch.float64, device=vectors.device)
+        with full_precision(vectors.device):
+            for block in map(there, vectors.blocks()):
+                total += block.t() @ block
+        return total.to(self.mean.device) / vectors.shape[0]
 
 
 class ParserNetwork(nn.Module):
@@ -82,14 +95,10 @@ class ParserNetwork(nn.Module):
 
     def calibrate(self, vectors: Vectors) -> None:
         """Fit the standardisers, and a bottleneck that asks for it, to the training vectors."""
-        self.tokens.fit(vectors.tokens.blocks())
-        self.types.fit(vectors.types.blocks())
+        self.tokens.fit(vectors.tokens)
+        self.types.fit(vectors.types)
         if self.bottleneck.needs_calibration:
-            count, total = 0, torch.zeros(self.sizes.tokens, self.sizes.tokens, dtype=torch.float64)
-            for block in map(self.tokens, map(Tensor.cpu, vectors.tokens.blocks())):
-                count += len(block)
-                total += block.t() @ block
-            self.bottleneck.calibrate(total / count)
+            self.bottleneck.calibrate(self.tokens.covariance(vectors.tokens))
 
     def attach_encoder(self, source: EmbeddingSource) -> None:
         """Train `source` too. Only its trainable weights join this module and its checkpoints."""
@@ -152,14 +161,14 @@ class ParserNetwork(nn.Module):
             return self.bottleneck.likeliest(code)
         if seed:
             noise = bottleneck.sentence_noise(batch.sentences, seed)
-            return bottleneck.sample(code, noise.to(self.device))
+            return bottleneck.sample(code, to_device(noise, self.device))
         return bottleneck.sample(code, self.fix_noise(code, batch))
 
     def fix_noise(self, code: Code, batch: ParserInput) -> Tensor:
         """Give `code` the noise behind `sample`, which a KL that is estimated reads too."""
         assert self.variational is not None
         if code.noise is None:
-            code.noise = self.variational.sentence_noise(batch.sentences).to(self.device)
+            code.noise = to_device(self.variational.sentence_noise(batch.sentences), self.device)
         return code.noise
 
     def bounds(self, code: Code, batch: ParserInput) -> dict[str, Tensor]:
@@ -173,7 +182,11 @@ class ParserNetwork(nn.Module):
             bounds["i_xt_sequence"] = prior.rates(bottleneck, code, batch.layout)
         return bounds
 
-    def outputs(self, tags: Tensor, layout: Layout) -> list[Any]:
-        """What each head makes of the tags."""
+    def outputs(self, tags: Tensor, layout: Layout, decoded: bool = False) -> list[Any]:
+        """What each head makes of the tags. If they are to be `decoded`, that is begun."""
         embedded = self.bottleneck.embed(tags)
-        return [head(embedded, layout) for head in self.heads]
+        outputs = [head(embedded, layout) for head in self.heads]
+        if decoded:
+            for head, output in zip(self.heads, outputs, strict=True):
+                head.begin_decoding(output, layout)
+        return outputs

@@ -44,12 +44,20 @@ class BetaPolicy:
     steered: ClassVar[bool] = False
 
     def __init__(self, beta: float, gamma: float | None, warmup: float) -> None:
-        #: The value in force.
-        self.beta = beta
+        self._beta: float | Tensor = beta
         self.gamma, self.warmup = gamma, warmup
         #: For a curve model: what each rate takes, and the one to evaluate at. Unset: its highest.
         self.rate_table: RateTable | None = None
         self.rate: float | None = None
+
+    @property
+    def beta(self) -> float:
+        """The value in force. A steered one is read from the device, which no step should do."""
+        return float(self._beta)
+
+    @beta.setter
+    def beta(self, beta: float) -> None:
+        self._beta = beta
 
     def weights(self, progress: float = 1.0) -> tuple[float, float]:
         """Beta and gamma, when this share of training is done."""
@@ -62,15 +70,15 @@ class BetaPolicy:
         """Call it before each training batch, if beta is `steered`."""
 
     @contextmanager
-    def training_step(self, step: int) -> Iterator[float]:
+    def training_step(self, step: int) -> Iterator[float | Tensor]:
         """Set the bottleneck for one step, and give the weight of that step's loss."""
         yield 1.0
 
     def steer(
-        self, usual: Weights, batch_rate: Callable[[], Tensor], total_steps: float
+        self, progress: float, batch_rate: Callable[[], Tensor], total_steps: float
     ) -> Weights:
         """The weights for a batch, once its mean rate can be asked for."""
-        return usual
+        return self.weights(progress)
 
     def calibrate(self, network: ParserNetwork, dev: ParserExamples, quick: bool) -> None:
         """Fit the heads' temperatures, at every rate that the model has."""
@@ -125,10 +133,10 @@ class TargetRate(BetaPolicy):
         self.target = target
         self.level, self.missed = steering.first_level(torch.tensor(target)), torch.zeros(())
         self.read_at = -1
-        super().__init__(self._steered_beta(), gamma, warmup)
+        super().__init__(self._steered_beta().item(), gamma, warmup)
 
-    def _steered_beta(self) -> float:
-        return steering.steered_beta(self.level, self.missed).item()
+    def _steered_beta(self) -> Tensor:
+        return steering.steered_beta(self.level, self.missed)
 
     def follow(
         self, network: ParserNetwork, dev: ParserExamples, step: int, total_steps: float
@@ -137,9 +145,16 @@ class TargetRate(BetaPolicy):
         if due and step / total_steps >= self.warmup:
             with full_precision(network.device), eval_mode(network):
                 rate = mean_rate(network, dev.sample(_WORDS))
-            self.read_at, self.missed = step, steering.miss(torch.tensor(rate), self.target)
+            self.read_at, self.missed = step, steering.miss(rate.float(), self.target)
             self.level = steering.next_level(self.level, self.missed, _INTERVAL, total_steps)
-        self.beta = self._steered_beta()
+        self._beta = self._steered_beta()
+
+    def steer(
+        self, progress: float, batch_rate: Callable[[], Tensor], total_steps: float
+    ) -> Weights:
+        if progress < self.warmup:  # no rate has been read yet, so beta is still on the host
+            return self.weights(progress)
+        return self._beta, self._beta if self.gamma is None else self.gamma
 
     def warn_if_missed(self, rate: float) -> None:
         if abs(rate / self.target - 1) > TOLERANCE:
@@ -156,7 +171,7 @@ class TargetRate(BetaPolicy):
     def load_state_dict(self, state: dict[str, float]) -> None:
         self.level, self.missed = torch.tensor(state["level"]), torch.tensor(state["missed"])
         self.read_at = int(state["read_at"])
-        self.beta = self._steered_beta()
+        self._beta = self._steered_beta()
 
 
 class RateRange(BetaPolicy):
@@ -169,13 +184,13 @@ class RateRange(BetaPolicy):
         self._curve = curve
 
     @contextmanager
-    def training_step(self, step: int) -> Iterator[float]:
+    def training_step(self, step: int) -> Iterator[float | Tensor]:
         with self._curve.at(position_for_step(step)):
             # Or the low rates, whose beta is large, would have most of the say in shared weights.
-            yield 1 / (1 + self._curve.beta)
+            yield 1 / (1 + self._curve.held_beta().double())
 
     def steer(
-        self, usual: Weights, batch_rate: Callable[[], Tensor], total_steps: float
+        self, progress: float, batch_rate: Callable[[], Tensor], total_steps: float
     ) -> Weights:
         beta = self._curve.steer(batch_rate(), total_steps)
         return beta, beta if self.gamma is None else self.gamma

@@ -11,6 +11,7 @@ from typing import Self, cast
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from udlens._util.errors import UdlensError
 from udlens.bottleneck.curve import KNOTS, Curve, positions
@@ -28,15 +29,16 @@ _LEAST_RATE = 1e-3
 
 
 @torch.no_grad()
-def mean_rate(network: ParserNetwork, batches: Iterable[ParserBatch]) -> float:
+def mean_rate(network: ParserNetwork, batches: Iterable[ParserBatch]) -> Tensor:
     """`i_xt` alone, which needs no head. The network must be in evaluation mode."""
-    bottleneck, total, words = network.variational, 0.0, 0
+    bottleneck, words = network.variational, 0
+    total = torch.zeros((), dtype=torch.float64, device=network.device)
     assert bottleneck is not None
     for batch in batches:
         inputs = batch.inputs.to(network.device)
         code = network.encode(inputs)
         network.fix_noise(code, inputs)
-        total += bottleneck.kl(code, bottleneck.marginal()).double().sum().item()
+        total += bottleneck.kl(code, bottleneck.marginal()).double().sum()
         words += len(code.value)
     return total / words
 
@@ -51,14 +53,14 @@ class RateTable:
     @classmethod
     def of(cls, network: ParserNetwork, dev: ParserExamples, max_words: int | None) -> Self:
         """Measure a curve model in evaluation mode. Its rates are read from `max_words`."""
-        curve, table = _curve_of(network), cls([], [])
+        curve, rates, temperatures = _curve_of(network), [], []
         for position in positions(_RATE_POINTS):
             with curve.at(position):
-                table.rates.append(mean_rate(network, dev.sample(max_words)))
+                rates.append(mean_rate(network, dev.sample(max_words)))
         for position in positions(KNOTS):
             with curve.at(position):
-                table.temperatures.append(fit_temperatures(network, dev.sample(CALIBRATION_WORDS)))
-        return table
+                temperatures.append(fit_temperatures(network, dev.sample(CALIBRATION_WORDS)))
+        return cls(torch.stack(rates).tolist(), temperatures)
 
     @classmethod
     def read(cls, record: Record) -> Self | None:

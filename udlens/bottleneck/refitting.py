@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from udlens._util.fitting import Best, assign, eval_mode, falling_over, fit, trainable
 from udlens._util.precision import full_precision
+from udlens._util.transfers import to_device
 from udlens.bottleneck.base import Code
 from udlens.bottleneck.mixture import select_rows
 from udlens.bottleneck.network import ParserNetwork
@@ -98,7 +99,7 @@ def _encode(
             codes[setting].append(bottleneck.encode(vectors))
         hidden.append(bottleneck.token_encoder.hidden(vectors))
         types.append(network.types(inputs.types)[inputs.form_ids])
-        noise.append(bottleneck.sentence_noise(inputs.sentences).to(network.device))
+        noise.append(to_device(bottleneck.sentence_noise(inputs.sentences), network.device))
     return _Words([*map(_join, codes.values())], *map(torch.cat, (hidden, types, noise)))
 
 
@@ -116,9 +117,9 @@ def _fit(bottleneck: VariationalBottleneck, train: _Words, dev: _Words) -> None:
     best_r, best_s = Best([p for p in parameters if "type_" not in names[p]]), Best(of_s)
 
     def check() -> None:
-        rate, context = dev.score(bottleneck).tolist()
-        best_r.offer(rate)
-        best_s.offer(context)
+        rate, context = dev.score(bottleneck)
+        best_r.note(rate)
+        best_s.note(context)
 
     check()
     _imitate_token_encoder(bottleneck, train)
@@ -147,7 +148,7 @@ def _draws(words: _Words) -> Iterator[tuple[Tensor, Tensor]]:
     generator = torch.Generator().manual_seed(0)
     while True:
         rows, others = (torch.randperm(len(words), generator=generator) for _ in range(2))
-        pairs = torch.stack([rows, others]).to(words.types.device)
+        pairs = to_device(torch.stack([rows, others]), words.types.device)
         for part in pairs.tensor_split(math.ceil(len(words) / _STEP_WORDS), dim=1):
             yield part[0], words.noise[part[1]]
 

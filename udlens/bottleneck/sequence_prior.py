@@ -119,7 +119,7 @@ class SequencePrior:
                 for setting in bottleneck.each_setting()
                 for batch in checked
             ]
-            best.offer(torch.stack(sums).sum().item())
+            best.note(torch.stack(sums).sum())
 
         def shuffled() -> Iterator[Encoded]:
             return (fitted[i] for i in torch.randperm(len(fitted)).tolist())

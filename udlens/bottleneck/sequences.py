@@ -32,16 +32,17 @@ class TagSequences:
 
     @torch.no_grad()
     def count(self, bottleneck: VariationalBottleneck, batches: Sequence[Encoded]) -> None:
+        lengths = [length for batch in batches for length in batch.layout.lengths]
         self.counts = {"likeliest": [], "sampled": []}
         for setting in bottleneck.each_setting():
             for kind, tables in self.counts.items():
-                sentences: list[list[int]] = []
+                ids = []
                 for batch in batches:
                     code = batch.codes[setting]
                     assert code.noise is not None
                     tags = bottleneck.sample(code, code.noise) if kind == "sampled" else code.value
-                    ids = tags.argmax(1).cpu()
-                    sentences += map(Tensor.tolist, ids.split(batch.layout.lengths))
+                    ids.append(tags.argmax(1))
+                sentences = map(Tensor.tolist, torch.cat(ids).cpu().split(lengths))
                 tables.append(torch.from_numpy(trigram_counts(sentences)))
 
     def trigrams(self, bottleneck: VariationalBottleneck, sampled: bool = False) -> Trigrams:

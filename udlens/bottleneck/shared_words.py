@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from udlens._util.tables import numbered
+from udlens._util.transfers import to_device
 from udlens.data.examples import ParserInput
 from udlens.embeddings.source import EmbeddingSource, clipped
 from udlens.store.joined import Vectors
@@ -40,7 +41,8 @@ def many_shared(train: Vectors, treebanks: Iterable[int]) -> bool:
     """Whether that holds of many words in any of the treebanks, given their numbers of words."""
     for words in np.split(np.arange(len(train.type_ids)), np.cumsum([*treebanks])[:-1]):
         counted = words[:_COUNTED_WORDS]
-        found = shared(train.tokens.rows(counted).cpu(), torch.from_numpy(train.type_ids[counted]))
+        form_ids = to_device(train.type_ids[counted], train.tokens.device)
+        found = shared(train.tokens.rows(counted), form_ids)
         if found.float().mean() > _MANY:
             return True
     return False
@@ -51,7 +53,7 @@ def with_types(batch: ParserInput, source: EmbeddingSource) -> ParserInput:
     """A batch whose vectors are not from the store, with the type vectors that it would give."""
     forms, ids = numbered(form for words in batch.sentences for form in words)
     types, device = as_stored(clipped(source, source.type_vectors(forms))), batch.words.device
-    return replace(batch, types=types.to(device), form_ids=torch.tensor(ids, device=device))
+    return replace(batch, types=to_device(types, device), form_ids=to_device(np.array(ids), device))
 
 
 def told_apart(tokens: Tensor, types: Tensor, alike: Tensor) -> Tensor:

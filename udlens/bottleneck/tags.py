@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from udlens._util.transfers import to_host
 from udlens.bottleneck.base import Code
 from udlens.bottleneck.network import ParserNetwork
 from udlens.data.examples import ParserBatch, ParserExamples
@@ -46,20 +47,34 @@ def encoded_batches(
 
 
 @torch.no_grad()
+def likeliest_tags(network: ParserNetwork, examples: ParserExamples) -> list[np.ndarray]:
+    """For each sentence in order, the ids of its words' likeliest discrete tags."""
+    numbers, ids = [], []
+    for batch, code in encoded_batches(network, examples):
+        numbers += batch.sentence_ids
+        ids.append(network.bottleneck.likeliest(code).argmax(1))
+    parts = torch.cat(ids).cpu().split([examples.lengths[i] for i in numbers])
+    return [parts[place].numpy() for place in np.argsort(numbers)]
+
+
+@torch.no_grad()
 def tag_words(
     network: ParserNetwork, examples: ParserExamples, max_words: int | None = None, seed: int = 0
 ) -> TaggedWords:
     """The network must be in evaluation mode."""
-    bottleneck, sentences, parts = network.bottleneck, [], defaultdict(list)
+    bottleneck, sentences, copies = network.bottleneck, [], defaultdict(list)
     for batch, code in encoded_batches(network, examples, max_words):
         sentences += [examples.sentences[i] for i in batch.sentence_ids]
-        parts["expected"].append(bottleneck.expected(code).cpu())
+        found = {"expected": bottleneck.expected(code)}
         if network.variational is not None:
-            parts["sampled"].append(network.sample(code, batch.inputs, seed).cpu())
-            parts["types"].append(bottleneck.expected(network.encode_types(batch.inputs)).cpu())
-            for name, nats in network.bounds(code, batch.inputs).items():
-                parts[name].append(nats.cpu())
-    arrays = {name: torch.cat(values).float().numpy() for name, values in parts.items()}
+            found["sampled"] = network.sample(code, batch.inputs, seed)
+            found["types"] = bottleneck.expected(network.encode_types(batch.inputs))
+        for name, values in (found | network.bounds(code, batch.inputs)).items():
+            copies[name].append(to_host(values))
+    arrays = {
+        name: torch.cat([copy() for copy in parts]).float().numpy()
+        for name, parts in copies.items()
+    }
     expected, types = arrays["expected"], arrays.get("types")
     sampled = arrays.get("sampled", expected)
     rates = [float(arrays[name].mean()) for name in ("i_xt", "i_xt_sequence") if name in arrays]

@@ -54,20 +54,6 @@ class ActionClassifier:
         self._weights = {name: torch.from_numpy(w.astype(float)) for name, w in weights.items()}
         self._group_sizes = group_sizes
 
-    @classmethod
-    def cached(
-        cls, training_set: object, group_sizes: Sequence[int], steps: Callable[[], Steps]
-    ) -> "ActionClassifier":
-        """Fitted to `steps()`, unless the cache has it. `training_set` is its key, as JSON."""
-        key = hashlib.sha256(json.dumps([training_set, list(group_sizes)]).encode()).hexdigest()
-
-        def fitted() -> bytes:
-            log.info("Fitting the model of H(Y), once for this training set")
-            return save(fit(steps(), group_sizes))
-
-        file = cache_dir() / "entropy" / f"{key[:32]}-v{VERSION}" / "weights.safetensors"
-        return cls(load(cached_bytes(file, fitted)), group_sizes)
-
     def widened(self, steps: Steps) -> "ActionClassifier":
         """A copy trained further on steps that have more features after the present ones."""
         start = {name: w.numpy().astype(np.float32) for name, w in self._weights.items()}
@@ -80,6 +66,34 @@ class ActionClassifier:
         with _isolated():
             losses = _score(self._weights, steps, _groups(self._group_sizes))
         return np.bincount(steps.owner, losses, minlength=sentences).astype(float)
+
+
+class Fitting:
+    """All that one classifier is fitted from. It can be sent to another process.
+
+    `steps` makes the steps of `train`, whose sentences have so many `words`. `kind` and `train`
+    are the key of its entry in the cache, as JSON.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        train: list[Any],
+        words: int,
+        group_sizes: Sequence[int],
+        steps: Callable[[list[Any], np.random.Generator], Steps],
+    ) -> None:
+        self._train, self.words, self._group_sizes, self._steps = train, words, group_sizes, steps
+        key = hashlib.sha256(json.dumps([{kind: train}, list(group_sizes)]).encode()).hexdigest()
+        self.file = cache_dir() / "entropy" / f"{key[:32]}-v{VERSION}" / "weights.safetensors"
+
+    def classifier(self) -> ActionClassifier:
+        """It is fitted now, unless the cache has it."""
+        return ActionClassifier(load(cached_bytes(self.file, self._fitted)), self._group_sizes)
+
+    def _fitted(self) -> bytes:
+        log.info("Fitting the model of H(Y), once for this training set")
+        return save(fit(self._steps(self._train, np.random.default_rng(0)), self._group_sizes))
 
 
 def sample(lengths: Sequence[int]) -> list[int]:

@@ -5,10 +5,11 @@ one outcome, and are then told apart by their counts, which keeps thousands of l
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
-from udlens.entropy.classifier import ActionClassifier, sample
+from udlens.entropy.classifier import ActionClassifier, Fitting, sample
 from udlens.entropy.steps import BUCKETS, StandIns, Step, Steps, bucket
 
 _MIN_COUNT = 3
@@ -34,11 +35,11 @@ class LabelModel:
         shares[common] = 0
         self._rare_shares = shares / shares.sum()
         self._stand_ins = StandIns(counts)
-        self.classifier = ActionClassifier.cached(
-            {"labels": train},
-            [self._rare + 1],
-            lambda: self.steps(train, np.random.default_rng(0)),
-        )
+        self.fitting = Fitting("labels", train, sum(map(len, train)), [self._rare + 1], self.steps)
+
+    @cached_property
+    def classifier(self) -> ActionClassifier:
+        return self.fitting.classifier()
 
     def loss(self, label_sequences: Sequence[Sequence[int]]) -> np.ndarray:
         """[sentence]: -log p of its known labels, in nats."""
@@ -77,7 +78,7 @@ class LabelModel:
 
 
 def label_model(label_sequences: Sequence[Sequence[int]]) -> LabelModel:
-    """The model of H(Y) for word labels, fitted on these sentences' ids or read from the cache.
+    """The model of H(Y) for these sentences' label ids, fitted at its first use or else cached.
 
     An id below 0 is unknown and costs nothing. Any other id has some probability, even one that
     is not among these.

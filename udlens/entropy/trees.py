@@ -6,10 +6,11 @@ single arcs, it learns that arcs seldom cross and that a word has one subject.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
-from udlens.entropy.classifier import ActionClassifier, sample
+from udlens.entropy.classifier import ActionClassifier, Fitting, sample
 from udlens.entropy.steps import BUCKETS, StandIns, Step, Steps, bucket
 from udlens.entropy.transitions import LEFT, RIGHT, SHIFT, Configuration, derivation, is_tree
 from udlens.treebank.sentence import DEPREL, Sentence
@@ -135,11 +136,12 @@ class TreeModel:
         trees = [trees[i] for i in sample([len(heads) for heads, _ in trees])]
         known = np.array([label for _, labels in trees for label in labels if label >= 0], int)
         self._describer = _Describer(np.bincount(known, minlength=max(1, len(relations))))
-        self.classifier = ActionClassifier.cached(
-            {"trees": trees},
-            self._describer.group_sizes,
-            lambda: self._describer.steps(trees, np.random.default_rng(0)),
-        )
+        words, sizes = sum(len(heads) for heads, _ in trees), self._describer.group_sizes
+        self.fitting = Fitting("trees", trees, words, sizes, self._describer.steps)
+
+    @cached_property
+    def classifier(self) -> ActionClassifier:
+        return self.fitting.classifier()
 
     def loss(self, sentences: Sequence[Sentence]) -> np.ndarray:
         """[sentence]: -log p of its tree, in nats. NaN where the heads are not a whole tree."""
@@ -160,7 +162,7 @@ class TreeModel:
 
 
 def tree_model(train: Sequence[Sentence], relations: Sequence[str]) -> TreeModel:
-    """The model of H(Y) for trees, fitted on the whole trees of `train` or read from the cache.
+    """The model of H(Y) for the whole trees of `train`, fitted at its first use or else cached.
 
     As in the parser, the root's label and labels outside `relations` cost nothing.
     """

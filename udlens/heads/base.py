@@ -6,7 +6,7 @@ to the head's factors in turn, each given the ones before it; any others are the
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -19,6 +19,9 @@ from udlens.networks.biaffine import ParserSettings
 from udlens.networks.layout import Layout, Movable
 from udlens.treebank.sentence import Sentence
 from udlens.treebank.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from udlens.entropy.classifier import Fitting
 
 #: What a head's `forward` hands to its own `factors` and `decode`.
 Output = TypeVar("Output")
@@ -95,9 +98,16 @@ class Head(Configurable, Generic[Output]):
         """
         raise NotImplementedError
 
+    def blind_fitting(self, train: Sequence[Sentence]) -> "Fitting | None":
+        """What `entropy` would have to fit, if another process can do that ahead of time."""
+        return None
+
     def loss(self, output: Output, gold: Tensor, layout: Layout, partial: bool) -> Tensor:
         """[sentence]: what training minimises."""
         return torch.stack([factor.loss() for factor in self.factors(output, gold, layout)]).sum(0)
+
+    def begin_decoding(self, output: Output, layout: Layout) -> None:
+        """Start whatever part of `decode` is done on the host, while the device works on."""
 
     def right(self, predicted: Tensor, gold: Tensor) -> dict[str, Tensor]:
         """[word] for each of `scores`."""

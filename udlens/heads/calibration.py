@@ -10,14 +10,17 @@ an offset for each factor, under `platt(name)`.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from udlens._util.staggering import Job, staggered
+from udlens._util.transfers import to_host
 from udlens.heads import Factor, Head
 from udlens.networks.layout import Layout
+from udlens.networks.matrix_tree import checked_later
 
 #: The size of the sample of dev that temperatures are fitted on.
 CALIBRATION_WORDS = 4000
@@ -26,6 +29,8 @@ _COLDEST, _HOTTEST = 0.25, 20.0
 _UNSCALED = (1.0, 0.0)
 
 Temperatures = dict[str, list[float]]
+#: For each batch, its costs at a temperature.
+Costs = Sequence[Callable[[float], Tensor]]
 
 
 def sampled(name: str) -> str:
@@ -50,8 +55,8 @@ def best_scaling(probability: Tensor, right: Tensor) -> list[float]:
     from scipy.optimize import minimize
 
     uncertain = probability < 1
-    log_odds = probability[uncertain].double().logit(eps=1e-9).cpu().numpy()
-    signs = np.where(right[uncertain].cpu().numpy(), 1, -1)
+    log_odds = probability[uncertain].double().logit(eps=1e-9).numpy()
+    signs = np.where(right[uncertain].numpy(), 1, -1)
 
     def cost(scaling: np.ndarray) -> float:
         margins = signs * (scaling[0] * log_odds + scaling[1])
@@ -64,16 +69,37 @@ def temperatures_of(temperatures: Temperatures, key: str, head: Head) -> list[fl
     return temperatures.get(key) or [1.0] * len(head.confidence_keys)
 
 
-def best_temperature(costs: Sequence[Callable[[float], Tensor]]) -> float:
-    """The temperature with the lowest summed cost, or 1 if none does better."""
+def best_temperatures(searches: Iterable[Costs]) -> list[float]:
+    """For each search, the temperature with the lowest summed cost, or 1 if none does better."""
+    return staggered(map(best_temperature, searches))
+
+
+def best_temperature(costs: Costs) -> Job[float]:
+    """SciPy's search cannot pause, so it is begun again with each total that it has asked for."""
     from scipy.optimize import minimize_scalar
 
-    def total(log_temperature: float) -> float:
-        return sum(cost(math.exp(log_temperature)).sum().item() for cost in costs)
+    def total(log_temperature: float) -> Job[float]:
+        heat = math.exp(log_temperature)
+        sums = yield from checked_later(
+            lambda: to_host(torch.stack([cost(heat).sum() for cost in costs]))
+        )
+        return sum(sums().tolist())
 
-    bounds = (math.log(_COLDEST), math.log(_HOTTEST))
-    best = minimize_scalar(total, bounds=bounds, method="bounded", options={"xatol": 0.03})
-    return round(math.exp(best.x), 2) if best.fun < total(0.0) else 1.0
+    bounds, known = (math.log(_COLDEST), math.log(_HOTTEST)), {0.0: (yield from total(0.0))}
+    while True:
+        try:
+            best = minimize_scalar(
+                known.__getitem__, bounds=bounds, method="bounded", options={"xatol": 0.03}
+            )
+        except KeyError as unknown:
+            (asked,) = unknown.args
+        else:
+            return round(math.exp(best.x), 2) if best.fun < known[0.0] else 1.0
+        known[asked] = yield from total(asked)
+
+
+def gap_column(name: str, tenth: int) -> str:
+    return f"gap {name} {tenth}"
 
 
 def gaps_by_bin(
@@ -82,9 +108,10 @@ def gaps_by_bin(
     """For each tenth of the range of confidence, each sentence's sum of confidence minus truth."""
     bins = torch.nn.functional.one_hot((confidences * BINS).long().clamp(0, BINS - 1), BINS)
     gaps = (confidences.double() - right.double()) * counted
-    return {f"gap {name} {i}": sums for i, sums in enumerate(layout.sum(bins * gaps[:, None]).t())}
+    by_bin = layout.sum(bins * gaps[:, None]).t()
+    return {gap_column(name, i): sums for i, sums in enumerate(by_bin)}
 
 
 def calibration_error(name: str, totals: dict[str, float], words: float) -> float:
     """The expected calibration error, from the sums of `gaps_by_bin` over a split."""
-    return sum(abs(totals[f"gap {name} {i}"]) for i in range(BINS)) / words
+    return sum(abs(totals[gap_column(name, i)]) for i in range(BINS)) / words

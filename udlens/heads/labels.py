@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from udlens._util.errors import UdlensError, require_at_least
+from udlens._util.transfers import to_device
 from udlens.heads.base import Head
 from udlens.heads.factors import Choice, Factor
 from udlens.heads.readouts import Readout
@@ -27,6 +29,9 @@ from udlens.treebank.vocabulary import (
     learnable_features,
     split_features,
 )
+
+if TYPE_CHECKING:
+    from udlens.entropy.classifier import Fitting
 
 #: Of whole FEATS cells, of which a richly inflected language has thousands.
 MAX_CLASSES = 5000
@@ -135,7 +140,7 @@ class LabelHead(Head[Tensor]):
         return [Choice(output, answer[:, 0], layout)]
 
     def decode(self, output: Tensor, layout: Layout) -> Tensor:
-        return torch.from_numpy(self._answer(self.labels)).to(output.device)[output.argmax(1)]
+        return to_device(self._answer(self.labels), output.device)[output.argmax(1)]
 
     def right(self, predicted: Tensor, gold: Tensor) -> dict[str, Tensor]:
         return dict(zip(self.scores, (predicted == gold).unbind(1), strict=True))
@@ -157,6 +162,11 @@ class LabelHead(Head[Tensor]):
         from udlens.entropy import label_model
 
         return label_model(label_sequences(self, train)).loss(label_sequences(self, held_out))
+
+    def blind_fitting(self, train: Sequence[Sentence]) -> "Fitting":
+        from udlens.entropy import label_model
+
+        return label_model(label_sequences(self, train)).fitting
 
 
 def label_sequences(head: LabelHead, sentences: Sequence[Sentence]) -> list[list[int]]:

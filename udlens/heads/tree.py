@@ -1,17 +1,18 @@
 """The labelled dependency tree as a target."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from udlens._util.transfers import to_device
 from udlens.heads.base import Head
 from udlens.heads.factors import Arcs, Choice, Factor
 from udlens.heads.readouts import TreeReadout
 from udlens.networks.biaffine import BiaffineParser, ParserSettings, Scores
-from udlens.networks.decoding import decode
+from udlens.networks.decoding import decode, decode_later
 from udlens.networks.layout import Layout
 from udlens.treebank.gold import check_trees, warn_of_other_roots
 from udlens.treebank.sentence import DEPREL, HEAD, Sentence
@@ -24,6 +25,9 @@ from udlens.treebank.vocabulary import (
     base_relation,
     label_ids,
 )
+
+if TYPE_CHECKING:
+    from udlens.entropy.classifier import Fitting
 
 
 class TreeHead(Head[Scores]):
@@ -86,10 +90,14 @@ class TreeHead(Head[Scores]):
         labels = Choice(self.parser.labels(output, heads, layout), relations, layout)
         return [Arcs(output.arcs, heads, layout), labels]
 
+    def begin_decoding(self, output: Scores, layout: Layout) -> None:
+        output.best_heads = decode_later(output.arcs, layout.lengths)
+
     def decode(self, output: Scores, layout: Layout) -> Tensor:
-        heads = decode(output.arcs, layout.lengths)
+        heads = output.best_heads() if output.best_heads else decode(output.arcs, layout.lengths)
         relations = self.parser.labels(output, heads, layout).argmax(1)
-        bases = heads.new_tensor(self._base_ids(self.labels))[(relations + 1) * (heads > 0)]
+        base_ids = to_device(np.array(self._base_ids(self.labels)), heads.device)
+        bases = base_ids[(relations + 1) * (heads > 0)]
         return torch.stack([heads, relations.masked_fill(heads == 0, UNSEEN), bases], dim=1)
 
     def right(self, predicted: Tensor, gold: Tensor) -> dict[str, Tensor]:
@@ -111,3 +119,8 @@ class TreeHead(Head[Scores]):
         from udlens.entropy import tree_model
 
         return tree_model(train, self.labels[1:]).loss(held_out)
+
+    def blind_fitting(self, train: Sequence[Sentence]) -> "Fitting":
+        from udlens.entropy import tree_model
+
+        return tree_model(train, self.labels[1:]).fitting

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from udlens._util.devices import evaluating_on
 from udlens._util.tables import numbered
+from udlens._util.transfers import to_device
 from udlens.data.examples import TaggerBatch
-from udlens.heads.calibration import Temperatures, best_temperature
+from udlens.heads.calibration import Temperatures, best_temperatures
 from udlens.models.base import Model, Words, with_probabilities
 from udlens.networks.tagger import TaggerInput, TaggerNetwork
 from udlens.treebank.sentence import FEATS, UPOS, Sentence
@@ -108,7 +109,7 @@ def tagger_right(predicted: Tensor, gold: Tensor) -> Tensor:
 def tagger_counted(batch: TaggerBatch) -> Tensor:
     """[2, word]: whether the gold gives the UPOS, and the features, where `_` is a value."""
     tagged = [tag != ABSENT for sentence in batch.sentences for tag in sentence.column(UPOS)]
-    return batch.unseen.new_tensor([tagged, [True] * len(tagged)])
+    return to_device(np.array([tagged, [True] * len(tagged)]), batch.unseen.device)
 
 
 @torch.no_grad()
@@ -123,4 +124,4 @@ def fit_tagger_temperatures(network: TaggerNetwork, batches: Iterable[TaggerBatc
         confidences = network.heads.confidences(log_probabilities, predicted, [temperature] * 2)
         return (confidences[row] - right[row]).square() * counted[row]
 
-    return {TAGGER_KEY: [best_temperature([partial(brier, row)]) for row in range(2)]}
+    return {TAGGER_KEY: best_temperatures([partial(brier, row)] for row in range(2))}

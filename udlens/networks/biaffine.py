@@ -1,5 +1,6 @@
 """q(y|t): a BiLSTM over the tags, with biaffine arcs and labels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -46,6 +47,8 @@ class Scores:
     arcs: Tensor  # [sentence, head position, dependent position]
     as_head: Tensor  # [word, feature], for labels
     as_dependent: Tensor
+    #: Once the search for the best trees has begun: what gives each word's head.
+    best_heads: Callable[[], Tensor] | None = None
 
 
 def distance_buckets(width: int, device: torch.device | None = None) -> Tensor:

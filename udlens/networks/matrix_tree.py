@@ -3,24 +3,33 @@
 One batched determinant and one inverse give every sentence's log partition and arc probabilities,
 in the same few operations at any length. The inverse also tells how much rounding has cost. The
 sentences where that is too much go to `elimination`, and asking which they are is the only time
-that a GPU is waited for.
+that a GPU is waited for. A training step must ask before it moves the weights. Whatever can be
+computed a second time may ask later, through `checked_later`.
 
 Scores are [sentence, head position, dependent position], with position 0 the root.
 """
 
-from typing import Any
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from udlens._util.staggering import Job
+from udlens._util.transfers import to_device, to_host
 from udlens.networks.elimination import eliminate
+
+T = TypeVar("T")
 
 _NO_ARC = -1e9
 _LARGEST_CPU_BATCHED = 64
 _ROUNDING = torch.finfo(torch.float64).eps
 #: The error allowed in a log partition or a probability. Float32 scores bring more than 1e-6 along.
 _FLOAT64_TOLERANCE, _FLOAT32_TOLERANCE = 1e-10, 1e-6
+#: Inside `checked_later`: for each call so far, what gives the lengths of its doubtful sentences.
+_unchecked: ContextVar[list[Callable[[], Tensor]] | None] = ContextVar("unchecked", default=None)
 
 
 def _masked(scores: Tensor, lengths: Tensor) -> Tensor:
@@ -101,16 +110,37 @@ def _solve(scores: Tensor, lengths: Tensor, heads: Tensor | None = None) -> tupl
         masked = _agreeing(masked, heads)
     log_z, marginals, error = _determinant(masked)
     trusted = error <= tolerance  # which NaN is not
-    doubtful_lengths = [] if scores.is_meta else lengths.masked_fill(trusted, 0).tolist()
+    doubtful_lengths = _read(lengths.masked_fill(trusted, 0))
     doubtful = [row for row, length in enumerate(doubtful_lengths) if length]
     if doubtful:
-        rows = torch.tensor(doubtful).to(scores.device, non_blocking=True)
+        rows = to_device(torch.tensor(doubtful, device="cpu"), scores.device)
         kept = slice(max(doubtful_lengths) + 1)
         log_z[rows], exact = eliminate(masked[rows, kept, kept])
         marginals.index_fill_(0, rows, 0.0)
         marginals[rows, kept, kept] = exact
     real = torch.arange(scores.shape[1], device=scores.device) <= lengths[:, None]
     return log_z, marginals.masked_fill_(~real[:, None, :], 0.0)
+
+
+def _read(lengths: Tensor) -> list[int]:
+    if lengths.is_meta:
+        return []
+    if lengths.is_cpu or (unchecked := _unchecked.get()) is None:
+        return lengths.tolist()
+    unchecked.append(to_host(lengths))
+    return []
+
+
+def checked_later(compute: Callable[[], T]) -> Job[T]:
+    """What `compute` gives, with no wait for its trees. If any was doubtful, it is called again."""
+    unchecked: list[Callable[[], Tensor]] = []
+    token = _unchecked.set(unchecked)
+    try:
+        result = compute()
+    finally:
+        _unchecked.reset(token)
+    yield
+    return compute() if any(lengths().any() for lengths in unchecked) else result
 
 
 class _LogPartition(torch.autograd.Function):

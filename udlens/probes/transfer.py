@@ -20,7 +20,7 @@ from udlens.bottleneck.evaluation import information
 from udlens.bottleneck.tags import TaggedWords
 from udlens.bottleneck.transition_bound import TagReader, tighter_on_dev
 from udlens.heads import Head, head_for
-from udlens.heads.calibration import best_temperature
+from udlens.heads.calibration import best_temperatures
 from udlens.networks.biaffine import ParserSettings
 from udlens.networks.layout import Layout
 from udlens.probes.classifiers import scaler
@@ -143,6 +143,6 @@ def _losses(head: Head, batches: list[_Batch]) -> np.ndarray:
     order = [i for batch in batches for i in batch.sentence_ids]
     losses = np.zeros(max(order) + 1)
     for by_batch in zip(*factors, strict=True):
-        temperature = best_temperature([factor.loss for factor in by_batch])
+        (temperature,) = best_temperatures([[factor.loss for factor in by_batch]])
         losses[order] += torch.cat([factor.loss(temperature) for factor in by_batch]).numpy()
     return losses

@@ -4,6 +4,7 @@ Figures come by their logged keys, such as `i_yt`, `val/i_yt_low` or `test/i_yt/
 """
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,11 @@ _KIN = ("low", "high", "parser", "transitions")
 def is_information(key: str) -> bool:
     """Whether a key is that of an I(Y;T) itself, and not of an end of its interval."""
     return "i_yt" in key.split("/")[:2]
+
+
+def rests_on_entropy(key: str) -> bool:
+    """Whether a figure needs the model of H(Y). That also says which sentences H(Y|T) counts."""
+    return re.search(r"\b(h_y|i_yt)", key) is not None
 
 
 def kin_key(key: str, kind: str) -> str:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from udlens._util.cores import usable_cores
 from udlens._util.stored_names import IMPORTS
 from udlens.storage.runs import RunFolder
 from udlens_cli.sweeps import workers
@@ -40,10 +41,7 @@ def slot_environments(
     starts = range(0, len(gpus) - gpus_per_trial + 1, gpus_per_trial)
     groups = [gpus[start : start + gpus_per_trial] for start in starts]
     parallel = parallel or len(groups) or 1
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, cores // parallel))
+    threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, usable_cores() // parallel))
     seen = cycle([{"CUDA_VISIBLE_DEVICES": ",".join(group)} for group in groups] or [{}])
     return [{"OMP_NUM_THREADS": threads} | next(seen) for _ in range(parallel)]
 

@@ -61,6 +61,7 @@ FEWEST_STEPS = 600
 _NOISE = (
     ".*does not have many workers",
     ".*LeafSpec",
+    ".*overriding `LightningModule.optimizer_",
     ".*WeightAveraging callback with a model that overrides",
     ".*is smaller than the logging interval",
     ".*Found .* module.* in eval mode",
