@@ -54,7 +54,8 @@ class TreebankDataModule(LightningDataModule):
         batch_words: The most words in a step, over all devices. Unset: 150 to 1,000, by the size
             of train.
         epoch_words: Validate and save after about this many words, not after each pass over train.
-        num_workers: Processes that prepare batches. 0 is fastest on a CPU.
+        num_workers: Processes that prepare batches. 0 is fastest on a CPU, and none is started for
+            batches of word vectors on a GPU.
         skip_faulty: Leave out sentences that would be refused, and count them in run.json.
         sampling_temperature: Each of several treebanks is drawn in proportion to its words to the
             power of 1 over this. At 1 every sentence is seen once; higher evens them out.

@@ -105,7 +105,7 @@ class TransformerSource(EmbeddingSource):
         if type(self) is not TransformerSource:  # which may change the words, or their pieces
             return super()._pieces(sentences)
         kept = [getattr(words, "cuts", None) for words in sentences]
-        cuts = [{} if own is None else own for own in kept]
+        cuts: list[dict[object, Pieces]] = [{} if own is None else own for own in kept]
         if new := [i for i, own in enumerate(cuts) if self.transformer not in own]:
             found = self.transformer.alignments([sentences[i] for i in new])
             for i, alignment in zip(new, found, strict=True):

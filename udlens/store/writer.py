@@ -29,10 +29,10 @@ class Writer:
 
     def leave(self, warn: bool) -> None:
         """Nothing depends on the jobs that are left, so a failure among them is only a warning."""
-        if self._queued:
+        if busy := bool(self._queued):
             _left.add(last := self._thread.submit(self._warn if warn else self._queued.clear))
             last.add_done_callback(_left.discard)
-        self._thread.shutdown(wait=False)
+        self._thread.shutdown(wait=not busy)
 
     def _warn(self) -> None:
         try:
