@@ -26,7 +26,7 @@ from udlens.data.needs import Needs
 from udlens.embeddings.lookup import restore_source
 from udlens.embeddings.source import same_source
 from udlens.heads import Head, restore_labels
-from udlens.models.parser import annotate
+from udlens.models.annotating import annotate
 from udlens.networks.biaffine import ParserSettings
 from udlens.networks.features import FeatureSettings
 from udlens.results.sentences import counted

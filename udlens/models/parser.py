@@ -2,9 +2,10 @@
 
 import copy
 import hashlib
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, starmap
 from typing import Any, Self
 from unicodedata import is_normalized
 
@@ -14,6 +15,8 @@ import torch
 from udlens._util.batching import EVALUATION_WORDS, chunks, length_batches
 from udlens._util.devices import evaluating_on, own_random_state
 from udlens._util.errors import UdlensError, require_at_least
+from udlens._util.staggering import Job, staggered
+from udlens._util.transfers import to_host
 from udlens.bottleneck import Bottleneck, Code, InputSizes
 from udlens.bottleneck.network import ParserNetwork
 from udlens.bottleneck.rates import RateTable, turn_to_rate
@@ -25,8 +28,8 @@ from udlens.embeddings.lookup import restore_source
 from udlens.embeddings.source import EmbeddingSource, clipped
 from udlens.heads import Head, restore_labels
 from udlens.heads.base import named_columns
-from udlens.heads.calibration import confidence
-from udlens.models.base import Model, Words, with_probabilities
+from udlens.models.annotating import annotating
+from udlens.models.base import Model, Words
 from udlens.networks.biaffine import ParserSettings
 from udlens.networks.features import FeatureSettings
 from udlens.networks.layout import Layout
@@ -185,12 +188,13 @@ class Parser(Model):
             yield ids, batch, self._encode(batch)
 
     def _annotate(self, sentences: Sequence[Sentence], confidences: bool) -> list[Sentence]:
-        annotated: dict[int, Sentence] = {}
+        def job(ids: list[int], inputs: ParserInput, code: Code) -> Job[dict[int, Sentence]]:
+            own = [sentences[i] for i in ids]
+            batch = yield from annotating(self.network, own, code, inputs.layout, confidences)
+            return dict(zip(ids, batch, strict=True))
+
         with evaluating_on(self.network.device):
-            for ids, inputs, code in self._encoded(sentences):
-                own = [sentences[i] for i in ids]
-                batch = annotate(self.network, own, code, inputs.layout, confidences)
-                annotated.update(zip(ids, batch, strict=True))
+            annotated = ChainMap(*staggered(starmap(job, self._encoded(sentences))))
         return [annotated[i] for i in range(len(sentences))]
 
     def tags(self, words: Words, rate: float | None = None, seed: int | None = None) -> Tags:
@@ -217,11 +221,14 @@ class Parser(Model):
             yield from tags
 
     def _tags(self, sentences: Sequence[Sentence], seed: int | None) -> list[Tags]:
-        found = {}
+        found, batches = {}, []
         for ids, inputs, code in self._encoded(sentences):
             fields = self._tag_fields(inputs, code, seed)
-            arrays = {name: v.cpu().numpy() for name, v in fields.items() if v is not None}
-            ends = np.cumsum(inputs.layout.lengths).tolist()
+            copies = {name: to_host(v) for name, v in fields.items() if v is not None}
+            batches.append((ids, copies))
+        for ids, copies in batches:
+            arrays = {name: arrived().numpy() for name, arrived in copies.items()}
+            ends = np.cumsum([len(sentences[i]) for i in ids]).tolist()
             for i, start, end in zip(ids, [0, *ends], ends, strict=False):
                 own: dict[str, Any] = {
                     name: values[start:end].copy() for name, values in arrays.items()
@@ -265,28 +272,3 @@ class Provenance:
     def describe(self) -> dict[str, Any]:
         rate = round(self._nats / self._words, 4) if self._has_rate and self._words else None
         return self.origin | {"words": self._words, "rate": rate}
-
-
-def annotate(
-    network: ParserNetwork,
-    sentences: Sequence[Sentence],
-    code: Code,
-    layout: Layout,
-    confidences: bool = False,
-) -> list[Sentence]:
-    """One batch of sentences with every head's prediction, from the mean or likeliest tags."""
-    annotated = list(sentences)
-    outputs = network.outputs(network.bottleneck.likeliest(code), layout)
-    # Backwards, so that where two targets share a cell, the one named first has it.
-    for head, output in reversed([*zip(network.heads, outputs, strict=True)]):
-        answer = head.decode(output, layout)
-        for i, part in enumerate(answer.cpu().split(layout.lengths)):
-            annotated[i] = head.write(annotated[i], part.tolist())
-        if confidences:
-            factors = enumerate(head.factors(output, answer, layout))
-            probabilities = torch.stack(
-                [confidence(network.temperatures, head, *numbered) for numbered in factors]
-            )
-            for i, part in enumerate(probabilities.cpu().split(layout.lengths, dim=1)):
-                annotated[i] = with_probabilities(annotated[i], head.confidence_keys, part.tolist())
-    return annotated
