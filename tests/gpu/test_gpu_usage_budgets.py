@@ -76,7 +76,7 @@ def test_a_half_head_gives_float32_logits_with_no_wide_copy_of_its_weights(dtype
     states, weight, bias = (torch.randn(size).to(dtype) for size in ((1, 3, 64), (500, 64), (500,)))
     expected = torch.nn.functional.linear(states.double(), weight.double(), bias.double())
     given = [part.to(DEVICE) for part in (states, weight, bias)]
-    with memory_of() as memory, head._Widening():
+    with memory_of() as memory, head._Through(head._widening):
         found = torch.nn.functional.linear(*given)
     torch.testing.assert_close(found.cpu(), expected.float())
     assert memory.peak < 2 * weight.nbytes

@@ -30,7 +30,7 @@ def in_float32(model: Any, device: torch.device) -> Iterator[None]:
     """Widen what comes after the text model, for as long as this lasts."""
 
     def widened(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        with full_precision(device), _Widening():
+        with full_precision(device), _Through(_widening):
             return forward(*args, **kwargs)
 
     with ExitStack() as stack:
@@ -44,32 +44,19 @@ def only(model: Any, pieces: Tensor) -> Iterator[None]:
     """Have the head give the logits of these pieces alone, in this order, in this thread."""
     last, thread = model.get_output_embeddings(), get_ident()
 
+    def narrowing(func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Each map onto the whole vocabulary, and so an adapter's too."""
+        if func is functional.linear and len(args[1]) == len(last.weight):
+            rows = pieces.to(args[1].device)
+            args = (args[0], *(None if part is None else part[rows] for part in args[1:]))
+        return func(*args, **kwargs)
+
     def narrowed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        with _Narrowing(pieces, len(last.weight)) if get_ident() == thread else nullcontext():
+        with _Through(narrowing) if get_ident() == thread else nullcontext():
             return forward(*args, **kwargs)
 
     with blocks.running_instead(last, narrowed):
         yield
-
-
-class _Narrowing(TorchFunctionMode):
-    """It narrows each map onto the whole vocabulary, and so an adapter's too."""
-
-    def __init__(self, pieces: Tensor, vocabulary: int) -> None:
-        super().__init__()
-        self._pieces, self._vocabulary = pieces, vocabulary
-
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        if func is functional.linear and len(args[1]) == self._vocabulary:
-            rows = self._pieces.to(args[1].device)
-            args = (args[0], *(None if part is None else part[rows] for part in args[1:]))
-        return func(*args, **kwargs or {})
 
 
 def _parts_beside(module: nn.Module, text: nn.Module) -> Iterator[nn.Module]:
@@ -81,7 +68,13 @@ def _parts_beside(module: nn.Module, text: nn.Module) -> Iterator[nn.Module]:
             yield child
 
 
-class _Widening(TorchFunctionMode):
+class _Through(TorchFunctionMode):
+    """Hands each of torch's functions that is called, with its arguments, to `call`."""
+
+    def __init__(self, call: Callable[..., Any]) -> None:
+        super().__init__()
+        self._call = call
+
     def __torch_function__(
         self,
         func: Callable[..., Any],
@@ -89,12 +82,15 @@ class _Widening(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        kwargs = kwargs or {}
-        if func is functional.linear:
-            return _linear(*args, **kwargs)
-        if func in _UNMIXED:
-            return func(*map(_wide, args), **{name: _wide(arg) for name, arg in kwargs.items()})
-        return func(*args, **kwargs)
+        return self._call(func, *args, **kwargs or {})
+
+
+def _widening(func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if func is functional.linear:
+        return _linear(*args, **kwargs)
+    if func in _UNMIXED:
+        return func(*map(_wide, args), **{name: _wide(arg) for name, arg in kwargs.items()})
+    return func(*args, **kwargs)
 
 
 def _wide(value: Any) -> Any:

@@ -30,6 +30,8 @@ R = TypeVar("R")
 #: padding and special pieces.
 TextEdit = Callable[[Tensor], Edit]
 
+#: A longer text might reach past a window of attention that no trial on a short one shows.
+_LONGEST_IN_A_TREE = 160
 #: On a CPU a context may take as many bytes as the model's weights, or else as this.
 _CONTEXT_BYTES = 2**28
 
@@ -150,6 +152,7 @@ class Passes:
         if replaced:
             forks = np.where(replaced.places < 0, forks, np.minimum(forks, replaced.places))
         learns = bool(replaced and replaced.vectors.requires_grad and torch.is_grad_enabled())
+        given = replaced.vectors.detach() if replaced else None
         narrow = queries.are_differences and self.narrows
 
         def changes(batch: Batch, paused: Paused, vectors: Tensor | None) -> dict[Site, Edit]:
@@ -171,15 +174,12 @@ class Passes:
 
         def run(batch: Batch) -> tuple[Tensor, ...]:
             members = to_device(batch.members, device)
-            vectors = (
-                replaced.vectors.detach()[members].requires_grad_(learns) if replaced else None
-            )
+            vectors = given[members].requires_grad_(learns) if given is not None else None
             edited = changes(batch, paused, vectors) if paused else {}
             sums = self._sums(texts, queries[batch.members], batch, paused, edited, narrow)
-            slopes = (
-                torch.autograd.grad(sums.sum(), [vectors]) if learns and vectors is not None else ()
-            )
-            return members, sums.detach(), *slopes
+            if vectors is None or not learns:
+                return members, sums
+            return members, sums.detach(), *torch.autograd.grad(sums.sum(), vectors)
 
         found = self._map(run, texts, queries.texts, bool(context), forks=forks, variants=variants)
         members, *results = map(torch.cat, zip(*found, strict=True))
@@ -200,17 +200,13 @@ class Passes:
         """[member]. `narrow`: from the logits of the asked pieces alone."""
         backbone, device = self.backbone, self.backbone.device
         slots, rows = np.unique(batch.slots[queries.owners, queries.places], return_inverse=True)
-        pieces, columns = (
-            np.unique(queries.pieces, return_inverse=True) if narrow else (None, queries.pieces)
-        )
-        inputs = self._inputs(texts, batch) | {"edits": edits, "skipped": self._skipped(paused)}
+        pieces, columns = np.unique(queries.pieces, return_inverse=True)
+        columns = columns if narrow else queries.pieces
+        inputs = self._inputs(texts, batch)
+        inputs.update(edits=edits, skipped=self._skipped(paused))
         through_context = paused and batch.subtrees is not None and self.context_bytes
         logits: Any
-        with (
-            nullcontext()
-            if pieces is None
-            else head.only(backbone.model, to_device(pieces, device))
-        ):
+        with head.only(backbone.model, to_device(pieces, device)) if narrow else nullcontext():
             if paused and through_context:
                 logits = tree_logits(
                     backbone, **inputs, slots=slots, context=paused.context, pieces=batch.context
@@ -237,7 +233,7 @@ class Passes:
         # The context and the nodes that run are each padded, and together they must still fit.
         largest = self.tree_size // 2 if has_context else self.tree_size
         # A text that is too long for a tree needs the model's own mask, so it is run apart.
-        fits = texts.lengths[numbers] <= largest
+        fits = texts.lengths[numbers] <= min(largest, _LONGEST_IN_A_TREE)
         for members, size in ((np.flatnonzero(fits), largest), (np.flatnonzero(~fits), 0)):
             if len(members):
                 layout = Layout(texts, members, numbers, size, has_context=has_context, **sharing)

@@ -106,7 +106,7 @@ def can_skip(backbone: Backbone) -> bool:
 
 def context_bytes(backbone: Backbone) -> int:
     """What a piece's keys and values take, or 0 if the decoder cannot be given them."""
-    text, device, sizes = backbone.probe_ids(0), backbone.device, []
+    text, device, sizes = backbone.probe_ids(0), backbone.device, list[int]()
 
     def trial() -> bool:
         ids = torch.tensor([text], device=device)

@@ -73,7 +73,7 @@ def _restored(value: Any) -> Any:
             return tensor.numpy()[()]
         case ("tuple", items, fields):
             items = _restored(items)
-            return namedtuple("Found", fields)(*items) if fields else tuple(items)  # type: ignore[misc]
+            return namedtuple("Found", fields)(*items) if fields else tuple(items)
         case ("dict", items):
             return dict(_restored(items))
     return value

@@ -39,23 +39,17 @@ class Editor:
     def __init__(self, paused: PausedCases, seed: int) -> None:
         self.paused, self.experiment, self.seed = paused, paused.experiment, seed
         labels, folds, vectors = self.experiment.labels, self.experiment.folds, paused.vectors
-        every, drawn, self._shuffled = np.arange(len(labels)), [], []
+        drawn, self._shuffled = [], []
         for number, fold in enumerate(folds):
-            rng = np.random.default_rng(derived_seed(seed, number))
-            other, same = (self._draw(fold, wanted, rng) for wanted in (1 - labels, labels))
-            random = rng.standard_normal(vectors.shape[2:])
-            drawn.append(
-                [
-                    part[fold.held]
-                    for part in (every, np.full_like(every, number), other, same, random)
-                ]
-            )
+            rng, held = np.random.default_rng(derived_seed(seed, number)), fold.held
+            sources = [self._draw(fold, wanted, rng)[held] for wanted in (1 - labels, labels)]
+            noise = rng.standard_normal(vectors.shape[2:])[held]
+            drawn.append([held, np.full_like(held, number), *sources, noise])
             self._shuffled.append(rng.permutation(labels[fold.fitted]))
         self._cases, *rest = _at_each_position(drawn)
         self._positions = np.arange(len(POSITIONS)).repeat(len(self.experiment.held))
-        self._position, self._fold, other, same, random = map(
-            paused.tensor, (self._positions, *rest)
-        )
+        self._position = paused.tensor(self._positions)
+        self._fold, other, same, random = map(paused.tensor, rest)
         #: [layer, case, unit], for the cases of a treatment.
         self._other, self._same = (vectors[:, self._position, own] for own in (other, same))
         self._random = normalize(random, dim=1)[None]

@@ -51,7 +51,7 @@ class EditSettings:
     Args:
         phenomena: Relations with features, such as nsubj_Number or det_Gender. Unset: all that
             the treebank has enough pairs for.
-        methods: Any of swap, means, probe, das and erase. das takes as long as the rest together.
+        methods: Any of swap, means, probe, das and erase. das takes longer than all the rest.
         max_pairs: The most to measure on, for each phenomenon. Half have either value.
         folds: For cross-fitting, if dev has fewer pairs than that.
         das_steps: For each learned direction.
