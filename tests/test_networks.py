@@ -84,7 +84,21 @@ def test_prediction_in_parts_gives_every_word_its_probabilities(words):
     forms = np.random.default_rng(0).choice(vocabulary.words, words).tolist()
     inputs = TaggerInput.of(vocabulary, list(chunks(forms, 50)))
     expected = network(inputs).log_probabilities
-    torch.testing.assert_close(torch.cat(list(network.predict(inputs))), expected)
+    parts = network.top_states(inputs)
+    torch.testing.assert_close(torch.cat([*map(network.heads, parts)]), expected)
+    assert torch.equal(torch.cat([*map(network.best, parts)]), network.heads.best(expected))
+
+
+@pytest.mark.parametrize("second, best", [(0.0, 0), (1e-9, 0), (1e-3, 1), (-1e-3, 0)])
+@torch.no_grad()
+def test_a_near_tie_goes_as_it_does_among_the_probabilities(second, best):
+    network = TaggerNetwork(Vocabulary.of(Language().sample("train", 20)), TaggerSettings()).eval()
+    heads, states = network.heads, torch.randn(5, 128)
+    heads.output.weight.zero_()
+    heads.output.bias[: heads.sizes[0]] = -1
+    heads.output.bias[:2] = torch.tensor([0, second])
+    assert network.best(states)[:, 0].tolist() == [best] * 5
+    assert torch.equal(network.best(states), heads.best(heads(states)))
 
 
 @pytest.mark.parametrize("masked", [False, True])

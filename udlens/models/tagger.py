@@ -56,14 +56,17 @@ class Tagger(Model):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The ids [word, tag set], and the confidences [key, word] if they are asked for."""
         heads, temperatures = self.network.heads, self.network.temperatures.get(TAGGER_KEY)
-        parts = []
+
+        def choose(states: Tensor) -> Tensor:
+            if not confidences:
+                return self.network.best(states)
+            best = heads.best(log_probabilities := heads(states))
+            sure = heads.confidences(log_probabilities, best, temperatures)
+            return torch.cat([best, sure.t()], dim=1)  # so that one copy fetches both
+
         with evaluating_on(self.network.device):
-            for log_probabilities in self.network.predict(self._input(sentences)):
-                found = [best := heads.best(log_probabilities)]
-                if confidences:
-                    found.append(heads.confidences(log_probabilities, best, temperatures).t())
-                parts.append(torch.cat(found, dim=1).float())  # so that one copy fetches both
-            chosen = torch.cat(parts).cpu().numpy()
+            parts = self.network.top_states(self._input(sentences))
+            chosen = torch.cat([*map(choose, parts)]).float().cpu().numpy()
         sets = len(heads.sizes)
         return chosen[:, :sets].astype(np.int16), chosen[:, sets:].T
 

@@ -57,9 +57,12 @@ class TagHeads(nn.Module):
         self.output.bias.copy_(((counts + 1) / len(tags)).log())
 
     def forward(self, states: Tensor) -> Tensor:
+        return self._normalise(self.logits(states))
+
+    def logits(self, states: Tensor) -> Tensor:
         hidden = 2 * torch.sigmoid(2 * self.hidden(states)) - 1  # tanh, in its faster form
         weight = self.output.weight * self._indices.blocks
-        return self._normalise(linear(hidden, weight, self.output.bias))
+        return linear(hidden, weight, self.output.bias)
 
     def _normalise(self, logits: Tensor) -> Tensor:
         owner, _, _, members = self._indices

@@ -1,6 +1,6 @@
 """The character-level tagger of Pinter, Marone and Eisenstein (2019)."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import cast
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from udlens._util.compiled import kernel
 from udlens._util.devices import evaluating_on
 from udlens._util.errors import UdlensError, require_at_least, require_fraction
 from udlens._util.tables import numbered
@@ -26,6 +27,8 @@ from udlens.treebank.vocabulary import (
 )
 
 _CACHED_WORDS = 1024
+#: Normalising rounds a gap between logits by under a tenth of this, in any set of tags.
+_CLEAR_GAP = 2e-5
 
 
 @dataclass(frozen=True)
@@ -180,11 +183,19 @@ class TaggerNetwork(nn.Module):
     def _vectors(self, batch: TaggerInput) -> Tensor:
         return self.characters(batch.spellings).index_select(0, batch.form_ids)
 
-    def predict(self, batch: TaggerInput) -> Iterator[Tensor]:
-        """The log-probabilities of `forward`, in parts that stay in a CPU's caches."""
+    def top_states(self, batch: TaggerInput) -> Sequence[Tensor]:
+        """What the heads read, in parts whose further work stays in a CPU's caches."""
         states = self.words(self._vectors(batch), batch.layout)[-1]
         size = _CACHED_WORDS if states.is_cpu else len(states)
-        return map(self.heads, states.tensor_split([*range(size, len(states) - size // 2, size)]))
+        return states.tensor_split([*range(size, len(states) - size // 2, size)])
+
+    def best(self, states: Tensor) -> Tensor:
+        """[word, tag set]: the heads' `best`. A CPU normalises only if rounding could decide."""
+        if runs_compiled(states):
+            ids = np.empty((len(states), len(self.heads.sizes)), dtype=np.int64)
+            if _clear_best(self.heads.logits(states).numpy(), np.array(self.heads.sizes), ids):
+                return torch.from_numpy(ids)
+        return self.heads.best(self.heads(states))
 
     def from_vectors(self, vectors: Tensor, layout: Layout) -> TaggerOutput:
         layers = [vectors, *self.words(vectors, layout)]
@@ -201,3 +212,22 @@ class TaggerNetwork(nn.Module):
         with evaluating_on(self.device):
             states = torch.cat(self.characters.states(spellings), dim=1).float().cpu()
         return [part[1:-1].numpy() for part in states.split(spellings.layout.lengths)]
+
+
+@kernel()
+def _clear_best(logits: np.ndarray, sizes: np.ndarray, ids: np.ndarray) -> bool:
+    """Fill in the place of each set's highest logit, and say whether all are clearly highest."""
+    for word in range(len(logits)):
+        start = 0
+        for number, size in enumerate(sizes):
+            peak, place, near = logits[word, start], 0, 0
+            for tag in range(1, size):
+                peak = max(peak, logits[word, start + tag])
+            for tag in range(size):
+                if not peak - logits[word, start + tag] > _CLEAR_GAP:  # which holds of NaN too
+                    place, near = tag, near + 1
+            if near != 1:
+                return False
+            ids[word, number] = place
+            start += size
+    return True
