@@ -125,7 +125,7 @@ def _work(scans: Sequence[Scan]) -> int:
 class _Scans(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, plan: Plan, *tensors: Tensor) -> tuple[Tensor, ...]:
-        scans = [Scan(*group) for group in _groups(tensors, _TENSORS)]
+        scans = [Scan._make([*group, None]) for group in _groups(tensors, _TENSORS)]
         outputs, saved = _forward_pass(scans, [plan] * len(scans), for_backward=True)
         ctx.running, ctx.table_shapes = plan.running, [scan.table.shape for scan in scans]
         ctx.work = _work(scans)

@@ -18,7 +18,7 @@ from torch.nn.functional import pad
 from udlens._util.compiled import kernel
 
 # Numba keeps its machine code apart by these same features.
-_FEATURES = config.CPU_FEATURES
+_FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
 if _FEATURES is None:
     _FEATURES = get_host_cpu_features()
 #: A tile takes half of the vector registers. Its shape changes no result.
