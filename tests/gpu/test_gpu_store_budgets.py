@@ -16,11 +16,12 @@ from helpers import DEVICE, ON_DEVICE, summary, udlens
 
 from udlens import UdlensError
 from udlens.data.examples import ParserExamples
-from udlens.embeddings.lookup import open_source
+from udlens.embeddings.lookup import open_language_model, open_source
 from udlens.lens import activations
 from udlens.probing.examples import LensExamples, labels_of
 from udlens.probing.reader import LayerReader
 from udlens.runtime.backbone import Backbone
+from udlens.runtime.spec import LoadingSpec
 from udlens.runtime.windows import Windows
 from udlens.store.disk import RowFile
 from udlens.store.joined import JoinedVectors
@@ -193,6 +194,15 @@ def test_each_model_runs_only_on_the_device_and_is_freed_before_the_next(wide, m
         gc.enable()
     assert len(stored[0]) == 2
     assert {model() for model in models} == {None}
+
+
+def test_a_language_model_is_tried_on_the_device_too(tmp_path, monkeypatch):
+    folder = architectures.saved(architectures.tiny_model("gpt2", "AutoModelForCausalLM"), tmp_path)
+    run, seen = Backbone.run, set()
+    monkeypatch.setattr(Backbone, "run", lambda *a: seen.add(a[0].device.type) or run(*a))
+    _, model = open_language_model(LoadingSpec(), folder, device=torch.device(DEVICE))
+    assert model.windows
+    assert seen == {DEVICE}
 
 
 def test_a_slow_disk_holds_nothing_up_and_a_full_one_loses_no_work(source, monkeypatch, caplog):

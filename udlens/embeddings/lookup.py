@@ -112,7 +112,7 @@ def open_language_model(
             f"{source.location} predicts no words; give a transformer that is a decoder or a "
             "masked language model, such as GPT-2 or BERT"
         )
-    return source.with_layers(range(source.depth + 1)), LanguageModel(source.transformer)
+    return source.with_layers(range(source.depth + 1)), LanguageModel(source.transformer, device)
 
 
 def transformer_of(source: EmbeddingSource) -> TransformerSource | None:

@@ -72,7 +72,7 @@ class InMemory(Transformer):
         self.move(model, device)
         return self.examine(model.requires_grad_(False).eval(), layers[-1])
 
-    def load_with_head(self) -> Windows:
+    def load_with_head(self, device: torch.device = CPU) -> Windows:
         self._refuse_unmendable()
         return self.examine(self.model, self.depth)
 

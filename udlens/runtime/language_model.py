@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from udlens._util.devices import evaluating_on, own_random_state
+from udlens._util.devices import CPU, evaluating_on, own_random_state
 from udlens._util.errors import UdlensError
 from udlens.runtime import shortcuts
 from udlens.runtime.backbone import Backbone
@@ -27,7 +27,8 @@ from udlens.runtime.windows import Windows
 class LanguageModel:
     """The model is loaded when it is first run."""
 
-    def __init__(self, transformer: Transformer) -> None:
+    def __init__(self, transformer: Transformer, device: torch.device = CPU) -> None:
+        self._bound_for = device
         self.transformer, self.name, self.depth = transformer, transformer.name, transformer.depth
         if transformer.config.is_encoder_decoder or transformer.config.model_type == "xlnet":
             raise UdlensError(
@@ -37,7 +38,7 @@ class LanguageModel:
 
     @cached_property
     def windows(self) -> Windows:
-        return self.transformer.load_with_head()
+        return self.transformer.load_with_head(self._bound_for)
 
     @property
     def backbone(self) -> Backbone:

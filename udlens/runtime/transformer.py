@@ -17,6 +17,7 @@ import torch
 from udlens._util.batching import is_out_of_memory, within_memory
 from udlens._util.devices import CPU
 from udlens._util.errors import UdlensError, first_line
+from udlens._util.precision import full_precision
 from udlens.runtime import hub, loading, pruning
 from udlens.runtime.backbone import Backbone
 from udlens.runtime.configs import is_decoder, refuse_other_input, text_config
@@ -200,13 +201,15 @@ class Transformer:
             raise UdlensError(f"{self.name} lacks some of its encoder's weights; fetch it again")
         return windows
 
-    def load_with_head(self) -> Windows:
+    def load_with_head(self, device: torch.device = CPU) -> Windows:
         """The whole model, which predicts pieces."""
         self._refuse_unmendable()
         log.info("Loading %s in %s", self.name, _named(self.precision))
         dtype, spread = loading.DTYPES[self.precision], self.spec.encoder_device_map
         model = loading.load_with_head(self.files, self.config, dtype, spread)
-        return self.examine(model.eval(), self.depth)
+        self.move(model, device)
+        with within_memory(self.name), full_precision(device):
+            return self.examine(model.eval(), self.depth)
 
     def _is_mixed(self, tuned: bool) -> bool:
         """Weights that are trained stay in float32, since 16 bits would round their steps away."""

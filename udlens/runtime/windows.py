@@ -90,11 +90,11 @@ class Windows:
         windows, sizes, offsets, before = [], [], [], 0
         for cut in sentences:
             size = self.longest - len(cut.prefix) - len(cut.suffix)
-            for start, first, last in overlapping_windows(len(cut.ids), size):
+            for start, first, last in overlapping_windows(cut.size, size):
                 windows.append(cut.prefix + cut.ids[start : start + size].tolist() + cut.suffix)
                 sizes.append(last - first)
                 offsets.append(len(cut.prefix) - start - before)
-            before += len(cut.ids)
+            before += cut.size
         return windows, sizes, np.array(offsets)
 
     def attention(self, sentences: Sequence[Alignment], layers: list[int]) -> list[list[Tensor]]:

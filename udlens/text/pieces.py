@@ -13,10 +13,10 @@ from udlens.text.alignment import Alignment
 class Pieces(NamedTuple):
     """What a pass needs of a sentence's `Alignment`."""
 
-    ids: np.ndarray
-    #: The places in `ids` of each word's pieces, word after word, and how many each word has.
-    places: np.ndarray
-    counts: np.ndarray
+    #: `ids`, `counts` and `places` in one, as a text keeps a record like this for each sentence.
+    numbers: bytes
+    size: int
+    words: int
     prefix: list[int]
     suffix: list[int]
     #: The number of words that have the very same pieces as another.
@@ -26,18 +26,31 @@ class Pieces(NamedTuple):
     @classmethod
     def of(cls, cut: Alignment) -> "Pieces":
         places = [*chain.from_iterable(cut.word_pieces)]
-        lists = cut.pieces, places, [*map(len, cut.word_pieces)]
-        ids, flat, counts = (np.array(numbers, dtype=np.int32) for numbers in lists)
+        numbers = np.array([*cut.pieces, *map(len, cut.word_pieces), *places], np.int32).tobytes()
         shared = sum(cut.shared) if len({*places}) < len(places) else 0
-        return cls(ids, flat, counts, cut.prefix, cut.suffix, shared, cut.differs_from_nfc)
+        sizes = len(cut.pieces), len(cut.word_pieces)
+        return cls(numbers, *sizes, cut.prefix, cut.suffix, shared, cut.differs_from_nfc)
+
+    @property
+    def ids(self) -> np.ndarray:
+        return np.frombuffer(self.numbers, np.int32)[: self.size]
+
+    @property
+    def counts(self) -> np.ndarray:
+        """How many pieces each word has."""
+        return np.frombuffer(self.numbers, np.int32)[self.size : self.size + self.words]
+
+    @property
+    def places(self) -> np.ndarray:
+        """Those in `ids` of each word's pieces, word after word."""
+        return np.frombuffer(self.numbers, np.int32)[self.size + self.words :]
 
 
 def digest(sentences: Iterable[Pieces]) -> str:
     """Of all that a model is fed, and of each word's share in it."""
     found = hashlib.sha256()
     for cut in sentences:
-        found.update(repr((cut.prefix, cut.suffix, len(cut.ids), len(cut.counts))).encode())
-        found.update(b"".join([cut.ids.data, cut.counts.data, cut.places.data]))
+        found.update(repr((cut.prefix, cut.suffix, cut.size, cut.words)).encode() + cut.numbers)
     return found.hexdigest()
 
 
@@ -51,7 +64,6 @@ def pooled(places: np.ndarray, counts: np.ndarray, pooling: str) -> tuple[np.nda
 
 def joined(sentences: Sequence[Pieces], pooling: str) -> tuple[np.ndarray, np.ndarray]:
     """As `pooled`, for the words of all sentences, with places among all their pieces."""
-    sizes = np.array([len(cut.ids) for cut in sentences])
-    starts = np.repeat(np.cumsum(sizes) - sizes, [len(cut.places) for cut in sentences])
-    places = np.concatenate([cut.places for cut in sentences]) + starts
+    sizes, own = np.array([cut.size for cut in sentences]), [cut.places for cut in sentences]
+    places = np.concatenate(own) + np.repeat(np.cumsum(sizes) - sizes, [*map(len, own)])
     return pooled(places, np.concatenate([cut.counts for cut in sentences]), pooling)
