@@ -43,7 +43,7 @@ def _utilisation(device: str) -> Iterator[list[tuple[float, float]]]:
     query = ["--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "--loop-ms=100"]
     with subprocess.Popen(["nvidia-smi", which, *query], stdout=subprocess.PIPE) as sampler:
         lines = (line for line in sampler.stdout or () if line.strip().isdigit())
-        Thread(target=lambda: [samples.append((time.time(), int(n) / 100)) for n in lines]).start()
+        Thread(target=samples.extend, args=[((time.time(), int(n) / 100) for n in lines)]).start()
         try:
             yield samples
         finally:

@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from dataclasses import asdict
 from hashlib import sha256
+from typing import Any
 
 from udlens._util.files import activations_dir
 from udlens._util.lists import listed
@@ -11,6 +13,7 @@ from udlens.embeddings.source import short_hash
 from udlens.results import Run
 from udlens.results.across import MADE_FROM, Step, series_pair_rows, series_rows
 from udlens.runtime.hub import ModelFiles
+from udlens.runtime.spec import ReadingSpec
 from udlens_cli.batches import Batch
 from udlens_cli.main import Parser, divided
 from udlens_cli.steps import DistinctWeights, checkpoints
@@ -31,12 +34,17 @@ data that are new or have changed."""
 
 def _hash_of(command: list[str], model: str) -> str:
     """Of a command's options and its data's content, but not its model. Mistakes show here."""
-    from callbacks.provenance import model_read
+    from udlens.runtime.transformer import Transformer
     from udlens_cli.training.lightning_cli import UdlensCLI
 
     cli = UdlensCLI(Request.parse("fit", [*command[1:], f"--data.embeddings={model}"]), build=False)
     cli.refuse_idle_options()
-    read = {"embeddings": None, "encoder_precision": model_read(cli.datamodule).get("precision")}
+    data: Any = cli.datamodule
+    opened = Transformer(ModelFiles.find(model), ReadingSpec(**asdict(data.spec)))
+    read = {
+        "embeddings": None,
+        "encoder_precision": opened.bound_for(data.planned_device).precision,
+    }
     settings = cli.settings | {"data": cli.settings["data"] | read}
     return short_hash([FORMAT_VERSION, settings, cli.datamodule.fingerprints()])
 
