@@ -19,6 +19,7 @@ from torch.distributed.distributed_c10d import _set_pg_timeout
 
 from callbacks.analysis import Analysis
 from udlens.embeddings import EmbeddingSource
+from udlens.entropy import beside
 
 
 class SaveWeights(Callback):
@@ -70,6 +71,13 @@ class MeterSteps(Callback):
         self.steps.append([sentence.forms for sentence in batch.sentences])
         if batch_idx + 1 == trainer.num_training_batches:
             self.meter.close()
+
+
+class StillFitting(Callback):
+    """For the first process, which alone starts one, the fit of H(Y) seems never to end."""
+
+    def setup(self, trainer, pl_module, stage):
+        beside.under_way = lambda files: trainer.is_global_zero
 
 
 class FailOnFirstRank(Callback):

@@ -10,12 +10,16 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 from filelock import FileLock
-from helpers import SMALL_TAGS, refusal, udlens
+from forks import two_tasks
+from helpers import SMALL_PARSER, SMALL_TAGS, refusal, udlens
 from lightning import Trainer
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
 
 from callbacks import Analysis
+from datamodules import ParserDataModule
 from lightning_modules import ParserModule, backlog
+from udlens.bottleneck import GoldPOS
 from udlens.entropy import beside, classifier, label_model, tree_model
 from udlens.heads import TreeHead
 from udlens.treebank import Treebank
@@ -25,6 +29,7 @@ from udlens_cli.sweeps import workers
 
 TRAIN = Language().sample("train", 30)
 VOCABULARY = Vocabulary.of(TRAIN)
+FORTY = "generated:isolating:sentences=40"
 
 
 def fittings():
@@ -130,7 +135,7 @@ def test_a_run_ends_the_same_whenever_the_fit_ends(
     recipe, on_tagger, tmp_path, monkeypatch, capsys
 ):
     fit = ["fit", f"--config={recipe}", *on_tagger, *SMALL_TAGS, "--trainer.max_epochs=3"]
-    fit += ["--data.treebank=generated:isolating:sentences=40", "--inspection.enabled=false"]
+    fit += [f"--data.treebank={FORTY}", "--inspection.enabled=false"]
     if recipe == "vib-curve":
         fit += ["--trainer.check_val_every_n_epoch=2", "--curve.points=2"]
     early, late = tmp_path / "early", tmp_path / "late"
@@ -154,3 +159,32 @@ def test_a_run_ends_the_same_whenever_the_fit_ends(
     assert "val/i_yt" in pd.read_csv(late / "metrics.csv").columns
     for file in [early / "metrics.csv", early / "summary.json", *early.glob("tables/*")]:
         assert (late / file.relative_to(early)).read_text() == file.read_text()
+
+
+@pytest.mark.brief
+def test_a_plain_trainer_that_stops_early_gets_every_figure(tmp_path, monkeypatch):
+    monkeypatch.setattr(beside, "under_way", lambda files: True)
+    module, logger = ParserModule(GoldPOS(8), lstm_units=8, lstm_layers=1), CSVLogger(tmp_path)
+    never_better = EarlyStopping("val/las", min_delta=1, patience=1, mode="max")
+    quiet = {"enable_progress_bar": False, "enable_checkpointing": False, "log_every_n_steps": 1}
+    trainer = Trainer(
+        accelerator="cpu", max_epochs=9, callbacks=never_better, logger=logger, **quiet
+    )
+    trainer.fit(module, ParserDataModule(FORTY))
+    rows = pd.read_csv(Path(logger.log_dir, "metrics.csv"))
+    scored, late = (rows.dropna(subset=key) for key in ("val/las", "val/h_y_given_t"))
+    assert late.index.min() > scored.index.max()
+    assert late[["epoch", "step"]].values.tolist() == scored[["epoch", "step"]].values.tolist()
+    assert late["val/h_y_given_t"].tolist() == pytest.approx(scored["val/objective"].tolist())
+    assert trainer.callback_metrics["val/i_yt"] == module.results["val/i_yt"]
+
+
+def test_two_processes_agree_to_go_on_without_it(tmp_path):
+    fit = ["fit", "--config=gold-pos", *SMALL_PARSER, f"--data.treebank={FORTY}"]
+    fit += ["--trainer.max_epochs=2", "--trainer.devices=2", "--trainer.accelerator=cpu"]
+    first, _ = two_tasks(
+        *fit, "--trainer.callbacks+=spies.StillFitting", "--run_dir", tmp_path / "r"
+    )
+    epochs = [line for line in first.splitlines() if line.startswith("Epoch")]
+    assert ["val/i_yt" in line for line in epochs] == [False, True]
+    assert pd.read_csv(tmp_path / "r/metrics.csv")["val/i_yt"].notna().tolist() == [True, True]

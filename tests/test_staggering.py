@@ -1,4 +1,4 @@
-"""Jobs that take turns, and the search and the choice of weights that are written to need them."""
+"""Jobs that take turns, the search for temperatures, and choosing weights with no wait."""
 
 import math
 

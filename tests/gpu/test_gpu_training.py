@@ -128,6 +128,9 @@ def test_a_seed_gives_the_same_starting_weights(recipe, small, tmp_path, capsys)
         tuned = ("_gain", ".word_share", "linear.word")  # fitted on the device, with its dropout
         kept = (key for key in weights if torch.is_tensor(weights[key]) and not key.endswith(tuned))
         starts.append({key: weights[key] for key in kept})
+    if DEVICE == "cuda" and recipe == "pca":  # whose covariance cuBLAS sums in an order of its own
+        components = (start.pop("bottleneck.components") for start in starts)
+        torch.testing.assert_close(*components, atol=1e-3, rtol=0)
     torch.testing.assert_close(*starts, atol=0, rtol=0)
 
 

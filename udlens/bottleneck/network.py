@@ -42,7 +42,7 @@ class Standardiser(nn.Module):
         for block in vectors.blocks():
             wide = block.double()
             sums += torch.stack([wide.sum(0), wide.square_().sum(0)])
-        mean, square = sums / vectors.shape[0]
+        mean, square = sums.to(self.mean.device) / vectors.shape[0]
         self.mean.copy_(mean)
         self.scale.copy_((square - mean * mean).clamp(min=1e-8).rsqrt())
 
