@@ -17,6 +17,7 @@ from lightning_modules import TaggerModule
 from lightning_modules.data import Data
 from udlens._util.devices import own_random_state
 from udlens._util.errors import UdlensError, require_at_least
+from udlens._util.transfers import to_device
 from udlens.analysis import pdi
 from udlens.analysis.ablation import ablation_curve
 from udlens.data.examples import TaggerExamples
@@ -100,7 +101,7 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
         self, network: TaggerNetwork, types: dict[str, str], permutations: int
     ) -> tuple[np.ndarray, pdi.Discrimination]:
         values = pdi.base_measure(network.activations(list(types)), self.measure)
-        binned = pdi.to_bins(values, self.measure, self.bins)
+        binned = to_device(pdi.to_bins(values, self.measure, self.bins), network.device)
         tags, forward_units = list(types.values()), network.settings.forward_units
         return values, pdi.discriminate(binned, tags, forward_units, permutations)
 
@@ -143,7 +144,9 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
         tags = list(types.values())
         values, result = self._measure(network, types, self.permutations)
         with own_random_state(0):
-            untrained = TaggerNetwork(network.vocabulary, network.settings).eval()
+            untrained = (
+                TaggerNetwork(network.vocabulary, network.settings).to(network.device).eval()
+            )
         _, control = self._measure(untrained, types, self.permutations)
         summary = self._scalars(result) | {
             "pdi/significant_units": int((result.q_values <= ALPHA).sum()),
@@ -153,7 +156,7 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
             "pdi/untrained_excess": control.mass_excess,
         }
         if len(types) >= self.equal_types:
-            binned = pdi.to_bins(values, self.measure, self.bins)
+            binned = to_device(pdi.to_bins(values, self.measure, self.bins), network.device)
             mass, excess = pdi.on_equal_types(binned, tags, self.equal_types)
             summary |= {"pdi/equal_mass": mass, "pdi/equal_excess": excess}
             summary["pdi/equal_types"] = self.equal_types
@@ -187,7 +190,7 @@ class PDI(Analysis[TaggerModule, TaggerDataModule]):
         types = self._qualifying(data, excluded=())
         values = pdi.base_measure(network.activations(list(types)), self.measure)
         tags = list(types.values())
-        binned = pdi.quantile_bins(values, self.bins)
+        binned = pdi.quantile_bins(to_device(values, network.device), self.bins)
         scores, nulls, p_values = pdi.against_shared_null(binned, tags, self.permutations)
         q_values = false_discovery_control(p_values)
         return {"all_tags_pdi": scores, "all_tags_null": nulls, "all_tags_q": q_values}

@@ -257,7 +257,7 @@ class UDModule(StoredModule, Generic[B]):
     def _add_up(self, batch: B, split: str) -> Job[None]:
         values = {"words": batch.inputs.layout.sizes} | (yield from self.measuring(batch))
         if not self._totals:
-            totals = SentenceTotals(len(self.data.sentences(split)), list(values))
+            totals = SentenceTotals(len(self.data.sentences(split)), values)
             self._totals = [totals.to(self.device)]
         weighted = {name: sums * batch.weight for name, sums in values.items()}
         self._totals[0].update(batch.sentence_ids, weighted)

@@ -1,6 +1,6 @@
 """Training and scoring the probes on all layers of a model."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from typing import Any, Protocol, cast
 
 from torch import Tensor
@@ -12,6 +12,7 @@ from udlens._util.devices import run_seed
 from udlens._util.errors import UdlensError
 from udlens._util.fitting import Schedule
 from udlens._util.precision import full_precision
+from udlens._util.staggering import Job
 from udlens.bottleneck.evaluation import Columns
 from udlens.data.needs import Needs
 from udlens.heads import choose_heads, restore_labels
@@ -92,7 +93,7 @@ class LensModule(UDModule[LensBatch]):
 
     def _restored(self, record: Record) -> LensNetwork:
         restore_labels(self.heads, record["heads"])
-        tuning_words = record["settings"].get("tuning_words", 0)  # which shapes the weights
+        tuning_words = record["settings"]["tuning_words"]  # which shapes the weights
         if not (tuning_words and self.settings.tuning_words):
             self.settings = replace(self.settings, tuning_words=tuning_words)
         self.source = record["source"]
@@ -137,6 +138,8 @@ class LensModule(UDModule[LensBatch]):
         train, rates = self.data.examples("train"), (self.learning_rate, self.weight_decay)
         with full_precision(self.device):
             training.Training(train, run_seed(), epochs, *rates).tune(self.network)
+        if self.trainer.world_size == 1:
+            return
         for buffer in self.network.buffers():  # a near tie may fall otherwise on another device
             buffer.copy_(self.trainer.strategy.broadcast(buffer.cpu()))
 
@@ -153,9 +156,9 @@ class LensModule(UDModule[LensBatch]):
     def predict_step(self, batch: LensBatch, batch_idx: int = 0) -> None:
         raise UdlensError("a lens annotates nothing; train a parser or a tagger to predict")
 
-    def measure(self, batch: LensBatch) -> Columns:
-        counts = tally_batch(self.network, batch).flat().to(self.device)
-        return {f"count {i}": column for i, column in enumerate(counts.t())}
+    def measuring(self, batch: LensBatch) -> Job[Columns]:
+        counts = yield from tally_batch(self.network, batch)
+        return {f"tally/{name}": sums for name, sums in vars(counts).items()}
 
     def _key(self, split: str) -> str:
         self.data.sentences(split)
@@ -190,8 +193,7 @@ class LensModule(UDModule[LensBatch]):
             self.dev_counts()
 
     def results_of(self, columns: Columns) -> dict[str, float]:
-        flat = [column for name, column in columns.items() if name.startswith("count ")]
-        counts = Tally.from_flat(flat, self.network)
+        counts = Tally(*(columns[f"tally/{field.name}"] for field in fields(Tally)))
         if whole := len(columns["words"]) == len(self.by_sentence["words"]):
             split, self._latest = "test" if self.trainer.testing else "dev", counts
             if split == "dev":

@@ -18,23 +18,27 @@ class SentenceTotals(Metric):
     full_state_update = False
     totals: Tensor
 
-    def __init__(self, sentences: int, names: list[str]) -> None:
+    def __init__(self, sentences: int, like: dict[str, Tensor]) -> None:
         super().__init__()
-        self.names = names
-        zeros = torch.zeros(sentences, len(names), dtype=torch.float64)
+        self.shapes = {name: sums.shape[1:] for name, sums in like.items()}
+        self.sizes = [shape.numel() for shape in self.shapes.values()]
+        zeros = torch.zeros(sentences, sum(self.sizes), dtype=torch.float64)
         self.add_state("totals", zeros, dist_reduce_fx="sum")
 
     def update(self, sentence_ids: list[int], values: dict[str, Tensor]) -> None:
-        rows = torch.stack([values[name].double() for name in self.names], dim=1)
+        rows = torch.hstack(
+            [values[n].double().reshape(len(sentence_ids), -1) for n in self.shapes]
+        )
         self.totals.index_add_(0, to_device(np.array(sentence_ids), rows.device), rows)
 
     def compute(self) -> Tensor:
         return self.totals.cpu()
 
     def columns(self) -> dict[str, Tensor]:
-        """Each name's sums, [sentence]. A collective."""
-        totals = self.compute().view(-1, len(self.names))
-        return dict(zip(self.names, totals.unbind(1), strict=True))
+        """Each name's sums, [sentence, ...]. A collective."""
+        parts = self.compute().view(-1, sum(self.sizes)).split(self.sizes, dim=1)
+        pairs = zip(self.shapes.items(), parts, strict=True)
+        return {name: part.reshape(-1, *shape) for (name, shape), part in pairs}
 
 
 class WordMean(Metric):

@@ -14,6 +14,7 @@ from helpers import TINY_BERT, refusal, summary, udlens, write_conllu
 from transformers import AutoModel, AutoTokenizer
 
 from udlens import UdlensError
+from udlens._util.staggering import staggered
 from udlens.embeddings import open_source
 from udlens.jobs import Inputs
 from udlens.lens import probe
@@ -101,8 +102,9 @@ def test_train_chooses_the_head_and_the_offset_and_dev_scores_them(found):
 
 
 def test_a_decoders_first_word_predicts_nothing():
-    attention = torch.tensor([[[1.0, 0], [0.5, 0.5]]])
-    assert hits_of(attention, np.array([0]), np.array([1]))[:, 0, 0].tolist() == [0, 1, 1]
+    attention = torch.tensor([[[[0, 0], [0.5, 0]]]])
+    (hits,) = staggered([hits_of(attention, [2], torch.tensor([1, -1]))])
+    assert hits[:, 0, 0].tolist() == [0, 1, 1]
 
 
 def test_attention_to_a_words_own_piece_is_not_to_another_word_that_shares_it(monkeypatch):

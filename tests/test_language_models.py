@@ -337,10 +337,10 @@ def test_no_work_is_done_that_a_margin_does_not_need(for_edits, before):
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 @pytest.mark.parametrize("kind", ["gpt2", "llama", "bert"])
 def test_the_faster_kernels_give_the_models_own_scores_and_gradients(kind, monkeypatch):
-    model, calls, product = model_of(kind), [], kernels._product
+    model, calls, product = model_of(kind), [], kernels.onednn_linear
     monkeypatch.setattr(kernels, "_FEWEST_WEIGHTS", 0)
-    monkeypatch.setattr(kernels, "_prefers_onednn", lambda: True)
-    monkeypatch.setattr(kernels, "_product", lambda *given: calls.append(0) or product(*given))
+    monkeypatch.setattr(kernels, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(kernels, "onednn_linear", lambda *given: calls.append(0) or product(*given))
     assert_scored_as(pseudo if kind in MASKED else left_to_right, model, with_mask())
     opened, vectors = language_model(model, with_mask()), torch.randn(1, WIDTH, requires_grad=True)
     texts, one = Texts.of([(2, 9, 10, 11, 12)]), np.array([1])

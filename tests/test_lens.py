@@ -1,5 +1,6 @@
 """The lens on a planted source, and its figures against independent sums."""
 
+import copy
 import math
 from collections import Counter
 from dataclasses import replace
@@ -15,19 +16,22 @@ from sklearn.metrics import mutual_info_score
 from test_docs import python_in
 
 from udlens import UdlensError
+from udlens._util import products
 from udlens.analysis import pdi
 from udlens.embeddings.lookup import open_source
 from udlens.heads.baselines import distance_baseline
 from udlens.lens import ProbeSettings, UnitSettings, compare, probe
 from udlens.networks.biaffine import distance_buckets
 from udlens.probing.ablation import silenced_accuracy
+from udlens.probing.directions import _Batch
 from udlens.probing.examples import LensExamples, labels_of
-from udlens.probing.layers import LensSizes
+from udlens.probing.layers import Gains, LensSizes
 from udlens.probing.network import LensNetwork
 from udlens.probing.scores import LOGIT_SCALES, tally
 from udlens.probing.selection import unit_gains
 from udlens.probing.tables import layer_rows
 from udlens.probing.training import Training
+from udlens.probing.tuning import _with_probes
 from udlens.probing.units import _rotated, unit_rows
 from udlens.store.vectors import StoredVectors
 from udlens.treebank import Sentence, load_treebank
@@ -121,6 +125,75 @@ def test_a_trees_loss_is_its_formula_word_by_word(fitted):
     assert row["loss"] == pytest.approx(float(total) / words, rel=1e-4)
 
 
+def test_trials_side_by_side_end_as_each_would_alone(fitted):
+    network, train, dev = fitted
+    linear, batch = network.trained.linear, dev.batch([0, 1, 2])
+    on_units = (torch.arange(linear.tokens.size) < planted.WIDTH).float()[:, None]
+
+    def outputs(linear):
+        pilot = _with_probes(network, [linear])
+        Training(train, seed=1, epochs=1, learning_rate=0.01).run(pilot, range(6))
+        return linear(batch.inputs.trained).detach()
+
+    for read in (on_units, 1 - on_units):
+        own = [buffer.shape for buffer in (linear.alone_gain, linear.joint_gain, linear.again_gain)]
+        trials = [
+            Gains(*(torch.rand(shape) * read for shape in own), torch.rand_like(linear.word_share))
+            for _ in range(2)
+        ]
+        alone = [copy.deepcopy(linear) for _ in trials]
+        for probes, gains in zip(alone, trials, strict=True):
+            probes.regularise(gains)
+        together = outputs(linear.side_by_side(linear.word, trials))
+        torch.testing.assert_close(together, torch.cat([*map(outputs, alone)]), atol=1e-3, rtol=0)
+
+
+@torch.no_grad()
+def test_evaluation_reads_the_directions_as_training_does(fitted):
+    network, _, dev = fitted
+    linear, vectors = copy.deepcopy(network.trained.linear), dev.batch([0, 1]).inputs.trained
+    linear.rate = 0
+    linear.alone_gain.uniform_()
+    torch.testing.assert_close(linear.eval()(vectors), linear.train()(vectors), atol=1e-4, rtol=0)
+
+
+def test_the_trees_moments_pair_each_word_with_its_head(fitted):
+    network, _, dev = fitted
+    vectors = torch.randn(sum(dev.lengths[:3]), 4)
+    moments = _Batch(network.trained.readouts, dev, [0, 1, 2], vectors.device).moments(
+        lambda _: vectors
+    )
+    expected = sum(
+        own[word].outer(own[head - 1])
+        for own, sentence in zip(vectors.split(dev.lengths[:3]), dev.sentences, strict=False)
+        for word, head in enumerate(sentence.heads)
+        if head > 0
+    )
+    torch.testing.assert_close(moments.partners, {1: expected})
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("stack", [(), (3,)])
+def test_the_faster_product_has_torchs_values_and_gradients(stack, monkeypatch):
+    monkeypatch.setattr(products, "_WORTHWHILE", 0)
+    monkeypatch.setattr(products, "prefers_onednn", lambda: True)
+    left, right = (torch.randn(*stack, *shape, requires_grad=True) for shape in ((21, 9), (9, 40)))
+
+    def results(multiply):
+        found = multiply(left, right[..., :30])
+        return found, torch.autograd.grad(found.sin().sum(), (left, right))
+
+    torch.testing.assert_close(results(products.product), results(torch.matmul), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("types, bins", [(7, 16), (40, 2), (101, 16), (600, 300)])
+def test_quantile_bins_go_by_scipys_middle_ranks(types, bins):
+    rng = np.random.default_rng(0)
+    values = (rng.normal(size=(types, 60)) * np.geomspace(0.1, 1000, 60)).round()
+    expected = (2 * stats.rankdata(values, axis=0) - 1) * bins // (2 * types)
+    np.testing.assert_array_equal(pdi.quantile_bins(values, bins), expected)
+
+
 def test_no_input_is_the_frequencies_and_an_interval_is_as_wide_as_theory_says(fitted):
     network, train, dev = fitted
     counts, seen = tally(network, dev), Counter(train.column(UPOS))
@@ -146,8 +219,10 @@ def test_silencing_is_the_probe_run_on_the_units_means(fitted):
     units, batch = np.arange(0, planted.WIDTH, 2), dev.batch(list(range(len(dev.lengths))))
     batch.inputs.trained.tokens = batch.inputs.trained.tokens.float()
     batch.inputs.trained.tokens[:, 0, units] = network.trained.linear.tokens.mean[0, units]
-    expected = network.trained.right(network(batch)[0], batch)[0, 0].float().mean()
-    intact, silenced = silenced_accuracy(network, dev, "upos", 0, [units[:0], units])
+    expected = network.trained.right(network(batch)[0], batch)()[0, 0].float().mean()
+    intact, silenced = silenced_accuracy(network, dev, "upos", 0, units[None], [0, len(units)])[
+        :, 0
+    ].tolist()
     assert silenced == pytest.approx(expected) and silenced < intact
 
 
@@ -270,7 +345,8 @@ def test_units_are_selected_as_by_scipys_analysis_of_variance():
     rng = np.random.default_rng(0)
     labels = rng.integers(-1, 4, (1500, 1))
     values = rng.normal(size=(1500, 1, 60)) + (labels == 2)[..., None] * np.linspace(0, 1, 60) ** 6
-    gains = unit_gains(lambda ids: torch.from_numpy(values[ids]), np.arange(1500), labels)[0, :, 0]
+    blocks, layers = np.split(np.arange(1500), [1000]), torch.from_numpy(values).transpose(0, 1)
+    gains = unit_gains(lambda ids: layers[:, ids], blocks, labels)[0, :, 0]
     p_values = stats.f_oneway(*(values[labels[:, 0] == n, 0] for n in range(4))).pvalue
     assert ((gains > 0).numpy() == (stats.false_discovery_control(p_values) <= 0.05)).all()
     assert 5 < gains.count_nonzero() < 30 and gains.square().mean().item() == pytest.approx(1)
@@ -319,7 +395,7 @@ def test_a_planted_unit_is_counted_once_and_more_often_on_random_axes(result, co
 @pytest.mark.parametrize("shape", [(30, 8), (8, 30)])
 def test_a_rotation_keeps_all_lengths_and_angles(shape):
     values = np.random.default_rng(1).normal(size=shape).astype(np.float32)
-    turned = _rotated(values)
+    turned = next(_rotated([torch.from_numpy(values)])).numpy()
     np.testing.assert_allclose(turned @ turned.T, values @ values.T, atol=1e-4)
     assert turned.shape == shape and not np.allclose(abs(turned), abs(values), atol=0.1)
 

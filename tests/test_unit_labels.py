@@ -100,7 +100,8 @@ def test_a_character_unit_of_proper_nouns_shows_beside_the_papers_pdi():
     ]
     data = SimpleNamespace(treebank=Treebank("names", "", sentences, []))
     network = SimpleNamespace(
-        activations=lambda forms: [np.full((3, 1), 0.9 * ("PROPN" in form)) for form in forms]
+        activations=lambda forms: [np.full((3, 1), 0.9 * ("PROPN" in form)) for form in forms],
+        device="cpu",
     )
     columns = PDI(min_count=1, permutations=200)._on_all_tags(network, data)
     tags = [form.split("-")[0] for form in FORMS]

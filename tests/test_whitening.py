@@ -11,6 +11,7 @@ from udlens.heads import head_for
 from udlens.heads.readouts import Answer
 from udlens.lens import probe
 from udlens.networks.layout import Layout
+from udlens.probing.spectrum import leading
 from udlens.probing.whitening import SHRINKAGES, Moments, Whitening
 
 
@@ -34,7 +35,7 @@ def gram(rows):
 
 def test_with_no_partner_the_directions_are_those_of_least_squares():
     vectors, covariates = sample("train", 200)
-    found = Whitening(Moments.of(vectors, [covariates], [None])).directions(0, 0, 5).double()
+    found = Whitening(Moments.of(vectors, [covariates], {})).directions(0, 0, 5).double()
     fitted = LinearRegression(fit_intercept=False).fit(vectors, covariates).predict(vectors)
     torch.testing.assert_close(gram(vectors @ found), gram(torch.from_numpy(fitted)))
     assert (vectors @ found).square().sum(1).mean() == pytest.approx(1)
@@ -45,7 +46,7 @@ def test_an_invertible_map_changes_nothing_that_a_probe_sees():
 
     def seen(own):
         halves = (
-            Moments.of(own[half], [covariates[half]], [own.roll(1, 0)[half]])
+            Moments.of(own[half], [covariates[half]], {0: (own[half], own.roll(1, 0)[half])})
             for half in (slice(80), slice(80, None))
         )
         return gram(own @ Whitening(next(halves) + next(halves)).directions(0, 0, 6).double())
@@ -53,23 +54,59 @@ def test_an_invertible_map_changes_nothing_that_a_probe_sees():
     torch.testing.assert_close(seen(vectors @ skewed(12).double()), seen(vectors))
 
 
-def test_the_ridge_is_the_one_that_held_out_words_like_best():
+@pytest.mark.parametrize("narrow", [0, 100])
+def test_the_ridge_is_the_one_that_held_out_words_like_best(narrow, monkeypatch):
+    monkeypatch.setattr("udlens.probing.whitening._NARROW", narrow)
     (vectors, covariates), (others, theirs) = sample("train", 40, 30), sample("held", 500, 30)
     ridges = np.array(SHRINKAGES) * float(vectors.square().sum(0).mean())
     guesses = [
         Ridge(r, fit_intercept=False).fit(vectors, covariates).predict(others) for r in ridges
     ]
     best = np.argmax([(own * theirs.numpy()).sum() / np.linalg.norm(own) for own in guesses])
-    whitening = Whitening(Moments.of(vectors, [covariates], [None]))
+    whitening = Whitening(Moments.of(vectors, [covariates], {}))
     assert 0 < best < len(ridges) - 1
-    found = whitening.best_ridge(0, Moments.of(others, [theirs], [None]))
+    (found,) = whitening.best_ridges(Moments.of(others, [theirs], {}))
     assert found == pytest.approx(ridges[best])
 
 
 def test_a_dead_layer_has_no_directions():
-    dead = Moments.of(torch.zeros(9, 4), [torch.ones(9, 2)], [torch.zeros(9, 4)])
+    dead = Moments.of(torch.zeros(9, 4), [torch.ones(9, 2)], {0: (torch.zeros(9, 4),) * 2})
     whitening = Whitening(dead)
-    assert not whitening.directions(0, whitening.best_ridge(0, dead), 2).any()
+    assert not whitening.directions(0, *whitening.best_ridges(dead), 2).any()
+
+
+@pytest.mark.parametrize("narrow", [0, 100])
+def test_rounding_in_a_layer_of_low_rank_is_no_direction(narrow, monkeypatch):
+    monkeypatch.setattr("udlens.probing.whitening._NARROW", narrow)
+    vectors, covariates = sample("train", 3000)
+    wide = vectors @ planted.code("widening", (12, 48)).double()
+
+    def seen(own):
+        moments = Moments.of(own, [covariates.to(own)], {0: (own, own.roll(1, 0))})
+        whitening = Whitening(moments)
+        return gram(
+            own[:200] @ whitening.directions(0, *whitening.best_ridges(moments), 20).to(own)
+        )
+
+    torch.testing.assert_close(seen(wide.float()), seen(vectors), atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "shape, rank, dead",
+    [((600, 1300), 600, 0), ((600, 1300), 5, 0), ((600, 1300), 600, 500), ((600, 30), 30, 0)],
+)
+def test_the_leading_eigenvectors_are_those_of_a_whole_decomposition(shape, rank, dead):
+    """The first is nearly all noise, whose eigenvalues lie as close together as any."""
+    left = torch.linalg.qr(planted.code("left", (shape[0], rank))).Q
+    matrix = left @ planted.code("right", (rank, shape[1]))
+    matrix[:, :10] *= 30
+    matrix[len(matrix) - dead :] = 0
+    (values, vectors), whole = leading(matrix, 41), matrix.double().numpy()
+    expected, axes = (own[..., -len(values) :] for own in np.linalg.eigh(whole @ whole.T))
+    np.testing.assert_allclose(values, expected[::-1], rtol=1e-3, atol=1e-5 * expected[-1])
+    found = (vectors * (values - values[-1])) @ vectors.T
+    expected = (axes * (expected - expected[0])) @ axes.T
+    assert np.linalg.norm(found.numpy() - expected) < 1e-4 * np.linalg.norm(expected)
 
 
 def test_a_trees_covariates_stay_within_each_sentence():

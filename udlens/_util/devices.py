@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from udlens._util.batching import power_of_two
 from udlens._util.errors import UdlensError, first_line
 from udlens._util.precision import full_precision
 
@@ -30,6 +31,15 @@ def free_memory(device: torch.device) -> int:
     """The bytes that this process can still take on a GPU, with those that torch holds unused."""
     unused = torch.accelerator.memory_reserved(device) - torch.accelerator.memory_allocated(device)
     return torch.accelerator.get_memory_info(device)[0] + unused
+
+
+def at_once(item_bytes: int, device: torch.device, cpu_bytes: int = 2**26) -> int:
+    """How many items to work on together: at least one, and on a GPU a share of what is free.
+
+    That share is a power of two, so that a sum's order seldom follows the free memory.
+    """
+    room = cpu_bytes if device.type == "cpu" else power_of_two(min(free_memory(device) // 4, 2**33))
+    return max(1, room // max(1, item_bytes))
 
 
 def usable_device(name: str | torch.device = "auto") -> torch.device:

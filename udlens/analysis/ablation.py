@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from udlens._util.batching import EVALUATION_WORDS, length_batches
+from udlens._util.transfers import to_device
 from udlens.data.examples import TaggerExamples
 from udlens.networks.tagger import TaggerNetwork
 from udlens.treebank.scoring import count_scored
@@ -22,16 +23,17 @@ def silenced_accuracy(
     A silenced unit still takes part in the character recurrence, so the other units keep the very
     activations that their PDI was measured on.
     """
-    right = np.zeros(len(silenced))
+    sets = [to_device(units, network.device) for units in silenced]
+    right = []
     for ids in length_batches(examples.lengths, EVALUATION_WORDS):
         batch = examples.batch(ids).to(network.device)
         vectors = network(batch.inputs).layers[0]
-        for i, units in enumerate(silenced):
-            muted = vectors.index_fill(1, torch.as_tensor(units, device=network.device), 0)
-            output = network.from_vectors(muted, batch.inputs.layout)
+        for units in sets:
+            output = network.from_vectors(vectors.index_fill(1, units, 0), batch.inputs.layout)
             upos = output.log_probabilities[:, : network.heads.sizes[0]]
-            right[i] += (upos.argmax(1) == batch.tags[:, 0]).sum().item()
-    return right / count_scored("upos", examples.sentences)
+            right.append((upos.argmax(1) == batch.tags[:, 0]).sum())
+    totals = torch.stack(right).view(-1, len(sets)).sum(0).cpu().numpy()
+    return totals / count_scored("upos", examples.sentences)
 
 
 def ablation_curve(

@@ -1,25 +1,31 @@
-"""The POS-discrimination index of a network's units, with its permutation null."""
+"""The POS-discrimination index of a network's units, with its permutation null.
 
-import math
+Values and bins may be arrays or tensors. The work on a tensor is done on its device.
+"""
+
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from udlens._util.compiled import kernel
 from udlens._util.errors import UdlensError
+from udlens._util.transfers import to_device
+from udlens.analysis.counting import Labelings, bin_sizes, by_blocks, equal_bins
+from udlens.analysis.shared_null import against_kind
 from udlens.stats.significance import ALPHA
 from udlens.treebank.sentence import UPOS, Sentence
 from udlens.treebank.vocabulary import ABSENT, normalise_form
 
 Measure = Literal["avg_abs", "max_abs_diff"]
+_Values = TypeVar("_Values", np.ndarray, Tensor)
 
 RANGES = {"avg_abs": 1.0, "max_abs_diff": 2.0}
 EXCLUDED_TAGS = ("INTJ", "NUM", "PROPN", "PUNCT", "SYM", "X")
 MIN_TYPES = 30
-_DRAWS_A_UNIT = 100
 _TILTS = np.outer([1, -1], np.geomspace(0.05, 150, 32)).ravel()
 
 
@@ -65,14 +71,24 @@ def to_bins(values: np.ndarray, measure: Measure, bins: int = 16) -> np.ndarray:
     return np.minimum((values / RANGES[measure] * bins).astype(np.int64), bins - 1)
 
 
-def quantile_bins(values: np.ndarray, bins: int = 16) -> np.ndarray:
-    """[type, unit]: bins of equal size for values of any sign and scale. Ties share a bin."""
-    from scipy.stats import rankdata
+def _by_unit(values: np.ndarray | Tensor) -> Tensor:
+    """[unit, type], from [type, unit]."""
+    given = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+    return given.reshape(len(given), -1).T
 
-    if np.isnan(values).any():
+
+def _numbered(tags: Sequence[str]) -> np.ndarray:
+    return np.unique(np.asarray(tags), return_inverse=True)[1].astype(np.int32)
+
+
+def quantile_bins(values: _Values, bins: int = 16) -> _Values:
+    """[type, unit]: bins of equal size for values of any sign and scale. Ties share a bin."""
+    units = _by_unit(values)
+    if units.isnan().any():
         raise UdlensError("some activations are NaN; leave those word types out")
-    middles = rankdata(values, axis=0) - 0.5
-    return (middles * bins / len(values)).astype(np.min_scalar_type(bins))
+    units = units if units.dtype == torch.float32 else units.double()
+    binned = equal_bins(units, bins).T.reshape(values.shape)
+    return binned if isinstance(values, Tensor) else binned.numpy()
 
 
 @dataclass(frozen=True)
@@ -122,105 +138,87 @@ def head(scores: np.ndarray) -> np.ndarray:
     return order[(np.cumsum(scores[order]) <= scores.sum() / 2) & (scores[order] > 0)]
 
 
+def _with_shuffles(
+    units: Tensor, bins: int, ids: np.ndarray, permutations: int, seed: int
+) -> Tensor:
+    """[labeling, unit]: the PDI under the true tags, and then under each shuffle."""
+    shuffled = np.random.default_rng(seed).permuted(np.tile(ids, (permutations, 1)), axis=1)
+    return Labelings(np.vstack([ids, shuffled]), units.device).information(units, bins)
+
+
 def discriminate(
-    binned: np.ndarray,
+    binned: np.ndarray | Tensor,
     tags: Sequence[str],
     forward_units: int,
     permutations: int = 5000,
     seed: int = 0,
 ) -> Discrimination:
     """Mutual information between each unit's bin [type, unit] and the types' tags."""
-    ids = np.unique(np.asarray(tags), return_inverse=True)[1].astype(np.int32)
-    shuffled = np.random.default_rng(seed).permuted(np.tile(ids, (permutations, 1)), axis=1)
-    information = _mutual_information(
-        np.ascontiguousarray(binned.T, dtype=np.int32), np.vstack([ids, shuffled])
-    )
+    units, bins = _by_unit(binned), int(binned.max()) + 1
+    information = _with_shuffles(units, bins, _numbered(tags), permutations, seed).cpu().numpy()
     return Discrimination(information[0], information[1:], forward_units)
 
 
 def against_shared_null(
-    binned: np.ndarray, tags: Sequence[str], permutations: int = 5000, seed: int = 0
+    binned: np.ndarray | Tensor, tags: Sequence[str], permutations: int = 5000, seed: int = 0
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each unit's PDI, its mean under shuffled tags, and its p-value, for very many units.
 
     The null depends only on the sizes of a unit's bins, which under `quantile_bins` most units
     share. So they share one null, large enough that a lone unit among them can be significant.
     """
-    rng = np.random.default_rng(seed)
-    ids = np.unique(np.asarray(tags), return_inverse=True)[1].astype(np.int32)
-    shuffled = rng.permuted(np.tile(ids, (permutations, 1)), axis=1)
-    scores, means, p_values = np.empty((3, binned.shape[1]))
-    alike: dict[tuple[int, ...], list[int]] = defaultdict(list)
-    for unit, bins in enumerate(binned.T):
-        scores[unit] = _mutual_information(bins.astype(np.int32)[None], ids[None])[0, 0]
-        alike[tuple(sorted(np.unique(bins, return_counts=True)[1]))].append(unit)
-    for units in alike.values():
-        copies = math.ceil(_DRAWS_A_UNIT * len(units) / permutations)
-        stand_ins = np.tile(binned[:, units[0]].astype(np.int32), (copies, 1))
-        null = np.sort(_mutual_information(rng.permuted(stand_ins, axis=1), shuffled), axis=None)
-        as_high = len(null) - np.searchsorted(null, scores[units] - 1e-12)
-        means[units], p_values[units] = null.mean(), (1 + as_high) / (1 + len(null))
-    return scores, means, p_values
+    rng, ids = np.random.default_rng(seed), _numbered(tags)
+    units, bins = _by_unit(binned), int(binned.max()) + 1
+    given = Labelings(ids[None], units.device)
+    shuffled = Labelings(rng.permuted(np.tile(ids, (permutations, 1)), axis=1), units.device)
+    scores = torch.cat([given.information(own, bins)[0] for own in by_blocks(units, 4 * len(ids))])
+    means, p_values = against_kind(units, scores, bins, shuffled, rng)
+    return scores.cpu().numpy(), means, p_values
 
 
-def marked_tags(binned: np.ndarray, tags: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+def marked_tags(binned: np.ndarray | Tensor, tags: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """For each unit, the tag whose types lie highest (1) or lowest (-1) in its bins, and that side.
 
     Tags are weighed by Chernoff's bound on the chance that as many random types lie as far out,
     which holds for a rare tag and a sparse unit too. The side is 0 if no tag is beyond chance.
     """
-    names, ids, sizes = np.unique(np.asarray(tags), return_inverse=True, return_counts=True)
-    bins = np.arange(int(binned.max(initial=0)) + 1)
-    tilts = _TILTS / len(bins)
-    shares = np.stack([(binned == each).mean(0) for each in bins], axis=1)
-    cumulants = np.log(shares @ np.exp(np.outer(bins, tilts)))
-    sums = np.stack([binned[ids == tag].sum(0) for tag in range(len(names))], axis=1)
-    # [unit, tag, tilt]: minus the logarithm of the bound.
-    evidence = sums[..., None] * tilts - sizes[:, None] * cumulants[:, None]
-    evidence = evidence.reshape(len(sums), len(names) * len(tilts))
-    tag, tilt = np.divmod(evidence.argmax(1), len(tilts))
-    shown = evidence.max(1) >= np.log(2 * len(names) / ALPHA)
-    return names[tag], np.where(shown, np.sign(tilts[tilt]), 0).astype(int)
-
-
-@kernel()
-def _mutual_information(units: np.ndarray, labelings: np.ndarray) -> np.ndarray:
-    """[labeling, unit]. The labelings are permutations of one another, so the margins are fixed.
-
-    With a call of scikit-learn's `mutual_info_score` for each, a null would take minutes.
-    """
-    n, tag_count = units.shape[1], labelings[0].max() + 1
-    n_log_n = np.arange(n + 1) * np.log(np.maximum(np.arange(n + 1), 1))
-    result = np.empty((len(labelings), len(units)))
-    joint = np.zeros((units.max() + 1) * tag_count, np.int32)
-    for u, bins in enumerate(units):
-        margins = (
-            n_log_n[n] - n_log_n[np.bincount(bins)].sum() - n_log_n[np.bincount(labelings[0])].sum()
+    names, ids = np.unique(np.asarray(tags), return_inverse=True)
+    if not binned.shape[1]:
+        return names[:0], np.zeros(0, int)
+    units, bins = _by_unit(binned), int(binned.max()) + 1
+    members, tilts, powers = (
+        to_device(own, units.device)
+        for own in (
+            np.eye(len(names))[ids],
+            _TILTS / bins,
+            np.exp(np.outer(range(bins), _TILTS / bins)),
         )
-        cells = bins * tag_count
-        for p, tags in enumerate(labelings):
-            joint[:] = 0
-            for i in range(n):
-                joint[np.uint32(cells[i] + tags[i])] += 1
-            total = margins
-            for count in joint:
-                total += n_log_n[np.uint32(count)]
-            result[p, u] = max(total / n, 0.0)
-    return result
+    )
+    found = []
+    for block in by_blocks(units, 8 * len(ids) + 24 * len(names) * len(tilts)):
+        cumulants = (bin_sizes(block, bins).double() / len(ids) @ powers).log()
+        sums = block.double() @ members
+        # [unit, tag, tilt]: minus the logarithm of the bound.
+        evidence = sums[..., None] * tilts - members.sum(0)[:, None] * cumulants[:, None]
+        most, place = evidence.flatten(1).max(1)
+        found.append(torch.stack([place, most >= float(np.log(2 * len(names) / ALPHA))]))
+    places, shown = torch.cat(found, dim=1).cpu().numpy()
+    tag, tilt = np.divmod(places, len(tilts))
+    return names[tag], (shown * np.sign(_TILTS[tilt])).astype(int)
 
 
 def on_equal_types(
-    binned: np.ndarray, tags: Sequence[str], size: int, draws: int = 200, seed: int = 0
+    binned: np.ndarray | Tensor, tags: Sequence[str], size: int, draws: int = 200, seed: int = 0
 ) -> tuple[float, float]:
     """Mean mass and mean excess over random draws of `size` types, for comparing languages."""
-    rng, labels = np.random.default_rng(seed), np.asarray(tags)
-    subsets = (rng.choice(len(labels), size, replace=False) for _ in range(draws))
-    results = [
-        discriminate(binned[s], labels[s].tolist(), 0, permutations=10, seed=i)
-        for i, s in enumerate(subsets)
-    ]
-    masses, excesses = [r.mass for r in results], [r.mass_excess for r in results]
-    return float(np.mean(masses)), float(np.mean(excesses))
+    rng, ids = np.random.default_rng(seed), _numbered(tags)
+    units, bins, masses = _by_unit(binned), int(binned.max()) + 1, []
+    for draw in range(draws):
+        types = rng.choice(len(ids), size, replace=False)
+        some = units.index_select(1, to_device(types, units.device))
+        masses.append(_with_shuffles(some, bins, ids[types], 10, draw).sum(1))
+    mass, *nulls = torch.stack(masses).mean(0).tolist()
+    return mass, mass - float(np.mean(nulls))
 
 
 def pairwise(

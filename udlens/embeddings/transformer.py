@@ -190,10 +190,11 @@ class TransformerSource(EmbeddingSource):
         windows, alignments = self.windows, self.alignments(sentences)
         with self.transformer.running():
             found = windows.attention(alignments, self.layers)
-        return [
-            [pool_attention(weights, alignment.word_pieces, own_pieces) for weights in layers]
-            for alignment, layers in zip(alignments, found, strict=True)
-        ]
+        pooled_layers = []
+        for alignment, layers in zip(alignments, found, strict=True):
+            together = pool_attention(torch.cat(layers), alignment.word_pieces, own_pieces)
+            pooled_layers.append([*together.split([*map(len, layers)])])
+        return pooled_layers
 
     def type_vectors(self, words: Words) -> Tensor:
         backbone, pieces = self.windows.backbone, self.transformer.aligner.words(words)

@@ -5,7 +5,7 @@ is one choice. The tree is two: the head, by a low-rank bilinear score and a pre
 distance; and the relation, linear in the word and its head.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -16,7 +16,7 @@ from torch.nn.functional import cross_entropy, one_hot
 
 from udlens.heads.baselines import distance_baseline, label_baseline
 from udlens.networks.biaffine import DISTANCE_BUCKETS, distance_buckets
-from udlens.networks.decoding import decode
+from udlens.networks.decoding import decode_later
 from udlens.networks.layout import Layout
 from udlens.treebank.sentence import DEPREL, UNKNOWN_HEAD, Sentence
 from udlens.treebank.vocabulary import ABSENT, UNANNOTATED, Vocabulary, base_relation
@@ -27,36 +27,33 @@ if TYPE_CHECKING:
 _BARRED = -1e9
 #: Heads that are further away than this count as one covariate on either side.
 _NEAR = 4
+#: With fewer options than a CPU's vector holds, a softmax is far faster across the words.
+_LANES = 16
 
 
 @dataclass
 class Correction:
     """One choice for each word, as all probes see it."""
 
-    target: str
     baseline: Tensor  # [word, option] or [option]
     correction: Tensor  # [probe, word, option]
     gold: Tensor  # [word]; below 0 where there is nothing to learn
 
+    def logits(self, logit_scale: float = 1.0) -> Tensor:
+        return self.baseline.add(self.correction, alpha=logit_scale)
+
     def loss(self, logit_scale: float = 1.0) -> Tensor:
         """[probe, word]: -log p of the gold option, with the correction scaled."""
-        logits = self.baseline.add(self.correction, alpha=logit_scale)
-        gold = self.gold.clamp(min=-1).repeat(len(logits))
-        losses = cross_entropy(logits.flatten(0, 1), gold, ignore_index=-1, reduction="none")
-        return losses.view(len(logits), -1)
-
-
-@dataclass
-class Reading:
-    """One batch as one model's probes see it."""
-
-    choices: list[Correction]
-    #: [probe, word, relation]: what a word adds to the relation of each of its dependents.
-    as_head: Tensor | None = None
-    as_dependent: Tensor | None = None
-
-    def of(self, target: str) -> list[Correction]:
-        return [choice for choice in self.choices if choice.target == target]
+        logits, gold = (
+            self.logits(logit_scale),
+            self.gold.clamp(min=-1).expand(len(self.correction), -1),
+        )
+        if logits.shape[2] < _LANES:
+            logits = logits.mT
+        else:
+            logits, gold = logits.flatten(0, 1), gold.flatten()
+        losses = cross_entropy(logits, gold, ignore_index=-1, reduction="none")
+        return losses.view(len(self.correction), -1)
 
 
 class Baseline(NamedTuple):
@@ -107,8 +104,8 @@ class Readout:
         before, after = label.roll(1, 0) * (offset > 0), (label * (offset > 0)).roll(-1, 0)
         return torch.cat([label, before, after], dim=1)
 
-    def partners(self, vectors: Tensor, gold: Answer) -> Tensor | None:
-        """For a target that pairs words, the vector of each word's partner, or zeros."""
+    def partners(self, gold: Answer) -> Tensor | None:
+        """For a target that pairs words, the place of each word's partner, or -1."""
         return None
 
     def directions(self, most: int) -> int:
@@ -120,18 +117,18 @@ class Readout:
     ) -> None:
         baseline.frequencies.copy_(label_baseline(labels, len(self.head.labels)))
 
-    def read(
-        self, reading: Reading, outputs: Sequence[Tensor], baseline: Baseline, gold: Answer
-    ) -> None:
-        """Add this target's choices, from its logits and then its `extra_outputs`."""
+    def read(self, outputs: Sequence[Tensor], baseline: Baseline, gold: Answer) -> list[Correction]:
+        """This target's choices, from its logits and then its `extra_outputs`."""
         (logits,) = outputs
-        choice = Correction(self.head.name, baseline.frequencies, logits, gold.labels)
-        reading.choices.append(choice)
+        return [Correction(baseline.frequencies, logits, gold.labels)]
 
-    def right(self, reading: Reading, gold: Answer) -> Tensor:
-        """[probe, word]: whether the likeliest answer is right, by the head's first score."""
-        (choice,) = reading.of(self.head.name)
-        return (choice.baseline + choice.correction).argmax(2) == gold.labels
+    def right(self, choices: Sequence[Correction], gold: Answer) -> Callable[[], Tensor]:
+        """What gives [probe, word]: whether the likeliest answer is right, by the first score.
+
+        Call it once the device has other work, since it may wait for the host to decode.
+        """
+        right = choices[0].logits().argmax(2) == gold.labels
+        return lambda: right
 
     def counted(self, gold: Answer) -> tuple[Tensor, Tensor]:
         """[word]: whether it counts in the score, and whether it has a loss."""
@@ -168,8 +165,8 @@ class TreeReadout(Readout):
         place = _indicators(distance, 2 * _NEAR + 1) * attached
         return torch.cat([super().covariates(gold), label[rows] * attached, below, place], dim=1)
 
-    def partners(self, vectors: Tensor, gold: Answer) -> Tensor:
-        return vectors[gold.layout.rows_of(gold.heads)] * (gold.heads[:, None] > 0)
+    def partners(self, gold: Answer) -> Tensor:
+        return gold.layout.rows_of(gold.heads).masked_fill(gold.heads <= 0, -1)
 
     def directions(self, most: int) -> int:
         return most
@@ -180,15 +177,12 @@ class TreeReadout(Readout):
         super().fit_baseline(baseline, heads, labels[heads > 0], lengths)
         baseline.distances.copy_(distance_baseline(heads, lengths))
 
-    def read(
-        self, reading: Reading, outputs: Sequence[Tensor], baseline: Baseline, gold: Answer
-    ) -> None:
+    def read(self, outputs: Sequence[Tensor], baseline: Baseline, gold: Answer) -> list[Correction]:
         as_dependent, keys, queries, reach, as_head = outputs
-        reading.as_dependent, reading.as_head = as_dependent, as_head
-        reading.choices.append(self._heads(keys, queries, reach, baseline.distances, gold))
         logits = as_dependent + as_head.index_select(1, gold.layout.rows_of(gold.heads))
         below_root = gold._replace(labels=gold.labels.masked_fill(gold.heads <= 0, -1))
-        super().read(reading, [logits], baseline, below_root)
+        heads = self._heads(keys, queries, reach, baseline.distances, gold)
+        return [heads, *super().read([logits], baseline, below_root)]
 
     def _heads(
         self, keys: Tensor, queries: Tensor, reach: Tensor, distances: Tensor, gold: Answer
@@ -203,19 +197,15 @@ class TreeReadout(Readout):
         barred = (position > layout.sizes[layout.owner, None]) | (position == place[:, None])
         baseline = distances[buckets].masked_fill(barred, _BARRED)
         correction = preferred.add(bilinear, alpha=keys.shape[2] ** -0.5)
-        return Correction(self.head.name, baseline, correction, gold.heads)
+        return Correction(baseline, correction, gold.heads)
 
-    def right(self, reading: Reading, gold: Answer) -> Tensor:
-        assert reading.as_head is not None
-        assert reading.as_dependent is not None
-        (arc, relation), layout = reading.of(self.head.name), gold.layout
-        logits = arc.baseline + arc.correction
-        arcs = layout.pad(logits.log_softmax(2), 1).flatten(0, 1).transpose(1, 2)
-        heads = decode(arcs, layout.lengths * len(logits)).view(len(logits), -1)
-        rows = layout.rows_of(heads)[:, :, None].expand_as(reading.as_head)
-        scores = relation.baseline + reading.as_dependent + reading.as_head.gather(1, rows)
-        relations = scores.argmax(2).masked_fill(heads == 0, 0)
-        return (heads == gold.heads) & (relations == gold.labels)
+    def right(self, choices: Sequence[Correction], gold: Answer) -> Callable[[], Tensor]:
+        """A word is right only under its gold head, so its relation is needed only there."""
+        (arc, relation), layout, count = choices, gold.layout, len(choices[0].correction)
+        arcs = layout.pad(arc.logits().log_softmax(2), 1).flatten(0, 1).transpose(1, 2)
+        heads = decode_later(arcs, layout.lengths * count)
+        labelled = relation.logits().argmax(2).masked_fill(gold.heads == 0, 0) == gold.labels
+        return lambda: labelled & (heads().view(count, -1) == gold.heads)
 
     def counted(self, gold: Answer) -> tuple[Tensor, Tensor]:
         return (gold.heads >= 0) & (gold.labels != UNANNOTATED), gold.heads >= 0

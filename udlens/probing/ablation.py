@@ -5,11 +5,15 @@ itself is not run again, so this does not show what its later layers rely on. `s
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from udlens._util.devices import at_once
 from udlens._util.tables import Row, grouped
+from udlens._util.transfers import to_device, to_host
 from udlens.probing.examples import LensExamples
 from udlens.probing.network import LensNetwork
 from udlens.treebank.vocabulary import UNANNOTATED
@@ -17,30 +21,40 @@ from udlens.treebank.vocabulary import UNANNOTATED
 FRACTIONS = (0.01, 0.05, 0.2)
 RANDOM_SETS = 19
 COLUMNS = "target layer silenced score score_top score_random score_random_min p_value".split()
-_WORDS_AT_ONCE = 2000
 
 
 @torch.no_grad()
 def silenced_accuracy(
-    network: LensNetwork, dev: LensExamples, target: str, place: int, sets: Sequence[np.ndarray]
-) -> np.ndarray:
-    """The accuracy of the probe on the layer at `place`, with each set of units silenced."""
-    probes, column = network.trained, list(network.labels).index(target)
+    network: LensNetwork,
+    dev: LensExamples,
+    target: str,
+    place: int,
+    orders: np.ndarray,
+    counts: Sequence[int],
+) -> Tensor:
+    """[count, order]: the accuracy of the probe on the layer at `place`, on the network's device.
+
+    So many of the first units of each order are silenced. The counts must rise.
+    """
+    probes, column, device = network.trained, list(network.labels).index(target), network.device
     start = sum(probes.label_sizes[:column])
-    outputs = slice(start, start + probes.label_sizes[column])
-    linear = probes.linear
-    weights = linear.on_layers()[place, :, outputs].t().cpu()
-    bias = (probes.frequencies[outputs] + linear.bias[place, 0, outputs]).cpu()
-    mean, scale = linear.tokens.mean[place].cpu(), linear.tokens.scale[place].cpu()
-    right = np.zeros(len(sets))
-    for words in torch.arange(len(dev.labels)).split(_WORDS_AT_ONCE):
-        gold = torch.from_numpy(dev.labels[words.numpy(), column])
-        rows = dev.trained.tokens.rows(words.numpy(), place).cpu()
-        units = ((rows - mean) * scale).t().contiguous()
-        logits = weights @ units + bias[:, None]
-        for i, silenced in enumerate(map(torch.from_numpy, sets)):
-            muted = logits.addmm(weights[:, silenced], units.index_select(0, silenced), alpha=-1)
-            right[i] += (muted.max(0).indices == gold).sum().item()
+    outputs, linear = slice(start, start + probes.label_sizes[column]), probes.linear
+    weights = linear.on_layer(place)[:, outputs]
+    bias = probes.frequencies[outputs] + linear.bias[place, 0, outputs]
+    # For each count, the units that it adds to the one before, [order, unit].
+    added = [to_device(orders[:, first:last], device) for first, last in pairwise([0, *counts])]
+    right = weights.new_zeros(len(counts), len(orders), dtype=torch.float64)
+    floats = 3 * len(weights) + len(orders) * (counts[-1] + 2 * len(bias))
+    size = at_once(4 * floats, device, cpu_bytes=2**24)
+    for words in np.split(np.arange(len(dev.labels)), range(size, len(dev.labels), size)):
+        gold = to_device(dev.labels[words, column], device)
+        rows = to_device(dev.trained.tokens.rows(words, place), device)
+        units = linear.tokens(rows, place).t().contiguous()
+        logits = (weights.T @ units + bias[:, None]).repeat(len(orders), 1, 1)
+        for total, silenced in zip(right, added, strict=True):
+            values = units.index_select(0, silenced.flatten()).unflatten(0, silenced.shape)
+            logits.baddbmm_(weights[silenced].mT, values, alpha=-1)
+            total += (logits.max(1).indices == gold).sum(1)
     return right / max(1, int((dev.labels[:, column] != UNANNOTATED).sum()))
 
 
@@ -63,19 +77,22 @@ def against_random(top: float, others: Sequence[float] | np.ndarray) -> float:
 
 def ablation_rows(network: LensNetwork, dev: LensExamples, units: Sequence[Row]) -> list[Row]:
     """A row for each target, layer and number of units. `units` has the best units first."""
-    rows: list[Row] = []
+    found = []
     for (target, layer), best in sorted(ranked_units(units).items()):
-        orders = unit_orders(best, layer)
+        place, orders = network.sizes.layers.index(layer), unit_orders(best, layer)
         counts = sorted({max(1, round(fraction * len(best))) for fraction in FRACTIONS})
-        sets = [orders[0][:0], *(order[:count] for count in counts for order in orders)]
-        scores = silenced_accuracy(network, dev, target, network.sizes.layers.index(layer), sets)
-        for count, (top, *others) in zip(counts, scores[1:].reshape(len(counts), -1), strict=True):
+        scores = silenced_accuracy(network, dev, target, place, orders, [0, *counts])
+        found.append((target, layer, counts, to_host(scores)))
+    rows: list[Row] = []
+    for target, layer, counts, arrived in found:
+        intact, *silenced = arrived().numpy()
+        for count, (top, *others) in zip(counts, silenced, strict=True):
             rows.append(
                 {
                     "target": target,
                     "layer": layer,
                     "silenced": count,
-                    "score": float(scores[0]),
+                    "score": float(intact[0]),
                     "score_top": float(top),
                     "score_random": float(np.mean(others)),
                     "score_random_min": float(min(others)),

@@ -7,23 +7,28 @@ may share. Only sums are kept of each sentence, so memory does not grow with the
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from udlens._util.batching import length_batches
 from udlens._util.devices import evaluating_on
 from udlens._util.errors import UdlensError
+from udlens._util.staggering import Job as Turns
+from udlens._util.staggering import staggered
 from udlens._util.tables import Row, Tables
+from udlens._util.transfers import to_device
 from udlens.embeddings.borrowing import with_edits
 from udlens.embeddings.lookup import transformer_of
 from udlens.embeddings.transformer import TransformerSource
 from udlens.jobs import Inputs, Study
-from udlens.networks.decoding import decode
+from udlens.networks.decoding import decode_later
+from udlens.networks.layout import Layout
 from udlens.pairs.scores import ALL
 from udlens.runtime.sites import choose_layers
 from udlens.stats.intervals import share_ends
@@ -64,30 +69,33 @@ class _Found(NamedTuple):
     #: Each layer's number of heads.
     heads: list[int]
     #: [sum, direction, relation, head]: of hits, their squares, and their products with the arcs.
-    sums: np.ndarray
-    #: `_attended` of the example sentence, from the job that has it.
-    example: np.ndarray | None
+    sums: Tensor
+    #: [word, head]: `_attended` of the example sentence, from the job that has it.
+    example: Tensor | None
 
 
-def _to_others(attention: Tensor) -> Tensor:
-    return attention * (1 - torch.eye(attention.shape[1]))
+def _attended(others: Tensor) -> Tensor:
+    """[..., word]: the other word that gets the most, or -1, as for a decoder's first word."""
+    most, place = others.max(-1)
+    return place.masked_fill(most <= 0, -1)
 
 
-def _attended(attention: Tensor) -> np.ndarray:
-    """[word, head]: the other word that gets the most, or -1, as for a decoder's first word."""
-    most, place = _to_others(attention).max(2)
-    return place.masked_fill(most <= 0, -1).t().numpy()
+def hits_of(others: Tensor, lengths: list[int], heads: Tensor) -> Turns[Tensor]:
+    """[direction, word, head]: whether it finds the arc from the word to its gold head.
 
-
-def hits_of(attention: Tensor, dependents: np.ndarray, heads: np.ndarray) -> np.ndarray:
-    """[direction, arc, head], from a sentence's `attention` [head, from word, to word]."""
-    words, others, chosen = attention.shape[1], _to_others(attention), _attended(attention)
+    `others` is [sentence, head, from word, to another word], with zeros as padding. `heads` is
+    [word], counted from 0 in each sentence. The host decodes between this job's two turns.
+    """
+    count, layout = others.shape[1], Layout.of(lengths).to(others.device)
     # On symmetric weights, the best tree under any one root is the maximum spanning tree.
-    both_ways = torch.nn.functional.pad(others + others.transpose(1, 2), (1, 0, 1, 0))
-    tree = decode(both_ways, [words] * len(attention)).view(-1, words).t().numpy() - 1
-    up, down = heads[:, None], dependents[:, None]
-    in_tree = (tree[dependents] == up) | (tree[heads] == down)
-    return np.stack([chosen[dependents] == up, chosen[heads] == down, in_tree])
+    both_ways = pad((others + others.mT).transpose(0, 1), (1, 0, 1, 0))
+    trees = decode_later(both_ways.flatten(0, 1), lengths * count)
+    chosen = _attended(others)[layout.owner, :, layout.offset]
+    del others, both_ways
+    yield
+    tree, above = trees().view(count, -1).t() - 1, layout.rows_of(heads + 1)
+    up, down = heads[:, None], layout.offset[:, None]
+    return torch.stack([chosen == up, chosen[above] == down, (tree == up) | (tree[above] == down)])
 
 
 def _offsets(arcs: Sequence[_Arcs]) -> dict[str, Counter[int]]:
@@ -152,31 +160,49 @@ class AttentionHeads(Study[Job, _Found]):
         members[0] = True
         return members.astype(np.float32)
 
-    def _attention(self, job: Job) -> Iterator[tuple[int, list[Tensor]]]:
-        """Each sentence's place in its split, and its attention at each layer."""
-        if job.control:  # whose jobs come last
-            self._models[0].unload()
-        model = self._loaded(job.control)
-        for ids in job.batches:
-            with evaluating_on(model.device):
-                sentences = [SpacedWords.of(self._splits[job.split][i]) for i in ids]
-                found = model.attention(sentences, own_pieces=False)
-            yield from zip(ids, found, strict=True)
+    def _attention(self, job: Job, ids: list[int]) -> tuple[list[int], Tensor]:
+        """Each layer's number of heads, and [sentence, head, from word, to another word]."""
+        sentences = [SpacedWords.of(self._splits[job.split][i]) for i in ids]
+        found = self._loaded(job.control).attention(sentences, own_pieces=False)
+        longest, heads = max(map(len, sentences)), [*map(len, found[0])]
+        others = found[0][0].new_zeros(len(ids), sum(heads), longest, longest, dtype=torch.float32)
+        for padded, layers, words in zip(others, found, map(len, sentences), strict=True):
+            padded[:, :words, :words] = torch.cat(layers)
+        return heads, others.mul_(1 - torch.eye(longest, device=others.device))
+
+    def _score(self, job: Job, ids: list[int]) -> Turns[_Found]:
+        """A batch's, with its sums on the device. They are NaN if any of its attention is."""
+        heads, others = self._attention(job, ids)
+        sentences, device = [self._splits[job.split][i] for i in ids], others.device
+        lengths, example = [*map(len, sentences)], None
+        if job[:2] == (False, "dev") and self._example in ids:
+            place = ids.index(self._example)
+            example = _attended(others[place])[:, : lengths[place]].t()
+        members = np.zeros((len(ids), len(self.relations), max(lengths) + 1), np.float32)
+        for own, arcs in zip(members, (self._arcs[job.split][i] for i in ids), strict=True):
+            own[:, arcs.dependents + 1] = self._members(arcs)
+        gold = to_device(np.concatenate([own.heads for own in sentences]) - 1, device)
+        fault, scoring = 0 * others.sum(), hits_of(others, lengths, gold)
+        del others
+        hits = Layout.of(lengths).to(device).pad((yield from scoring).float(), 1)
+        right = (
+            to_device(members, device) @ hits
+        ).double()  # [direction, sentence, relation, head]
+        sizes = to_device(members.sum(2, keepdims=True), device)
+        sums = torch.stack([own.sum(1) for own in (right, right**2, right * sizes)])
+        return _Found(heads, sums + fault, example)
 
     def run(self, job: Job) -> _Found:
-        total, example = np.zeros(()), None
-        for number, layers in self._attention(job):
-            arcs = self._arcs[job.split][number]
-            attention, members = torch.cat(layers).cpu().float(), self._members(arcs)
-            if not attention.isfinite().all():
-                name = self._models[0].location
-                raise UdlensError(f"{name} gives NaN for attention; check its weights")
-            right = members @ hits_of(attention, arcs.dependents, arcs.heads).astype(np.float32)
-            sums = [right, right**2, right * members.sum(1)[:, None]]
-            total = total + np.stack(sums, dtype=float)
-            if (job.control, job.split, number) == (False, "dev", self._example):
-                example = _attended(attention)
-        return _Found([*map(len, layers)], total, example)
+        if job.control:  # whose jobs come last
+            self._models[0].unload()
+        with evaluating_on(self._loaded(job.control).device):
+            found = staggered(self._score(job, ids) for ids in job.batches)
+            sums = torch.stack([own.sums for own in found]).sum(0).cpu()
+        if sums.isnan().any():
+            name = self._models[0].location
+            raise UdlensError(f"{name} gives NaN for attention; check its weights")
+        example = next((own.example.cpu() for own in found if own.example is not None), None)
+        return _Found(found[0].heads, sums, example)
 
     def _sizes(self, split: str) -> np.ndarray:
         """[sum, relation, 1]: of the arcs, of their squares, and of the sentences that have any."""
@@ -206,7 +232,7 @@ class AttentionHeads(Study[Job, _Found]):
     def tables(self, found: Sequence[_Found]) -> Tables:
         def summed(control: bool, split: str) -> np.ndarray:
             pairs = zip(self.jobs, found, strict=True)
-            return np.sum([own.sums for job, own in pairs if job[:2] == (control, split)], axis=0)
+            return sum(own.sums.numpy() for job, own in pairs if job[:2] == (control, split))
 
         (hits, squares, products), (arcs, arc_squares, sentences) = (
             summed(False, "dev"),
@@ -227,19 +253,19 @@ class AttentionHeads(Study[Job, _Found]):
             for d, direction in enumerate(DIRECTIONS if relation == ALL else DIRECTIONS[:2]):
                 what = {"relation": relation, "direction": direction, "arcs": int(arcs[r, 0])}
                 baseline, chosen = self._baseline(relation, direction), on_train[d, r].argmax()
+                by_head = zip(*(values[d, r].tolist() for values in figures.values()), strict=True)
                 rows = [
                     {"layer": layer, "head": head, **what}
-                    | {name: float(values[d, r, i]) for name, values in figures.items()}
-                    | baseline
-                    | {"best": int(i == chosen)}
-                    for i, (layer, head) in enumerate(places)
+                    | dict(zip(figures, own, strict=True), **baseline, best=0)
+                    for (layer, head), own in zip(places, by_head, strict=True)
                 ]
+                rows[chosen]["best"] = 1
                 heads += rows
                 best.append({key: value for key, value in rows[chosen].items() if key != "best"})
                 if controls:  # whose own best head is chosen in the same way
                     untrained = controls[1][d, r, controls[0][d, r].argmax()] / arcs[r, 0]
                     best[-1]["control_accuracy"] = float(untrained)
-        example = next(own.example for own in found if own.example is not None)
+        example = next(own.example.numpy() for own in found if own.example is not None)
         winners = sorted({(row["layer"], row["head"]) for row in best})
         attended = {place: example[:, places.index(place)] for place in winners}
         return {"heads": heads, "best_heads": best, "head_arcs": self._example_rows(attended)}

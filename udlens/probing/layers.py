@@ -6,24 +6,25 @@ word's type vector, and last the type vector alone. No two probes share a weight
 A joint probe is a correction to a probe on the type vector, which was fitted before and is frozen.
 The last probe is such a correction too, with the type vector in the place of a layer: whatever a
 second round of training gains must not pass for context.
-
-A vector's *features* are its scaled units, and then each target's whitened directions. A probe's
-gains say which of them it reads.
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from udlens._util.errors import require_at_least, require_fraction
+from udlens._util.products import product
+from udlens._util.transfers import to_device
 from udlens.networks.dropout import dropout, dropout_mask
 from udlens.networks.layout import Movable
+from udlens.probing.scaling import Scaler
 from udlens.store.vectors import StoredVectors
 
-_ROWS_AT_ONCE = 1000
 _DIRECTIONS = 192
 
 
@@ -68,62 +69,14 @@ class Vectors(Movable):
     form_ids: Tensor  # [word]
 
 
-class _Scaler(nn.Module):
-    """Each unit to mean 0 and equal variance, and each vector to a length of about 1.
+class Gains(NamedTuple):
+    """The regularisation of all probes."""
 
-    One learning rate then suits every layer of every model. `counts` is how many whitened
-    directions each target would have of a vector that is wide enough.
-    """
-
-    mean: Tensor
-    scale: Tensor
-    directions: Tensor  # [..., unit, direction]
-
-    def __init__(self, shape: Sequence[int], counts: Sequence[int]) -> None:
-        super().__init__()
-        self.units, self.counts = shape[-1], [min(count, shape[-1]) for count in counts]
-        self.size = self.units + sum(self.counts)
-        self.register_buffer("mean", torch.zeros(shape))
-        self.register_buffer("scale", torch.ones(shape))
-        self.register_buffer("directions", torch.zeros(*shape, sum(self.counts)), any(counts))
-
-    def fit(self, cache: StoredVectors, of_types: bool) -> None:
-        words = torch.arange(len(cache.type_ids))
-        total, squares = torch.zeros(2, *self.mean.shape, dtype=torch.float64)
-        origin = None
-        for part in words.split(_ROWS_AT_ONCE):
-            ids = part.numpy()
-            rows = cache.types.rows(cache.type_ids[ids]) if of_types else cache.tokens.rows(ids)
-            rows = rows.cpu()
-            # Measured from a real value, the variance of a large, steady unit does not cancel.
-            origin = rows[0].float() if origin is None else origin
-            offsets = rows - origin
-            total += offsets.sum(0)
-            squares += offsets.square_().sum(0)
-        assert origin is not None
-        variance = squares / len(words) - (total / len(words)) ** 2
-        # A unit that is all but dead in train must not swamp the others when it fires in dev.
-        floor = 1e-3 * variance.masked_fill(variance <= 0, torch.nan).nanmedian(-1, True).values
-        live = variance > 0
-        scale = (variance.maximum(floor) * live.sum(-1, keepdim=True)).rsqrt()
-        self.mean.copy_(origin + total / len(words))
-        self.scale.copy_(scale.where(live, 0))
-
-    def forward(self, vectors: Tensor, layer: int | slice = slice(None)) -> Tensor:
-        return vectors.to(self.mean.dtype, copy=True).sub_(self.mean[layer]).mul_(self.scale[layer])
-
-    def features(self, vectors: Tensor, span: slice = slice(None)) -> Tensor:
-        """[vector, ..., feature]. `span` takes the units, the directions, or both."""
-        units, (start, stop, _) = self(vectors), span.indices(self.size)
-        if stop == self.units:
-            return units
-        whitened = torch.einsum("v...u,...ud->v...d", units, self.directions).to(units)
-        return whitened if start else torch.cat([units, whitened], dim=-1)
-
-    def span_of(self, read: Tensor) -> slice:
-        """The least that `features` must give, for those that are marked in `read`."""
-        units, directions = read[: self.units].any(), read[self.units :].any()
-        return slice(self.units * int(directions and not units), None if directions else self.units)
+    alone: Tensor  # [layer, feature, target]
+    joint: Tensor
+    again: Tensor  # [feature, target]
+    #: [joint probe, target]: how much of the word probe's output each one starts from.
+    word_share: Tensor
 
 
 class LayerProbes(nn.Module):
@@ -134,15 +87,15 @@ class LayerProbes(nn.Module):
     get. With `tuned` off, all gains stay 1, and each joint probe trains a word probe of its own.
     """
 
-    #: [layer, feature, target], twice, and then [feature, target].
     alone_gain: Tensor
     joint_gain: Tensor
     again_gain: Tensor
-    #: [joint probe, target]: how much of the word probe's output each one starts from.
     word_share: Tensor
     word: Tensor
     owners: Tensor
-    _even, _span = False, slice(None)
+    #: The features for which there are weights, and those that training has to compute.
+    _held = _span = slice(None)
+    _even, _trials = False, 1
 
     def __init__(
         self,
@@ -155,8 +108,8 @@ class LayerProbes(nn.Module):
     ) -> None:
         super().__init__()
         self.rate, count = rate, len(sizes.layers)
-        self.tokens = _Scaler((count, max(sizes.widths)), directions)
-        self.types = _Scaler((sizes.types,), directions)
+        self.tokens = Scaler((count, max(sizes.widths)), directions)
+        self.types = Scaler((sizes.types,), directions)
         width = self.tokens.size
         # All probes start alike, so that chance adds little to the differences between them.
         on_layer = torch.randn(width, len(spread)) * spread
@@ -179,47 +132,78 @@ class LayerProbes(nn.Module):
             self.register_buffer(name, torch.ones(*shape, len(owners)), persistent=tuned)
 
     def calibrate(self, train: StoredVectors) -> None:
-        self.tokens.fit(train, of_types=False)
-        self.types.fit(train, of_types=True)
+        self.tokens.fit(train.tokens, np.arange(len(train.type_ids)))
+        self.types.fit(train.types, train.type_ids)
 
-    def on_layers(self) -> Tensor:
-        """[layer, unit, output]: the weights of each layer's own probe on its scaled units."""
-        weights, units = self.alone * (self.alone_gain @ self.owners), self.tokens.units
-        return weights[:, :units] + self.tokens.directions @ weights[:, units:]
+    def side_by_side(self, word: Tensor, trials: Sequence[Gains]) -> Self:
+        """A copy that has all its probes once for each trial, trial after trial on the probe axis.
+
+        The trials share their inputs and one product with them, and so cost less than they would
+        alone. There are no weights for features that none of them reads.
+        """
+        pilot = copy.deepcopy(self, {id(own): own for own in (self.tokens, self.types)})
+        gains = Gains(*(torch.cat(own, dim=-1) for own in zip(*trials, strict=True)))
+        pilot.regularise(gains)
+        pilot._held, pilot._trials, pilot.word = pilot._features_read(), len(trials), word
+        pilot.owners = torch.block_diag(*[self.owners] * len(trials))
+        weights = {"alone": self.alone[:, pilot._held], "joint": self.joint[:, pilot._held]}
+        for name, first in (weights | {"word_again": self.word_again, "bias": self.bias}).items():
+            setattr(pilot, name, nn.Parameter(first.detach().tile(len(trials))))
+        return pilot
+
+    def regularise(self, gains: Gains) -> None:
+        self.alone_gain, self.joint_gain, self.again_gain, self.word_share = gains
+
+    def on_layer(self, place: int) -> Tensor:
+        """[unit, output]: the weights of a layer's own probe on its scaled units."""
+        weights = self.alone[place] * (self.alone_gain[place] @ self.owners)
+        return self.tokens.on_units(weights, layer=place)
+
+    def _features_read(self) -> slice:
+        return self.tokens.span_of((self.alone_gain + self.joint_gain).sum((0, 2)) > 0)
 
     def train(self, mode: bool = True) -> Self:
         """Gains stay as they are in training, so this is where it finds what it can skip."""
-        gains = torch.cat([self.alone_gain, self.joint_gain])
-        self._span = self.tokens.span_of(gains.sum((0, 2)) > 0) if mode else slice(None)
-        self._even = mode and bool((gains[:, self._span] == gains[:, self._span][:, :1]).all())
+        if mode:
+            self._span = self._features_read()
+            gains = torch.cat([self.alone_gain, self.joint_gain])[:, self._span]
+            self._even = bool((gains == gains[:, :1]).all())
         return super().train(mode)
 
-    def _read(self, layers: Tensor, weights: Tensor, gain: Tensor) -> Tensor:
-        """A gain that is the same for all features goes on the outputs, which are far fewer."""
-        weights, gain = weights[:, self._span], gain[:, self._span]
-        if self._even:
-            return layers.bmm(weights) * (gain[:, :1] @ self.owners)
-        return layers.bmm(weights * (gain @ self.owners))
+    def _read(self, layers: Tensor, weights: Tensor, gain: Tensor, start: Tensor) -> Tensor:
+        """`start` and what the probes add to it, [layer, word, output]."""
+        if not self.training:  # when there are far more words than outputs to whiten
+            weights = weights * (gain[:, self._held] @ self.owners)
+            return start + product(layers, self.tokens.on_units(weights, self._held))
+        gain = gain[:, self._span]
+        weights = weights if self._span == self._held else weights[:, self._span]
+        if self._even:  # such a gain goes on the outputs, which are far fewer
+            return start.addcmul(product(layers, weights), gain[:, :1] @ self.owners)
+        return start + product(layers, weights * (gain @ self.owners))
 
     def forward(self, vectors: Vectors) -> Tensor:
         """[probe, word, output]."""
-        tokens = self.tokens.features(vectors.tokens, self._span)
-        types = self.types.features(vectors.types)
+        span = self._span if self.training else slice(self.tokens.units)
+        layers, types = (
+            self.tokens.features(vectors.tokens, span),
+            self.types.features(vectors.types),
+        )
         again = types.index_select(0, vectors.form_ids)
         if self.training and self.rate:
             again *= dropout_mask(again.shape, self.rate, again)
-            tokens *= dropout_mask((len(tokens), 1, tokens.shape[2]), self.rate, tokens)
+            layers *= dropout_mask(layers.shape[1:], self.rate, layers)
             types *= dropout_mask(types.shape, self.rate, types)
-        layers = tokens.transpose(0, 1)
-        by_form = types.expand(len(self.word), -1, -1).bmm(self.word)
-        word = by_form.index_select(1, vectors.form_ids) * (self.word_share @ self.owners)[:, None]
-        beside, by_itself = word.split([len(layers), 1])
+        by_form = product(types.expand(len(self.word), -1, -1), self.word).tile(self._trials)
+        word, share = by_form.index_select(1, vectors.form_ids), self.word_share @ self.owners
+        bias, other_biases = self.bias.split([len(layers), len(layers) + 1])
+        beside, by_itself = other_biases.addcmul(word, share[:, None]).split([len(layers), 1])
         outputs = [
-            self._read(layers, self.alone, self.alone_gain),
-            self._read(layers, self.joint, self.joint_gain).add_(beside),
-            by_itself + again @ (self.word_again * (self.again_gain @ self.owners)),
+            self._read(layers, self.alone, self.alone_gain, bias),
+            self._read(layers, self.joint, self.joint_gain, beside),
+            by_itself + product(again, self.word_again * (self.again_gain @ self.owners)),
         ]
-        return torch.cat(outputs).float().add_(self.bias)
+        by_trial = [own.unflatten(2, (self._trials, -1)).movedim(2, 0) for own in outputs]
+        return torch.cat(by_trial, dim=1).flatten(0, 1)
 
 
 class WordProbes(nn.Module):
@@ -228,7 +212,7 @@ class WordProbes(nn.Module):
     def __init__(self, spread: Tensor, gains: Tensor, like: LayerProbes) -> None:
         super().__init__()
         self.types, self.rate, self.gains = like.types, like.rate, gains @ like.owners
-        first = (torch.randn(gains.shape[1], len(spread)) * spread).to(gains.device)
+        first = to_device(torch.randn(gains.shape[1], len(spread)) * spread, gains.device)
         self.weights = nn.Parameter(first.repeat(len(gains), 1, 1))
         self.bias = nn.Parameter(gains.new_zeros(len(gains), 1, len(spread)))
 
@@ -239,4 +223,4 @@ class WordProbes(nn.Module):
     def forward(self, vectors: Vectors) -> Tensor:
         types = self.types.features(vectors.types).index_select(0, vectors.form_ids)
         types = dropout(types, self.rate, self.training)
-        return self.bias.baddbmm(types.expand(len(self.bias), -1, -1), self.on_types())
+        return self.bias + product(types.expand(len(self.bias), -1, -1), self.on_types())

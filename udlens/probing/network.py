@@ -1,15 +1,21 @@
 """The probes on every layer of a model and of its control, with each target's readout."""
 
+from collections.abc import Callable
 from itertools import chain, islice
 
 import torch
 from torch import Tensor, nn
 
-from udlens.heads.readouts import Baseline, Reading
+from udlens._util.batching import EVALUATION_WORDS
+from udlens._util.devices import at_once
+from udlens.heads.readouts import Baseline, Correction
 from udlens.networks.biaffine import DISTANCE_BUCKETS
 from udlens.probing.examples import Labels, LensBatch, LensExamples, readouts_for
 from udlens.probing.layers import LayerProbes, LensSizes, ProbeSettings, Vectors
 from udlens.treebank.vocabulary import Vocabulary
+
+#: One batch as one model's probes see it: each target's choices.
+Reading = list[list[Correction]]
 
 
 class ModelProbes(nn.Module):
@@ -47,17 +53,18 @@ class ModelProbes(nn.Module):
 
     def forward(self, vectors: Vectors, batch: LensBatch) -> Reading:
         outputs = self.linear(vectors).split(self.label_sizes + self.extra_sizes, dim=2)
-        extras, reading = iter(outputs[len(self.readouts) :]), Reading([])
+        extras = iter(outputs[len(self.readouts) :])
         targets = zip(self.readouts, self._baselines, batch.answers, strict=True)
-        for i, (readout, baseline, gold) in enumerate(targets):
-            own = [outputs[i], *islice(extras, self._extra_counts[i])]
-            readout.read(reading, own, baseline, gold)
-        return reading
+        return [
+            readout.read([outputs[i], *islice(extras, self._extra_counts[i])], baseline, gold)
+            for i, (readout, baseline, gold) in enumerate(targets)
+        ]
 
-    def right(self, reading: Reading, batch: LensBatch) -> Tensor:
-        """[target, probe, word]: whether the likeliest answer is right."""
-        pairs = zip(self.readouts, batch.answers, strict=True)
-        return torch.stack([readout.right(reading, gold) for readout, gold in pairs])
+    def right(self, reading: Reading, batch: LensBatch) -> Callable[[], Tensor]:
+        """As a readout's, for [target, probe, word]."""
+        targets = zip(self.readouts, reading, batch.answers, strict=True)
+        pending = [readout.right(choices, gold) for readout, choices, gold in targets]
+        return lambda: torch.stack([right() for right in pending])
 
 
 class LensNetwork(nn.Module):
@@ -101,9 +108,15 @@ class LensNetwork(nn.Module):
 
     def loss(self, batch: LensBatch) -> Tensor:
         """Summed over words, choices and probes."""
-        losses = [choice.loss().sum() for reading in self(batch) for choice in reading.choices]
+        losses = [choice.loss().sum() for reading in self(batch) for choice in chain(*reading)]
         return torch.stack(losses).sum()
 
     @property
     def device(self) -> torch.device:
         return self.logit_scale.device
+
+    @property
+    def evaluation_words(self) -> int:
+        """How many words to score together. Their vectors are copied a few times."""
+        each = 3 * len(self.models) * len(self.sizes.layers) * max(self.sizes.widths) * 4
+        return min(EVALUATION_WORDS, at_once(each, self.device, cpu_bytes=2**40))

@@ -5,18 +5,18 @@ each probe and choice, its logit scale, by which the probe's correction to the b
 multiplied. At 0 the probe is its baseline.
 """
 
-import math
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 from torch import Tensor
 
-from udlens._util.batching import EVALUATION_WORDS, length_batches
+from udlens._util.batching import length_batches
 from udlens._util.errors import UdlensError
+from udlens._util.staggering import Job, staggered
 from udlens.bottleneck.shared_words import shared
-from udlens.heads.readouts import Reading
 from udlens.probing.examples import LensBatch, LensExamples
-from udlens.probing.network import LensNetwork
+from udlens.probing.network import LensNetwork, Reading
 from udlens.treebank.targets import TREE
 from udlens.treebank.vocabulary import UNANNOTATED
 
@@ -40,28 +40,14 @@ class Tally:
     unshared: Tensor
 
     @classmethod
-    def joined(cls, parts: list[tuple[list[int], "Tally"]]) -> "Tally":
-        """Batches, each with its sentences' ids, as one tally in the order of the ids."""
-        order = torch.tensor([i for ids, _ in parts for i in ids]).argsort()
-        fields = zip(*(vars(tally).values() for _, tally in parts), strict=True)
-        return cls(*(torch.cat(own)[order] for own in fields))
+    def joined(cls, batches: list[list[int]], parts: list["Tally"]) -> "Tally":
+        """Those of some batches of sentences, as one tally on the host in the order of the ids."""
+        order = torch.tensor([*chain(*batches)]).argsort()
+        fields = zip(*(vars(tally).values() for tally in parts), strict=True)
+        return cls(*(torch.cat(own).cpu()[order] for own in fields))
 
     def of(self, sentences: slice) -> "Tally":
         return Tally(*(own[sentences] for own in vars(self).values()))
-
-    def flat(self) -> Tensor:
-        """[sentence, count]."""
-        return torch.cat([own.flatten(1) for own in vars(self).values()], dim=1)
-
-    @classmethod
-    def from_flat(cls, columns: list[Tensor], network: LensNetwork) -> "Tally":
-        (models, choices, probes), targets = network.logit_scale.shape, len(network.labels)
-        shapes = [[targets], [targets], [models, targets, probes]]
-        shapes.append([models, choices, probes, len(LOGIT_SCALES)])
-        shapes.append([_relation_count(network), len(network.sizes.layers) + 2])
-        shapes.append([targets, len(network.sizes.layers) + 1])
-        fields = torch.stack(columns, dim=1).split([*map(math.prod, shapes)], dim=1)
-        return cls(*(f.unflatten(1, shape) for f, shape in zip(fields, shapes, strict=True)))
 
     def best_logit_scale(self) -> Tensor:
         return self.losses.double().sum(0).argmin(-1)
@@ -73,7 +59,7 @@ def _relation_count(network: LensNetwork) -> int:
 
 def scaled_losses(readings: list[Reading]) -> Tensor:
     """[model, choice, probe, logit scale, word]."""
-    choices = [choice for reading in readings for choice in reading.choices]
+    choices = [choice for reading in readings for choice in chain(*reading)]
     losses = [torch.stack([choice.loss(scale) for scale in LOGIT_SCALES], 1) for choice in choices]
     return torch.stack(losses).unflatten(0, (len(readings), -1))
 
@@ -91,32 +77,38 @@ def _by_relation(network: LensNetwork, batch: LensBatch, right: Tensor) -> Tenso
     return has[:, None] & hits
 
 
-def _unshared(batch: LensBatch, words: Tensor, right: Tensor) -> Tensor:
-    """[target, 1 + layer, word], from `words` [target, word] and the trained model's `right`."""
-    vectors, continuing = batch.inputs.trained, batch.inputs.layout.offset[1:] > 0
-    scored = (words & ~shared(vectors.tokens.flatten(1), vectors.form_ids, continuing))[:, None]
-    return torch.cat([scored, scored & right[:, : vectors.tokens.shape[1]]], dim=1)
+def _unshared(words: Tensor, alike: Tensor, right: Tensor) -> Tensor:
+    """[target, 1 + layer, word], from `words` [target, word] and the layers' `right`."""
+    scored = (words & ~alike)[:, None]
+    return torch.cat([scored, scored & right], dim=1)
 
 
 @torch.no_grad()
-def tally_batch(network: LensNetwork, batch: LensBatch) -> Tally:
+def tally_batch(network: LensNetwork, batch: LensBatch) -> Job[Tally]:
+    """On the network's device. The host decodes the trees between this job's two turns."""
+    layout, vectors = batch.inputs.layout, batch.inputs.trained
+
     def by_sentence(values: Tensor) -> Tensor:
-        return batch.inputs.layout.sum(values.float().movedim(-1, 0)).cpu()
+        return layout.sum(values.float().movedim(-1, 0))
 
     readings = network(batch)
-    right = torch.stack([p.right(r, batch) for p, r in zip(network.models, readings, strict=True)])
+    pending = [p.right(r, batch) for p, r in zip(network.models, readings, strict=True)]
+    losses = scaled_losses(readings)
+    del readings
+    alike = shared(vectors.tokens.flatten(1), vectors.form_ids, layout.offset[1:] > 0)
+    yield
+    right = torch.stack([decoded() for decoded in pending])
     pairs = zip(network.trained.readouts, batch.answers, strict=True)
     words, known = map(torch.stack, zip(*(own.counted(gold) for own, gold in pairs), strict=True))
-    parts = _by_relation(network, batch, right[0]), _unshared(batch, words, right[0])
-    return Tally(*map(by_sentence, (words, known, right, scaled_losses(readings), *parts)))
+    relations = _by_relation(network, batch, right[0])
+    unshared = _unshared(words, alike, right[0, :, : len(network.sizes.layers)])
+    return Tally(*map(by_sentence, (words, known, right, losses, relations, unshared)))
 
 
 def tally(network: LensNetwork, examples: LensExamples) -> Tally:
-    batches = length_batches(examples.lengths, EVALUATION_WORDS)
-    network.eval()
-    return Tally.joined(
-        [(ids, tally_batch(network, examples.batch(ids).to(network.device))) for ids in batches]
-    )
+    batches = length_batches(examples.lengths, network.eval().evaluation_words)
+    jobs = (tally_batch(network, examples.batch(ids).to(network.device)) for ids in batches)
+    return Tally.joined(batches, staggered(jobs))
 
 
 def choose_on_dev(network: LensNetwork, dev: Tally) -> None:

@@ -10,20 +10,22 @@ labels. The third has the whitened directions, which are the same on any axes.
 
 import copy
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from functools import partial
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from udlens._util.batching import EVALUATION_WORDS, length_batches
-from udlens._util.devices import own_random_state
+from udlens._util.batching import length_batches
+from udlens._util.devices import at_once, own_random_state
+from udlens._util.transfers import to_device
 from udlens.probing.directions import fit_directions
 from udlens.probing.examples import LensExamples
-from udlens.probing.layers import LayerProbes, WordProbes
+from udlens.probing.layers import Gains, LayerProbes, WordProbes
 from udlens.probing.network import LensNetwork
 from udlens.probing.scores import scaled_losses
 from udlens.probing.selection import unit_gains
@@ -32,6 +34,8 @@ from udlens.store.vectors import StoredVectors
 log = logging.getLogger(__name__)
 
 HELD_OUT = 0.2
+#: Of each weight in training: itself, its gradient, Adam's two, and three for its gain.
+_COPIES = 7
 
 
 class View(IntEnum):
@@ -71,7 +75,7 @@ _NO_CORRECTION = Regulariser(0, View.ALL, 1)
 Fit = Callable[[LensNetwork, Sequence[int]], None]
 
 
-class _Gains(NamedTuple):
+class _Views(NamedTuple):
     """One model's gains at a length of 1, in each view."""
 
     layers: Tensor  # [view, layer, feature, target]
@@ -83,23 +87,28 @@ class _Gains(NamedTuple):
     @classmethod
     def of(
         cls, linear: LayerProbes, cache: StoredVectors, labels: np.ndarray, words: np.ndarray
-    ) -> "_Gains":
+    ) -> "_Views":
+        device = linear.owners.device
+
         def read(ids: np.ndarray) -> Tensor:
-            return linear.tokens(cache.tokens.rows(ids).to(linear.owners.device))
+            return linear.tokens(to_device(cache.tokens.rows(ids), device))
 
         def read_types(ids: np.ndarray) -> Tensor:
-            rows = cache.types.rows(cache.type_ids[ids])
-            return linear.types(rows.to(linear.owners.device))[:, None]
+            return linear.types(to_device(cache.types.rows(cache.type_ids[ids]), device))[None]
 
         def by_form(target: int) -> Tensor:
             pairs = np.column_stack([cache.type_ids[words], labels[words, target]])
             distinct = words[np.unique(pairs, axis=0, return_index=True)[1]]
-            return unit_gains(read_types, distinct, labels[:, [target]])
+            return unit_gains(
+                read_types, linear.types.blocks(distinct, device), labels[:, [target]]
+            )
 
+        layers = unit_gains(read, linear.tokens.blocks(words, device), labels)
+        types = unit_gains(read_types, linear.types.blocks(words, device), labels)
         forms = torch.cat([*map(by_form, range(labels.shape[1]))], dim=2)
         return cls(
-            _views(unit_gains(read, words, labels), linear.tokens.counts),
-            _views(unit_gains(read_types, words, labels), linear.types.counts),
+            _views(layers, linear.tokens.counts),
+            _views(types, linear.types.counts),
             _views(forms, linear.types.counts),
         )
 
@@ -107,6 +116,13 @@ class _Gains(NamedTuple):
     def select(self) -> bool:
         """Whether the selected units are fewer than all."""
         return any(not own[View.SELECTED].equal(own[View.ALL]) for own in (self.layers, self.types))
+
+    def chosen(self, trials: Sequence[Regulariser], choice: Tensor) -> Gains:
+        """For `choice` [probe, target] among the trials."""
+        views = (self.layers, self.layers, self.types)
+        choices = choice.split([own.shape[1] for own in views])
+        alone, joint, again = map(partial(_picked, trials), choices, views)
+        return Gains(alone[0], joint[0], again[0][0], torch.cat([joint[1], again[1]]))
 
 
 def _views(selected: Tensor, counts: Sequence[int]) -> Tensor:
@@ -116,50 +132,45 @@ def _views(selected: Tensor, counts: Sequence[int]) -> Tensor:
     owners = torch.eye(targets).repeat_interleave(torch.tensor(counts), dim=0)
     views[View.ALL, :, :units] = 1
     views[View.SELECTED, :, :units] = selected
-    views[View.WHITENED, :, units:] = owners.to(selected)
+    views[View.WHITENED, :, units:] = to_device(owners, selected.device)
     return views
 
 
 def _picked(trials: Sequence[Regulariser], choice: Tensor, views: Tensor) -> tuple[Tensor, Tensor]:
     """The gains [probe, feature, target] and the word shares, for `choice` [probe, target]."""
-    length, view, share = torch.tensor(trials, dtype=views.dtype)[choice].to(views.device).unbind(2)
+    table = torch.tensor(trials, dtype=views.dtype)[choice]
+    length, view, share = to_device(table, views.device).unbind(2)
     return length[:, None] * views.take_along_dim(view.long()[None, :, None], 0)[0], share
 
 
-def _regularise(
-    linear: LayerProbes, gains: _Gains, trials: Sequence[Regulariser], choice: Tensor
-) -> None:
-    views = (gains.layers, gains.layers, gains.types)
-    choices = choice.split([own.shape[1] for own in views])
-    alone, joint, again = map(partial(_picked, trials), choices, views)
-    linear.alone_gain.copy_(alone[0])
-    linear.joint_gain.copy_(joint[0])
-    linear.again_gain.copy_(again[0][0])
-    linear.word_share.copy_(torch.cat([joint[1], again[1]]))
-
-
 @torch.no_grad()
-def _losses(network: LensNetwork, train: LensExamples, ids: list[int]) -> Tensor:
+def _losses(network: LensNetwork, train: LensExamples, ids: list[int], trials: int = 1) -> Tensor:
     """[model, probe, target] on some sentences, each choice at its best logit scale."""
-    by_length = sorted(ids, key=train.lengths.__getitem__)
-    batches = map(train.batch, length_batches(train.lengths, EVALUATION_WORDS, by_length))
-    sums = [scaled_losses(network(b.to(network.device))).sum(-1).cpu().double() for b in batches]
+    by_length, device = sorted(ids, key=train.lengths.__getitem__), network.device
+    with_layers = isinstance(network.trained.linear, LayerProbes)
+    parts = length_batches(train.lengths, network.evaluation_words // trials, by_length)
+    batches = (train.batch(own, with_layers).to(device) for own in parts)
+    sums = torch.stack([scaled_losses(network(batch)).sum(-1) for batch in batches]).cpu().double()
     owners = [[float(owner == target) for target in network.labels] for owner in network.choices]
-    return torch.stack(sums).sum(0).amin(-1).transpose(1, 2) @ torch.tensor(owners).double()
+    return sums.sum(0).amin(-1).transpose(1, 2) @ torch.tensor(owners).double()
+
+
+def _with_probes(network: LensNetwork, linears: Sequence[nn.Module]) -> LensNetwork:
+    """A copy that has these in the place of each model's linear probes."""
+    pairs = zip(network.models, linears, strict=True)
+    return copy.deepcopy(network, {id(probes.linear): linear for probes, linear in pairs})
 
 
 def _word_probes(
-    network: LensNetwork, gains: Sequence[_Gains], choices: Tensor, fit: Fit, ids: Sequence[int]
+    network: LensNetwork, gains: Sequence[_Views], choices: Tensor, fit: Fit, ids: Sequence[int]
 ) -> tuple[LensNetwork, list[Tensor]]:
     """A trained copy with word probes only, as `choices` [model, probe, target] regularise them."""
-    replaced = {
-        id(probes.linear): WordProbes(
-            probes.spread, _picked(WORD_REGULARISERS, choice, own.forms)[0], probes.linear
-        )
+    linears = [
+        WordProbes(probes.spread, _picked(WORD_REGULARISERS, choice, own.forms)[0], probes.linear)
         for probes, own, choice in zip(network.models, gains, choices, strict=True)
-    }
-    fit(words := copy.deepcopy(network, dict(replaced)), ids)
-    return words, [probes.on_types().detach() for probes in replaced.values()]
+    ]
+    fit(words := _with_probes(network, linears), ids)
+    return words, [linear.on_types().detach() for linear in linears]
 
 
 def _split(lengths: Sequence[int], most: int) -> tuple[list[int], list[int]]:
@@ -170,12 +181,22 @@ def _split(lengths: Sequence[int], most: int) -> tuple[list[int], list[int]]:
     return sorted(order[held:].tolist() or [0]), sorted(order[:held].tolist())
 
 
+def _together(network: LensNetwork, trials: Sequence[Regulariser]) -> Iterator[list[Regulariser]]:
+    """Runs of trials that read the same features, as long as memory allows. Any give the same."""
+    linear = network.trained.linear
+    for whitened, group in groupby(trials, lambda trial: trial.view == View.WHITENED):
+        features = sum(linear.tokens.counts) if whitened else linear.tokens.units
+        weights = 2 * len(network.models) * features * linear.alone[:, 0].nbytes
+        alike, size = [*group], at_once(_COPIES * weights, network.device, cpu_bytes=2**29)
+        yield from (alike[start : start + size] for start in range(0, len(alike), size))
+
+
 def _layer_choices(
     network: LensNetwork,
-    gains: Sequence[_Gains],
+    gains: Sequence[_Views],
     words: Sequence[Tensor],
     word_loss: Tensor,
-    score: Callable[[LensNetwork], Tensor],
+    score: Callable[[LensNetwork, int], Tensor],
 ) -> tuple[list[Regulariser], Tensor]:
     """What there is to choose from, and the choice [model, probe, target].
 
@@ -185,12 +206,12 @@ def _layer_choices(
     selects = any(own.select for own in gains)
     trials, losses = [trial for trial in REGULARISERS if trial.view != View.ALL or selects], []
     every = torch.zeros(network.logit_scale.shape[2], len(network.labels), dtype=torch.long)
-    for trial in trials:
-        pilot = copy.deepcopy(network)
-        for probes, own, word in zip(pilot.models, gains, words, strict=True):
-            probes.linear.word.copy_(word)
-            _regularise(probes.linear, own, [trial], every)
-        losses.append(score(pilot))
+    for group in _together(network, trials):
+        linears = [
+            probes.linear.side_by_side(word[None], [own.chosen([trial], every) for trial in group])
+            for probes, own, word in zip(network.models, gains, words, strict=True)
+        ]
+        losses += score(_with_probes(network, linears), len(group)).chunk(len(group), dim=1)
     trained, layers = torch.stack(losses), len(network.sizes.layers)
     as_alone, as_word = torch.full_like(trained, torch.inf), torch.full_like(trained[:1], torch.inf)
     as_alone[:, :, layers:-1], as_word[:, :, layers:] = trained[:, :, :layers], word_loss[:, None]
@@ -210,14 +231,14 @@ def tune(network: LensNetwork, train: LensExamples, fit: Fit, seed: int) -> None
     some, held_out = _split(train.lengths, network.settings.tuning_words)
     owner = np.repeat(everything, train.lengths)
 
-    def score(pilot: LensNetwork) -> Tensor:
+    def score(pilot: LensNetwork, trials: int) -> Tensor:
         fit(pilot, some)
-        return _losses(pilot, train, held_out)
+        return _losses(pilot, train, held_out, trials)
 
-    def gains_on(ids: Sequence[int]) -> list[_Gains]:
+    def gains_on(ids: Sequence[int]) -> list[_Views]:
         words = np.flatnonzero(np.isin(owner, ids))
         pairs = zip(network.models, train.caches, strict=False)
-        return [_Gains.of(probes.linear, cache, train.labels, words) for probes, cache in pairs]
+        return [_Views.of(probes.linear, cache, train.labels, words) for probes, cache in pairs]
 
     with own_random_state(seed, network.device):
         trial_gains, gains = gains_on(some), gains_on(everything)
@@ -232,13 +253,14 @@ def tune(network: LensNetwork, train: LensExamples, fit: Fit, seed: int) -> None
         word_loss, word_choice = _losses(pilot, train, held_out).min(1)
         if untuned:
             owners = network.trained.linear.owners
+            picks = to_device(torch.eye(len(WORD_REGULARISERS))[:, word_choice], owners.device)
             best = [
-                (weights * (torch.eye(len(weights))[:, choice].to(owners) @ owners)[:, None]).sum(0)
-                for weights, choice in zip(candidates, word_choice, strict=True)
+                (weights * (pick @ owners)[:, None]).sum(0)
+                for weights, pick in zip(candidates, picks.unbind(1), strict=True)
             ]
             trials, choices = _layer_choices(network, trial_gains, best, word_loss, score)
             for probes, own, choice in zip(network.models, gains, choices, strict=True):
-                _regularise(probes.linear, own, trials, choice)
+                probes.linear.regularise(own.chosen(trials, choice))
         for probes, (_, of_all) in directions:
             of_all.give_to(probes)
         _, words = _word_probes(network, gains, word_choice[:, None], fit, everything)

@@ -10,13 +10,17 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby, repeat
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from udlens._util.errors import require_at_least
 from udlens._util.tables import Row, grouped
+from udlens._util.transfers import to_device
 from udlens.analysis import pdi
+from udlens.analysis.counting import equal_bins
 from udlens.heads import LabelHead, head_for
 from udlens.probing.examples import LensExamples
 from udlens.stats.significance import ALPHA
@@ -82,30 +86,36 @@ def sample_types(examples: LensExamples, target: str, settings: UnitSettings) ->
     return TypeSample([t[0] for t in kept], [t[1] for t in kept], np.array([t[2] for t in kept]))
 
 
-def _type_values(cache: StoredVectors, sample: TypeSample) -> Iterator[np.ndarray]:
-    """[type, unit] for each layer in the cache."""
+def _type_values(cache: StoredVectors, sample: TypeSample) -> Iterator[Tensor]:
+    """[type, unit] for each layer in the cache, on its device."""
     for place, width in enumerate(cache.widths):
-        yield cache.tokens.rows(sample.words, place)[..., :width].float().mean(1).cpu().numpy()
+        yield cache.tokens.rows(sample.words, place)[..., :width].float().mean(1)
 
 
-def _rotated(values: np.ndarray) -> np.ndarray:
+def _rotated(layers: Iterable[Tensor]) -> Iterator[Tensor]:
     """The same vectors [type, unit] on random axes, with no matrix of unit by unit.
 
     With values = R'Q', a uniform rotation takes the columns of Q to any orthonormal ones alike.
     """
-    triangle = torch.linalg.qr(torch.from_numpy(values).double().t(), mode="r").R
-    normal = np.random.default_rng(0).standard_normal((values.shape[1], len(triangle)))
-    axes, signs = torch.linalg.qr(torch.from_numpy(normal))
-    return ((axes * signs.diagonal().sign()) @ triangle).t().float().numpy()
+    for shape, alike in groupby(layers, lambda values: values.shape):
+        axes = None
+        for values in alike:
+            if axes is None:
+                normal = np.random.default_rng(0).standard_normal((shape[1], min(shape)))
+                axes, signs = torch.linalg.qr(to_device(normal, values.device))
+                axes *= signs.diagonal().sign()
+            yield (axes @ torch.linalg.qr(values.double().t(), mode="r").R).t().float()
 
 
-def _tested(
-    layers: Iterable[np.ndarray], sample: TypeSample, settings: UnitSettings
-) -> dict[str, np.ndarray]:
-    """Figures for the units of all layers in turn, which share one false discovery rate."""
+def _binned(layers: Iterable[Tensor], settings: UnitSettings) -> Tensor:
+    """[type, unit], with the units of all layers in turn. Stored vectors hold no NaN."""
+    return torch.cat([equal_bins(values.T, settings.bins) for values in layers]).T
+
+
+def _tested(binned: Tensor, sample: TypeSample, settings: UnitSettings) -> dict[str, np.ndarray]:
+    """Figures for the units of all layers, which share one false discovery rate."""
     from scipy.stats import false_discovery_control
 
-    binned = np.hstack([pdi.quantile_bins(values, settings.bins) for values in layers])
     scores, nulls, p_values = pdi.against_shared_null(binned, sample.labels, settings.permutations)
     return {
         "pdi": scores,
@@ -120,25 +130,28 @@ def _significant(figures: dict[str, np.ndarray], widths: Sequence[int]) -> list[
     return np.split(figures["q_value"] <= ALPHA, np.cumsum(widths)[:-1])
 
 
-def _top_words(values: np.ndarray, side: int, forms: Sequence[str]) -> str:
-    """The types furthest out on one side of a unit's mean, but none on which it is silent."""
-    beyond = side * (values - values.mean())
-    furthest = np.argsort(-beyond, kind="stable")[:TOP_WORDS]
-    return " ".join(forms[i] for i in furthest if beyond[i] > 0 and values[i] != 0)
+def _top_words(units: Tensor, sides: np.ndarray, forms: Sequence[str]) -> list[str | float]:
+    """The types furthest out on one side of each unit's mean, but none on which it is silent."""
+    beyond = (units - units.mean(1, keepdim=True)) * to_device(sides[:, None], units.device)
+    # The bits of positive floats have their order. Of equal values, the first type comes first.
+    keys = beyond.clamp_(min=0).abs_().view(torch.int32).long().mul_(len(forms))
+    furthest = keys.sub_(torch.arange(len(forms), device=units.device)).topk(TOP_WORDS).indices
+    shown = (beyond.gather(1, furthest) > 0) & (units.gather(1, furthest) != 0)
+    words = np.array([*forms, ""], object)[furthest.where(shown, -1).cpu().numpy()]
+    return [" ".join(filter(None, own)) or _BLANK for own in words.tolist()]
 
 
-def _marks(values: np.ndarray, significant: np.ndarray, sample: TypeSample, bins: int) -> list[Row]:
-    """For each unit of a layer, what it marks. That is blank unless the data show it."""
-    marks: list[Row] = [dict.fromkeys(("label", "side", "top_words"), _BLANK)] * len(significant)
-    units = np.flatnonzero(significant)
-    labels, sides = pdi.marked_tags(pdi.quantile_bins(values[:, units], bins), sample.labels)
-    for unit, label, side in zip(units, labels, sides, strict=True):
-        if side:
-            marks[unit] = {
-                "label": str(label),
-                "side": "high" if side > 0 else "low",
-                "top_words": _top_words(values[:, unit], side, sample.forms) or _BLANK,
-            }
+def _marks(
+    values: Tensor, binned: Tensor, significant: np.ndarray, sample: TypeSample
+) -> np.ndarray:
+    """[label, side or top words; unit]: what each unit of a layer marks, if the data show it."""
+    marks, units = np.full((3, len(significant)), _BLANK, object), np.flatnonzero(significant)
+    tested = binned.T.index_select(0, to_device(units, binned.device)).T
+    labels, sides = pdi.marked_tags(tested, sample.labels)
+    units, labels, sides = (own[sides != 0] for own in (units, labels, sides))
+    marking = values.T.index_select(0, to_device(units, values.device))
+    marks[0, units], marks[1, units] = labels, np.where(sides > 0, "high", "low")
+    marks[2, units] = np.array(_top_words(marking, sides, sample.forms), object)
     return marks
 
 
@@ -163,22 +176,16 @@ def unit_rows(
         )
         return []
     log.info("Ranking the units for %s", target)
-    columns = _tested(_type_values(train.trained, sample), sample, settings)
-    by_layer = _significant(columns, train.trained.widths)
-    units = [
-        (layer, unit, mark)
-        for layer, values, significant in zip(
-            layers, _type_values(train.trained, sample), by_layer, strict=True
-        )
-        for unit, mark in enumerate(_marks(values, significant, sample, settings.bins))
-    ]
-    rows: list[Row] = []
-    for i in np.argsort(-columns["excess"], kind="stable"):
-        layer, unit, mark = units[i]
-        figures = {name: float(values[i]) for name, values in columns.items()}
-        where: Row = {"target": target, "layer": layer, "unit": unit}
-        rows.append({**where, **figures, **mark, "word_types": len(sample.forms)})
-    return rows
+    cache, widths = train.trained, train.trained.widths
+    binned = _binned(_type_values(cache, sample), settings)
+    figures = _tested(binned, sample, settings)
+    by_layer = _type_values(cache, sample), binned.split(widths, 1), _significant(figures, widths)
+    marks = np.hstack([_marks(*own, sample) for own in zip(*by_layer, strict=True)])
+    where = np.repeat(layers, widths), np.concatenate([*map(np.arange, widths)])
+    order = np.argsort(-figures["excess"], kind="stable")
+    columns = [own[order].tolist() for own in (*where, *figures.values(), *marks)]
+    cells = zip(repeat(target), *columns, repeat(len(sample.forms)))
+    return [dict(zip(COLUMNS, own, strict=True)) for own in cells]
 
 
 def count_rows(
@@ -195,10 +202,10 @@ def count_rows(
         sample = sample_types(train, target, settings)
         found = Counter(unit["layer"] for unit in own if float(unit["q_value"]) <= ALPHA)
         counts = {"units": widths, "significant": [found[layer] for layer in layers]}
-        others = {"rotated": map(_rotated, _type_values(train.trained, sample))}
+        others = {"rotated": _rotated(_type_values(train.trained, sample))}
         controls = {"control": _type_values(train.control, sample)} if train.control else {}
         for name, values in {**others, **controls}.items():
-            by_layer = _significant(_tested(values, sample, settings), widths)
+            by_layer = _significant(_tested(_binned(values, settings), sample, settings), widths)
             counts[f"significant_{name}"] = [int(part.sum()) for part in by_layer]
         for place, layer in enumerate(layers):
             figures = {name: values[place] for name, values in counts.items()}

@@ -1,18 +1,19 @@
 """Faster kernels for a frozen model in float32, which compute what its own modules do.
 
-torch multiplies matrices with Intel's MKL, which on AMD's processors runs at about half the speed
-of oneDNN, which torch has too. And GPT-2's GELU is written as eight operations, where one will do.
+Its linear maps go to oneDNN where that is faster. And GPT-2's GELU is written as eight operations,
+where one will do.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from udlens._util.products import onednn_linear, prefers_onednn
 from udlens.runtime.blocks import running_instead
 
 #: oneDNN compiles a kernel for each shape, which does not pay for fewer weights.
@@ -61,32 +62,15 @@ def _map(part: Any, _: object, inputs: Tensor) -> Tensor:
 
 def _suits(weight: Any) -> bool:
     ordinary = type(weight) is nn.Parameter and weight.dtype == torch.float32
-    return ordinary and weight.is_cpu and weight.numel() >= _FEWEST_WEIGHTS and _prefers_onednn()
-
-
-@cache
-def _prefers_onednn() -> bool:
-    """The operation is the one that `torch.compile` calls, and no part of torch's public API."""
-    has_both = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    return has_both and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
-
-
-def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """The rows are padded to one of a few sizes, since each size's kernel keeps over half a MB."""
-    rows = inputs.reshape(-1, inputs.shape[-1])
-    missing = -len(rows) % max(16, 2 ** (len(rows).bit_length() - 4))
-    padded = functional.pad(rows, (0, 0, 0, missing)) if missing else rows
-    outputs = torch.ops.mkldnn._linear_pointwise(padded, weight, bias, "none", [], "")
-    # No view, which autograd would not let a model change in place.
-    return outputs.resize_(*inputs.shape[:-1], len(weight))
+    return ordinary and weight.is_cpu and weight.numel() >= _FEWEST_WEIGHTS and prefers_onednn()
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.weight = weight
-        return _product(inputs, weight, bias)
+        return onednn_linear(inputs, weight, bias)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _product(gradient, context.weight.t()), None, None
+        return onednn_linear(gradient, context.weight.t()), None, None

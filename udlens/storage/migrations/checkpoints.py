@@ -64,7 +64,8 @@ def _spread_keywords(options: dict[str, Any]) -> None:
 def _from_format_2(checkpoint: dict[str, Any], record: dict[str, Any]) -> None:
     """Three entries got plainer names, and a parser got models of its tags' sequences."""
     if record.get("task") == "lens":  # whose probes were all regularised alike
-        for options in (record["config"].get("model", {}), checkpoint.get("hyper_parameters", {})):
+        given = record["config"].get("model", {}), checkpoint.get("hyper_parameters", {})
+        for options in (*given, record["settings"]):
             options["tuning_words"] = 0
     sections = (record.get("config", {}).get(name) or {} for name in ("plane", "curve"))
     record["tightened"] = any(own.get("enabled") and own.get("tighten") for own in sections)
