@@ -72,13 +72,14 @@ def test_a_step_never_waits_and_costs_the_same_for_any_number_of_layers(metered,
 
 
 @pytest.mark.parametrize("caller", ["notebook", "command"])
-def test_more_words_add_no_wait_and_no_traffic_that_grows_with_the_width(caller, metered, tmp_path):
+def test_more_words_add_no_wait_and_no_traffic_that_grows_with_the_width(caller, metered, tmp_path, monkeypatch):
     """Weights and tables cross too, but they are the same for any number of words."""
     width, layers = 320, 3
     folder = model(tmp_path / "model", hidden_size=width)
 
     def counted(sentences):
         data = tmp_path / f"data-{sentences}"
+        monkeypatch.setenv("UDLENS_CACHE", str(data / "cache"))
         for split, own in {"train": TRAIN[:sentences], "dev": DEV}.items():
             write_conllu(data / f"x-{split}.conllu", own)
         options = "--model.rank=4 --trainer.max_epochs=1 --data.batch_words=500 --lens.bins=4 "
@@ -98,7 +99,7 @@ def test_more_words_add_no_wait_and_no_traffic_that_grows_with_the_width(caller,
     assert many.bytes_in - few.bytes_in < added / 2  # indices and labels alone
     # Targets that choose one ridge share its factor, and with it a wait.
     assert abs(many.waits - few.waits) <= 4 * (layers + 1)
-    assert waits_of(many) < 70 + 16 * layers
+    assert waits_of(many) < 80 + 12 * layers
 
 
 def test_the_tables_are_the_cpus_however_little_memory_is_free(tmp_path, monkeypatch):

@@ -74,6 +74,7 @@ def _columns(sums: _Sums, words: np.ndarray, known: np.ndarray) -> dict[str, np.
 def layer_rows(network: LensNetwork, counts: Tally) -> list[Row]:
     """A row for each target and layer. Losses are in nats."""
     layers, linear = network.sizes.layers, network.trained.linear
+    best = network.best.tolist()
     gains, live = linear.alone_gain.cpu() > 0, linear.tokens.scale.cpu()[..., None] > 0
     whitened = gains[:, linear.tokens.units :].any(1)
     units_read = ((gains[:, : linear.tokens.units] | whitened[:, None]) & live).sum(1)
@@ -95,7 +96,7 @@ def layer_rows(network: LensNetwork, counts: Tally) -> list[Row]:
         for j, layer in enumerate(layers):
             figures = {name: float(values[j]) for name, values in by_layer.items()}
             chosen = {
-                "best": int(j == network.best[i]),
+                "best": int(j == best[i]),
                 "units_read": int(units_read[j, i]),
                 "whitened": int(whitened[j, i]),
             }
@@ -109,7 +110,7 @@ def relation_rows(network: LensNetwork, counts: Tally) -> list[Row]:
         return []
     rows: list[Row] = []
     sums = counts.relations.double().numpy()
-    best = network.best[list(network.labels).index(TREE)]
+    best = int(network.best[list(network.labels).index(TREE)])
     for i, relation in enumerate([*network.labels[TREE], UNSEEN]):
         own = sums[sums[:, i, 0] > 0, i]
         for j, layer in enumerate(network.sizes.layers if len(own) else []):
