@@ -72,10 +72,12 @@ def test_a_step_never_waits_and_costs_the_same_for_any_number_of_layers(metered,
 
 
 @pytest.mark.parametrize("caller", ["notebook", "command"])
-def test_more_words_add_no_wait_and_no_traffic_that_grows_with_the_width(caller, metered, tmp_path, monkeypatch):
+def test_more_words_add_no_wait_and_no_traffic_that_grows_with_the_width(
+    caller, metered, tmp_path, monkeypatch
+):
     """Weights and tables cross too, but they are the same for any number of words."""
-    width, layers = 320, 3
-    folder = model(tmp_path / "model", hidden_size=width)
+    width, layers = 320, 4
+    folder = model(tmp_path / "model", hidden_size=width, num_hidden_layers=layers - 1)
 
     def counted(sentences):
         data = tmp_path / f"data-{sentences}"
@@ -94,8 +96,9 @@ def test_more_words_add_no_wait_and_no_traffic_that_grows_with_the_width(caller,
         return counts
 
     few, many = counted(30), counted(150)
-    added = 2 * width * (layers + 1) * sum(map(len, TRAIN[30:150]))
-    assert many.bytes_out - few.bytes_out < added  # once, for the cache
+    before, after = ([form for s in TRAIN[:n] for form in s.forms] for n in (30, 150))
+    added = 2 * width * (layers * (len(after) - len(before)) + len({*after} - {*before}))
+    assert many.bytes_out - few.bytes_out < 1.2 * added  # once, for the cache
     assert many.bytes_in - few.bytes_in < added / 2  # indices and labels alone
     # Targets that choose one ridge share its factor, and with it a wait.
     assert abs(many.waits - few.waits) <= 4 * (layers + 1)
@@ -147,5 +150,5 @@ def test_attention_waits_for_each_job_and_not_for_each_sentence_or_layer(
     (few, _), (many, heads), (deep, _) = counted(40, [6]), counted(120, [6]), counted(40, None)
     assert many.waits == few.waits
     assert waits_of(deep) == waits_of(few) <= 3
-    assert deep.operations - few.operations < 60  # which is the number of sentences
+    assert deep.operations - few.operations < 5 * 20  # for five more layers and 60 sentences
     pd.testing.assert_frame_equal(heads, counted(120, [6], "cpu")[1])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -147,11 +148,18 @@ def attention_exit(block: nn.Module, probe: Probe) -> list[nn.Module]:
     return []
 
 
-def attention_weights(output: object, length: int) -> Tensor | None:
+#: Where in its output a module was seen to give its weights. Looking makes the host wait.
+_WEIGHTS_AT = WeakKeyDictionary[nn.Module, int]()
+
+
+def attention_weights(module: nn.Module, output: object, length: int) -> Tensor | None:
     """[window, head, piece, piece], if a module's output holds such weights beside its vectors."""
-    for part in output[1:] if isinstance(output, tuple) else ():
+    for place, part in enumerate(output[1:] if isinstance(output, tuple) else ()):
         square = isinstance(part, Tensor) and part.dim() == 4 and part.shape[2:] == (length,) * 2
+        if square and _WEIGHTS_AT.get(module) == place:
+            return part
         # T5's position biases have the same shape.
         if square and part.min() >= 0 and 0 < part.sum(-1).max() < 1.05:
+            _WEIGHTS_AT[module] = place
             return part
     return None

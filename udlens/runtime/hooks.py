@@ -101,9 +101,9 @@ class Hooks:
     def _output(self, kind: Kind, _: nn.Module, __: tuple, output: Any) -> Any:
         return self._visit_first(site, output) if (site := self._here(kind)) else None
 
-    def _weights(self, kind: Kind, _: nn.Module, __: tuple, output: object) -> None:
+    def _weights(self, kind: Kind, module: nn.Module, _: tuple, output: object) -> None:
         if (site := self._here(kind)) and site not in self.output.activations:
-            weights = blocks.attention_weights(output, self.shape[1])
+            weights = blocks.attention_weights(module, output, self.shape[1])
             if weights is not None:
                 self._keep(site, weights)
 
