@@ -35,6 +35,8 @@ def main(device: str, module: str, *arguments: str) -> None:
         if device == "cuda":
             torch.cuda.synchronize()
         cost["ended"] = time.time()
+        if writer := sys.modules.get("udlens.store.writer"):
+            writer.finish_writing()  # which holds nothing up, but is to be counted
     print("COST", json.dumps(cost | {name: getattr(counts, name) for name in COUNTS if counts}))
 
 

@@ -104,7 +104,7 @@ class Event:
         self._sent, self._copies = _sent, copies.queued()
 
     def synchronize(self):
-        copies.finish(self._copies)
+        timed(copies.finish)(self._copies)
         if self._sent == _sent and threading.current_thread() is threading.main_thread():
             _wait()
 
@@ -183,7 +183,7 @@ def _reads_values(op):
 
 
 def _wait():
-    copies.finish()
+    timed(copies.finish)()
     for counts in _running:
         counts.waited_at[_line()] += 1
 

@@ -61,6 +61,12 @@ class RowFile:
             sums, notes = record["sums"] | {str(part): digest}, record["notes"] | notes
             self._note({"width": packed.shape[1] - 1, "sums": sums, "notes": notes})
 
+    def release(self) -> None:
+        """Have the system send what it holds of the file to the disk, and keep no copy."""
+        if hasattr(os, "posix_fadvise"):
+            with suppress(OSError), self.path.open("rb") as stream:
+                os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
     def _note(self, record: dict[str, Any]) -> None:
         """Under the write lock."""
         draft = self.folder / "parts.partial"

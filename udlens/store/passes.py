@@ -126,7 +126,26 @@ class Passes:
         self._unseen.append(_Pass(task, parts, power))
         for part, rows in by_part.items() if matrix.files else ():
             views = memory.views(matrix.spans[part]) if memory else [rows]
-            self.writer.add(partial(_write, matrix, part, views, power, locks.pop(part)))
+            self.writer.add(partial(self._write, matrix, part, views, power, locks.pop(part)))
+
+    def _write(
+        self,
+        matrix: StoredRows,
+        part: int,
+        views: list[Tensor],
+        power: Callable[[], Tensor],
+        lock: ExitStack,
+    ) -> None:
+        """In the writer's thread. What is not a number stays out, and `look` refuses it."""
+        with lock, writing_cache(matrix.files[0].folder.parent):
+            if power().isnan():
+                return
+            notes = {name: note for name, note in matrix.notes.items() if name != "scaled"}
+            for file, cells in zip(matrix.files, on_host(views, matrix.widths), strict=True):
+                file.write(part, cells, notes | ({"scaled": True} if cells[:, 0].any() else {}))
+                # No process here will read it, and a copy would crowd out the model's files.
+                if matrix.memory and self.room.neighbours == 1:
+                    file.release()
 
     def _place(self, matrix: StoredRows) -> None:
         """Find room for a matrix, whose size only its first pass shows."""
@@ -187,15 +206,3 @@ def _checked(task: Task, found: list[Tensor], words: int) -> list[Tensor]:
             )
         widths[layer] = expected[1]
     return [clipped(task.source, vectors) for vectors in found]
-
-
-def _write(
-    matrix: StoredRows, part: int, views: list[Tensor], power: Callable[[], Tensor], lock: ExitStack
-) -> None:
-    """In the writer's thread. What is not a number stays out, and `Passes` refuses it."""
-    with lock, writing_cache(matrix.files[0].folder.parent):
-        if power().isnan():
-            return
-        notes = {name: note for name, note in matrix.notes.items() if name != "scaled"}
-        for file, cells in zip(matrix.files, on_host(views, matrix.widths), strict=True):
-            file.write(part, cells, notes | ({"scaled": True} if cells[:, 0].any() else {}))
