@@ -229,6 +229,10 @@ class ParserModule(HeadsModule):
         source = self.network.tuned_source or (restore_source(self.source) if self.source else None)
         return Parser(self.network.eval(), source, self.beta_policy.rate_table)
 
+    def weights(self, warming: bool = False) -> tuple[float, float]:
+        """Beta and gamma."""
+        return self.beta_policy.weights(self.progress if warming else 1.0)
+
     def on_train_batch_start(self, batch: ParserBatch, batch_idx: int) -> None:
         super().on_train_batch_start(batch, batch_idx)
         self.beta_policy.rate_table = None  # it was of earlier weights
@@ -257,7 +261,7 @@ class ParserModule(HeadsModule):
         self.beta_policy.calibrate(self.network, self.examples("dev"), self.validating_in_training)
 
     def summarise(self, totals: dict[str, float]) -> dict[str, float]:
-        results, (beta, gamma) = super().summarise(totals), self.beta_policy.weights()
+        results, (beta, gamma) = super().summarise(totals), self.weights()
         results["objective"] += beta * results.get("i_xt", 0) + gamma * results.get("i_context", 0)
         return results | {"beta": beta} if self.steered else results
 
