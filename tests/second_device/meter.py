@@ -81,9 +81,9 @@ def timed(kernel):
 
     @wraps(kernel)
     def call(*args, **kwargs):
-        if not _running or getattr(_inside, "kernel", False):
+        if not _meters() or getattr(_inside, "kernel", False):
             return kernel(*args, **kwargs)
-        started, _inside.kernel, meters = time.thread_time(), True, _running.copy()
+        started, _inside.kernel, meters = time.thread_time(), True, _meters()
         try:
             return kernel(*args, **kwargs)
         finally:
@@ -111,23 +111,27 @@ class Event:
 
 @contextmanager
 def unmetered():
-    paused = _running.copy()
-    _running.clear()
+    """For this thread alone, since a backward pass runs on two at once."""
+    paused, _inside.unmetered = getattr(_inside, "unmetered", False), True
     try:
         yield
     finally:
-        _running.extend(paused)
+        _inside.unmetered = paused
+
+
+def _meters():
+    return [] if getattr(_inside, "unmetered", False) else _running.copy()
 
 
 def copied_in(tensor, non_blocking=False):
-    for counts in _running:
+    for counts in _meters():
         counts.bytes_in += tensor.nbytes
     if not non_blocking:
         _wait()
 
 
 def copied_out(tensor, non_blocking=False):
-    for counts in _running:
+    for counts in _meters():
         counts.bytes_out += tensor.nbytes
     if not non_blocking:
         _wait()
@@ -136,10 +140,10 @@ def copied_out(tensor, non_blocking=False):
 def sent(op, args, kwargs):
     """Count one operation, of which at least one argument or the result is on the device."""
     global _sent
-    if op.is_view or not (_running or copies.are_pending()):
+    if op.is_view or not (_meters() or copies.are_pending()):
         return
     _sent += 1
-    for counts in _running:
+    for counts in _meters():
         counts.operations += 1
     packet = op.overloadpacket
     if packet is aten.copy_:
@@ -184,7 +188,7 @@ def _reads_values(op):
 
 def _wait():
     timed(copies.finish)()
-    for counts in _running:
+    for counts in _meters():
         counts.waited_at[_line()] += 1
 
 
