@@ -25,6 +25,7 @@ from udlens.networks.biaffine import distance_buckets
 from udlens.probing.ablation import silenced_accuracy
 from udlens.probing.directions import _Batch
 from udlens.probing.examples import LensExamples, labels_of
+from udlens.probing.gains import Gained
 from udlens.probing.layers import Gains, LensSizes
 from udlens.probing.network import LensNetwork
 from udlens.probing.scores import LOGIT_SCALES, tally
@@ -184,6 +185,22 @@ def test_the_faster_product_has_torchs_values_and_gradients(stack, monkeypatch):
         return found, torch.autograd.grad(found.sin().sum(), (left, right))
 
     torch.testing.assert_close(results(products.product), results(torch.matmul), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("worthwhile", [0, math.inf])
+def test_skipping_the_gains_of_zero_changes_no_output_or_gradient(worthwhile, monkeypatch):
+    monkeypatch.setattr("udlens.probing.gains._WORTHWHILE", worthwhile)
+    owners, gain = torch.eye(2)[:, [0, 0, 1, 0, 0, 0]], torch.zeros(5, 20, 2)
+    gain[0] = 2
+    gain[1, :12, 1], gain[1, 12:18, 0] = 1, 0.5
+    gain[2, 2:12] = torch.rand(10, 2) * (torch.rand(10, 2) > 0.3)
+    gain[3, 18:, 1] = 1
+    inputs, weights = torch.randn(5, 7, 20), torch.randn(5, 20, 6, requires_grad=True)
+    found, expected = (
+        (own, torch.autograd.grad(own.sin().sum(), weights))
+        for own in (Gained(gain, owners)(inputs, weights), inputs @ (weights * (gain @ owners)))
+    )
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("types, bins", [(7, 16), (40, 2), (101, 16), (600, 300)])

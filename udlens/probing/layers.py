@@ -1,4 +1,4 @@
-"""Linear probes on all layers at once: two matrix products give every probe's every output.
+"""Linear probes on all layers at once: a few matrix products give every probe's every output.
 
 With L layers, the `probe` axis has 2L + 1 entries: each layer alone, each layer together with the
 word's type vector, and last the type vector alone. No two probes share a weight that is trained.
@@ -22,6 +22,7 @@ from udlens._util.products import product
 from udlens._util.transfers import to_device
 from udlens.networks.dropout import dropout, dropout_mask
 from udlens.networks.layout import Movable
+from udlens.probing.gains import Gained
 from udlens.probing.scaling import Scaler
 from udlens.store.vectors import StoredVectors
 
@@ -95,7 +96,7 @@ class LayerProbes(nn.Module):
     owners: Tensor
     #: The features for which there are weights, and those that training has to compute.
     _held = _span = slice(None)
-    _even, _trials = False, 1
+    _trials = 1
 
     def __init__(
         self,
@@ -122,6 +123,7 @@ class LayerProbes(nn.Module):
             self.word = nn.Parameter(on_type.repeat(count + 1, 1, 1))
         self.word_again = nn.Parameter(on_type.clone())
         self.bias = nn.Parameter(torch.zeros(2 * count + 1, 1, len(spread)))
+        self._gained: dict[str, Gained] = {}
         self.register_buffer("owners", owners, persistent=False)
         for name, shape in {
             "alone_gain": (count, width),
@@ -165,21 +167,19 @@ class LayerProbes(nn.Module):
     def train(self, mode: bool = True) -> Self:
         """Gains stay as they are in training, so this is where it finds what it can skip."""
         if mode:
-            self._span = self._features_read()
-            gains = torch.cat([self.alone_gain, self.joint_gain])[:, self._span]
-            self._even = bool((gains == gains[:, :1]).all())
+            self._span, self._gained = self._features_read(), {}
         return super().train(mode)
 
-    def _read(self, layers: Tensor, weights: Tensor, gain: Tensor, start: Tensor) -> Tensor:
-        """`start` and what the probes add to it, [layer, word, output]."""
+    def _read(self, layers: Tensor, name: str) -> Tensor:
+        """What the probes `alone` or `joint` give, [layer, word, output]."""
+        weights, gain = getattr(self, name), getattr(self, f"{name}_gain")
         if not self.training:  # when there are far more words than outputs to whiten
             weights = weights * (gain[:, self._held] @ self.owners)
-            return start + product(layers, self.tokens.on_units(weights, self._held))
-        gain = gain[:, self._span]
+            return product(layers, self.tokens.on_units(weights, self._held))
+        if name not in self._gained:
+            self._gained[name] = Gained(gain[:, self._span], self.owners)
         weights = weights if self._span == self._held else weights[:, self._span]
-        if self._even:  # such a gain goes on the outputs, which are far fewer
-            return start.addcmul(product(layers, weights), gain[:, :1] @ self.owners)
-        return start + product(layers, weights * (gain @ self.owners))
+        return self._gained[name](layers, weights)
 
     def forward(self, vectors: Vectors) -> Tensor:
         """[probe, word, output]."""
@@ -198,8 +198,8 @@ class LayerProbes(nn.Module):
         bias, other_biases = self.bias.split([len(layers), len(layers) + 1])
         beside, by_itself = other_biases.addcmul(word, share[:, None]).split([len(layers), 1])
         outputs = [
-            self._read(layers, self.alone, self.alone_gain, bias),
-            self._read(layers, self.joint, self.joint_gain, beside),
+            bias + self._read(layers, "alone"),
+            beside + self._read(layers, "joint"),
             by_itself + product(again, self.word_again * (self.again_gain @ self.owners)),
         ]
         by_trial = [own.unflatten(2, (self._trials, -1)).movedim(2, 0) for own in outputs]
@@ -212,6 +212,7 @@ class WordProbes(nn.Module):
     def __init__(self, spread: Tensor, gains: Tensor, like: LayerProbes) -> None:
         super().__init__()
         self.types, self.rate, self.gains = like.types, like.rate, gains @ like.owners
+        self._gained = Gained(gains, like.owners)
         first = to_device(torch.randn(gains.shape[1], len(spread)) * spread, gains.device)
         self.weights = nn.Parameter(first.repeat(len(gains), 1, 1))
         self.bias = nn.Parameter(gains.new_zeros(len(gains), 1, len(spread)))
@@ -223,4 +224,4 @@ class WordProbes(nn.Module):
     def forward(self, vectors: Vectors) -> Tensor:
         types = self.types.features(vectors.types).index_select(0, vectors.form_ids)
         types = dropout(types, self.rate, self.training)
-        return self.bias + product(types.expand(len(self.bias), -1, -1), self.on_types())
+        return self.bias + self._gained(types.expand(len(self.bias), -1, -1), self.weights)

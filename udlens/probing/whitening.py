@@ -45,8 +45,9 @@ class Moments:
     ) -> "Moments":
         """`pairs` has the vectors of the two sides, each [pair, unit]."""
         paired = {target: product(own.T, others) for target, (own, others) in pairs.items()}
-        crossed = [product(own.T, vectors).T for own in covariates]
-        return cls(len(vectors), product(vectors.T, vectors), crossed, paired)
+        sums = product(vectors.T, torch.cat([vectors, *covariates], dim=1))
+        squares, *crossed = sums.split([own.shape[1] for own in (vectors, *covariates)], dim=1)
+        return cls(len(vectors), squares.contiguous(), [own.clone() for own in crossed], paired)
 
     def __add__(self, other: "Moments") -> "Moments":
         return Moments(
