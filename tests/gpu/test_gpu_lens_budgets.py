@@ -15,6 +15,7 @@ from udlens.probing.layers import LensSizes
 from udlens.probing.network import LensNetwork
 from udlens.probing.scores import tally
 from udlens.probing.training import Training
+from udlens.probing.whitening import Moments, Whitening
 from udlens.store.vectors import StoredVectors
 from udlens.store.writer import finish_writing
 from udlens.treebank import Treebank
@@ -116,6 +117,27 @@ def test_the_tables_are_the_cpus_however_little_memory_is_free(tmp_path, monkeyp
     np.testing.assert_allclose(found.ablation.score, expected.ablation.score, atol=10 * tolerance)
     if DEVICE == "sim":
         pd.testing.assert_frame_equal(found.unit_counts, expected.unit_counts)
+
+
+def test_a_wide_layer_is_whitened_as_on_the_cpu_with_few_waits(metered, monkeypatch):
+    monkeypatch.setattr("udlens.probing.whitening._NARROW", 100)
+    vectors = torch.randn(1500, 420, generator=torch.Generator().manual_seed(0))
+
+    def whitened(vectors):
+        fitted, held_out = (
+            Moments.of(own, [own[:, :4] + own.roll(1, 0)[:, :4]], {0: (own, own.roll(1, 0))})
+            for own in vectors.split(1000)
+        )
+        whitening = Whitening(fitted)
+        found = vectors[:50] @ whitening.directions(0, *whitening.best_ridges(held_out), 12)
+        return found @ found.T
+
+    on_device = vectors.to(DEVICE)
+    with metered() as counts:
+        found = whitened(on_device)
+    assert counts.waits == 3  # for the ridge, its factor and the eigenvectors
+    assert counts.bytes_in + counts.bytes_out < 1000
+    torch.testing.assert_close(found.cpu(), whitened(vectors), atol=1e-3, rtol=0)
 
 
 def test_pdi_and_its_null_are_the_cpus(monkeypatch):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from udlens._util.devices import own_random_state
 from udlens._util.products import product
 
 #: Lanczos takes this many steps, each with a quarter as many vectors as are asked for.
@@ -35,7 +36,8 @@ def leading(matrix: Tensor, count: int) -> tuple[Tensor, Tensor]:
 def _lanczos(matrix: Tensor, block: int) -> tuple[Tensor, Tensor]:
     """An orthonormal basis [row, vector], and the matrix in that basis [vector, column]."""
     basis, seen = (matrix.new_empty(_STEPS * block, size) for size in matrix.shape)
-    basis.normal_(generator=torch.Generator(matrix.device).manual_seed(0))
+    with own_random_state(0, matrix.device):
+        basis.normal_()
     vectors = torch.zeros_like(basis[:block])
     for done in range(0, len(basis), block):
         # Where the basis holds all of a vector already, this noise takes over, and not rounding.
