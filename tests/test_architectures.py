@@ -108,6 +108,16 @@ def test_each_layer_is_its_blocks_own_alone_and_in_a_batch(kind, path, tmp_path)
                 torch.testing.assert_close(actual, pooled(own, alignment), atol=1e-4, rtol=1e-4)
 
 
+def test_a_model_that_pads_only_long_texts_is_read_at_each_words_own_places(tmp_path):
+    model, text = tiny_model("reformer"), [["otters"] * 10, ["herons"] * 10]
+    found = activations(saved(model, tmp_path), text, [1])
+    for words, cut, actual in zip(text, found.alignments, found.by_sentence(1), strict=True):
+        ids = torch.tensor([tokenizer()(" ".join(words))["input_ids"]])
+        (own,) = model(ids, output_hidden_states=True).hidden_states[1]
+        assert len(own) > ids.shape[1]
+        torch.testing.assert_close(actual, pooled(own, cut), atol=1e-4, rtol=1e-4)
+
+
 def by_autograd(model, path, ids, direction):
     """At layer 2, what the output projection reads, and its gradient for a sum over the top."""
     runner, _, stack = path.rpartition(":")

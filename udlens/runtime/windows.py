@@ -61,13 +61,13 @@ class Windows:
         def run(batch: Sequence[int]) -> tuple[Tensor, dict[Site, Tensor]]:
             rows, own = np.full(len(windows), -1), [windows[i] for i in batch]
             rows[batch] = np.arange(len(batch))
-            read = np.flatnonzero(rows[owners] >= 0)
-            flat = rows[owners[read]] * max(map(len, own)) + columns[read]
+            read, longest = np.flatnonzero(rows[owners] >= 0), max(map(len, own))
+            flat = rows[owners[read]] * longest + columns[read]
             index, targets = to_device(np.stack([flat, words[read]]), device)
 
             def unpadded(activations: Tensor) -> Tensor:
-                kept = activations.flatten(0, 1).index_select(0, index.to(activations.device))
-                return kept.to(device)
+                pieces = activations[:, :longest].flatten(0, 1)  # a model may pad further
+                return pieces.index_select(0, index.to(pieces.device)).to(device)
 
             return targets, self._run(own, {site: unpadded for group in groups for site in group})
 
