@@ -20,6 +20,7 @@ from udlens.embeddings.lookup import open_source, restore_source
 from udlens.lens import probe
 from udlens.probing.reader import LayerReader
 from udlens.runtime.transformer import Transformer
+from udlens.store.disk import RowFile
 from udlens.store.rows import as_stored
 from udlens.store.vectors import StoredVectors
 from udlens.treebank.generated import Language
@@ -97,6 +98,16 @@ def test_rows_that_a_copy_left_as_zeros_are_filled_again(source, monkeypatch):
         file.path.write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0"))
     filled(source, SENTENCES)
     assert {file: file.path.read_bytes() for file in wholes} == wholes
+
+
+def test_a_lost_record_costs_a_running_reader_no_rows(source, monkeypatch):
+    monkeypatch.setattr("udlens.store.vectors.PART_WORDS", 60)
+    running = filled(source, SENTENCES)
+    (file,) = running.tokens.files
+    first_part = file.mapped()[file.spans[0]].copy()
+    (file.folder / "parts.json").unlink()
+    RowFile(file.folder, file.spans).write(0, first_part, {})
+    assert_right(running, source)
 
 
 def test_a_checked_file_is_not_read_again_until_it_changes(source, monkeypatch):

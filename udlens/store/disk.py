@@ -52,10 +52,10 @@ class RowFile:
             record = self.refresh()  # and not `self.record`, which another thread sets too
             if str(part) in record["sums"]:
                 return
+            self.path.touch()  # and never emptied, since a run may read rows whose record is lost
             # Plain writes, because writing through a mapping turns a full disk into a bus error.
-            with self.path.open("r+b" if record["sums"] else "wb") as stream:
-                if not record["sums"]:
-                    stream.truncate(self.spans[-1].stop * row_bytes)
+            with self.path.open("r+b") as stream:
+                stream.truncate(self.spans[-1].stop * row_bytes)
                 stream.seek(self.spans[part].start * row_bytes)
                 stream.write(packed.data)
             sums, notes = record["sums"] | {str(part): digest}, record["notes"] | notes
