@@ -16,6 +16,7 @@ from helpers import DEVICE, ON_DEVICE, summary, udlens
 
 from udlens import UdlensError
 from udlens.data.examples import ParserExamples
+from udlens.embeddings.bands import BandedSource
 from udlens.embeddings.lookup import open_language_model, open_source
 from udlens.lens import activations
 from udlens.probing.examples import LensExamples, labels_of
@@ -24,6 +25,7 @@ from udlens.runtime.backbone import Backbone
 from udlens.runtime.spec import LoadingSpec
 from udlens.runtime.windows import Windows
 from udlens.store.disk import RowFile
+from udlens.store.filling import fill_together
 from udlens.store.joined import JoinedVectors
 from udlens.store.vectors import StoredVectors
 from udlens.store.writer import finish_writing
@@ -178,7 +180,7 @@ def test_batches_follow_the_free_memory_and_change_no_vector(source, memory_of, 
 
 
 def test_each_model_runs_only_on_the_device_and_is_freed_before_the_next(wide, monkeypatch):
-    run, models = Backbone.run, []
+    run, models, left = Backbone.run, [], []
 
     def spy(backbone, *args, **options):
         assert backbone.device.type == DEVICE
@@ -186,14 +188,27 @@ def test_each_model_runs_only_on_the_device_and_is_freed_before_the_next(wide, m
         models.append(weakref.ref(backbone.table))
         return run(backbone, *args, **options)
 
+    def note_what_is_left():
+        left.append({model() for model in models})
+
     monkeypatch.setattr(Backbone, "run", spy)
+    monkeypatch.setattr(torch.accelerator, "empty_cache", note_what_is_left)
     gc.disable()
     try:
         stored = LayerReader(open_source(wide), control=True).cache([SENTENCES[:5]], DEVICE)
     finally:
         gc.enable()
     assert len(stored[0]) == 2
-    assert {model() for model in models} == {None}
+    assert left == [{None}, {None}]
+
+
+def test_a_model_that_is_read_in_bands_is_freed_too(wide, monkeypatch):
+    source, left = BandedSource(open_source(wide), [[0], [1, 2]]), []
+    source.network.cycle = [source.network]
+    network = weakref.ref(source.network)
+    monkeypatch.setattr(torch.accelerator, "empty_cache", lambda: left.append(network()))
+    fill_together(StoredVectors(source, SENTENCES[:5]).tasks(), DEVICE, free=True)
+    assert left == [None]
 
 
 def test_a_language_model_is_tried_on_the_device_too(tmp_path, monkeypatch):

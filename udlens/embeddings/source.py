@@ -1,10 +1,8 @@
 """The interface of everything that turns words into vectors."""
 
 import copy
-import gc
 import hashlib
 import json
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, Self, cast
@@ -266,15 +264,6 @@ def words_at_once(device: torch.device, widths: Sequence[int]) -> int:
         return 0
     fitting = free_memory(device) // (2 * _BYTES_IN_FLIGHT * sum(widths))
     return min(_MOST_WORDS, power_of_two(fitting))
-
-
-def free_network(source: EmbeddingSource, device: torch.device) -> None:
-    """Unload, and give a device its memory back at once, even if the network refers to itself."""
-    loaded = source._network is not None and source._borrowed is None
-    network = weakref.ref(source._network) if loaded else lambda: None
-    source.unload()
-    if device.type != "cpu" and network() is not None:
-        gc.collect()
 
 
 def clipped(source: EmbeddingSource, vectors: Tensor) -> Tensor:

@@ -4,7 +4,9 @@ Each part is written on its own. A fill that was interrupted therefore goes on f
 stopped, and several processes can share one.
 """
 
+import gc
 import logging
+import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,7 +17,8 @@ from udlens._util.devices import cpu_by_default, ending_together, usable_device
 from udlens._util.errors import UdlensError
 from udlens._util.progress import progress
 from udlens._util.tables import grouped
-from udlens.embeddings.source import free_network
+from udlens.embeddings.bands import BandedSource
+from udlens.embeddings.source import EmbeddingSource
 from udlens.store.disk import RowFile
 from udlens.store.matrix import READING_THREADS, StoredRows
 from udlens.store.memory import Room
@@ -62,7 +65,7 @@ def fill_together(
                 passes.model_follows = left > 1
                 _share(own, passes, workers)
                 if free:
-                    free_network(own[0].source, room.device)
+                    _free(own[0].source, room.device)
             room.awaited = 0, 0
             for matrix in matrices:
                 _settle(matrix, room, writer)
@@ -122,6 +125,17 @@ def _fill(parts: list[_Part], passes: Passes, quiet: bool) -> bool:
             parts = [part for part in parts if part not in done]
         passes.look()
     return True
+
+
+def _free(source: EmbeddingSource, device: torch.device) -> None:
+    """Unload, and hand a device's memory back. cuSOLVER and NCCL cannot use what torch keeps."""
+    holder = source.inner if isinstance(source, BandedSource) else source
+    network = None if holder._network is None else weakref.ref(holder._network)
+    source.unload()
+    if network and device.type != "cpu":
+        if network() is not None and holder._borrowed is None:  # it refers to itself
+            gc.collect()
+        torch.accelerator.empty_cache()
 
 
 def _settle(matrix: StoredRows, room: Room, writer: Writer) -> None:

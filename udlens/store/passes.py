@@ -77,13 +77,13 @@ class Passes:
     def look(self, but: int = 0) -> None:
         """Wait for the passes, but for the last so many, and count their rows as there."""
         while len(self._unseen) > but:
-            task, parts, power = self._unseen.popleft()
-            if power().isnan():
+            task, parts, arrived = self._unseen.popleft()
+            if (power := arrived()).isnan():
                 raise UdlensError(
                     f"{task.source.location} gives NaN or infinity for some words; "
                     "check its weights and precision"
                 )
-            if power():
+            if power:
                 task.matrix.notes = task.matrix.notes | {"scaled": True}
             if task.matrix.memory:
                 task.matrix.held.update(parts)
