@@ -1,12 +1,15 @@
 """With no option, work goes to the GPU, and a model runs there in the precision that it has."""
 
+from types import SimpleNamespace
+
+import architectures
 import pytest
 import torch
 from helpers import DEVICE, ON_DEVICE, SMALL_PARSER, refusal, udlens
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 from udlens import load
-from udlens.embeddings import open_source
+from udlens.embeddings import lookup, open_source
 from udlens.lens import activations, judge, probe
 from udlens.results import read_results
 from udlens.runtime.backbone import Backbone
@@ -97,3 +100,16 @@ def test_a_run_records_both_and_keeps_its_precision_elsewhere(saved, passes, tmp
     assert passes == [DEVICE, torch.float32]
     refused = refusal(capsys, "test", "--ckpt_path", there.path, "--data.encoder_precision=32")
     assert "trained with --data.encoder_precision bf16" in refused
+
+
+def test_a_mixture_of_experts_gives_the_cpus_vectors(tmp_path):
+    folder = architectures.saved(architectures.tiny_model("mixtral"), tmp_path)
+    there, here = (activations(folder, WORDS * 30, device=d).vectors for d in (DEVICE, "cpu"))
+    torch.testing.assert_close(there, here, atol=1e-4, rtol=1e-4)
+
+
+def test_a_model_on_another_gpu_is_not_taken_to_the_first(saved, monkeypatch):
+    source, second = open_source(saved["32"]), torch.device(DEVICE, 1)
+    monkeypatch.setattr(source.network, "parameters", lambda: [SimpleNamespace(device=second)])
+    monkeypatch.setattr(lookup, "usable_device", torch.device)
+    assert {lookup.device_for(given, "auto") for given in (source, source.network)} == {second}

@@ -85,6 +85,8 @@ class SimTensor(torch.Tensor):
             return _copy_out(op, args, options)
         if op is aten.mm.dtype:  # a product of halves that is summed in float32, which a CPU lacks
             return SimTensor(args[0].held.to(args[2]) @ args[1].held.to(args[2]))
+        if op is aten.histc.default:  # which on CUDA takes integers too
+            return SimTensor(op(args[0].held.double(), *args[1:], **options).to(args[0].dtype))
         if random and not leaves:
             with own_random_stream():
                 result = op._op(*on_cpu(args), **options)

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from udlens._util.class_paths import import_class
-from udlens._util.devices import CPU, usable_device
+from udlens._util.devices import CPU, default_device, usable_device
 from udlens._util.errors import UdlensError
 from udlens.embeddings.bands import BandedSource
 from udlens.embeddings.borrowing import borrowing
@@ -84,8 +84,9 @@ def open_as(
 
 def device_for(encoder: object, device: str | torch.device) -> torch.device:
     """For a notebook's call. If the model is on one of several GPUs, `auto` takes that one."""
-    if device == "auto" and isinstance(encoder, nn.Module):
-        held = (p.device for p in encoder.parameters() if p.device.type == usable_device().type)
+    model = encoder._network if isinstance(encoder, EmbeddingSource) else encoder
+    if device == "auto" and isinstance(model, nn.Module):
+        held = (p.device for p in model.parameters() if p.device.type == default_device().type)
         device = next(held, device)
     return usable_device(device)
 
