@@ -12,6 +12,7 @@ from typing import Any, TypedDict
 import torch
 from lightning import Callback, Trainer
 
+from lightning_modules.base import UDModule
 from udlens._util.cores import usable_cores
 from udlens.bottleneck.evaluation import Columns, blind_fittings
 from udlens.entropy import beside
@@ -64,6 +65,24 @@ class Backlog:
         step = trainer.fit_loop.epoch_loop._batches_that_stepped  # at which Lightning logs
         epoch = trainer.current_epoch
         self.owed.append(Owed(epoch=epoch, step=step, results={**results}, sums=sums, notes={}))
+
+    def complete(self, module: UDModule) -> None:
+        """Give earlier validations the figures that rest on H(Y)."""
+        trainer = module.trainer
+        callbacks = trainer.callbacks  # type: ignore[attr-defined]
+        while self.owed:
+            owed = self.owed.pop(0)
+            found = module.split_results("dev", owed["sums"] | module.constant_columns("dev"))
+            late = {key: value for key, value in found.items() if rests_on_entropy(key)}
+            module.results = owed["results"] | late
+            # With the rate again, since W&B plots two figures against each other only by row.
+            rates = {key: found[key] for key in ("val/i_xt", "val/i_context") if key in found}
+            log_late(trainer, late | rates, owed["epoch"], owed["step"])
+            trainer.callback_metrics.update(
+                {key: torch.tensor(value, dtype=torch.float64) for key, value in late.items()}
+            )
+            for callback in (c for c in callbacks if hasattr(c, "on_results_completed")):
+                callback.on_results_completed(module, owed)
 
 
 def log_late(trainer: Trainer, figures: Mapping[str, float], epoch: int, step: int) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lightning_modules.backlog import Backlog, log_late
+from lightning_modules.backlog import Backlog
 from lightning_modules.base import UDModule
 from lightning_modules.data import VectorData
 from udlens._util.devices import evaluating_on
@@ -245,35 +245,18 @@ class HeadsModule(UDModule[ParserBatch]):
         if self.trainer.state.fn == "fit" and "dev" not in self._entropies:
             self._without_entropy = self.backlog.goes_on_without(self.trainer)
             if not self._without_entropy:
-                self._complete_results()
+                self.backlog.complete(self)
         super().on_validation_epoch_end()
         if self._without_entropy and self.validating_in_training:
             sums = evaluation.for_information(self.heads, self.by_sentence)
             self.backlog.owe(self.trainer, self.results, sums)
         self._without_entropy = False
 
-    def _complete_results(self) -> None:
-        """Give earlier validations the figures that rest on H(Y)."""
-        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
-        while self.backlog.owed:
-            owed = self.backlog.owed.pop(0)
-            found = self.split_results("dev", owed["sums"] | self.constant_columns("dev"))
-            late = {key: value for key, value in found.items() if rests_on_entropy(key)}
-            self.results = owed["results"] | late
-            # With the rate again, since W&B plots two figures against each other only by row.
-            rates = {key: found[key] for key in ("val/i_xt", "val/i_context") if key in found}
-            log_late(self.trainer, late | rates, owed["epoch"], owed["step"])
-            self.trainer.callback_metrics.update(
-                {key: torch.tensor(value, dtype=torch.float64) for key, value in late.items()}
-            )
-            for callback in (c for c in callbacks if hasattr(c, "on_results_completed")):
-                callback.on_results_completed(self, owed)
-
     def on_train_end(self) -> None:
-        self._complete_results()
+        self.backlog.complete(self)
 
     def on_fit_end(self) -> None:
-        self._complete_results()  # a resumed run may have had no training left
+        self.backlog.complete(self)  # a resumed run may have had no training left
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)

@@ -105,9 +105,9 @@ def _vectors(source: EmbeddingSource, sentences: Sequence[Words], stream: Stream
     while chunk := next(chunks(left, words), None):
         found = read_layers(source, chunk, stream)
         layers = layers or [torch.empty(count, own.shape[1], dtype=torch.float32) for own in found]
-        span = slice(start, start := start + len(found[0]))
-        earlier = under_way
+        span, earlier = slice(start, start + len(found[0])), under_way
         under_way = [(whole[span], to_host(own)) for whole, own in zip(layers, found, strict=True)]
+        start = span.stop
         del found
         _receive(earlier)
         words = max(PART_WORDS, words_at_once(source.device, [own.shape[1] for own in layers]))

@@ -71,10 +71,8 @@ class Tagger(Model):
         return chosen[:, :sets].astype(np.int16), chosen[:, sets:].T
 
     def _annotate(self, sentences: Sequence[Sentence], confidences: bool) -> list[Sentence]:
-        vocabulary, (ids, probabilities) = (
-            self.network.vocabulary,
-            self._choose(sentences, confidences),
-        )
+        vocabulary = self.network.vocabulary
+        ids, probabilities = self._choose(sentences, confidences)
         upos = [vocabulary.upos[i] for i in ids[:, 0].tolist()]
         ids[:, 0] = 0
         # Each distinct cell is made once. Rows hash faster as bytes than as tuples.

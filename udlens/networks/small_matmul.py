@@ -29,12 +29,8 @@ BLOCK = 32  # rows handled together, so that their products stay in the nearest 
 def pack(matrix: Tensor) -> np.ndarray:
     """[inner, column] to [panel, inner, COLUMNS], padded with zeros."""
     padded = pad(matrix.detach(), (0, -matrix.shape[1] % COLUMNS))
-    return (
-        padded.unflatten(1, (padded.shape[1] // COLUMNS, COLUMNS))
-        .transpose(0, 1)
-        .contiguous()
-        .numpy()
-    )
+    panels = padded.unflatten(1, (padded.shape[1] // COLUMNS, COLUMNS))
+    return panels.transpose(0, 1).contiguous().numpy()
 
 
 def result_buffer(panels: np.ndarray) -> np.ndarray:

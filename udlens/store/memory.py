@@ -80,9 +80,8 @@ class MemoryRows:
 def _sent(block: Tensor, places: np.ndarray, device: torch.device) -> Tensor:
     """A sentence's rows are neighbours, so the device can fetch wide ones with no host's help."""
     shape, runs = (len(places), *block.shape[1:]), [*_runs(places)]
-    if not (block.is_pinned() and block.is_contiguous()) or bytes_of(shape) < _RUN_BYTES * len(
-        runs
-    ):
+    direct = block.is_pinned() and block.is_contiguous()
+    if not direct or bytes_of(shape) < _RUN_BYTES * len(runs):
         rows = torch.index_select(block, 0, torch.from_numpy(places), out=staging(shape, device))
         return to_device(rows, device)
     rows = block.new_empty(shape, device=device)

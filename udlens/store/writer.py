@@ -24,7 +24,6 @@ class Writer:
     def catch_up(self, backlog: int = 0) -> None:
         """Wait until no more than so many jobs are left, and raise the error of any that failed."""
         while self._queued and (len(self._queued) > backlog or self._queued[0].done()):
-            self._queued[0].exception()
             self._queued.popleft().result()
 
     def leave(self, warn: bool) -> None:
