@@ -1,5 +1,8 @@
 """The simulated device's meter, on single operations whose costs are known."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 from helpers import DEVICE
@@ -91,6 +94,16 @@ def test_copies_with_no_wait_keep_their_values():
     back = to_host(there)
     there += 1
     assert back().tolist() == [[0, 1, 2]] * 2
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="only real GPUs have contexts")
+def test_a_copy_from_the_second_gpu_takes_no_memory_on_the_first():
+    program = (
+        "import torch; from udlens._util.transfers import to_host; "
+        "assert to_host(torch.ones(1, device='cuda:1'))() == 1; "
+        "assert not torch._C._cuda_hasPrimaryContext(0)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_memory_runs_out_and_comes_back(memory_of):

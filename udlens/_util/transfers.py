@@ -5,6 +5,7 @@ host until that queue is empty, and the GPU then idles until the host has sent m
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,7 +28,8 @@ def to_host(tensor: Tensor) -> Callable[[], Tensor]:
     if tensor.is_cpu:
         return tensor.detach
     copy = tensor.detach().to("cpu", non_blocking=True)
-    copied = torch.Event(tensor.device, blocking=True)
+    # Torch's general event spins while it waits, and takes memory on each thread's current GPU.
+    copied: Any = torch.cuda.Event(blocking=True) if tensor.is_cuda else torch.Event(tensor.device)
     copied.record(torch.accelerator.current_stream(tensor.device))
 
     def arrived() -> Tensor:
