@@ -14,6 +14,7 @@ from udlens.treebank import Sentence
 
 END, PAD, MASK = "<|endoftext|>", "<pad>", "<mask>"
 PIECES = 2000
+transformers.logging.disable_progress_bar()
 
 
 def text_of(sentence: Sentence) -> str:
