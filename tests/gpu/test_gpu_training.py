@@ -15,6 +15,7 @@ from test_docs import python_in
 
 from callbacks.sections import SECTIONS
 from udlens.storage.checkpoint import read_checkpoint
+from udlens.storage.record import RECORD
 from udlens.storage.runs import RunFolder, read_yaml
 from udlens_cli import recipes
 
@@ -233,3 +234,14 @@ def test_no_process_is_left_waiting_when_the_first_fails(small, on_two, tmp_path
     assert status == 2 and "No space left" in output and "Traceback" not in output
     assert (tmp_path / "rank1.held").exists()
     FileLock(tmp_path / "rank1.lock").acquire(timeout=10)
+
+
+def test_a_released_run_in_float16_goes_on(small, tmp_path):
+    udlens(*small("tagger"), *ON_DEVICE, "--trainer.precision=16-mixed", "--run_dir", tmp_path)
+    saved = torch.load(tmp_path / "last.ckpt", map_location="cpu")
+    saved[RECORD]["format_version"] = 3
+    for group in saved["optimizer_states"][0]["param_groups"]:
+        group["fused"] = False
+    torch.save(saved, tmp_path / "last.ckpt")
+    udlens("fit", "--ckpt_path", tmp_path, "--trainer.max_epochs=3")
+    assert pd.read_csv(tmp_path / "metrics.csv").epoch.max() == 3

@@ -87,6 +87,10 @@ def _from_format_3(checkpoint: dict[str, Any], record: dict[str, Any]) -> None:
         record["sizes"]["directions"] = 0
     if record.get("task") == "parser":
         record["features"]["own_forms"] = False
+    # Under 16-mixed AdamW was not fused, which a state that is loaded would make it again.
+    for state in checkpoint.get("optimizer_states", ()):
+        for group in state["param_groups"]:
+            group.update({"fused": True} if group.get("fused") is False else {})
 
 
 def _rename(entries: dict[str, Any], old: str, new: str) -> None:
