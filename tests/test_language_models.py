@@ -216,6 +216,33 @@ def test_a_tree_does_not_undo_a_sliding_window(window):
     assert_scored_as(left_to_right, model_of("mistral", sliding_window=window), tokenizer())
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("kind", ["roberta", "gpt2", "bert", "mixtral"])
+def test_half_precision_does_not_hide_that_positions_are_counted_otherwise(kind, dtype):
+    """RoBERTa's begin at 2, and this GPT-2 ignores those that it is given."""
+    model = offset_logits(tiny_model(kind, "AutoModelForCausalLM", is_decoder=True)).to(dtype)
+    if kind == "gpt2":
+        table = model.transformer.wpe
+        table.register_forward_pre_hook(lambda _, given: torch.arange(given[0].shape[1])[None])
+    opened = language_model(model, tokenizer())
+    with opened.running("cpu"):
+        assert bool(opened.passes.tree_size) == (kind in ("bert", "mixtral"))
+
+
+def test_a_hook_on_the_last_piece_meets_no_tree():
+    model, shift = model_of("llama"), torch.randn(WIDTH)
+
+    def steer(_, __, states):
+        states[:, -1] += shift
+
+    model.model.layers[0].register_forward_hook(steer)
+    opened, texts = language_model(model, tokenizer()), [(2, 9, 10, 11), (2, 9, 12, 13, 14)]
+    asked = Queries.of([(i, ((len(ids) - 1, 50),), ()) for i, ids in enumerate(texts)])
+    with opened.running("cpu"):
+        found = opened.logprobs(Texts.of(texts), asked).tolist()
+    assert found == pytest.approx([log_softmax(model, t)[-1, 50].item() for t in texts], abs=1e-5)
+
+
 def test_an_adapter_on_the_head_counts(tmp_path):
     from peft import LoraConfig, get_peft_model
 

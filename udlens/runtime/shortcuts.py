@@ -68,13 +68,13 @@ def sees_ahead(backbone: Backbone) -> bool:
 
 def tree_size(backbone: Backbone) -> int:
     """The most pieces in a row of several texts, or 0 if the decoder cannot take one."""
-    start, size = backbone.probe_ids(0, 3), _TREE_SIZE
+    size, config = _TREE_SIZE, backbone.text.config
     for name in _WINDOWS:
-        window = getattr(backbone.text.config, name, None)
+        window = getattr(config, name, None)
         size = min(size, window) if isinstance(window, int) and window > 0 else size
 
     def trial() -> bool:
-        last = backbone.probe_ids(40, 3)
+        start, last = backbone.probe_ids(0, 3), backbone.probe_ids(40, 3)
         texts, both = Texts.of([(0, 0, 0, 1, 1, 1, 1, 1), (0, 0, 0, 2, 2, 2)]), np.arange(2)
         mask = Layout(texts, both, both, _TREE_SIZE).batch([0]).mask(backbone.device)
         first, second = (
@@ -83,10 +83,26 @@ def tree_size(backbone: Backbone) -> int:
         alone = _logits(backbone, start + last)[-3:]
         return _alike(first, second, 8 * backbone.rounding) and _alike(alone, first, backbone.noise)
 
-    takes_positions = "position_ids" in inspect.signature(backbone.model.forward).parameters
-    takes_mask = backbone.text.config._attn_implementation in _TAKING_ANY_MASK
-    suits = takes_positions and takes_mask and not convolves(backbone.text)
-    return size if suits and _works(trial) else 0
+    # What sees how long its row is, as a hook on the last piece does, would see a tree's length.
+    by_piece = backbone.batching == "any" and not convolves(backbone.text)
+    suits = by_piece and config._attn_implementation in _TAKING_ANY_MASK
+    return size if suits and _takes_positions(backbone) and _works(trial) else 0
+
+
+def _takes_positions(backbone: Backbone) -> bool:
+    """Whether it heeds the positions that it is given, and its own count from 0.
+
+    The passes have one shape, since in half precision the noise between two would hide both faults.
+    """
+    ids = backbone.probe_ids(0)
+
+    def trial() -> bool:
+        places = torch.arange(len(ids), device=backbone.device)[None]
+        counted, spread = (_logits(backbone, ids, position_ids=n * places) for n in (1, 2))
+        own = _logits(backbone, ids)
+        return _alike(own, counted, 8 * backbone.rounding) and not torch.equal(counted, spread)
+
+    return "position_ids" in inspect.signature(backbone.model.forward).parameters and _works(trial)
 
 
 def can_skip(backbone: Backbone) -> bool:
