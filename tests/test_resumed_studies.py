@@ -8,6 +8,7 @@ from pathlib import Path
 import agreeing
 import pytest
 import torch
+import yaml
 from forks import Fork, two_tasks
 from helpers import refusal, summary, udlens, write_conllu
 from lightning import Callback
@@ -21,13 +22,18 @@ WATCHED = f"--trainer.callbacks={__name__}.Jobs"
 
 
 class Jobs(Callback):
-    """Notes in the file SPY_JOBS each job that is run. SPY_SIGNAL is `job:signal`."""
+    """Notes in the file SPY_JOBS each job that is run. SPY_SIGNAL is `job:signal`.
+
+    The job SPY_FAILING fails as one that has too little memory does.
+    """
 
     def on_validation_batch_start(self, trainer, module, job, *_):
         stop, _, number = os.environ.get("SPY_SIGNAL", "").partition(":")
         if stop == str(job):
             signal.signal(signal.SIGINT, signal.default_int_handler)
             os.kill(os.getpid(), int(number))
+        if os.environ.get("SPY_FAILING") == str(job):
+            raise UdlensError("the device has too little memory")
         if job >= 0 and job not in module.found and "SPY_JOBS" in os.environ:
             with Path(os.environ["SPY_JOBS"]).open("a") as file:
                 print(job, file=file)
@@ -191,11 +197,36 @@ def test_a_batch_of_runs_keeps_the_jobs_of_a_stopped_study(files, done, tmp_path
     def call(arguments, **_):
         return main(arguments[arguments.index("udlens_cli") + 1 :])
 
+    def run(made_from, failing=""):
+        monkeypatch.setenv("SPY_FAILING", failing)
+        with Batch.at(tmp_path / "batch", "series", {}) as batch:
+            batch.run("step/causal", [*causal, "--methods=means", "--model.silenced=[]"], made_from)
+
     monkeypatch.setattr("subprocess.call", call)
-    causal = [*map(str, command("causal", files)), "--methods=means", "--model.silenced=[]"]
-    causal = [word for word in causal if not word.startswith(("--model.das", "--model.rank"))]
-    for name, more, jobs in (("same", [], [2, 3, 4, 5]), ("other", ["--layers=1"], [0, 1])):
-        stop(causal, tmp_path / name, 2)
-        done()
-        Batch(tmp_path).run(name, [*causal, *more])
+    causal = [word for word in map(str, command("causal", files)) if "--model." not in word]
+    for made_from, failing, jobs in (("a", "2", [0, 1]), ("a", "3", [2]), ("b", "1", [0])):
+        with pytest.raises(UdlensError, match="What is done is kept"):
+            run(made_from, failing)
         assert done() == jobs
+    run("b")
+    assert done() == [*range(1, 6)]
+
+
+def test_a_sweep_goes_on_from_the_jobs_of_a_killed_trial(files, done, tmp_path, monkeypatch):
+    fixed = [f"--data.embeddings={files / 'model'}", f"--data.treebank={files / 'x.conllu'}"]
+    fixed += ["--model.methods=[means]", "--model.silenced=[]", WATCHED]
+    sweep = {
+        "method": "grid",
+        "metric": {"name": "causal/effect/nsubj_Number", "goal": "maximize"},
+        "parameters": {"model.max_pairs": {"values": [20]}},
+        "command": ["udlens", "fit", "--config=causal", *fixed, "${args}"],
+    }
+    (file := tmp_path / "sweep.yaml").write_text(yaml.safe_dump(sweep))
+    arguments = ["sweep", str(file), "--local", f"--run_dir={tmp_path / 'sweep'}"]
+    with monkeypatch.context() as patch:
+        patch.setenv("SPY_SIGNAL", f"4:{signal.SIGKILL:d}")
+        main(arguments)
+    assert done() == [0, 1, 2, 3]
+    udlens(*arguments)
+    assert done() == [4, 5]
+    assert RunFolder(tmp_path / "sweep/trial-001").finished

@@ -8,13 +8,13 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from udlens._util.errors import UdlensError
 from udlens._util.files import atomic_write, locked, read_json, runs_dir, write_json
 from udlens._util.tables import Row
+from udlens._util.version import __version__
 from udlens.results import Run, read_results
 from udlens.results.across import MADE_FROM
 from udlens.storage.provenance import provenance
@@ -24,9 +24,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 log = logging.getLogger(__name__)
-
-#: The exit status after a user's mistake.
-_REFUSED = 2
 
 
 class Batch:
@@ -66,6 +63,11 @@ class Batch:
     def _begun(self) -> bool:
         return any(finished_runs(self.folder))
 
+    @property
+    def _has_runs(self) -> bool:
+        """Finished ones, or a stopped study."""
+        return any(self.folder.rglob("run.json"))
+
     def _check(self, record: Path, asked: Mapping[str, Any]) -> None:
         before = read_json(record) if record.exists() else None
         if not (isinstance(before, dict) and before.keys() >= asked.keys()):
@@ -85,7 +87,7 @@ class Batch:
         try:
             yield
         except UdlensError:
-            if new and not self._begun:
+            if new and not self._has_runs:
                 record.unlink()
                 (self.folder / ".lock").unlink(missing_ok=True)
             raise
@@ -102,27 +104,28 @@ class Batch:
         if not earlier.finished or earlier.info.get(MADE_FROM) != made_from:
             if earlier.finished:
                 log.info("%s is not from today's model, data or udlens, and is replaced.", name)
+            # A stopped study goes on from its finished jobs, unless what it reads has changed.
+            note, asked = folder / ".asked.json", [[*arguments], made_from, __version__]
+            if not (earlier.is_stopped_study and note.exists() and read_json(note) == asked):
+                self.discard(name)
+                write_json(note, asked)
             command = [*arguments, f"--run_dir={folder}"]
             log.info("udlens %s", shlex.join(command))
-            start = partial(
-                subprocess.call,
+            if subprocess.call(
                 [sys.executable, "-P", "-m", "udlens_cli", *command],
                 env=os.environ | environment,
                 stdout=subprocess.DEVNULL,
-            )
-            # A stopped study goes on from its finished jobs, unless what it reads has changed.
-            status = start() if earlier.is_stopped_study else _REFUSED
-            if status == _REFUSED:
-                self.discard(name)
-                status = start()
-            if status:
-                if status == _REFUSED or not RunFolder(folder).is_stopped_study:
+            ):
+                if not RunFolder(folder).is_stopped_study:
                     self.discard(name)
+                again = shlex.quote(str(self.folder))
                 kept = (
-                    ". The runs before it are kept: give the same command with --run_dir "
-                    f"{shlex.quote(str(self.folder))} to go on"
+                    f". What is done is kept: give the same command with --run_dir {again} to go on"
                 )
-                raise UdlensError(f"{name} failed, as it says above{kept if self._begun else ''}")
+                raise UdlensError(
+                    f"{name} failed, as it says above{kept if self._has_runs else ''}"
+                )
+            note.unlink()
             if made_from:
                 RunFolder(folder).update("info", {MADE_FROM: made_from})
         self._latest = RunFolder(folder)
