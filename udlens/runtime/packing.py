@@ -128,10 +128,8 @@ class Layout:
             both = np.hstack([context, running])
             padding = len(nodes) + np.arange(both.shape[1])  # which sees itself alone
             subtrees = np.where(both >= 0, [both, last[both]], padding)
-        members, pieces = (
-            self._members[taken],
-            self._texts.starts[self._numbers[taken]][owners] + places,
-        )
+        members = self._members[taken]
+        pieces = self._texts.starts[self._numbers[taken]][owners] + places
         return Batch(
             members,
             slots[paths],

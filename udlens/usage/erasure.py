@@ -60,15 +60,11 @@ def _leace(vectors: Tensor, signs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The centre, what reads and what writes, each as [problem, 1, unit]."""
     given, units = signs.abs(), vectors.shape[2]
     centre, count = mean(vectors, given), given.sum(1, keepdim=True)
-    vectors, labels = (
-        (vectors - centre) * given[..., None],
-        signs - given * signs.sum(1, keepdim=True) / count,
-    )
+    vectors = (vectors - centre) * given[..., None]
+    labels = signs - given * signs.sum(1, keepdim=True) / count
     square = gram(vectors) / count[..., None]
-    trace, energy = (
-        square.diagonal(dim1=1, dim2=2).sum(1, keepdim=True),
-        square.square().sum(2).sum(1, keepdim=True),
-    )
+    trace = square.diagonal(dim1=1, dim2=2).sum(1, keepdim=True)
+    energy = square.square().sum(2).sum(1, keepdim=True)
     # The covariance is this share of the sample's, and for the rest an even one of the same trace.
     share = (1 - trace**2 / count / (energy - trace**2 / units)).nan_to_num(0).clamp(1e-6, 1)
     penalty = ((1 - share) * trace / units * count / share).clamp(min=TINY)

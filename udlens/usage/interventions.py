@@ -203,10 +203,8 @@ class Interventions(Study[Job, Tables]):
 
     def _edit(self, paused: PausedCases, highest: PausedCases, unedited: np.ndarray) -> list[Row]:
         experiment, settings, editor = paused.experiment, self.settings, Editor(paused, self.seed)
-        layers, methods = (
-            [own.layer for own in paused.pauses],
-            [m for m in METHODS if m in settings.methods],
-        )
+        layers = [own.layer for own in paused.pauses]
+        methods = [method for method in METHODS if method in settings.methods]
         hits = to_host(read_rightly(paused, self._known(experiment, layers)))
         schedule = settings.das_steps, settings.das_batch, settings.das_learning_rate
         treatments = {
@@ -221,9 +219,8 @@ class Interventions(Study[Job, Tables]):
         found = paused.margins([one for two in treatments.values() for one in two])
         after = self.model.fetch(torch.stack(found, dim=1))
         after = after.reshape(len(layers), len(methods), 2, len(POSITIONS), -1)
-        if (
-            layers[-1] == self.model.depth
-        ):  # an edit that nothing reads has not even rounding's effect
+        if layers[-1] == self.model.depth:
+            # An edit that nothing reads has not even rounding's effect.
             unread = [experiment.cases[i].apart for i in experiment.held]
             np.copyto(after[-1, :, :, CONTROLLER], before, where=unread)
         read, rows = hits().numpy(), []

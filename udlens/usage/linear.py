@@ -91,9 +91,8 @@ def logistic_direction(vectors: Tensor, signs: Tensor) -> tuple[Tensor]:
         # The whole step may overshoot, so the best of several lengths is taken.
         tried = weights + strides * (aim - weights)
         reached = scores + strides * ((centred @ aim[..., None])[..., 0] + level - scores)
-        losses = (given * softplus(-signs * reached)).sum(2) + tried.square().sum(2) / (
-            2 * _LOGISTIC_C
-        )
+        penalties = tried.square().sum(2) / (2 * _LOGISTIC_C)
+        losses = (given * softplus(-signs * reached)).sum(2) + penalties
         best = losses.argmin(0)[None, :, None]
         weights, scores = (each.take_along_dim(best, 0)[0] for each in (tried, reached))
     return (weights,)
@@ -110,11 +109,8 @@ def ridge_classifier(vectors: Tensor, signs: Tensor) -> tuple[Tensor, Tensor, Te
     plain = mean(vectors, given)
     spread = mean((vectors - plain).square(), given).sqrt()
     scale = torch.where(spread > 1e-12 * plain.abs(), spread, 1)
-    centre, level, root = (
-        mean(vectors, balance),
-        mean(signs[..., None], balance),
-        balance.sqrt()[..., None],
-    )
+    centre, level = mean(vectors, balance), mean(signs[..., None], balance)
+    root = balance.sqrt()[..., None]
     vectors, targets = (vectors - centre) / scale * root, (signs[..., None] - level) * root
     variances, axes = torch.linalg.eigh(gram(vectors))
     variances = variances.clamp(min=0)[..., None]

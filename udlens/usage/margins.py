@@ -84,11 +84,8 @@ class PausedCases:
             parts.append(queries)
             owners.append(count + own)
             count += len(cases)
-        queries, at, replacing = (
-            Queries.joined(parts),
-            np.concatenate(places),
-            torch.cat(vectors, 1),
-        )
+        queries, at = Queries.joined(parts), np.concatenate(places)
+        replacing = torch.cat(vectors, 1)
         size, terms = len(self.pauses) if together else 1, []
         for first in range(0, len(self.pauses), size):
             layers = np.repeat([own.layer for own in self.pauses[first : first + size]], len(at))
