@@ -57,7 +57,7 @@ class Labelings:
     def information(self, units: Tensor, bins: int) -> Tensor:
         """[labeling, unit]: the mutual information between tag and bin, in nats."""
         if units.is_cpu:
-            arrays = (own.contiguous().numpy() for own in (units.int(), self.orders, self._n_log_n))
+            arrays = units.int().contiguous().numpy(), self.orders.numpy(), self._n_log_n.numpy()
             joint = torch.from_numpy(_joint_sums(*arrays, bins, self._tags))
         else:
             with full_precision(units.device):

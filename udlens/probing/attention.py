@@ -232,7 +232,8 @@ class AttentionHeads(Study[Job, _Found]):
     def tables(self, found: Sequence[_Found]) -> Tables:
         def summed(control: bool, split: str) -> np.ndarray:
             pairs = zip(self.jobs, found, strict=True)
-            return sum(own.sums.numpy() for job, own in pairs if job[:2] == (control, split))
+            sums = [own.sums for job, own in pairs if job[:2] == (control, split)]
+            return torch.stack(sums).sum(0).numpy()
 
         (hits, squares, products), (arcs, arc_squares, sentences) = (
             summed(False, "dev"),

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from udlens._util.batching import length_batches
 from udlens._util.transfers import to_device
-from udlens.heads.readouts import Answer, Readout
+from udlens.heads.readouts import Readout
 from udlens.probing.examples import LensExamples
 from udlens.probing.network import ModelProbes
 from udlens.probing.whitening import Moments, Whitening
@@ -56,10 +56,7 @@ class _Batch:
         self, readouts: Sequence[Readout], train: LensExamples, ids: list[int], device: torch.device
     ) -> None:
         self.words, answers = train.answers(ids, torch.device("cpu"))
-        self.targets = [
-            (readout, Answer(*(to_device(own, device) for own in gold[:2]), gold.layout.to(device)))
-            for readout, gold in zip(readouts, answers, strict=True)
-        ]
+        self.targets = [*zip(readouts, train.answers(ids, device)[1], strict=True)]
         self.pairs = {
             target: _Pairs.of(partners, device)
             for target, (readout, gold) in enumerate(zip(readouts, answers, strict=True))

@@ -204,7 +204,8 @@ def _layer_choices(
     held-out train it does no worse than either.
     """
     selects = any(own.select for own in gains)
-    trials, losses = [trial for trial in REGULARISERS if trial.view != View.ALL or selects], []
+    trials = [trial for trial in REGULARISERS if trial.view != View.ALL or selects]
+    losses: list[Tensor] = []
     every = torch.zeros(network.logit_scale.shape[2], len(network.labels), dtype=torch.long)
     for group in _together(network, trials):
         linears = [
