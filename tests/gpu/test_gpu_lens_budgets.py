@@ -67,6 +67,7 @@ def test_a_step_never_waits_and_costs_the_same_for_any_number_of_layers(metered,
             tally(network, examples)
         return training, scoring
 
+    counted(2, 120), counted(2, 40)  # which make the tables of distances
     for few, deep, long in zip(counted(2, 40), counted(9, 40), counted(2, 120), strict=True):
         assert deep.operations == few.operations < long.operations
         assert long.waits == few.waits <= 6

@@ -7,6 +7,7 @@ distance; and the relation, linear in the word and its head.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
+from udlens._util.batching import power_of_two
 from udlens.heads.baselines import distance_baseline, label_baseline
 from udlens.networks.biaffine import DISTANCE_BUCKETS, distance_buckets
 from udlens.networks.decoding import decode_later
@@ -192,7 +194,7 @@ class TreeReadout(Readout):
         place, position = layout.offset + 1, torch.arange(width, device=keys.device)
         products = layout.pad(queries, 1) @ layout.pad(keys, 1).transpose(2, 3)
         bilinear = products.flatten(1, 2).index_select(1, layout.owner * width + place)
-        buckets = distance_buckets(width, keys.device).t()[place]
+        buckets = _buckets(power_of_two(2 * width), keys.device)[place, :width]
         preferred = reach.gather(2, buckets.expand(len(reach), -1, -1))
         barred = (position > layout.sizes[layout.owner, None]) | (position == place[:, None])
         baseline = distances[buckets].masked_fill(barred, _BARRED)
@@ -209,6 +211,12 @@ class TreeReadout(Readout):
 
     def counted(self, gold: Answer) -> tuple[Tensor, Tensor]:
         return (gold.heads >= 0) & (gold.labels != UNANNOTATED), gold.heads >= 0
+
+
+@cache
+def _buckets(width: int, device: torch.device) -> Tensor:
+    """[dependent position, head position], kept since it takes a fifth of a step's operations."""
+    return distance_buckets(width, device).t()
 
 
 def _indicators(ids: Tensor, count: int) -> Tensor:
