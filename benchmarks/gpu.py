@@ -204,6 +204,9 @@ def _options() -> argparse.Namespace:
 def main() -> None:
     options = _options()
     on_gpu = options.device == "cuda"
+    if options.device == "sim":
+        # As on a GPU, freed memory is kept. Giving it back to the system would count as the host's.
+        os.environ |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["UDLENS_CACHE"] = str(cache := Path(scratch) / "cache")
         jobs = Jobs(options.device, options.checkout.resolve(), Path(scratch), [])

@@ -1,6 +1,7 @@
 """Word vectors from any Hugging Face encoder or decoder: its pieces' vectors, pooled by word."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import Self, cast
@@ -18,6 +19,7 @@ from udlens.embeddings.source import Bands, EmbeddingSource, Layer
 from udlens.runtime.hub import ModelFiles
 from udlens.runtime.identity import cutting_libraries
 from udlens.runtime.in_memory import InMemory
+from udlens.runtime.kernels import fast_kernels
 from udlens.runtime.old_reading import as_trained
 from udlens.runtime.sites import Site, choose_layers
 from udlens.runtime.spec import Pooling, Precision, ReadingSpec
@@ -164,7 +166,9 @@ class TransformerSource(EmbeddingSource):
     def _word_vectors(self, sentences: Sequence[Words], groups: list[list[Site]]) -> list[Tensor]:
         """For each group, [word, unit]: the mean over its sites."""
         windows, pieces = self.windows, self._pieces(sentences)
-        with self.transformer.running():
+        tuning = torch.is_grad_enabled() and self.network.training
+        kernels = nullcontext() if tuning else fast_kernels(windows.backbone.text)
+        with self.transformer.running(), kernels:
             return windows.vectors(pieces, groups, self.pooling)
 
     def token_vectors(self, sentences: Sequence[Words]) -> Tensor:
