@@ -23,6 +23,7 @@ UDLENS = [sys.executable, "-m", "udlens_cli"]
 @dataclass
 class Usage:
     seconds: float
+    cpu_seconds: float
     gigabytes: float
     output: str
 
@@ -50,7 +51,8 @@ def run(*command: object, path: Sequence[Path] = (HERE.parent,)) -> Usage:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(output)
-    return Usage(time.perf_counter() - started, usage.ru_maxrss / 2**20, output)
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return Usage(time.perf_counter() - started, cpu_seconds, usage.ru_maxrss / 2**20, output)
 
 
 def clocks(usage: Usage) -> list[dict[str, float]]:

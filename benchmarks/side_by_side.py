@@ -84,8 +84,19 @@ def _cpu_seconds_of_descendants() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-BENCHMARKS: dict[str, Callable[[Path, Path, Path], Cost]] = {
-    benchmark.__name__: benchmark for benchmark in (tagger_training, parser_epoch, sweep)
+def fit(checkout: Path, scratch: Path, treebank: Path, *options: str) -> Cost:
+    """A whole `udlens fit` from an empty cache. The same again, from its cache, is printed too."""
+    os.environ["UDLENS_CACHE"], costs = str(scratch / "cache"), []
+    for name in ("cold", "warm"):
+        where = f"--data.treebank={treebank}", f"--run_dir={scratch / name}"
+        usage = run(*UDLENS, "fit", *options, *where, path=[checkout])
+        costs.append((usage.seconds, usage.cpu_seconds))
+        print(f"  {name}: {usage.cpu_seconds:.1f} s of CPU, {usage.gigabytes:.2f} GB", flush=True)
+    return costs[0]
+
+
+BENCHMARKS: dict[str, Callable[..., Cost]] = {
+    benchmark.__name__: benchmark for benchmark in (tagger_training, parser_epoch, sweep, fit)
 }
 
 
@@ -93,9 +104,11 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.side_by_side", description=__doc__)
     parser.add_argument("other", type=Path, help="another checkout of udlens")
     parser.add_argument("name", choices=BENCHMARKS)
-    parser.add_argument("--treebank", type=Path, help="a treebank's folder, for the two epochs")
+    parser.add_argument("--treebank", type=Path, help="a treebank's folder")
     parser.add_argument("--rounds", type=int, default=1, help="turns for each; the best counts")
-    options = parser.parse_args()
+    options, of_fit = parser.parse_known_args()
+    if of_fit and options.name != "fit":
+        parser.error(f"only fit takes further options, such as {of_fit[0]}")
     if not (options.other / "udlens_cli").is_dir():
         parser.error(f"{options.other} is not a checkout of udlens")
     if options.name != "sweep" and not options.treebank:
@@ -106,7 +119,7 @@ def main() -> None:
         for name in sorted(checkouts, reverse=number % 2 == 0):
             with tempfile.TemporaryDirectory() as scratch:
                 wall, cpu = BENCHMARKS[options.name](
-                    checkouts[name], Path(scratch), options.treebank
+                    checkouts[name], Path(scratch), options.treebank, *of_fit
                 )
             costs[name].append((wall, cpu))
             print(f"{name}: {wall:.2f} s, {cpu:.2f} s of CPU", flush=True)
