@@ -148,6 +148,7 @@ STAND_INS = {
     r"\b(MODEL|NAME)\b|" + HUB_MODEL: str(DECODER),
     r"\b(T|OTHER)\b|" + UD_NAME: LANGUAGE,
     r" --data.release 2.16": "",  # which a generated language has none of
+    r"(DIR/config.yaml)": rf"\1 --data.embeddings {RELEASE / 'tagger'}",  # which has moved
     r"\bLENS_RUN\b": str(RELEASE / "lens"),
     r"\bDIR/last.ckpt": str(RELEASE / "stopped-continuous/last.ckpt"),
     r"\b(IDEN_RUN|RUN|DIR|runs/both)\b": str(RELEASE / "continuous"),

@@ -96,6 +96,7 @@ def test_copies_with_no_wait_keep_their_values():
     assert back().tolist() == [[0, 1, 2]] * 2
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="only real GPUs have contexts")
 def test_a_copy_from_the_second_gpu_takes_no_memory_on_the_first():
     program = (

@@ -126,7 +126,8 @@ def test_a_seed_gives_the_same_starting_weights(recipe, small, tmp_path, capsys)
         stop = spy("FailFirstStep")
         refusal(capsys, *small(recipe), *options, stop, "--run_dir", tmp_path / name)
         weights = read_checkpoint(tmp_path / name / "last.ckpt").weights
-        tuned = ("_gain", ".word_share", "linear.word")  # fitted on the device, with its dropout
+        # Fitted on the device, with its dropout and its rounding.
+        tuned = ("_gain", ".word_share", "linear.word", ".directions")
         kept = (key for key in weights if torch.is_tensor(weights[key]) and not key.endswith(tuned))
         starts.append({key: weights[key] for key in kept})
     if DEVICE == "cuda" and recipe == "pca":  # whose covariance cuBLAS sums in an order of its own
