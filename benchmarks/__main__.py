@@ -52,7 +52,7 @@ def tagger_prediction(bench: Bench) -> str:
     )
     peer("udpipe.py", "train", bench.train_file(HUNGARIAN), model)
     tagger = bench.model("tagger", HUNGARIAN, "--pdi.enabled=false")
-    theirs = peer("udpipe.py", "tag", model, data, output).seconds
+    theirs = peer("udpipe.py", "tag", model, data, bench.scratch / "udpipe.conllu").seconds
     ours = run(*UDLENS, "predict", tagger, "--input", data, "--output", output).seconds
     return (
         f"{sum(map(len, read(data)))} words: udlens {ours:.1f} s, UDPipe "
@@ -61,13 +61,10 @@ def tagger_prediction(bench: Bench) -> str:
 
 
 def prediction_memory(bench: Bench) -> str:
-    tagger, output = (
-        bench.model("tagger", ENGLISH, "--pdi.enabled=false"),
-        bench.scratch / "out.conllu",
-    )
+    tagger = bench.model("tagger", ENGLISH, "--pdi.enabled=false")
     one, ten = (
-        run(*UDLENS, "predict", tagger, "--input", bench.copies(ENGLISH, n), "--output", output)
-        for n in (1, 10)
+        run(*UDLENS, "predict", tagger, "--input", copies, "--output", copies.with_suffix(".out"))
+        for copies in (bench.copies(ENGLISH, n) for n in (1, 10))
     )
     return (
         f"one copy {one.seconds:.1f} s and {one.gigabytes:.2f} GB, ten {ten.seconds:.1f} s and "
@@ -78,12 +75,9 @@ def prediction_memory(bench: Bench) -> str:
 
 
 def parser_epoch(bench: Bench) -> str:
-    parser = udlens.load(bench.model("vib-continuous", HUNGARIAN))
-    assert isinstance(parser, udlens.Parser) and parser.source
-    for file in bench.train_file(ENGLISH).parent.glob("*.conllu"):  # what a first run leaves
-        StoredVectors(parser.source, list(read(file))).fill()
-    usage, full = bench.fit(f"vib-continuous-{ENGLISH}", "vib-continuous", ENGLISH)
+    # It fills the cache too. A model in this process would count towards its children's memory.
     _, tenth = bench.fit("tenth", "vib-continuous", ENGLISH, "--trainer.limit_train_batches=0.1")
+    usage, full = bench.fit(f"vib-continuous-{ENGLISH}", "vib-continuous", ENGLISH)
     growth = 10 * (full["seconds"] / full["words"]) / (tenth["seconds"] / tenth["words"])
     return (
         f"{full['seconds']:.1f} s and {usage.gigabytes:.2f} GB; the encoder was "

@@ -74,7 +74,7 @@ def confidences(bench: Bench) -> str:
         "--input",
         data,
         "--output",
-        bench.scratch / "out.conllu",
+        os.devnull,
     ]
     plain, confident = run(*predict).seconds, run(*predict, "--confidences").seconds
     return (
