@@ -1,8 +1,10 @@
 """A lens on any language model: what can be read from its layers and units, and what it uses."""
 
 from udlens.lens.comparing import compare
+from udlens.lens.judging import Judgement, judge
 from udlens.lens.layers import LensResult, probe
-from udlens.lens.usage import InterventionResult, Judgement, intervene, judge, pairs
+from udlens.lens.mining import pairs
+from udlens.lens.usage import InterventionResult, intervene
 from udlens.lens.vectors import WordActivations, activations
 from udlens.probing.layers import ProbeSettings
 from udlens.probing.units import UnitSettings

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from udlens._util.errors import UdlensError
+from udlens.lens.judging import Judgement
 from udlens.lens.layers import LensResult
-from udlens.lens.usage import Judgement
 from udlens.results import Run
 from udlens.results.paired import difference_rows, warn_again
 from udlens.results.scored import Scored, Side

@@ -31,7 +31,7 @@ _NAMES = {
     # MultiBLiMP's `attractors` is a list, which has the nouns of either value.
     "attractors": ("num_incongruent_attractors", "attractors"),
     **{name: (name,) for name in ("sent_id", "relation", "feature", "word_good", "word_bad")},
-    **{name: (name,) for name in SEGMENTED},
+    **{name: (name,) for name in (*SEGMENTED, "sentence_counterfactual")},
 }
 _COUNTS = ("distance", "attractors")
 _FILE = re.compile(r"\.(jsonl|tsv|csv)(\.gz)?$", re.IGNORECASE)
@@ -52,6 +52,12 @@ class Pair:
     #: Where it stands, for messages.
     source: str
     line: int
+    #: These three are empty if it has none.
+    language: str = ""
+    #: What a model reads before either sentence, and is not scored on.
+    prefix: str = ""
+    #: The good sentence with its controller changed, so that the bad form would be right.
+    counterfactual: str = ""
 
 
 def pairs_of(records: Iterable[_Numbered], source: str, name: str) -> list[Pair]:
@@ -74,7 +80,9 @@ def pairs_of(records: Iterable[_Numbered], source: str, name: str) -> list[Pair]
             if text.lower() not in ("na", "n/a", "nan")
         }
         phenomenon = language + about.pop("phenomenon", name)
-        pairs.append(Pair(good.strip(), bad.strip(), phenomenon, about | counts, source, line))
+        other = {"counterfactual": about.pop("sentence_counterfactual", "")}
+        texts = good.strip(), bad.strip()
+        pairs.append(Pair(*texts, phenomenon, about | counts, source, line, **other))
     if not pairs:
         raise UdlensError(f"{source} has no pairs; give some, as {_EXPECTED}")
     return pairs

@@ -102,6 +102,10 @@ class Mine:
     evidence: dict[Phenomenon, Evidence] = field(default_factory=dict)
     dropped: dict[Phenomenon, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
+    def records(self) -> list[Row]:
+        """The lines of a file of pairs."""
+        return [pair.record() for pair in self.pairs]
+
     def account(self) -> list[Row]:
         """A row for each relation and feature that both words are annotated with."""
         kept = Counter(pair.phenomenon for pair in self.pairs)
