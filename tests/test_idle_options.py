@@ -30,7 +30,10 @@ ALWAYS = {
         accelerator strategy devices num_nodes plugins logger profiler enable_progress_bar
         enable_autolog_hparams deterministic benchmark inference_mode
     """,
-    "data": "treebank pairs max_pairs max_scored_length max_dev_words layers stream control",
+    "data": """
+        treebank pairs max_pairs phenomena min_distance min_attractors max_scored_length
+        max_dev_words layers stream control
+    """,
 }
 COMMANDS = {
     "tagger": f"fit --config=tagger {GENERATED}",

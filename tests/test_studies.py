@@ -156,6 +156,10 @@ def test_a_short_help_fits_one_screen_and_gives_the_true_defaults(name, capsys, 
         ),
         ("judge m --treebank t --layers all", {"data.layers": "all", "data.treebank": "t"}),
         (
+            "judge m --treebank t u --phenomena det_Gender --min_distance 2",
+            {"data.treebank": ["t", "u"], "data.phenomena": ["det_Gender"], "data.min_distance": 2},
+        ),
+        (
             "judge m --pairs a,b.csv --layers 1,2",
             {"data.pairs": ["a,b.csv"], "data.layers": [1, 2]},
         ),

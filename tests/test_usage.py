@@ -1,5 +1,7 @@
 """What a model uses: judgements, interventions and silenced units, from a notebook and as runs."""
 
+from collections import Counter
+
 import agreeing
 import numpy as np
 import pandas as pd
@@ -17,6 +19,7 @@ from lightning_modules import CausalModule, JudgeModule
 from udlens import UdlensError, load_runs
 from udlens.embeddings import LoadingSpec
 from udlens.embeddings.lookup import open_language_model
+from udlens.embeddings.source import short_hash
 from udlens.jobs import Inputs
 from udlens.lens import EditSettings, intervene, judge, pairs
 from udlens.stats.intervals import by_sentence, share_interval
@@ -227,6 +230,25 @@ def test_a_module_needs_its_own_kind_of_data(files):
     assert module.results["judge/pairs"] == len(module.tables["pairs"]) == 6
     with pytest.raises(UdlensError, match="CausalDataModule"):
         trainer.validate(CausalModule(), datamodule=data)
+
+
+def test_a_studys_pairs_are_filtered_and_keep_their_treebanks_apart(files, tmp_path):
+    other = write_conllu(tmp_path / "other.conllu", agreeing.treebank(60).train)
+    chosen = {"phenomena": ["nsubj_Number"], "min_distance": 3, "max_pairs": 4}
+    data = JudgeDataModule(treebank=[files[1], other], **chosen)
+    assert {(p.phenomenon, p.about["distance"]) for p in data.pairs} == {("nsubj_Number", 3)}
+    assert [*Counter(pair.language for pair in data.pairs).values()] == [4, 4]
+    assert data.locations()["treebank"] == [str(files[1]), str(other)]
+
+
+def test_a_fingerprint_covers_the_prefix_and_the_language(tmp_path):
+    def fingerprint(column, cell):
+        (file := tmp_path / "pairs.csv").write_text(f"good,bad,{column}\na b,a c,{cell}\n")
+        return JudgeDataModule(str(file)).fingerprints()["pairs"]
+
+    released = short_hash([("pairs", "a b", "a c")])
+    assert fingerprint("note", "so") == fingerprint("prefix", "") == released
+    assert len({released, fingerprint("prefix", "so"), fingerprint("language", "so")}) == 3
 
 
 def test_pairs_that_come_in_clumps_count_as_their_sentences():

@@ -1,20 +1,24 @@
 """A study that trains nothing is a list of jobs, which may be done in any order, or apart."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, TypeVar
 
 import torch
 
+from udlens._util.errors import UdlensError
 from udlens._util.progress import progress
 from udlens._util.tables import Tables
 from udlens.embeddings.source import EmbeddingSource
-from udlens.pairs.files import Pair
-from udlens.pairs.mining import MAX_WORDS
+from udlens.pairs.files import Pair, pairs_of
+from udlens.pairs.mining import MAX_WORDS, mine
 from udlens.runtime.language_model import LanguageModel
 from udlens.treebank import Treebank
+
+log = logging.getLogger(__name__)
 
 Job = TypeVar("Job")
 Found = TypeVar("Found")
@@ -41,6 +45,24 @@ class Inputs:
     def running(self) -> AbstractContextManager[None]:
         """What a study is made and done in."""
         return self.model.running(self.device) if self.model else nullcontext()
+
+
+def mined_pairs(treebanks: Sequence[Treebank], max_words: int = MAX_WORDS) -> list[Pair]:
+    """What the files that `udlens pairs` writes for these treebanks would give."""
+    pairs, causes = list[Pair](), []
+    for treebank in treebanks:
+        found = mine(treebank, "all", max_words)
+        if records := found.records():
+            read = pairs_of(enumerate(records, 1), f"<pairs of {treebank.name}>", "")
+            unnamed = treebank.name if len(treebanks) > 1 else ""
+            pairs += [pair if pair.language else replace(pair, language=unnamed) for pair in read]
+        else:
+            causes.append(found.why_empty())
+    if not pairs:
+        raise UdlensError(". ".join(causes))
+    for cause in causes:
+        log.warning("%s. It is left out.", cause)
+    return pairs
 
 
 class Study(ABC, Generic[Job, Found]):

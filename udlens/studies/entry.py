@@ -86,3 +86,12 @@ class Entry:
 LANGUAGE_MODEL = "a decoder or a masked model, by name or folder"
 TREEBANK = Option("data.treebank", "T", "a folder, a file, or a UD name such as Tamil-TTB")
 LAYERS = Option("data.layers", "N", "the layers to study (default: all)", several=True)
+#: Where a study's pairs come from, and which of them it takes.
+PAIRS = (
+    Option("data.pairs", "FILE", "JSON lines, tables, workbooks or folders", several=True),
+    Option("data.treebank", "T", "treebanks to mine pairs from", several=True),
+)
+FILTERS = (
+    Option("data.min_distance", "N", "only pairs whose words are so far apart"),
+    Option("data.min_attractors", "N", "only pairs with so many attractors"),
+)

@@ -1,7 +1,7 @@
 """Which sentence of each minimal pair a language model prefers."""
 
 from udlens._util.measure import OF_INTERVAL, Measure, count, share
-from udlens.studies.entry import LANGUAGE_MODEL, Command, Entry, Option, Plot
+from udlens.studies.entry import FILTERS, LANGUAGE_MODEL, PAIRS, Command, Entry, Option, Plot
 
 JUDGE = Entry(
     task="judge",
@@ -14,11 +14,10 @@ JUDGE = Entry(
         "judge",
         "score a language model on minimal pairs",
         LANGUAGE_MODEL,
+        PAIRS,
         [
-            Option("data.pairs", "FILE", "JSON lines, CSV, TSV or folders", several=True),
-            Option("data.treebank", "T", "in place of files, a treebank to mine pairs from"),
-        ],
-        [
+            Option("data.phenomena", "NAME", "such as nsubj_Number (default: all)", several=True),
+            *FILTERS,
             Option("data.max_pairs", "N", "a random sample of each phenomenon (default: all)"),
             Option("data.layers", "N", "also judge these, or all, by the logit lens", several=True),
         ],

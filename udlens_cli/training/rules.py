@@ -150,12 +150,15 @@ def _of_the_trainer(cli: "UdlensCLI") -> Iterator[Rule]:
 def _of_the_treebank(cli: "UdlensCLI") -> Iterator[Rule]:
     data: Any = cli.datamodule
 
-    def parts() -> list[Treebank]:
-        return data.parts if isinstance(data, TreebankDataModule) else [data.treebank]
-
     yield Rule(
         "data",
-        "max_words release base_url split_seed skip_faulty",
+        "max_words",
+        "it is for pairs that are mined, and these come from files",
+        lambda: cli.settings["data"].get("pairs"),
+    )
+    yield Rule(
+        "data",
+        "release base_url split_seed skip_faulty",
         "it is for a treebank, and these pairs come from files",
         lambda: not cli.settings["data"]["treebank"],
     )
@@ -163,16 +166,16 @@ def _of_the_treebank(cli: "UdlensCLI") -> Iterator[Rule]:
         "data",
         "release base_url",
         "it is for a treebank that is downloaded by its name, such as Tamil-TTB",
-        lambda: not names_release([part.location for part in parts()]),
+        lambda: not names_release([part.location for part in data.parts]),
     )
     yield Rule(
         "data",
         "split_seed",
         "the treebank has a dev of its own, so none is held out",
-        lambda: not any(map(_was_divided, parts())),
+        lambda: not any(map(_was_divided, data.parts)),
     )
     yield Rule(
-        "data", "sampling_temperature", "there is only one treebank", lambda: len(parts()) == 1
+        "data", "sampling_temperature", "there is only one treebank", lambda: len(data.parts) == 1
     )
     yield Rule(
         "data",
