@@ -26,7 +26,7 @@ _KINDS = {".tags": TAGS, ".safetensors": VECTORS}
 def embed(arguments: list[str]) -> None:
     parser = Parser("embed", _FORMATS)
     parser.add_argument("model", metavar="MODEL", help="a parser's run folder or checkpoint")
-    streams.add_options(parser)
+    streams.add_trained_options(parser)
     parser.add_argument(
         "--seed",
         type=int,

@@ -28,6 +28,7 @@ COMMANDS = {
     "test": ("training.commands", "score a checkpoint on test, with any analyses"),
     "pairs": ("pairs", "mine minimal pairs for agreement from a treebank"),
     **{name: ("training.short", command.help) for name, (command, _) in _STUDIES.items()},
+    "surprisal": ("surprisal", "give each word's surprisal under a language model"),
     "predict": ("predict", "tag and parse a file or a pipe"),
     "embed": ("embed", "export a parser's compressed tags, word by word"),
     "score": ("score", "score predictions, or test two systems against each other"),

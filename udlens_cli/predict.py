@@ -6,8 +6,8 @@ import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from udlens._util.batching import CHUNK_WORDS, chunks
-from udlens._util.errors import UdlensError, require_at_least
+from udlens._util.batching import CHUNK_WORDS
+from udlens._util.errors import UdlensError
 from udlens.storage.outputs import CONLLU, check_output, open_output
 from udlens.treebank.sentence import MISC
 from udlens_cli import streams
@@ -27,19 +27,13 @@ def predict(arguments: list[str]) -> None:
         metavar="MODEL",
         help="run folders or checkpoints that fill different columns, as a tagger and a parser do",
     )
-    streams.add_options(parser)
+    streams.add_trained_options(parser)
     parser.add_argument(
         "--confidences",
         action="store_true",
         help="add UposProb, FeatsProb, HeadProb and DeprelProb to MISC",
     )
-    parser.add_argument(
-        "--buffer_words",
-        type=int,
-        default=CHUNK_WORDS,
-        metavar="N",
-        help="answer after this many words; 1 answers each sentence at once",
-    )
+    streams.add_buffer(parser)
     parser.add_argument(
         "--tags",
         metavar="FILE",
@@ -48,12 +42,11 @@ def predict(arguments: list[str]) -> None:
     )
     parser.set_defaults(input=None)
     options = parser.parse_intermixed_args(arguments)
-    require_at_least(1, buffer_words=options.buffer_words)
     if options.tags is not None:
         _from_tags(options)
         return
     options.input = "-" if options.input is None else options.input
-    sentences = streams.open_input(options)
+    chunks = streams.in_chunks(streams.open_input(options), options)
     check_output(options.output, CONLLU)
     # What is loaded lasts. The collector would scan it as it grows, and again for every chunk.
     gc.disable()
@@ -62,7 +55,7 @@ def predict(arguments: list[str]) -> None:
         gc.freeze()
         gc.enable()
         with open_output(options.output) as output:
-            for chunk in chunks(streams.with_progress(sentences, options), options.buffer_words):
+            for chunk in chunks:
                 for model in models:
                     chunk = list(model.stream(chunk, options.confidences))
                 output.write("".join(sentence.to_conllu() for sentence in chunk).encode())

@@ -1,4 +1,4 @@
-"""The input, output and model options that `predict` and `embed` share."""
+"""The input, output and model options that `predict`, `embed` and `surprisal` share."""
 
 import argparse
 import logging
@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
-from udlens._util.errors import UdlensError
+from udlens._util.batching import CHUNK_WORDS, chunks
+from udlens._util.errors import UdlensError, require_at_least
 from udlens.storage.outputs import has_content
 from udlens.treebank import Sentence, read
 from udlens.treebank.decoding import source_name
@@ -39,6 +40,14 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="the input's; auto goes by its name and first lines",
     )
     parser.add_argument(
+        "--device", default="auto", help="cpu, cuda, cuda:1, ... (default: a GPU if there is one)"
+    )
+
+
+def add_trained_options(parser: argparse.ArgumentParser) -> None:
+    """With those for a model that udlens trained."""
+    add_options(parser)
+    parser.add_argument(
         "--data.embeddings",
         dest="embeddings",
         metavar="FOLDER",
@@ -50,8 +59,15 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="NATS",
         help="the nats a word at which a vib-curve model works (default: its highest)",
     )
+
+
+def add_buffer(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--device", default="auto", help="cpu, cuda, cuda:1, ... (default: a GPU if there is one)"
+        "--buffer_words",
+        type=int,
+        default=CHUNK_WORDS,
+        metavar="N",
+        help="answer after this many words; 1 answers each sentence at once",
     )
 
 
@@ -79,6 +95,13 @@ def load_model(name: str, options: argparse.Namespace) -> "Tagger | Parser":
     # Otherwise it hands each chunk's tensors back, and the next chunk faults on all their pages.
     bytes(31 * 2**20)
     return load(name, options.embeddings, options.device)
+
+
+def in_chunks(
+    sentences: Iterable[Sentence], options: argparse.Namespace
+) -> Iterator[list[Sentence]]:
+    require_at_least(1, buffer_words=options.buffer_words)
+    return chunks(with_progress(sentences, options), options.buffer_words)
 
 
 def with_progress(sentences: Iterable[Sentence], options: argparse.Namespace) -> Iterator[Sentence]:

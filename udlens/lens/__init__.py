@@ -4,6 +4,7 @@ from udlens.lens.comparing import compare
 from udlens.lens.judging import Judgement, judge
 from udlens.lens.layers import LensResult, probe
 from udlens.lens.mining import pairs
+from udlens.lens.surprisals import surprisal
 from udlens.lens.usage import InterventionResult, intervene
 from udlens.lens.vectors import WordActivations, activations
 from udlens.probing.layers import ProbeSettings
@@ -24,4 +25,5 @@ __all__ = [
     "judge",
     "pairs",
     "probe",
+    "surprisal",
 ]

@@ -135,6 +135,13 @@ def _attention(source: EmbeddingSource, sentences: Sequence[Words]) -> dict[int,
 
 def _read(text: Text, split: Split | None) -> tuple[str, list[Words]]:
     """What to call the text in a message, and its sentences."""
+    found = given_sentences(text, split)
+    words = (given if isinstance(given, SpacedWords) else SpacedWords.of(s) for given, s in found)
+    return found[-1][1].source, [*map(remembering, words)]
+
+
+def given_sentences(text: Text, split: Split | None) -> Sequence[tuple[object, Sentence]]:
+    """Each as it was given, and as a `Sentence`."""
     if isinstance(text, str | Path):
         path = Path(text).expanduser()
         whole_file = split is None and is_treebank_file(path)
@@ -145,12 +152,7 @@ def _read(text: Text, split: Split | None) -> tuple[str, list[Words]]:
         if split not in (None, "train", "dev", "test"):
             raise UdlensError(f"there is no split {split!r}; give train, dev or test")
         text = getattr(text, split or "dev")
-    name, sentences = "", list[Words]()
-    for number, given in enumerate(text, 1):
-        sentence = as_sentence(given, number)
-        name = sentence.source
-        words = given if isinstance(given, SpacedWords) else SpacedWords.of(sentence)
-        sentences.append(remembering(words))
-    if not sentences:
+    found = [(given, as_sentence(given, number)) for number, given in enumerate(text, 1)]
+    if not found:
         raise UdlensError("there are no sentences to read; give a text or a split that has some")
-    return name, sentences
+    return found

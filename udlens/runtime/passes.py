@@ -21,7 +21,7 @@ from udlens.runtime.context import Context, read_context, tree_logits
 from udlens.runtime.hooks import Edit
 from udlens.runtime.packing import Batch, Layout
 from udlens.runtime.sites import Site
-from udlens.runtime.texts import Queries, Texts, ranges
+from udlens.runtime.texts import Queries, Texts, ranges, starts_of
 from udlens.runtime.windows import Windows
 
 R = TypeVar("R")
@@ -187,6 +187,32 @@ class Passes:
         if replaced and learns:
             total = total + ((replaced.vectors - replaced.vectors.detach()) * slopes[0]).sum(1)
         return total
+
+    def terms(self, texts: Texts, queries: Queries, among: np.ndarray) -> Tensor:
+        """[term, column]: its log-probability, and that of any piece `among` some in its place.
+
+        With no such pieces, there is no second column.
+        """
+        device, starts = self.backbone.device, starts_of(queries.counts)
+        group = to_device(among, device) if len(among) else None
+
+        def run(batch: Batch) -> tuple[Tensor, Tensor]:
+            own = queries[batch.members]
+            slots, rows = np.unique(batch.slots[own.owners, own.places], return_inverse=True)
+            output = self.backbone.run(
+                **self._inputs(texts, batch), logits=to_device(slots, device)
+            )
+            logits: Any = output.logits
+            _, numbers = ranges(starts[batch.members], own.counts)
+            terms = to_device(np.stack([rows, own.pieces, numbers]), device)
+            logprobs = logits.log_softmax(1)
+            columns = [logprobs[terms[0], terms[1]]]
+            if group is not None:  # whose sum may be rounded to over 1
+                columns.append(logprobs.index_select(1, group).logsumexp(1).clamp(max=0)[terms[0]])
+            return terms[2], torch.stack(columns, dim=1).double()
+
+        numbers, found = map(torch.cat, zip(*self._map(run, texts, queries.texts), strict=True))
+        return torch.empty_like(found).index_copy_(0, numbers, found)
 
     def _sums(
         self,

@@ -40,6 +40,9 @@ PAIRS = Kind(
 )
 TAGS = Kind("a file of tags", rb"(?s).{8}\{.*tags_checksum")
 VECTORS = Kind("a file of tensors from udlens embed", rb'(?s).{8}\{"__metadata__": \{"model": ')
+WORD_COLUMNS = "sentence sent_id word region form surprisal pieces shared unknown".split()
+#: The header is whole, so a table to which a user has added columns is not one.
+SURPRISALS = Kind("a table from udlens surprisal", "[,\t]".join(WORD_COLUMNS).encode() + b"\n")
 COMPARISON = Kind("a table from udlens compare", rb"first,run,split,target,measure,")
 PAGE = Kind("a page from udlens report", rb"(?s)<!doctype html>.*<title>udlens report</title>")
 RUNS = Kind("a table of runs from udlens report", rb"run,path,task,method,")

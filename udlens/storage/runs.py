@@ -173,8 +173,8 @@ def _guarded(value: Any) -> Any:
     return "" if isinstance(value, float) and math.isnan(value) else value
 
 
-def _csv(lines: Iterable[Iterable[Any]]) -> str:
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
+def csv_lines(lines: Iterable[Iterable[Any]], separator: str = ",") -> str:
+    csv.writer(text := io.StringIO(), delimiter=separator, lineterminator="\n").writerows(
         map(_guarded, line) for line in lines
     )
     return text.getvalue()
@@ -182,12 +182,12 @@ def _csv(lines: Iterable[Iterable[Any]]) -> str:
 
 def csv_field(value: Any) -> str:
     """One cell as `table_text` writes it."""
-    return _csv([[value, ""]]).removesuffix(",\n")
+    return csv_lines([[value, ""]]).removesuffix(",\n")
 
 
 def table_text(rows: Sequence[Row]) -> str:
     columns = columns_of(rows)
-    return _csv([columns, *(map(row.get, columns) for row in rows)])
+    return csv_lines([columns, *(map(row.get, columns) for row in rows)])
 
 
 def unguarded(text: str) -> str:

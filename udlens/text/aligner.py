@@ -52,7 +52,7 @@ class Aligner(ABC):
     def _cut_apart(self, words: Words) -> list[list[int]]:
         return self._encode(words, apart=True)["input_ids"]
 
-    def _differs_from_nfc(self, text: str) -> bool:
+    def differs_from_nfc(self, text: str) -> bool:
         if unicodedata.is_normalized("NFC", text):
             return False
         own, usual = self._encode([text, unicodedata.normalize("NFC", text)])["input_ids"]

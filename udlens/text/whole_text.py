@@ -19,7 +19,7 @@ class TextAligner(Aligner):
     def words(self, words: Words) -> dict[str, list[int]]:
         """The piece ids of each distinct word, as it is cut after a space."""
         distinct = list(dict.fromkeys(words))
-        cut = self._cut_whole([written(["a", word]) for word in distinct])
+        cut = self.cut_whole([written(["a", word]) for word in distinct])
         return {
             word: [ids[place] for place in places[1]] or self.unknown
             for word, (ids, places) in zip(distinct, cut, strict=True)
@@ -35,9 +35,9 @@ class TextAligner(Aligner):
                 with_neighbours(places),
                 self.prefix,
                 self.suffix,
-                self._differs_from_nfc(text),
+                self.differs_from_nfc(text),
             )
-            for (text, spans), (ids, places) in zip(texts, self._cut_whole(texts), strict=True)
+            for (text, spans), (ids, places) in zip(texts, self.cut_whole(texts), strict=True)
         ]
 
     def texts(self, texts: Sequence[str]) -> list[tuple[int, ...]]:
@@ -54,9 +54,7 @@ class TextAligner(Aligner):
         """
         spans = [words or apparent_words(text) for text, words in zip(texts, known, strict=True)]
         encoded, found = self._encode(texts), []
-        for row, (ids, word_pieces) in enumerate(
-            self._cut_whole([*zip(texts, spans, strict=True)])
-        ):
+        for row, (ids, word_pieces) in enumerate(self.cut_whole([*zip(texts, spans, strict=True)])):
             starts = {0, *(places[-1] + 1 for places in word_pieces if places)}
             if not known[row]:
                 for (start, _), places in zip(spans[row], word_pieces, strict=True):
@@ -66,7 +64,7 @@ class TextAligner(Aligner):
             found.append(tuple(sorted(starts - {len(ids)})))
         return found
 
-    def _cut_whole(
+    def cut_whole(
         self, texts: Sequence[tuple[str, list[Span]]]
     ) -> list[tuple[list[int], list[list[int]]]]:
         """Each text's piece ids, and each word's places among them, of which it may have none."""

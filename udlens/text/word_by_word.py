@@ -41,6 +41,6 @@ class WordAligner(Aligner):
             text, spans = written(list(words))
             ends = accumulate(map(len, cut), initial=0)
             places = [list(range(start, end)) for start, end in pairwise(ends)]
-            ids, odd = [piece for word in cut for piece in word], self._differs_from_nfc(text)
+            ids, odd = [piece for word in cut for piece in word], self.differs_from_nfc(text)
             found.append(Alignment(text, spans, ids, places, self.prefix, self.suffix, odd))
         return found
