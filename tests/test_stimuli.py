@@ -1,18 +1,39 @@
 """Reading one's own stimuli, and the published sets of minimal pairs."""
 
+import csv
+import datetime
 import gzip
 import json
+import tracemalloc
+import zipfile
 from collections import Counter
 
+import openpyxl
+import pandas as pd
 import pytest
-from helpers import shared
+from helpers import INPUTS, shared
 
 from udlens import UdlensError
+from udlens.lens.given import given_pairs
 from udlens.pairs import files
+from udlens.pairs.columns import language_name
+from udlens.storage.runs import table_text
+
+STIMULI = INPUTS / "stimuli"
+with open(STIMULI / "plain.csv", encoding="utf-8") as plain:
+    HEADER, *PLAIN = csv.reader(plain)
+
+
+def seen(pairs):
+    return [[pair.phenomenon, pair.good, pair.bad] for pair in pairs]
+
+
+def groups(pairs):
+    return [(pair.language, pair.phenomenon) for pair in pairs]
 
 
 def read(tmp_path, content, name="mine.csv"):
-    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return files.read_pairs(files.find_files([tmp_path / name]))
 
@@ -125,3 +146,317 @@ def test_pairs_are_chosen_before_they_are_sampled(tmp_path, caplog):
     ]:
         with pytest.raises(UdlensError, match=cause):
             files.sample(found, None, 1, **options)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"same/{file.name}" for file in sorted((STIMULI / "same").iterdir())),
+        "refused/second-header.csv",
+    ],
+)
+def test_a_linguists_table_gives_what_the_plain_one_does(name):
+    assert seen(given_pairs(STIMULI / name)) == PLAIN
+    assert seen(given_pairs(pd.read_csv(STIMULI / name))) == PLAIN
+
+
+@pytest.mark.parametrize(
+    "name, cause", [("formula-errors", "'#VALUE!'"), ("unquoted-comma", "put quotes")]
+)
+def test_a_misread_row_is_refused(name, cause):
+    with pytest.raises(UdlensError, match=f"{name}.csv, line 2: .*{cause}"):
+        given_pairs(STIMULI / f"refused/{name}.csv")
+
+
+@pytest.mark.parametrize(
+    "good, bad",
+    [("", mark) for mark in ("*", "* ", "**", "?", "??", "*?", "?/*", "#", "%", "(*)", "＊", "✗ ")]
+    + [("✓", ""), ("✓ ", "*"), ("?", "*"), ("?", "??"), ("%", "*")],
+)
+def test_a_mark_before_a_sentence_is_not_scored(good, bad):
+    record = {"good": f"{good}Is it?", "bad": f"{bad}Are it?", "segmented_bad": f"{bad}Are it ?"}
+    (pair,) = given_pairs([record | {"sentence_counterfactual": "*Is they?"}])
+    assert (pair.good, pair.bad, pair.counterfactual) == ("Is it?", "Are it?", "Is they?")
+    assert pair.about == {"segmented_bad": "Are it ?"}
+
+
+@pytest.mark.parametrize(
+    "good, bad",
+    [
+        ("* It is new.", "* It are new."),
+        ("#1 is new.", "#1 are new."),
+        ("*Jaws* is new*.", "*Jaws* are new*."),
+        ("The % rose.", "% the rose."),
+        ("¿Es él?", "¿Son él?"),
+    ],
+)
+def test_a_sign_that_both_sentences_have_is_text(good, bad):
+    assert seen(given_pairs([(good, bad), (good, f"*{bad}")])) == [["pairs", good, bad]] * 2
+
+
+@pytest.mark.parametrize(
+    "good, bad, cause",
+    [
+        ("*It are.", "It is.", "good sentence is marked"),
+        ("?It is.", "It are.", "good sentence is marked"),
+        ("It is.", "It *are.", "inside"),
+        ("It is.", "It ?are.", "inside"),
+        ("It is.", "It are.*", "inside"),
+        ("a. It is.", "b. *It are.", "inside"),
+        ("It is/*are.", "It *are/is here.", "inside"),
+        ("Is it?", "*Are/is it?", "inside"),
+        ("That he left is odd.", "*(That) he left is odd.", "inside"),
+        *(
+            ("It is.", error, "spreadsheet's error")
+            for error in "#N/A|#DIV/0!|#¡VALOR!|#NOM ?|#ЗНАЧ!|#NV|Err:502|####|=A2&B2".split("|")
+        ),
+        *(
+            ("It is.", cell, "no sentence")
+            for cell in (0, 1.5, False, datetime.date(2024, 3, 1), "0", "01/03/2024", "FALSE", "NA")
+        ),
+    ],
+)
+def test_a_cell_that_is_no_plain_sentence_is_refused(good, bad, cause):
+    with pytest.raises(UdlensError, match=f"line 2: .*{cause}"):
+        given_pairs([("a", "b"), (good, bad)])
+
+
+def test_after_a_prefix_any_text_may_follow(tmp_path):
+    found = read(tmp_path, "prefix,good,bad\n2 + 2 =,4,5\nThe fine film was,good,bad\n")
+    assert [(pair.good, pair.bad) for pair in found] == [("4", "5"), ("good", "bad")]
+
+
+def test_a_prefix_that_the_sentences_repeat_is_not_read_twice(tmp_path, caplog):
+    (pair,) = read(tmp_path, "prefix,good,bad\nThe keys,The keys are.,The keys is.\n")
+    assert (pair.prefix, pair.about) == ("", {"given_prefix": "The keys"})
+    assert "begin with their prefix" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "good,bad,note,source\nWell, he sings.,Well, he sing.",
+        "good, bad, note, source\nWell, he sings., Well, he sing.",
+        "good,bad,note,source\nSome 1,000 dogs bark.,Some 1,000 dogs barks.",
+        "good,bad,note\nThen he sings.,Then, he sing.",
+        "good;bad;note;source\nI ran; he sings.;I ran; he sing.",
+        "phenomenon,good,bad,note\nagreement, long,He sings.,He sing.",
+    ],
+)
+def test_an_unquoted_comma_is_refused_though_the_cells_fit(content, tmp_path):
+    with pytest.raises(UdlensError, match="line 2: .*put quotes"):
+        read(tmp_path, content)
+
+
+def test_stray_spaces_and_notes_are_no_unquoted_comma(tmp_path):
+    (pair,) = read(tmp_path, "good,bad,note,note\nhe sings, he sing, easy,short")
+    assert (pair.bad, pair.about) == ("he sing", {"note": "easy", "note 4": "short"})
+    (pair,) = read(tmp_path, ",good,bad,\n0,he sings,he sing,check this")
+    assert pair.about == {"column 1": 0, "column 4": "check this"}
+
+
+def test_which_blanks_are_filled_from_above(tmp_path, caplog):
+    rows = "x,long,odd,Hi.,a,b\n,,,,c,d\ny,short,,Ho.,e,f\n,,,,g,h"
+    found = read(tmp_path, f"phenomenon,kind,note,prefix,good,bad\n{rows}")
+    assert [(p.phenomenon, p.about["kind"], p.about.get("note"), p.prefix) for p in found] == [
+        ("x", "long", "odd", "Hi."),
+        ("x", "long", None, ""),
+        ("y", "short", None, "Ho."),
+        ("y", "short", None, ""),
+    ]
+    assert "have no prefix; if its cells were merged" in caplog.text
+    found = read(tmp_path, "phenomenon,good,bad\nx,a,b\nx,c,d\n,e,f")
+    assert [pair.phenomenon for pair in found] == ["x", "x", "mine"]
+    assert "line 4: 1 of the rows have no phenomenon" in caplog.text
+    found = read(tmp_path, "phenomenon,good,bad\nx,,\n,a,b\ny,,\n,c,d\n〃,e,f")
+    assert [pair.phenomenon for pair in found] == ["x", "y", "y"]
+
+
+def test_a_second_header_in_other_words_is_no_pair(tmp_path):
+    with pytest.raises(UdlensError, match="line 3: this second header"):
+        read(tmp_path, "phenomenon,good,bad\nx,a,b\nphenomenon,right,wrong\ny,c,d")
+
+
+def test_named_distances_are_kept(tmp_path, caplog):
+    found = read(tmp_path, "good,bad,distance\na,b,1\nc,d,far\n")
+    assert [pair.about for pair in found] == [{"given_distance": "1"}, {"given_distance": "far"}]
+    assert "line 3: distance is 'far'" in caplog.text
+
+
+def test_a_runs_own_table_is_read_back(tmp_path):
+    row = {
+        "language": "French",
+        "phenomenon": "x",
+        "sentence_good": "- Oui",
+        "sentence_bad": "- Ou",
+    }
+    row |= {"margin": -0.5, "right layer 2": 0, "category": "c", "paradigm": "x", "file": "a"}
+    (pair,) = read(tmp_path, table_text([row]))
+    assert (pair.language, pair.phenomenon, pair.good) == ("French", "x", "- Oui")
+    assert pair.about == {
+        "given_margin": -0.5,
+        "given_right layer 2": 0,
+        "category": "c",
+        "paradigm": "x",
+        "file": "a",
+    }
+
+
+def test_a_dataframes_index_and_types_are_kept():
+    frame = pd.DataFrame({"phenomenon": ["x"], "good": "a", "bad": "b", "n": 2, "easy": True})
+    (pair,) = given_pairs(frame.set_index("phenomenon"))
+    assert (pair.phenomenon, pair.about) == ("x", {"n": 2, "easy": True})
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    return book
+
+
+def saved(book, tmp_path):
+    book.save(tmp_path / "mine.xlsx")
+    return given_pairs(tmp_path / "mine.xlsx")
+
+
+def test_a_workbook_gives_what_its_table_does(tmp_path, caplog):
+    shifted = [[], [None, "My pairs"], *([None, *row] for row in (HEADER, *PLAIN))]
+    book = workbook(notes=[["=1+1", "To do"]], old=[HEADER, PLAIN[0]], empty=[], pairs=shifted)
+    book["old"].sheet_state = "hidden"
+    for cells in ("B2:D2", "B4:B6", "B7:B8"):
+        book["pairs"].merge_cells(cells)
+    found = saved(book, tmp_path)
+    assert seen(found) == PLAIN
+    assert (found[0].source.endswith("mine.xlsx, sheet pairs"), found[0].line) == (True, 4)
+    assert "not read: notes (no header), old (hidden)." in caplog.text
+
+
+def test_any_column_of_a_workbook_may_be_merged(tmp_path):
+    rows = [["item", "phenomenon", "prefix", "good", "bad"], [1, "x", "Hi.", "a", "b"]]
+    book = workbook(one=[*rows, [2, None, None, None, "c"], [3, None, None, "d", "e"]])
+    for column in "BCD":
+        book["one"].merge_cells(f"{column}2:{column}3")
+    assert [
+        (p.about["pair_id"], p.phenomenon, p.prefix, p.good) for p in saved(book, tmp_path)
+    ] == [
+        ("1", "x", "Hi.", "a"),
+        ("2", "x", "Hi.", "a"),
+        ("3", "mine", "", "d"),
+    ]
+
+
+def test_each_sheet_counts_as_a_file(tmp_path):
+    table = [["good", "bad"], ["a", "b"]]
+    assert groups(saved(workbook(x=table, y=table), tmp_path)) == [("", "x"), ("", "y")]
+    table = [HEADER, PLAIN[0]]
+    found = saved(workbook(Greek=table, Irish=table), tmp_path)
+    assert groups(found) == [("Greek", "agreement"), ("Irish", "agreement")]
+
+
+@pytest.mark.parametrize(
+    "row, cause",
+    [
+        (["=A2", "=B2"], "a formula has no value"),
+        (["#REF!", "#REF!"], "spreadsheet's error"),
+        (["a", datetime.date(2024, 3, 1)], "no sentence"),
+    ],
+)
+def test_a_workbooks_fault_is_refused_by_sheet_and_row(row, cause, tmp_path):
+    with pytest.raises(UdlensError, match=f"sheet one, line 3: .*{cause}"):
+        saved(workbook(one=[["good", "bad"], ["a", "b"], row]), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name, line, cause",
+    [
+        ("corpus.csv.gz", "Some text, and more.", "not a file of pairs"),
+        ("corpus.jsonl.gz", '{"text": "Some text."}', "line 1: a pair needs"),
+        ("data.xlsx", "<row/>", "holds 60 MB"),
+        ("corpus.zip", "Some text.", "Unpack an archive"),
+    ],
+)
+def test_a_huge_wrong_file_is_refused_in_little_memory(name, line, cause, tmp_path):
+    content = f"{line}\n".encode() * (60 * 10**6 // (len(line) + 1))
+    if name.endswith(".gz"):
+        (tmp_path / name).write_bytes(gzip.compress(content, 1))
+    else:
+        with zipfile.ZipFile(tmp_path / name, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as file:
+            file.writestr("xl/worksheets/sheet1.xml", content)
+    tracemalloc.start()
+    try:
+        with pytest.raises(UdlensError, match=cause):
+            files.read_pairs([tmp_path / name])
+        assert tracemalloc.get_traced_memory()[1] < 2 * 10**6
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_damaged_workbook_is_refused(tmp_path):
+    saved(workbook(one=[HEADER, *PLAIN]), tmp_path)
+    with pytest.raises(UdlensError, match="cannot read .* as a workbook"):
+        read(tmp_path, (tmp_path / "mine.xlsx").read_bytes()[:2000], "cut.xlsx")
+
+
+def test_the_published_sets_keep_their_grouping():
+    found = given_pairs(STIMULI / "formats")
+    assert [(p.language, p.phenomenon, p.about.get("category")) for p in found] == [
+        *[("", "like-clams", None)] * 2,
+        *[("Russian", "adposition_government", "Government")] * 2,
+        ("Chinese", "anaphor_gender", "anaphor"),
+        ("Chinese", "Plural", "Anaphor"),
+    ]
+    assert (found[1].good, found[1].bad) == ("la voisine chante", "la voisine chantent")
+    assert found[3].good == "Он пришёл без шапки."
+
+
+def test_clams_by_its_folders(tmp_path):
+    for folder in ("fr_evalset", "ru_evalset"):
+        read(tmp_path, "True\ta\nFalse\tb\nFalse\tc\n", f"{folder}/simple_agrmt.txt")
+    found = given_pairs(tmp_path)
+    assert [(p.language, p.good, p.bad) for p in found] == [
+        (language, "a", bad) for language in ("French", "Russian") for bad in "bc"
+    ]
+    assert {pair.phenomenon for pair in found} == {"simple_agrmt"}
+
+
+@pytest.mark.parametrize(
+    "content, cause",
+    [
+        ("False\tb\nTrue\ta", "line 1: a False line comes first"),
+        ("True\ta\nTrue\tb\nFalse\tc", "line 1: a True line has no False"),
+        ("True\ta\nFalse\tb\nTrue\tc", "line 3: a True line has no False"),
+        ("source_sentence,target_sentence\nHello.,Bonjour.", "not a file of pairs"),
+    ],
+)
+def test_what_only_looks_like_a_published_set_is_refused(content, cause, tmp_path):
+    with pytest.raises(UdlensError, match=cause):
+        read(tmp_path, content)
+
+
+def test_no_file_of_a_folder_goes_unread_in_silence(tmp_path, caplog):
+    read(tmp_path, "good\tbad\na\tb", "a/b/c/deep.txt")
+    for name in ("notes.txt", "more.parquet", "README.md", "~$open.xlsx"):
+        (tmp_path / name).write_text("Some text.")
+    (tmp_path / "a/loop").symlink_to(tmp_path)
+    assert seen(given_pairs(tmp_path)) == [["deep", "a", "b"]]
+    assert "are not read: more.parquet, notes.txt." in caplog.text
+
+
+def test_folders_name_the_languages_where_the_files_names_repeat(tmp_path, caplog):
+    for name in ("de/x.csv", "de/y.csv", "fr/x.csv"):
+        read(tmp_path, "good,bad\na,b", name)
+    assert groups(given_pairs(tmp_path)) == [("de", "x"), ("de", "y"), ("fr", "x")]
+    read(tmp_path, "good,bad,lang\na,b,fra", "mined/x.csv")
+    assert groups(given_pairs(tmp_path))[2:] == [("French", "x")] * 2
+    assert "--by file splits: French x." in caplog.text
+
+
+def test_a_language_has_one_name():
+    assert {*map(language_name, "fr fra fre FR French french français".split())} == {"French"}
+    assert language_name("grc") == language_name("Ancient_Greek") == "Ancient Greek"
+    apart = ["French learners", "Old French", "Mon", "L2", "qqq", "Brazilian Portuguese"]
+    assert [*map(language_name, apart)] == apart

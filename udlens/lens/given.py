@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from udlens.pairs import files, mining
+from udlens.pairs import files, mining, sheets
 from udlens.treebank import Treebank, load_treebank
 
 if TYPE_CHECKING:
@@ -27,9 +27,13 @@ def loaded_treebank(treebank: str | Path | Treebank) -> Treebank:
 def given_pairs(given: Pairs) -> list[files.Pair]:
     from pandas import DataFrame
 
-    items: Any = [given] if isinstance(given, str | Path) else given
-    columns = isinstance(items, DataFrame | Mapping)
-    items = DataFrame(items).to_dict("records") if columns else list(items)
+    if isinstance(given, DataFrame | Mapping):
+        frame = DataFrame(given)
+        # An index with a name of its own, as set_index leaves, is a column too.
+        frame = frame.reset_index([n for n in frame.index.names if n and n not in frame.columns])
+        rows = enumerate([list(frame.columns), *frame.to_numpy(object).tolist()])
+        return files.pairs_of(sheets.table_records(rows, "<pairs>"), "<pairs>", "pairs")
+    items: list[Any] = [given] if isinstance(given, str | Path) else list(given)
     if items and all(isinstance(item, str | Path) for item in items):
         return files.read_pairs(files.find_files(items))
     return files.pairs_of(enumerate(map(_record, items), 1), "<pairs>", "pairs")

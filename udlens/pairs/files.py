@@ -1,55 +1,40 @@
-"""Files of minimal pairs: udlens's own, BLiMP's, MultiBLiMP's, and a user's table."""
+"""Files and folders of minimal pairs, and the choice of some pairs from them."""
 
-import csv
-import json
 import logging
+import os
 import random
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import zip_longest
 from pathlib import Path
-from typing import Any
 
-from udlens._util.errors import FormatError, UdlensError, require_at_least
+from udlens._util.errors import UdlensError, require_at_least
 from udlens._util.lists import listed
 from udlens._util.tables import grouped
-from udlens.pairs.records import (
-    EXPECTED,
-    NAMES,
-    SEGMENTED,
-    Numbered,
-    Pair,
-    is_header,
-    pairs_of,
-    plain,
-    set_aside,
-)
-from udlens.storage.runs import unguarded
-from udlens.treebank.decoding import MAX_LINE_CHARACTERS, read_lines
+from udlens.pairs.columns import SEGMENTED, language_name, set_aside
+from udlens.pairs.records import Pair, pairs_of
+from udlens.pairs.sheets import holds_pairs, read_sheets, source_of
 
 __all__ = ["SEGMENTED", "Pair", "find_files", "name_of", "pairs_of", "read_pairs", "sample"]
 
 log = logging.getLogger(__name__)
 
+#: In a folder, the first kind must hold pairs, and the second is read if it does.
 _FILE = re.compile(r"\.(jsonl|tsv|csv)(\.gz)?$", re.IGNORECASE)
-_LINES_ABOVE_A_HEADER = 20
+_POSSIBLE = re.compile(r"\.((txt|tab|json|ndjson)(\.gz)?|xls[xmb]?|ods)$", re.IGNORECASE)
+_NO_DATA = re.compile(r"^(readme|licen[cs]e)|\.(md|pdf|png|jpg|py|sh)$", re.IGNORECASE)
+#: Also what Excel, an editor or macOS leaves beside a file.
+_HIDDEN = (".", "~$", "__MACOSX")
 
 
 def find_files(given: Sequence[str | Path]) -> list[Path]:
-    """A folder stands for the files of pairs in it, and in the folders directly under it."""
+    """A folder stands for the files of pairs in it, at any depth."""
     files: list[Path] = []
     for path in (Path(name).expanduser() for name in given):
         if not path.exists():
             raise UdlensError(f"there is no file {path}; check the path")
-        inside = [*path.glob("[!.]*"), *path.glob("[!.]*/[!.]*")]
-        found = sorted(f for f in inside if _FILE.search(f.name)) if path.is_dir() else [path]
-        if not found:
-            raise UdlensError(
-                f"{path} has no .jsonl, .tsv or .csv file; for a treebank, run udlens pairs first"
-            )
-        files += found
+        files += _files_of_pairs(path) if path.is_dir() else [path]
     if twice := [file for file, uses in Counter(map(Path.resolve, files)).items() if uses > 1]:
         raise UdlensError(
             f"{twice[0]} is given twice, so its pairs would count twice; give it once"
@@ -57,26 +42,95 @@ def find_files(given: Sequence[str | Path]) -> list[Path]:
     return files
 
 
+def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Links are followed, unless they lead back to a folder above."""
+    if folder.resolve() in above:
+        return
+    try:
+        inside = sorted(path for path in folder.iterdir() if not path.name.startswith(_HIDDEN))
+    except OSError as error:
+        raise UdlensError(f"cannot read {folder}: {error.strerror}") from None
+    for path in inside:
+        yield from _files_under(path, (*above, folder.resolve())) if path.is_dir() else [path]
+
+
+def _files_of_pairs(folder: Path) -> list[Path]:
+    found, unread = [], []
+    for file in _files_under(folder):
+        if _FILE.search(file.name) or (_POSSIBLE.search(file.name) and holds_pairs(file)):
+            found.append(file)
+        elif not _NO_DATA.search(file.name):
+            unread.append(str(file.relative_to(folder)))
+    if not found:
+        raise UdlensError(
+            f"{folder} has no file of pairs, such as .jsonl, .csv or .xlsx; unpack an archive, and "
+            "for a treebank, run udlens pairs first"
+        )
+    if unread:
+        notice = "%s: these files do not look like pairs, and are not read: %s."
+        log.warning(notice, folder, _some(unread))
+    return found
+
+
+def _some(names: Sequence[str], most: int = 20) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
 def name_of(file: Path) -> str:
     """MultiBLiMP has a data.tsv in each language's folder."""
     stem = Path(file.name.removesuffix(".gz")).stem
-    return file.resolve().parent.name if stem == "data" else stem
+    return Path(os.path.abspath(file)).parent.name if stem == "data" else stem
 
 
 def read_pairs(files: Sequence[Path]) -> list[Pair]:
-    """If several files have a phenomenon of one name, their names serve for their languages."""
-    found = [pairs_of(_records(file), str(file), name_of(file)) for file in files]
+    """A workbook with several sheets of pairs counts as a folder, and each sheet as a file."""
+    found: dict[Path, list[Pair]] = {}
+    for file in files:
+        sheets, path = read_sheets(file), Path(os.path.abspath(file))
+        for sheet, records in sheets.items():
+            name = sheet if len(sheets) > 1 else name_of(file)
+            place = path / f"{sheet}.sheet" if len(sheets) > 1 else path
+            found[place] = pairs_of(records, source_of(file, sheet), name)
     if len(found) == 1:
-        return found[0]
-    uses = Counter(key for pairs in found for key in {(p.language, p.phenomenon) for p in pairs})
-    shared = any(count > 1 and not language for (language, _), count in uses.items())
-    names = [name_of(file) for file in files]
-    labels = names if len({*names}) == len(names) else [*map(str, files)]
-    return [
-        _of_file(pair, label, label if shared else "")
-        for label, pairs in zip(labels, found, strict=True)
-        for pair in pairs
+        return found.popitem()[1]
+    names = _names_apart(list(found))
+    languages = _languages(found, names)
+    pairs = [
+        _of_file(pair, names[place], languages[place]) for place in found for pair in found[place]
     ]
+    _warn_of_pooling(pairs)
+    return pairs
+
+
+def _names_apart(files: Sequence[Path]) -> dict[Path, str]:
+    """Their names if those differ, and else as much of their paths as it takes."""
+    root = os.path.commonpath(files)
+    paths = [file.relative_to(root) for file in files]
+    choices = [[*map(name_of, files)], [str(path.with_suffix("")) for path in paths]]
+    names = next((names for names in choices if len({*names}) == len(files)), [*map(str, paths)])
+    return dict(zip(files, names, strict=True))
+
+
+def _languages(found: dict[Path, list[Pair]], names: dict[Path, str]) -> dict[Path, str]:
+    """For the rows that give none. If files share a phenomenon, their names keep them apart.
+
+    Where the names repeat from folder to folder, those of the folders serve.
+    """
+    phenomena = {file: {pair.phenomenon for pair in pairs} for file, pairs in found.items()}
+    uses = Counter(name for own in phenomena.values() for name in own)
+    sharing = [file for file in found if any(uses[name] > 1 for name in phenomena[file])]
+    if all(pair.language for file in sharing for pair in found[file]):
+        return dict.fromkeys(found, "")
+    folders = {file: os.path.dirname(name) for file, name in names.items()}
+    in_folders = Counter((folders[file], name) for file in found for name in phenomena[file])
+    labels = folders if all(folders.values()) and max(in_folders.values()) == 1 else dict(names)
+    declared = {pair.language for pairs in found.values() for pair in pairs}
+    for file, label in labels.items():
+        if language_name(label) in declared:
+            labels[file] = language_name(label)
+        elif label == name_of(file) and phenomena[file] == {label} and file not in sharing:
+            labels[file] = ""  # as in BLiMP, the name is that of a phenomenon
+    return labels
 
 
 def _of_file(pair: Pair, file: str, language: str) -> Pair:
@@ -84,75 +138,12 @@ def _of_file(pair: Pair, file: str, language: str) -> Pair:
     return replace(pair, language=pair.language or language, about=about | {"file": file})
 
 
-def _records(file: Path) -> Iterable[Numbered]:
-    lines = list(read_lines(file))
-    if next((line for line in lines if line.strip()), "{").lstrip().startswith("{"):
-        return _json_records(lines, str(file))
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-    for above, line in enumerate(lines[:_LINES_ABOVE_A_HEADER]):
-        for delimiter in "\t,;|":
-            if is_header([cell.strip('" ') for cell in line.split(delimiter)]):
-                return _table_records(lines, above, delimiter, str(file))
-    raise UdlensError(
-        f"{file} is not a file of pairs; give JSON lines, or CSV or TSV with a header, that have "
-        f"{EXPECTED}. For a treebank, run udlens pairs first"
-    )
-
-
-def _json_records(lines: Sequence[str], source: str) -> Iterator[Numbered]:
-    for number, line in enumerate(lines, 1):
-        try:
-            record = json.loads(line) if line.strip() else None
-        except (ValueError, RecursionError):
-            record = line
-        if isinstance(record, dict):
-            yield number, record
-        elif record is not None:
-            raise FormatError(source, number, "this is not one JSON object; put one on each line")
-
-
-def _table_records(lines: Sequence[str], above: int, delimiter: str, source: str) -> list[Numbered]:
-    # Where each line is a row by its tabs, a quote that joined two lines would swallow pairs.
-    widths = {line.count("\t") for line in lines[above:] if line.strip()}
-    whole_lines = delimiter == "\t" and len(widths) == 1
-
-    def read(quoting: Any) -> list[Numbered]:
-        text = (line + "\n" for line in lines[above:])
-        reader = csv.reader(
-            text, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=True
-        )
-        records, start = list[Numbered](), above + 1
-        try:
-            written = next(reader)
-            header = [*map(plain, written)]
-            read_twice = {n for n in header if header.count(n) > 1} & {*sum(NAMES.values(), ())}
-            if read_twice:
-                raise csv.Error(f"two columns are called {min(read_twice)}")
-            start += 1
-            for cells in reader:
-                _check_cells(header, cells, whole_lines)
-                if "".join(cells).strip() and [*map(plain, cells)] != header:
-                    records.append((start, dict(zip_longest(written, map(unguarded, cells)))))
-                start = above + reader.line_num + 1
-        except csv.Error as error:
-            cure = f"put quotes around a cell that has {delimiter!r}, and double any inside it"
-            raise FormatError(source, start, f"the table is faulty ({error}); {cure}") from None
-        return records
-
-    try:
-        return read(csv.QUOTE_MINIMAL)
-    except FormatError:
-        if delimiter != "\t":
-            raise
-        return read(csv.QUOTE_NONE)  # TSV is as often written with its quotes as plain text
-
-
-def _check_cells(header: Sequence[str], cells: Sequence[str], whole_lines: bool) -> None:
-    if "".join(cells[len(header) :]).strip():
-        raise csv.Error(f"a row has {len(cells)} cells, and the header {len(header)}")
-    broken = {name for name, cell in zip(header, cells, strict=False) if "\n" in cell.strip()}
-    if broken & {*(header if whole_lines else NAMES["sentence_good"] + NAMES["sentence_bad"])}:
-        raise csv.Error("a quote makes a cell run over a line's end")
+def _warn_of_pooling(pairs: Sequence[Pair]) -> None:
+    groups = grouped(pairs, lambda pair: f"{pair.language} {pair.phenomenon}")
+    pooled = [name for name, own in groups.items() if len({p.about["file"] for p in own}) > 1]
+    if pooled:
+        notice = "Several files are pooled in each of these, which --by file splits: %s."
+        log.warning(notice, _some(pooled))
 
 
 def sample(

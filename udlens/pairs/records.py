@@ -1,51 +1,42 @@
 """Records as pairs, by one set of rules for a file's lines, a DataFrame's rows and mined pairs."""
 
-import json
 import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from datetime import date, time
+from itertools import pairwise
 from typing import Any
 
 from udlens._util.errors import FormatError, UdlensError
-from udlens.storage.runs import AT_LAYER
+from udlens._util.tables import Row
+from udlens.pairs import columns
+from udlens.pairs.columns import EXPECTED, NAMES, SENTENCES, Lines, columns_in, plain
+from udlens.pairs.columns import set_aside as set_aside
+from udlens.pairs.marks import remove_marks
 
 log = logging.getLogger(__name__)
 
-#: The two sentences with a space between any two words, for a script that has none.
-SEGMENTED = ("segmented_good", "segmented_bad")
-SENTENCES = ("sentence_good", "sentence_bad")
-_TEXTS = (
-    "prefix",
-    "sentence_counterfactual",
-    "sent_id",
-    "split",
-    "treebank",
-    "relation",
-    "feature",
+#: Columns that name a group of rows, so that an empty cell in them means nothing of its own.
+_GROUPS = ("language", "category", "phenomenon", "uid", "paradigm", "condition", "pair_id")
+_MAY_BE_MERGED = (*_GROUPS, "prefix", "distance", "attractors")
+_DITTO = ('"', "''", "〃", "”", "„", "ditto")
+_READ_BY_A_MODEL = (*SENTENCES, "prefix", "sentence_counterfactual")
+#: As #VALUE!, #¡VALOR!, #Н/Д and Err:502 are. It must also be in capitals.
+_ERROR = re.compile(r"#[¡¿]?[\w/.]+( ?[!?])?|#{3,}|Err:\d+|=[A-Z.]+\(.*|=\$?[A-Z]+\$?\d.*")
+#: A number, a date, a truth value, or a sign that the cell is empty.
+_NO_SENTENCE = re.compile(
+    r"[\d.,:/%()*?+−–—-]+([ T][\d:]+( [AP]M)?|E[-+]\d+)?|\d+-\w{3}(-\d+)?|True|False|TRUE|FALSE"
+    r"|WAHR|FALSCH|VRAI|FAUX|VERDADERO|VERO|FALSO|ИСТИНА|ЛОЖЬ|NA|N/A|n/a|NaN|nan|NULL|null|None"
 )
-_WORDS = ("controller", "word_good", "word_bad", *SEGMENTED)
-_COUNTS = ("distance", "attractors", "controller_start")
-_NUMBERS = ("blind_frequency", "blind_ngram")
-#: For each thing that is read, the names that its key or column may have, the preferred first.
-NAMES = {name: (name,) for name in (*_TEXTS, *_WORDS, *_COUNTS, *_NUMBERS)} | {
-    "sentence_good": ("sentence_good", "sen", "good", "good_sentence", "grammatical"),
-    "sentence_bad": ("sentence_bad", "wrong_sen", "bad", "bad_sentence", "ungrammatical"),
-    "language": ("language", "lang"),
-    "phenomenon": ("phenomenon", "uid"),
-    "pair_id": ("pair_id", "pairid", "id", "item"),
-    "category": ("category", "linguistics_term"),
-    "value_good": ("value_good", "grammatical_feature"),
-    "value_bad": ("value_bad", "ungrammatical_feature"),
-    "distance": ("distance", "dependency_length"),
-    # MultiBLiMP's `attractors` is a list, which has the nouns of either value.
-    "attractors": ("num_incongruent_attractors", "attractors"),
+#: Two sets' columns, and the script that shows a table with no others to be that set.
+_PUBLISHED = {
+    "Russian": (
+        {"source_word", "target_word", "level", "subtype", "domain", "tree_depth"},
+        "[а-я]",
+    ),
+    "Chinese": ({"paradigm", "field"}, "^[^ぁ-ヿ]*[一-鿿][^ぁ-ヿ]*$"),
 }
-#: The columns that a study adds to a pair's row.
-_RESULT = re.compile(rf"(margin|right|judged|(logprob|pieces)_(good|bad))({AT_LAYER}\d+)?")
-EXPECTED = "sentence_good and sentence_bad (or good and bad, or sen and wrong_sen)"
 
 #: A record of a file, with the line that it starts on.
 Numbered = tuple[int, Mapping[str, Any]]
@@ -71,122 +62,135 @@ class Pair:
 
 def pairs_of(records: Iterable[Numbered], source: str, name: str) -> list[Pair]:
     """`name` is the phenomenon of a record that gives none."""
-    rows: dict[int, dict[str, Any]] = {}
-    for line, record in records:
-        names = _names_of(tuple(record))
-        row = {names[key]: text for key, cell in record.items() if (text := text_of(cell))}
-        if not all(key in row for key in SENTENCES):
-            raise FormatError(source, line, f"a pair needs two texts, as {EXPECTED}")
-        if re.search("[\ud800-\udfff]", "".join([*row, *row.values()])):
-            raise FormatError(source, line, "a text has half of a UTF-16 character; remove that")
-        rows[line] = row
+    given = {line: row for line, record in records if (row := _row(record, source, line))}
+    _fill_down(given, source)
+    rows = {line: row for line, row in given.items() if SENTENCES[0] in row}
     if not rows:
         raise UdlensError(f"{source} has no pairs; give some, as {EXPECTED}")
-    _read_numbers(rows, source)
+    noted = [line for line in given if line not in rows and _has_notes(given[line])]
+    _warn_of(noted, "have no sentences, and are left out", source)
+    remove_marks(rows, source)
+    _check_prefixes(rows, source)
+    _choose_phenomena(rows)
+    for column in ("phenomenon", "language"):
+        if len(lacking := [line for line in rows if column not in rows[line]]) < len(rows):
+            _warn_of(lacking, f"have no {column}, and so form a group of their own", source)
+    columns.read_numbers(rows, source)
     return [_pair(row, name, source, line) for line, row in rows.items()]
 
 
-def _pair(row: dict[str, Any], name: str, source: str, line: int) -> Pair:
+def _pair(row: Row, name: str, source: str, line: int) -> Pair:
     good, bad = map(row.pop, SENTENCES)
-    phenomenon, language = row.pop("phenomenon", name), language_name(row.pop("language", ""))
+    phenomenon = row.pop("phenomenon", name)
+    language = columns.language_name(row.pop("language", ""))
     prefix, counterfactual = row.pop("prefix", ""), row.pop("sentence_counterfactual", "")
     return Pair(good, bad, phenomenon, row, source, line, language, prefix, counterfactual)
 
 
-def plain(key: object) -> str:
-    return re.sub(r"[\s-]+", "_", str(key).strip().lower())
+def _warn_of(lines: list[int], what: str, source: str) -> None:
+    if lines:
+        log.warning("%s, from line %d: %d of the rows %s.", source, lines[0], len(lines), what)
 
 
-def set_aside(name: str, taken: Iterable[str]) -> str:
-    """What a user's column is called if udlens needs its name."""
-    return set_aside(aside, taken) if (aside := f"given_{name}") in taken else aside
+def _row(record: Mapping[str, Any], source: str, line: int) -> Row:
+    """Its cells as text, without the empty ones. It has both sentences, or neither."""
+    names = columns.names_of(tuple(record))
+    cells = {names[key]: cell for key, cell in record.items()}
+    row = {name: text for name, cell in cells.items() if (text := columns.text_of(cell))}
+    good, bad = (name in row for name in SENTENCES)
+    if good != bad or not cells.keys() >= {*SENTENCES}:
+        raise FormatError(source, line, f"a pair needs two texts, as {EXPECTED}")
+    if re.search("[\ud800-\udfff]", "".join([*row, *row.values()])):
+        raise FormatError(source, line, "a text has half of a UTF-16 character; remove that")
+    for name in (*_READ_BY_A_MODEL, "phenomenon", "category", "language") if good else ():
+        if name in row and (fault := _fault(name, cells[name], row)):
+            cause = f"{name} is {row[name][:40]!r}, which is {fault}"
+            raise FormatError(source, line, f"{cause}; put its text there, or remove the row")
+    return row
 
 
-@lru_cache(16)
-def _names_of(keys: tuple[str, ...]) -> dict[str, str]:
-    """The name under which each of a record's keys is kept."""
-    given = {plain(key): key for key in keys}
-    if "wrong_sen" in given:
-        given.pop("prefix", None)  # MultiBLiMP's is the start of the sentence itself
-    found = {name: [given[key] for key in known if key in given] for name, known in NAMES.items()}
-    names = {candidates[0]: name for name, candidates in found.items() if candidates}
-    for key in (key for key in keys if key not in names):
-        name = str(key).strip()
-        clashes = plain(name) in NAMES or _RESULT.fullmatch(name)
-        names[key] = set_aside(name, [*keys, *names.values()]) if clashes else name
-    return names
+def _fault(name: str, cell: Any, row: Row) -> str:
+    text = row[name]
+    if _ERROR.fullmatch(text):
+        letters = [*filter(str.isalpha, text)]
+        if text[0] != "#" or text[1] == "#" or (letters and all(map(str.isupper, letters))):
+            return "a spreadsheet's error or formula"
+    if name in SENTENCES:
+        # After a prefix, a number or True may be what a model should say.
+        bare = "prefix" not in row and (not isinstance(cell, str) or _NO_SENTENCE.fullmatch(text))
+        if bare or isinstance(cell, date | time | list | dict):
+            return "no sentence"
+    return ""
 
 
-def text_of(cell: Any) -> str:
-    """A cell as a table would show it. That is nothing if it is empty, in a file or in pandas."""
-    if isinstance(cell, str):
-        return cell.strip()
-    if isinstance(cell, list | dict):
-        return json.dumps(cell, ensure_ascii=False, default=str)
-    return "" if (text := str(cell)) in ("None", "nan", "<NA>", "NaT") else text
+def _has_notes(row: Row) -> bool:
+    """Whether a row with no sentences is more than a numbered line or a heading."""
+    return any(plain(name) not in _GROUPS and not text.isdigit() for name, text in row.items())
 
 
-def _count(text: str) -> int | None:
-    """MultiBLiMP's distance is below 0 where the verb comes first."""
-    whole = re.fullmatch(r"[-+−]?([0-9]{1,6})(?:[.,]0{1,2})?", text)
-    return int(whole[1]) if whole else None
+def _fill_down(rows: Lines, source: str) -> None:
+    """Merged cells are saved as a value and then blanks, as is a name that is written only once.
+
+    Elsewhere than in the name of a group a blank may mean "none", as in a prefix or a note. So a
+    user's column is filled only if it has the very blanks that such a name has.
+    """
+    present = [name for name in columns_in(rows) if name in _MAY_BE_MERGED or name not in NAMES]
+    blanks = {name: _merged_lines(rows, name) for name in present}
+    of_groups = [blanks[name] for name in present if plain(name) in _GROUPS]
+    for name, merged in blanks.items():
+        if plain(name) in _GROUPS or (name not in NAMES and merged and merged in of_groups):
+            above = None
+            for row in rows.values():
+                if above and (row.get(name) in _DITTO or (merged and name not in row)):
+                    row[name] = above
+                above = row.get(name, above)
+            _warn_of(merged, f"take their {name} from above, as under a merged cell", source)
+        elif len(merged) >= len(rows) / 2:
+            _warn_of(merged, f"have no {name}; if its cells were merged, fill them in", source)
 
 
-def _number(text: str) -> float | None:
-    number = re.fullmatch(r"-?[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]{1,2})?", text.replace("−", "-"))
-    return float(number[0].replace(",", ".")) if number else None
+def _merged_lines(rows: Lines, name: str) -> list[int]:
+    """Those with a blank, unless the column begins with one or has a value twice running."""
+    cells = [row.get(name) for row in rows.values()]
+    if not cells[0] or any(cell == below for cell, below in pairwise(cells) if cell):
+        return []
+    return [line for line, row in rows.items() if name not in row and SENTENCES[0] in row]
 
 
-def _exact_value(text: str) -> Any:
-    """The number or truth value that is written exactly so, as 007 and 1.10 are not."""
-    for kind in (int, float):
-        with suppress(ValueError):
-            if str(value := kind(text)) == text and abs(value) < 2**53:
-                return value
-    return {"true": True, "false": False}.get(text.lower())
+def _check_prefixes(rows: Lines, source: str) -> None:
+    """A column that only repeats the start of the sentences would have a model read it twice."""
+    given = [row for row in rows.values() if "prefix" in row]
+    if given and all(row[name].startswith(row["prefix"]) for row in given for name in SENTENCES):
+        notice = "%s: the sentences begin with their prefix, so that column is only kept, as %s."
+        log.warning(notice, source, columns.move_aside(rows, "prefix"))
 
 
-def _read_numbers(rows: Mapping[int, dict[str, Any]], source: str) -> None:
-    """A column becomes numbers if all of it does. Named distances are a column of the user's."""
-    columns = dict.fromkeys(key for row in rows.values() for key in row)
-    for name in (key for key in columns if key not in NAMES or key in (*_COUNTS, *_NUMBERS)):
-        read = _count if name in _COUNTS else _number if name in _NUMBERS else _exact_value
-        cells = {line: row[name] for line, row in rows.items() if name in row}
-        values = {t: read(t) for t in {*cells.values()} if t.lower() not in ("na", "n/a", "nan")}
-        unread = next((line for line, text in cells.items() if values.get(text, 0) is None), None)
-        if unread is None and (values or name in NAMES):
-            for line, text in cells.items():
-                if text in values:
-                    rows[line][name] = values[text]
-                else:
-                    del rows[line][name]
-        elif unread is not None and name in NAMES:
-            aside = set_aside(name, columns)
-            notice = "%s, line %d: %s is %r, so that column is kept as text, under %s."
-            log.warning(notice, source, unread, name, cells[unread][:40], aside)
-            for line in cells:
-                rows[line][aside] = rows[line].pop(name)
+def _choose_phenomena(rows: Lines) -> None:
+    """Of two levels the finer is the phenomenon, and the one above it the category."""
+    present = columns_in(rows)
+    finer = next((name for name in present if plain(name) in ("uid", "paradigm")), "")
+    if not finer or (finer != "UID" and "phenomenon" not in present):
+        return
+    levels = [(row[finer], row.get("phenomenon")) for row in rows.values() if finer in row]
+    names = {name for name, _ in levels}
+    numbered = len(names) == len(levels) > 1 and all(re.search(r"\d", name) for name in names)
+    is_id = (numbered or all(map(str.isdigit, names))) and "category" not in present
+    if is_id or len(names) < len({*levels}):
+        return
+    language = _published_language(rows, present) if "phenomenon" in present else ""
+    for row in rows.values():
+        if finer in row and not ("phenomenon" in row and "category" in row):
+            if "phenomenon" in row:
+                row["category"] = row["phenomenon"]
+            row["phenomenon"] = row.pop(finer) if finer == "UID" else row[finer]
+        if language:
+            row["language"] = language
 
 
-@cache
-def language_name(text: str) -> str:
-    """French for fr, fra, french and français. What is no language's code or name is kept."""
-    if not text:
-        return text
-    import langcodes
-
-    spaced, named = text.replace("_", " "), None
-    with suppress(LookupError):
-        # This also finds a language by the first words alone, as of "French learners".
-        found = langcodes.find(spaced)
-        if spaced.casefold() in (found.display_name().casefold(), found.autonym().casefold()):
-            named = found.display_name()
-    # Mon is a name, and mon is the code of Mongolian.
-    if langcodes.tag_is_valid(text) and not (named == text and len(text) > 2):
-        named = langcodes.Language.get(text).display_name()
-    return named if named and not named.startswith("Unknown") else text
-
-
-def is_header(cells: Sequence[str]) -> bool:
-    names = {*map(plain, cells)}
-    return all(names & {*NAMES[key]} for key in SENTENCES)
+def _published_language(rows: Lines, present: list[str]) -> str:
+    others = {*map(plain, present)} - {*SENTENCES, "phenomenon", "uid", "pair_id"}
+    text = next(iter(rows.values()))[SENTENCES[0]]
+    for language, (known, script) in _PUBLISHED.items():
+        if others <= known and re.search(script, text) and (others or language == "Chinese"):
+            return language
+    return ""
