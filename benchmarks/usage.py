@@ -22,7 +22,7 @@ from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokeniz
 from benchmarks.harness import peer
 from udlens.embeddings import LoadingSpec
 from udlens.embeddings.lookup import open_language_model
-from udlens.jobs import Inputs
+from udlens.jobs import Inputs, mined_pairs
 from udlens.lens import EditSettings, judge, pairs
 from udlens.treebank import Treebank, load_treebank
 from udlens.usage.interventions import Interventions
@@ -87,8 +87,8 @@ def _sweep(treebank: Treebank, edits: int) -> str:
         return lambda vectors, _: vectors + shift
 
     with model.running("cpu"):
-        settings = EditSettings(["nsubj_Number"], max_pairs=48)
-        inputs = Inputs(source, torch.device("cpu"), model, treebank=treebank, max_words=64)
+        settings = EditSettings(["nsubj_Number"], max_pairs=48, silenced=[])
+        inputs = Inputs(source, torch.device("cpu"), model, pairs=mined_pairs([treebank]))
         (experiment,) = Interventions(inputs, settings).experiments
         single = [i for i, case in enumerate(experiment.cases) if len(case.texts) == 1]
         cases = np.array(sorted(single, key=lambda i: len(experiment.cases[i].texts[0].ids)))

@@ -23,6 +23,7 @@ from udlens.treebank import Treebank, load_treebank
 from udlens.treebank.discovery import split_fingerprints
 from udlens.treebank.download import DEFAULT_RELEASE, names_release
 from udlens.treebank.joined import join_treebanks
+from udlens.usage.planning import COLUMNS_READ
 
 
 class StudyDataModule(RunsAModel):
@@ -150,24 +151,33 @@ class StudyDataModule(RunsAModel):
 
 
 class CausalDataModule(StudyDataModule):
-    """A language model to edit, and the treebank to edit it on.
+    """A language model to edit, and minimal pairs from files or from treebanks.
 
     Args:
-        treebank: A folder, an archive, one CoNLL-U file, or a UD name such as Greek-GDT.
+        treebank: A treebank to mine as udlens pairs does, or a list of them. Beside files of
+            pairs, it serves only to rank the units that are silenced.
         layers: The layers to edit. Unset: all.
     """
 
-    reads = "treebank"
+    reads = "contrasts"
 
-    def __init__(self, treebank: str, layers: list[int] | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        treebank: str | list[str] | None = None,
+        layers: list[int] | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(treebank=treebank, **kwargs)
         self.layers = layers
 
     def inputs(self) -> Inputs:
-        return self._inputs(self.layers, treebank=self.treebank, max_words=self.max_words)
+        return self._inputs(self.layers, ranked_on=self.parts)
 
     def fingerprints(self) -> dict[str, str]:
-        return split_fingerprints(self.treebank)
+        return super().fingerprints() | (split_fingerprints(self.treebank) if self.parts else {})
+
+    def _scored(self, pair: files.Pair) -> list[Any]:
+        return [*super()._scored(pair), pair.counterfactual, *map(pair.about.get, COLUMNS_READ)]
 
 
 class JudgeDataModule(StudyDataModule):

@@ -44,6 +44,7 @@ COMMANDS = {
     "causal": f"fit --config=causal {GENERATED}",
     "mined": f"judge model {GENERATED}",
     "judge": "judge model --pairs pairs.csv",
+    "edited": "intervene model --pairs pairs.csv",
     "validate": f"validate --ckpt_path={RELEASED / 'continuous'} {GENERATED}",
     "test": f"test --ckpt_path={RELEASED / 'tagger'} {GENERATED}",
 }
@@ -89,6 +90,10 @@ def test_no_option_of_the_trainer_or_of_the_data_is_left_undecided(recipe):
         ("causal", "trainer.fast_dev_run=true"),
         ("causal", "model.methods=[means] model.das_steps=3"),
         ("causal", "model.silenced=[] model.stream=feed_forward"),
+        ("edited", "model.ranking_words=500"),
+        ("edited", "model.silenced=[0.1]"),
+        ("edited", "data.max_words=10"),
+        ("edited", "model.silenced=[] data.treebank=x"),
         ("attention", "lens.units=false"),
         ("attention", "data.batch_words=50"),
         ("attention", "data.max_test_words=50"),

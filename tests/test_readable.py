@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression, RidgeClassifierCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from udlens.lens import EditSettings, intervene
+from udlens.lens import EditSettings, intervene, pairs
 from udlens.treebank import Treebank
 from udlens.usage import readable
 from udlens.usage.linear import for_each_fold, logistic_direction, ridge_classifier
@@ -41,7 +41,9 @@ def test_the_probe_learns_from_every_case_but_those_that_look_like_a_measured_on
     monkeypatch.setattr(readable, "ridge_classifier", counting)
     once = {tuple(s.forms[:-1]): s for s in agreeing.treebank().train}
     twice = Treebank("twice", "twice", [*once.values()] * 2, [])
-    read_at_layer_0(*planted(), twice, 20)
+    # A counterfactual would tie each pair to its twin too.
+    alone = pairs(twice).drop(columns="sentence_counterfactual", errors="ignore")
+    read_at_layer_0(*planted(), alone, 20)
     # A fold measures 10 cases, each of which has a copy.
     assert all(2 * len(once) - 20 <= size <= 2 * len(once) - 10 for size in sizes)
     assert [size % 2 for size in sizes] == [0] * 4

@@ -20,7 +20,7 @@ from udlens import UdlensError, load_runs
 from udlens.embeddings import LoadingSpec
 from udlens.embeddings.lookup import open_language_model
 from udlens.embeddings.source import short_hash
-from udlens.jobs import Inputs
+from udlens.jobs import Inputs, mined_pairs
 from udlens.lens import EditSettings, intervene, judge, pairs
 from udlens.stats.intervals import by_sentence, share_interval
 from udlens.treebank import Treebank, load_treebank
@@ -76,8 +76,8 @@ def test_layers_that_share_a_job_give_what_each_gives_alone(found):
     (model, tokenizer), bank = planted(), agreeing.treebank()
     study = planned(model, bank, tokenizer, **QUICK)
     with study.model.running("cpu"):
-        tables = study.run((0, [0, 1, 2]))
-    for name, rows in tables.items():
+        edits, _, silenced = study.run((0, [0, 1, 2]))
+    for name, rows in {"interventions": edits, "silencing": silenced}.items():
         alone = getattr(found, name).query("feature == 'Number'").reset_index(drop=True)
         pd.testing.assert_frame_equal(pd.DataFrame(rows), alone, atol=1e-4)
 
@@ -115,7 +115,9 @@ def test_the_figures(found):
 def planned(model, bank, tokenizer, **settings):
     source, opened = open_language_model(LoadingSpec(), model, tokenizer)
     with opened.running("cpu"):
-        inputs = Inputs(source, torch.device("cpu"), opened, treebank=bank, max_words=64)
+        inputs = Inputs(
+            source, torch.device("cpu"), opened, pairs=mined_pairs([bank]), ranked_on=[bank]
+        )
         return Interventions(inputs, EditSettings(**settings))
 
 
@@ -153,7 +155,7 @@ def test_the_margin_of_forms_in_several_pieces(kind):
     model, bank, cutter = spelt(kind)
     study = planned(model, bank, cutter)
     (experiment,) = study.experiments
-    number = next(i for i, c in enumerate(experiment.cases) if c.sentence[0] == "bat")
+    number = next(i for i, c in enumerate(experiment.cases) if c.located.forms[0] == "bat")
 
     def ids(text):
         return [cutter.bos_token_id, *cutter.convert_tokens_to_ids(list(text))]

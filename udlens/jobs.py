@@ -36,8 +36,8 @@ class Inputs:
     layers: Layers = None
     treebank: Treebank | None = None
     pairs: Sequence[Pair] = ()
-    #: No pairs are mined from a longer sentence.
-    max_words: int = MAX_WORDS
+    #: The treebanks on which a study of pairs ranks units, if it has any.
+    ranked_on: Sequence[Treebank] = ()
     #: Whether the same model with random weights is studied too.
     control: bool = False
     seed: int = 1

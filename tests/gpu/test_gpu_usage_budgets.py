@@ -11,7 +11,7 @@ from test_language_models import with_mask
 
 from udlens.embeddings import LoadingSpec
 from udlens.embeddings.lookup import open_language_model
-from udlens.jobs import Inputs
+from udlens.jobs import Inputs, mined_pairs
 from udlens.pairs.files import pairs_of
 from udlens.runtime import head
 from udlens.runtime.texts import Texts
@@ -32,7 +32,7 @@ def measured(metered, kind, model, tokenizer, settings=None, **given):
         study = kind(inputs, settings)
         for shortcut in ("skips", "context_bytes", "narrows"):
             getattr(opened.passes, shortcut)
-        getattr(study, "_silencer", None)
+        getattr(study, "_silencers", None)
         with metered() as counts:
             found = study.run(study.jobs[0])
     return study, found, counts
@@ -85,7 +85,8 @@ def test_a_half_head_gives_float32_logits_with_no_wide_copy_of_its_weights(dtype
 def edited(metered, layers=None, **settings):
     small = {"max_pairs": 24, "das_steps": 2, "ranking_words": 2000} | settings
     options = EditSettings(["nsubj_Number"], **small)
-    given = {"treebank": agreeing.treebank(dev=2), "layers": layers}
+    banks = [agreeing.treebank(dev=2)]
+    given = {"pairs": mined_pairs(banks), "ranked_on": banks, "layers": layers}
     return measured(metered, Interventions, *agreeing.planted(), options, **given)
 
 
@@ -98,8 +99,9 @@ def test_a_job_of_edits_waits_a_few_times_and_no_vector_comes_back(metered, monk
     assert few.waits == many.waits <= 6, many.waited_at
     # For each layer and pair, 20 margins of edits and 20 of silenced units.
     assert few.bytes_out < 3 * 24 * 45 * 8
-    for name, rows in whole.items():
-        figures = [pd.DataFrame(own).filter(like="effect") for own in (rows, parted[name])]
+    for name in ("interventions", "silencing"):
+        tables = (study.tables([found])[name] for found in (whole, parted))
+        figures = [pd.DataFrame(rows).filter(like="effect") for rows in tables]
         pd.testing.assert_frame_equal(*figures, atol=1e-3)
 
 

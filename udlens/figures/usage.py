@@ -26,7 +26,13 @@ def _readings(rows: Rows) -> list[Reading]:
 
 
 def by_phenomenon(rows: Rows) -> dict[str, list]:
-    return grouped(plain_rows(rows), lambda row: f"{row['relation']} {row['feature']}")
+    """By each experiment's name, which has its language if there are several."""
+    languages = [own if isinstance(own := row.get("language"), str) else "" for row in rows]
+    several, found = len({*languages}) > 1, dict[str, list]()
+    for language, row in zip(languages, plain_rows(rows), strict=True):
+        name = row.get("phenomenon") or f"{row.get('relation')}_{row.get('feature')}"
+        found.setdefault(f"{language} {name}".strip() if several else str(name), []).append(row)
+    return found
 
 
 def usage_charts(name: str, rows: Rows, named_controls: bool = False) -> list[Chart]:

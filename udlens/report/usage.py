@@ -12,8 +12,8 @@ from udlens.report.detail import Detail
 from udlens.results import Run
 from udlens.results.across import model_names
 from udlens.results.measures import EFFECT, P_VALUE
+from udlens.storage.runs import columns_of
 
-_PLACE = ("relation", "feature")
 _FIGURES = ("layer", "readable", "accuracy", "unedited_accuracy", "net_effect", "same_position")
 _METHODS = {
     "swap": "puts in the vector of a word with the other value",
@@ -42,7 +42,7 @@ _READ = _share("Read by a probe", "A linear probe's accuracy for the feature, at
 def usage_section(runs: Sequence[Run], _: Detail) -> Section:
     panes, findings, models = [], [], model_names(runs)
     for run in (run for run in runs if run.task == "causal"):
-        rows = run.table("interventions", _FIGURES, [*_PLACE, "position", "method"])
+        rows = _rows(run, "interventions", _FIGURES, "position", "method")
         phenomena = by_phenomenon(rows)
         figures = [_figure(name, own) for name, own in phenomena.items()]
         panes.append(Pane.of(run, *figures, _edits(rows), *_silencing(run)))
@@ -53,6 +53,13 @@ def usage_section(runs: Sequence[Run], _: Detail) -> Section:
         "then picks the wrong form of the word that must agree, it did."
     )
     return Section("Read and used", panes=panes, findings=findings, intro=intro)
+
+
+def _rows(run: Run, table: str, numbers: Sequence[str], *texts: str) -> Rows:
+    """A user's name for a phenomenon or a language stays text, even if it looks like a number."""
+    columns = columns_of(run.table(table, numbers, texts))
+    named = [column for column in ("language", "phenomenon") if column in columns]
+    return run.table(table, numbers, [*named, *texts])
 
 
 def _figure(name: str, rows: Rows) -> Figure:
@@ -77,7 +84,7 @@ def _edits(rows: Rows) -> Table:
 
 
 def _silencing(run: Run) -> list[Block]:
-    rows = run.table("silencing", ["layer", "silenced", "effect"], _PLACE)
+    rows = _rows(run, "silencing", ["layer", "silenced", "effect"])
     caption = (
         "How much less the model prefers the agreeing form without a layer's top units by PDI, and "
         "without as many random ones."
@@ -93,8 +100,8 @@ def _finding(run: Run, model: str, name: str, rows: Rows) -> str:
     text = (
         f"On {run.treebank}, {model} chooses the form that agrees ({name}) in "
         f"{best['unedited_accuracy']:.0%} of pairs. Editing the controlling word's "
-        f"{best['feature']} has most effect at layer {best['layer']:.0f}, where it leaves "
-        f"{best['accuracy']:.0%} right."
+        f"{best.get('feature', 'value')} has most effect at layer {best['layer']:.0f}, where it "
+        f"leaves {best['accuracy']:.0%} right."
     )
     if best.get("accuracy_high", 1) < best.get("control_accuracy", 0):
         text += " So the model uses the feature there."

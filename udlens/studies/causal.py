@@ -2,9 +2,10 @@
 
 from udlens._util.measure import Measure, count, share
 from udlens.studies.entry import (
+    FILTERS,
     LANGUAGE_MODEL,
     LAYERS,
-    TREEBANK,
+    PAIRS,
     Command,
     Entry,
     Idle,
@@ -17,7 +18,7 @@ CAUSAL = Entry(
     title="Read and used",
     description="While {models} ran, one word's vector was edited, such as to make a singular "
     "subject plural. This shows at which layers the model uses that feature for agreement.",
-    reads="treebank",
+    reads="contrasts",
     study="udlens.usage.interventions:Interventions",
     settings="udlens.usage.interventions:EditSettings",
     idle=[
@@ -38,18 +39,19 @@ CAUSAL = Entry(
         "intervene",
         "find the layers at which a language model uses a feature",
         LANGUAGE_MODEL,
-        [TREEBANK],
+        PAIRS,
         [
             LAYERS,
             Option("model.phenomena", "NAME", "such as nsubj_Number (default: all)", several=True),
             Option("model.methods", "NAME", "of swap, means, probe, das and erase", several=True),
             Option("model.max_pairs", "N", "the most pairs of each phenomenon (default: 200)"),
+            *FILTERS,
         ],
     ),
     measures={
         "pairs": count("Pairs edited", "Half of them have either value of the feature."),
         "accuracy": share(
-            "Unedited accuracy", "Pairs in which the model prefers the agreeing form at the target."
+            "Unedited accuracy", "Pairs in which the model prefers the right form at the target."
         ),
         "readable": share(
             "Readable",

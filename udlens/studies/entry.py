@@ -6,9 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 from udlens._util.measure import Measure
 
-#: `pairs`: a language model, with pairs from files or mined. `treebank`: a language model, with a
-#: whole treebank. `samples`: any source of vectors, with a capped sample of each split.
-Reads = Literal["pairs", "treebank", "samples"]
+#: `pairs`: a language model, with a sample of the pairs from files or mined. `contrasts`: the same
+#: with all pairs, from which the study draws its own. `samples`: any source of vectors, with a
+#: capped sample of each split.
+Reads = Literal["pairs", "contrasts", "samples"]
 
 
 class Option(NamedTuple):

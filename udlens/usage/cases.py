@@ -1,35 +1,34 @@
-"""Mined pairs as an experiment: the margin that is measured, where to edit, and what to fit on.
+"""Pairs as an experiment: the margin that is measured, where to edit, and what to fit on.
 
 The margin is log p(good form) − log p(bad form), from the first piece in which the two differ to
 the end of the word. Each experiment contrasts two values, with equally many pairs of either, so
 that a model or a probe that always prefers one of them scores 50%.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import cycle, islice
+from itertools import islice
 from os.path import commonprefix
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from udlens._util.tables import numbered
+from udlens._util.tables import Row, numbered
 from udlens.embeddings import Alignment
-from udlens.pairs.mining import Mined, Phenomenon
+from udlens.pairs.files import Pair
 from udlens.runtime.language_model import LanguageModel
 from udlens.runtime.texts import Asked, Queries, Texts, starts_of
-from udlens.treebank import FEATS
+from udlens.usage.locating import Located, Unfit
 
 Position = Literal["controller", "prediction"]
 POSITIONS: tuple[Position, ...] = get_args(Position)
 CONTROLLER, PREDICTION = range(len(POSITIONS))
-MIN_PAIRS = 20
-#: With this many pairs that are `apart`, or in `one_piece`, the others are left out.
-_ENOUGH = 60
-#: The most cases with each value that a probe is fitted to.
-_PROBED = 1000
+#: Pairs that are cut into pieces together.
+_AT_ONCE = 500
+_IDS = ("pair_id", "item")
 
 
 class Text(NamedTuple):
@@ -42,22 +41,44 @@ class Text(NamedTuple):
     places: dict[Position, int]
 
 
+def value_of(pair: Pair, column: str = "value_good") -> str:
+    """A spreadsheet may write the third person as 3.0."""
+    return re.sub(r"(?<=\d)\.0$", "", pair.about.get(column, ""))
+
+
 @dataclass(frozen=True)
 class Case:
-    pair: Mined
+    located: Located
     #: The first is the one that is read. It does not depend on which of the forms is good.
     texts: list[Text]
-    #: The first pieces of the sentence's words that do not have the feature.
-    neutral: list[int]
+    #: The first pieces of its words: of those that are not known to show the value, and the rest.
+    plain: set[int]
+    showing: set[int]
 
     @property
-    def sentence(self) -> tuple[str, ...]:
-        return tuple(self.pair.sentence.forms)
+    def pair(self) -> Pair:
+        return self.located.pair
 
-    @property
+    @cached_property
+    def value(self) -> str:
+        return value_of(self.pair)
+
+    @cached_property
+    def item(self) -> set[tuple]:
+        """Cases that share one of these are variants of one another."""
+        pair, about = self.pair, self.pair.about
+        in_prefix = self.located.controller[0] < len(pair.prefix)
+        sentences = filter(None, (pair.good, pair.bad, pair.counterfactual))
+        marks: set[tuple] = {(pair.prefix if in_prefix else "", text) for text in sentences}
+        marks |= {(key, about.get("file"), about[key]) for key in _IDS if key in about}
+        if "sent_id" in about:  # which may begin anew in each split
+            marks.add(tuple(map(about.get, ("file", "treebank", "split", "sent_id"))))
+        return marks
+
+    @cached_property
     def marks(self) -> set[tuple]:
         """What no fitted case may share with a held one. Sentences may look alike to a decoder."""
-        return {self.sentence, self.texts[0].ids}
+        return {*self.item, self.texts[0].ids}
 
     @property
     def apart(self) -> bool:
@@ -79,7 +100,9 @@ class Fold(NamedTuple):
 
 @dataclass
 class Experiment:
-    phenomenon: Phenomenon
+    #: The columns that name it in a table: `phenomenon`, and what its pairs have of `language`,
+    #: `relation` and `feature`.
+    names: Row
     values: tuple[str, str]
     cases: list[Case]
     folds: list[Fold]
@@ -87,8 +110,8 @@ class Experiment:
     known: list[Case]
 
     @property
-    def name(self) -> str:
-        return "_".join(self.phenomenon)
+    def language(self) -> str:
+        return self.names.get("language", "")
 
     @property
     def measured_on(self) -> str:
@@ -104,16 +127,22 @@ class Experiment:
 
     @cached_property
     def labels(self) -> np.ndarray:
-        return np.array([self.values.index(case.pair.value_good) for case in self.cases])
+        return np.array([self.values.index(case.value) for case in self.cases])
 
     @cached_property
     def held(self) -> np.ndarray:
         return np.concatenate([fold.held for fold in self.folds])
 
     @cached_property
-    def sentences(self) -> list[int]:
-        """A number for each held case's sentence."""
-        return numbered([self.cases[i].sentence for i in self.held])[1]
+    def clusters(self) -> list[int]:
+        """A number for each held case, which the variants of one sentence share."""
+        from scipy.cluster.hierarchy import DisjointSet
+
+        linked, first = DisjointSet(self.held), dict[tuple, int]()
+        for i in self.held:
+            for mark in self.cases[i].item:
+                linked.merge(i, first.setdefault(mark, i))
+        return numbered([linked[i] for i in self.held])[1]
 
     @cached_property
     def texts(self) -> Texts:
@@ -150,9 +179,28 @@ def places_in(texts: Sequence[Text]) -> np.ndarray:
     return np.array([[text.places.get(position, -1) for text in texts] for position in POSITIONS])
 
 
-def _case(model: LanguageModel, pair: Mined, cuts: Sequence[Alignment]) -> Case | None:
-    """None if the model cannot tell the forms apart, or the two words share a piece."""
-    target, controller = pair.link.target.place, pair.link.controller.place
+def cases_of(model: LanguageModel, pairs: Sequence[Located]) -> Iterator[Case | str]:
+    """For each pair, its case or else why the model cannot be edited on it."""
+    for batch in (pairs[start : start + _AT_ONCE] for start in range(0, len(pairs), _AT_ONCE)):
+        sentences = [pair.words(changes) for pair in batch for changes in ([], [pair.target])]
+        cuts = model.transformer.aligner.align(sentences)
+        for pair, *two in zip(batch, cuts[::2], cuts[1::2], strict=True):
+            places = [*map(pair.place, (pair.controller, pair.target, *pair.counterfactual))]
+            try:
+                texts = _texts(model, two, *places[:2])
+            except Unfit as reason:
+                yield str(reason)
+                continue
+            starts = [[cut.pieces[own[0]] for own in cut.word_pieces] for cut in two]
+            showing = {own[place] for own in starts for place in places}
+            yield Case(pair, texts, {*starts[0]} - showing, showing)
+
+
+def _texts(
+    model: LanguageModel, cuts: Sequence[Alignment], controller: int, target: int
+) -> list[Text]:
+    if not model.tells_apart(*(cut.pieces for cut in cuts)):
+        raise Unfit("the tokenizer cannot tell the two forms apart")
     first = len(commonprefix([cut.pieces for cut in cuts]))
     ends = [cut.word_pieces[target][-1] + 1 for cut in cuts]
     if first >= min(ends):
@@ -161,9 +209,12 @@ def _case(model: LanguageModel, pair: Mined, cuts: Sequence[Alignment]) -> Case 
         first, ends = (min(ends) - 1, ends) if model.masked else (first, [end + 1 for end in ends])
     edited = [cut.word_pieces[controller][-1] for cut in cuts]
     for cut, end, place in zip(cuts, ends, edited, strict=True):
-        clear = place < first or (model.masked and place >= end)
-        if not (clear and first < end <= len(cut.pieces) <= model.longest):
-            return None
+        if len(cut.pieces) > model.longest:
+            raise Unfit("a sentence is too long for the model")
+        if not (place < first or (model.masked and place >= end)):
+            raise Unfit("the controller shares a piece with the target")
+        if not first < end <= len(cut.pieces):
+            raise Unfit("one form begins with the other, and no piece after it tells them apart")
     sides: dict[tuple[int, ...], list[Asked]] = defaultdict(lambda: [(), ()])
     places: dict[tuple[int, ...], dict[Position, int]] = {}
     spans = np.arange(2), np.full(2, first), np.array(ends)
@@ -176,67 +227,4 @@ def _case(model: LanguageModel, pair: Mined, cuts: Sequence[Alignment]) -> Case 
         own.update({} if side in owners[:number] else {"prediction": asked[0][0]})
     texts = [Text(ids, *sides[ids], places[ids]) for ids in sides]  # type: ignore[call-arg, arg-type]
     texts.sort(key=lambda text: ("prediction" not in text.places, len(text.ids), text.ids))
-    cells = zip(pair.sentence.column(FEATS), cuts[0].word_pieces, strict=True)
-    neutral = [cuts[0].pieces[own[0]] for cell, own in cells if pair.feature not in cell]
-    return Case(pair, texts, neutral) if model.tells_apart(*(cut.pieces for cut in cuts)) else None
-
-
-def experiment_of(
-    model: LanguageModel, pairs: Sequence[Mined], most: int, folds: int, seed: int
-) -> Experiment | None:
-    """For one phenomenon, on the two values that give most pairs. None if they give too few."""
-    counts = Counter((pair.value_good, pair.value_bad) for pair in pairs)
-    values = max(sorted(counts), key=lambda key: min(counts[key], counts[key[1], key[0]]))
-    chosen: list[Mined] = []
-    taken: Counter[tuple[str, str]] = Counter()
-    for number in np.random.default_rng(seed).permutation(len(pairs)):
-        pair = pairs[number]
-        if {pair.value_good, pair.value_bad} == {*values}:
-            taken[pair.split, pair.value_good] += 1
-            if taken[pair.split, pair.value_good] <= max(10 * most, _PROBED):
-                chosen.append(pair)
-    cuts = model.transformer.alignments([words for pair in chosen for words in pair.words()])
-    made = (_case(model, pair, cuts[2 * i : 2 * i + 2]) for i, pair in enumerate(chosen))
-    cases = [case for case in made if case]
-    known = [case for side in _by_value(cases, values) for case in side[:_PROBED]]
-    for quality in ("apart", "one_piece"):
-        better = [case for case in cases if getattr(case, quality)]
-        if len(_balanced(better, values, most)) >= min(most - 1, _ENOUGH):
-            cases = better
-    dev = _balanced([case for case in cases if case.pair.split == "dev"], values, most)
-    seen = {mark for case in dev for mark in case.marks}
-    unseen = [c for c in cases if c.pair.split == "train" and not c.marks & seen]
-    train = _balanced(unseen, values, 2 * most)
-    on_dev = min(len(train), len(dev)) >= most - 1
-    parts = [train, dev] if on_dev else _parts(cases, values, most, folds)
-    if sum(map(len, parts)) < MIN_PAIRS or min(map(len, parts)) < 4:
-        return None
-    numbers = np.split(np.arange(sum(map(len, parts))), np.cumsum([*map(len, parts)])[:-1])
-    made_folds = [
-        Fold(np.concatenate(numbers[:i] + numbers[i + 1 :]), numbers[i])
-        for i in range(int(on_dev), len(parts))
-    ]
-    return Experiment(pairs[0].phenomenon, values, sum(parts, []), made_folds, known)
-
-
-def _by_value(cases: Sequence[Case], values: Sequence[str]) -> list[list[Case]]:
-    return [[case for case in cases if case.pair.value_good == value] for value in values]
-
-
-def _balanced(cases: Sequence[Case], values: Sequence[str], most: int) -> list[Case]:
-    sides = _by_value(cases, values)
-    return [case for two in zip(*sides, strict=False) for case in two][: most - most % 2]
-
-
-def _parts(cases: Sequence[Case], values: Sequence[str], most: int, count: int) -> list[list[Case]]:
-    """Balanced parts that share no mark. The rarer value is dealt out first, and so evenly."""
-    uses = Counter(case.pair.value_good for case in cases)
-    parts: list[list[Case]] = [[] for _ in range(count)]
-    part_of, turns = dict[tuple, int](), cycle(range(count))
-    for case in sorted(cases, key=lambda case: (uses[case.pair.value_good], case.pair.value_good)):
-        bound = {part_of[mark] for mark in case.marks if mark in part_of}
-        if len(bound) < 2:
-            part = bound.pop() if bound else next(turns)
-            part_of |= dict.fromkeys(case.marks, part)
-            parts[part].append(case)
-    return [_balanced(part, values, most // count) for part in parts]
+    return texts

@@ -4,6 +4,7 @@ With h the vector, s a source vector from a sentence with the other value, and a
 an *interchange* is h + ((s − h)·a)a: h gets the source's coordinate along a, and keeps the rest.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, get_args
 
@@ -161,8 +162,18 @@ def _gap(vectors: Tensor, signs: Tensor) -> tuple[Tensor]:
 
 
 def _arbitrary_pieces(experiment: Experiment, rng: np.random.Generator) -> list[int]:
-    """Two pieces of words that lack the feature, or failing that, any two of the texts."""
-    pool = np.unique([piece for case in experiment.cases for piece in case.neutral])
+    """Two pieces that say nothing of the value, or failing that, any two of the texts.
+
+    They begin no word that shows the value, and neither value's sentences have them more than
+    twice as often as the other's.
+    """
+    showing = {piece for case in experiment.known for piece in case.showing}
+    first, second = (
+        Counter(piece for case in experiment.cases if case.value == value for piece in case.plain)
+        for value in experiment.values
+    )
+    rarer, commoner = first & second, first | second
+    pool = sorted(piece for piece in rarer.keys() - showing if 2 * rarer[piece] >= commoner[piece])
     return rng.choice(
         pool if len(pool) > 1 else np.unique(experiment.texts.ids), 2, replace=False
     ).tolist()

@@ -1,4 +1,4 @@
-"""From the margins of an experiment's held cases to a row of a table, with its intervals."""
+"""From the margins of an experiment's held cases to a row for each edit, and for each pair."""
 
 import math
 from typing import NamedTuple
@@ -6,8 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from udlens._util.tables import Row
+from udlens.pairs.records import set_aside
 from udlens.stats.intervals import amount_columns, by_sentence, share_interval
-from udlens.usage.cases import Experiment
+from udlens.usage.cases import Case, Experiment
+
+#: By its name in the table of pairs, a figure for each held case.
+Columns = dict[str, np.ndarray]
 
 
 class Controls(NamedTuple):
@@ -18,7 +22,7 @@ class Controls(NamedTuple):
 
 
 def shares(experiment: Experiment, name: str, hits: np.ndarray) -> Row:
-    low, high = share_interval(*by_sentence(experiment.sentences, hits))
+    low, high = share_interval(*by_sentence(experiment.clusters, hits))
     return {name: float(hits.mean()), f"{name}_low": low, f"{name}_high": high}
 
 
@@ -31,12 +35,12 @@ def effect_row(
     more: Row,
 ) -> Row:
     effect, control = unedited - edited, controls.falls
-    row = dict(zip(("relation", "feature"), experiment.phenomenon, strict=True)) | where
+    row = experiment.names | where
     row |= shares(experiment, "accuracy", edited > 0)
     row["control_accuracy"] = float(controls.right.mean()) if controls.right.size else math.nan
     falls = {"effect": effect, "control_effect": control, "net_effect": effect - control}
     for name, values in falls.items():
-        sums, counts = by_sentence(experiment.sentences, values[:, None])
+        sums, counts = by_sentence(experiment.clusters, values[:, None])
         columns = amount_columns(name, sums, counts, least=-np.inf)
         row |= {key: float(value[0]) for key, value in columns.items()}
     context = {
@@ -49,3 +53,38 @@ def effect_row(
         "measured_on": experiment.measured_on,
     }
     return row | more | context
+
+
+def pair_rows(experiment: Experiment, columns: Columns) -> list[Row]:
+    """The held pairs in the order in which they were given, each with all of its margins."""
+    cases, rows = [experiment.cases[i] for i in experiment.held], []
+    folds = [number for number, fold in enumerate(experiment.folds) for _ in fold.held]
+    for i in sorted(range(len(cases)), key=lambda i: (cases[i].pair.source, cases[i].pair.line)):
+        pair = cases[i].pair
+        texts = {
+            "language": pair.language,
+            "phenomenon": pair.phenomenon,
+            "prefix": pair.prefix,
+            "sentence_good": pair.good,
+            "sentence_bad": pair.bad,
+            "sentence_counterfactual": pair.counterfactual,
+        }
+        found = _as_edited(cases[i]) | {"fold": folds[i], "cluster": experiment.clusters[i]}
+        found |= {name: _short(values[i].item()) for name, values in columns.items()}
+        about = {set_aside(k, pair.about) if k in found else k: v for k, v in pair.about.items()}
+        rows.append({name: text for name, text in texts.items() if text} | about | found)
+    return rows
+
+
+def _as_edited(case: Case) -> Row:
+    forms = zip(("edited_word", "form_good", "form_bad"), case.located.forms, strict=True)
+    return dict(forms) | {
+        "turned": int(case.located.turned),
+        "same_position": int(not case.apart),
+        "several_pieces": int(not case.one_piece),
+    }
+
+
+def _short(number: float) -> float:
+    """With the digits that float32 has, and so with its sign."""
+    return float(f"{number:.7g}") if isinstance(number, float) else number

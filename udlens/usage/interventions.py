@@ -1,10 +1,9 @@
 """What a model uses: each edit at each layer, beside what a probe reads there."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 import torch
@@ -16,29 +15,22 @@ from udlens._util.tables import Row, Tables, grouped
 from udlens._util.transfers import to_host
 from udlens.embeddings.borrowing import borrowing
 from udlens.jobs import Inputs, Study
-from udlens.pairs import mining
 from udlens.runtime.passes import Paused
 from udlens.runtime.sites import Site, Stream, choose_layers
 from udlens.runtime.texts import Texts
-from udlens.treebank.sampling import capped
-from udlens.usage.cases import (
-    CONTROLLER,
-    MIN_PAIRS,
-    POSITIONS,
-    Experiment,
-    experiment_of,
-    places_in,
-)
+from udlens.storage.runs import at_layer
+from udlens.usage.cases import CONTROLLER, POSITIONS, Experiment, places_in
 from udlens.usage.edits import METHODS, Editor, Method
-from udlens.usage.effects import Controls, effect_row, shares
+from udlens.usage.effects import Columns, Controls, effect_row, pair_rows, shares
 from udlens.usage.margins import PausedCases, Treatment
+from udlens.usage.planning import MIN_PAIRS, plan
 from udlens.usage.readable import read_rightly
-from udlens.usage.silencing import Silencer, against_random_sets
-
-log = logging.getLogger(__name__)
+from udlens.usage.silencing import Silencer, against_random_sets, rankings
 
 #: An experiment, by number, and some layers.
 Job = tuple[int, list[int]]
+#: The rows of edits, each held case's figures, and the rows of silenced units.
+Found = tuple[list[Row], Columns, list[Row]]
 
 #: A step of DAS at one layer cannot fill a GPU. On a CPU, each layer is a job.
 _LAYERS_AT_ONCE = 8
@@ -49,8 +41,7 @@ class EditSettings:
     """What `intervene` tries.
 
     Args:
-        phenomena: Relations with features, such as nsubj_Number or det_Gender. Unset: all that
-            the treebank has enough pairs for.
+        phenomena: Such as nsubj_Number or det_Gender. Unset: all that have enough pairs.
         methods: Any of swap, means, probe, das and erase. das takes longer than all the rest.
         max_pairs: The most to measure on, for each phenomenon. Half have either value.
         folds: For cross-fitting, if dev has fewer pairs than that.
@@ -89,7 +80,7 @@ class EditSettings:
             raise UdlensError(f"silenced is {self.silenced}; list shares between 0 and 1")
 
 
-class Interventions(Study[Job, Tables]):
+class Interventions(Study[Job, Found]):
     settings: EditSettings
 
     def __init__(self, inputs: Inputs, settings: EditSettings) -> None:
@@ -107,56 +98,19 @@ class Interventions(Study[Job, Tables]):
                 f"{model.name} was made in inference mode, so no direction can be learned through "
                 "it; load it outside torch.inference_mode(), or leave das out of the methods"
             )
-        found = mining.mine(
-            self.treebank, "all", inputs.max_words, every_value=True, left_to_right=not model.masked
+        self.experiments, self._left_out = plan(
+            model, inputs.pairs, settings.phenomena, settings.max_pairs, settings.folds, self.seed
         )
-        if not found.pairs:
-            raise UdlensError(found.why_empty())
-        self.experiments = self._experiments(found.pairs)
         size = 1 if model.backbone.device.type == "cpu" else _LAYERS_AT_ONCE
         groups = grouped(self.layers, lambda layer: layer // size).values()
         self.jobs = [(i, layers) for i in range(len(self.experiments)) for layers in groups]
         self._latest: dict[bool, Paused] = {}
-        if settings.silenced and settings.stream == "feed_forward" and self.layers[-1]:
+        self._silenced = [layer for layer in self.layers if layer or settings.stream == "residual"]
+        self._rankings = {}
+        if settings.silenced and self._silenced:
+            self._rankings = rankings(self.experiments, inputs.ranked_on, settings.ranking_words)
+        if self._rankings and settings.stream == "feed_forward":
             model.backbone.modules(Site("feed_forward", self.layers[-1]))  # or it is refused
-
-    def _experiments(self, pairs: Sequence[mining.Mined]) -> list[Experiment]:
-        settings, named = self.settings, grouped(pairs, lambda pair: "_".join(pair.phenomenon))
-        wanted = sorted(named, reverse=True) if settings.phenomena is None else settings.phenomena
-        if not wanted or {*wanted} - {*named}:
-            raise UdlensError(
-                f"phenomena is {wanted!r}; list some of those that {self.treebank.name} has pairs "
-                f"for: {', '.join(named)}"
-            )
-        found = []
-        for name in dict.fromkeys(wanted):
-            made = experiment_of(
-                self.model, named[name], settings.max_pairs, settings.folds, self.seed
-            )
-            if made is None:
-                log.warning("%s is left out: it has too few pairs with each of two values.", name)
-                continue
-            found.append(made)
-            values = " against ".join(made.values)
-            log.info("%s, %s: %d pairs, on %s", name, values, len(made.held), made.measured_on)
-            if made.same_position:
-                log.warning(
-                    "In %.0f%% of these, the controller is also the position that predicts, so an "
-                    "edit of one is an edit of the other.",
-                    100 * made.same_position,
-                )
-            if made.several_pieces:
-                log.warning(
-                    "In %.0f%% of these, the forms differ in several pieces. An edit at the "
-                    "prediction is made at the first alone, and so understates what is used there.",
-                    100 * made.several_pieces,
-                )
-        if not found:
-            raise UdlensError(
-                f"{self.treebank.name} has too few pairs that {self.model.name} can be edited on; "
-                f"it takes {MIN_PAIRS // 2} with each of two values, so give a larger treebank"
-            )
-        return found
 
     def _pause(self, texts: Texts, layer: int, for_edits: bool) -> Paused:
         """It goes on from the last pause for that purpose, if that was of the same texts."""
@@ -166,11 +120,11 @@ class Interventions(Study[Job, Tables]):
         self._latest[for_edits] = paused
         return paused
 
-    def run(self, job: Job) -> Tables:
+    def run(self, job: Job) -> Found:
         with within_memory(self.model.name):
             return self._run(self.experiments[job[0]], job[1])
 
-    def _run(self, experiment: Experiment, layers: list[int]) -> Tables:
+    def _run(self, experiment: Experiment, layers: list[int]) -> Found:
         starts = self._silencing_starts(experiment, layers)
         needed = sorted({*layers, *starts.values()})
         pauses = {layer: self._pause(experiment.texts, layer, True) for layer in needed}
@@ -179,20 +133,26 @@ class Interventions(Study[Job, Tables]):
         highest = PausedCases(self.model, experiment, paused.pauses[-1:])
         unedited = self.model.fetch(highest.margins([Treatment(experiment.held)])[0][0])
         below = {layer: replace(paused, pauses=[pauses[start]]) for layer, start in starts.items()}
-        return {
-            "interventions": self._edit(paused, highest, unedited),
-            "silencing": self._silence(below, unedited),
-        }
+        return *self._edit(paused, highest, unedited), self._silence(below, unedited)
 
-    def tables(self, found: Sequence[Tables]) -> Tables:
-        return {name: [row for part in found for row in part[name]] for name in found[0]}
+    def tables(self, found: Sequence[Found]) -> Tables:
+        edits, columns, silenced = zip(*found, strict=True)
+        joined: list[Columns] = [{} for _ in self.experiments]
+        for (number, _), part in zip(self.jobs, columns, strict=True):
+            joined[number] |= part
+        return {
+            "interventions": [*chain(*edits)],
+            "silencing": [*chain(*silenced)],
+            "pairs": [*chain(*map(pair_rows, self.experiments, joined))],
+            "left_out": self._left_out,
+        }
 
     def summary(self, tables: Tables) -> dict[str, float]:
         summary: dict[str, float] = {}
-        for experiment in self.experiments:
-            key, name = (*experiment.phenomenon, "controller"), experiment.name
-            rows = tables["interventions"]
-            own = [row for row in rows if (row["relation"], row["feature"], row["position"]) == key]
+        rows = [row for row in tables["interventions"] if row["position"] == "controller"]
+        several = len({pair.language for pair in self.inputs.pairs}) > 1
+        keys = ("language", "phenomenon") if several else ("phenomenon",)
+        for name, own in grouped(rows, lambda r: "/".join(filter(None, map(r.get, keys)))).items():
             summary |= {
                 f"causal/pairs/{name}": own[0]["pairs"],
                 f"causal/accuracy/{name}": own[0]["unedited_accuracy"],
@@ -201,7 +161,9 @@ class Interventions(Study[Job, Tables]):
             }
         return summary
 
-    def _edit(self, paused: PausedCases, highest: PausedCases, unedited: np.ndarray) -> list[Row]:
+    def _edit(
+        self, paused: PausedCases, highest: PausedCases, unedited: np.ndarray
+    ) -> tuple[list[Row], Columns]:
         experiment, settings, editor = paused.experiment, self.settings, Editor(paused, self.seed)
         layers = [own.layer for own in paused.pauses]
         methods = [method for method in METHODS if method in settings.methods]
@@ -213,9 +175,11 @@ class Interventions(Study[Job, Tables]):
         }
         # What the margins of each edit and its control were before it.
         before = np.tile(unedited, (len(methods), 2, 1))
+        columns = {"margin": unedited}
         if "das" in methods:
             plain = Treatment(experiment.held, arbitrary=treatments["das"][1].arbitrary)
-            before[methods.index("das"), 1] = self.model.fetch(highest.margins([plain])[0][0])
+            columns["margin_arbitrary"] = self.model.fetch(highest.margins([plain])[0][0])
+            before[methods.index("das"), 1] = columns["margin_arbitrary"]
         found = paused.margins([one for two in treatments.values() for one in two])
         after = self.model.fetch(torch.stack(found, dim=1))
         after = after.reshape(len(layers), len(methods), 2, len(POSITIONS), -1)
@@ -226,6 +190,7 @@ class Interventions(Study[Job, Tables]):
         read, rows = hits().numpy(), []
         for (i, layer), (place, position) in product(enumerate(layers), enumerate(POSITIONS)):
             readable = shares(experiment, "readable", read[i, place])
+            columns[at_layer(f"read_{position}", layer)] = read[i, place].astype(int)
             for method, (_, plain), (edited, control) in zip(
                 methods, before, after[i, :, :, place], strict=True
             ):
@@ -234,7 +199,9 @@ class Interventions(Study[Job, Tables]):
                 where = {"layer": layer, "position": position, "method": method}
                 controls = Controls(plain - control, right)
                 rows.append(effect_row(experiment, where, unedited, edited, controls, readable))
-        return rows
+                columns[at_layer(f"{method}_{position}", layer)] = edited
+                columns[at_layer(f"{method}_control_{position}", layer)] = control
+        return rows, columns
 
     def _known(self, experiment: Experiment, layers: Sequence[int]) -> Tensor:
         """[layer, position, known case, unit]."""
@@ -243,34 +210,28 @@ class Interventions(Study[Job, Tables]):
         return torch.stack([self._pause(texts, layer, False).at(every, places) for layer in layers])
 
     @cached_property
-    def _silencer(self) -> Silencer | None:
-        settings, experiments = self.settings, self.experiments
-        measured = {own.cases[i].sentence for own in experiments for i in own.held}
-        rest = [s for s in self.treebank.train if tuple(s.forms) not in measured]
-        layers = [layer for layer in self.layers if layer or settings.stream == "residual"]
-        if not (settings.silenced and layers):
-            return None
-        if not rest:
-            log.warning(
-                "No units are silenced: all of train is measured on, so none can rank them."
-            )
-            return None
-        features = [*dict.fromkeys(own.phenomenon[1] for own in experiments)]
-        sentences = capped(rest, settings.ranking_words)
-        backbone = self.model.backbone
+    def _silencers(self) -> dict[str, Silencer]:
+        """By language."""
+        backbone, stream = self.model.backbone, self.settings.stream
         source = borrowing(self.inputs.source, backbone.model)
-        return Silencer(source, backbone.device, sentences, features, layers, settings.stream)
+        return {
+            language: Silencer(source, backbone.device, *ranking, self._silenced, stream)
+            for language, ranking in self._rankings.items()
+        }
 
     def _silencing_starts(self, experiment: Experiment, layers: Sequence[int]) -> dict[int, int]:
         """For each layer that has units to silence, the layer from which the model runs."""
-        ranked = self._silencer.ranked if self._silencer else {}
+        if experiment.language not in self._rankings:
+            return {}
+        ranked = self._silencers[experiment.language].ranked
         below = 1 if self.settings.stream == "feed_forward" else 0  # its block must run
-        return {n: n - below for n in layers if (experiment.phenomenon[1], n) in ranked}
+        return {n: n - below for n in layers if (experiment.names.get("feature"), n) in ranked}
 
     def _silence(self, pauses: Mapping[int, PausedCases], unedited: np.ndarray) -> list[Row]:
-        silencer, rows = self._silencer, list[Row]()
-        if not (silencer and pauses):
-            return rows
+        if not pauses:
+            return []
+        experiment, rows = next(iter(pauses.values())).experiment, []
+        silencer = self._silencers[experiment.language]
         runs = [*product(pauses, sorted({*self.settings.silenced}))]
         tops, found = zip(
             *(silencer.margins(pauses[n], n, share) for n, share in runs), strict=True
@@ -281,7 +242,5 @@ class Interventions(Study[Job, Tables]):
             where = {"layer": layer, "stream": silencer.stream, "silenced": len(units)}
             more = against_random_sets(unedited, margins) | {"units": " ".join(map(str, units))}
             controls = Controls(unedited - margins[1:].mean(0), margins[1:] > 0)
-            rows.append(
-                effect_row(pauses[layer].experiment, where, unedited, margins[0], controls, more)
-            )
+            rows.append(effect_row(experiment, where, unedited, margins[0], controls, more))
         return rows

@@ -17,7 +17,7 @@ def read_rightly(paused: PausedCases, known: Tensor) -> Tensor:
     `known` has the vectors of the known cases, as [layer, position, case, unit].
     """
     experiment, rests = paused.experiment, []
-    labels = np.array([experiment.values.index(case.pair.value_good) for case in experiment.known])
+    labels = np.array([experiment.values.index(case.value) for case in experiment.known])
     for fold in experiment.folds:
         seen = {mark for i in fold.held for mark in experiment.cases[i].marks}
         rests.append(np.flatnonzero([seen.isdisjoint(case.marks) for case in experiment.known]))

@@ -4,13 +4,14 @@ Silenced units are held at their mean on every piece of the text, and the model 
 They are ranked, and their means are taken, on sentences that no margin is measured on.
 """
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from udlens._util.tables import Row
+from udlens._util.tables import Row, grouped
 from udlens._util.transfers import to_device
 from udlens.embeddings.source import EmbeddingSource
 from udlens.probing.ablation import against_random, ranked_units, unit_orders
@@ -19,10 +20,47 @@ from udlens.probing.reader import LayerReader
 from udlens.probing.units import UnitSettings, unit_rows
 from udlens.runtime.hooks import Edit
 from udlens.runtime.sites import Site, Stream
-from udlens.treebank import Sentence
+from udlens.text.spacing import SpacedWords, written
+from udlens.treebank import FEATS, Sentence, Treebank
+from udlens.treebank.sampling import capped
+from udlens.treebank.vocabulary import attribute_of, split_features
+from udlens.usage.cases import Experiment
 from udlens.usage.margins import PausedCases
 
+log = logging.getLogger(__name__)
+
 _MEAN_OF_WORDS = 5000
+
+
+def rankings(
+    experiments: Sequence[Experiment], treebanks: Sequence[Treebank], words: int
+) -> dict[str, tuple[list[Sentence], list[str]]]:
+    """For each language whose units can be ranked, the sentences for that and the features."""
+    if not treebanks:
+        log.warning("No units are silenced: it takes a treebank beside the pairs to rank them.")
+        return {}
+    languages, found = grouped(experiments, lambda experiment: experiment.language), {}
+    for language, members in languages.items():
+        pairs = [experiment.cases[i].pair for experiment in members for i in experiment.held]
+        named, measured = {p.about.get("treebank") for p in pairs}, {p.good for p in pairs}
+        matching = [t for t in treebanks if t.name in named or t.name.startswith(language)]
+        chosen = matching or (treebanks if len(languages) == 1 else [])
+        train = [sentence for treebank in chosen for sentence in treebank.train]
+        rest = capped([s for s in train if written(SpacedWords.of(s))[0] not in measured], words)
+        cells = {cell for sentence in rest for cell in sentence.column(FEATS)}
+        marked = {attribute_of(entry) for cell in cells for entry in split_features(cell)}
+        features = {own.names["phenomenon"]: own.names.get("feature", "") for own in members}
+        if unranked := [name for name, feature in features.items() if feature not in marked]:
+            cause = "the column feature must name one of the treebank's FEATS"
+            if not rest:
+                cause = "all of train is measured on, so none can rank them"
+            if not chosen:
+                cause = "no treebank is named after that language"
+            which = f"{language} {', '.join(unranked)}".strip()
+            log.warning("No units are silenced for %s: %s.", which, cause)
+        if ranked := [feature for feature in features.values() if feature in marked]:
+            found[language] = rest, [*dict.fromkeys(ranked)]
+    return found
 
 
 class Silencer:
@@ -53,7 +91,7 @@ class Silencer:
 
     def margins(self, paused: PausedCases, layer: int, share: float) -> tuple[np.ndarray, Tensor]:
         """The top units, and the margins [set, case] without them and then without random sets."""
-        best = self.ranked[paused.experiment.phenomenon[1], layer]
+        best = self.ranked[paused.experiment.names["feature"], layer]
         sets = unit_orders(best, layer)[:, : max(1, round(share * len(best)))]
         # The last row is for the pieces that are left alone.
         marked = np.zeros((len(sets) + 1, len(best)), bool)

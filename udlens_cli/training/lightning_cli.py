@@ -79,7 +79,7 @@ def _classes_of(task: str) -> tuple[type, type]:
         "parser": (ParserModule, ParserDataModule),
         "lens": (LensModule, LensDataModule),
     }
-    data = {"pairs": JudgeDataModule, "treebank": CausalDataModule, "samples": AttentionDataModule}
+    data = {"pairs": JudgeDataModule, "contrasts": CausalDataModule, "samples": AttentionDataModule}
     return own.get(task) or (StudyModule, data[STUDIES[task].reads])
 
 

@@ -244,6 +244,18 @@ def _of_studies(cli: "UdlensCLI") -> Iterator[Rule]:
         "all pairs are judged, unless you add --data.max_pairs",
         lambda: not data["max_pairs"],
     )
+    yield Rule(
+        "model",
+        "silenced stream ranking_words",
+        "units are ranked on a treebank, so add --data.treebank to these pairs",
+        lambda: not data["treebank"],
+    )
+    yield Rule(
+        "data",
+        "treebank",
+        "beside files of pairs it only ranks units, and --model.silenced is empty",
+        lambda: data.get("pairs") and not cli.settings["model"]["silenced"],
+    )
     for options, why, holds, switch in entry.idle if entry else ():
         section = switch.partition(".")[0]
         yield Rule(section, options, why, partial(holds, cli.settings[section]), switch)

@@ -1,0 +1,232 @@
+"""Where a pair's controller and target stand in its text.
+
+The target is where the bad sentence differs from the good one. The controller is the word that the
+pair names, or that its counterfactual changes. Users edit sentences by hand, so a column serves
+only where the text bears it out, and a pair that leaves a choice is not located.
+"""
+
+import re
+import unicodedata
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+from functools import cache, cached_property
+from itertools import accumulate, pairwise
+from os.path import commonprefix
+from typing import NamedTuple
+
+from udlens.pairs.files import SEGMENTED, Pair
+from udlens.text.spacing import SpacedWords, Span, is_unspaced, spans_of
+
+
+class Unfit(Exception):
+    """A pair cannot serve, for the reason that this gives."""
+
+
+class Change(NamedTuple):
+    """Some characters of a text, and what another text has in their place."""
+
+    start: int
+    end: int
+    text: str
+
+    def touches(self, span: Span) -> bool:
+        return self.start < span[1] and span[0] < self.end
+
+
+@dataclass(frozen=True)
+class Located:
+    pair: Pair
+    #: The prefix and the good sentence. All spans are of this.
+    text: str
+    controller: Span
+    #: It makes the bad sentence.
+    target: Change
+    #: They make the counterfactual, which has the good form at the target. It may have none.
+    counterfactual: Sequence[Change]
+    turned: bool = False
+
+    @property
+    def forms(self) -> tuple[str, str, str]:
+        """The controller, and the target's good form and its bad one."""
+        start, end, bad = self.target
+        return self.text[slice(*self.controller)], self.text[start:end], bad
+
+    @cached_property
+    def _ends(self) -> list[int]:
+        """Of its words, among which the controller is one and the target is one."""
+        whole = self.controller, self.target[:2]
+        ends = {end for _, end in (*_words(self.text), *whole)}
+        return sorted(end for end in ends if not any(first < end < last for first, last in whole))
+
+    def place(self, span: Span | Change) -> int:
+        """The number of the word in which a span ends."""
+        return bisect_left(self._ends, span[1])
+
+    def words(self, changes: Sequence[Change] = ()) -> SpacedWords:
+        """The text after some changes, for an aligner. Its words keep their numbers."""
+        text, ends = self.text, self._ends
+        for start, end, new in sorted(changes, reverse=True):
+            text, last = text[:start] + new + text[end:], start + len(new)
+            ends = [own if own <= start else last + max(0, own - end) for own in ends]
+        words = [text[start:end] for start, end in pairwise([0, *ends[:-1], len(text)])]
+        return SpacedWords(words, [False] * len(words))
+
+    def left_to_right(self) -> "Located":
+        """With the controller first, as a decoder needs: *this dog* against *this dogs*."""
+        (start, end), target = self.controller, self.target
+        if end <= target.start:
+            return self
+        if _is_subject(self.pair):
+            raise Unfit("the verb comes before its subject")
+        if not self.counterfactual:
+            raise Unfit("the controller follows its target, with no sentence_counterfactual")
+        inside = [own for own in self.counterfactual if start <= own.start <= own.end <= end]
+        if len(inside) != 1 or not inside[0].text.strip():
+            raise Unfit("the controller follows its target, and has no other form")
+        # That word would decide the noun's form, whatever an edit made of the first one.
+        if any(own.touches((target.end, start)) for own in self.counterfactual):
+            raise Unfit("the controller follows its target, and a word between shows the value")
+        form = self.text[start : inside[0].start] + inside[0].text + self.text[inside[0].end : end]
+        earlier = [change for change in self.counterfactual if change.end <= target.start]
+        return replace(
+            self,
+            controller=(target.start, target.end),
+            target=Change(start, end, form),
+            counterfactual=[*earlier, target],
+            turned=True,
+        )
+
+
+def locate(pair: Pair) -> Located:
+    text = _after_prefix(pair, pair.good)
+    target = _target(pair, text, _after_prefix(pair, pair.bad))
+    other = _after_prefix(pair, pair.counterfactual) if pair.counterfactual else text
+    # A user's counterfactual may have either form at the target.
+    changes = [change for change in _changes(text, other) if not change.touches(target[:2])]
+    return Located(pair, text, _controller(pair, text, target, changes), target, changes)
+
+
+def _after_prefix(pair: Pair, sentence: str) -> str:
+    if not pair.prefix:
+        return sentence
+    unspaced = any(map(is_unspaced, pair.prefix[-1] + pair.good[0] + pair.bad[0]))
+    return pair.prefix + ("" if unspaced or sentence[0] in ".," else " ") + sentence
+
+
+def _is_subject(pair: Pair) -> bool:
+    relation = pair.about.get("relation", pair.phenomenon)
+    return relation.startswith("nsubj") or pair.about.get("category") == "subject_verb_agreement"
+
+
+@cache
+def _kind(character: str) -> str:
+    """A space, `w` for part of a word, or `x` for a character that stands alone."""
+    if character.isspace():
+        return " "
+    in_word = unicodedata.category(character).startswith(("L", "M", "N", "Cf"))
+    return "w" if in_word and not is_unspaced(character) else "x"
+
+
+def _words(text: str, pattern: str = "w+|x") -> list[Span]:
+    return [word.span() for word in re.finditer(pattern, "".join(map(_kind, text)))]
+
+
+def _tokens(text: str) -> list[str]:
+    """The words and the white space between them."""
+    return [text[start:end] for start, end in _words(text, "w+|x| +")]
+
+
+def _changes(text: str, other: str) -> list[Change]:
+    """What turns one text into the other, in whole words."""
+    if text == other:
+        return []
+    old, new = _tokens(text), _tokens(other)
+    starts = [0, *accumulate(map(len, old))]
+    first = len(commonprefix([old, new]))
+    last = len(commonprefix([old[first:][::-1], new[first:][::-1]]))
+    old, new = old[first : len(old) - last], new[first : len(new) - last]
+    if len(old) == len(new):
+        blocks = [(i, i + 1, i, i + 1) for i in range(len(old)) if old[i] != new[i]]
+    else:
+        opcodes = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+        blocks = [opcode[1:] for opcode in opcodes if opcode[0] != "equal"]
+    changes: list[Change] = []
+    for i, j, k, m in blocks:
+        change = Change(starts[first + i], starts[first + j], "".join(new[k:m]))
+        if changes and changes[-1].end == change.start:
+            before = changes.pop()
+            change = Change(before.start, change.end, before.text + change.text)
+        changes.append(change)
+    return changes
+
+
+def _target(pair: Pair, good: str, bad: str) -> Change:
+    if not (changes := _changes(good, bad)):
+        raise Unfit("the two sentences are the same")
+    start, end = changes[0].start, changes[-1].end
+    if pair.about.get("feature") == "Order" or _only_moves(good, bad):
+        raise Unfit("words move, and no form changes")
+    if named := next(_named_targets(pair, good, bad), None):
+        start, end = min(start, named[0]), max(end, named[1])
+    form = bad[start : len(bad) - len(good) + end]
+    counts = [len(side.split()) for side in (good[start:end], form)]
+    if not all(counts):
+        raise Unfit("one sentence has a word that the other lacks")
+    if not named and (len(changes) > 1 or max(counts) > 1):
+        raise Unfit("the sentences differ in more than one word")
+    return Change(start, end, form)
+
+
+def _only_moves(good: str, bad: str) -> bool:
+    first, second = ([t[i:j].casefold() for i, j in _words(t)] for t in (good, bad))
+    return first != second and sorted(first) == sorted(second)
+
+
+def _named_targets(pair: Pair, good: str, bad: str) -> Iterator[Span]:
+    """Where a word that the pair's columns give is all that the sentences differ in."""
+    about, shared = pair.about, len(commonprefix([good, bad]))
+    segmented = zip(*(about.get(key, "").split() for key in SEGMENTED), strict=False)
+    for old, new in [(about.get("word_good", ""), about.get("word_bad", "")), *segmented]:
+        for start in range(max(0, shared - len(old)), shared + 1) if old != new else ():
+            end = start + len(old)
+            if good[start:end] == old and good[:start] + new + good[end:] == bad:
+                yield start, end
+
+
+def _controller(pair: Pair, text: str, target: Change, changes: Sequence[Change]) -> Span:
+    name = pair.about.get("controller", "")
+    found = [span for span in _occurrences(pair, text, name) if not target.touches(span)]
+    if len(found) > 1:
+        found = [span for span in found if any(own.touches(span) for own in changes)]
+        if len(found) != 1:
+            raise Unfit("the controller occurs several times, and no controller_start says which")
+    if found:
+        return found[0]
+    if len(changes) == 1 and len(text[changes[0].start : changes[0].end].split()) == 1:
+        return changes[0].start, changes[0].end
+    if name:
+        raise Unfit("the word under controller is not in the sentence, apart from the target")
+    if changes:
+        raise Unfit("controller is missing, and the counterfactual is not one changed word")
+    raise Unfit("both controller and sentence_counterfactual are missing")
+
+
+def _occurrences(pair: Pair, text: str, name: str) -> list[Span]:
+    """The places that a word may have. `controller_start` settles it, if a whole word is there."""
+    if not name:
+        return []
+    offset = len(text) - len(pair.good)
+    edges = {edge for span in _words(text) for edge in span}
+    if known := spans_of(pair.about.get(SEGMENTED[0], "").split(), pair.good):
+        edges = {edge for edge in edges if edge < offset}
+        edges |= {offset + edge for span in known for edge in span}
+    matches = re.finditer(re.escape(name), text, re.IGNORECASE)
+    whole = [match.span() for match in matches if edges.issuperset(match.span())]
+    start = pair.about.get("controller_start")
+    if start is None or not text.startswith(name, offset + start):
+        return whole
+    # Part of a word may be a noun with a clitic, or else an accident of an edited sentence.
+    stated = offset + start, offset + start + len(name)
+    return [stated] if stated in whole else [stated, *whole]

@@ -1,0 +1,210 @@
+"""Which pairs are edited, which are measured on, and why the others cannot serve.
+
+Each phenomenon of each language is an experiment of its own.
+"""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import cycle
+
+import numpy as np
+
+from udlens._util.errors import UdlensError
+from udlens._util.tables import Row, grouped
+from udlens.pairs.files import Pair, sample
+from udlens.runtime.language_model import LanguageModel
+from udlens.usage.cases import Case, Experiment, Fold, cases_of, value_of
+from udlens.usage.locating import Located, Unfit, locate
+
+log = logging.getLogger(__name__)
+
+MIN_PAIRS = 20
+#: Those of a pair's other columns on which an experiment depends.
+COLUMNS_READ = (
+    "controller controller_start word_good word_bad value_good value_bad relation feature category "
+    "split pair_id item sent_id treebank file"
+).split()
+#: With this many pairs that are `apart`, or in `one_piece`, the others are left out.
+_ENOUGH = 60
+#: The most cases with each value that a probe is fitted to.
+_PROBED = 1000
+_TOO_FEW = f"the phenomenon has fewer than {MIN_PAIRS // 2} such pairs with each of two values"
+_TOO_ALIKE = "the phenomenon has too few pairs for folds that share no sentence and no pair_id"
+
+#: The pairs that cannot be edited, by the reason.
+_LeftOut = defaultdict[str, list[Pair]]
+
+
+def plan(
+    model: LanguageModel,
+    pairs: Sequence[Pair],
+    phenomena: Sequence[str] | None,
+    most: int,
+    folds: int,
+    seed: int,
+) -> tuple[list[Experiment], list[Row]]:
+    """The experiments, and a row for each phenomenon and reason for which pairs are left out."""
+    pairs = sample(pairs, None, seed, phenomena=phenomena)
+    experiments, rows, all_left = [], [], _LeftOut(list)
+    for language, members in grouped(pairs, lambda pair: pair.language).items():
+        named = grouped(members, lambda pair: pair.phenomenon)
+        for phenomenon in sorted(named, reverse=True):
+            left = _LeftOut(list)
+            names = ({"language": language} if language else {}) | {"phenomenon": phenomenon}
+            values, cases = _cases(model, named[phenomenon], most, seed, left)
+            try:
+                experiments.append(_experiment(names, values, cases, most, folds))
+            except Unfit as reason:
+                left[str(reason)] += [case.pair for case in cases]
+                log.warning("%s is left out: too few of its pairs can be edited.", _title(names))
+            for why, lost in filter(lambda item: item[1], left.items()):
+                first = min(lost, key=lambda pair: pair.line)
+                example = {"line": first.line, "sentence_good": first.good}
+                rows.append(names | {"reason": why, "pairs": len(lost)} | example)
+                all_left[why] += lost
+    if not experiments:
+        raise UdlensError(
+            f"there are too few pairs that {model.name} can be edited on: {_account(all_left)}. "
+            f"A phenomenon takes {MIN_PAIRS // 2} with each of two values under value_good, and "
+            "each needs its controller or its sentence_counterfactual"
+        )
+    if lost_count := sum(map(len, all_left.values())):
+        log.warning("%d of %d pairs are left out: %s.", lost_count, len(pairs), _account(all_left))
+    for experiment in experiments:
+        _announce(experiment)
+    return experiments, rows
+
+
+def _title(names: Row) -> str:
+    return f"{names.get('language', '')} {names['phenomenon']}".strip()
+
+
+def _account(left: _LeftOut) -> str:
+    """The commonest reason first, each with a pair that a user can look up."""
+    parts = []
+    for reason, lost in sorted(left.items(), key=lambda item: -len(item[1])):
+        first = min(lost, key=lambda pair: pair.line)
+        parts.append(f"{len(lost)} as {reason} ({first.source}, line {first.line})")
+    return "; ".join(parts)
+
+
+def _announce(made: Experiment) -> None:
+    title, values = _title(made.names), " against ".join(made.values)
+    log.info("%s, %s: %d pairs, on %s", title, values, len(made.held), made.measured_on)
+    if made.same_position:
+        log.warning(
+            "In %.0f%% of the pairs for %s, the controller is also the position that predicts, so "
+            "an edit of one is an edit of the other.",
+            100 * made.same_position,
+            title,
+        )
+    if made.several_pieces:
+        log.warning(
+            "In %.0f%% of the pairs for %s, the forms differ in several pieces. An edit at the "
+            "prediction is made at the first alone, and so understates what is used there.",
+            100 * made.several_pieces,
+            title,
+        )
+
+
+def _contrast(pair: Pair, known: set[str]) -> tuple[str, str]:
+    """Its good value and its bad one. `known` has the good values of its phenomenon."""
+    good, bad = value_of(pair), value_of(pair, "value_bad")
+    if not good:
+        raise Unfit("value_good is missing")
+    if "," in good + bad:
+        raise Unfit("a value lists several")
+    if good == bad:
+        raise Unfit("value_good and value_bad are the same")
+    if not bad and len(known) > 2:
+        listed = ", ".join(sorted(known)[:5])
+        raise Unfit(f"value_bad is missing, and value_good has more than two values, {listed}")
+    return good, bad or next(iter(known - {good}), "")
+
+
+def _cases(
+    model: LanguageModel, pairs: Sequence[Pair], most: int, seed: int, left: _LeftOut
+) -> tuple[tuple[str, str], list[Case]]:
+    """The two values that give most pairs, and cases of those in a random order."""
+    known, fit = {*map(value_of, pairs)} - {""}, list[tuple[Located, tuple[str, str]]]()
+    for pair in pairs:
+        try:
+            located = locate(pair) if model.masked else locate(pair).left_to_right()
+            fit.append((located, _contrast(pair, known)))
+        except Unfit as reason:
+            left[str(reason)].append(pair)
+    counts = Counter(contrast for _, contrast in fit)
+    values = max(sorted(counts), key=lambda v: min(counts[v], counts[v[1], v[0]]), default=("", ""))
+    chosen, taken = list[Located](), Counter[tuple[str, str]]()
+    for number in np.random.default_rng(seed).permutation(len(fit)):
+        located, contrast = fit[number]
+        if {*contrast} != {*values}:
+            left["the values are not the two that have most pairs"].append(located.pair)
+            continue
+        taken[group := (_split(located.pair), contrast[0])] += 1
+        if taken[group] <= max(10 * most, _PROBED):
+            chosen.append(located)
+    cases = []
+    for located, case in zip(chosen, cases_of(model, chosen), strict=True):
+        if isinstance(case, str):
+            left[case].append(located.pair)
+        else:
+            cases.append(case)
+    return values, cases
+
+
+def _split(pair: Pair) -> str:
+    return pair.about.get("split", "").lower()
+
+
+def _experiment(
+    names: Row, values: tuple[str, str], cases: list[Case], most: int, folds: int
+) -> Experiment:
+    if len(_balanced(cases, values, most)) < MIN_PAIRS:
+        raise Unfit(_TOO_FEW)
+    for key in ("relation", "feature"):
+        given = {case.pair.about.get(key) for case in cases} - {None}
+        names = names | ({key: given.pop()} if len(given) == 1 else {})
+    known = [case for side in _by_value(cases, values) for case in side[:_PROBED]]
+    for quality in ("apart", "one_piece"):
+        better = [case for case in cases if getattr(case, quality)]
+        if len(_balanced(better, values, most)) >= min(most - 1, _ENOUGH):
+            cases = better
+    dev = _balanced([case for case in cases if _split(case.pair) == "dev"], values, most)
+    seen = {mark for case in dev for mark in case.marks}
+    unseen = [case for case in cases if _split(case.pair) == "train" and not case.marks & seen]
+    train = _balanced(unseen, values, 2 * most)
+    on_dev = min(len(train), len(dev)) >= most - 1
+    parts = [train, dev] if on_dev else _parts(cases, values, most, folds)
+    if sum(map(len, parts)) < MIN_PAIRS or min(map(len, parts)) < 4:
+        raise Unfit(_TOO_ALIKE)
+    numbers = np.split(np.arange(sum(map(len, parts))), np.cumsum([*map(len, parts)])[:-1])
+    made_folds = [
+        Fold(np.concatenate(numbers[:i] + numbers[i + 1 :]), numbers[i])
+        for i in range(int(on_dev), len(parts))
+    ]
+    return Experiment(names, values, sum(parts, []), made_folds, known)
+
+
+def _by_value(cases: Sequence[Case], values: Sequence[str]) -> list[list[Case]]:
+    return [[case for case in cases if case.value == value] for value in values]
+
+
+def _balanced(cases: Sequence[Case], values: Sequence[str], most: int) -> list[Case]:
+    sides = _by_value(cases, values)
+    return [case for two in zip(*sides, strict=False) for case in two][: most - most % 2]
+
+
+def _parts(cases: Sequence[Case], values: Sequence[str], most: int, count: int) -> list[list[Case]]:
+    """Balanced parts that share no mark. The rarer value is dealt out first, and so evenly."""
+    uses = Counter(case.value for case in cases)
+    parts: list[list[Case]] = [[] for _ in range(count)]
+    part_of, turns = dict[tuple, int](), cycle(range(count))
+    for case in sorted(cases, key=lambda case: (uses[case.value], case.value)):
+        bound = {part_of[mark] for mark in case.marks if mark in part_of}
+        if len(bound) < 2:
+            part = bound.pop() if bound else next(turns)
+            part_of |= dict.fromkeys(case.marks, part)
+            parts[part].append(case)
+    return [_balanced(part, values, most // count) for part in parts]
