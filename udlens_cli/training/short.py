@@ -1,5 +1,6 @@
 """A study's own command, which is short for `udlens fit` with that study's recipe."""
 
+import argparse
 import json
 from typing import Any
 
@@ -19,12 +20,22 @@ def _flag(option: Option) -> str:
     return "--" + option.key.partition(".")[2].removeprefix("encoder_")
 
 
+class _OneScreen(argparse.RawDescriptionHelpFormatter):
+    def _format_args(self, action: argparse.Action, default_metavar: str) -> str:
+        """A list as the usage line has it, which leaves room for its help on the same line."""
+        if action.nargs == "+":
+            return f"{action.metavar}..."
+        return super()._format_args(action, default_metavar)
+
+
 def _parser(command: Command, task: str) -> Parser:
     more = "Options such as --wandb.project and --trainer.devices apply too."
     parser = Parser(command.name, f"{more}\nTo list them all: udlens fit --config {task} --help")
+    parser.formatter_class = _OneScreen
+    parser.description = f"{parser.description}\nMODEL is {command.model}."
     data = " | ".join(f"{_flag(o)} {o.metavar}{'...' if o.several else ''}" for o in command.data)
     parser.usage = f"%(prog)s MODEL {f'({data})' if '|' in data else data} [options]"
-    parser.add_argument("model", nargs="?", metavar="MODEL", help=command.model)
+    parser.add_argument("model", nargs="?", help=argparse.SUPPRESS)
     for option in _options(command):
         words = "+" if option.several else 1
         taking: dict[str, Any] = {"action": "extend", "nargs": words, "metavar": option.metavar}
