@@ -19,7 +19,7 @@ from lightning.pytorch.loggers import WandbLogger
 
 from callbacks.run_logger import counted_from_one
 from udlens._util.errors import first_line
-from udlens._util.tables import Row
+from udlens._util.tables import OwnText, Row
 from udlens.storage.runs import WARNINGS, RunFolder, columns_of
 
 log = logging.getLogger(__name__)
@@ -31,9 +31,10 @@ WANDB_TABLE_ROWS = 10_000
 #: The columns of udlens's tables that hold names and labels. Any other's text may be the corpus's.
 _NAMING = frozenset(
     """
-    at by category direction feature first gold group interval_over kind label measure measured_on
-    method model owner phenomenon position predicted probe relation run side split stage stream
-    target tested_on trained_on treebank units upos value_bad value_good values
+    at by category direction feature first first_scoring gold group interval_over kind label
+    language measure measured_on method model owner phenomenon position predicted probe relation
+    result run scoring side split stage stream target tested_on trained_on treebank units upos
+    value_bad value_good values
     """.split()
 )
 #: Seconds to wait for the server, unless W&B's own settings say. Its defaults are 90 and for ever.
@@ -198,7 +199,10 @@ def without_text(rows: Sequence[Row]) -> list[Row]:
     plain = int | float | np.number | np.bool_ | None
     text = {key for row in rows for key, cell in row.items() if not isinstance(cell, plain)}
     left_out = text - _NAMING
-    return [{key: cell for key, cell in row.items() if key not in left_out} for row in rows]
+    return [
+        {k: None if isinstance(v, OwnText) else v for k, v in row.items() if k not in left_out}
+        for row in rows
+    ]
 
 
 def send_table(logger: WandbLogger, key: str, rows: Sequence[Row]) -> None:

@@ -20,6 +20,7 @@ from udlens.runtime.old_reading import reading_of
 from udlens.storage.checkpoint import Checkpoint
 from udlens.studies import STUDIES
 from udlens.usage.interventions import EditSettings
+from udlens.usage.judging import JudgeSettings
 
 log = logging.getLogger(__name__)
 
@@ -69,16 +70,17 @@ class StudyModule(TaskModule):
         if self.trainer.precision != "32-true" and self.trainer.is_global_zero:
             log.info("The model runs in --data.encoder_precision, whatever the trainer's is.")
         self.inputs, self.found = self.data.inputs(), {}
-        if self.resumed:
-            self._check_unchanged(self.resumed)
         with self.running():
             self.study = self.plan()
+        if self.resumed:
+            self._check_unchanged(self.resumed)
 
     def identity(self) -> dict[str, Any]:
         """Beside the settings, all that decides what the jobs give."""
         return {
             "the model or its precision": self.inputs.source.key(),
             "the data": self.data.fingerprints(),
+            "the chat template": self.study.recorded.get("template"),
             "udlens": __version__,
         }
 
@@ -122,7 +124,9 @@ class StudyModule(TaskModule):
             "depth": source.depth,
             "targets": [self.entry.target],
         }
-        return about | ({"scoring": "masked" if model.masked else "left to right"} if model else {})
+        if model:
+            about["scoring"] = "masked" if model.masked else "left to right"
+        return about | dict(self.study.recorded)
 
 
 class AttentionModule(StudyModule):
@@ -133,10 +137,10 @@ class AttentionModule(StudyModule):
 
 
 class JudgeModule(StudyModule):
-    """Scores a decoder or a masked model on minimal pairs."""
+    """Scores a decoder or a masked model on minimal pairs, with `udlens.lens.JudgeSettings`."""
 
-    def __init__(self) -> None:
-        super().__init__("judge")
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("judge", JudgeSettings(*args, **kwargs))
 
 
 class CausalModule(StudyModule):

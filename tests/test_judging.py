@@ -35,13 +35,13 @@ def bert():
 
 
 @torch.no_grad()
-def pseudo(model, words):
+def pseudo(model, words, skipped=0):
     """Each piece is hidden with the rest of its word. `words` has a + between a word's pieces."""
     cut = [[PIECES.index(piece) for piece in word.split("+")] for word in words.split()]
     ids, total, place = [2, *sum(cut, []), 3], 0, 1
     for word in cut:
         end = place + len(word)
-        for i in range(place, end):
+        for i in range(max(place, 1 + skipped), end):
             shown = torch.tensor([ids[:i] + [4] * (end - i) + ids[end:]])
             total += model(input_ids=shown).logits[0, i].log_softmax(0)[ids[i]].item()
         place = end

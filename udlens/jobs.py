@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, TypeVar
@@ -70,6 +70,8 @@ class Study(ABC, Generic[Job, Found]):
 
     #: A run that was stopped knows each by its place here and its `repr`.
     jobs: Sequence[Job]
+    #: What else decides its figures, for `run.json`.
+    recorded: Mapping[str, str] = {}
 
     def __init__(self, inputs: Inputs, settings: Any = None) -> None:
         self.inputs, self.settings = inputs, settings

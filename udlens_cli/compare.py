@@ -6,7 +6,7 @@ from pathlib import Path
 from udlens._util.files import runs_dir
 from udlens._util.tables import Row, grouped
 from udlens.results.measures import measure
-from udlens.results.paired import MEASURES, difference_rows, warn_again
+from udlens.results.paired import MEASURES, difference_rows, target_name, warn_again
 from udlens.results.sides import runs_under, sides_of
 from udlens.stats.differences import heeds_seeds
 from udlens.stats.significance import ALPHA
@@ -25,7 +25,7 @@ def _print(rows: list[Row], scale: int, digits: int) -> None:
     print(f"{first['run']} minus {first['first']}, on {first['split']}")
     table = table_of("", ["layers", "first", "later", "difference", "95% interval", "p", "q"], True)
     for row in rows:
-        name = f"{row['target']}: {measure('val/' + row['measure']).name}"
+        name = f"{target_name(row)}: {measure('val/' + row['measure']).name}"
         layers = "" if row["layer"] is None else f"{row['first_layer']} and {row['layer']}"
         values = (f"{scale * row[key]:.{digits}f}" for key in ("first_value", "value"))
         gap, low, high = (
@@ -52,7 +52,12 @@ def compare(arguments: list[str]) -> None:
     add = parser.add_argument
     add("runs", nargs="+", metavar="RUN", help="a lens, parser, tagger or judge run, or a folder")
     add("--split", choices=["dev", "test"], help="default: test if all runs have it, or else dev")
-    add("--measure", choices=MEASURES, default="score", help="what is compared of a lens")
+    add(
+        "--measure",
+        choices=MEASURES,
+        default="score",
+        help="margin is for judge runs, and the other two for a lens",
+    )
     add("--output", type=Path, metavar="FILE", help="also write the table as CSV")
     add("--wandb", action="store_true", help="also log it, to the first run's W&B project")
     options = parser.parse_intermixed_args(arguments)

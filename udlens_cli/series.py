@@ -26,6 +26,11 @@ _SHARED = (
 )  # fmt: skip
 #: Mined pairs share these too.
 _OF_THE_TREEBANK = ("--data.release", "--data.base_url", "--data.skip_faulty")
+#: These are for the pairs alone.
+_OF_THE_PAIRS = (
+    "--model.by", "--model.chat_template", "--model.no_start_token", "--data.phenomena",
+    "--data.min_distance", "--data.min_attractors",
+)  # fmt: skip
 _HELP = """\
 Other options, such as --model.targets or --trainer.devices, are those of udlens fit --config lens.
 The same command with the same --run_dir goes on after a stop, and takes in checkpoints and
@@ -80,11 +85,13 @@ def series(arguments: list[str]) -> None:
     from udlens.figures.grids import series_figure, series_pairs_figure
 
     treebank = f"--data.treebank={known.treebank}"
-    commands = {"probes": ["fit", "--config=lens", treebank, *options]} if known.treebank else {}
+    probing = options if known.pairs is None else divided(options, _OF_THE_PAIRS)[1]
+    commands = {"probes": ["fit", "--config=lens", treebank, *probing]} if known.treebank else {}
     if known.pairs is not None:
         pairs = f"--data.pairs={json.dumps(known.pairs)}" if known.pairs else treebank
         sample = f"--data.max_pairs={json.dumps(known.max_pairs)}"
-        given = divided(options, _SHARED + _OF_THE_TREEBANK)[0] if known.treebank else options
+        shared = _SHARED + _OF_THE_TREEBANK + _OF_THE_PAIRS
+        given = divided(options, shared)[0] if known.treebank else options
         commands["pairs"] = ["fit", "--config=judge", pairs, sample, "--data.layers=all", *given]
     asked = {"model": known.model, "options": dict(commands)}
     if known.treebank and known.pairs:

@@ -12,6 +12,10 @@ T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
 
+class OwnText(str):
+    """A user's text in a cell. W&B gets it only if asked, whatever its column is called."""
+
+
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     groups = defaultdict(list)
     for item in items:

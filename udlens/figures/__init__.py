@@ -9,12 +9,13 @@ from udlens.figures.grids import matrix_figure, series_figure, series_pairs_figu
 from udlens.figures.heads import heads_figure
 from udlens.figures.hierarchy import hierarchy_figure
 from udlens.figures.information import annealing_curves, information_plane, trade_off
+from udlens.figures.judgements import judgement_figure
 from udlens.figures.lens import layers_figure, top_units_figure
 from udlens.figures.maps import side_by_side, tag_map
 from udlens.figures.plotting import plot
 from udlens.figures.probes import probe_bars
 from udlens.figures.units import ablation, activation, ppdi, sorted_pdi
-from udlens.figures.usage import interventions_figure, judgement_figure, silencing_figure
+from udlens.figures.usage import interventions_figure, silencing_figure
 
 __all__ = [
     "Axis",

@@ -6,10 +6,11 @@ from matplotlib.figure import Figure
 
 from udlens._util.tables import Rows
 from udlens.figures.chart import Style
+from udlens.figures.judgements import judgement_charts
 from udlens.figures.lens import layer_charts, layer_curves
 from udlens.figures.plotting import draw
 from udlens.figures.style import canvas, legend
-from udlens.figures.usage import CHANCE, by_phenomenon, judgement_charts, usage_charts
+from udlens.figures.usage import by_phenomenon, usage_charts
 
 _LABELS = {
     "read by a probe": "a probe, reading the feature",
@@ -25,7 +26,7 @@ def first_result_figure(name: str, layers: Rows, phenomena: Rows, interventions:
     target = layers[0]["target"]
     charts = [replace(layer_charts(target, [curves[target]])[0], title=f"Trees read from {name}")]
     for chart in judgement_charts(phenomena, []):
-        charts.append(replace(chart, title="Grammatical sentence preferred", levels=CHANCE))
+        charts.append(replace(chart, title="Grammatical sentence preferred"))
     for phenomenon, rows in [*by_phenomenon(interventions).items()][:1]:
         at_controller = usage_charts(phenomenon, rows, named_controls=True)[0]
         charts.append(replace(at_controller, title=f"Read and used: {phenomenon}"))

@@ -11,6 +11,7 @@ from udlens._util.tables import Rows, grouped
 from udlens.figures.chart import Axis, Chart, Point, Series
 from udlens.figures.plotting import plot
 from udlens.figures.readings import plain_rows
+from udlens.pairs.scores import result_name
 from udlens.results.measures import measure, score_of
 
 #: With more cells than this in a row, their figures would not fit.
@@ -24,12 +25,19 @@ def _name(value: str | float | tuple[float, ...]) -> str:
     return value if isinstance(value, str) else f"{value:,.0f}"
 
 
-def _grid(
-    title: str, rows: Rows, keys: Mapping[str, str], value: str, what: Measure, among: Rows = ()
+def grid_chart(
+    title: str,
+    rows: Rows,
+    keys: Mapping[str, str],
+    value: str,
+    what: Measure,
+    among: Rows = (),
+    labelled: bool = False,
 ) -> Chart:
     """`keys` titles the columns that go across and down. A cell is the mean of its rows.
 
-    Charts that are drawn `among` the same rows share one scale of colours.
+    Charts that are drawn `among` the same rows share one scale of colours. Cells show their
+    figures if those fit the usual width, or if the chart is to be `labelled` at any width.
     """
     (x, across), (y, down) = ((key, sorted({row[key] for row in rows})) for key in keys)
     down = down[::-1] if y == "layer" else down
@@ -39,8 +47,10 @@ def _grid(
     low, high = min(shown), max(shown)
     high = max(high, low + 0.01)
 
+    labelled = labelled or len(across) <= _MOST_LABELLED
+
     def label(mean: float) -> str:
-        return what.text(mean).split()[0].rstrip("%") if len(across) <= _MOST_LABELLED else ""
+        return what.text(mean).split()[0].rstrip("%") if labelled else ""
 
     def axis(key: str, values: list[Any]) -> Axis:
         return Axis.counting(keys[key], [*map(_name, values)])
@@ -63,9 +73,13 @@ def _plot(charts: list[Chart], margins: tuple[float, float] = (1.9, 1.5)) -> Fig
 def _by_step(title: str, rows: Rows, value: str, what: Measure, among: Rows = ()) -> Chart:
     """Stages come in their order, since each may count its steps anew."""
     if "stage" not in rows[0]:
-        return _grid(title, rows, {"step": "Training step", "layer": "Layer"}, value, what, among)
+        return grid_chart(
+            title, rows, {"step": "Training step", "layer": "Layer"}, value, what, among
+        )
     staged = [{**row, "step": (row["stage"], row["step"])} for row in rows]
-    return _grid(title, staged, {"step": "Stage and step", "layer": "Layer"}, value, what, among)
+    return grid_chart(
+        title, staged, {"step": "Stage and step", "layer": "Layer"}, value, what, among
+    )
 
 
 def series_charts(rows: Rows) -> list[Chart]:
@@ -86,7 +100,7 @@ def series_figure(rows: Rows) -> Figure:
 
 
 def series_pairs_charts(rows: Rows) -> list[Chart]:
-    groups = grouped(rows, lambda row: row["phenomenon"]).items()
+    groups = grouped(rows, result_name).items()
     largest = sorted(groups, key=lambda group: -group[1][0]["pairs"])
     return [
         _by_step(name, own, "accuracy", measure("judge/accuracy"), rows)
@@ -102,7 +116,7 @@ def series_pairs_figure(rows: Rows) -> Figure:
 def matrix_charts(rows: Rows) -> list[Chart]:
     keys = {"tested_on": "Tested on", "trained_on": "Trained on"}
     return [
-        _grid(f"{model}: {target}", own, keys, "score", measure(f"test/{score_of(target)}"))
+        grid_chart(f"{model}: {target}", own, keys, "score", measure(f"test/{score_of(target)}"))
         for (model, target), own in grouped(rows, lambda row: (row["model"], row["target"])).items()
     ]
 

@@ -1,4 +1,4 @@
-"""Figures of what a model uses: its judgements of minimal pairs, and what edits do to them."""
+"""Figures of what a model uses: what edits do to its judgements of minimal pairs."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from udlens._util.tables import Rows, grouped
 from udlens.figures.chart import Axis, Chart, Style, styles_for
 from udlens.figures.plotting import plot
-from udlens.figures.readings import Reading, dots_chart, plain_rows, series_of
+from udlens.figures.readings import Reading, plain_rows, series_of
 from udlens.figures.style import BLACK, GREY, ORANGE
 from udlens.results.measures import EFFECT, LAYER, measure
 
@@ -16,8 +16,6 @@ _POSITIONS = {"controller": "the controller", "prediction": "the prediction"}
 _READ = Style("read by a probe", BLACK)
 _CONTROLS = Style("each edit's control, in its colour", GREY, dash=2)
 _SHARES = (-0.02, 1.02)
-CHANCE = {"chance": 0.5}
-PAIR_ACCURACY = Axis(measure("judge/accuracy"), limits=_SHARES)
 
 
 def _readings(rows: Rows) -> list[Reading]:
@@ -90,26 +88,3 @@ def silencing_figure(rows: Rows) -> Figure:
     """Show what a model loses without each layer's top units, from `tables/silencing.csv`."""
     charts = silencing_charts(rows)
     return plot(charts, min(2, len(charts)), (5.0, 3.7), bands=True)
-
-
-def judgement_charts(phenomena: Rows, breakdown: Rows) -> list[Chart]:
-    """Accuracy by phenomenon, and over all pairs by distance and by attractors, where known."""
-    overall = [row for row in breakdown if row["phenomenon"] == breakdown[0]["phenomenon"]]
-    charts = [_accuracy_chart("By phenomenon", phenomena, "phenomenon")]
-    for by in ("distance", "attractors"):
-        charts.append(_accuracy_chart(f"By {by}", [r for r in overall if r["by"] == by], "group"))
-    return [chart for chart in charts if chart.y.names]
-
-
-def _accuracy_chart(title: str, rows: Rows, key: str) -> Chart:
-    groups = {f"{row[key]} (n = {row['pairs']:,.0f})": Reading("", [], [row]) for row in rows}
-    return dots_chart(title, PAIR_ACCURACY, "accuracy", {Style(): groups})
-
-
-def judgement_figure(phenomena: Rows, breakdown: Rows) -> Figure:
-    """Show how often a model is right, from `tables/phenomena.csv` and `tables/breakdown.csv`."""
-    charts = judgement_charts(plain_rows(phenomena), plain_rows(breakdown))
-    heights = [2.5 + len(chart.points) for chart in charts]
-    figure = plot(charts, 1, (8.5, (1.6 + 0.24 * sum(heights)) / len(charts)))
-    figure.axes[0].get_gridspec().set_height_ratios(heights)  # type: ignore[union-attr]
-    return figure

@@ -10,10 +10,12 @@ from udlens.lens.vectors import WordActivations, activations
 from udlens.probing.layers import ProbeSettings
 from udlens.probing.units import UnitSettings
 from udlens.usage.interventions import EditSettings
+from udlens.usage.judging import JudgeSettings
 
 __all__ = [
     "EditSettings",
     "InterventionResult",
+    "JudgeSettings",
     "Judgement",
     "LensResult",
     "ProbeSettings",

@@ -24,9 +24,8 @@ def _scored(given: object, number: int) -> list[Scored]:
     if isinstance(given, Run):
         return [Scored.of_run(given)]
     if isinstance(given, Judgement):
-        return [
-            Scored.of_pairs(f"judgement {number}", given.pairs.to_dict("records"), given._depth)
-        ]
+        pairs = given.pairs.to_dict("records")
+        return [Scored.of_pairs(f"judgement {number}", pairs, given._depth, given.scoring)]
     if isinstance(given, LensResult) and given._scored:
         return [given._scored]
     raise UdlensError(
@@ -45,7 +44,7 @@ def _sides(given: Result | Sequence[Result], number: int) -> list[Side]:
 def compare(
     *runs: Result | Sequence[Result],
     split: Literal["dev", "test"] | None = None,
-    measure: Literal["score", "information", "beyond_word"] = "score",
+    measure: Literal["score", "information", "beyond_word", "margin"] = "score",
 ) -> "DataFrame":
     """Test each later run against the first, as `udlens compare` does.
 
@@ -57,7 +56,8 @@ def compare(
             one setting, and is refused if they differ in more. Folders that differ only in seed
             are put together without that.
         split: Unset: test if all runs have it, or else dev.
-        measure: What is compared of a lens.
+        measure: In place of the score, a lens's `information` or `beyond_word`, or the
+            `margin` of minimal pairs.
     """
     from pandas import DataFrame
 

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from udlens._util.tables import Row, Rows, grouped
 from udlens.figures.grids import matrix_charts, series_charts, series_pairs_charts
-from udlens.pairs.scores import ALL
+from udlens.pairs.scores import ALL, result_name
 from udlens.report.blocks import Block, Pane, Section, with_values
 from udlens.report.cells import Column, Columns, counting, row_cells
 from udlens.results import Run
@@ -72,14 +72,16 @@ def _probes(rows: Rows) -> list[Block]:
 
 def _pairs(rows: Rows) -> list[Block]:
     caption = "Accuracy when the model's output is read from each layer. Guessing scores 50%."
-    body = row_cells(rows, {"phenomenon": "Phenomenon", **_PLACE, **_JUDGED})
+    body = row_cells(
+        rows, {"language": "Language", "phenomenon": "Phenomenon", **_PLACE, **_JUDGED}
+    )
     return with_values("Minimal pairs by step and layer", series_pairs_charts(rows), caption, body)
 
 
 def _growth(name: str, probes: Rows, pairs: Rows) -> list[str]:
     """From the first step to the last: at the layer that dev chose, and at the model's output."""
     best = [row for row in probes if row.get("best") and row["target"] == probes[0]["target"]]
-    overall = [row for row in pairs if row["phenomenon"] == ALL]
+    overall = [row for row in pairs if result_name(row) == ALL]
     steps = grouped(overall, _step).values()
     top = [max(layers, key=lambda row: row["layer"]) for layers in steps]
     probed = f"a probe's {measure('val/' + score_of(best[0]['target'])).name}" if best else ""

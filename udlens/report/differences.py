@@ -20,7 +20,7 @@ from udlens.report.grouping import (
 from udlens.results import Run
 from udlens.results.comparison import mean_of
 from udlens.results.measures import P_VALUE, Q_VALUE, SCORE, measure
-from udlens.results.paired import difference_rows
+from udlens.results.paired import difference_rows, scoring_note, target_name
 from udlens.results.scored import Scored, Side
 from udlens.stats.differences import heeds_seeds
 from udlens.stats.significance import ALPHA
@@ -41,6 +41,8 @@ def differences_section(runs: Sequence[Run]) -> Section:
             if not (rows := _rows(named)):
                 continue
             title = f"{kind} on {benchmark.name}, against {rows[0]['first']}"
+            unlike = scoring_note({name: own[0].info.get("scoring") for name, own in named.items()})
+            note = f"{note} {unlike}".rstrip()
             whole = [row for row in rows if row["at"] != "layer"]
             layers = [row for row in rows if row["at"] == "layer"]
             blocks += [
@@ -87,7 +89,7 @@ def _rows(named: dict[str, Group]) -> Rows:
 
 def _score(row: Row) -> str:
     if row["split"] == "pairs":
-        return f"Accuracy, {row['target']}"
+        return f"Accuracy, {target_name(row)}"
     return measure(f"val/{row['measure']}").name
 
 
@@ -161,7 +163,8 @@ def _finding(data: str, rows: Rows) -> str:
     what = "on minimal pairs" if row["split"] == "pairs" else f"in {row['split']} {_score(row)}"
     verdict = "more than chance explains" if row["q_value"] < ALPHA else "which may be chance"
     level = _level(row["q_value"]).text
+    unlike = row.get("scoring") != row.get("first_scoring")
     return (
         f"On {data}, {row['run']} is {100 * abs(row['difference']):.1f} points {side} "
         f"{row['first']} {what}, {verdict} (q {level if '<' in level else f'= {level}'})."
-    )
+    ) + (" The two were scored in different ways." if unlike else "")

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 
-from udlens._util.tables import Row
-from udlens.figures.chart import Axis, Chart, Style
-from udlens.figures.readings import Reading, dots_chart, readings_by, series_of
-from udlens.figures.usage import CHANCE, PAIR_ACCURACY, judgement_charts
-from udlens.pairs.scores import ALL, judged, mistakes
+from udlens._util.tables import Row, grouped
+from udlens.figures import judgements
+from udlens.figures.chart import Axis, Chart, Series, Style
+from udlens.figures.readings import Reading, readings_by, series_of
+from udlens.pairs.scores import ALL, BASELINES, judged, mistakes, result_name
 from udlens.report.blocks import Block, Figure, Pane, Section, Table, with_values
 from udlens.report.cells import Column, counting, group_cell, reading_cells, row_cells
 from udlens.report.detail import Detail
@@ -15,15 +15,24 @@ from udlens.report.experiments import listed
 from udlens.report.grouping import Group, benchmarks, group_styles, named_groups, outside_batches
 from udlens.results import Run
 from udlens.results.measures import LAYER, measure
+from udlens.results.paired import scoring_note
 from udlens.results.scored import pair_rows
 
 _FIGURES = ("pairs", "accuracy", "accuracy_low", "accuracy_high")
+_BLIND = [f"accuracy_{name}" for name in BASELINES]
+_MEANS = ("accuracy_macro", "accuracy_macro_languages")
 _COLUMNS = {
     key: Column.of(f"judge/{key}")
-    for key in ("pairs", "unjudged", "accuracy", "accuracy_balanced", "margin")
+    for key in ("pairs", "unjudged", "accuracy", *_MEANS, *_BLIND, "accuracy_balanced", "margin")
 }
+_NAMING = {"language": "Language", "phenomenon": "Phenomenon"}
 #: The most wrong pairs that are listed, and the fewest that a large report keeps.
 _MISTAKES, _LEAST_MISTAKES = 200, 20
+#: With more charts by layer than this, the languages are in the table alone.
+_MOST_CHARTS = 12
+
+#: By the name of each model, and then of each result.
+_Readings = dict[str, dict[str, Reading]]
 
 
 def pairs_section(runs: Sequence[Run], detail: Detail) -> Section:
@@ -31,20 +40,28 @@ def pairs_section(runs: Sequence[Run], detail: Detail) -> Section:
     blocks, findings = list[Block](), []
     for benchmark in benchmarks(outside_batches(judges) or judges, runs):
         data, named = benchmark.name, named_groups(benchmark.groups, runs)
-        styles = group_styles(named)
-        readings = {
-            name: readings_by(((run, row) for run in group for row in _rows(run)), "phenomenon")
-            for name, group in named.items()
-        }
-        blocks += [*_by_phenomenon(data, styles, readings), *_by_layer(data, styles, named)]
-        findings.append(_finding(data, readings))
+        styles, note = group_styles(named), _scoring(named)
+        phenomena, languages = _readings(named, "phenomena"), _readings(named, "languages")
+        if any(len(own) > 1 for own in languages.values()):
+            blocks += _accuracy(f"Accuracy by language on {data}", styles, languages, note)
+            blocks.append(_grids(data, named))
+        blocks += _accuracy(f"Accuracy on {data}", styles, phenomena, note)
+        blocks += _by_layer(data, styles, named)
+        findings.append(f"{_finding(data, phenomena)} {note}".strip())
     panes = [_pane(run, detail) for run in dict.fromkeys([*outside_batches(judges), *judges])]
     intro = (
         "Whether a model gives the grammatical sentence of a minimal pair the higher probability. "
         "A phenomenon is one kind of pair. Guessing scores 50%, but a mere taste for the commoner "
-        "form may score far more, which the tables' balanced accuracy corrects for."
+        "form may score far more. The baselines show what can be had with no grammar."
     )
     return Section("Minimal pairs", blocks, panes, findings, intro)
+
+
+def _scoring(named: dict[str, Group]) -> str:
+    """Nothing, if all were scored in the usual way for one kind of model."""
+    scorings = {name: group[0].info.get("scoring") for name, group in named.items()}
+    unusual = {*scorings.values()} - {None, "masked", "left to right"}
+    return scoring_note(scorings) or "".join(f"Each model is scored {way}." for way in unusual)
 
 
 def _pane(run: Run, detail: Detail) -> Pane:
@@ -52,31 +69,52 @@ def _pane(run: Run, detail: Detail) -> Pane:
     return Pane.of(run, _mistakes(run, detail), *_breakdown(run), note=note)
 
 
-def _rows(run: Run) -> list[Row]:
-    """All pairs, and then each phenomenon if there are several."""
-    overall = {key.removeprefix("judge/"): value for key, value in run.summary.items()}
-    each = run.table("phenomena", ["pairs"], ["phenomenon"])
-    return [*each] if len(each) == 1 else [overall | {"phenomenon": ALL}, *each]
+def _table(run: Run, name: str) -> list[Row]:
+    return run.table(name, ["pairs"], ["phenomenon" if name == "phenomena" else "language"])
 
 
-def _by_phenomenon(
-    data: str, styles: dict[str, Style], readings: dict[str, dict[str, Reading]]
-) -> list[Block]:
-    dots = {styles[name]: own for name, own in readings.items()}
-    chart = dots_chart("By phenomenon", PAIR_ACCURACY, "accuracy", dots)
-    chart.levels = CHANCE
+def _readings(named: dict[str, Group], table: str) -> _Readings:
+    """All pairs, and then each row of the table if there are several."""
+
+    def rows(run: Run) -> list[Row]:
+        overall = {key.removeprefix("judge/"): value for key, value in run.summary.items()}
+        each = _table(run, table)
+        names = {key: ALL for key in _NAMING if not each or key in each[0]}
+        return each if len(each) == 1 else [overall | names, *each]
+
+    def keyed(run: Run) -> list[tuple[Run, Row]]:
+        return [(run, row | {"result": result_name(row)}) for row in rows(run)]
+
+    return {name: readings_by(sum(map(keyed, own), []), "result") for name, own in named.items()}
+
+
+def _accuracy(title: str, styles: dict[str, Style], readings: _Readings, note: str) -> list[Block]:
+    first = [reading.rows[0] for reading in next(iter(readings.values())).values()]
+    heading = "By phenomenon" if "phenomenon" in first[0] else "By language"
+    chart = judgements.accuracy_chart(heading, {styles[n]: own for n, own in readings.items()})
     rows = [
-        {"Model": group_cell(reading.runs, name), "Phenomenon": phenomenon}
-        | reading_cells(reading, _COLUMNS)
+        {"Model": group_cell(reading.runs, name)} | reading_cells(reading, _NAMING | _COLUMNS)
         for name, own in readings.items()
-        for phenomenon, reading in own.items()
+        for reading in own.values()
     ]
-    caption = "The share of pairs that each model gets right."
-    return with_values(f"Accuracy on {data}", [chart], caption, rows)
+    caption = f"The share of pairs that each model gets right. {note}".strip()
+    return with_values(title, [] if judgements.left_to_grid(first) else [chart], caption, rows)
+
+
+def _grids(data: str, named: dict[str, Group]) -> Figure:
+    tables = {
+        name: [row | {"run": run.name} for run in group for row in _table(run, "phenomena")]
+        for name, group in named.items()
+    }
+    among = sum(tables.values(), [])
+    charts = [c for name, rows in tables.items() for c in judgements.grid_charts(name, rows, among)]
+    caption = "An empty cell has no pairs that were judged."
+    return Figure(f"Language against phenomenon on {data}", charts, caption)
 
 
 def _by_layer(data: str, styles: dict[str, Style], named: dict[str, Group]) -> list[Block]:
-    series, rows = [], []
+    series, rows = dict[str, list[Series]](), []
+    columns = {"language": "Language"} | {k: v for k, v in _COLUMNS.items() if k not in _BLIND}
     for name, group in named.items():
         found = [
             (run, row)
@@ -84,27 +122,34 @@ def _by_layer(data: str, styles: dict[str, Style], named: dict[str, Group]) -> l
             for row in run.table("pair_layers", ["layer", *_FIGURES], ["phenomenon"])
             if row["phenomenon"] == ALL
         ]
-        layers = readings_by(found, "layer")
-        series.append(series_of([*layers.values()], "layer", "accuracy", styles[name], name))
-        rows += [
-            {"Model": group_cell(group, name), counting("Layer"): layer}
-            | reading_cells(reading, _COLUMNS)
-            for layer, reading in layers.items()
-        ]
-    caption = "On all pairs, when the model's output is read straight from an earlier layer."
-    chart = Chart("All pairs", Axis(LAYER), PAIR_ACCURACY, series, CHANCE)
-    return with_values(f"Accuracy by layer on {data}", [chart], caption, rows)
+        for language, own in grouped(found, lambda seed: result_name(seed[1])).items():
+            layers = readings_by(own, "layer")
+            line = series_of([*layers.values()], "layer", "accuracy", styles[name], name)
+            series.setdefault("All pairs" if language == ALL else language, []).append(line)
+            rows += [
+                {"Model": group_cell(group, name), counting("Layer"): layer}
+                | reading_cells(reading, columns)
+                for layer, reading in layers.items()
+            ]
+    caption = "When the model's output is read straight from an earlier layer."
+    charts = [
+        Chart(title, Axis(LAYER), judgements.PAIR_ACCURACY, lines, judgements.CHANCE)
+        for title, lines in [*series.items()][: None if len(series) <= _MOST_CHARTS else 1]
+    ]
+    return with_values(f"Accuracy by layer on {data}", charts, caption, rows)
 
 
-def _finding(data: str, readings: dict[str, dict[str, Reading]]) -> str:
+def _finding(data: str, readings: _Readings) -> str:
     overall = {name: next(iter(own.values())) for name, own in readings.items()}
     ranked = sorted(overall.items(), key=lambda pair: -(pair[1].mean("accuracy") or 0))
     (first, best), *rest = ranked
     others = [f"{name} in {own.mean('accuracy'):.1%}" for name, own in rest]
+    blind = max((best.mean(key) or 0 for key in _BLIND), default=0)
     text = (
         f"On {data}, {first} prefers the grammatical sentence in {best.mean('accuracy'):.1%} of "
         f"{best.mean('pairs') or 0:,.0f} minimal pairs"
-        f"{f', and {listed(others)}' if others else ''}. Guessing gives 50%."
+        f"{f', and {listed(others)}' if others else ''}. Guessing gives 50%"
+        f"{f', and the best baseline with no grammar {blind:.1%}' if blind > 0.5 else ''}."
     )
     if left_out := [f"{n:,.0f} for {name}" for name, own in ranked if (n := own.mean("unjudged"))]:
         text += f" Pairs that a model cannot tell apart are left out: {listed(left_out)}."
@@ -119,8 +164,10 @@ def _mistakes(run: Run, detail: Detail) -> Table:
         {
             "Right": _own_words(row["sentence_good"], row["sentence_bad"]),
             "Preferred": _own_words(row["sentence_bad"], row["sentence_good"]),
+            "Prefix": row.get("prefix"),
             "The grammatical sentence": row["sentence_good"],
             "The sentence that it preferred": row["sentence_bad"],
+            "Language": row.get("language"),
             "Phenomenon": row["phenomenon"],
             Column.named(measure("judge/margin")): row["margin"],
         }
@@ -140,9 +187,9 @@ def _own_words(sentence: str, other: str) -> str:
 
 def _breakdown(run: Run) -> list[Block]:
     rows = run.table("breakdown", _FIGURES, ["phenomenon", "by", "group"])
-    caption = "All pairs, by the distance between the agreeing words and by their attractors."
-    body = row_cells(rows, {"phenomenon": "Phenomenon", "by": "By", "group": "Group", **_COLUMNS})
+    charts = [*judgements.judgement_charts([], rows), *judgements.breakdown_charts(rows)]
+    body = row_cells(rows, {**_NAMING, "by": "By", "group": "Group", **_COLUMNS})
     return [
-        Figure("Which pairs are hard", judgement_charts([], rows), caption),
+        Figure("Which pairs are hard", charts, "All pairs, by what is known of them."),
         Table.of("Accuracy by group", body, "For all pairs, and each phenomenon.", folded=True),
     ]

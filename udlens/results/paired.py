@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from operator import itemgetter
 from statistics import mode
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from udlens._util.errors import UdlensError
 from udlens._util.tables import Row, grouped
-from udlens.pairs.scores import judged
+from udlens.pairs.scores import ALL, judged, result_name
 from udlens.results.measures import PREFIXES, SPLIT_NAMES
 from udlens.results.scored import PAIRS, Scored, Side
 from udlens.results.sentences import SentenceSums
@@ -20,8 +19,9 @@ from udlens.storage.runs import at_layer
 
 log = logging.getLogger(__name__)
 
-#: What can be compared of a lens. Other runs have scores alone.
-MEASURES = ("score", "information", "beyond_word")
+#: What each kind of run has to compare beside its scores. These are amounts, in nats.
+_AMOUNTS = {"lens": ("information", "beyond_word"), "judge": ("margin",)}
+MEASURES = ("score", *sum(_AMOUNTS.values(), ()))
 
 
 def _common_split(runs: Sequence[Scored], asked: str | None) -> str:
@@ -58,7 +58,7 @@ def _mismatch(first: Scored, other: Scored, split: str) -> str | None:
     golds = [Counter(row["annotation"] for row in rows) for rows in tables]
     if own := golds[0] - golds[1]:
         example = next(row["start"] for row in tables[0] if row["annotation"] in own)
-        what = "bad sentences or phenomena" if split == PAIRS else "gold annotation"
+        what = "bad sentences, phenomena or languages" if split == PAIRS else "gold annotation"
         return (
             f"{first.name} and {other.name} have the same text, but other {what} in "
             f"{own.total()} sentences, such as {example!r}"
@@ -77,8 +77,7 @@ def _paired(runs: Sequence[Scored], split: str) -> dict[int, SentenceSums]:
             )
     if not all(run.splits[split].has_digests for run in runs):
         return {id(run): run.splits[split] for run in runs}
-    order = itemgetter("text", "annotation")
-    return {id(run): SentenceSums(sorted(run.splits[split].rows, key=order)) for run in runs}
+    return {id(run): run.splits[split].in_order() for run in runs}
 
 
 def _on_common_pairs(*sides: Side) -> list[Side]:
@@ -136,7 +135,7 @@ class _Pairing(NamedTuple):
             )
         first, second = (np.array([sums for sums, _ in side]) for side in whole)
         gap, sentences = difference(first, second, counts), int((counts > 0).sum())
-        if name.partition("/")[0] not in MEASURES[1:]:  # a score, and no amount of information
+        if name.partition("/")[0] not in MEASURES[1:]:  # a score, and no amount
             gap = gap.of_shares(sentences)
         return {
             "first_layer": mode(layers[0]),
@@ -169,8 +168,24 @@ class _Pairing(NamedTuple):
                 yield {"at": "layer", "depth": pair[0] / max(1, depths[0])} | row
 
 
+def scoring_note(scorings: Mapping[str, str | None]) -> str:
+    """What to say if runs, by their names, were not all scored in one way."""
+    ways = grouped((name for name in scorings if scorings[name]), scorings.get)
+    if len(ways) < 2:
+        return ""
+    each = "; ".join(f"{' and '.join(names)} ({way})" for way, names in ways.items())
+    return f"These were scored in different ways, which may explain a difference: {each}."
+
+
+def target_name(row: Row) -> str:
+    """Of a row of differences, with its language if it has one."""
+    return result_name({"language": row.get("language", ALL), "phenomenon": row["target"]})
+
+
 def warn_again(sides: Sequence[Side]) -> None:
     """Repeat the warnings that the runs kept, each once, with the runs that it is about."""
+    if note := scoring_note({side.name: side.seeds[0].scoring for side in sides}):
+        log.warning("%s", note)
     kept = [(text, run.name) for side in sides for run in side.seeds for text in run.warnings]
     for text, own in grouped(kept, lambda pair: pair[0]).items():
         log.warning("In %s: %s", ", ".join(dict.fromkeys(name for _, name in own)), text)
@@ -190,20 +205,23 @@ def difference_rows(
             f"{runs[0].name} is a {runs[0].task} run and {other.name} a {other.task} run; "
             "compare runs of one kind"
         )
-    if measure not in (MEASURES if runs[0].task == "lens" else MEASURES[:1]):
+    if measure not in ("score", *_AMOUNTS.get(runs[0].task, ())):
         raise UdlensError(f"{runs[0].task} runs have no measure {measure!r}; leave it out")
     split = _common_split(runs, split)
     rows = list[Row]()
     for later in sides[1:]:
         first, side = _on_common_pairs(sides[0], later)
         sums = _paired([*first.seeds, *side.seeds], split)
-        who = {"first": first.name, "run": side.name, "split": SPLIT_NAMES.get(split, split)}
-        own = [
-            who | {"target": target, "measure": name.partition("/")[0]} | row
-            for score, target in first.seeds[0].scores.items()
-            for name in [score if measure == "score" else f"{measure}/{target}"]
-            for row in _Pairing((first, side), sums).rows(name, target)
-        ]
+        who: Row = {"first": first.name, "run": side.name, "split": SPLIT_NAMES.get(split, split)}
+        if len({run.scoring for run in runs} - {None}) > 1:
+            who |= {"first_scoring": first.seeds[0].scoring, "scoring": side.seeds[0].scoring}
+        own = list[Row]()
+        for score, target in first.seeds[0].scores.items():
+            part = score.partition("/")[2] if split == PAIRS else target
+            name = score if measure == "score" else f"{measure}/{part}"
+            what = {"target": target, "measure": name.partition("/")[0]}
+            what = who | first.seeds[0].language_of(score) | what
+            own += [what | row for row in _Pairing((first, side), sums).rows(name, target)]
         if not own:
             raise UdlensError(f"{first.name} and {side.name} have no {measure} in common")
         if all(row["at"] == "best" for row in own):

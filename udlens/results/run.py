@@ -35,7 +35,7 @@ _INCIDENTAL = (
     "task", "wandb.", "maps.", "inspection.",
     "pdi.ablation", "pdi.words", "data.treebank", "data.pairs", "data.base_url", "data.num_workers",
     "data.encoder_device_map", "trainer.enable_", "trainer.default_root_dir", "trainer.log",
-    "trainer.profiler",
+    "trainer.profiler", "model.by",
     "scale_batch",  # the batch and the rate that it chose stand under their own names
 )  # fmt: skip
 #: Analyses that only add figures of their own. With these options, they keep no runs apart.
@@ -50,6 +50,8 @@ USUAL_ANALYSES = {
     "transfer.epochs": 8,
 }
 _DETERMINISTIC = ("iden", "pca", "mlp", "gold-pos")
+#: Columns that not every table of their kind has.
+_NEVER_NUMBERS = ("language", "prefix", "result")
 _ANNOTATED = ("tree", "upos", "feats")
 
 
@@ -206,8 +208,8 @@ class Run:
             for key, value in (usual | self.options).items()
             if not key.startswith(_INCIDENTAL) and not key.endswith(".enabled")
         }
-        if "whitening" in self.info:  # a lens's, which no option says
-            settings["whitening"] = self.info["whitening"]
+        # No option says these: a lens's, and the hash of a chat template.
+        settings |= {key: self.info[key] for key in ("whitening", "template") if key in self.info}
         if reading := self.info.get("reading"):
             settings["reading"] = reading
         if reading not in (None, UNRECORDED_READING):  # it says more than an unset option does
@@ -329,7 +331,7 @@ def _typed(row: dict[str, str], texts: Sequence[str]) -> Row:
         if name is None or cell is None:
             raise ValueError("a row and the header differ in length")
         name = unguarded(name.strip())
-        if name in texts:
+        if name in texts or name in _NEVER_NUMBERS:
             typed[name] = unguarded(cell)
         elif cell:
             try:

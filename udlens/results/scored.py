@@ -1,19 +1,17 @@
 """A run as a comparison reads it: its sums by sentence, and which scores they hold."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from operator import itemgetter
 from typing import NamedTuple
 
 from udlens._util.errors import UdlensError
-from udlens._util.tables import Row, grouped
-from udlens.pairs.scores import ALL, judged
+from udlens._util.tables import Row
+from udlens.pairs.scores import sentence_of
 from udlens.results.comparison import seed_of
 from udlens.results.measures import score_of
 from udlens.results.run import SEED, Run, is_number
-from udlens.results.sentences import SentenceSums, counted
-from udlens.storage.runs import AT_LAYER
+from udlens.results.sentences import SentenceSums
+from udlens.results.verdicts import PairSums
 
 #: What stands in the place of a split for minimal pairs.
 PAIRS = "pairs"
@@ -38,6 +36,8 @@ class Scored:
     warnings: Sequence[str] = ()
     #: A row for each minimal pair, if that is what was scored.
     pairs: Sequence[Row] = ()
+    #: How those were scored, if that is known.
+    scoring: str | None = None
 
     @classmethod
     def of_lens(
@@ -53,37 +53,32 @@ class Scored:
         return cls(name, "lens", splits, scores, best, depth, settings=settings)
 
     @classmethod
-    def of_pairs(cls, name: str, pairs: Sequence[Row], depth: int | None = None) -> "Scored":
-        """Pairs that share their good sentence tend to fail together, so they make one row."""
-        phenomena = sorted({pair["phenomenon"] for pair in pairs})
-        scores = {"accuracy": ALL} | {f"accuracy/{p}": p for p in phenomena if len(phenomena) > 1}
-        columns = dict.fromkeys(key for pair in pairs for key in pair)
-        verdicts = [key for key in columns if key.partition(AT_LAYER)[0] == "right"]
-        rows = []
-        for good, own in grouped(pairs, lambda pair: pair["sentence_good"]).items():
-            rivals = str(sorted((pair["phenomenon"], pair["sentence_bad"]) for pair in own))
-            row: Row = {"text": good, "start": good[:80], "words": len(own)}
-            row["annotation"] = hashlib.sha256(rivals.encode()).hexdigest()
-            for score, phenomenon in scores.items():
-                members = [
-                    p for p in judged(own) if score == "accuracy" or p["phenomenon"] == phenomenon
-                ]
-                row[counted(score)] = len(members)
-                row |= {
-                    score + k.removeprefix("right"): sum(p[k] for p in members) for k in verdicts
-                }
-            rows.append(row)
-        splits = {PAIRS: SentenceSums(rows)}
-        return cls(name, "judge", splits, scores, depth=depth, settings={SEED: "none"}, pairs=pairs)
+    def of_pairs(
+        cls, name: str, pairs: Sequence[Row], depth: int | None, scoring: str | None
+    ) -> "Scored":
+        sums = PairSums.of_pairs(pairs)
+        scores = {f"accuracy/{part}": names["phenomenon"] for part, names in sums.names.items()}
+        settings = {SEED: "none", "scoring": scoring}
+        own: Row = {"depth": depth, "settings": settings, "pairs": pairs, "scoring": scoring}
+        return cls(name, "judge", {PAIRS: sums}, scores, **own)
 
     def beside(self, runs: Sequence["Scored"]) -> "Scored":
         """The same with none of the minimal pairs that one of these runs could not judge."""
-        sentences = itemgetter("sentence_good", "sentence_bad")
-        unjudged = {sentences(p) for run in runs for p in run.pairs if p.get("judged") == 0}
+
+        def texts(pair: Row) -> tuple[str, ...]:
+            return *sentence_of(pair), pair["sentence_bad"]
+
+        unjudged = {texts(p) for run in runs for p in run.pairs if p.get("judged") == 0}
         if not (unjudged and self.pairs):
             return self
-        pairs = [p | {"judged": 0} if sentences(p) in unjudged else p for p in self.pairs]
-        return replace(self, splits=self.of_pairs(self.name, pairs).splits, pairs=pairs)
+        pairs = [p | {"judged": 0} if texts(p) in unjudged else p for p in self.pairs]
+        return replace(self, splits={PAIRS: PairSums.of_pairs(pairs)}, pairs=pairs)
+
+    def language_of(self, score: str) -> Row:
+        """That column, if the score is of minimal pairs in several languages."""
+        sums = self.splits.get(PAIRS)
+        names = sums.names[score.partition("/")[2]] if isinstance(sums, PairSums) else {}
+        return {key: name for key, name in names.items() if key == "language"}
 
     @classmethod
     def of_run(cls, run: Run) -> "Scored":
@@ -104,7 +99,7 @@ class Scored:
         for path, cause in run.faults.items():
             raise UdlensError(f"{path} is damaged: {cause}; score the run again")
         if pairs:
-            return cls.of_pairs(run.name, pairs, run.info.get("depth"))
+            return cls.of_pairs(run.name, pairs, run.info.get("depth"), run.info.get("scoring"))
         lost = run.value("test/words") and "test" not in splits  # dev must not stand in for it
         if not splits or lost or not all(own.whole for own in splits.values()):
             raise UdlensError(f"{run.name} lacks some of its sums by sentence; score it again")

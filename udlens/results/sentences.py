@@ -5,7 +5,8 @@ words count. Digests say which sentence a row is, so that two runs can be paired
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,10 @@ class SentenceSums:
     def whole(self) -> bool:
         names = {name for row in self.rows for name in row} - _NAMING
         return all(self.column(name) is not None for name in names)
+
+    def in_order(self) -> "SentenceSums":
+        """The one that any run on the same sentences has too."""
+        return replace(self, rows=sorted(self.rows, key=itemgetter("text", "annotation")))
 
     def column(self, name: str) -> np.ndarray | None:
         values = [row.get(name) for row in self.rows]

@@ -95,25 +95,31 @@ class LanguageModel:
         return self.transformer.tokenizer.unk_token_id
 
     def queries(
-        self, sentences: Texts, numbers: np.ndarray, firsts: np.ndarray, lasts: np.ndarray
+        self,
+        sentences: Texts,
+        numbers: np.ndarray,
+        firsts: np.ndarray,
+        lasts: np.ndarray,
+        whole: bool = False,
     ) -> tuple[Texts, Queries, np.ndarray]:
         """What gives the log-probabilities of some spans of pieces, one piece after the other.
 
         Each span is in the sentence of its number. A decoder sees the pieces before each, and a
         masked model also those after the span. Each query has a text of its own, with the special
-        pieces, and the last array has its span.
+        pieces, and the last array has its span. `whole`: the sentences have those pieces already.
         """
-        start = len(self.prefix)
+        prefix, suffix = ([], []) if whole else (self.prefix, self.suffix)
+        start = len(prefix)
         spans, scored = ranges(firsts, lasts - firsts)
         pieces = sentences.ids[sentences.starts[numbers[spans]] + scored]
         if self.masked:
             counts, lengths = np.ones_like(spans), sentences.lengths[numbers[spans]]
         else:
             spans, counts, lengths = np.arange(len(numbers)), lasts - firsts, lasts - 1
-        starts = starts_of(start + lengths + len(self.suffix))
+        starts = starts_of(start + lengths + len(suffix))
         ids = np.empty(starts[-1], np.int64)
-        ids[starts[:-1, None] + np.arange(start)] = self.prefix
-        ids[starts[1:, None] - np.arange(len(self.suffix), 0, -1)] = self.suffix
+        ids[starts[:-1, None] + np.arange(start)] = prefix
+        ids[starts[1:, None] - np.arange(len(suffix), 0, -1)] = suffix
         _, given = ranges(sentences.starts[numbers[spans]], lengths)
         ids[ranges(starts[:-1] + start, lengths)[1]] = sentences.ids[given]
         if self.masked:

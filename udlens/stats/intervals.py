@@ -109,6 +109,29 @@ def by_sentence(sentences: Sequence[object], values: np.ndarray) -> tuple[np.nda
     return sums, np.bincount(owners)
 
 
+def mean_share_interval(
+    hits: np.ndarray, groups: Sequence[object], sentences: Sequence[object]
+) -> tuple[float, Interval]:
+    """The mean of some groups' shares, from each item's hit, group and sentence, and its interval.
+
+    The groups are given, and the sentences drawn. Each end is the further of two. One is that of a
+    weighted share, which heeds sentences that several groups have. The other adds the groups' own
+    intervals as squares, and so heeds a small group that happens to have no miss.
+    """
+    owners, places = (np.array(numbered(keys)[1]) for keys in (groups, sentences))
+    sizes = np.bincount(owners)
+    shares, weights = np.bincount(owners, hits) / sizes, 1 / (len(sizes) * sizes[owners])
+    mean, drawn = float(shares.mean()), places.max() + 1
+    moves = np.bincount(places, weights * (hits - shares[owners]))
+    variance = np.square(moves).sum() * drawn / max(drawn - 1, 1)
+    effective = 1 / np.square(np.bincount(places, weights)).sum(), 1 / np.square(weights).sum()
+    low, high = share_ends(mean, variance, *effective)
+    members = np.split(owners.argsort(), sizes.cumsum()[:-1])
+    ends = [share_interval(*by_sentence(places[own].tolist(), hits[own])) for own in members]
+    below, above = np.linalg.norm(np.array(ends) - shares[:, None], axis=0) / len(sizes)
+    return mean, (float(min(low, mean - below)), float(max(high, mean + above)))
+
+
 def amount_columns(
     name: str, sums: np.ndarray, counts: np.ndarray, least: float = 0
 ) -> dict[str, np.ndarray]:

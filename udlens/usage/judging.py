@@ -2,7 +2,7 @@
 
 A decoder's score is the sum of its pieces' log-probabilities, after a start token and with no end
 token. A masked model's is the pseudo-log-likelihood, which masks each piece together with the
-later pieces of its word (Kauf and Ivanova 2023).
+later pieces of its word (Kauf and Ivanova 2023). A prefix is read, and is not scored.
 
 A pair whose sentences the model cannot tell apart is counted, and is in no other figure.
 
@@ -13,31 +13,28 @@ import logging
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import compress, pairwise
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from udlens._util.errors import FormatError, UdlensError
-from udlens._util.tables import Row, Tables
+from udlens._util.errors import UdlensError
+from udlens._util.lists import listed
+from udlens._util.tables import OwnText, Row, Tables
+from udlens.embeddings.source import short_hash
 from udlens.jobs import Inputs, Study
-from udlens.pairs.files import SEGMENTED, Pair
-from udlens.pairs.scores import ALL, breakdown_rows, mistakes, overall, phenomenon_rows
+from udlens.pairs import scores
+from udlens.pairs.files import Pair
+from udlens.pairs.records import NAMES, plain
 from udlens.runtime.sites import choose_layers
 from udlens.runtime.texts import Texts, starts_of
 from udlens.storage.runs import at_layer
-from udlens.text.spacing import Span, spans_of
-from udlens.text.whole_text import TextAligner
+from udlens.usage.cutting import Cutter, Text
 
 log = logging.getLogger(__name__)
 
-Pieces = tuple[int, ...]
-
-#: More than any model's window could hold, so that such a text need not be cut whole.
-_MAX_CHARACTERS = 100_000
 #: On a CPU, and on a GPU, where a job has many batches and the host waits once for it.
 _PIECES_IN_A_JOB = 20_000, 200_000
 _UNSEEN = re.compile(r"[\x00-\x08\x1b\xad\u200b\ufeff]")
@@ -53,36 +50,90 @@ def _as_it_looks(text: str) -> str:
     return " ".join(_UNSEEN.sub("", unicodedata.normalize("NFC", text)).split())
 
 
-class Text(NamedTuple):
-    """A sentence as it is scored."""
+@dataclass(frozen=True)
+class JudgeSettings:
+    """How `judge` scores a model, and what it breaks the results down by.
 
-    ids: Pieces
-    #: The places at which its words begin. To a decoder it is all one.
-    starts: tuple[int, ...] = (0,)
+    Args:
+        by: Columns of the pairs. The results are broken down by each, and by all at once.
+        chat_template: Score each sentence as the model's answer in its own chat template. The
+            user's message is the pair's prefix, or else empty.
+        no_start_token: Score as MultiBLiMP does. A decoder reads only the special tokens that its
+            tokenizer adds by itself, and the first piece that it reads is not scored.
+    """
+
+    by: Sequence[str] = ()
+    chat_template: bool = False
+    no_start_token: bool = False
+
+    def __post_init__(self) -> None:
+        if self.chat_template and self.no_start_token:
+            raise UdlensError(
+                "a chat template decides on the start token itself; leave out either "
+                "chat_template or no_start_token"
+            )
+
+    def scoring(self, masked: bool) -> str:
+        """How a model is scored, as a run records it."""
+        if self.chat_template:
+            return "left to right, in its chat template"
+        if self.no_start_token:
+            return "left to right, with no start token added"
+        return "masked" if masked else "left to right"
 
 
-def _known_words(pair: Pair) -> Iterator[list[Span] | None]:
-    """Of the good sentence and of the bad one, if the pair comes with them."""
-    for text, key in zip((pair.good, pair.bad), SEGMENTED, strict=True):
-        spans = spans_of(pair.about[key].split(), text) if key in pair.about else None
-        if key in pair.about and not spans:
-            cause = f"{key} is not its sentence with spaces added; correct it, or leave it empty"
-            raise FormatError(pair.source, pair.line, cause)
-        yield spans
+def _described(pairs: Sequence[Pair]) -> list[tuple[Row, Row]]:
+    """For each pair, the columns that stand before its verdict, and those after."""
+    languages, prefixes = any(p.language for p in pairs), any(p.prefix for p in pairs)
+    found = []
+    for pair in pairs:
+        before = {"language": pair.language or scores.BLANK} if languages else {}
+        before["phenomenon"] = pair.phenomenon
+        before |= {"prefix": pair.prefix} if prefixes else {}
+        before |= {"sentence_good": pair.good, "sentence_bad": pair.bad}
+        after = {
+            key: OwnText(cell) if isinstance(cell, str) and key not in NAMES else cell
+            for key, cell in pair.about.items()
+        }
+        if pair.counterfactual:
+            after["sentence_counterfactual"] = pair.counterfactual
+        found.append((before, after))
+    return found
+
+
+def _columns(asked: Sequence[str], known: Sequence[str]) -> list[str]:
+    """A column is found by its name in the user's file too, which udlens may keep under another."""
+    usual = {other: name for name, others in NAMES.items() for other in others}
+    spelled, found = {plain(name): name for name in known}, []
+    for given in [asked] if isinstance(asked, str) else map(str, asked):
+        for name in [given] if given in known else listed(given):
+            keys = plain(name), plain(f"given_{name}"), usual.get(plain(name))
+            column = name if name in known else next((spelled[k] for k in keys if k in spelled), "")
+            if not column:
+                raise UdlensError(
+                    f"by names {name!r}, but no pair has such a column filled in; choose from "
+                    + ", ".join(known)
+                )
+            found.append(column)
+    return [*dict.fromkeys(found)]
 
 
 class Judging(Study[range, np.ndarray]):
     """The inputs' layers are judged besides the whole model."""
 
-    def __init__(self, inputs: Inputs, settings: None = None) -> None:
-        super().__init__(inputs)
+    def __init__(self, inputs: Inputs, settings: JudgeSettings | None = None) -> None:
+        super().__init__(inputs, settings := settings or JudgeSettings())
         model, self.pairs, self.layers = self.model, inputs.pairs, list[int]()
         if inputs.layers is not None:
             self.layers = choose_layers("residual", self.asked_layers, model.depth, model.name)
-        assert isinstance(model.transformer.aligner, TextAligner)
-        self._aligner = model.transformer.aligner
-        texts = self._cut()
-        self._texts = list(zip(texts[::2], texts[1::2], strict=True))
+        self._described = _described(self.pairs)
+        columns = dict.fromkeys(key for two in self._described for part in two for key in part)
+        self._by = _columns(settings.by, [*columns])
+        cutter = Cutter(model, settings.chat_template, settings.no_start_token)
+        self._aligner, self.recorded = cutter.aligner, {"scoring": settings.scoring(model.masked)}
+        if cutter.chat:  # which is no part of what a model is known by
+            self.recorded["template"] = short_hash(cutter.chat.before_answer("a"))[:8]
+        self._texts = cutter.cut(self.pairs)
         self._judged = [model.tells_apart(good.ids, bad.ids) for good, bad in self._texts]
         if not any(self._judged):
             raise UdlensError(
@@ -95,28 +146,16 @@ class Judging(Study[range, np.ndarray]):
         self._scored = sorted({text for two in compress(self._texts, self._judged) for text in two})
         if model.masked:
             self._scored.sort(key=lambda text: len(text.ids))
-        sizes = np.array([len(text.ids) for text in self._scored]) ** (2 if model.masked else 1)
+        sizes = np.array([len(text.ids) for text in self._scored])
+        sizes *= [len(text.scored) if model.masked else 1 for text in self._scored]
         pieces = _PIECES_IN_A_JOB[model.backbone.device.type != "cpu"]
         _, starts = np.unique(starts_of(sizes)[:-1] // pieces, return_index=True)
         self.jobs = [range(*two) for two in pairwise([*starts.tolist(), len(sizes)])]
 
-    def _cut(self) -> list[Text]:
-        """Each pair's good sentence, and then its bad one."""
-        model, pairs = self.model, self.pairs
-        texts = [text[:_MAX_CHARACTERS] for pair in pairs for text in (pair.good, pair.bad)]
-        cuts = self._aligner.texts(texts)
-        for number, ids in enumerate(cuts):
-            if not 0 < len(ids) <= model.longest or len(texts[number]) == _MAX_CHARACTERS:
-                pair, fault = pairs[number // 2], "too long" if ids else "empty"
-                cause = f"a sentence is {fault} for {model.name}, which reads 1 to {model.longest}"
-                raise FormatError(pair.source, pair.line, f"{cause} pieces; remove this pair")
-        if not model.masked:
-            return [Text(ids) for ids in cuts]
-        known = [spans for pair in pairs for spans in _known_words(pair)]
-        return [*map(Text, cuts, self._aligner.word_starts(texts, known))]
-
-    def _is_disguised(self, text: str, ids: Pieces) -> bool:
-        return (seen := _as_it_looks(text)) != text and self._aligner.texts([seen]) != [ids]
+    def _is_disguised(self, text: str) -> bool:
+        return (seen := _as_it_looks(text)) != text and len(
+            {*self._aligner.texts([seen, text])}
+        ) > 1
 
     def _warn(self) -> None:
         unknown = self._aligner.tokenizer.unk_token_id
@@ -124,9 +163,9 @@ class Judging(Study[range, np.ndarray]):
         for pair, (good, bad), judged in zip(self.pairs, self._texts, self._judged, strict=True):
             if not judged:
                 troubled[f"cannot be judged and are left out, since {_ALIKE}"].append(pair)
-            elif unknown in good.ids + bad.ids:
+            elif unknown in good.scored + bad.scored:
                 troubled["have a piece that it does not know"].append(pair)
-            if self._is_disguised(pair.good, good.ids) or self._is_disguised(pair.bad, bad.ids):
+            if any(map(self._is_disguised, (pair.good, pair.bad))):
                 troubled[_DISGUISED].append(pair)
         for trouble, found in troubled.items():
             count, first = f"{self.model.name}: {len(found)} of {len(self.pairs)} pairs", found[0]
@@ -137,10 +176,10 @@ class Judging(Study[range, np.ndarray]):
     def run(self, job: range) -> np.ndarray:
         """[text, column]: its score, and then its score at each of the layers."""
         model, scored = self.model, self._scored[job.start : job.stop]
-        sentences, words = Texts.of([t.ids for t in scored]), Texts.of([t.starts for t in scored])
-        owners, lasts = np.arange(len(scored)).repeat(words.lengths), np.roll(words.ids, -1)
-        lasts[words.starts[1:] - 1] = sentences.lengths
-        texts, queries, spans = model.queries(sentences, owners, words.ids, lasts)
+        words = [(i, *word) for i, text in enumerate(scored) for word in pairwise(text.bounds)]
+        owners, firsts, lasts = np.transpose(words)
+        sentences = Texts.of([text.ids for text in scored])
+        texts, queries, spans = model.queries(sentences, owners, firsts, lasts, whole=True)
         found, paused = [model.logprobs(texts, queries)], None
         for layer in self.layers:
             if layer == model.depth:
@@ -151,37 +190,58 @@ class Judging(Study[range, np.ndarray]):
         firsts = owners[spans].searchsorted(np.arange(len(scored)))
         return np.add.reduceat(model.fetch(torch.stack(found, dim=1)), firsts)
 
-    def _rows(self, scores: Mapping[Text, Sequence[float]], column: int) -> list[Row]:
+    def _rows(self, found: Mapping[Text, Sequence[float]], column: int) -> list[Row]:
         """A row for each pair, by one of the columns of scores that `run` gives."""
+        each = zip(self._described, self._texts, self._judged, strict=True)
         return [
-            {"phenomenon": pair.phenomenon, "sentence_good": pair.good, "sentence_bad": pair.bad}
-            | (_verdict(scores[good][column], scores[bad][column]) if judged else _NO_VERDICT)
-            | {"pieces_good": len(good.ids), "pieces_bad": len(bad.ids), **pair.about}
-            for pair, (good, bad), judged in zip(self.pairs, self._texts, self._judged, strict=True)
+            before
+            | (_verdict(found[good][column], found[bad][column]) if judged else _NO_VERDICT)
+            | {"pieces_good": len(good.scored), "pieces_bad": len(bad.scored), **after}
+            for (before, after), (good, bad), judged in each
         ]
 
     def tables(self, found: Sequence[np.ndarray]) -> Tables:
-        scores = dict(zip(self._scored, np.concatenate(found).tolist(), strict=True))
-        rows, by_layer = self._rows(scores, 0), list[Row]()
+        logprobs = dict(zip(self._scored, np.concatenate(found).tolist(), strict=True))
+        rows, by_layer = self._rows(logprobs, 0), list[Row]()
         for column, layer in enumerate(self.layers, 1):
-            there = self._rows(scores, column)
+            there = self._rows(logprobs, column)
             for row, verdict in zip(rows, there, strict=True):
-                row[at_layer("right", layer)] = verdict["right"]
-            parts = [{"phenomenon": ALL} | overall(there), *phenomenon_rows(there)]
-            by_layer += [{"layer": layer} | part for part in parts if part["pairs"]]
-        return ({"pair_layers": by_layer} if self.layers else {}) | {
+                row |= {at_layer(key, layer): verdict[key] for key in ("right", "margin")}
+            by_layer += [
+                {
+                    "layer": layer,
+                    **names,
+                    **scores.overall(own),
+                    "result": scores.result_name(names),
+                }
+                for names, own in scores.parts(there)
+                if scores.judged(own)
+            ]
+        tables = {
             "pairs": rows,
-            "phenomena": phenomenon_rows(rows),
-            "breakdown": breakdown_rows(rows),
-            "mistakes": mistakes(rows),
+            "phenomena": scores.phenomenon_rows(rows),
+            "languages": scores.language_rows(rows),
+            "breakdown": scores.breakdown_rows(rows, self._by),
+            "mistakes": scores.mistakes(rows),
         }
+        if len(tables["languages"]) > 1:
+            tables["grid"] = scores.grid_rows(tables["phenomena"])
+        return tables | ({"pair_layers": by_layer} if self.layers else {})
 
     def summary(self, tables: Tables) -> dict[str, float]:
-        found = {f"judge/{name}": value for name, value in overall(tables["pairs"]).items()}
-        each = tables["phenomena"] if len(tables["phenomena"]) > 1 else []
-        return found | {
-            f"judge/accuracy/{row['phenomenon']}": row["accuracy"] for row in each if row["pairs"]
-        }
+        pairs, phenomena, languages = (tables[key] for key in ("pairs", "phenomena", "languages"))
+        found = scores.overall(pairs) | scores.macro(pairs)
+        if len(languages) > 1:
+            found |= scores.macro(pairs, "accuracy_macro_languages", of_languages=True)
+            for row in (row for row in languages if row["pairs"]):
+                keys = (key for key in row if re.fullmatch("accuracy(_macro|_blind.*)?", key))
+                found |= {f"{key}/{row['language']}": row[key] for key in keys}
+        for row in (row for row in phenomena if row["pairs"] and len(phenomena) > 1):
+            names = (row[key] for key in ("language", "phenomenon") if key in row)
+            found["/".join(["accuracy", *names])] = row["accuracy"]
+        if self._by:
+            log.info("The results by %s are in tables/breakdown.csv.", " and ".join(self._by))
+        return {f"judge/{name}": value for name, value in found.items()}
 
 
 def _verdict(good: float, bad: float) -> Row:
