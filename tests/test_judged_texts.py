@@ -84,9 +84,9 @@ def test_a_masked_model_sees_the_prefix_whole(prefix, text, segmented, before, w
 
 def test_the_limit_on_length_counts_the_prefix(gpt2):
     pair = {"good": "a" * 30, "bad": "b"}
-    assert judge(gpt2, [pair | {"prefix": "c" * 31}], tokenizer=tokenizer()).pairs.judged[0]
+    assert judge(gpt2, [pair | {"prefix": "c" * 29}], tokenizer=tokenizer()).pairs.judged[0]
     with pytest.raises(UdlensError, match="line 1: a sentence with its prefix is too long"):
-        judge(gpt2, [pair | {"prefix": "c" * 32}], tokenizer=tokenizer())
+        judge(gpt2, [pair | {"prefix": "c" * 30}], tokenizer=tokenizer())
 
 
 def test_one_continuation_after_many_prefixes_is_many_sentences(gpt2):
