@@ -35,13 +35,12 @@ class Text(NamedTuple):
         return self.ids[self.bounds[0] : self.bounds[-1]]
 
 
-def _after_prefix(pair: Pair) -> list[str]:
-    """A space stands between them, but not in a script that has none, or before . and ,"""
-    sentences = [pair.good, pair.bad]
+def after_prefix(pair: Pair, sentence: str) -> str:
+    """With a space between, except in a script that has none, or before a full stop or a comma."""
     if not pair.prefix:
-        return sentences
+        return sentence
     unspaced = any(map(is_unspaced, pair.prefix[-1] + pair.good[0] + pair.bad[0]))
-    return [pair.prefix + ("" if unspaced or s[0] in ".," else " ") + s for s in sentences]
+    return pair.prefix + ("" if unspaced or sentence[0] in ".," else " ") + sentence
 
 
 def _known_words(pair: Pair, texts: Sequence[str]) -> Iterator[list[Span] | None]:
@@ -79,7 +78,7 @@ class Cutter:
             ]
         else:
             leads = [pair.prefix for pair in pairs]
-            texts = [text for pair in pairs for text in _after_prefix(pair)]
+            texts = [after_prefix(pair, s) for pair in pairs for s in (pair.good, pair.bad)]
         cuts, aligner = [*{*leads, *texts}], self.chat or self.aligner
         pieces = dict(zip(cuts, aligner.texts([t[:_MAX_CHARACTERS] for t in cuts]), strict=True))
         twos, firsts = [*zip(texts[::2], texts[1::2], strict=True)], []

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from udlens.pairs.files import SEGMENTED, Pair
 from udlens.text.spacing import SpacedWords, Span, is_unspaced, spans_of
+from udlens.usage.cutting import after_prefix
 
 
 class Unfit(Exception):
@@ -100,19 +101,12 @@ class Located:
 
 
 def locate(pair: Pair) -> Located:
-    text = _after_prefix(pair, pair.good)
-    target = _target(pair, text, _after_prefix(pair, pair.bad))
-    other = _after_prefix(pair, pair.counterfactual) if pair.counterfactual else text
+    text = after_prefix(pair, pair.good)
+    target = _target(pair, text, after_prefix(pair, pair.bad))
+    other = after_prefix(pair, pair.counterfactual) if pair.counterfactual else text
     # A user's counterfactual may have either form at the target.
     changes = [change for change in _changes(text, other) if not change.touches(target[:2])]
     return Located(pair, text, _controller(pair, text, target, changes), target, changes)
-
-
-def _after_prefix(pair: Pair, sentence: str) -> str:
-    if not pair.prefix:
-        return sentence
-    unspaced = any(map(is_unspaced, pair.prefix[-1] + pair.good[0] + pair.bad[0]))
-    return pair.prefix + ("" if unspaced or sentence[0] in ".," else " ") + sentence
 
 
 def _is_subject(pair: Pair) -> bool:
