@@ -13,6 +13,7 @@ from udlens._util.devices import run_seed
 from udlens._util.errors import UdlensError, require_at_least
 from udlens._util.heard import Heard
 from udlens._util.lists import listed
+from udlens._util.tables import Row
 from udlens.embeddings.lookup import DEFAULT_EMBEDDINGS, open_language_model
 from udlens.embeddings.source import EmbeddingSource, short_hash
 from udlens.jobs import Inputs, Layers, mined_pairs
@@ -68,7 +69,7 @@ class StudyDataModule(RunsAModel):
                 "give --data.pairs, with files of pairs, or give --data.treebank: a folder, a "
                 "CoNLL-U file, or a UD name such as Tamil-TTB"
             )
-        self._filters = {"min_distance": min_distance, "min_attractors": min_attractors}
+        self._filters: Row = {"min_distance": min_distance, "min_attractors": min_attractors}
         self.spec = LoadingSpec(**loading)
         self.save_hyperparameters()
         self.save_hyperparameters(asdict(self.spec))

@@ -16,7 +16,7 @@ def shown(found):
     """With the controller in brackets, and the target's two forms in braces."""
     words, bad = found.words(), found.words([found.target])
     assert written(words)[0] == found.text
-    controller, target = map(found.place, (found.controller, found.target))
+    controller, target = map(found.place, (found.controller, found.target[:2]))
     words[controller] = f"[{words[controller]}]".replace("[ ", " [")
     words[target] = f"{{{words[target]}|{bad[target].strip()}}}".replace("{ ", " {")
     return "".join(words)

@@ -22,7 +22,8 @@ from udlens.embeddings.lookup import open_language_model
 from udlens.embeddings.source import short_hash
 from udlens.jobs import Inputs, mined_pairs
 from udlens.lens import EditSettings, intervene, judge, pairs
-from udlens.stats.intervals import by_sentence, share_interval
+from udlens.stats.intervals import amount_columns, by_sentence, share_interval
+from udlens.storage.runs import at_layer
 from udlens.treebank import Treebank, load_treebank
 from udlens.usage.cases import CONTROLLER, PREDICTION
 from udlens.usage.edits import METHODS
@@ -70,6 +71,49 @@ def test_a_part_of_a_run_gives_its_rows_of_the_whole(found):
     for name in ("interventions", "silencing"):
         rows = getattr(found, name).query("layer == 1 and feature == 'Gender'")
         pd.testing.assert_frame_equal(getattr(part, name), rows.reset_index(drop=True), atol=1e-5)
+
+
+def test_a_mined_file_gives_the_tables_of_its_treebank(files, tmp_path):
+    (model, bank), settings = files, EditSettings(**QUICK | {"das_steps": 2})
+    udlens("pairs", bank, "--output", file := tmp_path / "pairs.jsonl")
+    mined = intervene(model, treebank=bank, layers=[1], settings=settings)
+    read = intervene(model, bank, pairs=file, layers=[1], settings=settings)
+    assert len(mined.silencing) == 2
+    for name in ("interventions", "silencing", "pairs", "left_out"):
+        pd.testing.assert_frame_equal(getattr(read, name), getattr(mined, name), check_exact=True)
+
+
+def test_every_figure_of_an_edit_follows_from_the_rows_of_its_pairs(found):
+    def with_interval(name, values, clusters):
+        sums, counts = by_sentence(clusters, values.to_numpy()[:, None])
+        if values.dtype == bool:
+            low, high = share_interval(sums[:, 0], counts)
+            return {name: values.mean(), f"{name}_low": low, f"{name}_high": high}
+        ends = amount_columns(name, sums, counts, least=-np.inf)
+        return {key: value[0] for key, value in ends.items()} | {name: values.mean()}
+
+    for row in found.interventions.to_dict("records"):
+        own = found.pairs[found.pairs.phenomenon == row["phenomenon"]]
+        edited, control, read = (
+            own[at_layer(f"{name}_{row['position']}", row["layer"])]
+            for name in (row["method"], f"{row['method']}_control", "read")
+        )
+        before = own.margin_arbitrary if row["method"] == "das" else own.margin
+        counted = control[before > 0] if row["method"] == "das" else control
+        expected = {"pairs": len(own), "control_accuracy": (counted > 0).mean()}
+        expected |= {"unedited_accuracy": (own.margin > 0).mean()}
+        expected |= {"unedited_margin": own.margin.mean(), "layer": row["layer"]}
+        expected |= own[["same_position", "several_pieces"]].mean().to_dict()
+        for name, values in {
+            "accuracy": edited > 0,
+            "readable": read == 1,
+            "effect": own.margin - edited,
+            "control_effect": before - control,
+            "net_effect": own.margin - edited - (before - control),
+        }.items():
+            expected |= with_interval(name, values, own.cluster.tolist())
+        numbers = {name: cell for name, cell in row.items() if not isinstance(cell, str)}
+        assert numbers == pytest.approx(expected, abs=1e-4)
 
 
 def test_layers_that_share_a_job_give_what_each_gives_alone(found):

@@ -81,7 +81,7 @@ def _on_a_model(folder: Path, model: str, shared: list[str], quick: bool) -> Non
     shared = [*shared, f"--data.embeddings={model}"]
     _step(folder / "layers", "probes on every layer", [*lens, *shared])
     depth = RunFolder(folder / "layers").info["depth"]
-    judge = ["--config=judge", "--data.max_words=15", f"--data.max_pairs={pairs // 2}"]
+    judge = ["--config=judge", "--data.max_words=15", f"--data.max_pairs={pairs // 4}"]
     causal = [
         "--config=causal",
         "--data.max_words=25",

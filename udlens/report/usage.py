@@ -29,7 +29,7 @@ def _share(name: str, definition: str) -> Column:
 
 
 _EDITED = {
-    "unedited_accuracy": _share("With no edit", "Pairs in which the agreeing form is preferred."),
+    "unedited_accuracy": _share("With no edit", "Pairs in which the right form is preferred."),
     "accuracy": _share("After the edit", "The same share, once the vector has been changed."),
     "control_accuracy": _share("After its control", "The same, after a change of like size."),
     "effect": Column.named(EFFECT),
@@ -67,7 +67,7 @@ def _figure(name: str, rows: Rows) -> Figure:
     caption = (
         f"On {rows[0].get('pairs', 0):.0f} minimal pairs. The feature can be read where the black "
         "line is high, and is used where an edit's line falls below its control's. The prediction "
-        "is the position from which the agreeing word is predicted."
+        "is the position from which the target is predicted."
     )
     caption += "".join(f" “{own}” {_METHODS[own]}." for own in methods if own in _METHODS)
     return Figure(f"Read and used: {name}", usage_charts(name, rows, named_controls=True), caption)
@@ -86,7 +86,7 @@ def _edits(rows: Rows) -> Table:
 def _silencing(run: Run) -> list[Block]:
     rows = _rows(run, "silencing", ["layer", "silenced", "effect"])
     caption = (
-        "How much less the model prefers the agreeing form without a layer's top units by PDI, and "
+        "How much less the model prefers the right form without a layer's top units by PDI, and "
         "without as many random ones."
     )
     columns = {"silenced": counting("Units"), **_EDITED, "p_value": Column.named(P_VALUE)}
@@ -98,7 +98,7 @@ def _finding(run: Run, model: str, name: str, rows: Rows) -> str:
     own = [row for row in rows if row["position"] == "controller"] or rows
     best = max(own, key=lambda row: row["net_effect"])
     text = (
-        f"On {run.treebank}, {model} chooses the form that agrees ({name}) in "
+        f"On {run.treebank}, {model} chooses the right form ({name}) in "
         f"{best['unedited_accuracy']:.0%} of pairs. Editing the controlling word's "
         f"{best.get('feature', 'value')} has most effect at layer {best['layer']:.0f}, where it "
         f"leaves {best['accuracy']:.0%} right."

@@ -185,7 +185,8 @@ def cases_of(model: LanguageModel, pairs: Sequence[Located]) -> Iterator[Case | 
         sentences = [pair.words(changes) for pair in batch for changes in ([], [pair.target])]
         cuts = model.transformer.aligner.align(sentences)
         for pair, *two in zip(batch, cuts[::2], cuts[1::2], strict=True):
-            places = [*map(pair.place, (pair.controller, pair.target, *pair.counterfactual))]
+            changed = (change[:2] for change in (pair.target, *pair.counterfactual))
+            places = [*map(pair.place, (pair.controller, *changed))]
             try:
                 texts = _texts(model, two, *places[:2])
             except Unfit as reason:

@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from udlens._util.tables import Row
-from udlens.pairs.records import set_aside
+from udlens.pairs.columns import set_aside
 from udlens.stats.intervals import amount_columns, by_sentence, share_interval
+from udlens.storage.runs import AT_LAYER
 from udlens.usage.cases import Case, Experiment
+from udlens.usage.judging import described
 
 #: By its name in the table of pairs, a figure for each held case.
 Columns = dict[str, np.ndarray]
@@ -59,20 +61,14 @@ def pair_rows(experiment: Experiment, columns: Columns) -> list[Row]:
     """The held pairs in the order in which they were given, each with all of its margins."""
     cases, rows = [experiment.cases[i] for i in experiment.held], []
     folds = [number for number, fold in enumerate(experiment.folds) for _ in fold.held]
+    given = described([case.pair for case in cases])
     for i in sorted(range(len(cases)), key=lambda i: (cases[i].pair.source, cases[i].pair.line)):
-        pair = cases[i].pair
-        texts = {
-            "language": pair.language,
-            "phenomenon": pair.phenomenon,
-            "prefix": pair.prefix,
-            "sentence_good": pair.good,
-            "sentence_bad": pair.bad,
-            "sentence_counterfactual": pair.counterfactual,
-        }
         found = _as_edited(cases[i]) | {"fold": folds[i], "cluster": experiment.clusters[i]}
         found |= {name: _short(values[i].item()) for name, values in columns.items()}
-        about = {set_aside(k, pair.about) if k in found else k: v for k, v in pair.about.items()}
-        rows.append({name: text for name, text in texts.items() if text} | about | found)
+        row = given[i][0] | given[i][1]
+        # The pairs may come from an earlier run's table, whose figures are not this one's.
+        aside = {name: set_aside(name, row) for name in row if name in found or AT_LAYER in name}
+        rows.append({aside.get(name, name): cell for name, cell in row.items()} | found)
     return rows
 
 

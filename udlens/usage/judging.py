@@ -82,7 +82,7 @@ class JudgeSettings:
         return "masked" if masked else "left to right"
 
 
-def _described(pairs: Sequence[Pair]) -> list[tuple[Row, Row]]:
+def described(pairs: Sequence[Pair]) -> list[tuple[Row, Row]]:
     """For each pair, the columns that stand before its verdict, and those after."""
     languages, prefixes = any(p.language for p in pairs), any(p.prefix for p in pairs)
     found = []
@@ -126,7 +126,7 @@ class Judging(Study[range, np.ndarray]):
         model, self.pairs, self.layers = self.model, inputs.pairs, list[int]()
         if inputs.layers is not None:
             self.layers = choose_layers("residual", self.asked_layers, model.depth, model.name)
-        self._described = _described(self.pairs)
+        self._described = described(self.pairs)
         columns = dict.fromkeys(key for two in self._described for part in two for key in part)
         self._by = _columns(settings.by, [*columns])
         cutter = Cutter(model, settings.chat_template, settings.no_start_token)

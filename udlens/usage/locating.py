@@ -61,7 +61,7 @@ class Located:
         ends = {end for _, end in (*_words(self.text), *whole)}
         return sorted(end for end in ends if not any(first < end < last for first, last in whole))
 
-    def place(self, span: Span | Change) -> int:
+    def place(self, span: Span) -> int:
         """The number of the word in which a span ends."""
         return bisect_left(self._ends, span[1])
 
