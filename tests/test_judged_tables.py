@@ -165,11 +165,26 @@ def test_margins_are_compared_as_students_paired_test_does():
         assert row.value == pytest.approx(second[own].mean())
 
 
-def test_a_released_run_has_a_files_name_where_a_language_is_now():
+def test_a_released_run_has_a_files_name_in_place_of_a_language():
     margins, languages = np.arange(-3.0, 5), ["fr", "ru"] * 4
-    released = judgement(margins, phenomenon=[f"{language} p" for language in languages])
-    table = compare(released, judgement(margins + 1, language=languages), measure="margin")
+    released = judgement(margins, phenomenon=["fr p", "ru p"] * 3 + ["fr p", "q"])
+    later = judgement(margins + 1, language=languages, phenomenon=[*"pppppppq"])
+    table = compare(released, later, measure="margin")
     assert table.set_index("target").difference.to_dict() == {"all": 1, "fr p": 1, "ru p": 1}
+    with pytest.raises(UdlensError, match="other pairs under fr p"):
+        compare(released, judgement(margins, language=languages[::-1]))
+
+
+def test_a_series_gives_the_pairs_their_own_options(tmp_path):
+    for step, width in ((1, 16), (2, 8)):
+        made = tiny_model("gpt2", "AutoModelForCausalLM", n_inner=width)
+        saved(made, tmp_path / "model" / f"checkpoint-{step}")
+    stimuli().to_csv(file := tmp_path / "pairs.csv", index=False)
+    given = ["--pairs", file, "--data.phenomena=x", "--model.no_start_token=true"]
+    udlens("series", tmp_path / "model", *given, "--run_dir", out := tmp_path / "series")
+    table = pd.read_csv(out / "tables" / "series_pairs.csv").query("phenomenon == 'x'")
+    assert table.groupby("language").pairs.max().to_dict() == {"French": 12, "Russian": 5}
+    assert "no start token" in (out / "step-2" / "pairs" / "run.json").read_text()
 
 
 def test_a_run_on_several_languages(found, model, tmp_path, capsys):

@@ -1,23 +1,25 @@
 """Figures of a model's judgements of minimal pairs, beside those of baselines with no grammar."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from matplotlib.figure import Figure
 
-from udlens._util.tables import Row, Rows, grouped
-from udlens.figures.chart import Axis, Chart, Style
+from udlens._util.tables import Row, Rows
+from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.grids import grid_chart
 from udlens.figures.plotting import plot
 from udlens.figures.readings import Reading, dots_chart, plain_rows
-from udlens.figures.style import BLACK, BROWN, SILVER
+from udlens.figures.style import BLACK, GREY, RED
 from udlens.pairs.scores import ALL, BASELINES, USUAL, result_name
 from udlens.results.measures import measure
 
 CHANCE = {"chance": 0.5}
 PAIR_ACCURACY = Axis(measure("judge/accuracy"), limits=(-0.02, 1.02))
+#: Each baseline's style, and how far from the middle of a row it stands.
 _BLIND = {
-    f"accuracy_{name}": Style(measure(f"judge/accuracy_{name}").name.lower(), colour, dash=1)
-    for name, colour in zip(BASELINES, (BROWN, BLACK, SILVER), strict=True)
+    f"accuracy_{name}": (Style(measure(f"judge/accuracy_{name}").name.lower(), colour, 1), shift)
+    for name, colour, shift in zip(BASELINES, (RED, BLACK, GREY), (-0.16, 0.16, 0), strict=True)
 }
 #: The most rows of a chart whose figures can be seen elsewhere.
 _MOST_ROWS = 40
@@ -25,16 +27,14 @@ _MOST_ROWS = 40
 
 def accuracy_chart(title: str, models: Mapping[Style, Mapping[str, Reading]]) -> Chart:
     """A baseline depends on a model's tokenizer, and is shown where all models have the same."""
-    dots, readings = dict(models), [item for own in models.values() for item in own.items()]
-    for key, style in _BLIND.items():
-        rows = grouped(readings, lambda item: item[0]).items()
-        values = {name: {reading.mean(key) for _, reading in own} for name, own in rows}
-        agreed = {name: own.pop() for name, own in values.items() if len(own) == 1}
-        if any(value is not None for value in agreed.values()):
-            dots[style] = {name: Reading("", [], [{"accuracy": v}]) for name, v in agreed.items()}
-    chart = dots_chart(title, PAIR_ACCURACY, "accuracy", dots)
-    chart.levels = CHANCE
-    return chart
+    chart, blind = dots_chart(title, PAIR_ACCURACY, "accuracy", models), []
+    rows = [[own[name] for own in models.values() if name in own] for name in chart.y.names]
+    for key, (style, shift) in _BLIND.items():
+        values = ({reading.mean(key) for reading in row} for row in rows)
+        agreed = [own.pop() if len(own) == 1 else None for own in values]
+        points = [Point(x, y + shift) for y, x in enumerate(agreed) if x is not None]
+        blind.append(Series(points, style, "dots"))
+    return replace(chart, series=[*blind, *chart.series], levels=CHANCE)
 
 
 def _one_model(title: str, rows: Rows, name: Callable[[Row], str]) -> list[Chart]:
@@ -76,7 +76,7 @@ def breakdown_charts(breakdown: Rows) -> list[Chart]:
 
 def _stacked(charts: list[Chart]) -> Figure:
     heights = [2 + len(chart.y.names) for chart in charts]
-    figure = plot(charts, 1, (8.5, (1.6 + 0.32 * sum(heights)) / len(charts)))
+    figure = plot(charts, 1, (8.5, (1.6 + 0.28 * sum(heights)) / len(charts)))
     figure.axes[0].get_gridspec().set_height_ratios(heights)  # type: ignore[union-attr]
     return figure
 

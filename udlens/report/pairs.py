@@ -151,6 +151,8 @@ def _finding(data: str, readings: _Readings) -> str:
         f"{f', and {listed(others)}' if others else ''}. Guessing gives 50%"
         f"{f', and the best baseline with no grammar {blind:.1%}' if blind > 0.5 else ''}."
     )
+    if (macro := best.mean("accuracy_macro")) is not None and len(readings[first]) > 1:
+        text += f" The mean over phenomena is {macro:.1%} for {first}."
     if left_out := [f"{n:,.0f} for {name}" for name, own in ranked if (n := own.mean("unjudged"))]:
         text += f" Pairs that a model cannot tell apart are left out: {listed(left_out)}."
     return text

@@ -58,7 +58,7 @@ def _mismatch(first: Scored, other: Scored, split: str) -> str | None:
     golds = [Counter(row["annotation"] for row in rows) for rows in tables]
     if own := golds[0] - golds[1]:
         example = next(row["start"] for row in tables[0] if row["annotation"] in own)
-        what = "bad sentences, phenomena or languages" if split == PAIRS else "gold annotation"
+        what = "bad sentences" if split == PAIRS else "gold annotation"
         return (
             f"{first.name} and {other.name} have the same text, but other {what} in "
             f"{own.total()} sentences, such as {example!r}"
@@ -129,9 +129,13 @@ class _Pairing(NamedTuple):
             return None
         counts = whole[0][0][1]
         if not all(np.array_equal(counts, own) for side in whole for _, own in side):
+            both = f"{self.sides[0].name} and {self.sides[1].name}"
+            if self.sides[0].seeds[0].pairs:
+                part = name.partition("/")[2]
+                raise UdlensError(f"{both} have other pairs under {part}; judge both on one file")
             raise UdlensError(
-                f"{self.sides[0].name} and {self.sides[1].name} count different words for {name}, "
-                "as when their trains had different labels; compare their scores instead"
+                f"{both} count different words for {name}, as when their trains had different "
+                "labels; compare their scores instead"
             )
         first, second = (np.array([sums for sums, _ in side]) for side in whole)
         gap, sentences = difference(first, second, counts), int((counts > 0).sum())
@@ -224,6 +228,9 @@ def difference_rows(
             own += [what | row for row in _Pairing((first, side), sums).rows(name, target)]
         if not own:
             raise UdlensError(f"{first.name} and {side.name} have no {measure} in common")
+        if split == PAIRS and first.seeds[0].scores.keys() != side.seeds[0].scores.keys():
+            message = "%s and %s group their pairs differently, so not all groups are compared."
+            log.warning(message, first.name, side.name)
         if all(row["at"] == "best" for row in own):
             message = "%s and %s keep no layer at the same depth, so only their best are compared."
             log.warning(message, first.name, side.name)

@@ -28,14 +28,11 @@ class PairSums(SentenceSums):
     @classmethod
     def of_pairs(cls, pairs: Rows) -> Self:
         found = [*parts(pairs)]
-        several = "language" in found[0][0]
         if len(found) == 2:  # one phenomenon, which is all
             found.pop()
         rows, sentences = [], dict(sorted(grouped(pairs, sentence_of).items()))
         for sentence, own in sentences.items():
-            # Released runs have a file's name before the phenomenon's, as this has the language.
-            named = (result_name(pair) if several else pair["phenomenon"] for pair in own)
-            rivals = sorted(zip(named, (pair["sentence_bad"] for pair in own), strict=True))
+            rivals = sorted(pair["sentence_bad"] for pair in own)
             row = {"text": sentence, "start": " ".join(sentence).strip()[:80]}
             row["annotation"] = hashlib.sha256(str(rivals).encode()).hexdigest()
             rows.append(row | {"verdicts": [(p["right"], p.get("margin")) for p in judged(own)]})
