@@ -102,6 +102,15 @@ def test_baselines_are_on_the_judged_pairs_and_a_tie_is_half_right(model):
     assert result.grid is None
 
 
+def test_a_language_that_cannot_be_judged_is_in_no_mean(found, model):
+    unknown = pd.DataFrame([{"language": "Thai", "phenomenon": "x", "good": "ก", "bad": "ข"}])
+    result = judge(model, pd.concat([stimuli(), unknown]), tokenizer=tokenizer())
+    assert result.languages.unjudged.tolist() == [0, 0, 1]
+    assert result.accuracy_macro == found.accuracy_macro
+    assert result.grid.loc["Thai"].isna().all()
+    assert len(result.plot_grid().axes[0].patches) == len(SIZES)
+
+
 def test_pairs_are_chosen_in_a_notebook(model):
     result = judge(model, stimuli(), tokenizer=tokenizer(), phenomena=["x"], min_distance=5)
     assert result.phenomena.pairs.tolist() == [8, 1]

@@ -134,5 +134,5 @@ def judge(
     found = {name: DataFrame(rows) for name, rows in tables.items() if name != "mistakes"}
     if "grid" in found:
         found["grid"] = found["grid"].set_index("language")
-    how = {"scoring": settings.scoring(opened.masked), "_depth": opened.depth}
+    how: Row = {"scoring": settings.scoring(opened.masked), "_depth": opened.depth}
     return Judgement(**found, **how, **Computed.on(device, source))

@@ -89,7 +89,7 @@ def _readings(named: dict[str, Group], table: str) -> _Readings:
 
 
 def _accuracy(title: str, styles: dict[str, Style], readings: _Readings, note: str) -> list[Block]:
-    first = [reading.rows[0] for reading in next(iter(readings.values())).values()]
+    first = [dict(reading.rows[0]) for reading in next(iter(readings.values())).values()]
     heading = "By phenomenon" if "phenomenon" in first[0] else "By language"
     chart = judgements.accuracy_chart(heading, {styles[n]: own for n, own in readings.items()})
     rows = [
