@@ -14,7 +14,9 @@ model = (scorer.MaskedLMScorer if task["masked"] else scorer.IncrementalLMScorer
 model.tokenizer.batch_encode_plus = model.tokenizer.__call__
 ways = {"none": {"PLL_metric": "within_word_l2r"}}
 if not task["masked"]:
-    ways = {"space": {"bos_token": True, "bow_correction": True}, "none": {"bos_token": True}}
+    # It would put a second start token before one that the tokenizer adds.
+    start = {"bos_token": model.tokenizer.bos_token_id not in model.tokenizer("a").input_ids}
+    ways = {"space": start | {"bow_correction": True}, "none": start}
 found = {
     boundary: [model.token_score(text, surprisal=True, **options)[0] for text in task["texts"]]
     for boundary, options in ways.items()
