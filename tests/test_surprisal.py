@@ -163,6 +163,14 @@ def test_words_that_share_pieces_or_have_no_space_after_them(gpt2):
     assert found.surprisal[3] == found.surprisal[4]
 
 
+def test_a_tokenizer_of_bytes_with_no_offsets():
+    model, cutter = model_of("llama", vocab_size=384), transformers.ByT5Tokenizer()
+    ids = [model.config.bos_token_id, *(byte + 3 for byte in "é a bc ".encode())]
+    pieces = -log_softmax(model, ids)[range(len(ids) - 1), ids[1:]].numpy()
+    found = surprisal(model, [["é"], ["a", "bc"]], tokenizer=cutter, context=1)
+    assert found.surprisal.tolist() == pytest.approx(np.add.reduceat(pieces, [0, 3, 5]), abs=1e-4)
+
+
 def test_a_masked_model_gives_what_judge_sums(caplog):
     sentences = [s for file in WRITTEN for s in read(file)]
     found = surprisal(TINY_BERT, sentences)
