@@ -12,7 +12,7 @@ model = (scorer.MaskedLMScorer if task["masked"] else scorer.IncrementalLMScorer
 )
 # Its masked scorer calls the tokenizer by a name that transformers 5 has dropped.
 model.tokenizer.batch_encode_plus = model.tokenizer.__call__
-ways = {"none": {"PLL_metric": "within_word_l2r"}}
+ways: dict[str, dict] = {"none": {"PLL_metric": "within_word_l2r"}}
 if not task["masked"]:
     # It would put a second start token before one that the tokenizer adds.
     start = {"bos_token": model.tokenizer.bos_token_id not in model.tokenizer("a").input_ids}
