@@ -1,115 +1,133 @@
-"""The words of a tree that might agree, and whether a treebank shows that they do."""
+"""The words of a tree that might agree, and the kind of construction that they stand in."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from udlens._util.tables import grouped
-from udlens.pairs.words import FEATURES, NOUNS, Features, Word, overlap
-from udlens.stats.significance import ALPHA
-from udlens.treebank.vocabulary import base_relation
+from udlens.pairs.evidence import Evidence
+from udlens.pairs.words import FEATURES, NOUNS, Features, Tree, Word
 
 RELATIONS = ("nsubj", "det", "amod")
-#: Agreement that is significantly rarer than this is optional, so that a wrong form may be right.
-OBLIGATORY = 0.9
-#: Annotated pairs agree at least this far along the way from chance to always (Cohen's kappa).
-_ABOVE_CHANCE = 0.5
 
 
 @dataclass(frozen=True)
 class Link:
     """A controller, and the target that may take its features."""
 
+    tree: Tree
     relation: str
     controller: Word
     target: Word
     #: Why the construction does not show what the target agrees with, if it does not.
     doubt: str = ""
+    #: Where the target has the controller's features: `[abs]` if it is in `Number[abs]`.
+    layer: str = ""
 
-    def shown(self, word: Word) -> Features:
-        """The features of agreement. A noun subject with no Person is third person."""
+    @cached_property
+    def given(self) -> Features:
+        """The controller's features of agreement. A noun subject with no Person is third person."""
+        features = self.controller.features
+        shown = {name: features[name] for name in (*FEATURES, "Animacy") if name in features}
         implied = self.relation == "nsubj" and self.controller.upos in NOUNS
-        own = {name: word.features[name] for name in FEATURES if name in word.features}
-        return {"Person": "3"} | own if implied and word is self.controller else own
+        return {"Person": "3"} | shown if implied else shown
+
+    @property
+    def wanted(self) -> Features:
+        """The features of a form that would be right in the target's place."""
+        return {**self.target.features, **{n + self.layer: v for n, v in self.given.items()}}
 
     def values(self, feature: str) -> tuple[str, str] | None:
         """The controller's and the target's, if both have one."""
-        given, taken = self.shown(self.controller), self.target.features
-        return (given[feature], taken[feature]) if feature in given and feature in taken else None
+        given, taken = self.given.get(feature), self.target.features.get(feature + self.layer)
+        return (given, taken) if given and taken else None
+
+    def contexts(self) -> list[tuple[object, ...]]:
+        """Each is something that may make agreement optional."""
+        controller, target = self.controller, self.target
+        clause = self.tree.head(controller) if self.relation == "nsubj" else None
+        small = self.tree.dependents(controller, "det", "case")
+        small += self.tree.dependents(clause, "mark") if clause else []
+        return [
+            ("controller", controller.lemma),
+            ("target", target.lemma),
+            ("class", controller.upos, *map(controller.features.get, ("PronType", "Animacy"))),
+            ("case", controller.features.get("Case")),
+            ("order", target.place < controller.place),
+            ("mood", *map(target.features.get, ("Mood", "Tense", "Voice"))),
+            *((word.base, word.lemma) for word in small),
+        ]
 
 
-def links_in(words: Sequence[Word]) -> Iterator[Link]:
-    below = grouped(words, lambda word: word.head)
-
-    def dependents(word: Word, *relations: str) -> list[Word]:
-        return [w for w in below.get(word.place, ()) if base_relation(w.relation) in relations]
-
-    for word in words:
-        relation, head = base_relation(word.relation), words[max(0, word.head)]
-        if word.head < 0 or relation not in RELATIONS:
+def links_in(tree: Tree) -> Iterator[Link]:
+    for word in tree.words:
+        if word.base not in RELATIONS or not (head := tree.head(word)):
             continue
-        if relation != "nsubj":
+        if word.base != "nsubj":
             if head.upos in NOUNS:
-                yield Link(relation, head, word, "conjoined" if dependents(head, "conj") else "")
-        elif verbs := [*filter(_is_finite, [*dependents(head, "aux", "cop"), head])]:
-            doubt = ""
-            if dependents(word, "conj"):
-                doubt = "conjoined"
-            elif len(dependents(head, "expl", "nsubj", "csubj")) > 1:
-                doubt = "expletive or second subject"
-            yield Link(relation, word, verbs[0], doubt)
+                yield Link(tree, word.base, head, word, _doubt_of_noun(tree, head, word))
+        elif verb := finite_verb(tree, head):
+            yield Link(tree, word.base, word, verb, _doubt_of_subject(tree, word, head))
+
+
+def finite_verb(tree: Tree, head: Word) -> Word | None:
+    """That of the clause with this head."""
+    return next(filter(_is_finite, [*tree.dependents(head, "aux", "cop"), head]), None)
 
 
 def _is_finite(word: Word) -> bool:
     """Some treebanks have no VerbForm."""
-    inflected = any(name in word.features for name in ("Mood", *FEATURES))
+    inflected = any(name.startswith(("Mood", *FEATURES)) for name in word.features)
     form = word.features.get("VerbForm", "Fin" if inflected else "")
     return word.upos in ("VERB", "AUX") and form == "Fin"
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """How often each controller's value meets each target's, for one relation and feature."""
+def is_counted(tree: Tree, noun: Word) -> bool:
+    counts = (w.base == "nummod" or "num" in w.relation for w in tree.dependents(noun))
+    return noun.upos in ("NUM", "SYM") or any(counts)
 
-    counts: Counter[tuple[str, str]]
 
-    def _agreeing(self, value: str | None = None) -> tuple[int, int]:
-        own = {key: n for key, n in self.counts.items() if value in (None, key[0])}
-        return sum(n for key, n in own.items() if overlap(*key)), sum(own.values())
+def _doubt_of_noun(tree: Tree, noun: Word, target: Word) -> str:
+    # What follows the last of several nouns may belong to all of them.
+    if tree.dependents(noun, "conj") or (noun.base == "conj" and target.place > noun.place):
+        return "conjoined"
+    return "counted" if target.base == "amod" and is_counted(tree, noun) else ""
 
-    @property
-    def rate(self) -> float:
-        agreeing, total = self._agreeing()
-        return agreeing / total
 
-    @property
-    def chance(self) -> float:
-        """The rate if controllers and targets were paired at random."""
-        cells = self.counts.items()
-        agreeing = sum(m * n for (a, _), m in cells for (_, b), n in cells if overlap(a, b))
-        return agreeing / self.counts.total() ** 2
+def _doubt_of_subject(tree: Tree, subject: Word, head: Word) -> str:
+    if tree.dependents(subject, "conj"):
+        return "conjoined"
+    # A reflexive that the verb merely asks for is annotated as an expletive too.
+    others = tree.dependents(head, "expl", "nsubj", "csubj")
+    if sum("Reflex" not in word.features for word in others) > 1:
+        return "expletive or second subject"
+    return "counted" if is_counted(tree, subject) else ""
 
-    def _is_optional(self, value: str | None = None) -> bool:
-        """For all controllers, or for those with one value."""
-        from scipy.stats import binom
 
-        return binom.cdf(*self._agreeing(value), OBLIGATORY) < ALPHA
+def with_layers(links: Iterable[Link]) -> list[Link]:
+    """A verb may agree with several arguments, each in a layer of its features.
 
-    @cached_property
-    def optional_values(self) -> set[str]:
-        """The controllers' values for which agreement is optional."""
-        return set(filter(self._is_optional, {given for given, _ in self.counts}))
-
-    @cached_property
-    def objection(self) -> str:
-        """Why this is no agreement, or nothing if it is."""
-        from scipy.stats import binom
-
-        (agreeing, total), chance = self._agreeing(), self.chance
-        if self._is_optional():
-            return f"under {OBLIGATORY:.0%} agree"
-        lucky = binom.sf(agreeing - 1, total, chance) >= ALPHA
-        if lucky or self.rate - chance < _ABOVE_CHANCE * (1 - chance):
-            return "no better than chance"
-        return ""
+    The subject's is the layer that agrees most with subjects in its case, beyond chance.
+    """
+    links = list(links)
+    counts = defaultdict[tuple[str, str, str], Counter[tuple[str, str]]](Counter)
+    for link in links:
+        if link.relation == "nsubj" and not link.doubt:
+            given = link.given
+            for name, value in link.target.features.items():
+                feature, *layer = name.partition("[")
+                if feature in FEATURES and feature in given:
+                    counts[given.get("Case", ""), "".join(layer), feature][
+                        given[feature], value
+                    ] += 1
+    gains = defaultdict[str, dict[str, float]](lambda: defaultdict(float))
+    for (case, name, _), cells in sorted(counts.items()):
+        evidence = Evidence(cells)
+        gains[case][name] += (evidence.rate - evidence.chance) * cells.total()
+    best = {case: max(own, key=own.__getitem__) for case, own in gains.items()}
+    return [
+        replace(link, layer=best.get(link.given.get("Case", ""), ""))
+        if link.relation == "nsubj"
+        else link
+        for link in links
+    ]

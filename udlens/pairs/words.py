@@ -1,25 +1,28 @@
-"""A treebank's words with their features, and the forms that it attests for each lemma."""
+"""A treebank's sentences as trees of words, each with its features."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+import copy
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
-from typing import NamedTuple
+from functools import lru_cache
+from sys import intern
 
+from udlens._util.tables import grouped
+from udlens.pairs.exceptions import DEBRIS, ODD_SPELLING
+from udlens.text.spacing import SpacedWords, is_unspaced, written
 from udlens.treebank import DEPREL, FEATS, LEMMA, MISC, UPOS, Sentence
 from udlens.treebank.sentence import multiword_tokens
-from udlens.treebank.vocabulary import split_features
+from udlens.treebank.vocabulary import base_relation, split_features
 
 FEATURES = ("Number", "Person", "Gender", "Case")
 NOUNS = ("NOUN", "PROPN")
-_INFLECTIONS = ("VerbForm", "Tense", "Aspect", "Mood", "Voice", "Evident", "Polarity", "Degree")
 _IRREGULAR = ("Typo", "Foreign", "Style", "Abbr")
+_SENT_ID = re.compile(r"#\s*sent_id\s*=\s*(.*\S)")
 
 Features = Mapping[str, str]
-_Entries = frozenset[tuple[str, str]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Word:
     #: Both count from 0. A word with no head has one below 0.
     place: int
@@ -28,114 +31,115 @@ class Word:
     lemma: str
     upos: str
     relation: str
+    #: Its relation with no subtype.
+    base: str
+    #: The cell of FEATS, and what it says.
+    analysis: str
     features: Features
-    #: Whether it is misspelt, foreign, abbreviated, of a marked style, or taken back.
+    #: Whether it is misspelt, foreign, abbreviated or of a marked style.
     irregular: bool
-    #: Whether it is in a multiword token, or is written together with another word.
-    bound: bool
+    #: Whether it is written together with the word before it, and with the word after it.
+    joined: tuple[bool, bool]
+
+    @property
+    def bound(self) -> bool:
+        return any(self.joined)
+
+    @property
+    def is_personal(self) -> bool:
+        """Whether it is a personal pronoun. Some treebanks have no PronType."""
+        kind = self.features.get("PronType", "Prs")
+        return self.upos == "PRON" and "Person" in self.features and overlap(kind, "Prs")
+
+    def may_be(self, feature: str, value: str) -> bool:
+        """Whether it is annotated with that value, perhaps among others."""
+        return overlap(self.features.get(feature, ""), value)
 
 
-def words_of(sentence: Sentence) -> list[Word]:
-    tags, misc, relations = map(sentence.column, (UPOS, MISC, DEPREL))
-    bound = {i for first, last, *_ in multiword_tokens(sentence) for i in range(first, last + 1)}
-    for i in range(len(sentence) - 1):
-        if "SpaceAfter=No" in misc[i] and not {"PUNCT", "SYM"} & {tags[i], tags[i + 1]}:
-            bound |= {i, i + 1}
-    words = []
-    columns = sentence.heads, sentence.forms, sentence.column(LEMMA), sentence.column(FEATS)
-    for i, (head, form, lemma, cell) in enumerate(zip(*columns, strict=True)):
-        features = dict(entry.partition("=")[::2] for entry in split_features(cell))
-        marked = any(name in features for name in _IRREGULAR)
-        irregular = marked or relations[i] == "reparandum"
-        words.append(
-            Word(i, head - 1, form, lemma, tags[i], relations[i], features, irregular, i in bound)
-        )
-    return words
+@lru_cache(1 << 16)
+def features_of(analysis: str) -> Features:
+    entries = (entry.partition("=") for entry in split_features(analysis))
+    return {name: value for name, _, value in entries if value != "None"}
 
 
+@lru_cache(1 << 12)
 def overlap(first: str, second: str) -> bool:
     """Whether two values can be the same. A value may list several, as `Masc,Neut` does."""
-    return not set(first.split(",")).isdisjoint(second.split(","))
+    return first == second or not set(first.split(",")).isdisjoint(second.split(","))
 
 
-def _may_be(features: Features, wanted: Features) -> bool:
+def compatible(features: Features, wanted: Features) -> bool:
     return all(overlap(features[name], wanted[name]) for name in features.keys() & wanted.keys())
 
 
-def _inflections(features: Features) -> Features:
-    """A form that lacks one of these is another form, and not a vaguer one."""
-    return {
-        name: value
-        for name, value in features.items()
-        if (name in _INFLECTIONS or "[" in name) and value != "None"
+class Tree:
+    def __init__(self, sentence: Sentence, split: str) -> None:
+        self.sentence, self.split = sentence, split
+        self.words, self._spaced = [*_words(sentence)], SpacedWords.of(sentence)
+        self._below = grouped(self.words, lambda word: word.head)
+
+    def head(self, word: Word) -> Word | None:
+        return self.at(word.head)
+
+    def at(self, place: int) -> Word | None:
+        return self.words[place] if 0 <= place < len(self.words) else None
+
+    def dependents(self, word: Word, *relations: str) -> list[Word]:
+        """With no relation named, all of them."""
+        below = self._below.get(word.place, [])
+        return [w for w in below if w.base in relations] if relations else below
+
+    def subtree(self, word: Word) -> list[Word]:
+        found = [word]
+        for member in found:
+            found += self.dependents(member)
+        return sorted(found, key=lambda member: member.place)
+
+    def ancestors(self, word: Word) -> Iterator[Word]:
+        while head := self.head(word):
+            yield (word := head)
+
+    def between(self, first: Word, second: Word) -> list[Word]:
+        start, end = sorted((first.place, second.place))
+        return self.words[start + 1 : end]
+
+    def spelled(self, changes: Mapping[int, str]) -> SpacedWords:
+        """Its words with their spacing, and with other forms at some places."""
+        words = copy.copy(self._spaced)
+        for place, form in changes.items():
+            words[place] = form
+        return words
+
+    @property
+    def name(self) -> str:
+        named = (match[1] for line in self.sentence.lines if (match := _SENT_ID.match(line)))
+        return next(named, f"{self.split}, line {self.sentence.first_line}")
+
+    def flaw(self) -> str:
+        """Why the sentence is no good one as it stands, if it is not."""
+        if any("Typo" in w.features or w.base in ("goeswith", "reparandum") for w in self.words):
+            return "a typo or a false start in the sentence"
+        return "debris in the sentence" if DEBRIS.search(written(self._spaced)[0]) else ""
+
+
+def _words(sentence: Sentence) -> Iterator[Word]:
+    columns = (map(intern, sentence.column(column)) for column in (LEMMA, UPOS, DEPREL, FEATS))
+    rows = zip(sentence.heads, sentence.forms, _joins(sentence), *columns, strict=True)
+    for place, (head, form, joined, lemma, upos, relation, cell) in enumerate(rows):
+        base, features = base_relation(relation), features_of(cell)
+        odd = bool(ODD_SPELLING.search(form) or features.keys() & _IRREGULAR)
+        yield Word(place, head - 1, form, lemma, upos, relation, base, cell, features, odd, joined)
+
+
+def _joins(sentence: Sentence) -> list[tuple[bool, bool]]:
+    """Punctuation joins nothing, and nor does the lack of a space in a script that has none."""
+    forms, tags, misc = sentence.forms, sentence.column(UPOS), sentence.column(MISC)
+    joins = {i for first, last, *_ in multiword_tokens(sentence) for i in range(first, last)}
+    joins |= {
+        i
+        for i in range(len(sentence) - 1)
+        if "SpaceAfter=No" in misc[i]
+        and not {"PUNCT", "SYM"} & {tags[i], tags[i + 1]}
+        and not any(map(is_unspaced, forms[i][-1] + forms[i + 1][0]))
     }
-
-
-class _Reading(NamedTuple):
-    """One form of a lemma, under one analysis."""
-
-    form: str
-    upos: str
-    entries: _Entries
-
-
-class Lexicon:
-    def __init__(self, words: Iterable[Word]) -> None:
-        self._readings: dict[str, Counter[_Reading]] = defaultdict(Counter)
-        self._analyses: dict[tuple[str, str], set[_Entries]] = defaultdict(set)
-        self._others = cache(self._find_others)
-        for word in words:
-            if word.lemma != "_" and not word.irregular:
-                # Capitals throughout hide how a word is written elsewhere, as with Greek's accents.
-                shouted = len(word.form) > 1 and word.form.isupper()
-                entries = frozenset(word.features.items())
-                self._analyses[word.lemma, word.form.casefold()].add(entries)
-                if not (word.bound or shouted):
-                    self._readings[word.lemma][_Reading(word.form, word.upos, entries)] += 1
-
-    def other_forms(self, word: Word, feature: str, wanted: Features) -> list[tuple[str, str]]:
-        """Forms and their values, commonest first, that differ from `wanted` in `feature` alone.
-
-        Treebanks leave out what a form does not show, so its other features need only be a subset
-        or a superset of the word's.
-        """
-        own = _Reading(word.form, word.upos, frozenset(word.features.items()))
-        return self._others(word.lemma, own, feature, frozenset(wanted.items()))
-
-    def _find_others(
-        self, lemma: str, word: _Reading, feature: str, wanted: _Entries
-    ) -> list[tuple[str, str]]:
-        own, rest = dict(word.entries), dict(wanted)
-        right = rest.pop(feature)
-        own.pop(feature, None)
-        found: Counter[tuple[str, str]] = Counter()
-        for reading, count in self._readings[lemma].items():
-            features = dict(reading.entries)
-            value = features.pop(feature, right)
-            if (
-                reading.upos == word.upos
-                and not overlap(value, right)
-                and _inflections(features) == _inflections(own)
-                and (own.items() <= features.items() or own.items() >= features.items())
-                and _may_be(features, rest)
-            ):
-                found[_cased_like(word.form, reading.form), value] += count
-        return [form for form, _ in found.most_common()]
-
-    def attests(self, word: Word, form: str, feature: str, wanted: Features) -> bool:
-        """Whether this form of the word's lemma ever has `wanted`'s value and fits its others."""
-        return any(
-            feature in features
-            and features.get("VerbForm") == word.features.get("VerbForm")
-            and _may_be(features, wanted)
-            for features in map(dict, self._analyses[word.lemma, form.casefold()])
-        )
-
-
-def _cased_like(model: str, form: str) -> str:
-    if len(model) > 1 and model.isupper():
-        return form.upper()
-    # The model's own letter where it can serve, since Turkish has two capitals for i.
-    if model[0].lower().startswith(form[0].lower()):
-        return model[0] + form[1:]
-    return (form[0].title() if model[0].isupper() else form[0].lower()) + form[1:]
+    return [(i - 1 in joins, i in joins) for i in range(len(sentence))]

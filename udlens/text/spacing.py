@@ -4,6 +4,7 @@ import copy
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from udlens.text.languages import language_of_file
@@ -81,6 +82,7 @@ def written(words: Sequence[str]) -> tuple[str, list[Span]]:
     return text, spans
 
 
+@lru_cache(1 << 14)
 def is_unspaced(character: str) -> bool:
     """Whether its script, like Chinese or Thai, does not show where a word ends."""
     return unicodedata.name(character, "").startswith(_UNSPACED)

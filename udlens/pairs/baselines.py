@@ -1,0 +1,66 @@
+"""What can be had with no grammar: the margins of word frequency, and of a trigram model.
+
+Both learn from all of the treebank but the sentence that they judge, and its copies.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+
+from udlens._util.tables import Row
+
+_ORDER = 3
+#: How many cases the shorter history is worth, beside those of a longer one (a Dirichlet prior).
+_PRIOR = 10.0
+#: What every word is given beside its own count.
+_UNSEEN = 0.5
+#: No word has a tab or a line break.
+_START, _END = "\t", "\n"
+
+Gram = tuple[str, ...]
+
+
+def _padded(forms: Iterable[str]) -> Gram:
+    return (*[_START] * (_ORDER - 1), *map(str.casefold, forms), _END)
+
+
+@lru_cache(1)
+def _counts(words: Gram) -> tuple[Counter[Gram], Counter[Gram]]:
+    """Of a sentence's n-grams, and of their histories."""
+    ends = range(_ORDER, len(words) + 1)
+    grams = [words[end - length : end] for end in ends for length in range(1, _ORDER + 1)]
+    return Counter(grams), Counter(gram[:-1] for gram in grams)
+
+
+class Baselines:
+    def __init__(self, sentences: Iterable[Sequence[str]]) -> None:
+        self._grams, self._histories = Counter[Gram](), Counter[Gram]()
+        for grams, histories in map(_counts, dict.fromkeys(map(_padded, sentences))):
+            self._grams.update(grams)
+            self._histories.update(histories)
+        self._words = sum(len(gram) == 1 for gram in self._grams)
+
+    def margins(self, forms: Sequence[str], changes: Mapping[int, str]) -> Row:
+        """In nats, for one of the sentences against the same with other forms at some places."""
+        good, bad = _padded(forms), _padded(changes.get(i, form) for i, form in enumerate(forms))
+        # Only these n-grams differ.
+        ends = range(min(changes) + _ORDER, min(max(changes) + 2 * _ORDER, len(good) + 1))
+
+        def margin(order: int) -> float:
+            scores = [
+                math.fsum(math.log(self._chance(words[end - order : end], good)) for end in ends)
+                for words in (good, bad)
+            ]
+            return round(scores[0] - scores[1], 4) + 0.0
+
+        return {"blind_frequency": margin(1), "blind_ngram": margin(_ORDER)}
+
+    def _chance(self, gram: Gram, left_out: Gram) -> float:
+        """That of its last word after the others."""
+        grams, histories = _counts(left_out)
+        count = self._grams[gram] - grams[gram]
+        cases = self._histories[gram[:-1]] - histories[gram[:-1]]
+        if len(gram) == 1:
+            return (count + _UNSEEN) / (cases + _UNSEEN * self._words)
+        return (count + _PRIOR * self._chance(gram[1:], left_out)) / (cases + _PRIOR)

@@ -1,0 +1,204 @@
+"""The forms that a treebank attests for each lemma, and what a form shows of its features.
+
+No question takes longer in a larger treebank: a lemma has only so many analyses and forms.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
+
+from udlens.pairs.words import FEATURES, Features, Word, compatible, features_of, overlap
+
+#: Treebanks leave these out where a form does not show them. Any other must be the same.
+_AGREEING = frozenset((*FEATURES, "Animacy", "NounClass", "Polite"))
+#: These belong to the lemma, and are not always repeated on each of its forms.
+_LEXICAL = frozenset(("PronType", "NumType", "NumForm", "NameType", "Poss", "ExtPos"))
+_MOST_ANALYSES, _MOST_FORMS = 200, 4
+_SLIP = 0.03
+_LONGEST_ENDING = 4
+#: An ending of several letters tells nothing until this many words have it.
+_WORDS_WITH_AN_ENDING = 5
+_NO_LEMMA = re.compile(r"[\W_]*|<.*>|@.*@")
+
+
+class Form(NamedTuple):
+    """One spelling of a lemma, under one analysis."""
+
+    text: str
+    analysis: str
+    uses: int
+    #: Whether it is ever written apart from its neighbours.
+    free: bool
+
+    @property
+    def features(self) -> Features:
+        return features_of(self.analysis)
+
+
+class Lexicon:
+    def __init__(self, words: Sequence[Word]) -> None:
+        lemmas = {word.lemma for word in words}
+        #: By lemma, part of speech and analysis, the uses of each form.
+        spellings = defaultdict[tuple[str, str, str], Counter[str]](Counter)
+        free = set[tuple[str, str]]()
+        #: By lemma and form, the uses of each analysis.
+        analyses = defaultdict[tuple[str, str], Counter[str]](Counter)
+        self._classes = defaultdict[str, Counter[str]](Counter)
+        self._capitals = defaultdict[str, Counter[str]](Counter)
+        for word in _without_slips([word for word in words if not word.irregular]):
+            analyses[word.lemma, word.form.casefold()][word.analysis] += 1
+            self._classes[word.form.casefold()][word.upos] += 1
+            if word.form[0].isupper() and word.form[1:] == word.lemma[1:]:
+                self._capitals[word.lemma[0]][word.form[0]] += 1
+            # Capitals throughout hide how a word is written elsewhere, as with Greek's accents.
+            if not (_is_shouted(word.form) or word.joined[0]):
+                form = self.cased_like(word.lemma, word.form)
+                spellings[word.lemma, word.upos, word.analysis][form] += 1
+                free.update([] if word.bound else [(word.lemma, form)])
+        self._analyses = {
+            key: [(features_of(cell), uses) for cell, uses in own.most_common(_MOST_ANALYSES)]
+            for key, own in analyses.items()
+        }
+        heaps = {key[0] for key, own in spellings.items() if _is_heap(key[0], own)}
+        self._placeholders = heaps | {*filter(_NO_LEMMA.fullmatch, lemmas)}
+        self._forms = defaultdict[tuple[str, str], list[Form]](list)
+        self._endings = defaultdict[tuple[str, str], Counter[str]](Counter)
+        for (lemma, upos, analysis), own in sorted(spellings.items(), key=lambda s: -s[1].total()):
+            if len(known := self._forms[lemma, upos]) < _MOST_ANALYSES:
+                # A rare spelling beside a common one is likely a typo that nobody marked.
+                best = [(f, n) for f, n in own.most_common(_MOST_FORMS) if n >= _SLIP * own.total()]
+                known += [Form(text, analysis, n, (lemma, text) in free) for text, n in best]
+            shown = _only(features_of(analysis), _AGREEING | {"VerbForm"})
+            for ending in (ending for text in own for ending in _endings(text)):
+                self._endings[upos, ending][shown] += 1
+        self._others = dict[tuple[object, ...], list[Form]]()
+        self._alike = cache(self._find_alike)
+        self._ending_share = cache(self._count_ending)
+
+    def has_lemma(self, word: Word) -> bool:
+        return word.lemma not in self._placeholders
+
+    def forms(self, word: Word) -> list[Form]:
+        """Those of its lemma and part of speech."""
+        return self._forms.get((word.lemma, word.upos), []) if self.has_lemma(word) else []
+
+    def alike(self, word: Word, layer: str = "") -> list[Form]:
+        """The forms, commonest first, that differ from the word only in features of agreement.
+
+        `layer` is that of those features, such as `[abs]`.
+        """
+        return self._alike(word.lemma, word.upos, word.analysis, layer) if self.forms(word) else []
+
+    def _find_alike(self, lemma: str, upos: str, analysis: str, layer: str) -> list[Form]:
+        loose = _LEXICAL | {name + layer for name in _AGREEING}
+        wanted = _without(features_of(analysis), loose)
+        found = (f for f in self._forms[lemma, upos] if _without(f.features, loose) == wanted)
+        return sorted(found, key=lambda form: -form.uses)
+
+    def other_forms(self, word: Word, feature: str, wanted: Features) -> list[Form]:
+        """The forms that differ from `wanted` in `feature` alone, with the word's capitals."""
+        key = word.form, word.lemma, word.upos, word.analysis, feature, frozenset(wanted.items())
+        if key not in self._others:
+            right, rest = wanted[feature], _without(wanted, {feature})
+            self._others[key] = [
+                form._replace(text=self.cased_like(word.form, form.text))
+                for form in self.alike(word, "".join(feature.partition("[")[1:]))
+                if form.free
+                and not overlap(form.features.get(feature, right), right)
+                and compatible(form.features, rest)
+            ]
+        return self._others[key]
+
+    def analyses(self, word: Word, form: str) -> list[tuple[Features, int]]:
+        """Each that this form of the word's lemma has, with its uses."""
+        return self._analyses.get((word.lemma, form.casefold()), [])
+
+    def attests(self, word: Word, form: str, feature: str, wanted: Features) -> bool:
+        """Whether this form of the word's lemma ever has `wanted`'s value and fits its others."""
+        return any(
+            feature in features
+            and features.get("VerbForm") == word.features.get("VerbForm")
+            and compatible(features, wanted)
+            for features, _ in self.analyses(word, form)
+        )
+
+    def uses(self, word: Word) -> int:
+        """Of its form with its lemma."""
+        return sum(uses for _, uses in self.analyses(word, word.form))
+
+    def share_as(self, form: str, *classes: str) -> float:
+        """The share of a form's uses in which it has one of these parts of speech."""
+        own = self._classes.get(form.casefold(), Counter())
+        return sum(own[upos] for upos in classes) / max(1, own.total())
+
+    def ending_allows(self, upos: str, form: str, feature: str, wanted: Features) -> float:
+        """Of the words that end like this one and fit `wanted` otherwise, the share with its value.
+
+        It is the largest among the endings of each length, and 1 if no other word ends alike.
+        """
+        key = _only(wanted, _AGREEING | {"VerbForm"})
+        found = [self._ending_share(upos, ending, feature, key) for ending in _endings(form)]
+        needed = [2] + [_WORDS_WITH_AN_ENDING] * _LONGEST_ENDING
+        shares = [
+            n / total for (n, total), least in zip(found, needed, strict=False) if total >= least
+        ]
+        return max(shares, default=1)
+
+    def _count_ending(self, upos: str, ending: str, feature: str, key: str) -> tuple[int, int]:
+        wanted = features_of(key)
+        rest = _without(wanted, {feature})
+        own = [(features_of(cell), n) for cell, n in self._endings.get((upos, ending), {}).items()]
+        fitting = [(f[feature], n) for f, n in own if feature in f and compatible(f, rest)]
+        matching = sum(n for value, n in fitting if overlap(value, wanted[feature]))
+        return matching, sum(n for _, n in fitting)
+
+    def cased_like(self, model: str, form: str) -> str:
+        if _is_shouted(model):
+            return form.upper()
+        # The model's own letter where it can serve, since Turkish has two capitals for i.
+        if model[0].lower().startswith(form[0].lower()) or form[0].lower().startswith(model[0]):
+            return model[0] + form[1:]
+        if not model[0].isupper():
+            return form[0].lower() + form[1:]
+        capitals = self._capitals.get(form[0]) or Counter([form[0].title()])
+        return capitals.most_common(1)[0][0] + form[1:]
+
+
+def _without_slips(words: Sequence[Word]) -> Iterator[Word]:
+    """A slip gives a form an analysis that it hardly ever has, and that belongs to another form."""
+    forms = Counter((word.lemma, word.form.casefold()) for word in words)
+    cells = Counter((word.lemma, word.analysis) for word in words)
+    both = Counter((word.lemma, word.form.casefold(), word.analysis) for word in words)
+    for word in words:
+        form = word.form.casefold()
+        rarer = min(forms[word.lemma, form], cells[word.lemma, word.analysis])
+        if both[word.lemma, form, word.analysis] >= _SLIP * rarer:
+            yield word
+
+
+def _is_shouted(form: str) -> bool:
+    return len(form) > 1 and form.isupper()
+
+
+def _is_heap(lemma: str, forms: Counter[str]) -> bool:
+    """Whether one analysis has many forms that are not like the lemma, with none the usual one."""
+    letters = {*pairwise(lemma.casefold())}
+    strangers = sum(letters.isdisjoint(pairwise(form.casefold())) for form in forms)
+    return strangers > _MOST_FORMS and max(forms.values()) < forms.total() / 2
+
+
+def _endings(form: str) -> list[str]:
+    """The shortest first."""
+    return [form.casefold()[-n:] for n in range(1, min(len(form), _LONGEST_ENDING) + 1)]
+
+
+def _without(features: Features, names: Iterable[str]) -> Features:
+    return {name: value for name, value in features.items() if name not in names}
+
+
+def _only(features: Features, names: frozenset[str]) -> str:
+    """As a cell of FEATS."""
+    return "|".join(f"{name}={features[name]}" for name in sorted(features.keys() & names)) or "_"

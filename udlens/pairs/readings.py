@@ -1,0 +1,170 @@
+"""Other readings of a sentence, under which a form that does not agree would be right after all."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+
+from udlens.pairs import exceptions
+from udlens.pairs.changes import first_reason
+from udlens.pairs.lexicon import Form, Lexicon
+from udlens.pairs.links import Link, finite_verb
+from udlens.pairs.words import FEATURES, NOUNS, Tree, Word, compatible, overlap
+
+#: An ending rules a value out if fewer than this share of the words that end so have it.
+_RULED_OUT = 0.15
+#: A pronoun or a name that is this common would have been seen with any value that it can have.
+_COMMON = 5
+#: A language leaves subjects out if this share of its main clauses have none.
+_SUBJECTLESS = 0.1
+#: A noun is one of quantity if this share of its singulars, and at least two, govern a plural.
+_QUANTITY = 0.4
+_SEXES = {"Masc", "Fem"}
+_COMPLEMENTS = ("obj", "ccomp", "xcomp")
+
+
+class Readings:
+    def __init__(self, trees: Sequence[Tree], lexicon: Lexicon) -> None:
+        self._lexicon = lexicon
+        self._transitive = set[tuple[str, str | None]]()
+        singulars, quantities, cases = Counter[str](), Counter[str](), Counter[str]()
+        subjects = Counter[bool]()
+        for tree in trees:
+            for word in tree.words:
+                if word.base == "obj" and (verb := tree.head(word)):
+                    self._transitive.add((verb.lemma, verb.features.get("Voice")))
+                    cases.update(filter(None, [word.features.get("Case")]))
+                if word.may_be("Number", "Sing"):
+                    singulars[word.lemma] += 1
+                    quantities[word.lemma] += int(_governs_a_plural(tree, word))
+                verb = finite_verb(tree, word) if word.head < 0 else None
+                if verb and not verb.may_be("Mood", "Imp"):
+                    subjects[bool(tree.dependents(word, "nsubj", "csubj", "expl"))] += 1
+        self._quantities = {
+            lemma for lemma, n in quantities.items() if n >= max(2, _QUANTITY * singulars[lemma])
+        }
+        self._drops_subjects = subjects[False] > _SUBJECTLESS * subjects.total()
+        self._objects_case = max(cases, key=cases.__getitem__, default="")
+
+    def objection(self, link: Link, feature: str, form: Form) -> str:
+        """Why the target in this form may be right, if it may."""
+        value = form.features[feature + link.layer]
+        if not self._is_settled(link, feature, value):
+            return "the controller may have either value"
+        if link.relation == "nsubj":
+            return self._as_a_verb(link, feature, value, form)
+        nouns = [*link.tree.between(link.controller, link.target), *_higher_nouns(link)]
+        shown = {name: form.features[name] for name in FEATURES if name in form.features}
+        return first_reason({
+            "the other form may agree with another word": any(
+                noun.upos in NOUNS and compatible(noun.features, shown) for noun in nouns
+            ),
+            "conjoined": feature == "Number" and link.tree.dependents(link.target, "conj"),
+        })  # fmt: skip
+
+    def _as_a_verb(self, link: Link, feature: str, value: str, form: Form) -> str:
+        tree, subject = link.tree, link.controller
+        head = tree.words[subject.head]
+        # A copula may agree with its predicate, and a verb with either part of "the town Paris".
+        rivals = tree.dependents(subject, "appos", "flat")
+        rivals += [head] if head.upos in (*NOUNS, "PRON", "NUM") else []
+        rivals += tree.dependents(head, "xcomp") if head.upos == "AUX" else []
+        plural = not subject.may_be("Number", "Sing") and not subject.is_personal
+        return first_reason({
+            "a collective subject": feature == "Number" and self._is_collective(tree, subject),
+            "the other form may agree with another word": any(
+                word.may_be(feature, value) for word in rivals
+            ),
+            "the other form may be a subjunctive": _may_be_subjunctive(tree, head, form),
+            'the subject may stand with a silent "we" or "you"': (
+                feature == "Person" and self._drops_subjects and plural
+            ),
+            "the subject may be read as an object": self._may_be_object(link, head),
+        })  # fmt: skip
+
+    def _is_collective(self, tree: Tree, subject: Word) -> bool:
+        if subject.upos == "PROPN" and not subject.may_be("Number", "Sing"):
+            return True
+        quantity = subject.lemma in self._quantities and _governs_a_plural(tree, subject)
+        return quantity or subject.form.casefold() in exceptions.COLLECTIVES
+
+    def _may_be_object(self, link: Link, head: Word) -> bool:
+        """The verb then has a subject that is left out."""
+        subject, case = link.controller, self._objects_case
+        return (
+            self._drops_subjects
+            and (head.lemma, head.features.get("Voice")) in self._transitive
+            and subject.relation != "nsubj:pass"
+            and not link.tree.dependents(head, *_COMPLEMENTS)
+            and not (case and "Case" in subject.features and self._is_settled(link, "Case", case))
+        )
+
+    def _is_settled(self, link: Link, feature: str, value: str) -> bool:
+        """Whether the sentence shows, apart from the target, that the controller lacks a value."""
+        word, lexicon = link.controller, self._lexicon
+        if feature not in word.features or (feature == "Person" and word.upos in NOUNS):
+            return True
+        if overlap(word.features[feature], value):
+            return False
+        by_sex = feature == "Gender" and {value, word.features[feature]} == _SEXES
+        if by_sex and word.upos in NOUNS and word.may_be("Animacy", "Anim,Hum"):
+            return False  # even beside a masculine adjective, as in Russian
+        if any(self._shows(other, feature, value) for other in _witnesses(link)):
+            return True
+        if lexicon.attests(word, word.form, feature, {**link.given, feature: value}):
+            return False
+        if feature == "Gender":
+            # A noun has its gender whatever its form, unless it is for a person or is a name.
+            if word.upos == "PROPN":
+                return lexicon.uses(word) >= _COMMON
+            return not (by_sex and word.lemma.endswith(exceptions.EITHER_GENDER))
+        if word.upos == "PROPN" and feature == "Number":
+            # A name needs no ending to be plural, but it needs a determiner.
+            return link.relation == "nsubj" or self._contrasts(word, feature, value)
+        if word.upos == "PRON" and lexicon.uses(word) >= _COMMON:
+            return True
+        return word.is_personal or self._shows(word, feature, value)
+
+    def _shows(self, word: Word, feature: str, value: str) -> bool:
+        """Whether its form rules a value out: its lemma has another for that, or by its ending."""
+        lexicon, wanted = self._lexicon, {**word.features, feature: value}
+        if feature not in word.features or lexicon.attests(word, word.form, feature, wanted):
+            return False
+        if self._contrasts(word, feature, value):
+            return True
+        spelt = word.form[-1].isalpha() and not word.form[-1].isupper()
+        return (spelt or not word.form[-1].isascii()) and (
+            lexicon.ending_allows(word.upos, word.form, feature, wanted) < _RULED_OUT
+        )
+
+    def _contrasts(self, word: Word, feature: str, value: str) -> bool:
+        forms = self._lexicon.other_forms(word, feature, word.features)
+        return any(overlap(form.features[feature], value) for form in forms)
+
+
+def _governs_a_plural(tree: Tree, noun: Word) -> bool:
+    return any(word.may_be("Number", "Plur") for word in tree.dependents(noun, "nmod"))
+
+
+def _witnesses(link: Link) -> list[Word]:
+    """The other words that agree with the controller."""
+    found = link.tree.dependents(link.controller, "det", "amod")
+    return [word for word in found if word is not link.target and not word.irregular]
+
+
+def _higher_nouns(link: Link) -> Iterator[Word]:
+    """Those above the controller that a word in the target's place could belong to."""
+    target = link.target.place
+    side = link.controller.place < target
+    above = takewhile(lambda word: word.upos in NOUNS, link.tree.ancestors(link.controller))
+    return (noun for noun in above if (noun.place < target) == side)
+
+
+def _may_be_subjunctive(tree: Tree, head: Word, form: Form) -> bool:
+    around = [*tree.dependents(head, "mark"), *filter(None, [tree.head(head)])]
+    if head.base == "conj":
+        return _may_be_subjunctive(tree, tree.words[head.head], form)
+    lemmas = {word.lemma.casefold() for word in around}
+    if form.text.casefold() == "were":
+        return bool(lemmas & exceptions.UNREAL)
+    plain = form.text.casefold() in (head.lemma, "have", "do")
+    return plain and bool(lemmas & exceptions.DEMANDING)
