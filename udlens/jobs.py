@@ -52,8 +52,8 @@ def mined_pairs(treebanks: Sequence[Treebank], max_words: int = MAX_WORDS) -> li
     pairs, causes = list[Pair](), []
     for treebank in treebanks:
         found = mine(treebank, "all", max_words)
-        if records := found.records():
-            read = pairs_of(enumerate(records, 1), f"<pairs of {treebank.name}>", "")
+        if found.pairs:
+            read = pairs_of(enumerate(found.records(), 1), f"<pairs of {treebank.name}>", "")
             unnamed = treebank.name if len(treebanks) > 1 else ""
             pairs += [pair if pair.language else replace(pair, language=unnamed) for pair in read]
         else:

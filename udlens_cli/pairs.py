@@ -2,11 +2,22 @@
 
 import json
 import sys
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from udlens._util.errors import UdlensError
-from udlens.storage.outputs import PAIRS, STDOUT, check_output, has_content, open_output
+from udlens._util.tables import Row
+from udlens.storage.outputs import (
+    PAIRS,
+    STDOUT,
+    check_output,
+    has_content,
+    open_output,
+    separator_of,
+)
+from udlens.storage.runs import csv_lines
 from udlens.treebank import Treebank, load_treebank
 from udlens.treebank.download import DEFAULT_RELEASE, names_release
 from udlens.treebank.splits import is_treebank_file
@@ -21,19 +32,27 @@ def open_treebank(parser: Parser, given: str, release: str, **reading: Any) -> T
     return treebank
 
 
-def pairs(arguments: list[str]) -> None:
+def _parser() -> Parser:
     parser = Parser("pairs", "Then score a model on them: udlens judge MODEL --pairs FILE")
     add = parser.add_argument
     add("treebank", metavar="TREEBANK", help="a folder, an archive, a CoNLL-U file or a UD name")
-    add("--output", default="-", metavar="FILE", help="JSON lines (default: standard output)")
+    add("--output", default="-", metavar="FILE", help=".jsonl, .csv or .tsv (default: print them)")
+    add("--phenomena", nargs="+", metavar="NAME", help="such as nsubj_Number (default: all)")
     add("--split", choices=("train", "dev", "test", "all"), default="all", help="(default: all)")
-    add("--max_words", type=int, default=64, help="leave longer sentences out (default: 64)")
+    count = partial(add, type=int, metavar="N")
+    count("--max_words", default=64, help="leave longer sentences out (default: 64)")
+    count("--min_distance", default=0, help="between the two words, where neighbours have 1")
+    count("--min_attractors", default=0, help="nouns between them that the bad form agrees with")
     add("--release", default=DEFAULT_RELEASE, help="of UD, for a name (default: %(default)s)")
     add("--skip_faulty", action="store_true", help="leave out sentences that would be refused")
-    options = parser.parse_args(arguments)
+    return parser
+
+
+def pairs(arguments: list[str]) -> None:
+    options = (parser := _parser()).parse_args(arguments)
     output = Path(options.output)
-    if is_treebank_file(output) or {".csv", ".tsv"} & {*output.suffixes[-2:]}:
-        raise UdlensError(f"--output {output} would hold JSON lines; end its name in .jsonl")
+    if is_treebank_file(output) or output.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise UdlensError(f"--output {output} cannot be written; end it in .jsonl, .csv or .tsv")
     check_output(options.output, PAIRS)
     from udlens.pairs import mining
 
@@ -41,13 +60,14 @@ def pairs(arguments: list[str]) -> None:
     treebank = open_treebank(parser, options.treebank, options.release, **reading)
     if treebank.note and options.split != "all":
         print(treebank.note, file=sys.stderr)
-    found = mining.mine(treebank, options.split, options.max_words)
+    asked = {name: vars(options)[name] for name in ("phenomena", "min_distance", "min_attractors")}
+    found = mining.mine(treebank, options.split, options.max_words, **asked)
     shown = sys.stderr if options.output in STDOUT else sys.stdout
     for row in found.account():
         print(
             f"{row['relation']} {row['feature']}: kept {row['kept']:,} of "
-            f"{row['kept'] + sum(row['dropped'].values()):,}. In the treebank "
-            f"{row['agreeing']:.1%} agree, where {row['chance']:.1%} would by chance.",
+            f"{row['kept'] + sum(row['dropped'].values()):,}. In the treebank the rule holds in "
+            f"{row['agreeing']:.1%}, and by chance it would in {row['chance']:.1%}.",
             *(f"{count:>9,} dropped: {reason}" for reason, count in row["dropped"].items()),
             sep="\n",
             file=shown,
@@ -58,6 +78,17 @@ def pairs(arguments: list[str]) -> None:
         print(f"No pairs were written. {found.why_empty()}.", file=sys.stderr)
         return
     with open_output(options.output, PAIRS) as file:
-        for pair in found.pairs:
-            file.write(json.dumps(pair.record(), ensure_ascii=False).encode() + b"\n")
+        for line in _lines(found.keys(), found.records(), separator_of(output)):
+            file.write(line.encode())
+    if cause := found.why_empty():
+        print(f"{cause}.", file=sys.stderr)
     print(f"Wrote {len(found.pairs):,} pairs of {treebank.name}.", file=shown)
+
+
+def _lines(keys: list[str], records: Iterable[Row], separator: str) -> Iterator[str]:
+    """A table begins with the mark by which a spreadsheet knows UTF-8."""
+    if not separator:
+        yield from (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+        return
+    yield "\ufeff" + csv_lines([keys], separator)
+    yield from (csv_lines([map(record.get, keys)], separator) for record in records)

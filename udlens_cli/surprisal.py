@@ -1,11 +1,17 @@
 """`udlens surprisal`."""
 
-import re
 from dataclasses import fields
 from typing import get_args
 
 from udlens.runtime.spec import DeviceMap, LoadingSpec, Precision
-from udlens.storage.outputs import CONLLU, SURPRISALS, WORD_COLUMNS, check_output, open_output
+from udlens.storage.outputs import (
+    CONLLU,
+    SURPRISALS,
+    WORD_COLUMNS,
+    check_output,
+    open_output,
+    separator_of,
+)
 from udlens.storage.runs import csv_lines
 from udlens.treebank.decoding import source_name
 from udlens_cli import streams
@@ -15,7 +21,6 @@ _FORMATS = """\
 An output named *.csv or *.tsv gets a table with a row for each word.
 Otherwise each word gets Surprisal in CoNLL-U's MISC. Surprisals are in nats.
 A masked model gives pseudo-surprisals, for which it sees both sides of a word."""
-_TABLE = re.compile(r"\.(csv|tsv)(\.gz)?$", re.IGNORECASE)
 
 
 def _parser() -> Parser:
@@ -58,9 +63,8 @@ def _parser() -> Parser:
 
 def surprisal(arguments: list[str]) -> None:
     options = _parser().parse_args(arguments)
-    table = _TABLE.search(options.output)
-    kind = SURPRISALS if table else CONLLU
-    separator = "\t" if table and table[1].lower() == "tsv" else ","
+    separator = separator_of(options.output)
+    kind = SURPRISALS if separator else CONLLU
     check_output(options.output, kind)
     chunks = streams.in_chunks(streams.open_input(options), options)
     from udlens._util.devices import usable_device
@@ -73,12 +77,12 @@ def surprisal(arguments: list[str]) -> None:
     _, model = open_language_model(spec, options.model, device=device)
     with model.running(device), open_output(options.output, kind) as output:
         scorer = Surprisals(model, options.boundary, options.context)
-        if table:
+        if separator:
             output.write(csv_lines([WORD_COLUMNS], separator).encode())
         for chunk in chunks:
             for sentence, rows in zip(chunk, scorer.score(chunk), strict=True):
                 values = [f"{row['surprisal']:.4f}" for row in rows]
-                if table:
+                if separator:
                     shown = (row | {"surprisal": v} for row, v in zip(rows, values, strict=True))
                     text = csv_lines((map(row.get, WORD_COLUMNS) for row in shown), separator)
                 else:

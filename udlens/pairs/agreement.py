@@ -48,7 +48,8 @@ class Agreement(Rules):
             for feature in FEATURES:
                 if link.values(feature) and (link.relation, feature) in self.evidence:
                     found = self._objection(link, feature) or self._change(link, feature, used)
-                    used.update(found.forms.values() if isinstance(found, Change) else ())
+                    if isinstance(found, Change):
+                        used.add(found.words[link.target.place].form)
                     yield (link.relation, feature), found
 
     def _objection(self, link: Link, feature: str) -> str:
@@ -71,19 +72,19 @@ class Agreement(Rules):
 
     def _with(self, link: Link, feature: str, form: Form, used: set[str]) -> Change | str:
         tree, target, value = link.tree, link.target, form.features[feature + link.layer]
+        words = {target.place: as_form(target, form)}
         reason = (
             self._fault_of_form(link, feature, form)
             or self._readings.objection(link, feature, form)
             or self._is_optional(link, feature, value)
-            or self.neighbours.clash(tree, {target.place: as_form(target, form)})
+            or self.neighbours.clash(tree, words)
         )
         if reason or form.text in used:
             return reason or "same pair as for another feature"
         unmarked = "3" if feature == "Person" else ""
         nouns = [word for word in tree.between(link.controller, target) if word.upos in NOUNS]
         lures = sum(overlap(noun.features.get(feature, unmarked), value) for noun in nouns)
-        forms = {target.place: form.text}
-        return Change(link.controller, target, forms, link.given[feature], value, lures)
+        return Change(link.controller, target, words, link.given[feature], value, lures)
 
     def _fault_of_form(self, link: Link, feature: str, form: Form) -> str:
         target, wanted, lexicon = link.target, link.wanted, self.lexicon

@@ -5,7 +5,7 @@ Both learn from all of the treebank but the sentence that they judge, and its co
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from udlens._util.tables import Row
@@ -41,11 +41,11 @@ class Baselines:
             self._histories.update(histories)
         self._words = sum(len(gram) == 1 for gram in self._grams)
 
-    def margins(self, forms: Sequence[str], changes: Mapping[int, str]) -> Row:
-        """In nats, for one of the sentences against the same with other forms at some places."""
-        good, bad = _padded(forms), _padded(changes.get(i, form) for i, form in enumerate(forms))
-        # Only these n-grams differ.
-        ends = range(min(changes) + _ORDER, min(max(changes) + 2 * _ORDER, len(good) + 1))
+    def margins(self, sentence: Sequence[str], other: Sequence[str]) -> Row:
+        """In nats, for one of the sentences against another of as many words."""
+        good, bad = _padded(sentence), _padded(other)
+        every = range(_ORDER, len(good) + 1)
+        ends = [end for end in every if good[end - _ORDER : end] != bad[end - _ORDER : end]]
 
         def margin(order: int) -> float:
             scores = [

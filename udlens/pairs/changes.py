@@ -26,13 +26,13 @@ class Change:
 
     controller: Word
     target: Word
-    #: The bad sentence's forms, by place, where they are not the good one's.
-    forms: Mapping[int, str]
+    #: The bad sentence's words, by place, where they are not the good one's.
+    words: Mapping[int, Word]
     value_good: str
     value_bad: str
     attractors: int = 0
     #: The same for the counterfactual, if there is one.
-    counterfactual: Mapping[int, str] = field(default_factory=dict)
+    counterfactual: Mapping[int, Word] = field(default_factory=dict)
 
 
 class Rules(ABC):

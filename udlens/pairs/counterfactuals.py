@@ -5,9 +5,12 @@ Whatever else agrees with the controller changes with it. The target stays as it
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from heapq import nlargest
 
+from udlens._util.tables import grouped
 from udlens.pairs.changes import Change
-from udlens.pairs.lexicon import Form, Lexicon
+from udlens.pairs.lexicon import Lexicon
 from udlens.pairs.links import Link, is_counted
 from udlens.pairs.neighbours import Neighbours, as_form
 from udlens.pairs.words import NOUNS, Tree, Word, compatible, overlap
@@ -23,21 +26,24 @@ class Counterfactuals:
         self._lexicon, self._neighbours = lexicon, neighbours
         #: Each determiner's form, with each feature and value of the nouns that it stands with.
         self._determined = set[tuple[str, str, str]]()
-        self._bare, numbers = set[str](), Counter[tuple[str | None, bool]]()
-        pronouns = Counter[tuple[str, str]]()
+        #: By how many its uses with no determiner exceed those with one, for each form.
+        self._bare, numbers = Counter[str](), Counter[tuple[str | None, bool]]()
+        pronouns = grouped(
+            (word for tree in trees for word in tree.words if _is_personal_subject(word)),
+            lambda word: (word.form.casefold(), word.analysis),
+        )
+        #: These are one paradigm, whatever their lemmas. The commonest come first.
+        self._pronouns = [own[0] for own in nlargest(_MOST_PRONOUNS, pronouns.values(), key=len)]
         for tree in trees:
-            pronouns.update((w.form, w.analysis) for w in tree.words if _is_personal_subject(w))
             for noun in (word for word in tree.words if word.upos == "NOUN"):
                 determiners = _determiners(tree, noun)
                 numbers[noun.features.get("Number"), bool(determiners)] += 1
-                if not determiners and noun.base in ("nsubj", "obj"):
-                    self._bare.add(noun.form.casefold())
+                if noun.base in ("nsubj", "obj"):
+                    self._bare[noun.form.casefold()] += -1 if determiners else 1
                 forms = [word.form.casefold() for word in determiners]
                 self._determined.update(
                     (f, *entry) for f in forms for entry in noun.features.items()
                 )
-        #: These are one paradigm, whatever their lemmas.
-        self._pronouns = [Form(*key, n, True) for key, n in pronouns.most_common(_MOST_PRONOUNS)]
         self._seldom_bare = {
             number
             for number, _ in numbers
@@ -45,8 +51,8 @@ class Counterfactuals:
             > _DETERMINED * (numbers[number, True] + numbers[number, False])
         }
 
-    def of(self, link: Link, feature: str, change: Change) -> dict[int, str]:
-        """Its forms by place, where they differ. There are none if the treebank allows none."""
+    def of(self, link: Link, feature: str, change: Change) -> dict[int, Word]:
+        """Its words by place, where they differ. There are none if the treebank allows none."""
         tree, controller, value = link.tree, link.controller, change.value_bad
         if is_counted(tree, controller) or feature not in controller.features:
             return {}
@@ -63,11 +69,11 @@ class Counterfactuals:
                 return {}
         new = changed[controller.place]
         bare = feature == "Number" and new.upos == "NOUN" and not _determiners(tree, controller)
-        if bare and value in self._seldom_bare and new.form.casefold() not in self._bare:
+        if bare and value in self._seldom_bare and self._bare[new.form.casefold()] <= 0:
             return {}
-        if new.form == controller.form or self._neighbours.clash(tree, changed):
-            return {}
-        return {i: word.form for i, word in changed.items() if word.form != tree.words[i].form}
+        # It must read smoothly with either form of the target.
+        clash = any(self._neighbours.clash(tree, {**changed, **t}) for t in ({}, change.words))
+        return {} if clash or new.form == controller.form else changed
 
     def _in_value(self, tree: Tree, word: Word, name: str, value: str, noun: Word) -> Word | None:
         if word.bound or word.irregular or (word.upos in NOUNS and word is not noun):
@@ -77,13 +83,15 @@ class Counterfactuals:
         }
         wanted = {**inherent, **word.features}
         forms = self._lexicon.other_forms(word, name, wanted)
+        others = [as_form(word, f) for f in forms if overlap(f.features[name], value)]
         if _is_personal_subject(word):
-            forms = [
-                form._replace(text=self._lexicon.cased_like(word.form, form.text))
-                for form in self._pronouns
-                if name in form.features and compatible(form.features, {**wanted, name: value})
+            # English "I" has its capital anywhere, and gives it to no other pronoun.
+            first = all(w.upos == "PUNCT" for w in tree.words[: word.place])
+            others = [
+                replace(p, form=self._lexicon.cased_like(word.form if first else p.lemma, p.form))
+                for p in self._pronouns
+                if name in p.features and compatible(p.features, {**wanted, name: value})
             ]
-        others = (as_form(word, f) for f in forms if overlap(f.features[name], value))
         clash = self._neighbours.clash
         return next((other for other in others if not clash(tree, {word.place: other})), None)
 

@@ -15,7 +15,7 @@ ODD_SPELLING = re.compile(r"\w\.$|[\u0400-\u04ff]\u0301|[άέήίόύώΆΈΉΊ�
 COLLECTIVES = frozenset(
     """administration agency army assembly audience authority band bank board cabinet class club
     commission committee community company congress corporation council couple court crew crowd
-    data delegation department enemy faculty family firm gang generation government group jury
+    data delegation department enemy faculty family firm fund gang generation government group jury
     leadership management media military ministry opposition orchestra organisation organization
     pair panel parliament party police population presidency press public senate staff team union
     youth any bulk dozen either half handful lot majority minority neither none number percent

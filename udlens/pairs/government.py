@@ -24,6 +24,7 @@ _EXCLUDED = 0.05
 _ALLOWED = 0.02
 #: A form may have a value if this share of the words that end like it have.
 _ENDING = 0.03
+_TOO_FEW = "too few cases of this governor"
 
 
 class _Governed(NamedTuple):
@@ -79,8 +80,8 @@ class Government(Rules):
         cases = self._values[place.phenomenon, name].total()
         agreeing = [w for w in tree.dependents(word) if w.base not in ("nmod", "case", "nsubj")]
         return first_reason({
-            changes.NO_LEMMA: not (self.lexicon.has_lemma(word) and self.lexicon.has_lemma(governor)),
-            "too few cases of this governor": likely_share(0, cases) >= _EXCLUDED,
+            changes.NO_LEMMA: not all(map(self.lexicon.has_lemma, (word, governor))),
+            _TOO_FEW: likely_share(0, cases) >= _EXCLUDED,
             "an unusual value for this governor": not word.may_be(feature, self._allowed(place)),
             changes.IRREGULAR: word.irregular or governor.irregular,
             changes.JOINED: word.bound or governor.bound,
@@ -93,12 +94,13 @@ class Government(Rules):
         word, allowed = place.word, self._allowed(place)
         if place.phenomenon == CASE:
             return self.lexicon.other_forms(word, "Case", {**word.features, "Case": allowed})
-        # A finite form would have to agree with the subject as well.
+        # A finite form, or one with a case, would have to agree with the subject as well.
         kept = {n: v for n, v in word.features.items() if n in ("Aspect", "Voice", "Polarity")}
         return [
             form._replace(text=self.lexicon.cased_like(word.form, form.text))
             for form in self.lexicon.forms(word)
             if form.free
+            and "Case" not in form.features
             and not overlap(form.features.get("VerbForm", "Fin"), f"Fin,{allowed}")
             and compatible(form.features, kept)
         ]
@@ -112,7 +114,7 @@ class Government(Rules):
         inherent = {n: v for n, v in word.features.items() if n in ("Gender", "Animacy")}
         wanted = (inherent if feature == "Case" else {}) | {feature: allowed}
         reason = first_reason({
-            "too few cases of this governor": likely_share(values[value], values.total()) >= _EXCLUDED,
+            _TOO_FEW: likely_share(values[value], values.total()) >= _EXCLUDED,
             changes.ALSO_FITS: form.text.casefold() in (word.form.casefold(), *UNCHANGING)
             or any(overlap(features.get(feature, ""), allowed) for features in analyses)
             or len({features.get("Number") for features in analyses} - {None}) > 1,
@@ -124,8 +126,7 @@ class Government(Rules):
             and any(map(self.neighbours.variants, (word, new))),
         })  # fmt: skip
         reason = reason or self.neighbours.clash(tree, {word.place: new})
-        forms = {word.place: form.text}
-        return reason or Change(governor, word, forms, word.features[feature], value)
+        return reason or Change(governor, word, {word.place: new}, word.features[feature], value)
 
 
 def _others_than(word: Word) -> tuple[str, ...]:

@@ -30,7 +30,7 @@ class Form(NamedTuple):
     text: str
     analysis: str
     uses: int
-    #: Whether it is ever written apart from its neighbours.
+    #: Whether it is mostly written apart from its neighbours.
     free: bool
 
     @property
@@ -43,7 +43,7 @@ class Lexicon:
         lemmas = {word.lemma for word in words}
         #: By lemma, part of speech and analysis, the uses of each form.
         spellings = defaultdict[tuple[str, str, str], Counter[str]](Counter)
-        free = set[tuple[str, str]]()
+        apart = Counter[tuple[str, str]]()
         #: By lemma and form, the uses of each analysis.
         analyses = defaultdict[tuple[str, str], Counter[str]](Counter)
         self._classes = defaultdict[str, Counter[str]](Counter)
@@ -57,7 +57,7 @@ class Lexicon:
             if not (_is_shouted(word.form) or word.joined[0]):
                 form = self.cased_like(word.lemma, word.form)
                 spellings[word.lemma, word.upos, word.analysis][form] += 1
-                free.update([] if word.bound else [(word.lemma, form)])
+                apart[word.lemma, form] += -1 if word.bound else 1
         self._analyses = {
             key: [(features_of(cell), uses) for cell, uses in own.most_common(_MOST_ANALYSES)]
             for key, own in analyses.items()
@@ -70,7 +70,7 @@ class Lexicon:
             if len(known := self._forms[lemma, upos]) < _MOST_ANALYSES:
                 # A rare spelling beside a common one is likely a typo that nobody marked.
                 best = [(f, n) for f, n in own.most_common(_MOST_FORMS) if n >= _SLIP * own.total()]
-                known += [Form(text, analysis, n, (lemma, text) in free) for text, n in best]
+                known += [Form(text, analysis, n, apart[lemma, text] > 0) for text, n in best]
             shown = _only(features_of(analysis), _AGREEING | {"VerbForm"})
             for ending in (ending for text in own for ending in _endings(text)):
                 self._endings[upos, ending][shown] += 1

@@ -9,18 +9,20 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from udlens._util.errors import UdlensError, require_at_least
+from udlens._util.lists import listed
 from udlens._util.tables import Row
 from udlens.pairs.agreement import Agreement
 from udlens.pairs.baselines import Baselines
 from udlens.pairs.changes import NO_LEMMA, Change, Phenomenon, first_reason
+from udlens.pairs.columns import SEGMENTED, language_name
 from udlens.pairs.evidence import Evidence
-from udlens.pairs.files import SEGMENTED
 from udlens.pairs.government import Government
 from udlens.pairs.lexicon import Lexicon
 from udlens.pairs.links import RELATIONS
 from udlens.pairs.neighbours import Neighbours
 from udlens.pairs.order import ORDER, Order
 from udlens.pairs.words import FEATURES, Tree
+from udlens.text.languages import language_of_file
 from udlens.text.spacing import SpacedWords, is_unspaced, written
 from udlens.treebank import Sentence, Treebank
 from udlens.treebank.gold import check_text, check_trees
@@ -36,7 +38,7 @@ _TERMS = {
     "case": "adposition_government",
     "aux": "auxiliary_government",
 }
-KEYS = (
+_KEYS = (
     "sentence_good sentence_bad sentence_counterfactual UID linguistics_term language treebank "
     "sent_id split relation feature controller controller_start word_good word_bad value_good "
     "value_bad distance attractors blind_frequency blind_ngram"
@@ -49,8 +51,15 @@ class Mine:
     language: str
     baselines: Baselines
     evidence: dict[Phenomenon, Evidence]
+    #: Whether the user has named those phenomena.
+    is_choice: bool
     pairs: list[tuple[Tree, Phenomenon, Change]] = field(default_factory=list)
     dropped: dict[Phenomenon, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+
+    def keys(self) -> list[str]:
+        """All that its records have."""
+        letters = {c for tree, *_ in self.pairs for word in tree.words for c in word.form}
+        return [*_KEYS, *(SEGMENTED if any(map(is_unspaced, letters)) else ())]
 
     def records(self) -> Iterator[Row]:
         """The lines of a file of pairs."""
@@ -58,9 +67,9 @@ class Mine:
 
     def _record(self, tree: Tree, phenomenon: Phenomenon, change: Change) -> Row:
         (relation, feature), controller = phenomenon, change.controller
-        good, bad = tree.spelled({}), tree.spelled(change.forms)
+        good, bad = tree.spelled({}), tree.spelled(change.words)
         (text, spans), (wrong, moved) = written(good), written(bad)
-        first, last = min(change.forms), max(change.forms)
+        first, last = min(change.words), max(change.words)
         other = written(tree.spelled(change.counterfactual))[0] if change.counterfactual else ""
         start, end = spans[controller.place]
         record = {
@@ -83,7 +92,7 @@ class Mine:
             "value_bad": change.value_bad,
             "distance": _distance(change),
             "attractors": change.attractors,
-        } | self.baselines.margins(tree.sentence.forms, change.forms)
+        } | self.baselines.margins(good, bad)
         if any(map(is_unspaced, {*text})):
             record |= zip(SEGMENTED, map(_segmented, (good, bad)), strict=True)
         return record
@@ -103,25 +112,26 @@ class Mine:
             for key, evidence in self.evidence.items()
         ]
 
+    def _agreeing(self) -> list[Phenomenon]:
+        shown = (key for key, evidence in self.evidence.items() if not evidence.objection)
+        return [key for key in shown if key[0] in RELATIONS and key[1] in FEATURES]
+
     def why_empty(self) -> str:
-        agreeing = [
-            key
-            for key, evidence in self.evidence.items()
-            if key[0] in RELATIONS and key[1] in FEATURES and not evidence.objection
-        ]
-        if not agreeing:
-            features = f"{', '.join(FEATURES[:-1])} or {FEATURES[-1]}"
+        """Why it has no pairs, or none for agreement, if that is so."""
+        wanted = [*self.evidence] if self.is_choice else self._agreeing()
+        if any(phenomenon in wanted for _, phenomenon, _ in self.pairs):
+            return ""
+        if not wanted:
             return (
-                f"{self.name} shows no agreement in {features}, and gives no pair for government "
-                "or word order. Either the language has none, or the treebank is too small, or "
-                "its FEATS do not mark it on both words"
+                f"{self.name} shows no agreement in {', '.join(FEATURES[:-1])} or {FEATURES[-1]}, "
+                "between subject and verb or between a noun and its determiner or adjective. "
+                "Either the language has none, or the treebank's FEATS do not mark it on both words"
             )
-        reason = sum((self.dropped[key] for key in agreeing), Counter()).most_common(1)
-        cause = f"The commonest reason is: {reason[0][0]}" if reason else "It has no case of that"
-        if reason and reason[0][0] == NO_LEMMA:
-            cause = "Its LEMMA column holds placeholders, and a wrong form takes real lemmas"
-        shown = ", ".join(map(" ".join, agreeing))
-        return f"{self.name} shows agreement ({shown}), but gives no pairs. {cause}"
+        reasons = sum((self.dropped[key] for key in wanted), Counter())
+        reason = max(reasons, key=reasons.__getitem__, default="the split has no such words")
+        cure = ", so give a treebank whose LEMMA column has lemmas" if reason == NO_LEMMA else ""
+        names = ", ".join(map("_".join, wanted))
+        return f"{self.name} gives no pairs for {names}. The commonest reason is: {reason}{cure}"
 
 
 def _distance(change: Change) -> int:
@@ -155,7 +165,7 @@ def mine(
     every = [kind(trees, lexicon, neighbours) for kind in (Agreement, Government, Order)]
     evidence = _asked({k: v for rules in every for k, v in rules.evidence.items()}, phenomena)
     baselines = Baselines(tree.sentence.forms for tree in trees)
-    found = Mine(treebank.name, _language(treebank), baselines, evidence)
+    found = Mine(treebank.name, _language(treebank), baselines, evidence, phenomena is not None)
     for tree in (tree for tree in trees if split in (tree.split, "all")):
         flaw = f"over {max_words} words" if len(tree.words) > max_words else tree.flaw()
         for phenomenon, change in (pair for rules in every for pair in rules.changes(tree)):
@@ -177,6 +187,7 @@ def _asked(
     evidence: dict[Phenomenon, Evidence], phenomena: Sequence[str] | None
 ) -> dict[Phenomenon, Evidence]:
     names = {"_".join(key): key for key in evidence}
+    phenomena = phenomena if phenomena is None else listed(phenomena)
     if phenomena is not None and (not phenomena or {*phenomena} - {*names}):
         raise UdlensError(
             f"phenomena is {phenomena!r}; list some of those that the treebank is annotated "
@@ -186,7 +197,10 @@ def _asked(
 
 
 def _language(treebank: Treebank) -> str:
-    return treebank.name.partition("-")[0]
+    """As the names of its files or its folder give it, unless they give none or several."""
+    files = {s.source for split in (treebank.train, treebank.dev, treebank.test) for s in split}
+    named = {language_name(language_of_file(file) or "") for file in files}
+    return named.pop() if len(named) == 1 else ""
 
 
 def _splits_of(treebank: Treebank, wanted: str) -> dict[str, list[Sentence]]:

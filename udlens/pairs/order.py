@@ -68,6 +68,7 @@ class Order(Rules):
         form, side = word.form.casefold(), _side(word)
         usual, other = (self._sides[word.base, word.lemma, one] for one in (side, _OTHER[side]))
         return first_reason({
+            changes.NO_LEMMA: not self.lexicon.has_lemma(word),
             "the word stands on either side": other >= _NEVER * (usual + other),
             "too few cases of this word": likely_share(0, self._uses[form,]) >= _NEVER,
             changes.ANOTHER_WORD: self._uses[form, _OTHER[side]] >= _NEVER * self._uses[form,],
@@ -93,9 +94,8 @@ class Order(Rules):
             "the word may belong to its new neighbour": self._uses[form, side, near]
             >= _NEVER * self._uses[form,],
         })  # fmt: skip
-        forms = {place: new.form for place, new in placed.items()}
         reason = reason or self.neighbours.clash(tree, placed)
-        return reason or Change(head, word, forms, side, _OTHER[side])
+        return reason or Change(head, word, placed, side, _OTHER[side])
 
     def _recased(self, tree: Tree, words: Sequence[Word]) -> list[Word]:
         """A capital that only begins the sentence stays at its beginning."""

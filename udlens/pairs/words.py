@@ -103,11 +103,11 @@ class Tree:
         start, end = sorted((first.place, second.place))
         return self.words[start + 1 : end]
 
-    def spelled(self, changes: Mapping[int, str]) -> SpacedWords:
-        """Its words with their spacing, and with other forms at some places."""
+    def spelled(self, changes: Mapping[int, Word]) -> SpacedWords:
+        """Its words with their spacing, and with others at some places."""
         words = copy.copy(self._spaced)
-        for place, form in changes.items():
-            words[place] = form
+        for place, word in changes.items():
+            words[place] = word.form
         return words
 
     @property

@@ -36,7 +36,8 @@ class Kind(NamedTuple):
 
 CONLLU = Kind("CoNLL-U", rb"(\xef\xbb\xbf)?(# *global\.columns|(\s*#[^\r\n]*)*+\s*[0-9.-]+\t)")
 PAIRS = Kind(
-    "an output of udlens pairs", rb'\{"sentence_good": .*"sent_id": .*"controller": .*"attractors"'
+    "an output of udlens pairs",
+    rb'(\{"|\xef\xbb\xbf)sentence_good\b.*\bsent_id\b.*\bcontroller\b.*\battractors\b',
 )
 TAGS = Kind("a file of tags", rb"(?s).{8}\{.*tags_checksum")
 VECTORS = Kind("a file of tensors from udlens embed", rb'(?s).{8}\{"__metadata__": \{"model": ')
@@ -46,6 +47,12 @@ SURPRISALS = Kind("a table from udlens surprisal", "[,\t]".join(WORD_COLUMNS).en
 COMPARISON = Kind("a table from udlens compare", rb"first,run,split,target,measure,")
 PAGE = Kind("a page from udlens report", rb"(?s)<!doctype html>.*<title>udlens report</title>")
 RUNS = Kind("a table of runs from udlens report", rb"run,path,task,method,")
+
+
+def separator_of(path: str | Path) -> str:
+    """That of a table with this name, or nothing if it is not named as one."""
+    table = re.search(r"\.([ct])sv(\.gz)?$", str(path).lower())
+    return {"c": ",", "t": "\t"}[table[1]] if table else ""
 
 
 def has_content(path: str | Path) -> bool:
@@ -71,6 +78,12 @@ def check_output(path: str | Path, kind: Kind) -> None:
             f"{path} is left as it was, because what it held before is not {kind.name}; "
             "write elsewhere, or remove it first"
         )
+    mined = kind is PAIRS and has_content(path) and _receipt(Path(path)).is_file()
+    if mined and not _is_untouched(Path(path)):
+        raise UdlensError(
+            f"{path} is left as it was, because it has been edited since udlens pairs wrote it; "
+            "write elsewhere, or remove it first"
+        )
 
 
 def check_folder_for(folder: Path, names: Iterable[str | Path]) -> None:
@@ -92,7 +105,7 @@ def open_output(path: str | Path, kind: Kind = CONLLU) -> Iterator[Any]:
     `-` is standard output, and a name in `.gz` is compressed. Write CoNLL-U by whole sentences.
     """
     check_output(path, kind)
-    users = kind is CONLLU and has_content(path) and not _is_prediction(Path(path))
+    users = kind is CONLLU and has_content(path) and not _is_untouched(Path(path))
     with ExitStack() as stack:
         stream: Any = sys.stdout.buffer
         if str(path) not in STDOUT:
@@ -105,8 +118,8 @@ def open_output(path: str | Path, kind: Kind = CONLLU) -> Iterator[Any]:
         else:
             yield stream
         stream.flush()
-    if kind is CONLLU and has_content(path) and not users:
-        with suppress(OSError):  # prediction needs no cache, and the file is then only safer
+    if kind in (CONLLU, PAIRS) and has_content(path) and not users:
+        with suppress(OSError):  # neither needs a cache
             write_text(_receipt(Path(path)), hash_files([Path(path)]))
 
 
@@ -114,7 +127,7 @@ def _receipt(path: Path) -> Path:
     return cache_dir() / "outputs" / hashlib.sha256(bytes(path.resolve())).hexdigest()[:32]
 
 
-def _is_prediction(path: Path) -> bool:
+def _is_untouched(path: Path) -> bool:
     """Whether udlens made this file, and nobody has changed it since."""
     receipt = _receipt(path)
     return receipt.is_file() and receipt.read_bytes() == hash_files([path]).encode()
