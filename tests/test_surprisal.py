@@ -300,8 +300,8 @@ def test_a_refused_file_leaves_the_output_alone(run, folder, file, name, tmp_pat
 
 
 @inputs("text")
-def test_untokenised_text_is_warned_of(run, file, capsys):
-    assert b"Surprisal=" in run(file)
+def test_untokenised_text_is_warned_of(run, folder, file, capsys):
+    assert run(file).count(b"Surprisal=") == len(surprisal(folder, file))
     assert "pipe in a tokeniser's CoNLL-U" in capsys.readouterr().err
 
 

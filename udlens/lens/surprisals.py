@@ -1,5 +1,6 @@
 """A notebook's call that gives each word's surprisal."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import conllu
@@ -11,7 +12,7 @@ from udlens.lens.computed import Computed
 from udlens.lens.vectors import Split, Text, given_sentences
 from udlens.runtime.spec import LoadingSpec
 from udlens.text.scored import Boundary
-from udlens.treebank import Sentence
+from udlens.treebank import Sentence, read
 from udlens.usage.surprisal import Surprisals
 
 if TYPE_CHECKING:
@@ -36,8 +37,8 @@ def surprisal(
 
     Args:
         model: A name or folder, or a model in memory with its language-model head.
-        text: A CoNLL-U file, a treebank, or sentences: those of a split, lists of words,
-            or `conllu` TokenLists.
+        text: A CoNLL-U file, a `.txt` file with one tokenised sentence a line, a treebank, or
+            sentences: those of a split, lists of words, or `conllu` TokenLists.
         boundary: What ends a word, and counts towards its surprisal: a `space`, `any` white space
             or end token, or `none` for the plain sum over its pieces.
         context: How many earlier sentences of its document the model reads before a sentence.
@@ -49,6 +50,8 @@ def surprisal(
     from pandas import DataFrame
 
     Surprisals.check(boundary, context)
+    if isinstance(text, str | Path) and Path(text).suffix.lower() == ".txt":
+        text = read(Path(text).expanduser(), "auto")
     sentences = [_with_metadata(*two) for two in given_sentences(text, split)]
     device = device_for(model, device)
     source, opened = open_language_model(LoadingSpec.of(**loading), model, tokenizer, device)
