@@ -251,6 +251,7 @@ def test_an_unquoted_comma_is_refused_though_the_cells_fit(content, tmp_path):
 def test_stray_spaces_and_notes_are_no_unquoted_comma(tmp_path):
     (pair,) = read(tmp_path, "good,bad,note,note\nhe sings, he sing, easy,short")
     assert (pair.bad, pair.about) == ("he sing", {"note": "easy", "note 4": "short"})
+    assert read(tmp_path, "good,bad,old_good,old_bad\nhe sings,he sing,he sings,he sang")
     (pair,) = read(tmp_path, ",good,bad,\n0,he sings,he sing,check this")
     assert pair.about == {"column 1": 0, "column 4": "check this"}
 
@@ -270,6 +271,12 @@ def test_which_blanks_are_filled_from_above(tmp_path, caplog):
     assert "line 4: 1 of the rows have no phenomenon" in caplog.text
     found = read(tmp_path, "phenomenon,good,bad\nx,,\n,a,b\ny,,\n,c,d\n〃,e,f")
     assert [pair.phenomenon for pair in found] == ["x", "y", "y"]
+
+
+def test_a_slip_in_typing_a_name_makes_no_new_group(tmp_path):
+    rows = ["French.,long gap", "Ｆｒｅｎｃｈ,Long\xa0gap.", "fr,A", "fr,a"]
+    found = read(tmp_path, "language,phenomenon,good,bad\n" + "".join(f"{r},a,b\n" for r in rows))
+    assert groups(found) == [("French", name) for name in ("long gap", "long gap", "A", "a")]
 
 
 def test_a_second_header_in_other_words_is_no_pair(tmp_path):
@@ -326,6 +333,7 @@ def saved(book, tmp_path):
 def test_a_workbook_gives_what_its_table_does(tmp_path, caplog):
     shifted = [[], [None, "My pairs"], *([None, *row] for row in (HEADER, *PLAIN))]
     book = workbook(notes=[["=1+1", "To do"]], old=[HEADER, PLAIN[0]], empty=[], pairs=shifted)
+    book["pairs"]["XFD1"] = "stray"
     book["old"].sheet_state = "hidden"
     for cells in ("B2:D2", "B4:B6", "B7:B8"):
         book["pairs"].merge_cells(cells)
@@ -458,5 +466,6 @@ def test_folders_name_the_languages_where_the_files_names_repeat(tmp_path, caplo
 def test_a_language_has_one_name():
     assert {*map(language_name, "fr fra fre FR French french français".split())} == {"French"}
     assert language_name("grc") == language_name("Ancient_Greek") == "Ancient Greek"
+    assert language_name("hbs") == "Serbo-Croatian"
     apart = ["French learners", "Old French", "Mon", "L2", "qqq", "Brazilian Portuguese"]
     assert [*map(language_name, apart)] == apart

@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -146,6 +147,7 @@ def language_name(text: str) -> str:
         return text
     import langcodes
 
+    text = unicodedata.normalize("NFKC", text).rstrip(".") or text
     spaced, named = text.replace("_", " "), None
     with suppress(LookupError):
         # This also finds a language by the first words alone, as of "French learners".
@@ -154,5 +156,7 @@ def language_name(text: str) -> str:
             named = found.display_name()
     # Mon is a name, and mon is the code of Mongolian.
     if langcodes.tag_is_valid(text) and not (named == text and len(text) > 2):
-        named = langcodes.Language.get(text).display_name()
+        # langcodes would take Serbo-Croatian for Serbian.
+        tag = langcodes.Language.get(text, normalize=text.lower() not in ("sh", "hbs"))
+        named = tag.display_name()
     return named if named and not named.startswith("Unknown") else text

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date, time
@@ -71,6 +72,8 @@ def pairs_of(records: Iterable[Numbered], source: str, name: str) -> list[Pair]:
     _warn_of(noted, "have no sentences, and are left out", source)
     remove_marks(rows, source)
     _check_prefixes(rows, source)
+    for column in ("phenomenon", "category", "language"):
+        _spell_alike(rows, column)
     _choose_phenomena(rows)
     for column in ("phenomenon", "language"):
         if len(lacking := [line for line in rows if column not in rows[line]]) < len(rows):
@@ -98,8 +101,11 @@ def _row(record: Mapping[str, Any], source: str, line: int) -> Row:
     cells = {names[key]: cell for key, cell in record.items()}
     row = {name: text for name, cell in cells.items() if (text := columns.text_of(cell))}
     good, bad = (name in row for name in SENTENCES)
-    if good != bad or not cells.keys() >= {*SENTENCES}:
+    if not cells.keys() >= {*SENTENCES}:
         raise FormatError(source, line, f"a pair needs two texts, as {EXPECTED}")
+    if good != bad:
+        cause = f"a pair needs two texts, and the {'bad' if good else 'good'} sentence is empty"
+        raise FormatError(source, line, f"{cause}; fill it in, or remove the row")
     if re.search("[\ud800-\udfff]", "".join([*row, *row.values()])):
         raise FormatError(source, line, "a text has half of a UTF-16 character; remove that")
     for name in (*_READ_BY_A_MODEL, "phenomenon", "category", "language") if good else ():
@@ -163,6 +169,15 @@ def _check_prefixes(rows: Lines, source: str) -> None:
     if given and all(row[name].startswith(row["prefix"]) for row in given for name in SENTENCES):
         notice = "%s: the sentences begin with their prefix, so that column is only kept, as %s."
         log.warning(notice, source, columns.move_aside(rows, "prefix"))
+
+
+def _spell_alike(rows: Lines, name: str) -> None:
+    """Names that differ by spacing, a last stop or a long word's capital are the first of them."""
+    spellings: dict[str, str] = {}
+    for row in (row for row in rows.values() if name in row):
+        key = " ".join(unicodedata.normalize("NFKC", row[name]).rstrip(".").split())
+        key = key[0].lower() + key[1:] if len(key) > 3 else key
+        row[name] = spellings.setdefault(key, row[name])
 
 
 def _choose_phenomena(rows: Lines) -> None:

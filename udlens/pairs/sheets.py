@@ -6,9 +6,9 @@ The first lines say which it is, so nothing more is read of a file that is none 
 import json
 import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -128,25 +128,29 @@ def _clams_records(lines: Iterable[str], file: Path) -> Iterator[Numbered]:
 
 def table_records(rows: Iterable[Cells], source: str) -> Iterator[Numbered]:
     """The first row is a header. A later one that is a header serves for the rows below it."""
-    header, names = list[str](), list[str]()
+    header, names = dict[int, str](), dict[int, str]()
     for line, cells in rows:
-        words = [*map(plain, cells)]
+        # One stray cell makes each row of a sheet as wide as the place that it lies in.
+        filled = {k: cell for k, cell in enumerate(cells) if not isinstance(cell, str) or cell}
+        words = {k: plain(cell) for k, cell in filled.items()}
         # After a prefix, "good" and "bad" may well be the two texts.
-        may_head = "prefix" not in names or "prefix" in words
-        if not header or (may_head and is_header(cells)):
-            header, names = _header(cells, source, line), words
-        elif may_head and any(n == w and n in NAMES for n, w in zip(names, words, strict=False)):
+        may_head = "prefix" not in names.values() or "prefix" in words.values()
+        if not header or (may_head and is_header([*words.values()])):
+            header, names = _header(filled, source, line), words
+        elif may_head and any(word in NAMES for _, word in words.items() & names.items()):
             raise FormatError(source, line, f"this second header lacks {EXPECTED}; remove it")
         else:
-            yield line, dict(zip_longest(header, cells[: len(header)]))
+            named = {header.get(k, f"column {k + 1}"): cell for k, cell in filled.items()}
+            yield line, dict.fromkeys(header.values()) | named
 
 
-def _header(cells: Sequence[Any], source: str, line: int) -> list[str]:
-    """A column with no name, or with an earlier one's, goes by its number."""
-    header: list[str] = []
-    for number, name in enumerate(map(text_of, cells), 1):
-        again = plain(name) in map(plain, header)
+def _header(cells: dict[int, Any], source: str, line: int) -> dict[int, str]:
+    """A column with an earlier one's name gets its number after it."""
+    header, taken = {}, set()
+    for column, name in ((k, text) for k, cell in cells.items() if (text := text_of(cell))):
+        again = plain(name) in taken
         if again and plain(name) in chain(*NAMES.values()):
             raise FormatError(source, line, f"two columns are called {name}; rename one")
-        header.append(f"{name or 'column'} {number}" if again or not name else name)
+        header[column] = f"{name} {column + 1}" if again else name
+        taken.add(plain(name))
     return header

@@ -3,7 +3,6 @@
 import csv
 import re
 import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from os.path import commonprefix
@@ -16,6 +15,7 @@ from udlens._util.errors import FormatError, UdlensError, first_line
 from udlens._util.tables import grouped
 from udlens.pairs.columns import SENTENCES, is_header, names_of
 from udlens.storage.runs import unguarded
+from udlens.treebank.archive import DAMAGE
 from udlens.treebank.decoding import MAX_LINE_CHARACTERS
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -50,7 +50,7 @@ def open_workbook(file: Path) -> Iterator[Sheet]:
                     shown = about.visible == calamine.SheetVisibleEnum.Visible
                     part = f"xl/worksheets/sheet{index + 1}.xml"
                     yield Sheet(about.name, shown, rows, unsaved.get(part, 0))
-    except (calamine.CalamineError, zipfile.BadZipFile, zlib.error, OSError) as error:
+    except (calamine.CalamineError, *DAMAGE) as error:
         raise UdlensError(
             f"cannot read {file} as a workbook ({first_line(error)}); save its pairs as CSV"
         ) from None
@@ -157,19 +157,19 @@ def _is_split(
     pair than the two cells are.
     """
     first, second = texts
-    # In prose a space follows the mark.
-    whole = _cells(line.replace(f"{delimiter} ", " "), delimiter)
-    unnamed = [
-        cell for name, cell in zip(header[second:], cells[second:], strict=False) if not name
-    ]
-    if any(unnamed) and len(whole) < len(cells):
+    if len(cells) <= second:
+        return False
+    whole = _cells(line.replace(f"{delimiter} ", " "), delimiter)  # in prose, a space follows
+    cut_at_a_space = len(whole) < len(cells)
+    after = zip(header[second:], cells[second:], strict=False)
+    if cut_at_a_space and any(cell and not name for name, cell in after):
         return True
-    others = [(whole[first], whole[second])] if second < len(whole) < len(cells) else []
-    if second == first + 1 and '"' not in line and " " in line:
+    as_read = _likeness(cells[first], cells[second])
+    others = [(whole[first], whole[second])] if cut_at_a_space and second < len(whole) else []
+    if as_read < 0.3 and second == first + 1 and " " in line and '"' not in line:
         pieces = cells[first:]
         sizes = range(2, min(len(pieces) // 2, 8) + 1)
         others += [(" ".join(pieces[:size]), " ".join(pieces[size : 2 * size])) for size in sizes]
-    as_read = _likeness(cells[first], cells[second]) if others else 1
     return any(max(as_read, 0.5) < _likeness(*other) < 1 for other in others)
 
 

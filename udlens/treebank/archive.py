@@ -27,7 +27,7 @@ MAX_MEMBERS = 100_000
 ARCHIVE = re.compile(r"\.(zip|tar|tgz|tbz2|txz|tar[-_ ()0-9]*\.(gz|bz2|xz))$", re.IGNORECASE)
 _PIECE = 2**20
 #: zipfile raises RuntimeError for a password or an unknown compression, and bz2 raises OSError.
-_DAMAGE = (
+DAMAGE = (
     EOFError,
     OSError,
     RuntimeError,
@@ -55,7 +55,7 @@ def is_archive(path: Path) -> bool:
     """By its content, whatever it is called. One that is too damaged for that goes by its name."""
     if ARCHIVE.search(path.name):
         return True
-    with suppress(*_DAMAGE):  # the reader of single files will say what is wrong
+    with suppress(*DAMAGE):  # the reader of single files will say what is wrong
         return path.is_file() and (_is_zip(path) or _starts_as_tar(path))
     return False
 
@@ -111,7 +111,7 @@ def read_archive(
             if content.startswith(GZIP_START):
                 unpacked += _size(gzip.GzipFile(fileobj=io.BytesIO(content)), limit)
                 _check_limits(archive, unpacked, count, limit)
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise DamagedArchive(
             f"cannot unpack {archive} ({first_line(error)}); fetch it again, or unpack it yourself "
             "and give the folder"
