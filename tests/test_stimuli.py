@@ -222,8 +222,8 @@ def test_a_cell_that_is_no_plain_sentence_is_refused(good, bad, cause):
 
 
 def test_after_a_prefix_any_text_may_follow(tmp_path):
-    found = read(tmp_path, "prefix,good,bad\n2 + 2 =,4,5\nThe fine film was,good,bad\n")
-    assert [(pair.good, pair.bad) for pair in found] == [("4", "5"), ("good", "bad")]
+    found = read(tmp_path, "prefix,good,bad\n2 + 2 =,4,5\nThe film was,good,bad\nIt is,.,?")
+    assert [(pair.good, pair.bad) for pair in found] == [("4", "5"), ("good", "bad"), (".", "?")]
 
 
 def test_a_prefix_that_the_sentences_repeat_is_not_read_twice(tmp_path, caplog):

@@ -145,6 +145,8 @@ def language_name(text: str) -> str:
     """French for fr, fra, french and français. What is no language's code or name is kept."""
     if not text:
         return text
+    if text.lower() in ("sh", "hbs"):  # which langcodes takes for Serbian
+        return "Serbo-Croatian"
     import langcodes
 
     text = unicodedata.normalize("NFKC", text).rstrip(".") or text
@@ -156,7 +158,5 @@ def language_name(text: str) -> str:
             named = found.display_name()
     # Mon is a name, and mon is the code of Mongolian.
     if langcodes.tag_is_valid(text) and not (named == text and len(text) > 2):
-        # langcodes would take Serbo-Croatian for Serbian.
-        tag = langcodes.Language.get(text, normalize=text.lower() not in ("sh", "hbs"))
-        named = tag.display_name()
+        named = langcodes.Language.get(text).display_name()
     return named if named and not named.startswith("Unknown") else text

@@ -28,8 +28,9 @@ def remove_marks(rows: Lines, source: str) -> None:
 
 
 def _mark_of(text: str) -> str:
+    """A sign with nothing after it, as "?" may be after a prefix, is none."""
     found = _MARK.match(text)
-    return found[0] if found else ""
+    return found[0] if found and found[0] != text else ""
 
 
 def _remove_marks(row: Row, source: str, line: int) -> bool:

@@ -13,7 +13,6 @@ from udlens._util.errors import FormatError, UdlensError
 from udlens._util.tables import Row
 from udlens.pairs import columns
 from udlens.pairs.columns import EXPECTED, NAMES, SENTENCES, Lines, columns_in, plain
-from udlens.pairs.columns import set_aside as set_aside
 from udlens.pairs.marks import remove_marks
 
 log = logging.getLogger(__name__)
@@ -27,7 +26,7 @@ _READ_BY_A_MODEL = (*SENTENCES, "prefix", "sentence_counterfactual")
 _ERROR = re.compile(r"#[¡¿]?[\w/.]+( ?[!?])?|#{3,}|Err:\d+|=[A-Z.]+\(.*|=\$?[A-Z]+\$?\d.*")
 #: A number, a date, a truth value, or a sign that the cell is empty.
 _NO_SENTENCE = re.compile(
-    r"[\d.,:/%()*?+−–—-]+([ T][\d:]+( [AP]M)?|E[-+]\d+)?|\d+-\w{3}(-\d+)?|True|False|TRUE|FALSE"
+    r"[\d.,:/%#()*?+−–—-]+([ T][\d:]+( [AP]M)?|E[-+]\d+)?|\d+-\w{3}(-\d+)?|True|False|TRUE|FALSE"
     r"|WAHR|FALSCH|VRAI|FAUX|VERDADERO|VERO|FALSO|ИСТИНА|ЛОЖЬ|NA|N/A|n/a|NaN|nan|NULL|null|None"
 )
 #: Two sets' columns, and the script that shows a table with no others to be that set.
