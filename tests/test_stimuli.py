@@ -309,6 +309,14 @@ def test_a_runs_own_table_is_read_back(tmp_path):
     }
 
 
+def test_a_table_joined_from_two_is_not_filled_in(tmp_path):
+    found = read(tmp_path, "id,good,bad\n1,a,b\n2,c,d\n,e,f")
+    assert [pair.about for pair in found] == [{"pair_id": "1"}, {"pair_id": "2"}, {}]
+    rows = "new,new,x,1,a,b\nold,old,,1,c,d"
+    found = read(tmp_path, f"language,file,category,judged,good,bad\n{rows}")
+    assert [(p.language, p.about.get("category")) for p in found] == [("new", "x"), ("old", None)]
+
+
 def test_a_dataframes_index_and_types_are_kept():
     frame = pd.DataFrame({"phenomenon": ["x"], "good": "a", "bad": "b", "n": 2, "easy": True})
     (pair,) = given_pairs(frame.set_index("phenomenon"))

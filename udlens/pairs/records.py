@@ -63,7 +63,8 @@ class Pair:
 def pairs_of(records: Iterable[Numbered], source: str, name: str) -> list[Pair]:
     """`name` is the phenomenon of a record that gives none."""
     given = {line: row for line, record in records if (row := _row(record, source, line))}
-    _fill_down(given, source)
+    if not any("given_judged" in row for row in given.values()):  # a run's table has no merges
+        _fill_down(given, source)
     rows = {line: row for line, row in given.items() if SENTENCES[0] in row}
     if not rows:
         raise UdlensError(f"{source} has no pairs; give some, as {EXPECTED}")
@@ -84,7 +85,9 @@ def pairs_of(records: Iterable[Numbered], source: str, name: str) -> list[Pair]:
 def _pair(row: Row, name: str, source: str, line: int) -> Pair:
     good, bad = map(row.pop, SENTENCES)
     phenomenon = row.pop("phenomenon", name)
-    language = columns.language_name(row.pop("language", ""))
+    language = row.pop("language", "")
+    # In a run's own table a file's name may serve, and "new" is also the code of Newari.
+    language = language if language == row.get("file") else columns.language_name(language)
     prefix, counterfactual = row.pop("prefix", ""), row.pop("sentence_counterfactual", "")
     return Pair(good, bad, phenomenon, row, source, line, language, prefix, counterfactual)
 
@@ -157,7 +160,9 @@ def _fill_down(rows: Lines, source: str) -> None:
 def _merged_lines(rows: Lines, name: str) -> list[int]:
     """Those with a blank, unless the column begins with one or has a value twice running."""
     cells = [row.get(name) for row in rows.values()]
-    if not cells[0] or any(cell == below for cell, below in pairwise(cells) if cell):
+    running = [(cell, below) for cell, below in pairwise(cells) if cell and below]
+    # Where each row has its own number, a blank is no part of the item above.
+    if not cells[0] or any(cell == below or name == "pair_id" for cell, below in running):
         return []
     return [line for line, row in rows.items() if name not in row and SENTENCES[0] in row]
 

@@ -83,7 +83,8 @@ def _sheet_rows(sheet: calamine.CalamineSheet, merges: Sequence[Any]) -> Iterato
     merged_at = grouped(merges, lambda merge: merge[0][0])
     #: For each column that is being merged, the last row of the merge, and its value.
     carried: dict[int, tuple[int, Any]] = {}
-    for row, given in enumerate(sheet.iter_rows(preserve_errors=True)):
+    rows: Iterator[Any] = sheet.iter_rows(preserve_errors=True)
+    for row, given in enumerate(rows):
         cells = [cell.value if isinstance(cell, calamine.CellError) else cell for cell in given]
         for (_, column), (last, _) in merged_at.get(row, []):
             if 0 <= column - left < len(cells):
