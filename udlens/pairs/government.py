@@ -97,9 +97,9 @@ class Government(Rules):
         # A finite form, or one with a case, would have to agree with the subject as well.
         kept = {n: v for n, v in word.features.items() if n in ("Aspect", "Voice", "Polarity")}
         return [
-            form._replace(text=self.lexicon.cased_like(word.form, form.text))
+            self.lexicon.in_place_of(word, form)
             for form in self.lexicon.forms(word)
-            if form.free
+            if form.usable
             and "Case" not in form.features
             and not overlap(form.features.get("VerbForm", "Fin"), f"Fin,{allowed}")
             and compatible(form.features, kept)

@@ -17,7 +17,8 @@ _AGREEING = frozenset((*FEATURES, "Animacy", "NounClass", "Polite"))
 #: These belong to the lemma, and are not always repeated on each of its forms.
 _LEXICAL = frozenset(("PronType", "NumType", "NumForm", "NameType", "Poss", "ExtPos"))
 _MOST_ANALYSES, _MOST_FORMS = 200, 4
-_SLIP = 0.03
+#: What has under this share of a form's or an analysis's uses may be a slip of the annotation.
+SLIP = 0.03
 _LONGEST_ENDING = 4
 #: An ending of several letters tells nothing until this many words have it.
 _WORDS_WITH_AN_ENDING = 5
@@ -30,8 +31,8 @@ class Form(NamedTuple):
     text: str
     analysis: str
     uses: int
-    #: Whether it is mostly written apart from its neighbours.
-    free: bool
+    #: Whether it is mostly written apart from its neighbours, and this is a usual reading of it.
+    usable: bool
 
     @property
     def features(self) -> Features:
@@ -49,7 +50,7 @@ class Lexicon:
         self._classes = defaultdict[str, Counter[str]](Counter)
         self._capitals = defaultdict[str, Counter[str]](Counter)
         for word in _without_slips([word for word in words if not word.irregular]):
-            analyses[word.lemma, word.form.casefold()][word.analysis] += 1
+            analyses[self._key(word.lemma, word.form)][word.analysis] += 1
             self._classes[word.form.casefold()][word.upos] += 1
             if word.form[0].isupper() and word.form[1:] == word.lemma[1:]:
                 self._capitals[word.lemma[0]][word.form[0]] += 1
@@ -62,6 +63,7 @@ class Lexicon:
             key: [(features_of(cell), uses) for cell, uses in own.most_common(_MOST_ANALYSES)]
             for key, own in analyses.items()
         }
+        totals = {key: own.total() for key, own in analyses.items()}
         heaps = {key[0] for key, own in spellings.items() if _is_heap(key[0], own)}
         self._placeholders = heaps | {*filter(_NO_LEMMA.fullmatch, lemmas)}
         self._forms = defaultdict[tuple[str, str], list[Form]](list)
@@ -69,14 +71,21 @@ class Lexicon:
         for (lemma, upos, analysis), own in sorted(spellings.items(), key=lambda s: -s[1].total()):
             if len(known := self._forms[lemma, upos]) < _MOST_ANALYSES:
                 # A rare spelling beside a common one is likely a typo that nobody marked.
-                best = [(f, n) for f, n in own.most_common(_MOST_FORMS) if n >= _SLIP * own.total()]
-                known += [Form(text, analysis, n, apart[lemma, text] > 0) for text, n in best]
+                best = [(f, n) for f, n in own.most_common(_MOST_FORMS) if n >= SLIP * own.total()]
+                for text, uses in best:
+                    usual = uses >= SLIP * totals.get(self._key(lemma, text), 0)
+                    known.append(Form(text, analysis, uses, usual and apart[lemma, text] > 0))
             shown = _only(features_of(analysis), _AGREEING | {"VerbForm"})
             for ending in (ending for text in own for ending in _endings(text)):
                 self._endings[upos, ending][shown] += 1
         self._others = dict[tuple[object, ...], list[Form]]()
         self._alike = cache(self._find_alike)
         self._ending_share = cache(self._count_ending)
+
+    @staticmethod
+    def _key(lemma: str, form: str) -> tuple[str, str]:
+        """Turkish İ keeps its dot as a mark of its own when it is folded."""
+        return lemma, form.casefold().replace("i\u0307", "i")
 
     def has_lemma(self, word: Word) -> bool:
         return word.lemma not in self._placeholders
@@ -104,9 +113,9 @@ class Lexicon:
         if key not in self._others:
             right, rest = wanted[feature], _without(wanted, {feature})
             self._others[key] = [
-                form._replace(text=self.cased_like(word.form, form.text))
+                self.in_place_of(word, form)
                 for form in self.alike(word, "".join(feature.partition("[")[1:]))
-                if form.free
+                if form.usable
                 and not overlap(form.features.get(feature, right), right)
                 and compatible(form.features, rest)
             ]
@@ -114,7 +123,7 @@ class Lexicon:
 
     def analyses(self, word: Word, form: str) -> list[tuple[Features, int]]:
         """Each that this form of the word's lemma has, with its uses."""
-        return self._analyses.get((word.lemma, form.casefold()), [])
+        return self._analyses.get(self._key(word.lemma, form), [])
 
     def attests(self, word: Word, form: str, feature: str, wanted: Features) -> bool:
         """Whether this form of the word's lemma ever has `wanted`'s value and fits its others."""
@@ -155,6 +164,11 @@ class Lexicon:
         matching = sum(n for value, n in fitting if overlap(value, wanted[feature]))
         return matching, sum(n for _, n in fitting)
 
+    def in_place_of(self, word: Word, form: Form) -> Form:
+        """With the word's capitals, unless it has its own, as English "I" has."""
+        keeps = form.text == word.lemma and form.text[0].isupper() and not _is_shouted(word.form)
+        return form if keeps else form._replace(text=self.cased_like(word.form, form.text))
+
     def cased_like(self, model: str, form: str) -> str:
         if _is_shouted(model):
             return form.upper()
@@ -175,7 +189,7 @@ def _without_slips(words: Sequence[Word]) -> Iterator[Word]:
     for word in words:
         form = word.form.casefold()
         rarer = min(forms[word.lemma, form], cells[word.lemma, word.analysis])
-        if both[word.lemma, form, word.analysis] >= _SLIP * rarer:
+        if both[word.lemma, form, word.analysis] >= SLIP * rarer:
             yield word
 
 

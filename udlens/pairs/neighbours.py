@@ -7,20 +7,18 @@ either with no knowledge of agreement.
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import lru_cache
 from itertools import pairwise
 
-from udlens.pairs.lexicon import Form, Lexicon
+from udlens.pairs.lexicon import SLIP, Form, Lexicon
 from udlens.pairs.words import Tree, Word, compatible
 
 #: Two words fuse if they are written together at least this often.
 _FUSED = 0.5
 #: A form that goes by sound suits a beginning if it has this share of its variants' uses there.
 _SUITED = 0.75
-#: A form avoids a letter if it would so seldom be missing there by chance.
-_BY_CHANCE = 0.001
-#: It counts as missing with under this many uses for each of its variants', as in "le onze".
-_STRAY = 0.05
+#: A form goes by sound if the beginnings after it and after its variants overlap less than this.
+_APART = 0.25
+#: A first letter decides if it has been seen with this many second ones.
 _SECOND_LETTERS = 4
 
 #: A form's uses before each beginning, and those of its variants.
@@ -31,15 +29,13 @@ class Neighbours:
     def __init__(self, trees: Iterable[Tree], lexicon: Lexicon) -> None:
         self._lexicon = lexicon
         self._met, self._fused = Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
-        #: By lemma, form and analysis.
-        self._before = defaultdict[tuple[str, str, str], Counter[str]](Counter)
+        self._before = defaultdict[tuple[str, ...], Counter[str]](Counter)
         self._by_sound = dict[tuple[str, ...], _Uses | None]()
         for first, second in (two for tree in trees for two in pairwise(tree.words)):
             self._met[_meeting(first, second)] += 1
             if first.joined[1]:
                 self._fused[_meeting(first, second)] += 1
-            uses = self._before[first.lemma, first.form.casefold(), first.analysis]
-            uses.update(_beginnings(second.form))
+            self._before[_use(first)][_beginning(second)] += 1
 
     def clash(self, tree: Tree, changes: Mapping[int, Word]) -> str:
         """Why the words that are put at these places do not go with their neighbours, if not."""
@@ -50,8 +46,8 @@ class Neighbours:
             first, second = changes.get(place, old), changes.get(place + 1, following)
             if self._fused[key := _meeting(first, second)] >= _FUSED * self._met[key] > 0:
                 return "two words would have to fuse"
-            as_before = first is old and _beginnings(second.form) == _beginnings(following.form)
-            if not as_before and not self._suits(first, second.form):
+            as_before = first is old and _beginning(second) == _beginning(following)
+            if not as_before and not self._suits(first, _beginning(second)):
                 return "the next sound may ask for another form"
         return ""
 
@@ -62,39 +58,38 @@ class Neighbours:
     def _same(self, word: Word) -> list[Form]:
         return [f for f in self._lexicon.alike(word) if compatible(f.features, word.features)]
 
-    def _suits(self, word: Word, following: str) -> bool:
-        if (key := (word.lemma, word.upos, word.analysis, word.form)) not in self._by_sound:
+    def _suits(self, word: Word, start: str) -> bool:
+        if (key := _use(word)) not in self._by_sound:
             self._by_sound[key] = self._uses_if_by_sound(word)
         if not (uses := self._by_sound[key]):
             return True
         own, others = uses
-        start = following.casefold()[:2]
-        if not own[start] + others[start]:
-            # Italian "lo" goes with "st" and not with "se", so one letter must be seen to decide.
-            start = start[0]
-            if sum(known[:-1] == start for known in own) < _SECOND_LETTERS:
-                return False
-        return own[start] >= _SUITED * (own[start] + others[start])
+        if own[start] + others[start]:
+            return own[start] >= _SUITED * (own[start] + others[start])
+        # Italian "lo" goes with "st" and not with "se", so one letter must be seen to decide.
+        mine, theirs = (sum(known[0] == start[0] for known in side) for side in uses)
+        return mine >= max(_SECOND_LETTERS, _SUITED * (mine + theirs))
 
     def _uses_if_by_sound(self, word: Word) -> _Uses | None:
-        """A form goes by sound if it avoids a letter, or shares none with its variants."""
         own, others = Counter[str](), Counter[str]()
         for form in self._same(word):
             side = own if form.text.casefold() == word.form.casefold() else others
-            side.update(self._before.get((word.lemma, form.text.casefold(), form.analysis), {}))
-        letters = [start for start in others if len(start) == 1]
-        if not letters:
+            side.update(self._before.get(_use(as_form(word, form)), {}))
+        if others.total() <= SLIP * own.total():
             return None
-        rest = others[""] / (own[""] + others[""])
-        avoids = any(
-            own[start] < _STRAY * others[start] and rest ** others[start] < _BY_CHANCE
-            for start in others
-        )
-        return (own, others) if avoids or not any(map(own.get, letters)) else None
+        totals = own.total() or 1, others.total()
+        shared = sum(min(own[start] / totals[0], n / totals[1]) for start, n in others.items())
+        return (own, others) if shared < _APART else None
 
 
 def as_form(word: Word, form: Form) -> Word:
     return replace(word, form=form.text, analysis=form.analysis, features=form.features)
+
+
+def _use(word: Word) -> tuple[str, ...]:
+    """The relation of a pronoun stands for the case that it may not be annotated with."""
+    relation = word.base if word.upos == "PRON" else ""
+    return word.lemma, word.upos, word.form.casefold(), word.analysis, relation
 
 
 def _meeting(first: Word, second: Word) -> tuple[str, ...]:
@@ -103,7 +98,5 @@ def _meeting(first: Word, second: Word) -> tuple[str, ...]:
     return name.casefold(), first.upos, second.form.casefold(), second.upos
 
 
-@lru_cache(1 << 16)
-def _beginnings(form: str) -> tuple[str, ...]:
-    """Its first two letters, its first, and none."""
-    return tuple(dict.fromkeys(form.casefold()[:length] for length in (2, 1, 0)))
+def _beginning(word: Word) -> str:
+    return word.form.casefold()[:2]

@@ -68,15 +68,14 @@ class Readings:
         rivals = tree.dependents(subject, "appos", "flat")
         rivals += [head] if head.upos in (*NOUNS, "PRON", "NUM") else []
         rivals += tree.dependents(head, "xcomp") if head.upos == "AUX" else []
-        plural = not subject.may_be("Number", "Sing") and not subject.is_personal
         return first_reason({
             "a collective subject": feature == "Number" and self._is_collective(tree, subject),
             "the other form may agree with another word": any(
                 word.may_be(feature, value) for word in rivals
             ),
             "the other form may be a subjunctive": _may_be_subjunctive(tree, head, form),
-            'the subject may stand with a silent "we" or "you"': (
-                feature == "Person" and self._drops_subjects and plural
+            'the subject may stand with a silent "I", "we" or "you"': (
+                feature == "Person" and self._drops_subjects and _may_stand_apart(link)
             ),
             "the subject may be read as an object": self._may_be_object(link, head),
         })  # fmt: skip
@@ -139,6 +138,14 @@ class Readings:
     def _contrasts(self, word: Word, feature: str, value: str) -> bool:
         forms = self._lexicon.other_forms(word, feature, word.features)
         return any(overlap(form.features[feature], value) for form in forms)
+
+
+def _may_stand_apart(link: Link) -> bool:
+    """As in "we Greeks", or as a name that is called out."""
+    subject = link.controller
+    called = subject.upos == "PROPN" or link.target.place < subject.place
+    bare = not link.tree.dependents(subject, "det")
+    return not subject.is_personal and (not subject.may_be("Number", "Sing") or (called and bare))
 
 
 def _governs_a_plural(tree: Tree, noun: Word) -> bool:
