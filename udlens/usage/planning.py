@@ -46,7 +46,7 @@ def plan(
 ) -> tuple[list[Experiment], list[Row]]:
     """The experiments, and a row for each phenomenon and reason for which pairs are left out."""
     pairs = sample(pairs, None, seed, phenomena=phenomena)
-    experiments, rows, all_left = [], [], _LeftOut(list)
+    experiments, skipped, rows, all_left = [], [], [], _LeftOut(list)
     for language, members in grouped(pairs, lambda pair: pair.language).items():
         named = grouped(members, lambda pair: pair.phenomenon)
         for phenomenon in sorted(named, reverse=True):
@@ -57,7 +57,7 @@ def plan(
                 experiments.append(_experiment(names, values, cases, most, folds))
             except Unfit as reason:
                 left[str(reason)] += [case.pair for case in cases]
-                log.warning("%s is left out: too few of its pairs can be edited.", _title(names))
+                skipped.append(_title(names))
             for why, lost in filter(lambda item: item[1], left.items()):
                 first = min(lost, key=lambda pair: pair.line)
                 example = {"line": first.line, "sentence_good": first.good}
@@ -71,6 +71,8 @@ def plan(
         )
     if lost_count := sum(map(len, all_left.values())):
         log.warning("%d of %d pairs are left out: %s.", lost_count, len(pairs), _account(all_left))
+    if skipped:
+        log.warning("Too few pairs remain for %s.", ", ".join(skipped))
     for experiment in experiments:
         _announce(experiment)
     return experiments, rows
