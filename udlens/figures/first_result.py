@@ -1,6 +1,7 @@
 """One figure of three runs on a model: what can be read, what it prefers, and what it uses."""
 
 from dataclasses import replace
+from textwrap import fill
 
 from matplotlib.figure import Figure
 
@@ -33,6 +34,7 @@ def first_result_figure(name: str, layers: Rows, phenomena: Rows, interventions:
     figure, axes = canvas(1, len(charts), (4.1, 4.0))
     for axis, chart in zip(axes, charts, strict=True):
         key = draw(axis, chart, bands=not chart.y.names)
+        axis.title.set_text(fill(axis.get_title(), 36))
         labels = [_LABELS.get(label, label) for label in key]
         legend(axis, [*key.values()], labels, loc="upper center", bbox_to_anchor=(0.5, -0.2))
     return figure

@@ -1,10 +1,11 @@
 """Figures of what a model uses: what edits do to its judgements of minimal pairs."""
 
 from dataclasses import replace
+from textwrap import fill
 
 from matplotlib.figure import Figure
 
-from udlens._util.tables import Rows, grouped
+from udlens._util.tables import Row, Rows, grouped
 from udlens.figures.chart import Axis, Chart, Style, styles_for
 from udlens.figures.plotting import plot
 from udlens.figures.readings import Reading, plain_rows, series_of
@@ -24,13 +25,14 @@ def _readings(rows: Rows) -> list[Reading]:
 
 
 def by_phenomenon(rows: Rows) -> dict[str, list]:
-    """By each experiment's name, which has its language if there are several."""
-    languages = [own if isinstance(own := row.get("language"), str) else "" for row in rows]
-    several, found = len({*languages}) > 1, dict[str, list]()
-    for language, row in zip(languages, plain_rows(rows), strict=True):
-        name = row.get("phenomenon") or f"{row.get('relation')}_{row.get('feature')}"
-        found.setdefault(f"{language} {name}".strip() if several else str(name), []).append(row)
-    return found
+    """By each experiment's language and phenomenon."""
+
+    def name(row: Row) -> str:
+        language = row["language"] if isinstance(row.get("language"), str) else ""  # or NaN
+        phenomenon = row.get("phenomenon") or f"{row.get('relation')}_{row.get('feature')}"
+        return f"{language} {phenomenon}".strip()
+
+    return grouped(plain_rows(rows), name)
 
 
 def usage_charts(name: str, rows: Rows, named_controls: bool = False) -> list[Chart]:
@@ -63,7 +65,14 @@ def interventions_figure(rows: Rows) -> Figure:
     """
     phenomena = by_phenomenon(rows).items()
     charts = [chart for name, own in phenomena for chart in usage_charts(name, own)]
-    return plot(charts, len(_POSITIONS), (5.0, 3.7), bands=True, explained=[_READ, _CONTROLS])
+    return _plot(charts, len(_POSITIONS), _READ, _CONTROLS)
+
+
+def _plot(charts: list[Chart], columns: int, *explained: Style) -> Figure:
+    figure = plot(charts, columns, (5.0, 3.7), bands=True, explained=explained)
+    for axis in figure.axes:
+        axis.title.set_text(fill(axis.get_title(), 50))
+    return figure
 
 
 def silencing_charts(rows: Rows) -> list[Chart]:
@@ -87,4 +96,4 @@ def silencing_charts(rows: Rows) -> list[Chart]:
 def silencing_figure(rows: Rows) -> Figure:
     """Show what a model loses without each layer's top units, from `tables/silencing.csv`."""
     charts = silencing_charts(rows)
-    return plot(charts, min(2, len(charts)), (5.0, 3.7), bands=True)
+    return _plot(charts, min(2, len(charts)))
