@@ -18,6 +18,8 @@ from udlens.embeddings.lookup import DEFAULT_EMBEDDINGS, open_language_model
 from udlens.embeddings.source import EmbeddingSource, short_hash
 from udlens.jobs import Inputs, Layers, mined_pairs
 from udlens.pairs import files, mining
+from udlens.pairs.columns import SEGMENTED
+from udlens.pairs.records import Pair
 from udlens.runtime.language_model import LanguageModel
 from udlens.runtime.spec import LoadingSpec
 from udlens.treebank import Treebank, load_treebank
@@ -97,7 +99,7 @@ class StudyDataModule(RunsAModel):
         """All treebanks as one."""
         return join_treebanks(self.parts)
 
-    def _chosen(self, most: int | None = None, seed: int = 1, **filters: Any) -> list[files.Pair]:
+    def _chosen(self, most: int | None = None, seed: int = 1, **filters: Any) -> list[Pair]:
         with self.heard:
             if self._files:
                 found = files.read_pairs(files.find_files(self._files))
@@ -106,7 +108,7 @@ class StudyDataModule(RunsAModel):
             return files.sample(found, most, seed, **self._filters, **filters)
 
     @cached_property
-    def pairs(self) -> list[files.Pair]:
+    def pairs(self) -> list[Pair]:
         return self._chosen()
 
     def _inputs(self, layers: Layers, **more: Any) -> Inputs:
@@ -130,10 +132,10 @@ class StudyDataModule(RunsAModel):
         """A hash of the data, by which runs can be seen to be comparable."""
         return {"pairs": short_hash([*map(self._scored, self.pairs)])}
 
-    def _scored(self, pair: files.Pair) -> list[Any]:
+    def _scored(self, pair: Pair) -> list[Any]:
         """All of a pair that its score depends on, and the result that it counts towards."""
         name = f"{pair.language} {pair.phenomenon}" if pair.language else pair.phenomenon
-        words = filter(None, map(pair.about.get, files.SEGMENTED))
+        words = filter(None, map(pair.about.get, SEGMENTED))
         prefix = [{"prefix": pair.prefix}] if pair.prefix else []
         return [name, pair.good, pair.bad, *words, *prefix]
 
@@ -177,7 +179,7 @@ class CausalDataModule(StudyDataModule):
     def fingerprints(self) -> dict[str, str]:
         return super().fingerprints() | (split_fingerprints(self.treebank) if self.parts else {})
 
-    def _scored(self, pair: files.Pair) -> list[Any]:
+    def _scored(self, pair: Pair) -> list[Any]:
         return [*super()._scored(pair), pair.counterfactual, *map(pair.about.get, COLUMNS_READ)]
 
 
@@ -212,7 +214,7 @@ class JudgeDataModule(StudyDataModule):
         self._sample, self._phenomena, self.layers = (max_pairs, sample_seed), phenomena, layers
 
     @cached_property
-    def pairs(self) -> list[files.Pair]:
+    def pairs(self) -> list[Pair]:
         return self._chosen(*self._sample, phenomena=self._phenomena)
 
     def inputs(self) -> Inputs:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from udlens.pairs.files import pairs_of
+from udlens.pairs.records import pairs_of
 from udlens.text.spacing import written
 from udlens.usage.locating import Unfit, locate
 

@@ -13,8 +13,8 @@ from udlens._util.errors import UdlensError
 from udlens._util.progress import progress
 from udlens._util.tables import Tables
 from udlens.embeddings.source import EmbeddingSource
-from udlens.pairs.files import Pair, pairs_of
 from udlens.pairs.mining import MAX_WORDS, mine
+from udlens.pairs.records import Pair, pairs_of
 from udlens.runtime.language_model import LanguageModel
 from udlens.treebank import Treebank
 

@@ -12,7 +12,7 @@ from test_language_models import with_mask
 from udlens.embeddings import LoadingSpec
 from udlens.embeddings.lookup import open_language_model
 from udlens.jobs import Inputs, mined_pairs
-from udlens.pairs.files import pairs_of
+from udlens.pairs.records import pairs_of
 from udlens.runtime import head
 from udlens.runtime.texts import Texts
 from udlens.runtime.windows import Windows

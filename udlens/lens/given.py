@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from udlens.pairs import files, mining, sheets
+from udlens.pairs.records import Pair, pairs_of
 from udlens.treebank import Treebank, load_treebank
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ def loaded_treebank(treebank: str | Path | Treebank) -> Treebank:
     return treebank
 
 
-def given_pairs(given: Pairs) -> list[files.Pair]:
+def given_pairs(given: Pairs) -> list[Pair]:
     from pandas import DataFrame
 
     if isinstance(given, DataFrame | Mapping):
@@ -32,11 +33,11 @@ def given_pairs(given: Pairs) -> list[files.Pair]:
         # An index with a name of its own, as set_index leaves, is a column too.
         frame = frame.reset_index([n for n in frame.index.names if n and n not in frame.columns])
         rows = enumerate([list(frame.columns), *frame.to_numpy(object).tolist()])
-        return files.pairs_of(sheets.table_records(rows, "<pairs>"), "<pairs>", "pairs")
+        return pairs_of(sheets.table_records(rows, "<pairs>"), "<pairs>", "pairs")
     items: list[Any] = [given] if isinstance(given, str | Path) else list(given)
     if items and all(isinstance(item, str | Path) for item in items):
         return files.read_pairs(files.find_files(items))
-    return files.pairs_of(enumerate(map(_record, items), 1), "<pairs>", "pairs")
+    return pairs_of(enumerate(map(_record, items), 1), "<pairs>", "pairs")
 
 
 def _record(item: object) -> Mapping[str, Any]:

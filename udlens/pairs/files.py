@@ -12,11 +12,9 @@ from pathlib import Path
 from udlens._util.errors import UdlensError, require_at_least
 from udlens._util.lists import listed
 from udlens._util.tables import grouped
-from udlens.pairs.columns import SEGMENTED, language_name, set_aside
+from udlens.pairs.columns import language_name, set_aside
 from udlens.pairs.records import Pair, pairs_of
 from udlens.pairs.sheets import holds_pairs, read_sheets, source_of
-
-__all__ = ["SEGMENTED", "Pair", "find_files", "name_of", "pairs_of", "read_pairs", "sample"]
 
 log = logging.getLogger(__name__)
 

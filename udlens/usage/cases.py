@@ -18,7 +18,7 @@ import numpy as np
 
 from udlens._util.tables import Row, numbered
 from udlens.embeddings import Alignment
-from udlens.pairs.files import Pair
+from udlens.pairs.records import Pair
 from udlens.runtime.language_model import LanguageModel
 from udlens.runtime.texts import Asked, Queries, Texts, starts_of
 from udlens.usage.locating import Located, Unfit

@@ -11,7 +11,8 @@ from os.path import commonprefix
 from typing import NamedTuple
 
 from udlens._util.errors import FormatError, UdlensError
-from udlens.pairs.files import SEGMENTED, Pair
+from udlens.pairs.columns import SEGMENTED
+from udlens.pairs.records import Pair
 from udlens.runtime.language_model import LanguageModel
 from udlens.text.chat import Chat
 from udlens.text.spacing import Span, is_unspaced, spans_of

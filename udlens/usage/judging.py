@@ -27,7 +27,7 @@ from udlens.embeddings.source import short_hash
 from udlens.jobs import Inputs, Study
 from udlens.pairs import scores
 from udlens.pairs.columns import NAMES, plain
-from udlens.pairs.files import Pair
+from udlens.pairs.records import Pair
 from udlens.runtime.sites import choose_layers
 from udlens.runtime.texts import Texts, starts_of
 from udlens.storage.runs import at_layer

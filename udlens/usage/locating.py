@@ -16,7 +16,8 @@ from itertools import accumulate, pairwise
 from os.path import commonprefix
 from typing import NamedTuple
 
-from udlens.pairs.files import SEGMENTED, Pair
+from udlens.pairs.columns import SEGMENTED
+from udlens.pairs.records import Pair
 from udlens.text.spacing import SpacedWords, Span, is_unspaced, spans_of
 from udlens.usage.cutting import after_prefix
 

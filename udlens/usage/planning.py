@@ -12,7 +12,8 @@ import numpy as np
 
 from udlens._util.errors import UdlensError
 from udlens._util.tables import Row, grouped
-from udlens.pairs.files import Pair, sample
+from udlens.pairs.files import sample
+from udlens.pairs.records import Pair
 from udlens.runtime.language_model import LanguageModel
 from udlens.usage.cases import Case, Experiment, Fold, cases_of, value_of
 from udlens.usage.locating import Located, Unfit, locate
