@@ -295,7 +295,8 @@ def causal(path, model):
         {"relation": "nsubj", "feature": "Number", "layer": layer, "position": position}
         | {"method": "means", "readable": 0.97, "unedited_accuracy": 0.99, "control_accuracy": 0.98}
         | {"accuracy": right, "accuracy_low": right - 0.05, "accuracy_high": right + 0.01}
-        | {"net_effect": 1 - right, "same_position": 0, "pairs": 60}
+        | {"net_effect": 1 - right, "net_effect_low": 0.9 - right}
+        | {"same_position": 0, "pairs": 60}
         for layer, left in enumerate((0.4, 0.3, 0.6, 0.9, 0.99))
         for position, right in (("controller", left), ("prediction", 1.2 - left))
     ]

@@ -82,8 +82,13 @@ def test_the_controller_and_the_target(pair, columns, expected):
         (TWICE, {"controller": "do"}, "not in the sentence"),
         (TWICE, {"controller": "barks"}, "not in the sentence"),
         ((*TWICE, "These dogs near the dog barks."), {}, "not one changed word"),
+        ((*TWICE, TWICE[1]), {}, "not one changed word"),
+        # The sentences were edited, and the other columns were left as they were.
+        (("this cat", "these cat", "this dogs"), {"controller": "dog"}, "not in the sentence"),
+        (("He said Al runs", "He said Al run", "He said they runs"),
+         {"controller": "he", "controller_start": 8}, "do not point to the controller"),
     ],
-)
+)  # fmt: skip
 def test_nothing_is_guessed(pair, columns, reason):
     with pytest.raises(Unfit, match=reason):
         located(*pair, **columns)
@@ -113,6 +118,9 @@ def test_a_decoder_gets_the_earlier_word_as_the_controller(pair, expected, count
         (("Is the dog", "Are the dog", "Is the dogs"), {"relation": "nsubj"}, "verb comes before"),
         (("this dog", "these dog"), {}, "no sentence_counterfactual"),
         (("this dog ran", "these dog ran", "this dog runs"), {}, "no other form"),
+        (("this dog ran", "these dog ran", "this big dogs ran"), {}, "no other form"),
+        (("this dog.", "these dog.", "this dogs, which ran."), {}, "no other form"),
+        (("this dog ran", "these dog ran", "this dogs, ran"), {}, "no other form"),
         (("le petit dog", "les petit dog", "le petits dogs"), {}, "a word between"),
     ],
 )

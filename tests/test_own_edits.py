@@ -45,10 +45,10 @@ def edited(given, **options):
     return intervene(model, given, **options)
 
 
-def planned(given):
+def planned(given, most=40, folds=2):
     opened = open_language_model(LoadingSpec(), *planted())[1]
     with opened.running("cpu"):
-        (experiment,), _ = plan(opened, given_pairs(given), None, 40, 2, seed=1)
+        (experiment,), _ = plan(opened, given_pairs(given), None, most, folds, seed=1)
     return experiment, opened.transformer.tokenizer
 
 
@@ -105,15 +105,31 @@ def test_the_same_items_give_the_same_figures_however_they_are_written(changed, 
     assert {*found.pairs.turned} == {changed is backwards}
 
 
-@pytest.mark.parametrize("link", ["pair_id", "sentence_counterfactual"])
+@pytest.mark.parametrize("link", ["pair_id", "sentence_counterfactual", "Item"])
 def test_an_items_variants_are_never_fitted_and_measured_apart(link):
     table = stimuli().assign(twin=lambda own: own.pair_id)
+    if link == "Item":  # beside a number for each row, which is what udlens calls the pair_id
+        table = table.assign(ID=table.index, Item=table.pair_id)
     unlinked = {"pair_id", "sentence_counterfactual"} - {link}
     experiment, _ = planned(table.drop(columns=[*unlinked]))
     twins = [case.pair.about["twin"] for case in experiment.cases]
     for fold in experiment.folds:
         assert {twins[i] for i in fold.fitted}.isdisjoint(twins[i] for i in fold.held)
     assert len({*experiment.clusters}) == len({*twins}) < len(twins)
+
+
+@pytest.mark.parametrize("given, most, folds", [(20, 40, 3), (22, 40, 2), (90, 20, 3), (90, 22, 2)])
+def test_no_pair_is_lost_to_the_number_of_folds(given, most, folds):
+    table = stimuli().drop(columns=["pair_id", "sentence_counterfactual"])[:given]
+    experiment, _ = planned(table, most, folds)
+    assert len(experiment.held) == min(given, most)
+    assert {experiment.labels[fold.held].mean() for fold in experiment.folds} == {0.5}
+
+
+def test_a_value_that_lists_several_is_no_third_value():
+    table = stimuli()
+    table.loc[0, "value_good"] = "one,many"
+    assert planned(table)[0].values == ("many", "one")
 
 
 def test_the_arbitrary_pieces_say_nothing_of_the_value():
@@ -153,6 +169,7 @@ def test_each_pair_that_cannot_be_edited_is_counted_under_its_reason(caplog):
         (lambda table: table.assign(value_good=["a", "b", "c"] * 30), "value_bad is missing"),
         (lambda table: table.assign(pair_id=1), "share no sentence and no pair_id"),
         (lambda table: table[:18], "fewer than 10"),
+        (lambda table: table.assign(value_bad="few"), "90 as any two values have fewer than 10"),
     ],
 )
 def test_a_refusal_says_what_is_missing(changed, cause):

@@ -64,7 +64,7 @@ def ridge_scores(vectors, folds, labels):
 
 @pytest.mark.parametrize("units", [12, 150])
 def test_the_probes_of_all_layers_and_folds_are_those_of_scikit_learn(units, monkeypatch):
-    monkeypatch.setattr("udlens.usage.linear._AT_ONCE", [4 * 90 * units])
+    monkeypatch.setattr("udlens.usage.linear.at_once", lambda *_, **__: 4)
     rng = np.random.default_rng(0)
     labels, folds = (rng.random(120) < 0.3).astype(int), [np.arange(90), np.arange(70, 120)]
     vectors = rng.normal(size=(3, 120, units)) + rng.normal(size=(3, 120, 1))

@@ -13,6 +13,7 @@ from test_report import blocks, column, said, views
 from udlens.lens import compare
 from udlens.report.export import csv_text
 from udlens.report.terms import Glossary
+from udlens.report.usage import _finding
 from udlens.report.writing import sections
 from udlens.results import read_results
 from udlens.studies import STUDIES
@@ -94,13 +95,27 @@ def test_the_opening_has_a_finding_for_each(folder):
     text = said(folder)
     for finding in (
         "first prefers the grammatical sentence in 90.0% of 40 minimal pairs, and second in 50.0%",
-        "at layer 1, where it leaves 30% right. So the model uses the feature there. At layer 3",
+        "at layer 1, where it leaves 30% right. The margin falls by 0.70 nats beyond its control. "
+        "So the model uses the feature there. At layer 3",
         "(layer 2, head 5) finds 80% of dev's arcs of the relation “amod”",
         "second is 1.0 points ahead of first in dev LAS, which may be chance",
         "goes from 68.0% at step 100 to 75.0% at step 2,000.",
         "trained on Hungarian-Szeged have a test LAS of 32.0% on Tamil-TTB",
     ):
         assert finding in text
+
+
+@pytest.mark.parametrize(
+    ("low", "layers", "claimed"),
+    [(-0.1, 1, False), (0.1, 1, True), (0.1, 12, False), (0.5, 12, True), (None, 1, False)],
+)
+def test_a_feature_is_called_used_only_if_the_best_edit_beats_chance(folder, low, layers, claimed):
+    row = {"position": "controller", "method": "means", "pairs": 24, "net_effect": 1, "readable": 1}
+    row |= {"accuracy": 22 / 24, "accuracy_high": 0.98, "control_accuracy": 1}
+    row |= {"unedited_accuracy": 1} | ({} if low is None else {"net_effect_low": low})
+    (run,) = read_results([folder / "edits"]).runs
+    text = _finding(run, "first", "Number", [row | {"layer": n} for n in range(layers)])
+    assert ("So the model uses" in text, "may be chance" in text) == (claimed, not claimed)
 
 
 def test_a_right_to_left_sentence_is_drawn_from_the_right(found):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from udlens._util.measure import PERCENT, Measure
-from udlens._util.tables import Rows
+from udlens._util.tables import Row, Rows
 from udlens.figures.usage import by_phenomenon, silencing_charts, usage_charts
 from udlens.report.blocks import Block, Figure, Pane, Section, Table, with_values
 from udlens.report.cells import Column, Columns, counting, row_cells
@@ -12,6 +12,7 @@ from udlens.report.detail import Detail
 from udlens.results import Run
 from udlens.results.across import model_names
 from udlens.results.measures import EFFECT, P_VALUE
+from udlens.stats.significance import ALPHA
 from udlens.storage.runs import columns_of
 
 _FIGURES = ("layer", "readable", "accuracy", "unedited_accuracy", "net_effect", "same_position")
@@ -93,18 +94,27 @@ def _silencing(run: Run) -> list[Block]:
     return with_values("Silenced units", silencing_charts(rows), caption, _values(rows, columns))
 
 
+def _is_beyond_chance(row: Row, tried: int) -> bool:
+    """Whether the net effect's interval is above 0, once widened for the best of so many edits."""
+    from scipy.special import stdtrit
+
+    usual, strict = stdtrit(row.get("pairs", 0) - 1, [1 - ALPHA / 2, 1 - ALPHA / 2 / tried])
+    half = row["net_effect"] - row.get("net_effect_low", math.nan)
+    return row["net_effect"] > half * strict / usual
+
+
 def _finding(run: Run, model: str, name: str, rows: Rows) -> str:
     """The strongest edit, against the same at the highest layer from which the model runs on."""
     own = [row for row in rows if row["position"] == "controller"] or rows
     best = max(own, key=lambda row: row["net_effect"])
     text = (
         f"On {run.treebank}, {model} chooses the right form ({name}) in "
-        f"{best['unedited_accuracy']:.0%} of pairs. Editing the controlling word's "
-        f"{best.get('feature', 'value')} has most effect at layer {best['layer']:.0f}, where it "
-        f"leaves {best['accuracy']:.0%} right."
+        f"{best['unedited_accuracy']:.0%} of pairs. An edit at the controlling word has most "
+        f"effect at layer {best['layer']:.0f}, where it leaves {best['accuracy']:.0%} right. "
+        f"The margin falls by {best['net_effect']:.2f} nats beyond its control"
     )
-    if best.get("accuracy_high", 1) < best.get("control_accuracy", 0):
-        text += " So the model uses the feature there."
+    beyond_chance = _is_beyond_chance(best, len(own))
+    text += ". So the model uses the feature there." if beyond_chance else ", which may be chance."
     top = run.info.get("depth") or max(row["layer"] for row in own)
     later = [r for r in own if r["method"] == best["method"] and best["layer"] < r["layer"] < top]
     if last := max(later, key=lambda row: row["layer"], default=None):

@@ -18,6 +18,7 @@ import numpy as np
 
 from udlens._util.tables import Row, numbered
 from udlens.embeddings import Alignment
+from udlens.pairs import columns
 from udlens.pairs.records import Pair
 from udlens.runtime.language_model import LanguageModel
 from udlens.runtime.texts import Asked, Queries, Texts, starts_of
@@ -70,7 +71,9 @@ class Case:
         in_prefix = self.located.controller[0] < len(pair.prefix)
         sentences = filter(None, (pair.good, pair.bad, pair.counterfactual))
         marks: set[tuple] = {(pair.prefix if in_prefix else "", text) for text in sentences}
-        marks |= {(key, about.get("file"), about[key]) for key in _IDS if key in about}
+        marks |= {
+            (key, about.get("file"), about[key]) for key in about if columns.plain(key) in _IDS
+        }
         if "sent_id" in about:  # which may begin anew in each split
             marks.add(tuple(map(about.get, ("file", "treebank", "split", "sent_id"))))
         return marks
@@ -226,6 +229,6 @@ def _texts(
         sides[ids][side] = asked
         own = places.setdefault(ids, {"controller": len(model.prefix) + edited[side]})
         own.update({} if side in owners[:number] else {"prediction": asked[0][0]})
-    texts = [Text(ids, *sides[ids], places[ids]) for ids in sides]  # type: ignore[call-arg, arg-type]
+    texts = [Text(ids, good, bad, places[ids]) for ids, (good, bad) in sides.items()]
     texts.sort(key=lambda text: ("prediction" not in text.places, len(text.ids), text.ids))
     return texts

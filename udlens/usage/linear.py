@@ -12,12 +12,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from udlens._util.devices import at_once
 from udlens._util.transfers import to_device
 
 Fit = Callable[[Tensor, Tensor], Sequence[Tensor]]
 
-#: The numbers in the vectors of the problems that are solved together, on a CPU and elsewhere.
-_AT_ONCE = 2**21, 2**26
+#: What a fit holds for each number of its vectors: eight copies in float64.
+_BYTES = 64
 #: As scikit-learn's `C`, for vectors whose variance over all units is 1.
 _LOGISTIC_C = 30
 _NEWTON_STEPS = 12
@@ -40,9 +41,9 @@ def for_each_fold(
         padded[:, fold, : len(own)] = own, 2 * known - 1
     (rows, signs), flat = to_device(padded, vectors.device), vectors.flatten(0, -3)
     problems = torch.arange(len(flat) * len(cases), device=vectors.device)
-    size = _AT_ONCE[not vectors.is_cpu] // (rows.shape[1] * flat.shape[2])
+    size = at_once(_BYTES * rows.shape[1] * flat.shape[2], vectors.device, cpu_bytes=2**27)
     found = []
-    for part in problems.split(max(1, size)):
+    for part in problems.split(size):
         sites, folds = part // len(cases), part % len(cases)
         found.append(fit(flat[sites[:, None], rows[folds]].double(), signs[folds].double()))
     shape = (*vectors.shape[:-2], len(cases))

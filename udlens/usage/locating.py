@@ -21,6 +21,10 @@ from udlens.pairs.records import Pair
 from udlens.text.spacing import SpacedWords, Span, is_unspaced, spans_of
 from udlens.usage.cutting import after_prefix
 
+_FOLLOWS = "the controller follows its target"
+#: The Unicode categories of a word's characters.
+_IN_WORDS = ("L", "M", "N", "Cf")
+
 
 class Unfit(Exception):
     """A pair cannot serve, for the reason that this gives."""
@@ -83,13 +87,14 @@ class Located:
         if _is_subject(self.pair):
             raise Unfit("the verb comes before its subject")
         if not self.counterfactual:
-            raise Unfit("the controller follows its target, with no sentence_counterfactual")
+            raise Unfit(f"{_FOLLOWS}, with no sentence_counterfactual")
         inside = [own for own in self.counterfactual if start <= own.start <= own.end <= end]
-        if len(inside) != 1 or not inside[0].text.strip():
-            raise Unfit("the controller follows its target, and has no other form")
+        # A counterfactual that was not edited with its sentence has other words there too.
+        if len(inside) != 1 or not _is_another_form(self.text, inside[0]):
+            raise Unfit(f"{_FOLLOWS}, and the counterfactual has no other form of just that word")
         # That word would decide the noun's form, whatever an edit made of the first one.
         if any(own.touches((target.end, start)) for own in self.counterfactual):
-            raise Unfit("the controller follows its target, and a word between shows the value")
+            raise Unfit(f"{_FOLLOWS}, and the counterfactual changes a word between")
         form = self.text[start : inside[0].start] + inside[0].text + self.text[inside[0].end : end]
         earlier = [change for change in self.counterfactual if change.end <= target.start]
         return replace(
@@ -115,12 +120,21 @@ def _is_subject(pair: Pair) -> bool:
     return relation.startswith("nsubj") or pair.about.get("category") == "subject_verb_agreement"
 
 
+def _is_another_form(text: str, change: Change) -> bool:
+    """Whether it leaves a word there, and adds or removes no space and no punctuation."""
+    old, new = (
+        [c for c in side if not unicodedata.category(c).startswith(_IN_WORDS)]
+        for side in (text[change.start : change.end], change.text)
+    )
+    return bool(change.text) and old == new
+
+
 @cache
 def _kind(character: str) -> str:
     """A space, `w` for part of a word, or `x` for a character that stands alone."""
     if character.isspace():
         return " "
-    in_word = unicodedata.category(character).startswith(("L", "M", "N", "Cf"))
+    in_word = unicodedata.category(character).startswith(_IN_WORDS)
     return "w" if in_word and not is_unspaced(character) else "x"
 
 
@@ -170,7 +184,7 @@ def _target(pair: Pair, good: str, bad: str) -> Change:
     if not all(counts):
         raise Unfit("one sentence has a word that the other lacks")
     if not named and (len(changes) > 1 or max(counts) > 1):
-        raise Unfit("the sentences differ in more than one word")
+        raise Unfit("the sentences differ in more than one word or place")
     return Change(start, end, form)
 
 
@@ -192,26 +206,28 @@ def _named_targets(pair: Pair, good: str, bad: str) -> Iterator[Span]:
 
 def _controller(pair: Pair, text: str, target: Change, changes: Sequence[Change]) -> Span:
     name = pair.about.get("controller", "")
-    found = [span for span in _occurrences(pair, text, name) if not target.touches(span)]
-    if len(found) > 1:
-        found = [span for span in found if any(own.touches(span) for own in changes)]
-        if len(found) != 1:
-            raise Unfit("the controller occurs several times, and no controller_start says which")
-    if found:
-        return found[0]
-    if len(changes) == 1 and len(text[changes[0].start : changes[0].end].split()) == 1:
-        return changes[0].start, changes[0].end
-    if name:
-        raise Unfit("the word under controller is not in the sentence, apart from the target")
-    if changes:
-        raise Unfit("controller is missing, and the counterfactual is not one changed word")
-    raise Unfit("both controller and sentence_counterfactual are missing")
-
-
-def _occurrences(pair: Pair, text: str, name: str) -> list[Span]:
-    """The places that a word may have. `controller_start` settles it, if a whole word is there."""
     if not name:
-        return []
+        if not pair.counterfactual:
+            raise Unfit("both controller and sentence_counterfactual are missing")
+        if len(changes) != 1 or len(text[changes[0].start : changes[0].end].split()) != 1:
+            raise Unfit("controller is missing, and the counterfactual is not one changed word")
+        return changes[0].start, changes[0].end
+    start = pair.about.get("controller_start")
+    stated = None if start is None else len(text) - len(pair.good) + start
+    found = [span for span in _occurrences(pair, text, name, stated) if not target.touches(span)]
+    changed = [span for span in found if any(own.touches(span) for own in changes)]
+    if not found:
+        raise Unfit("the word under controller is not in the sentence, apart from the target")
+    if len(found) > 1 and len(changed) != 1:
+        raise Unfit("the controller occurs several times, and no controller_start says which")
+    # The controller has been rewritten, and what is found is another use of the same word.
+    if changes and not changed and stated not in (None, found[0][0]):
+        raise Unfit("controller_start and the counterfactual do not point to the controller")
+    return (changed or found)[0]
+
+
+def _occurrences(pair: Pair, text: str, name: str, start: int | None) -> list[Span]:
+    """The places that a word may have. `start` settles it, if a whole word is there."""
     offset = len(text) - len(pair.good)
     edges = {edge for span in _words(text) for edge in span}
     if known := spans_of(pair.about.get(SEGMENTED[0], "").split(), pair.good):
@@ -219,9 +235,8 @@ def _occurrences(pair: Pair, text: str, name: str) -> list[Span]:
         edges |= {offset + edge for span in known for edge in span}
     matches = re.finditer(re.escape(name), text, re.IGNORECASE)
     whole = [match.span() for match in matches if edges.issuperset(match.span())]
-    start = pair.about.get("controller_start")
-    if start is None or not text.startswith(name, offset + start):
+    if start is None or not text.startswith(name, start):
         return whole
     # Part of a word may be a noun with a clitic, or else an accident of an edited sentence.
-    stated = offset + start, offset + start + len(name)
+    stated = start, start + len(name)
     return [stated] if stated in whole else [stated, *whole]

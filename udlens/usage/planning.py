@@ -30,7 +30,8 @@ COLUMNS_READ = (
 _ENOUGH = 60
 #: The most cases with each value that a probe is fitted to.
 _PROBED = 1000
-_TOO_FEW = f"the phenomenon has fewer than {MIN_PAIRS // 2} such pairs with each of two values"
+_TOO_FEW = f"any two values have fewer than {MIN_PAIRS // 2} such pairs in one direction"
+_OTHER_VALUES = "the values are not the two that have most pairs in their rarer direction"
 _TOO_ALIKE = "the phenomenon has too few pairs for folds that share no sentence and no pair_id"
 
 #: The pairs that cannot be edited, by the reason.
@@ -58,6 +59,8 @@ def plan(
                 experiments.append(_experiment(names, values, cases, most, folds))
             except Unfit as reason:
                 left[str(reason)] += [case.pair for case in cases]
+                if str(reason) == _TOO_FEW:  # which holds for the other values too
+                    left[_TOO_FEW] += left.pop(_OTHER_VALUES, [])
                 skipped.append(_title(names))
             for why, lost in filter(lambda item: item[1], left.items()):
                 first = min(lost, key=lambda pair: pair.line)
@@ -67,8 +70,8 @@ def plan(
     if not experiments:
         raise UdlensError(
             f"there are too few pairs that {model.name} can be edited on: {_account(all_left)}. "
-            f"A phenomenon takes {MIN_PAIRS // 2} with each of two values under value_good, and "
-            "each needs its controller or its sentence_counterfactual"
+            f"A phenomenon takes {MIN_PAIRS // 2} with each of two values under value_good, whose "
+            "bad form has the other, and each needs its controller or its sentence_counterfactual"
         )
     if lost_count := sum(map(len, all_left.values())):
         log.warning("%d of %d pairs are left out: %s.", lost_count, len(pairs), _account(all_left))
@@ -130,7 +133,8 @@ def _cases(
     model: LanguageModel, pairs: Sequence[Pair], most: int, seed: int, left: _LeftOut
 ) -> tuple[tuple[str, str], list[Case]]:
     """The two values that give most pairs, and cases of those in a random order."""
-    known, fit = {*map(value_of, pairs)} - {""}, list[tuple[Located, tuple[str, str]]]()
+    known = {value for value in map(value_of, pairs) if value and "," not in value}
+    fit: list[tuple[Located, tuple[str, str]]] = []
     for pair in pairs:
         try:
             located = locate(pair) if model.masked else locate(pair).left_to_right()
@@ -143,7 +147,7 @@ def _cases(
     for number in np.random.default_rng(seed).permutation(len(fit)):
         located, contrast = fit[number]
         if {*contrast} != {*values}:
-            left["the values are not the two that have most pairs"].append(located.pair)
+            left[_OTHER_VALUES].append(located.pair)
             continue
         taken[group := (_split(located.pair), contrast[0])] += 1
         if taken[group] <= max(10 * most, _PROBED):
@@ -203,11 +207,12 @@ def _parts(cases: Sequence[Case], values: Sequence[str], most: int, count: int) 
     """Balanced parts that share no mark. The rarer value is dealt out first, and so evenly."""
     uses = Counter(case.value for case in cases)
     parts: list[list[Case]] = [[] for _ in range(count)]
-    part_of, turns = dict[tuple, int](), cycle(range(count))
+    part_of, turns = dict[tuple, int](), {value: cycle(range(count)) for value in values}
     for case in sorted(cases, key=lambda case: (uses[case.value], case.value)):
         bound = {part_of[mark] for mark in case.marks if mark in part_of}
         if len(bound) < 2:
-            part = bound.pop() if bound else next(turns)
+            part = bound.pop() if bound else next(turns[case.value])
             part_of |= dict.fromkeys(case.marks, part)
             parts[part].append(case)
-    return [_balanced(part, values, most // count) for part in parts]
+    sizes = (2 * len(range(number, most // 2, count)) for number in range(count))
+    return [_balanced(part, values, size) for part, size in zip(parts, sizes, strict=True)]
