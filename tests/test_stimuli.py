@@ -4,6 +4,7 @@ import csv
 import datetime
 import gzip
 import json
+import struct
 import tracemalloc
 import zipfile
 from collections import Counter
@@ -70,6 +71,10 @@ def test_a_file_as_users_save_it(content, tmp_path):
         ("sentence_good,sentence_bad,good,bad\n,He run,runs,run", "line 2: a pair needs"),
         ('{"good": "a \\ud83d", "bad": "a"}', "line 1: .*half of"),
         ("good,bad,good\na,b,c\n", "two columns are called good"),
+        ('good,bad,note\na,b,"\nc,d,x\ne,f,"\n', "line 2: .*line's end"),
+        ('good\tbad\n"a ""b"""\tc\n"No," I say.\td', "line 3: .*put quotes"),
+        ("phenomenon,good,bad\nx,a,b\n〃,c,d", "line 3: .*ditto mark"),
+        ("phenomenon,good,bad\nx,a,b\ny,Good,Bad", "line 3: this second header"),
         ("He is,He are\n", "not a file of pairs"),
         ("good,bad\n", "has no pairs"),
         ("", "has no pairs"),
@@ -208,7 +213,9 @@ def test_a_sign_that_both_sentences_have_is_text(good, bad):
         ("That he left is odd.", "*(That) he left is odd.", "inside"),
         *(
             ("It is.", error, "spreadsheet's error")
-            for error in "#N/A|#DIV/0!|#¡VALOR!|#NOM ?|#ЗНАЧ!|#NV|Err:502|####|=A2&B2".split("|")
+            for error in "#N/A|#DIV/0!|#¡VALOR!|#NOM ?|#ЗНАЧ!|#ÉRTÉK!|Err:502|####|=A2&B2".split(
+                "|"
+            )
         ),
         *(
             ("It is.", cell, "no sentence")
@@ -257,26 +264,56 @@ def test_stray_spaces_and_notes_are_no_unquoted_comma(tmp_path):
 
 
 def test_which_blanks_are_filled_from_above(tmp_path, caplog):
-    rows = "x,long,odd,Hi.,a,b\n,,,,c,d\ny,short,,Ho.,e,f\n,,,,g,h"
-    found = read(tmp_path, f"phenomenon,kind,note,prefix,good,bad\n{rows}")
-    assert [(p.phenomenon, p.about["kind"], p.about.get("note"), p.prefix) for p in found] == [
+    rows = "x,long,odd,Hi.,a,b\n,,,,c,d\ny,short,rare,Ho.,e,f\n,,,,g,h"
+    found = read(tmp_path, f"phenomenon,condition,note,prefix,good,bad\n{rows}")
+    assert [(p.phenomenon, p.about["condition"], p.about.get("note"), p.prefix) for p in found] == [
         ("x", "long", "odd", "Hi."),
         ("x", "long", None, ""),
-        ("y", "short", None, "Ho."),
+        ("y", "short", "rare", "Ho."),
         ("y", "short", None, ""),
     ]
     assert "have no prefix; if its cells were merged" in caplog.text
     found = read(tmp_path, "phenomenon,good,bad\nx,a,b\nx,c,d\n,e,f")
     assert [pair.phenomenon for pair in found] == ["x", "x", "mine"]
     assert "line 4: 1 of the rows have no phenomenon" in caplog.text
-    found = read(tmp_path, "phenomenon,good,bad\nx,,\n,a,b\ny,,\n,c,d\n〃,e,f")
-    assert [pair.phenomenon for pair in found] == ["x", "y", "y"]
+    found = read(tmp_path, "phenomenon,good,bad\nx,,\n,a,b\ny,,\n,c,d")
+    assert [pair.phenomenon for pair in found] == ["x", "y"]
 
 
-def test_a_slip_in_typing_a_name_makes_no_new_group(tmp_path):
-    rows = ["French.,long gap", "Ｆｒｅｎｃｈ,Long\xa0gap.", "fr,A", "fr,a"]
+def test_a_blank_that_is_no_merged_cell_stays_one(tmp_path):
+    found = read(tmp_path, "condition,good,bad\nlong,a,b\n,c,d\nlong,e,f\n,g,h")
+    assert [pair.about.get("condition") for pair in found] == ["long", None] * 2
+    records = [{"good": "a", "bad": "b", "phenomenon": "x"}, {"good": "c", "bad": "d"}]
+    found = read(tmp_path, "\n".join(map(json.dumps, records)), "pairs.jsonl")
+    assert groups(found) == groups(given_pairs(records)) == [("", "x"), ("", "pairs")]
+
+
+def test_a_row_is_no_header_for_having_the_words_good_and_bad(tmp_path):
+    rows = "It is good.,It is bad.,good,bad\nI am.,I is.,am,is"
+    found = read(tmp_path, f"good,bad,word_good,word_bad\n{rows}")
+    assert [pair.good for pair in found] == ["It is good.", "I am."]
+
+
+def test_pairs_above_the_header_are_not_lost_in_silence(tmp_path, caplog):
+    assert len(read(tmp_path, "My pairs\nHe is.,He are.\ngood,bad\na,b")) == 1
+    assert "line 2: 1 of the rows stand above the header" in caplog.text
+
+
+def test_a_stimulus_need_not_look_like_prose():
+    given = [("None", "Nones"), ("(())", "(()("), ("#MeToo", "#MeTo"), ("1 0 1", "1 1 0")]
+    assert [(pair.good, pair.bad) for pair in given_pairs(given)] == given
+
+
+@pytest.mark.parametrize("mark", "*?#")
+def test_a_pair_of_word_orders_loses_its_mark(mark):
+    assert given_pairs([("Did he go?", f"{mark}He did go")])[0].bad == "He did go"
+
+
+def test_names_that_differ_slightly_are_kept_apart_with_a_warning(tmp_path, caplog):
+    rows = ["French,long gap", "fra,long\xa0 gap", "fr,Long gap."]
     found = read(tmp_path, "language,phenomenon,good,bad\n" + "".join(f"{r},a,b\n" for r in rows))
-    assert groups(found) == [("French", name) for name in ("long gap", "long gap", "A", "a")]
+    assert groups(found) == [("French", name) for name in ("long gap", "long gap", "Long gap.")]
+    assert "'long gap' and 'Long gap.' are kept apart" in caplog.text
 
 
 def test_a_second_header_in_other_words_is_no_pair(tmp_path):
@@ -312,8 +349,8 @@ def test_a_runs_own_table_is_read_back(tmp_path):
 def test_a_table_joined_from_two_is_not_filled_in(tmp_path):
     found = read(tmp_path, "id,good,bad\n1,a,b\n2,c,d\n,e,f")
     assert [pair.about for pair in found] == [{"pair_id": "1"}, {"pair_id": "2"}, {}]
-    rows = "new,new,x,1,a,b\nold,old,,1,c,d"
-    found = read(tmp_path, f"language,file,category,judged,good,bad\n{rows}")
+    rows = "new,new,x,1,2,a,b\nold,old,,1,2,c,d"
+    found = read(tmp_path, f"language,file,category,judged,margin,good,bad\n{rows}")
     assert [(p.language, p.about.get("category")) for p in found] == [("new", "x"), ("old", None)]
 
 
@@ -348,7 +385,7 @@ def test_a_workbook_gives_what_its_table_does(tmp_path, caplog):
     found = saved(book, tmp_path)
     assert seen(found) == PLAIN
     assert (found[0].source.endswith("mine.xlsx, sheet pairs"), found[0].line) == (True, 4)
-    assert "not read: notes (no header), old (hidden)." in caplog.text
+    assert "hidden or with no header, and not read: notes, old." in caplog.text
 
 
 def test_any_column_of_a_workbook_may_be_merged(tmp_path):
@@ -363,6 +400,52 @@ def test_any_column_of_a_workbook_may_be_merged(tmp_path):
         ("2", "x", "Hi.", "a"),
         ("3", "mine", "", "d"),
     ]
+
+
+def as_ods(path, rows):
+    def cell(text):
+        inside = f"<text:p>{text}</text:p>"
+        return f'<table:table-cell office:value-type="string">{inside}</table:table-cell>'
+
+    table = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in rows)
+    with zipfile.ZipFile(path, "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="one">{table}</table:table>')
+
+
+def as_xls(path, rows):
+    """BIFF8 records in a compound file. The cells A3 and A4 are merged."""
+
+    def record(kind, layout="", *values, text=""):
+        body = struct.pack(f"<{layout}", *values) + text.encode("utf-16-le")
+        return struct.pack("<HH", kind, len(body)) + body
+
+    def entry(name, kind, child, start, size):
+        fields = name.encode("utf-16-le"), 2 * len(name) + 2, kind, -1, -1, child, start, size
+        return struct.pack("<64sHBx3i36xiQ", *fields)
+
+    stream = record(0x809, "HH12x", 0x600, 5) + record(0x85, "IHBB", 42, 0, 3, 1, text="one")
+    stream += record(0x0A) + record(0x809, "HH12x", 0x600, 16)
+    for y, row in enumerate(rows):
+        for x, text in enumerate(row):
+            stream += record(0x204, "4HB", y, x, 0, len(text), 1, text=text)
+    stream += record(0xE5, "5H", 1, 2, 3, 0, 0) + record(0x0A)
+    header = bytes.fromhex("d0cf11e0a1b11ae1") + struct.pack(
+        "<16x5H6x10i", 0x3E, 3, 0xFFFE, 9, 6, 0, 1, 1, 0, 4096, -2, 0, -2, 0, 0
+    )
+    chains = struct.pack("<10i", -3, -2, *range(3, 10), -2)
+    folder = entry("Root Entry", 5, 1, -2, 0) + entry("Workbook", 2, -1, 2, 4096)
+    sectors = header.ljust(512, b"\xff"), chains.ljust(512, b"\xff"), folder.ljust(512, b"\0")
+    path.write_bytes(b"".join(sectors) + stream.ljust(4096, b"\0"))
+
+
+@pytest.mark.parametrize("name, write, merged", [("a.ods", as_ods, ()), ("a.xls", as_xls, [2])])
+def test_the_other_kinds_of_workbook(name, write, merged, tmp_path):
+    rows = [["", *row[1:]] if k in merged else row for k, row in enumerate(PLAIN)]
+    write(tmp_path / name, [HEADER, *rows])
+    found = given_pairs(tmp_path / name)
+    assert seen(found) == PLAIN and [pair.line for pair in found] == [2, 3, 4, 5, 6]
 
 
 def test_each_sheet_counts_as_a_file(tmp_path):
@@ -390,7 +473,7 @@ def test_a_workbooks_fault_is_refused_by_sheet_and_row(row, cause, tmp_path):
     "name, line, cause",
     [
         ("corpus.csv.gz", "Some text, and more.", "not a file of pairs"),
-        ("corpus.jsonl.gz", '{"text": "Some text."}', "line 1: a pair needs"),
+        ("corpus.jsonl.gz", '{"text": "Some text."}', "not a file of pairs"),
         ("data.xlsx", "<row/>", "holds 60 MB"),
         ("corpus.zip", "Some text.", "Unpack an archive"),
     ],
@@ -466,8 +549,9 @@ def test_folders_name_the_languages_where_the_files_names_repeat(tmp_path, caplo
     for name in ("de/x.csv", "de/y.csv", "fr/x.csv"):
         read(tmp_path, "good,bad\na,b", name)
     assert groups(given_pairs(tmp_path)) == [("de", "x"), ("de", "y"), ("fr", "x")]
-    read(tmp_path, "good,bad,lang\na,b,fra", "mined/x.csv")
-    assert groups(given_pairs(tmp_path))[2:] == [("French", "x")] * 2
+    for name in ("mined/x.csv", "own/x.csv"):
+        read(tmp_path, "good,bad,lang\na,b,fra", name)
+    assert groups(given_pairs(tmp_path))[3:] == [("French", "x")] * 2
     assert "--by file splits: French x." in caplog.text
 
 
@@ -476,4 +560,5 @@ def test_a_language_has_one_name():
     assert language_name("grc") == language_name("Ancient_Greek") == "Ancient Greek"
     assert language_name("hbs") == "Serbo-Croatian"
     apart = ["French learners", "Old French", "Mon", "L2", "qqq", "Brazilian Portuguese"]
+    apart += ["de-1901", "en-x-learner", "New", "ELL"]
     assert [*map(language_name, apart)] == apart

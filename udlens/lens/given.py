@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from udlens.pairs import files, mining, sheets
+from udlens.pairs import files, mining, tables
 from udlens.pairs.records import Pair, pairs_of
 from udlens.treebank import Treebank, load_treebank
 
@@ -33,7 +33,7 @@ def given_pairs(given: Pairs) -> list[Pair]:
         # An index with a name of its own, as set_index leaves, is a column too.
         frame = frame.reset_index([n for n in frame.index.names if n and n not in frame.columns])
         rows = enumerate([list(frame.columns), *frame.to_numpy(object).tolist()])
-        return pairs_of(sheets.table_records(rows, "<pairs>"), "<pairs>", "pairs")
+        return pairs_of(tables.table_records(rows, "<pairs>"), "<pairs>", "pairs")
     items: list[Any] = [given] if isinstance(given, str | Path) else list(given)
     if items and all(isinstance(item, str | Path) for item in items):
         return files.read_pairs(files.find_files(items))

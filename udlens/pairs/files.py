@@ -6,15 +6,16 @@ import random
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from udlens._util.errors import UdlensError, require_at_least
 from udlens._util.lists import listed
 from udlens._util.tables import grouped
-from udlens.pairs.columns import language_name, set_aside
+from udlens.pairs.columns import set_aside
+from udlens.pairs.formats import records_in
 from udlens.pairs.records import Pair, pairs_of
-from udlens.pairs.sheets import holds_pairs, read_sheets, source_of
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +56,7 @@ def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 def _files_of_pairs(folder: Path) -> list[Path]:
     found, unread = [], []
     for file in _files_under(folder):
-        if _FILE.search(file.name) or (_POSSIBLE.search(file.name) and holds_pairs(file)):
+        if _FILE.search(file.name) or (_POSSIBLE.search(file.name) and _holds_pairs(file)):
             found.append(file)
         elif not _NO_DATA.search(file.name):
             unread.append(str(file.relative_to(folder)))
@@ -68,6 +69,13 @@ def _files_of_pairs(folder: Path) -> list[Path]:
         notice = "%s: these files do not look like pairs, and are not read: %s."
         log.warning(notice, folder, _some(unread))
     return found
+
+
+def _holds_pairs(file: Path) -> bool:
+    """By its first lines. A fault further down is for the reader to refuse."""
+    with suppress(UdlensError):
+        return bool(records_in(file))
+    return False
 
 
 def _some(names: Sequence[str], most: int = 20) -> str:
@@ -84,19 +92,39 @@ def read_pairs(files: Sequence[Path]) -> list[Pair]:
     """A workbook with several sheets of pairs counts as a folder, and each sheet as a file."""
     found: dict[Path, list[Pair]] = {}
     for file in files:
-        sheets, path = read_sheets(file), Path(os.path.abspath(file))
+        every, path = records_in(file), Path(os.path.abspath(file))
+        sheets = {sheet: records for sheet, records in every.items() if records}
+        if unread := [sheet for sheet in every if sheet not in sheets]:
+            log.warning("%s: hidden or with no header, and not read: %s.", file, _some(unread))
         for sheet, records in sheets.items():
-            name = sheet if len(sheets) > 1 else name_of(file)
             place = path / f"{sheet}.sheet" if len(sheets) > 1 else path
-            found[place] = pairs_of(records, source_of(file, sheet), name)
-    if len(found) == 1:
-        return found.popitem()[1]
-    names = _names_apart(list(found))
-    languages = _languages(found, names)
-    pairs = [
-        _of_file(pair, names[place], languages[place]) for place in found for pair in found[place]
-    ]
-    _warn_of_pooling(pairs)
+            source = f"{file}, sheet {sheet}" if sheet else str(file)
+            found[place] = pairs_of(records, source, sheet if len(sheets) > 1 else name_of(file))
+    return found.popitem()[1] if len(found) == 1 else _joined(found)
+
+
+def _joined(found: dict[Path, list[Pair]]) -> list[Pair]:
+    """Each pair gets its file's name. That is its language too, if files share a phenomenon."""
+    names, pairs = _names_apart([*found]), []
+    phenomena = {file: {pair.phenomenon for pair in own} for file, own in found.items()}
+    uses = Counter(name for own in phenomena.values() for name in own)
+    shared = any(uses[p.phenomenon] > 1 and not p.language for own in found.values() for p in own)
+    # Where the names repeat from folder to folder, those of the folders serve.
+    places = [(os.path.dirname(names[file]), name) for file in found for name in phenomena[file]]
+    by_folder = len({*places}) == len(places) and all(folder for folder, _ in places)
+    for file, name in names.items():
+        as_in_blimp = phenomena[file] == {name} and uses[name] == 1
+        label = os.path.dirname(name) if by_folder else "" if as_in_blimp else name
+        for pair in found[file]:
+            kept = {
+                set_aside(k, pair.about) if k == "file" else k: v for k, v in pair.about.items()
+            }
+            language = pair.language or (label if shared else "")
+            pairs.append(replace(pair, language=language, about=kept | {"file": name}))
+    groups = grouped(pairs, lambda pair: f"{pair.language} {pair.phenomenon}")
+    if pooled := [key for key, own in groups.items() if len({p.about["file"] for p in own}) > 1]:
+        notice = "Several files are pooled in each of these, which --by file splits: %s."
+        log.warning(notice, _some(pooled))
     return pairs
 
 
@@ -107,41 +135,6 @@ def _names_apart(files: Sequence[Path]) -> dict[Path, str]:
     choices = [[*map(name_of, files)], [str(path.with_suffix("")) for path in paths]]
     names = next((names for names in choices if len({*names}) == len(files)), [*map(str, paths)])
     return dict(zip(files, names, strict=True))
-
-
-def _languages(found: dict[Path, list[Pair]], names: dict[Path, str]) -> dict[Path, str]:
-    """For the rows that give none. If files share a phenomenon, their names keep them apart.
-
-    Where the names repeat from folder to folder, those of the folders serve.
-    """
-    phenomena = {file: {pair.phenomenon for pair in pairs} for file, pairs in found.items()}
-    uses = Counter(name for own in phenomena.values() for name in own)
-    sharing = [file for file in found if any(uses[name] > 1 for name in phenomena[file])]
-    if all(pair.language for file in sharing for pair in found[file]):
-        return dict.fromkeys(found, "")
-    folders = {file: os.path.dirname(name) for file, name in names.items()}
-    in_folders = Counter((folders[file], name) for file in found for name in phenomena[file])
-    labels = folders if all(folders.values()) and max(in_folders.values()) == 1 else dict(names)
-    declared = {pair.language for pairs in found.values() for pair in pairs}
-    for file, label in labels.items():
-        if language_name(label) in declared:
-            labels[file] = language_name(label)
-        elif label == name_of(file) and phenomena[file] == {label} and file not in sharing:
-            labels[file] = ""  # as in BLiMP, the name is that of a phenomenon
-    return labels
-
-
-def _of_file(pair: Pair, file: str, language: str) -> Pair:
-    about = {set_aside(k, pair.about) if k == "file" else k: v for k, v in pair.about.items()}
-    return replace(pair, language=pair.language or language, about=about | {"file": file})
-
-
-def _warn_of_pooling(pairs: Sequence[Pair]) -> None:
-    groups = grouped(pairs, lambda pair: f"{pair.language} {pair.phenomenon}")
-    pooled = [name for name, own in groups.items() if len({p.about["file"] for p in own}) > 1]
-    if pooled:
-        notice = "Several files are pooled in each of these, which --by file splits: %s."
-        log.warning(notice, _some(pooled))
 
 
 def sample(
