@@ -91,14 +91,14 @@ def test_a_pair_has_every_key():
 @pytest.mark.parametrize("good, bad", [("Is", "Are"), ("IS", "ARE"), ("is", "are")])
 def test_the_wrong_form_keeps_the_capitals(good, bad):
     (record,), _ = mined(
-        f"{good} be AUX {IS} 3 cop; Ann Ann PROPN {SING} 3 nsubj; in in ADV _ 0 root"
+        f"{good} be AUX {IS} 3 cop; dog dog NOUN {SING} 3 nsubj; in in ADV _ 0 root"
     )
-    assert record["sentence_bad"] == f"{bad} Ann in"
+    assert record["sentence_bad"] == f"{bad} dog in"
 
 
 def test_a_turkish_capital_keeps_its_dot():
-    text = f"İner in VERB {IS} 0 root; Ali Ali PROPN {SING} 1 nsubj"
-    (record,), _ = mined(text, lexicon=[f"inerler in VERB {ARE} 0 root"])
+    text = f"İner in VERB {IS} 0 root; dog dog NOUN {SING} 1 nsubj"
+    (record,), _ = mined(text, lexicon=[*FORMS, f"inerler in VERB {ARE} 0 root"])
     assert record["word_bad"] == "İnerler"
 
 
@@ -170,10 +170,10 @@ def test_agreement_must_be_shown():
     text, singular, plural = copula(DOG, IT_IS), *EVIDENCE[:2]
     loose = f"cats cat NOUN {PLUR} 2 nsubj; purrs purr VERB {IS} 0 root"
     assert mined(text, evidence=[singular] * 50)[1]["no better than chance"] >= 1
-    assert mined(text, evidence=EVIDENCE + [loose] * 10)[1]["under 90% agree"] == 1
-    mostly = [singular] * 200 + [plural] * 20 + [loose] * 10
-    found, dropped = mined(text, plural, evidence=mostly)
-    assert [r["controller"] for r in found] == ["dog"] and dropped["optional for this value"] == 1
+    assert mined(text, evidence=EVIDENCE + [loose] * 50)[1] == {"no better than chance": 1}
+    found, dropped = mined(text, plural, evidence=EVIDENCE + [loose] * 10)
+    assert [r["controller"] for r in found] == ["dog"]
+    assert dropped == {"optional for this value and order": 1}
 
 
 def test_a_form_that_is_right_in_another_tense_is_not_wrong():
@@ -189,13 +189,96 @@ def test_one_slip_of_annotation_neither_bars_a_form_nor_makes_one():
     assert [record["word_bad"] for record in found] == ["are"]
 
 
-def test_agreement_is_tested_in_each_context():
+def test_agreement_is_tested_in_each_order():
     """As in Arabic, a verb before its subject may stay singular."""
     before = f"purrs purr VERB {IS} 0 root; cats cat NOUN {PLUR} 1 nsubj"
     texts = [f"{THEY_ARE} 0 root; {DOGS} 1 nsubj", copula(DOGS, THEY_ARE)]
-    found, dropped = mined(*texts, evidence=EVIDENCE * 10 + [before] * 5)
+    found, dropped = mined(*texts, evidence=EVIDENCE + [before] * 100)
     assert [record["sentence_bad"] for record in found] == ["dogs is here"]
-    assert dropped == {"optional in this context": 1}
+    assert dropped == {"no better than chance": 1}
+
+
+def test_a_plural_does_not_pass_for_a_second_person():
+    first = f"I I PRON {SING}|Person=1 2 nsubj; purrm purr VERB {SING}|Person=1|VerbForm=Fin 0 root"
+    options = {"evidence": EVIDENCE + [first] * 15, "phenomena": ["nsubj_Person"]}
+    found = mined(copula(DOG, IT_IS), lexicon=[FORMS[1], FORMS[1], FORMS[4]], **options)
+    assert found == ([], {"the other form seldom shows this feature": 1})
+
+
+def test_where_subjects_may_be_left_out_a_name_after_its_verb_may_be_called_out():
+    name, verb = f"Ali Ali PROPN {SING}", f"{IT_IS} 0 root"
+    found, dropped = mined(f"{name} 2 nsubj; {verb}", f"{verb}; {name} 1 nsubj")
+    assert [record["sentence_bad"] for record in found] == ["Ali are"]
+    assert dropped == {"the subject may stand beside a silent one": 1}
+
+
+def test_agreement_is_tested_for_each_controller():
+    folk = f"folk folk NOUN {SING}"
+    evidence = [*EVIDENCE, copula(folk, THEY_ARE), f"folks folk NOUN {PLUR} 0 root"]
+    assert mined(copula(folk, IT_IS), evidence=evidence) == ([], {"optional in this context": 1})
+
+
+def test_a_participle_with_no_auxiliary_agrees_as_a_verb():
+    def text(noun, verb, number):
+        return f"{noun} 2 nsubj; {verb} stat VERB {number}|Tense=Past|VerbForm=Part 0 root"
+
+    texts = [text(DOG, "stál", SING), text(DOGS, "stály", PLUR)]
+    found, _ = mined(*texts, evidence=texts * 10)
+    assert [record["sentence_bad"] for record in found] == ["dog stály", "dogs stál"]
+
+
+def test_a_clause_that_is_conjoined_to_nothing():
+    assert len(mined(f"{DOG} 2 nsubj; {IT_IS} 0 conj; . . PUNCT _ 2 punct")[0]) == 1
+
+
+def test_two_invariable_nouns_do_not_vouch_for_each_other():
+    def text(noun, lemma, number):
+        article = "la" if number == SING else "le"
+        return f"{article} il DET {number} 2 det; {noun} {lemma} NOUN {number} 0 root"
+
+    regular = [(stem + "a", stem + "a", SING) for stem in ("cas", "port", "sedi", "vit")]
+    regular += [(form[:-1] + "e", lemma, PLUR) for form, lemma, _ in regular]
+    texts = [text(noun, noun, SING) for noun in ("città", "società", "strada")]
+    found, _ = mined(*texts, evidence=[text(*r) for r in regular] * 2, phenomena=["det_Number"])
+    assert [record["sentence_bad"] for record in found] == ["le strada"]
+
+
+def test_a_phrase_must_not_be_right_in_another_case():
+    def text(article, noun, case, number):
+        shown = f"Case={case}|{number}"
+        return f"{article} der DET {shown} 2 det; {noun} Hund NOUN {shown} 0 root"
+
+    datives = [text("dem", "Hund", "Dat", SING), text("den", "Hunden", "Dat", PLUR)] * 10
+    options = {"evidence": datives, "phenomena": ["det_Number"]}
+    assert mined(datives[0], **options)[0][0]["sentence_bad"] == "den Hund"
+    found = mined(datives[0], lexicon=[text("den", "Hund", "Acc", SING)], **options)
+    assert found == ([], {"the phrase may be read in another case": 1})
+
+
+def test_an_adposition_and_an_article_must_be_attested_apart():
+    def text(adposition, article, noun):
+        number = SING if noun == DOG else PLUR
+        determiner = f"{article} le DET {number}|PronType=Art 3 det"
+        return f"{adposition} {adposition} ADP _ 3 case; {determiner}; {noun} 0 root"
+
+    evidence = [text("par", "la", DOG), text("par", "les", DOGS)] * 10
+    texts = evidence[0], text("de", "la", DOG)
+    found, dropped = mined(*texts, evidence=evidence, phenomena=["det_Number"])
+    assert [record["sentence_bad"] for record in found] == ["par les dog"]
+    assert dropped == {"two words may have to fuse": 1}
+
+
+@pytest.mark.parametrize(
+    "noun, reason",
+    [
+        ("ghrian grian NOUN Form=Len", "a mutation would lose its cause"),
+        ("an an NOUN _", "both orders read the same"),
+    ],
+)
+def test_a_move_must_change_the_order_and_nothing_else(noun, reason):
+    text = "an an DET PronType=Art 2 det; {} 0 root"
+    evidence = [text.format("lá lá NOUN _")] * 60
+    assert mined(text.format(noun), evidence=evidence, phenomena=["det_Order"]) == ([], {reason: 1})
 
 
 def test_a_noun_that_mostly_governs_a_plural_is_one_of_quantity():
@@ -256,6 +339,11 @@ def test_what_agrees_with_the_controller_changes_with_it_in_the_counterfactual()
 @pytest.mark.parametrize("determiner", [f"a a DET {SING}", "each each DET _"])
 def test_no_counterfactual_where_a_dependent_cannot_change(determiner):
     (record,), _ = mined(f"{determiner} 2 det; {DOG} 3 nsubj; {IT_IS} 0 root")
+    assert record["sentence_counterfactual"] == ""
+
+
+def test_no_counterfactual_where_the_predicate_is_a_noun():
+    (record,), _ = mined(f"{DOG} 3 nsubj; {IT_IS} 3 cop; cat cat NOUN {SING} 0 root")
     assert record["sentence_counterfactual"] == ""
 
 
@@ -328,7 +416,7 @@ def test_the_subjects_case_tells_which_layer_agrees_with_it():
     assert [r["sentence_bad"] for r in found] == ["nSingAbs vPlurPlur", "nPlurErg vSingSing"]
 
 
-@pytest.mark.parametrize("lemma", ["-", "_", "<unknown>", "NONE"])
+@pytest.mark.parametrize("lemma", ["-", "_", "<unknown>", "UNK", "xyz"])
 def test_placeholders_are_no_lemmas(lemma, tmp_path, capsys):
     text = (INPUTS / "placeholder-lemmas.conllu").read_text().replace("\t-\t", f"\t{lemma}\t")
     (tmp_path / "x.conllu").write_text(text)
@@ -359,7 +447,7 @@ def governed(adposition, case, stem="dom", more=""):
 
 def test_a_noun_takes_a_case_that_its_adposition_never_has():
     evidence = [governed("v", case, stem) for case in ("Acc", "Loc") * 3 for stem in ("dom", "sad")]
-    evidence += [noun(stem, "Ins", "0 root") for stem in ("dom", "sad")]
+    evidence += [noun(stem, "Ins", "0 root") for stem in ("dom", "sad", "most")]
     texts = [governed("v", "Loc"), governed("pri", "Loc"), governed("v", "Loc", "les")]
     texts.append(governed("v", "Loc", more="; etom etot DET Case=Loc 2 det"))
     found, dropped = mined(*texts, evidence=evidence, phenomena=["case_Case"])

@@ -31,6 +31,7 @@ class Agreement(Rules):
         self._readings = Readings(trees, lexicon)
         self._counterfactuals = Counterfactuals(trees, lexicon, neighbours)
         found = {key: Counter[tuple[str, str]]() for key in product(RELATIONS, FEATURES)}
+        in_order = defaultdict[tuple[str, str, bool], Counter[tuple[str, str]]](Counter)
         #: By phenomenon, controller's value and context, how often the target has each value.
         self._in_context = defaultdict[tuple[object, ...], Counter[str]](Counter)
         for link in (link for link in links if not link.doubt):
@@ -38,30 +39,36 @@ class Agreement(Rules):
             for feature in FEATURES:
                 if values := link.values(feature):
                     found[link.relation, feature][values] += 1
+                    in_order[link.relation, feature, link.is_backward][values] += 1
                     for context in contexts:
                         self._in_context[link.relation, feature, values[0], context][values[1]] += 1
         self.evidence = {key: Evidence(counts) for key, counts in found.items() if counts}
+        self._in_order = {key: Evidence(counts) for key, counts in in_order.items()}
 
-    def changes(self, tree: Tree) -> Iterator[tuple[Phenomenon, Change | str]]:
+    def changes(self, tree: Tree, flaw: str) -> Iterator[tuple[Phenomenon, Change | str]]:
         for link in self._links.get(tree, ()):
             used = set[str]()
             for feature in FEATURES:
                 if link.values(feature) and (link.relation, feature) in self.evidence:
-                    found = self._objection(link, feature) or self._change(link, feature, used)
+                    reason = flaw or self._objection(link, feature)
+                    found = reason or self._change(link, feature, used)
                     if isinstance(found, Change):
                         used.add(found.words[link.target.place].form)
                     yield (link.relation, feature), found
 
     def _objection(self, link: Link, feature: str) -> str:
-        evidence, given = self.evidence[link.relation, feature], link.given[feature]
-        reasons = {
+        if link.doubt:
+            return link.doubt
+        anywhere = self.evidence[link.relation, feature]
+        here = self._in_order[link.relation, feature, link.is_backward]
+        return first_reason({
+            "no better than chance": not (anywhere.beats_chance or here.beats_chance),
             "the two disagree": not compatible(link.target.features, link.wanted),
-            "optional for this value": given in evidence.optional_values,
+            "optional for this value and order": link.given[feature] in here.optional_values,
             changes.IRREGULAR: link.controller.irregular or link.target.irregular,
             changes.JOINED: link.target.bound,
             changes.NO_LEMMA: not self.lexicon.has_lemma(link.target),
-        }
-        return evidence.objection or link.doubt or first_reason(reasons)
+        })  # fmt: skip
 
     def _change(self, link: Link, feature: str, used: set[str]) -> Change | str:
         forms = self.lexicon.other_forms(link.target, feature + link.layer, link.wanted)
@@ -101,11 +108,18 @@ class Agreement(Rules):
             and features.get("Tense", tense) != tense
             and compatible(features, given)
         )
+        # English "were" is a second person only now and then, and else a plural.
+        shown = sum(
+            uses if feature + link.layer in features else -uses
+            for features, uses in analyses
+            if features.get("VerbForm") == form.features.get("VerbForm")
+        )
         unknown = [name for name in FEATURES if name + link.layer in form.features.keys() - wanted]
         return first_reason({
             changes.ALSO_FITS: other_tense > _SECOND_USE * sum(uses for _, uses in analyses)
             or (link.relation == "nsubj" and form.text.casefold() in UNCHANGING),
             changes.ANOTHER_WORD: lexicon.share_as(form.text, "ADV", "ADP", "SCONJ") > _SECOND_USE,
+            "the other form seldom shows this feature": shown < 0,
             "the other form may be wrong in two features": unknown
             and link.controller.upos in NOUNS,
         })  # fmt: skip

@@ -43,8 +43,11 @@ class Rules(ABC):
         self.evidence: dict[Phenomenon, Evidence] = {}
 
     @abstractmethod
-    def changes(self, tree: Tree) -> Iterator[tuple[Phenomenon, Change | str]]:
-        """For each place that might give a pair, its change, or the reason why there is none."""
+    def changes(self, tree: Tree, flaw: str) -> Iterator[tuple[Phenomenon, Change | str]]:
+        """For each place that might give a pair, its change, or the reason why there is none.
+
+        A `flaw` of the whole sentence is the reason for all of them.
+        """
 
 
 def first_reason(reasons: Mapping[str, object]) -> str:

@@ -18,7 +18,6 @@ from udlens.pairs.words import NOUNS, Tree, Word, compatible, overlap
 #: Where this share of the nouns with a number have a determiner, some of them need one.
 _DETERMINED = 0.4
 _MOST_PRONOUNS = 50
-_PREDICATES = ("VERB", "AUX", "ADJ")
 
 
 class Counterfactuals:
@@ -117,11 +116,15 @@ def _agreeing(tree: Tree, noun: Word) -> Iterator[Word]:
         yield from _predicates(tree, tree.words[noun.head])
 
 
-def _predicates(tree: Tree, head: Word) -> Iterator[Word]:
-    """A clause's verbs, its adjective and its reflexives, and those of clauses with its subject."""
-    yield from [head] if head.upos in _PREDICATES else []
-    for word in tree.dependents(head):
-        if word.base in ("aux", "cop") or "Reflex" in word.features:
-            yield word
-        elif word.base == "conj" or (word.base == "xcomp" and not tree.dependents(head, "obj")):
-            yield from [] if tree.dependents(word, "nsubj", "expl") else _predicates(tree, word)
+def _predicates(tree: Tree, first: Word) -> Iterator[Word]:
+    """A clause's verbs, its predicate and its reflexives, and those of clauses with its subject."""
+    for head in (heads := [first]):
+        # The noun in "is in the house" has features of its own.
+        yield from [] if tree.dependents(head, "case") else [head]
+        has_object = bool(tree.dependents(head, "obj"))
+        for word in tree.dependents(head):
+            shares = word.base == "conj" or (word.base == "xcomp" and not has_object)
+            if word.base in ("aux", "cop") or "Reflex" in word.features:
+                yield word
+            elif shares and not tree.dependents(word, "nsubj", "expl"):
+                heads.append(word)

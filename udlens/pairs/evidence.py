@@ -8,9 +8,9 @@ from udlens.pairs.words import overlap
 from udlens.stats.significance import ALPHA
 
 #: Agreement that is significantly rarer than this is optional, so that a wrong form may be right.
-OBLIGATORY = 0.9
+_OBLIGATORY = 0.9
 #: Annotated pairs agree at least this far along the way from chance to always (Cohen's kappa).
-_ABOVE_CHANCE = 0.5
+_ABOVE_CHANCE = 1 / 3
 
 
 def likely_share(count: int, cases: int) -> float:
@@ -43,26 +43,18 @@ class Evidence:
         agreeing = sum(given[a] * taken[b] for a in given for b in taken if overlap(a, b))
         return agreeing / self.counts.total() ** 2
 
-    def _is_optional(self, value: str | None = None) -> bool:
-        """For all controllers, or for those with one value."""
-        from scipy.stats import binom
-
-        return binom.cdf(*self._agreeing(value), OBLIGATORY) < ALPHA
-
     @cached_property
     def optional_values(self) -> set[str]:
         """The controllers' values for which agreement is optional."""
-        return set(filter(self._is_optional, {given for given, _ in self.counts}))
+        from scipy.stats import binom
+
+        values = {given for given, _ in self.counts}
+        return {v for v in values if binom.cdf(*self._agreeing(v), _OBLIGATORY) < ALPHA}
 
     @cached_property
-    def objection(self) -> str:
-        """Why this is no agreement, or nothing if it is."""
+    def beats_chance(self) -> bool:
         from scipy.stats import binom
 
         (agreeing, total), chance = self._agreeing(), self.chance
-        if self._is_optional():
-            return f"under {OBLIGATORY:.0%} agree"
         lucky = binom.sf(agreeing - 1, total, chance) >= ALPHA
-        if lucky or self.rate - chance < _ABOVE_CHANCE * (1 - chance):
-            return "no better than chance"
-        return ""
+        return not lucky and self.rate - chance >= _ABOVE_CHANCE * (1 - chance)

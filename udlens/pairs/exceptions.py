@@ -22,8 +22,12 @@ COLLECTIVES = frozenset(
     percentage plenty proportion quarter range remainder rest series third total variety
     economics ethics politics statistics""".split()
 )
-#: Endings of nouns for people, which have one form for either sex.
-EITHER_GENDER = ("iste", "ista", "logue", "graphe", "ministre", "λόγος", "γράφος", "ουργός")
+#: Nouns for people that have one form for either sex, or their endings.
+EITHER_GENDER = tuple(
+    """aire ante ente graphe ista iste logue adulte architecte athlète auteur chef collègue
+    élève enfant interprète jeune joven juge médecin membre ministre peintre pilote professeur
+    responsable γράφος λόγος ουργός""".split()
+)
 #: English verbs whose past and participle are spelt like the plain form.
 UNCHANGING = frozenset(
     """beat bet bid broadcast burst cast cost cut fit forecast hit hurt let offset put quit read rid

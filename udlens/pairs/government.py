@@ -54,21 +54,19 @@ class Government(Rules):
     def __init__(self, trees: Sequence[Tree], lexicon: Lexicon, neighbours: Neighbours) -> None:
         super().__init__(trees, lexicon, neighbours)
         self._values = defaultdict[tuple[Phenomenon, tuple[str, ...]], Counter[str]](Counter)
-        for place in (place for tree in trees for place in _governed_in(tree)):
-            self._values[place.phenomenon, place.name][
-                place.word.features[place.phenomenon[1]]
-            ] += 1
+        for phenomenon, _, word, name in (place for tree in trees for place in _governed_in(tree)):
+            self._values[phenomenon, name][word.features[phenomenon[1]]] += 1
         found = {key: Counter[tuple[str, str]]() for key in (CASE, VERB_FORM)}
         for (phenomenon, _), values in self._values.items():
             usual = values.most_common(1)[0][0]
             found[phenomenon].update({(usual, value): n for value, n in values.items()})
         self.evidence = {key: Evidence(counts) for key, counts in found.items() if counts}
 
-    def changes(self, tree: Tree) -> Iterator[tuple[Phenomenon, Change | str]]:
+    def changes(self, tree: Tree, flaw: str) -> Iterator[tuple[Phenomenon, Change | str]]:
         for place in _governed_in(tree):
-            found = self._objection(tree, place)
-            tried = (self._with(tree, place, form) for form in self._other_forms(place))
-            yield place.phenomenon, found or best_of(tried)
+            reason = flaw or self._objection(tree, place)
+            forms = [] if reason else self._other_forms(place)
+            yield place.phenomenon, reason or best_of(self._with(tree, place, f) for f in forms)
 
     def _allowed(self, place: _Governed) -> str:
         """The governor's values, as one that lists several."""

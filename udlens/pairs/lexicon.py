@@ -20,9 +20,9 @@ _MOST_ANALYSES, _MOST_FORMS = 200, 4
 #: What has under this share of a form's or an analysis's uses may be a slip of the annotation.
 SLIP = 0.03
 _LONGEST_ENDING = 4
-#: An ending of several letters tells nothing until this many words have it.
+#: An ending tells nothing until this many words have it.
 _WORDS_WITH_AN_ENDING = 5
-_NO_LEMMA = re.compile(r"[\W_]*|<.*>|@.*@")
+_NO_LEMMA = re.compile(r"[\W_]*|<.*>|@.*@|unk|unknown|none|null|nan", re.IGNORECASE)
 
 
 class Form(NamedTuple):
@@ -56,7 +56,7 @@ class Lexicon:
                 self._capitals[word.lemma[0]][word.form[0]] += 1
             # Capitals throughout hide how a word is written elsewhere, as with Greek's accents.
             if not (_is_shouted(word.form) or word.joined[0]):
-                form = self.cased_like(word.lemma, word.form)
+                form = self.cased_like(word.lemma[0], word.form)
                 spellings[word.lemma, word.upos, word.analysis][form] += 1
                 apart[word.lemma, form] += -1 if word.bound else 1
         self._analyses = {
@@ -146,15 +146,13 @@ class Lexicon:
     def ending_allows(self, upos: str, form: str, feature: str, wanted: Features) -> float:
         """Of the words that end like this one and fit `wanted` otherwise, the share with its value.
 
-        It is the largest among the endings of each length, and 1 if no other word ends alike.
+        It is the largest among the endings of each length, and 1 if too few words end alike.
         """
         key = _only(wanted, _AGREEING | {"VerbForm"})
-        found = [self._ending_share(upos, ending, feature, key) for ending in _endings(form)]
-        needed = [2] + [_WORDS_WITH_AN_ENDING] * _LONGEST_ENDING
-        shares = [
-            n / total for (n, total), least in zip(found, needed, strict=False) if total >= least
-        ]
-        return max(shares, default=1)
+        (_, words), *found = (self._ending_share(upos, e, feature, key) for e in _endings(form))
+        # Among few words, it is enough that the ending is a usual one.
+        least = min(_WORDS_WITH_AN_ENDING, max(2, words / 3))
+        return max((n / total for n, total in found if total >= least), default=1)
 
     def _count_ending(self, upos: str, ending: str, feature: str, key: str) -> tuple[int, int]:
         wanted = features_of(key)
@@ -205,8 +203,8 @@ def _is_heap(lemma: str, forms: Counter[str]) -> bool:
 
 
 def _endings(form: str) -> list[str]:
-    """The shortest first."""
-    return [form.casefold()[-n:] for n in range(1, min(len(form), _LONGEST_ENDING) + 1)]
+    """The empty one first."""
+    return [form[len(form) - n :].casefold() for n in range(min(len(form), _LONGEST_ENDING) + 1)]
 
 
 def _without(features: Features, names: Iterable[str]) -> Features:

@@ -37,26 +37,31 @@ class Link:
         """The features of a form that would be right in the target's place."""
         return {**self.target.features, **{n + self.layer: v for n, v in self.given.items()}}
 
+    @property
+    def is_backward(self) -> bool:
+        return self.target.place < self.controller.place
+
     def values(self, feature: str) -> tuple[str, str] | None:
         """The controller's and the target's, if both have one."""
         given, taken = self.given.get(feature), self.target.features.get(feature + self.layer)
         return (given, taken) if given and taken else None
 
     def contexts(self) -> list[tuple[object, ...]]:
-        """Each is something that may make agreement optional."""
+        """Each is something that may make agreement optional, in this order of the two words."""
         controller, target = self.controller, self.target
         clause = self.tree.head(controller) if self.relation == "nsubj" else None
         small = self.tree.dependents(controller, "det", "case")
         small += self.tree.dependents(clause, "mark") if clause else []
-        return [
+        found = [
+            (),
             ("controller", controller.lemma),
             ("target", target.lemma),
             ("class", controller.upos, *map(controller.features.get, ("PronType", "Animacy"))),
             ("case", controller.features.get("Case")),
-            ("order", target.place < controller.place),
             ("mood", *map(target.features.get, ("Mood", "Tense", "Voice"))),
             *((word.base, word.lemma) for word in small),
         ]
+        return [(self.is_backward, *context) for context in found]
 
 
 def links_in(tree: Tree) -> Iterator[Link]:
@@ -71,8 +76,13 @@ def links_in(tree: Tree) -> Iterator[Link]:
 
 
 def finite_verb(tree: Tree, head: Word) -> Word | None:
-    """That of the clause with this head."""
-    return next(filter(_is_finite, [*tree.dependents(head, "aux", "cop"), head]), None)
+    """That of the clause with this head. A participle may serve alone, as in the Czech past."""
+    auxiliaries = tree.dependents(head, "aux", "cop")
+    if head.upos == "VERB" and head.may_be("VerbForm", "Part") and not auxiliaries:
+        # With a possessor, as in Turkish, it is a noun.
+        agrees = head.features.keys() & FEATURES and "[psor]" not in head.analysis
+        return head if agrees else None
+    return next(filter(_is_finite, [*auxiliaries, head]), None)
 
 
 def _is_finite(word: Word) -> bool:
@@ -117,9 +127,8 @@ def with_layers(links: Iterable[Link]) -> list[Link]:
             for name, value in link.target.features.items():
                 feature, *layer = name.partition("[")
                 if feature in FEATURES and feature in given:
-                    counts[given.get("Case", ""), "".join(layer), feature][
-                        given[feature], value
-                    ] += 1
+                    key = given.get("Case", ""), "".join(layer), feature
+                    counts[key][given[feature], value] += 1
     gains = defaultdict[str, dict[str, float]](lambda: defaultdict(float))
     for (case, name, _), cells in sorted(counts.items()):
         evidence = Evidence(cells)

@@ -112,15 +112,12 @@ class Mine:
             for key, evidence in self.evidence.items()
         ]
 
-    def _agreeing(self) -> list[Phenomenon]:
-        shown = (key for key, evidence in self.evidence.items() if not evidence.objection)
-        return [key for key in shown if key[0] in RELATIONS and key[1] in FEATURES]
-
     def why_empty(self) -> str:
         """Why it has no pairs, or none for agreement, if that is so."""
-        wanted = [*self.evidence] if self.is_choice else self._agreeing()
-        if any(phenomenon in wanted for _, phenomenon, _ in self.pairs):
+        if any(self.is_choice or _is_agreement(phenomenon) for _, phenomenon, _ in self.pairs):
             return ""
+        shown = [k for k, found in self.evidence.items() if _is_agreement(k) and found.beats_chance]
+        wanted = [*self.evidence] if self.is_choice else shown
         if not wanted:
             return (
                 f"{self.name} shows no agreement in {', '.join(FEATURES[:-1])} or {FEATURES[-1]}, "
@@ -132,6 +129,10 @@ class Mine:
         cure = ", so give a treebank whose LEMMA column has lemmas" if reason == NO_LEMMA else ""
         names = ", ".join(map("_".join, wanted))
         return f"{self.name} gives no pairs for {names}. The commonest reason is: {reason}{cure}"
+
+
+def _is_agreement(phenomenon: Phenomenon) -> bool:
+    return phenomenon[0] in RELATIONS and phenomenon[1] in FEATURES
 
 
 def _distance(change: Change) -> int:
@@ -168,12 +169,12 @@ def mine(
     found = Mine(treebank.name, _language(treebank), baselines, evidence, phenomena is not None)
     for tree in (tree for tree in trees if split in (tree.split, "all")):
         flaw = f"over {max_words} words" if len(tree.words) > max_words else tree.flaw()
-        for phenomenon, change in (pair for rules in every for pair in rules.changes(tree)):
+        for phenomenon, change in (pair for rules in every for pair in rules.changes(tree, flaw)):
             if phenomenon not in evidence:
                 continue
             if isinstance(change, str):
                 found.dropped[phenomenon][change] += 1
-            elif reason := flaw or first_reason({
+            elif reason := first_reason({
                 f"a distance under {min_distance}": _distance(change) < min_distance,
                 f"fewer attractors than {min_attractors}": change.attractors < min_attractors,
             }):  # fmt: skip

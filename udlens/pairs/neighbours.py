@@ -20,6 +20,8 @@ _SUITED = 0.75
 _APART = 0.25
 #: A first letter decides if it has been seen with this many second ones.
 _SECOND_LETTERS = 4
+#: The features of a word whose first sound the word before it has changed, as in Irish or Welsh.
+_MUTATED = {"Form", "Mutation"}
 
 #: A form's uses before each beginning, and those of its variants.
 _Uses = tuple[Counter[str], Counter[str]]
@@ -39,13 +41,20 @@ class Neighbours:
 
     def clash(self, tree: Tree, changes: Mapping[int, Word]) -> str:
         """Why the words that are put at these places do not go with their neighbours, if not."""
+        for place in {*changes, *(place + 1 for place in changes)}:
+            word, before = (changes.get(i, tree.at(i)) for i in (place, place - 1))
+            if word and word.features.keys() & _MUTATED and before is not tree.at(word.place - 1):
+                return "a mutation would lose its cause"
         for place in sorted({*changes, *(place - 1 for place in changes)}):
             old, following = tree.at(place), tree.at(place + 1)
             if not (old and following):
                 continue
             first, second = changes.get(place, old), changes.get(place + 1, following)
-            if self._fused[key := _meeting(first, second)] >= _FUSED * self._met[key] > 0:
-                return "two words would have to fuse"
+            # The treebank may lack this contraction, or write it as one word.
+            unseen = first.upos == "ADP" and second.is_article and "Case" not in second.features
+            met = self._met[key := _meeting(first, second)]
+            if self._fused[key] >= _FUSED * met if met else unseen:
+                return "two words may have to fuse"
             as_before = first is old and _beginning(second) == _beginning(following)
             if not as_before and not self._suits(first, _beginning(second)):
                 return "the next sound may ask for another form"

@@ -30,8 +30,7 @@ def _side(word: Word) -> str:
 
 def _movable(tree: Tree) -> Iterator[Word]:
     for word in tree.words:
-        article = word.may_be("PronType", "Art") or "Definite" in word.features
-        if word.base in _RELATIONS and word.head >= 0 and (article or word.base != "det"):
+        if word.base in _RELATIONS and word.head >= 0 and (word.is_article or word.base != "det"):
             yield word
 
 
@@ -60,9 +59,9 @@ class Order(Rules):
             found[relation][usual, side] += count
         self.evidence = {(key, ORDER): Evidence(own) for key, own in found.items() if own}
 
-    def changes(self, tree: Tree) -> Iterator[tuple[Phenomenon, Change | str]]:
+    def changes(self, tree: Tree, flaw: str) -> Iterator[tuple[Phenomenon, Change | str]]:
         for word in _movable(tree):
-            yield (word.base, ORDER), self._objection(word) or self._change(tree, word)
+            yield (word.base, ORDER), flaw or self._objection(word) or self._change(tree, word)
 
     def _objection(self, word: Word) -> str:
         form, side = word.form.casefold(), _side(word)
@@ -87,6 +86,7 @@ class Order(Rules):
         near = _towards_head(tree, word, span[-1 if side == "before" else 0].place)
         form = word.form.casefold()
         reason = first_reason({
+            "both orders read the same": all(placed[w.place].form == w.form for w in span),
             changes.IRREGULAR: word.irregular or head.irregular,
             changes.JOINED: any(member.bound for member in span),
             "punctuation is in the way": any(member.upos == "PUNCT" for member in span)

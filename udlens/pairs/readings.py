@@ -58,8 +58,19 @@ class Readings:
             "the other form may agree with another word": any(
                 noun.upos in NOUNS and compatible(noun.features, shown) for noun in nouns
             ),
+            "the phrase may be read in another case": self._fits_another_case(link, form),
             "conjoined": feature == "Number" and link.tree.dependents(link.target, "conj"),
         })  # fmt: skip
+
+    def _fits_another_case(self, link: Link, form: Form) -> bool:
+        """German "dem Hund" becomes "den Hund", which is meant as a plural and is an accusative."""
+        given = {name: value for name, value in link.given.items() if name != "Case"}
+        return "Case" in link.given and any(
+            "Case" in features
+            and compatible(features, given)
+            and not self._is_settled(link, "Case", features["Case"])
+            for features, _ in self._lexicon.analyses(link.target, form.text)
+        )
 
     def _as_a_verb(self, link: Link, feature: str, value: str, form: Form) -> str:
         tree, subject = link.tree, link.controller
@@ -74,9 +85,8 @@ class Readings:
                 word.may_be(feature, value) for word in rivals
             ),
             "the other form may be a subjunctive": _may_be_subjunctive(tree, head, form),
-            'the subject may stand with a silent "I", "we" or "you"': (
-                feature == "Person" and self._drops_subjects and _may_stand_apart(link)
-            ),
+            "the subject may stand beside a silent one": self._drops_subjects
+            and _may_stand_apart(link, feature),
             "the subject may be read as an object": self._may_be_object(link, head),
         })  # fmt: skip
 
@@ -140,12 +150,13 @@ class Readings:
         return any(overlap(form.features[feature], value) for form in forms)
 
 
-def _may_stand_apart(link: Link) -> bool:
-    """As in "we Greeks", or as a name that is called out."""
+def _may_stand_apart(link: Link, feature: str) -> bool:
+    """As a name that is called out, or as the noun in "we Greeks"."""
     subject = link.controller
-    called = subject.upos == "PROPN" or link.target.place < subject.place
-    bare = not link.tree.dependents(subject, "det")
-    return not subject.is_personal and (not subject.may_be("Number", "Sing") or (called and bare))
+    bare, name = not link.tree.dependents(subject, "det"), subject.upos == "PROPN"
+    if feature != "Person" or subject.is_personal:
+        return bare and name and link.is_backward
+    return not subject.may_be("Number", "Sing") or (bare and (name or link.is_backward))
 
 
 def _governs_a_plural(tree: Tree, noun: Word) -> bool:
@@ -167,9 +178,9 @@ def _higher_nouns(link: Link) -> Iterator[Word]:
 
 
 def _may_be_subjunctive(tree: Tree, head: Word, form: Form) -> bool:
-    around = [*tree.dependents(head, "mark"), *filter(None, [tree.head(head)])]
-    if head.base == "conj":
-        return _may_be_subjunctive(tree, tree.words[head.head], form)
+    first = next((word for word in (head, *tree.ancestors(head)) if word.base != "conj"), head)
+    marks = tree.dependents(head, "mark") + tree.dependents(first, "mark")
+    around = [*marks, *filter(None, [tree.head(first)])]
     lemmas = {word.lemma.casefold() for word in around}
     if form.text.casefold() == "were":
         return bool(lemmas & exceptions.UNREAL)

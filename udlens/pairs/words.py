@@ -51,6 +51,12 @@ class Word:
         kind = self.features.get("PronType", "Prs")
         return self.upos == "PRON" and "Person" in self.features and overlap(kind, "Prs")
 
+    @property
+    def is_article(self) -> bool:
+        return self.may_be("PronType", "Art") or (
+            self.upos == "DET" and "Definite" in self.features
+        )
+
     def may_be(self, feature: str, value: str) -> bool:
         """Whether it is annotated with that value, perhaps among others."""
         return overlap(self.features.get(feature, ""), value)
