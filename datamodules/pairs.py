@@ -1,6 +1,6 @@
 """Data for the studies of what a model uses: a language model, and minimal pairs."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -130,7 +130,10 @@ class StudyDataModule(RunsAModel):
 
     def fingerprints(self) -> dict[str, str]:
         """A hash of the data, by which runs can be seen to be comparable."""
-        return {"pairs": short_hash([*map(self._scored, self.pairs)])}
+        pairs = self.pairs
+        if len({pair.language for pair in pairs}) == 1:  # which then names no result
+            pairs = [replace(pair, language="") for pair in pairs]
+        return {"pairs": short_hash([*map(self._scored, pairs)])}
 
     def _scored(self, pair: Pair) -> list[Any]:
         """All of a pair that its score depends on, and the result that it counts towards."""

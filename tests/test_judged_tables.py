@@ -1,6 +1,7 @@
 """Languages, breakdowns and baselines, against sums by hand; and the test of margins."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from helpers import udlens
 from scipy import stats
 
 from callbacks.wandb_logger import without_text
+from datamodules.pairs import JudgeDataModule
 from udlens import UdlensError
 from udlens.figures.grids import series_pairs_charts
 from udlens.lens import Judgement, compare, judge
@@ -68,7 +70,11 @@ def test_the_grid_and_the_means_over_phenomena(found):
     assert found.accuracy_macro == pytest.approx(np.nanmean(cells))
     titles = [axis.get_title() for axis in found.plot().axes]
     assert titles == ["By language", "By phenomenon", "By distance"]
-    assert len(found.plot_grid().axes[0].patches) == len(SIZES)
+    grid = found.plot_grid().axes[0]
+    across, down = ([t.get_text() for t in a.get_ticklabels()] for a in (grid.xaxis, grid.yaxis))
+    texts = [(text.get_position(), text.get_text()) for text in grid.texts]
+    shown = {(across[x], down[y].split()[0]): text for (x, y), text in texts}
+    assert shown == {key: f"{100 * cells.loc[key]:.1f}\nn = {n}" for key, n in SIZES.items()}
     assert len(found.plot_breakdown().axes) == 3
 
 
@@ -134,6 +140,25 @@ def test_a_value_that_lists_several_counts_for_each():
     assert groups == [("Fem", 3), ("Fem,Masc", 2), ("Masc", 1)]
 
 
+def test_a_column_that_is_numbers_in_one_file_and_text_in_another():
+    rows = [verdict(n, 1, list=cell) for n, cell in enumerate([10, "10", "b", 9, "9", "", 0.5])]
+    found = [(r["group"], r["pairs"]) for r in scores.breakdown_rows(rows, ["list"])]
+    assert found[1:6] == [("0.5", 1), ("9", 2), ("10", 2), ("b", 1), ("(blank)", 1)]
+
+
+def test_categories_are_drawn(model):
+    given = stimuli().assign(category=lambda table: table.phenomenon == "x")
+    figure = judge(model, given, tokenizer=tokenizer(), by="category").plot()
+    assert "By category" in [axis.get_title() for axis in figure.axes]
+
+
+def test_one_language_is_the_same_data_as_before_it_was_named(tmp_path):
+    stimuli()[:15].to_csv(tmp_path / "named.csv", index=False)
+    stimuli()[:15].drop(columns="language").to_csv(tmp_path / "plain.csv", index=False)
+    named, plain = (JudgeDataModule(str(file)).fingerprints() for file in tmp_path.glob("*.csv"))
+    assert named == plain
+
+
 @pytest.mark.parametrize(
     "sizes, shares, shared",
     [([200, 200, 3], [0.99, 0.99, 0.5], False), ([60] * 4, [0.5, 0.6, 0.7, 0.8], True)],
@@ -172,6 +197,13 @@ def test_margins_are_compared_as_students_paired_test_does():
         assert ends == pytest.approx(oracle.confidence_interval(), abs=0.002)
         assert row.p_value == pytest.approx(oracle.pvalue, abs=0.02)
         assert row.value == pytest.approx(second[own].mean())
+
+
+def test_a_decoders_margins_are_not_compared_with_a_masked_models():
+    sides = [replace(judgement([1.0, 2, -1]), scoring=way) for way in ("left to right", "masked")]
+    with pytest.raises(UdlensError, match="judgement 2 has a masked .* not on one scale"):
+        compare(*sides, measure="margin")
+    assert compare(*sides).difference.tolist() == [0]
 
 
 def test_a_released_run_has_a_files_name_in_place_of_a_language():

@@ -12,8 +12,10 @@ from transformers import PreTrainedTokenizerFast
 
 from udlens import UdlensError
 from udlens.lens import compare, judge
+from udlens.pairs.records import Pair
 from udlens.results import read_results
 from udlens.results.comparison import seed_groups
+from udlens.usage.cutting import after_prefix
 
 TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<turn>{{ m.role }}:{{ m.content }}</s>{% endfor %}"
@@ -56,6 +58,35 @@ def test_a_decoder_reads_a_prefix_and_is_not_scored_on_it(gpt2):
         first = len(cutter(prefix).input_ids) - 1
         expected.append(from_place(gpt2, cutter(prefix + text).input_ids[:-1], first))
     assert scores(gpt2, given, tokenizer=cutter) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "prefix, rest, gap",
+    [
+        ("Je vois l'", "arbre.", ""),
+        ("Parla dell’", "acqua.", ""),
+        ("Parle-t-", "il ?", ""),
+        ("Il parle", "-t-il ?", ""),
+        ("The dog", "'s bone", ""),
+        ("What did she buy", "?", ""),
+        ('She said "', 'no."', ""),
+        ("Dime, ¿", "vienen?", ""),
+        ("The dogs'", "owner", " "),
+        ('She said "no"', "twice.", " "),
+        ("She said", "'stop'.", " "),
+        ("Дети -", "наше будущее.", " "),
+        ("It fell to", "-5 degrees.", " "),
+    ],
+)
+def test_a_prefix_and_its_sentence_are_spaced_as_they_are_written(prefix, rest, gap):
+    pair = Pair(rest, "other", "p", {}, "<pairs>", 1, prefix=prefix)
+    assert after_prefix(pair, rest) == prefix + gap + rest
+
+
+@pytest.mark.parametrize("prefix, trouble", [("ก", "does not know"), ("a\u200bb", "unseen")])
+def test_a_prefix_that_is_not_read_as_it_looks_is_warned_of(prefix, trouble, gpt2, caplog):
+    judge(gpt2, [{"prefix": prefix, "good": "are", "bad": "is"}], tokenizer=tokenizer())
+    assert trouble in caplog.text
 
 
 def test_a_piece_across_the_seam_is_scored_in_both_sentences(gpt2):

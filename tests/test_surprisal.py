@@ -245,6 +245,17 @@ def test_no_space_comes_between_sentences_that_are_written_with_none(caplog):
 
 
 @pytest.mark.parametrize(
+    "words, text", [("水 魚 ab cd 水", "水魚ab cd水"), ("ab 水 cd", "ab 水 cd")]
+)
+def test_chinese_that_is_divided_by_spaces_is_read_with_none(words, text, gpt2):
+    model, cutter = gpt2
+    found = surprisal(model, [words.split()], tokenizer=cutter, boundary="none")
+    ids = [cutter.bos_token_id, *cutter(text).input_ids]
+    expected = -log_softmax(model, ids)[range(len(ids) - 1), ids[1:]].sum()
+    assert found.surprisal.sum() == pytest.approx(expected.item(), abs=1e-3)
+
+
+@pytest.mark.parametrize(
     "kind, options, cause",
     [
         ("llama", {"boundary": "word"}, "no boundary 'word'"),
@@ -345,3 +356,12 @@ def test_a_pipe_answers_at_once_and_needs_no_training_packages(folder, tmp_path)
         assert "bfloat16" in pipe.communicate()[1]
     assert pipe.returncode == 0
     assert 0 < float(row.partition("\tSurprisal=")[2]) < math.inf
+
+
+def test_a_model_that_is_not_found_gets_no_option_of_another_command(monkeypatch):
+    def unreachable(*_, **__):
+        raise OSError("no network")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
+    with pytest.raises(UdlensError, match=r"cannot find .*no network.* its folder instead$"):
+        surprisal("nobody/nothing", [["a"]])

@@ -26,18 +26,11 @@ def _name(value: str | float | tuple[float, ...]) -> str:
 
 
 def grid_chart(
-    title: str,
-    rows: Rows,
-    keys: Mapping[str, str],
-    value: str,
-    what: Measure,
-    among: Rows = (),
-    labelled: bool = False,
+    title: str, rows: Rows, keys: Mapping[str, str], value: str, what: Measure, among: Rows = ()
 ) -> Chart:
     """`keys` titles the columns that go across and down. A cell is the mean of its rows.
 
-    Charts that are drawn `among` the same rows share one scale of colours. Cells show their
-    figures if those fit the usual width, or if the chart is to be `labelled` at any width.
+    Charts that are drawn `among` the same rows share one scale of colours.
     """
     (x, across), (y, down) = ((key, sorted({row[key] for row in rows})) for key in keys)
     down = down[::-1] if y == "layer" else down
@@ -47,10 +40,8 @@ def grid_chart(
     low, high = min(shown), max(shown)
     high = max(high, low + 0.01)
 
-    labelled = labelled or len(across) <= _MOST_LABELLED
-
     def label(mean: float) -> str:
-        return what.text(mean).split()[0].rstrip("%") if labelled else ""
+        return what.text(mean).split()[0].rstrip("%") if len(across) <= _MOST_LABELLED else ""
 
     def axis(key: str, values: list[Any]) -> Axis:
         return Axis.counting(keys[key], [*map(_name, values)])

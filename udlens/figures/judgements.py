@@ -10,16 +10,17 @@ from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.grids import grid_chart
 from udlens.figures.plotting import plot
 from udlens.figures.readings import Reading, dots_chart, plain_rows
-from udlens.figures.style import BLACK, GREY, RED
-from udlens.pairs.scores import ALL, BASELINES, USUAL, result_name
+from udlens.figures.style import BLACK, GREY, RED, literal
+from udlens.pairs.scores import ALL, USUAL, result_name
 from udlens.results.measures import measure
 
 CHANCE = {"chance": 0.5}
 PAIR_ACCURACY = Axis(measure("judge/accuracy"), limits=(-0.02, 1.02))
 #: Each baseline's style, and how far from the middle of a row it stands.
 _BLIND = {
-    f"accuracy_{name}": (Style(measure(f"judge/accuracy_{name}").name.lower(), colour, 1), shift)
-    for name, colour, shift in zip(BASELINES, (RED, BLACK, GREY), (-0.16, 0.16, 0), strict=True)
+    "accuracy_blind_frequency": (Style("frequency baseline", RED, dash=1), -0.24),
+    "accuracy_blind_pieces": (Style("length baseline", GREY, dash=1), 0.24),
+    "accuracy_blind_ngram": (Style("n-gram baseline", BLACK, dash=2), 0.24),
 }
 #: The most rows of a chart whose figures can be seen elsewhere.
 _MOST_ROWS = 40
@@ -56,13 +57,17 @@ def _by(breakdown: Rows, by: str) -> list[Chart]:
     return _one_model(title, [row for row in rows if row in largest], lambda row: row["group"])
 
 
+def _by_name(rows: Rows) -> Rows:
+    return sorted(rows, key=result_name)
+
+
 def judgement_charts(phenomena: Rows, breakdown: Rows, languages: Rows = ()) -> list[Chart]:
-    """By language and phenomenon, and over all pairs by distance and attractors, where known."""
+    """By language and phenomenon, and over all pairs by what else is usually known of them."""
+    results = [] if languages and left_to_grid(phenomena) else phenomena
     return [
-        *_one_model("By language", languages if len(languages) > 1 else [], result_name),
-        *_one_model(
-            "By phenomenon", [] if languages and left_to_grid(phenomena) else phenomena, result_name
-        ),
+        *_one_model("By language", _by_name(languages) if len(languages) > 1 else [], result_name),
+        *_one_model("By phenomenon", _by_name(results), result_name),
+        *(chart for chart in _by(breakdown, "category") if len(chart.y.names) > 1),
         *_by(breakdown, "distance"),
         *_by(breakdown, "attractors"),
     ]
@@ -74,9 +79,15 @@ def breakdown_charts(breakdown: Rows) -> list[Chart]:
     return [chart for by in columns for chart in _by(breakdown, by)]
 
 
+def _inches(axis: Axis) -> float:
+    """About the length of its longest name, as that is drawn."""
+    return 0.08 * max(len(literal(name)[0]) for name in axis.names)
+
+
 def _stacked(charts: list[Chart]) -> Figure:
     heights = [2 + len(chart.y.names) for chart in charts]
-    figure = plot(charts, 1, (8.5, (1.6 + 0.28 * sum(heights)) / len(charts)))
+    width = 6.5 + max(_inches(chart.y) for chart in charts)
+    figure = plot(charts, 1, (width, (1.6 + 0.28 * sum(heights)) / len(charts)))
     figure.axes[0].get_gridspec().set_height_ratios(heights)  # type: ignore[union-attr]
     return figure
 
@@ -90,17 +101,24 @@ def breakdown_figure(breakdown: Rows) -> Figure | None:
     return _stacked(charts) if (charts := breakdown_charts(plain_rows(breakdown))) else None
 
 
-def grid_charts(title: str, phenomena: Rows, among: Rows = (), wide: bool = False) -> list[Chart]:
+def grid_charts(title: str, phenomena: Rows, among: Rows = ()) -> list[Chart]:
     """One, if there are several languages. The longer list of names goes down, where it fits."""
     rows, among = ([r for r in own if r["pairs"] and "language" in r] for own in (phenomena, among))
     keys = sorted(("language", "phenomenon"), key=lambda key: len({r[key] for r in among or rows}))
     titles, what = {key: key.capitalize() for key in keys}, PAIR_ACCURACY.measure
-    return [grid_chart(title, rows, titles, "accuracy", what, among, wide)] if rows else []
+    return [grid_chart(title, rows, titles, "accuracy", what, among)] if rows else []
 
 
 def grid_figure(phenomena: Rows) -> Figure | None:
-    for chart in grid_charts("Pairs judged rightly", plain_rows(phenomena), wide=True):
-        names = 0.08 * min(80, max(map(len, chart.y.names)))
-        size = 2.4 + names + 0.6 * len(chart.x.names), 2.2 + 0.3 * len(chart.y.names)
-        return plot([chart], size=size)
+    """Each cell also has its number of pairs, since a grid has no room for intervals."""
+    rows = [row for row in plain_rows(phenomena) if row["pairs"]]
+    for chart in grid_charts("Pairs judged rightly", rows):
+        cells = [
+            replace(cell, label=f"{100 * row['accuracy']:.1f}\nn = {row['pairs']:,.0f}")
+            for cell, row in zip(chart.points, rows, strict=True)
+        ]
+        slanted = 0.7 * _inches(chart.x)
+        width = 2.4 + max(_inches(chart.y), slanted) + 0.8 * len(chart.x.names)
+        height = 1.6 + slanted + 0.38 * len(chart.y.names)
+        return plot([replace(chart, series=[Series(cells, mark="cells")])], size=(width, height))
     return None

@@ -54,7 +54,7 @@ class Judgement(Computed):
         return float(self.phenomena["accuracy"].mean())
 
     def plot(self) -> "Figure":
-        """Accuracy by language, phenomenon, distance and attractors, beside the baselines'."""
+        """Accuracy by language, phenomenon, category, distance and attractors, with baselines."""
         from udlens.figures.judgements import judgement_figure
 
         return judgement_figure(*map(_rows, (self.phenomena, self.breakdown, self.languages)))
@@ -72,9 +72,7 @@ class Judgement(Computed):
         from udlens.figures.judgements import breakdown_figure
 
         if not (figure := breakdown_figure(_rows(self.breakdown))):
-            raise UdlensError(
-                "there is no breakdown by columns of your own; give judge some as by="
-            )
+            raise UdlensError("by named no column but those that plot shows; give judge another")
         return figure
 
 

@@ -4,6 +4,8 @@ A result is that of one language's phenomenon. Tables name languages only if the
 """
 
 import math
+import re
+import sys
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
@@ -39,7 +41,7 @@ def sentence_of(row: Row) -> tuple[str, str]:
 def result_name(row: Row) -> str:
     """What a row of results is of, such as `all`, `French`, or `French nsubj_Number`."""
     named = (row.get("language", ALL), row.get("phenomenon", ALL))
-    return " ".join(name for name in named if name != ALL) or ALL
+    return " ".join(str(name) for name in named if name != ALL) or ALL
 
 
 def figures_of(given: Rows) -> Row:
@@ -161,6 +163,7 @@ def mistakes(rows: Rows) -> list[Row]:
 #: A pair's group, after a number that puts the groups in order.
 _Group = tuple[float, str]
 _IN_NONE: _Group = math.inf, BLANK
+_NUMBER, _AFTER_NUMBERS = re.compile(r"-?\d+(\.\d+)?(e-\d+)?"), sys.float_info.max
 
 
 def _group_in(row: Row, column: str) -> _Group:
@@ -169,7 +172,8 @@ def _group_in(row: Row, column: str) -> _Group:
         return _IN_NONE
     if column in _BANDS:
         return max(band for band in _BANDS[column].items() if band[0] <= cell)
-    return cell if isinstance(cell, int | float) else 0, str(cell)
+    # By its text, since a column may be numbers in one file and text in another.
+    return float(cell) if _NUMBER.fullmatch(name := str(cell)) else _AFTER_NUMBERS, name
 
 
 def _usual_group(row: Row, by: str) -> _Group:

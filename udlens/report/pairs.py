@@ -43,9 +43,10 @@ def pairs_section(runs: Sequence[Run], detail: Detail) -> Section:
         styles, note = group_styles(named), _scoring(named)
         phenomena, languages = _readings(named, "phenomena"), _readings(named, "languages")
         if any(len(own) > 1 for own in languages.values()):
-            blocks += _accuracy(f"Accuracy by language on {data}", styles, languages, note)
+            title = f"Accuracy by language on {data}"
+            blocks += _accuracy(title, "By language", styles, languages, note)
             blocks.append(_grids(data, named))
-        blocks += _accuracy(f"Accuracy on {data}", styles, phenomena, note)
+        blocks += _accuracy(f"Accuracy on {data}", "By phenomenon", styles, phenomena, note)
         blocks += _by_layer(data, styles, named)
         findings.append(f"{_finding(data, phenomena)} {note}".strip())
     panes = [_pane(run, detail) for run in dict.fromkeys([*outside_batches(judges), *judges])]
@@ -88,9 +89,10 @@ def _readings(named: dict[str, Group], table: str) -> _Readings:
     return {name: readings_by(sum(map(keyed, own), []), "result") for name, own in named.items()}
 
 
-def _accuracy(title: str, styles: dict[str, Style], readings: _Readings, note: str) -> list[Block]:
+def _accuracy(
+    title: str, heading: str, styles: dict[str, Style], readings: _Readings, note: str
+) -> list[Block]:
     first = [dict(reading.rows[0]) for reading in next(iter(readings.values())).values()]
-    heading = "By phenomenon" if "phenomenon" in first[0] else "By language"
     chart = judgements.accuracy_chart(heading, {styles[n]: own for n, own in readings.items()})
     rows = [
         {"Model": group_cell(reading.runs, name)} | reading_cells(reading, _NAMING | _COLUMNS)

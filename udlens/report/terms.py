@@ -29,7 +29,7 @@ _MEANINGS = {
     "case": "The relation between a preposition or a postposition and its noun.",
     "PDI": "The part-of-speech discrimination index: how much one unit's activation tells about a "
     "word's label. Its mass is the sum over all units.",
-    "minimal pair": "A grammatical sentence and an ungrammatical one that differ in one word, such "
+    "minimal pair": "A grammatical sentence and an ungrammatical one that differ very little, such "
     "as “the keys are here” and “the keys is here”.",
     "controller": "The word that another must agree with, as a verb must with its subject.",
     "nsubj": "A subject and its verb. In nsubj Number, they agree in number.",

@@ -211,6 +211,13 @@ def difference_rows(
         )
     if measure not in ("score", *_AMOUNTS.get(runs[0].task, ())):
         raise UdlensError(f"{runs[0].task} runs have no measure {measure!r}; leave it out")
+    masked = {run.scoring == "masked": run.name for run in runs if run.scoring}
+    if measure == "margin" and len(masked) > 1:
+        raise UdlensError(
+            f"{masked[True]} has a masked model's pseudo-log-likelihoods and {masked[False]} a "
+            "decoder's log-probabilities, so their margins are not on one scale; leave measure "
+            "out, to compare their accuracies"
+        )
     split = _common_split(runs, split)
     rows = list[Row]()
     for later in sides[1:]:

@@ -141,8 +141,7 @@ def hub_config(name: str, revision: str | None) -> Path:
         _refuse_if_gated(error, name)
         raise UdlensError(
             f"cannot find the encoder {name!r}, as a folder or on the Hugging Face hub "
-            f"({first_line(error)}). Check the name and the network, or give a folder with "
-            "--data.embeddings"
+            f"({first_line(error)}). Check the name and the network, or give its folder instead"
         ) from None
 
 

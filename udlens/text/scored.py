@@ -1,11 +1,13 @@
 """A sentence's pieces divided among its words, so that a sum over the words counts each once."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from os.path import commonprefix
 from typing import Any, Literal, NamedTuple
 
 from udlens.text.spacing import SpacedWords, is_unspaced, written
 from udlens.text.whole_text import TextAligner
+from udlens.treebank.sentence import Sentence
 
 #: What shows that a word has ended: a space, or also any other white space or the end token.
 Boundary = Literal["space", "any", "none"]
@@ -26,6 +28,15 @@ class Divided(NamedTuple):
     owners: list[list[int]]
     #: The places at which the words of a masked model begin, as `judge` finds them.
     starts: list[int]
+
+
+def words_of(sentence: Sentence) -> SpacedWords:
+    """In an unspaced script, a space after every word only divides the words, and is not text."""
+    words = SpacedWords.of(sentence)
+    unspaced = [_is_unspaced([word]) for word in words]
+    if len(words) > 1 and all(words.spaces) and 2 * sum(unspaced) > len(words):
+        words.spaces = [not any(two) for two in pairwise([*unspaced, True])]
+    return words
 
 
 def gap_after(words: SpacedWords) -> Gap:

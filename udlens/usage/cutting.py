@@ -5,6 +5,7 @@ piece may then span the seam, so the score begins at the first piece in which ei
 text departs from the prefix alone. Both are thus scored after the very same pieces.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from os.path import commonprefix
@@ -21,6 +22,12 @@ from udlens.text.whole_text import TextAligner
 
 #: More than any model's window could hold, so that such a text need not be cut whole.
 _MAX_CHARACTERS = 100_000
+#: No space follows an opening mark, a word's hyphen, or an elided word of French or Italian.
+_LEANS_RIGHT = re.compile(
+    r"""((^|\s)[(\[“‘„"¿¡]|\w-|\b([cdjlmnst]|\w*qu|(a|da|de|ne|su|que)ll|un|quest)['’])$""", re.I
+)
+#: No space comes before a closing mark, an English clitic, or a hyphen that joins a word.
+_LEANS_LEFT = re.compile(r"[.,;:!?)\]”]|(['’]([sdm]|ll|re|ve)|n['’]t)\b|-[^\W\d]")
 
 
 class Text(NamedTuple):
@@ -37,11 +44,12 @@ class Text(NamedTuple):
 
 
 def after_prefix(pair: Pair, sentence: str) -> str:
-    """With a space between, except in a script that has none, or before a full stop or a comma."""
+    """With a space between, except where none is written."""
     if not pair.prefix:
         return sentence
     unspaced = any(map(is_unspaced, pair.prefix[-1] + pair.good[0] + pair.bad[0]))
-    return pair.prefix + ("" if unspaced or sentence[0] in ".," else " ") + sentence
+    joined = unspaced or _LEANS_RIGHT.search(pair.prefix[-20:]) or _LEANS_LEFT.match(sentence)
+    return pair.prefix + ("" if joined else " ") + sentence
 
 
 def _known_words(pair: Pair, texts: Sequence[str]) -> Iterator[list[Span] | None]:

@@ -153,9 +153,8 @@ class Judging(Study[range, np.ndarray]):
         self.jobs = [range(*two) for two in pairwise([*starts.tolist(), len(sizes)])]
 
     def _is_disguised(self, text: str) -> bool:
-        return (seen := _as_it_looks(text)) != text and len(
-            {*self._aligner.texts([seen, text])}
-        ) > 1
+        seen, cut = _as_it_looks(text), self._aligner.texts
+        return seen != text and cut([seen]) != cut([text])
 
     def _warn(self) -> None:
         unknown = self._aligner.tokenizer.unk_token_id
@@ -163,9 +162,9 @@ class Judging(Study[range, np.ndarray]):
         for pair, (good, bad), judged in zip(self.pairs, self._texts, self._judged, strict=True):
             if not judged:
                 troubled[f"cannot be judged and are left out, since {_ALIKE}"].append(pair)
-            elif unknown in good.scored + bad.scored:
+            elif unknown in good.ids[1:] + bad.ids[1:]:  # GPT-2's start token is also that piece
                 troubled["have a piece that it does not know"].append(pair)
-            if any(map(self._is_disguised, (pair.good, pair.bad))):
+            if any(map(self._is_disguised, (pair.good, pair.bad, *pair.prefix.splitlines()))):
                 troubled[_DISGUISED].append(pair)
         for trouble, found in troubled.items():
             count, first = f"{self.model.name}: {len(found)} of {len(self.pairs)} pairs", found[0]
@@ -207,16 +206,10 @@ class Judging(Study[range, np.ndarray]):
             there = self._rows(logprobs, column)
             for row, verdict in zip(rows, there, strict=True):
                 row |= {at_layer(key, layer): verdict[key] for key in ("right", "margin")}
-            by_layer += [
-                {
-                    "layer": layer,
-                    **names,
-                    **scores.overall(own),
-                    "result": scores.result_name(names),
-                }
-                for names, own in scores.parts(there)
-                if scores.judged(own)
-            ]
+            for names, own in scores.parts(there):
+                if scores.judged(own):
+                    result = {"result": scores.result_name(names)}
+                    by_layer.append({"layer": layer} | names | scores.overall(own) | result)
         tables = {
             "pairs": rows,
             "phenomena": scores.phenomenon_rows(rows),

@@ -25,7 +25,7 @@ from udlens._util.tables import Row
 from udlens.embeddings.coverage import warn_of_nfc
 from udlens.runtime.language_model import LanguageModel
 from udlens.runtime.texts import Texts, starts_of
-from udlens.text.scored import Boundary, Divided, Gap, boundary_pieces, divide, gap_after
+from udlens.text.scored import Boundary, Divided, Gap, boundary_pieces, divide, gap_after, words_of
 from udlens.text.spacing import SpacedWords, written
 from udlens.text.whole_text import TextAligner
 from udlens.treebank.sentence import Sentence
@@ -87,7 +87,7 @@ class Surprisals:
 
     def score(self, sentences: Sequence[Sentence]) -> list[list[Row]]:
         """For each sentence, a row for each word. The host waits once for the device."""
-        words = [SpacedWords.of(sentence) for sentence in sentences]
+        words = [*map(words_of, sentences)]
         gaps = [self._gap_before(*two) for two in zip(sentences, words, strict=True)]
         cuts = divide(self._aligner, words, gaps, self._model.masked)
         spans = [[*self._spans(*two)] for two in zip(cuts, gaps, strict=True)]
