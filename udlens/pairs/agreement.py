@@ -64,6 +64,7 @@ class Agreement(Rules):
         return first_reason({
             "no better than chance": not (anywhere.beats_chance or here.beats_chance),
             "the two disagree": not compatible(link.target.features, link.wanted),
+            "the target is likely misspelt or mislabelled": self.lexicon.is_slip(link.target),
             "optional for this value and order": link.given[feature] in here.optional_values,
             changes.IRREGULAR: link.controller.irregular or link.target.irregular,
             changes.JOINED: link.target.bound,
@@ -98,6 +99,10 @@ class Agreement(Rules):
         same = form.text.casefold() == target.form.casefold()
         if same or lexicon.attests(target, form.text, feature + link.layer, wanted):
             return changes.ALSO_FITS
+        # French "de" is for either number, so "des" in its place is wrong for another reason.
+        name = feature + link.layer
+        if lexicon.attests(target, target.form, name, {**wanted, name: form.features[name]}):
+            return "the target's own form has either value"
         # English "puts" becomes "put", which is right in the past.
         tense, given = target.features.get("Tense"), link.given
         analyses = lexicon.analyses(target, form.text)

@@ -1,6 +1,7 @@
 """What can be had with no grammar: the margins of word frequency, and of a trigram model.
 
-Both learn from all of the treebank but the sentence that they judge, and its copies.
+Both learn from all of the treebank but the sentence that they judge, and its copies. A bad form
+was chosen for being attested, so it loses one use too. Otherwise they would be worse than chance.
 """
 
 import math
@@ -62,5 +63,6 @@ class Baselines:
         count = self._grams[gram] - grams[gram]
         cases = self._histories[gram[:-1]] - histories[gram[:-1]]
         if len(gram) == 1:
+            count = count if grams[gram] else max(0, count - 1)
             return (count + _UNSEEN) / (cases + _UNSEEN * self._words)
         return (count + _PRIOR * self._chance(gram[1:], left_out)) / (cases + _PRIOR)

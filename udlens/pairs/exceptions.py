@@ -20,7 +20,7 @@ COLLECTIVES = frozenset(
     pair panel parliament party police population presidency press public senate staff team union
     youth any bulk dozen either half handful lot majority minority neither none number percent
     percentage plenty proportion quarter range remainder rest series third total variety
-    economics ethics politics statistics""".split()
+    economics ethics politics statistics studies""".split()
 )
 #: Nouns for people that have one form for either sex, or their endings.
 EITHER_GENDER = tuple(
@@ -36,6 +36,7 @@ UNCHANGING = frozenset(
 #: In a clause that one of these opens or governs, English has "were" for any subject.
 UNREAL = frozenset("if imagine rather suppose though unless whether wish".split())
 #: In a clause that one of these governs, English has the plain form for any subject.
+#: It may have that after those above too.
 DEMANDING = frozenset(
     """advise ask condition crucial demand essential imperative important insist lest move necessary
     order propose proposal recommend recommendation request require requirement suggest suggestion

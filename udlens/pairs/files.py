@@ -157,10 +157,12 @@ def sample(
     for name, least in (("distance", min_distance), ("attractors", min_attractors)):
         if least:
             pairs = _with_at_least(pairs, name, least)
-    order = list(range(len(pairs)))
-    random.Random(seed).shuffle(order)
-    groups = grouped(order, lambda number: (pairs[number].language, pairs[number].phenomenon))
-    kept = [number for numbers in groups.values() for number in numbers[:most]]
+    kept = []
+    # Apart, so that a language has the same sample whichever others are given.
+    for order in grouped(range(len(pairs)), lambda number: pairs[number].language).values():
+        random.Random(seed).shuffle(order)
+        for numbers in grouped(order, lambda number: pairs[number].phenomenon).values():
+            kept += numbers[:most]
     return [pairs[number] for number in sorted(kept)]
 
 

@@ -108,16 +108,13 @@ class Government(Rules):
         lexicon, allowed, value = self.lexicon, self._allowed(place), form.features[feature]
         new, values = as_form(word, form), self._values[place.phenomenon, name]
         analyses = [features for features, _ in lexicon.analyses(word, form.text)]
-        # In another number, it may have a case that is allowed.
-        inherent = {n: v for n, v in word.features.items() if n in ("Gender", "Animacy")}
-        wanted = (inherent if feature == "Case" else {}) | {feature: allowed}
         reason = first_reason({
             _TOO_FEW: likely_share(values[value], values.total()) >= _EXCLUDED,
             changes.ALSO_FITS: form.text.casefold() in (word.form.casefold(), *UNCHANGING)
             or any(overlap(features.get(feature, ""), allowed) for features in analyses)
             or len({features.get("Number") for features in analyses} - {None}) > 1,
             "by its ending, the other form may fit": word.upos != "PRON"
-            and lexicon.ending_allows(word.upos, form.text, feature, wanted) >= _ENDING,
+            and lexicon.ending_allows(new, feature, {feature: allowed}) >= _ENDING,
             changes.ANOTHER_WORD: lexicon.share_as(form.text, *_others_than(word)) > 0,
             # Russian "его" is "него" after any preposition.
             "the pronoun has several forms for one case": word.upos == "PRON"

@@ -134,6 +134,10 @@ class Lexicon:
             for features, _ in self.analyses(word, form)
         )
 
+    def is_slip(self, word: Word) -> bool:
+        known = (features for features, _ in self.analyses(word, word.form))
+        return not word.irregular and word.features not in known
+
     def uses(self, word: Word) -> int:
         """Of its form with its lemma."""
         return sum(uses for _, uses in self.analyses(word, word.form))
@@ -143,16 +147,20 @@ class Lexicon:
         own = self._classes.get(form.casefold(), Counter())
         return sum(own[upos] for upos in classes) / max(1, own.total())
 
-    def ending_allows(self, upos: str, form: str, feature: str, wanted: Features) -> float:
+    def ending_allows(
+        self, word: Word, feature: str, wanted: Features, unknown: float = 1
+    ) -> float:
         """Of the words that end like this one and fit `wanted` otherwise, the share with its value.
 
-        It is the largest among the endings of each length, and 1 if too few words end alike.
+        It is the largest among the endings of each length, or `unknown` if too few end alike.
         """
         key = _only(wanted, _AGREEING | {"VerbForm"})
-        (_, words), *found = (self._ending_share(upos, e, feature, key) for e in _endings(form))
+        (_, words), *found = (
+            self._ending_share(word.upos, e, feature, key) for e in _endings(word.form)
+        )
         # Among few words, it is enough that the ending is a usual one.
         least = min(_WORDS_WITH_AN_ENDING, max(2, words / 3))
-        return max((n / total for n, total in found if total >= least), default=1)
+        return max((n / total for n, total in found if total >= least), default=unknown)
 
     def _count_ending(self, upos: str, ending: str, feature: str, key: str) -> tuple[int, int]:
         wanted = features_of(key)

@@ -5,25 +5,28 @@ either with no knowledge of agreement.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import pairwise
+from operator import attrgetter
 
 from udlens.pairs.lexicon import SLIP, Form, Lexicon
 from udlens.pairs.words import Tree, Word, compatible
 
 #: Two words fuse if they are written together at least this often.
 _FUSED = 0.5
-#: A form that goes by sound suits a beginning if it has this share of its variants' uses there.
+#: A form that a cue chooses suits a word if it has this share of its variants' uses there.
 _SUITED = 0.75
-#: A form goes by sound if the beginnings after it and after its variants overlap less than this.
+#: A cue chooses a form if its values after that form and after its variants overlap less than this.
 _APART = 0.25
 #: A first letter decides if it has been seen with this many second ones.
 _SECOND_LETTERS = 4
 #: The features of a word whose first sound the word before it has changed, as in Irish or Welsh.
 _MUTATED = {"Form", "Mutation"}
 
-#: A form's uses before each beginning, and those of its variants.
+#: What in the next word may choose among a word's variants.
+_Cue = Callable[[Word], str]
+#: A form's uses before each value of a cue, and those of its variants.
 _Uses = tuple[Counter[str], Counter[str]]
 
 
@@ -31,13 +34,14 @@ class Neighbours:
     def __init__(self, trees: Iterable[Tree], lexicon: Lexicon) -> None:
         self._lexicon = lexicon
         self._met, self._fused = Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
-        self._before = defaultdict[tuple[str, ...], Counter[str]](Counter)
-        self._by_sound = dict[tuple[str, ...], _Uses | None]()
+        self._before = defaultdict[tuple[_Cue, tuple[str, ...]], Counter[str]](Counter)
+        self._chosen = dict[tuple[_Cue, tuple[str, ...]], _Uses | None]()
         for first, second in (two for tree in trees for two in pairwise(tree.words)):
             self._met[_meeting(first, second)] += 1
             if first.joined[1]:
                 self._fused[_meeting(first, second)] += 1
-            self._before[_use(first)][_beginning(second)] += 1
+            for cue in _CUES:
+                self._before[cue, _use(first)][cue(second)] += 1
 
     def clash(self, tree: Tree, changes: Mapping[int, Word]) -> str:
         """Why the words that are put at these places do not go with their neighbours, if not."""
@@ -55,9 +59,10 @@ class Neighbours:
             met = self._met[key := _meeting(first, second)]
             if self._fused[key] >= _FUSED * met if met else unseen:
                 return "two words may have to fuse"
-            as_before = first is old and _beginning(second) == _beginning(following)
-            if not as_before and not self._suits(first, _beginning(second)):
-                return "the next sound may ask for another form"
+            for cue, reason in _CUES.items():
+                as_before = first is old and cue(second) == cue(following)
+                if not as_before and not self._suits(first, cue, second):
+                    return reason
         return ""
 
     def variants(self, word: Word) -> list[Form]:
@@ -67,23 +72,23 @@ class Neighbours:
     def _same(self, word: Word) -> list[Form]:
         return [f for f in self._lexicon.alike(word) if compatible(f.features, word.features)]
 
-    def _suits(self, word: Word, start: str) -> bool:
-        if (key := _use(word)) not in self._by_sound:
-            self._by_sound[key] = self._uses_if_by_sound(word)
-        if not (uses := self._by_sound[key]):
+    def _suits(self, word: Word, cue: _Cue, following: Word) -> bool:
+        if (key := (cue, _use(word))) not in self._chosen:
+            self._chosen[key] = self._uses_if_chosen(word, cue)
+        if not (uses := self._chosen[key]):
             return True
-        own, others = uses
+        (own, others), start = uses, cue(following)
         if own[start] + others[start]:
             return own[start] >= _SUITED * (own[start] + others[start])
         # Italian "lo" goes with "st" and not with "se", so one letter must be seen to decide.
         mine, theirs = (sum(known[0] == start[0] for known in side) for side in uses)
         return mine >= max(_SECOND_LETTERS, _SUITED * (mine + theirs))
 
-    def _uses_if_by_sound(self, word: Word) -> _Uses | None:
+    def _uses_if_chosen(self, word: Word, cue: _Cue) -> _Uses | None:
         own, others = Counter[str](), Counter[str]()
         for form in self._same(word):
             side = own if form.text.casefold() == word.form.casefold() else others
-            side.update(self._before.get(_use(as_form(word, form)), {}))
+            side.update(self._before.get((cue, _use(as_form(word, form))), {}))
         if others.total() <= SLIP * own.total():
             return None
         totals = own.total() or 1, others.total()
@@ -109,3 +114,10 @@ def _meeting(first: Word, second: Word) -> tuple[str, ...]:
 
 def _beginning(word: Word) -> str:
     return word.form.casefold()[:2]
+
+
+#: French "des" is "de" before an adjective.
+_CUES: dict[_Cue, str] = {
+    _beginning: "the next sound may ask for another form",
+    attrgetter("upos"): "the next word's class may ask for another form",
+}

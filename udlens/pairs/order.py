@@ -13,7 +13,7 @@ from udlens.pairs.changes import Change, Phenomenon, Rules, first_reason
 from udlens.pairs.evidence import Evidence, likely_share
 from udlens.pairs.lexicon import Lexicon
 from udlens.pairs.neighbours import Neighbours
-from udlens.pairs.words import Tree, Word
+from udlens.pairs.words import NOUNS, Tree, Word
 
 ORDER = "Order"
 _RELATIONS = ("case", "det", "aux", "mark")
@@ -21,6 +21,7 @@ _RELATIONS = ("case", "det", "aux", "mark")
 _NEVER = 0.02
 #: In these a word's place says nothing of where it may stand by itself.
 _NO_SIDE = ("fixed", "flat", "conj", "parataxis", "ccomp", "advcl", "acl")
+_NOMINAL = (*NOUNS, "PRON", "DET", "ADJ", "NUM")
 _OTHER = {"before": "after", "after": "before"}
 
 
@@ -92,7 +93,8 @@ class Order(Rules):
             "punctuation is in the way": any(member.upos == "PUNCT" for member in span)
             or _is_glued(tree, span),
             "the word may belong to its new neighbour": self._uses[form, side, near]
-            >= _NEVER * self._uses[form,],
+            >= _NEVER * self._uses[form,]
+            or (word.base in ("case", "det") and near in _NOMINAL),
         })  # fmt: skip
         reason = reason or self.neighbours.clash(tree, placed)
         return reason or Change(head, word, placed, side, _OTHER[side])

@@ -6,19 +6,15 @@ from itertools import takewhile
 
 from udlens.pairs import exceptions
 from udlens.pairs.changes import first_reason
+from udlens.pairs.controllers import is_settled
 from udlens.pairs.lexicon import Form, Lexicon
-from udlens.pairs.links import Link, finite_verb
-from udlens.pairs.words import FEATURES, NOUNS, Tree, Word, compatible, overlap
+from udlens.pairs.links import Link, finite_verb, is_counted
+from udlens.pairs.words import FEATURES, NOUNS, Tree, Word, compatible
 
-#: An ending rules a value out if fewer than this share of the words that end so have it.
-_RULED_OUT = 0.15
-#: A pronoun or a name that is this common would have been seen with any value that it can have.
-_COMMON = 5
 #: A language leaves subjects out if this share of its main clauses have none.
 _SUBJECTLESS = 0.1
 #: A noun is one of quantity if this share of its singulars, and at least two, govern a plural.
 _QUANTITY = 0.4
-_SEXES = {"Masc", "Fem"}
 _COMPLEMENTS = ("obj", "ccomp", "xcomp")
 
 
@@ -26,6 +22,8 @@ class Readings:
     def __init__(self, trees: Sequence[Tree], lexicon: Lexicon) -> None:
         self._lexicon = lexicon
         self._transitive = set[tuple[str, str | None]]()
+        #: The lemma and case of each pronoun that belongs to a noun with no adposition.
+        self._possessors = set[tuple[str, str | None]]()
         singulars, quantities, cases = Counter[str](), Counter[str](), Counter[str]()
         subjects = Counter[bool]()
         for tree in trees:
@@ -33,6 +31,8 @@ class Readings:
                 if word.base == "obj" and (verb := tree.head(word)):
                     self._transitive.add((verb.lemma, verb.features.get("Voice")))
                     cases.update(filter(None, [word.features.get("Case")]))
+                if word.base == "nmod" and word.upos == "PRON" and not tree.dependents(word):
+                    self._possessors.add((word.lemma, word.features.get("Case")))
                 if word.may_be("Number", "Sing"):
                     singulars[word.lemma] += 1
                     quantities[word.lemma] += int(_governs_a_plural(tree, word))
@@ -48,16 +48,20 @@ class Readings:
     def objection(self, link: Link, feature: str, form: Form) -> str:
         """Why the target in this form may be right, if it may."""
         value = form.features[feature + link.layer]
-        if not self._is_settled(link, feature, value):
+        if not is_settled(self._lexicon, link, feature, value):
             return "the controller may have either value"
         if link.relation == "nsubj":
             return self._as_a_verb(link, feature, value, form)
         nouns = [*link.tree.between(link.controller, link.target), *_higher_nouns(link)]
+        if link.target.upos == "PRON":  # which may stand on either side of its noun
+            nouns += filter(None, (link.tree.at(link.target.place + step) for step in (-1, 1)))
         shown = {name: form.features[name] for name in FEATURES if name in form.features}
         return first_reason({
             "the other form may agree with another word": any(
                 noun.upos in NOUNS and compatible(noun.features, shown) for noun in nouns
             ),
+            "the other form may be a possessor": not link.target.is_article
+            and (link.target.lemma, form.features.get("Case", "")) in self._possessors,
             "the phrase may be read in another case": self._fits_another_case(link, form),
             "conjoined": feature == "Number" and link.tree.dependents(link.target, "conj"),
         })  # fmt: skip
@@ -68,7 +72,7 @@ class Readings:
         return "Case" in link.given and any(
             "Case" in features
             and compatible(features, given)
-            and not self._is_settled(link, "Case", features["Case"])
+            and not is_settled(self._lexicon, link, "Case", features["Case"])
             for features, _ in self._lexicon.analyses(link.target, form.text)
         )
 
@@ -80,6 +84,7 @@ class Readings:
         rivals += [head] if head.upos in (*NOUNS, "PRON", "NUM") else []
         rivals += tree.dependents(head, "xcomp") if head.upos == "AUX" else []
         return first_reason({
+            "conjoined": feature == "Number" and _may_be_a_list(link),
             "a collective subject": feature == "Number" and self._is_collective(tree, subject),
             "the other form may agree with another word": any(
                 word.may_be(feature, value) for word in rivals
@@ -87,67 +92,39 @@ class Readings:
             "the other form may be a subjunctive": _may_be_subjunctive(tree, head, form),
             "the subject may stand beside a silent one": self._drops_subjects
             and _may_stand_apart(link, feature),
-            "the subject may be read as an object": self._may_be_object(link, head),
+            "the subject may be read as an object": self._may_be_object(link, head, feature, value),
         })  # fmt: skip
 
     def _is_collective(self, tree: Tree, subject: Word) -> bool:
         if subject.upos == "PROPN" and not subject.may_be("Number", "Sing"):
             return True
-        quantity = subject.lemma in self._quantities and _governs_a_plural(tree, subject)
+        indefinite = any(w.may_be("Definite", "Ind") for w in tree.dependents(subject, "det"))
+        quantity = (indefinite or subject.lemma in self._quantities) and _governs_a_plural(
+            tree, subject
+        )
         return quantity or subject.form.casefold() in exceptions.COLLECTIVES
 
-    def _may_be_object(self, link: Link, head: Word) -> bool:
-        """The verb then has a subject that is left out."""
-        subject, case = link.controller, self._objects_case
-        return (
-            self._drops_subjects
-            and (head.lemma, head.features.get("Voice")) in self._transitive
-            and subject.relation != "nsubj:pass"
-            and not link.tree.dependents(head, *_COMPLEMENTS)
-            and not (case and "Case" in subject.features and self._is_settled(link, "Case", case))
-        )
-
-    def _is_settled(self, link: Link, feature: str, value: str) -> bool:
-        """Whether the sentence shows, apart from the target, that the controller lacks a value."""
-        word, lexicon = link.controller, self._lexicon
-        if feature not in word.features or (feature == "Person" and word.upos in NOUNS):
-            return True
-        if overlap(word.features[feature], value):
+    def _may_be_object(self, link: Link, head: Word, feature: str, value: str) -> bool:
+        """The verb's subject is then left out, or is another of its nouns."""
+        tree, subject, case = link.tree, link.controller, self._objects_case
+        marked = case and "Case" in subject.features
+        if (
+            (head.lemma, head.features.get("Voice")) not in self._transitive
+            or subject.relation == "nsubj:pass"
+            or (marked and is_settled(self._lexicon, link, "Case", case))
+        ):
             return False
-        by_sex = feature == "Gender" and {value, word.features[feature]} == _SEXES
-        if by_sex and word.upos in NOUNS and word.may_be("Animacy", "Anim,Hum"):
-            return False  # even beside a masculine adjective, as in Russian
-        if any(self._shows(other, feature, value) for other in _witnesses(link)):
+        nouns = [w for w in tree.dependents(head, "obj", "obl") if not tree.dependents(w, "case")]
+        if marked and any(word.may_be(feature, value) or is_counted(tree, word) for word in nouns):
             return True
-        if lexicon.attests(word, word.form, feature, {**link.given, feature: value}):
-            return False
-        if feature == "Gender":
-            # A noun has its gender whatever its form, unless it is for a person or is a name.
-            if word.upos == "PROPN":
-                return lexicon.uses(word) >= _COMMON
-            return not (by_sex and word.lemma.endswith(exceptions.EITHER_GENDER))
-        if word.upos == "PROPN" and feature == "Number":
-            # A name needs no ending to be plural, but it needs a determiner.
-            return link.relation == "nsubj" or self._contrasts(word, feature, value)
-        if word.upos == "PRON" and lexicon.uses(word) >= _COMMON:
-            return True
-        return word.is_personal or self._shows(word, feature, value)
+        return self._drops_subjects and not tree.dependents(head, *_COMPLEMENTS)
 
-    def _shows(self, word: Word, feature: str, value: str) -> bool:
-        """Whether its form rules a value out: its lemma has another for that, or by its ending."""
-        lexicon, wanted = self._lexicon, {**word.features, feature: value}
-        if feature not in word.features or lexicon.attests(word, word.form, feature, wanted):
-            return False
-        if self._contrasts(word, feature, value):
-            return True
-        spelt = word.form[-1].isalpha() and not word.form[-1].isupper()
-        return (spelt or not word.form[-1].isascii()) and (
-            lexicon.ending_allows(word.upos, word.form, feature, wanted) < _RULED_OUT
-        )
 
-    def _contrasts(self, word: Word, feature: str, value: str) -> bool:
-        forms = self._lexicon.other_forms(word, feature, word.features)
-        return any(overlap(form.features[feature], value) for form in forms)
+def _may_be_a_list(link: Link) -> bool:
+    """As "safety on roads and railways" may, or a name and its title after the verb."""
+    relations = {word.base for word in link.tree.subtree(link.controller) if word.upos in NOUNS}
+    listing = {"conj", "appos"} if link.is_backward else {"conj"}
+    return link.controller.may_be("Number", "Sing") and bool(relations & listing)
 
 
 def _may_stand_apart(link: Link, feature: str) -> bool:
@@ -161,12 +138,6 @@ def _may_stand_apart(link: Link, feature: str) -> bool:
 
 def _governs_a_plural(tree: Tree, noun: Word) -> bool:
     return any(word.may_be("Number", "Plur") for word in tree.dependents(noun, "nmod"))
-
-
-def _witnesses(link: Link) -> list[Word]:
-    """The other words that agree with the controller."""
-    found = link.tree.dependents(link.controller, "det", "amod")
-    return [word for word in found if word is not link.target and not word.irregular]
 
 
 def _higher_nouns(link: Link) -> Iterator[Word]:
@@ -185,4 +156,4 @@ def _may_be_subjunctive(tree: Tree, head: Word, form: Form) -> bool:
     if form.text.casefold() == "were":
         return bool(lemmas & exceptions.UNREAL)
     plain = form.text.casefold() in (head.lemma, "have", "do")
-    return plain and bool(lemmas & exceptions.DEMANDING)
+    return plain and bool(lemmas & (exceptions.DEMANDING | exceptions.UNREAL))

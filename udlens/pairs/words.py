@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise, starmap
 from sys import intern
 
 from udlens._util.tables import grouped
@@ -125,7 +126,17 @@ class Tree:
         """Why the sentence is no good one as it stands, if it is not."""
         if any("Typo" in w.features or w.base in ("goeswith", "reparandum") for w in self.words):
             return "a typo or a false start in the sentence"
-        return "debris in the sentence" if DEBRIS.search(written(self._spaced)[0]) else ""
+        text = written(self._spaced)[0]
+        if DEBRIS.search(text) or any(text.count(a) != text.count(b) for a, b in ("()", "[]")):
+            return "debris in the sentence"
+        return "two sentences run together" if any(starmap(_begins, pairwise(self.words))) else ""
+
+
+def _begins(before: Word, word: Word) -> bool:
+    """Whether it has a capital that only the start of a sentence explains."""
+    capital = word.form.istitle() and word.lemma.islower() and word.upos != "PROPN"
+    small = word.upos in ("ADP", "SCONJ", "CCONJ") and before.form.islower()
+    return capital and (small or before.form == ":")
 
 
 def _words(sentence: Sentence) -> Iterator[Word]:
