@@ -216,6 +216,14 @@ def test_where_subjects_may_be_left_out_a_name_after_its_verb_may_be_called_out(
     assert dropped == {"the subject may stand beside a silent one": 1}
 
 
+def test_a_relative_pronoun_must_inflect():
+    def text(relation):
+        return f"{DOGS} 0 root; čto čto PRON {SING} 3 nsubj; {IT_IS} 1 {relation}"
+
+    found, dropped = mined(text("acl:relcl"), *[text("conj")] * 5)
+    assert (len(found), dropped) == (5, {"the controller may have either value": 1})
+
+
 def test_agreement_is_tested_for_each_controller():
     folk = f"folk folk NOUN {SING}"
     evidence = [*EVIDENCE, copula(folk, THEY_ARE), f"folks folk NOUN {PLUR} 0 root"]
@@ -529,6 +537,14 @@ def test_a_word_with_a_rigid_order_moves_with_its_subtree():
         "the word may belong to its new neighbour",
     )
     assert dropped == dict.fromkeys(reasons, 1)
+
+
+def test_a_move_doubles_no_word():
+    phrase = "in in ADP _ 2 case; town town NOUN _ 0 root"
+    text = f"{phrase}; in in ADP _ 4 case; May May PROPN _ 2 nmod"
+    found, dropped = mined(text, evidence=[phrase] * 60, phenomena=["case_Order"])
+    assert [record["sentence_bad"] for record in found] == ["in town May in"]
+    assert dropped == {"two words of its class would meet": 1}
 
 
 def test_words_of_a_script_with_no_spaces_move_too():

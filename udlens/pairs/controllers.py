@@ -31,6 +31,9 @@ def is_settled(lexicon: Lexicon, link: Link, feature: str, value: str) -> bool:
     if word.upos == "PROPN" and feature == "Number":
         # A name needs no ending to be plural, but it needs a determiner.
         return link.relation == "nsubj" or _contrasts(lexicon, word, feature, value)
+    clause = link.tree.head(word)
+    if word.upos == "PRON" and not word.is_personal and clause and clause.base == "acl":
+        return _contrasts(lexicon, word, feature, value)  # a relative one may not inflect
     if word.upos == "PRON" and lexicon.uses(word) >= _COMMON:
         return True
     return word.is_personal or _shows(lexicon, word, feature, value)
@@ -40,7 +43,7 @@ def _has_one_gender(lexicon: Lexicon, word: Word, value: str, by_sex: bool) -> b
     """A noun has its gender whatever its form, unless it is a name or may be for a person."""
     common = lexicon.uses(word) >= _COMMON
     if word.upos == "PROPN":
-        return common and len({form.text for form in lexicon.forms(word)}) > 1
+        return common and lexicon.inflects(word)
     if not by_sex or word.upos != "NOUN" or "Animacy" in word.features:
         return True
     wanted = {**word.features, "Gender": value}

@@ -11,7 +11,7 @@ DEBRIS = re.compile(r"&#?\w{2,8};|</?[a-z]{1,10}\b[^<>]{0,80}>|[\ufffd\x00-\x1f]
 #: A shortened word, a mark of stress in Cyrillic, and the second accent that a Greek clitic causes.
 ODD_SPELLING = re.compile(r"\w\.$|[\u0400-\u04ff]\u0301|[άέήίόύώΆΈΉΊΌΎΏ]\w*[άέήίόύώ]")
 
-#: English subjects that take a verb of either number.
+#: Subjects that take a verb of either number.
 COLLECTIVES = frozenset(
     """administration agency army assembly audience authority band bank board cabinet class club
     commission committee community company congress corporation council couple court crew crowd
@@ -20,7 +20,7 @@ COLLECTIVES = frozenset(
     pair panel parliament party police population presidency press public senate staff team union
     youth any bulk dozen either half handful lot majority minority neither none number percent
     percentage plenty proportion quarter range remainder rest series third total variety
-    economics ethics politics statistics studies""".split()
+    economics ethics politics statistics studies αντιπολίτευση ομάδα πλειοψηφία""".split()
 )
 #: Nouns for people that have one form for either sex, or their endings.
 EITHER_GENDER = tuple(

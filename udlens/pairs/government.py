@@ -41,7 +41,7 @@ def _governed_in(tree: Tree) -> Iterator[_Governed]:
         adpositions, verbs = tree.dependents(word, "case"), tree.dependents(word, "aux", "cop")
         if len(adpositions) == 1 and adpositions[0].upos == "ADP" and "Case" in word.features:
             parts = [*adpositions, *tree.dependents(adpositions[0], "fixed")]
-            if word.upos in (*NOUNS, "PRON"):
+            if word.upos in NOUNS or word.is_personal:
                 yield _Governed(CASE, parts[0], word, tuple(part.lemma for part in parts))
         auxiliaries = [verb for verb in verbs if verb.base == "aux"]
         copulas = [verb for verb in verbs if verb.base == "cop"]

@@ -94,6 +94,9 @@ class Lexicon:
         """Those of its lemma and part of speech."""
         return self._forms.get((word.lemma, word.upos), []) if self.has_lemma(word) else []
 
+    def inflects(self, word: Word) -> bool:
+        return len({form.text for form in self.forms(word)}) > 1
+
     def alike(self, word: Word, layer: str = "") -> list[Form]:
         """The forms, commonest first, that differ from the word only in features of agreement.
 

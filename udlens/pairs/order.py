@@ -92,6 +92,7 @@ class Order(Rules):
             changes.JOINED: any(member.bound for member in span),
             "punctuation is in the way": any(member.upos == "PUNCT" for member in span)
             or _is_glued(tree, span),
+            "two words of its class would meet": near == word.upos,
             "the word may belong to its new neighbour": self._uses[form, side, near]
             >= _NEVER * self._uses[form,]
             or (word.base in ("case", "det") and near in _NOMINAL),

@@ -91,7 +91,7 @@ class Readings:
             ),
             "the other form may be a subjunctive": _may_be_subjunctive(tree, head, form),
             "the subject may stand beside a silent one": self._drops_subjects
-            and _may_stand_apart(link, feature),
+            and self._may_stand_apart(link, feature),
             "the subject may be read as an object": self._may_be_object(link, head, feature, value),
         })  # fmt: skip
 
@@ -103,6 +103,15 @@ class Readings:
             tree, subject
         )
         return quantity or subject.form.casefold() in exceptions.COLLECTIVES
+
+    def _may_stand_apart(self, link: Link, feature: str) -> bool:
+        """As the noun in "we Greeks", or a name that is called out or could be in any case."""
+        subject = link.controller
+        bare, name = not link.tree.dependents(subject, "det"), subject.upos == "PROPN"
+        if feature != "Person" or subject.is_personal:
+            any_case = "Case" in subject.features and not self._lexicon.inflects(subject)
+            return bare and name and (link.is_backward or any_case)
+        return not subject.may_be("Number", "Sing") or (bare and (name or link.is_backward))
 
     def _may_be_object(self, link: Link, head: Word, feature: str, value: str) -> bool:
         """The verb's subject is then left out, or is another of its nouns."""
@@ -125,15 +134,6 @@ def _may_be_a_list(link: Link) -> bool:
     relations = {word.base for word in link.tree.subtree(link.controller) if word.upos in NOUNS}
     listing = {"conj", "appos"} if link.is_backward else {"conj"}
     return link.controller.may_be("Number", "Sing") and bool(relations & listing)
-
-
-def _may_stand_apart(link: Link, feature: str) -> bool:
-    """As a name that is called out, or as the noun in "we Greeks"."""
-    subject = link.controller
-    bare, name = not link.tree.dependents(subject, "det"), subject.upos == "PROPN"
-    if feature != "Person" or subject.is_personal:
-        return bare and name and link.is_backward
-    return not subject.may_be("Number", "Sing") or (bare and (name or link.is_backward))
 
 
 def _governs_a_plural(tree: Tree, noun: Word) -> bool:

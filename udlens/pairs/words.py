@@ -136,7 +136,7 @@ def _begins(before: Word, word: Word) -> bool:
     """Whether it has a capital that only the start of a sentence explains."""
     capital = word.form.istitle() and word.lemma.islower() and word.upos != "PROPN"
     small = word.upos in ("ADP", "SCONJ", "CCONJ") and before.form.islower()
-    return capital and (small or before.form == ":")
+    return capital and (small or before.form in (":", ")"))
 
 
 def _words(sentence: Sentence) -> Iterator[Word]:
