@@ -142,7 +142,7 @@ def test_each_reason_to_drop_a_pair(reason):
     assert dropped == {reason: 1}
 
 
-@pytest.mark.parametrize("debris", ["&#39;", "&amp;", "May_2003", "\ufffd", "``"])
+@pytest.mark.parametrize("debris", ["&#39;", "&amp;", "May_2003", "\ufffd", "``", "(;", "*"])
 def test_debris(debris):
     (sentence,) = sentences("a a X _ 0 root")
     assert not Tree(sentence, "dev").flaw()
@@ -299,6 +299,18 @@ def test_a_name_must_inflect_to_show_its_gender():
     more = (*he, "topos topos NOUN Gender=Masc"), (*she, "Eladas Elada PROPN Case=Gen|Gender=Fem")
     found = determined(*names, *more, texts=names, feature="Gender")
     assert found == (["o Elada"], {"the controller may have either value": 1})
+
+
+def test_an_adjective_must_not_pass_for_a_predicate():
+    def phrase(case, rest):
+        adjective = f"mal{ENDINGS[case]} mal ADJ Case={case} 2 amod"
+        return f"{adjective}; {noun('dom', case, rest)}; vidit videt VERB _ 0 root"
+
+    evidence = [phrase(case, "3 obl") for case in ("Acc", "Ins")] * 10
+    evidence.append("stal stat VERB _ 0 root; malom mal ADJ Case=Ins 1 xcomp")
+    texts = phrase("Acc", "3 obj"), phrase("Acc", "3 obl")
+    found, dropped = mined(*texts, evidence=evidence, phenomena=["amod_Case"])
+    assert (len(found), dropped) == (1, {"the other form may be a predicate": 1})
 
 
 def test_an_adposition_and_an_article_must_be_attested_apart():

@@ -6,8 +6,10 @@ only drop a pair.
 
 import re
 
-#: Markup, lost characters, words that a corpus has glued together, and emptied brackets.
-DEBRIS = re.compile(r"&#?\w{2,8};|</?[a-z]{1,10}\b[^<>]{0,80}>|[\ufffd\x00-\x1f]|\w_+\w|``|\( ?\)")
+#: Markup, lost characters, words that a corpus has glued together, emptied brackets, and bullets.
+DEBRIS = re.compile(
+    r"&#?\w{2,8};|</?[a-z]{1,10}\b[^<>]{0,80}>|[\ufffd\x00-\x1f]|\w_+\w|``|\( ?[,;)]|^[*•·]"
+)
 #: A shortened word, a mark of stress in Cyrillic, and the second accent that a Greek clitic causes.
 ODD_SPELLING = re.compile(r"\w\.$|[\u0400-\u04ff]\u0301|[άέήίόύώΆΈΉΊΌΎΏ]\w*[άέήίόύώ]")
 

@@ -19,6 +19,8 @@ _LEXICAL = frozenset(("PronType", "NumType", "NumForm", "NameType", "Poss", "Ext
 _MOST_ANALYSES, _MOST_FORMS = 200, 4
 #: What has under this share of a form's or an analysis's uses may be a slip of the annotation.
 SLIP = 0.03
+#: A case this rare, like the dative in Modern Greek, lives on only in set phrases.
+_ARCHAIC = 0.003
 _LONGEST_ENDING = 4
 #: An ending tells nothing until this many words have it.
 _WORDS_WITH_AN_ENDING = 5
@@ -64,6 +66,8 @@ class Lexicon:
             for key, own in analyses.items()
         }
         totals = {key: own.total() for key, own in analyses.items()}
+        cases = Counter(word.features["Case"] for word in words if "Case" in word.features)
+        archaic = {case for case, uses in cases.items() if uses < _ARCHAIC * cases.total()}
         heaps = {key[0] for key, own in spellings.items() if _is_heap(key[0], own)}
         self._placeholders = heaps | {*filter(_NO_LEMMA.fullmatch, lemmas)}
         self._forms = defaultdict[tuple[str, str], list[Form]](list)
@@ -74,6 +78,7 @@ class Lexicon:
                 best = [(f, n) for f, n in own.most_common(_MOST_FORMS) if n >= SLIP * own.total()]
                 for text, uses in best:
                     usual = uses >= SLIP * totals.get(self._key(lemma, text), 0)
+                    usual &= features_of(analysis).get("Case") not in archaic
                     known.append(Form(text, analysis, uses, usual and apart[lemma, text] > 0))
             shown = _only(features_of(analysis), _AGREEING | {"VerbForm"})
             for ending in (ending for text in own for ending in _endings(text)):

@@ -21,7 +21,7 @@ _RELATIONS = ("case", "det", "aux", "mark")
 _NEVER = 0.02
 #: In these a word's place says nothing of where it may stand by itself.
 _NO_SIDE = ("fixed", "flat", "conj", "parataxis", "ccomp", "advcl", "acl")
-_NOMINAL = (*NOUNS, "PRON", "DET", "ADJ", "NUM")
+_PHRASE_OPENERS = (*NOUNS, "PRON", "DET", "ADJ", "NUM", "CCONJ")
 _OTHER = {"before": "after", "after": "before"}
 
 
@@ -95,7 +95,9 @@ class Order(Rules):
             "two words of its class would meet": near == word.upos,
             "the word may belong to its new neighbour": self._uses[form, side, near]
             >= _NEVER * self._uses[form,]
-            or (word.base in ("case", "det") and near in _NOMINAL),
+            or (word.base in ("case", "det") and near in _PHRASE_OPENERS),
+            # Russian "её" is "неё" after a preposition.
+            "a pronoun may change beside this word": word.base == "case" and head.is_personal,
         })  # fmt: skip
         reason = reason or self.neighbours.clash(tree, placed)
         return reason or Change(head, word, placed, side, _OTHER[side])

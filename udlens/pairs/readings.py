@@ -24,6 +24,8 @@ class Readings:
         self._transitive = set[tuple[str, str | None]]()
         #: The lemma and case of each pronoun that belongs to a noun with no adposition.
         self._possessors = set[tuple[str, str | None]]()
+        #: The cases of adjectives that complement a verb, as in "it grew small".
+        self._predicative = set[str | None]()
         singulars, quantities, cases = Counter[str](), Counter[str](), Counter[str]()
         subjects = Counter[bool]()
         for tree in trees:
@@ -33,6 +35,8 @@ class Readings:
                     cases.update(filter(None, [word.features.get("Case")]))
                 if word.base == "nmod" and word.upos == "PRON" and not tree.dependents(word):
                     self._possessors.add((word.lemma, word.features.get("Case")))
+                if word.base == "xcomp" and word.upos == "ADJ":
+                    self._predicative.add(word.features.get("Case"))
                 if word.may_be("Number", "Sing"):
                     singulars[word.lemma] += 1
                     quantities[word.lemma] += int(_governs_a_plural(tree, word))
@@ -53,7 +57,7 @@ class Readings:
         if link.relation == "nsubj":
             return self._as_a_verb(link, feature, value, form)
         nouns = [*link.tree.between(link.controller, link.target), *_higher_nouns(link)]
-        if link.target.upos == "PRON":  # which may stand on either side of its noun
+        if not link.target.is_article:  # any other may stand on either side of its noun
             nouns += filter(None, (link.tree.at(link.target.place + step) for step in (-1, 1)))
         shown = {name: form.features[name] for name in FEATURES if name in form.features}
         return first_reason({
@@ -62,6 +66,9 @@ class Readings:
             ),
             "the other form may be a possessor": not link.target.is_article
             and (link.target.lemma, form.features.get("Case", "")) in self._possessors,
+            "the other form may be a predicate": feature == "Case"
+            and value in self._predicative
+            and _is_loose(link),
             "the phrase may be read in another case": self._fits_another_case(link, form),
             "conjoined": feature == "Number" and link.tree.dependents(link.target, "conj"),
         })  # fmt: skip
@@ -85,7 +92,7 @@ class Readings:
         rivals += tree.dependents(head, "xcomp") if head.upos == "AUX" else []
         return first_reason({
             "conjoined": feature == "Number" and _may_be_a_list(link),
-            "a collective subject": feature == "Number" and self._is_collective(tree, subject),
+            "a collective subject": feature != "Gender" and self._is_collective(tree, subject),
             "the other form may agree with another word": any(
                 word.may_be(feature, value) for word in rivals
             ),
@@ -127,6 +134,12 @@ class Readings:
         if marked and any(word.may_be(feature, value) or is_counted(tree, word) for word in nouns):
             return True
         return self._drops_subjects and not tree.dependents(head, *_COMPLEMENTS)
+
+
+def _is_loose(link: Link) -> bool:
+    """Whether the target is at the edge of a subject or an object, and so could be outside it."""
+    phrase = link.tree.subtree(link.controller)
+    return link.controller.base in ("nsubj", "obj") and link.target in (phrase[0], phrase[-1])
 
 
 def _may_be_a_list(link: Link) -> bool:
