@@ -313,6 +313,14 @@ def test_an_adjective_must_not_pass_for_a_predicate():
     assert (len(found), dropped) == (1, {"the other form may be a predicate": 1})
 
 
+def test_where_subjects_may_be_left_out_a_demonstrative_may_stand_alone():
+    silent = [f"purrs purr VERB {IS} 0 root"] * 20 + [f"{THIS} 2 nsubj; {IT_IS} 0 root"]
+    texts = f"{THIS} 2 det; {DOG} 0 root", f"in in ADP _ 3 case; {THIS} 3 det; {DOG} 0 root"
+    found, dropped = mined(*texts, evidence=DETERMINED + silent, phenomena=["det_Number"])
+    assert [record["sentence_bad"] for record in found] == ["in these dog"]
+    assert dropped == {"the other form may stand alone": 1}
+
+
 def test_an_adposition_and_an_article_must_be_attested_apart():
     def text(adposition, article, noun):
         number = SING if noun == DOG else PLUR

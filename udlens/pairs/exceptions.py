@@ -15,20 +15,21 @@ ODD_SPELLING = re.compile(r"\w\.$|[\u0400-\u04ff]\u0301|[άέήίόύώΆΈΉΊ�
 
 #: Subjects that take a verb of either number.
 COLLECTIVES = frozenset(
-    """administration agency army assembly audience authority band bank board cabinet class club
-    commission committee community company congress corporation council couple court crew crowd
-    data delegation department enemy faculty family firm fund gang generation government group jury
-    leadership management media military ministry opposition orchestra organisation organization
-    pair panel parliament party police population presidency press public senate staff team union
-    youth any bulk dozen either half handful lot majority minority neither none number percent
-    percentage plenty proportion quarter range remainder rest series third total variety
-    economics ethics politics statistics studies αντιπολίτευση ομάδα πλειοψηφία""".split()
+    """administration agency army assembly audience authority band bank board cabinet class
+    club commission committee community company congress corporation council couple court
+    crew crowd data delegation department enemy faculty family firm fund gang generation
+    government group jury leadership management media military ministry opposition orchestra
+    organisation organization pair panel parliament party police population presidency press
+    public senate staff team union workforce youth any bulk dozen either half handful lot
+    majority minority neither none number percent percentage plenty proportion quarter range
+    remainder rest series third total variety economics ethics politics statistics studies
+    αντιπολίτευση ομάδα πλειοψηφία""".split()
 )
 #: Nouns for people that have one form for either sex, or their endings.
 EITHER_GENDER = tuple(
     """aire ante ente graphe ista iste logue adulte architecte athlète auteur chef collègue
     élève enfant interprète jeune joven juge médecin membre ministre peintre pilote professeur
-    responsable γράφος λόγος ουργός""".split()
+    responsable γράφος λόγος ουργός της τής""".split()
 )
 #: English verbs whose past and participle are spelt like the plain form.
 UNCHANGING = frozenset(

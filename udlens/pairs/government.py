@@ -77,6 +77,7 @@ class Government(Rules):
         (_, feature), governor, word, name = place
         cases = self._values[place.phenomenon, name].total()
         agreeing = [w for w in tree.dependents(word) if w.base not in ("nmod", "case", "nsubj")]
+        agreeing += tree.between(governor, word)
         return first_reason({
             changes.NO_LEMMA: not all(map(self.lexicon.has_lemma, (word, governor))),
             _TOO_FEW: likely_share(0, cases) >= _EXCLUDED,
@@ -116,6 +117,10 @@ class Government(Rules):
             "by its ending, the other form may fit": word.upos != "PRON"
             and lexicon.ending_allows(new, feature, {feature: allowed}) >= _ENDING,
             changes.ANOTHER_WORD: lexicon.share_as(form.text, *_others_than(word)) > 0,
+            # Russian "о" is "об" before a vowel, though a treebank may give each its own lemma.
+            "the next sound may ask for another form": feature == "Case"
+            and governor.place + 1 == word.place
+            and form.text[0] != word.form[0],
             # Russian "его" is "него" after any preposition.
             "the pronoun has several forms for one case": word.upos == "PRON"
             and any(map(self.neighbours.variants, (word, new))),

@@ -22,8 +22,10 @@ class Readings:
     def __init__(self, trees: Sequence[Tree], lexicon: Lexicon) -> None:
         self._lexicon = lexicon
         self._transitive = set[tuple[str, str | None]]()
-        #: The lemma and case of each pronoun that belongs to a noun with no adposition.
-        self._possessors = set[tuple[str, str | None]]()
+        #: Each pronoun that belongs to a noun with no adposition: its lemma and case, and its form.
+        self._possessors = set[tuple[str, str | None] | str]()
+        #: The lemmas of words other than nouns that stand alone as a subject or an object.
+        self._pronouns = set[str]()
         #: The cases of adjectives that complement a verb, as in "it grew small".
         self._predicative = set[str | None]()
         singulars, quantities, cases = Counter[str](), Counter[str](), Counter[str]()
@@ -34,7 +36,9 @@ class Readings:
                     self._transitive.add((verb.lemma, verb.features.get("Voice")))
                     cases.update(filter(None, [word.features.get("Case")]))
                 if word.base == "nmod" and word.upos == "PRON" and not tree.dependents(word):
-                    self._possessors.add((word.lemma, word.features.get("Case")))
+                    self._possessors |= {(word.lemma, word.features.get("Case")), word.form}
+                if word.base in ("nsubj", "obj") and word.upos in ("PRON", "DET"):
+                    self._pronouns.add(word.lemma)
                 if word.base == "xcomp" and word.upos == "ADJ":
                     self._predicative.add(word.features.get("Case"))
                 if word.may_be("Number", "Sing"):
@@ -57,20 +61,30 @@ class Readings:
         if link.relation == "nsubj":
             return self._as_a_verb(link, feature, value, form)
         nouns = [*link.tree.between(link.controller, link.target), *_higher_nouns(link)]
-        if not link.target.is_article:  # any other may stand on either side of its noun
-            nouns += filter(None, (link.tree.at(link.target.place + step) for step in (-1, 1)))
+        target, phrase = link.target, link.tree.subtree(link.controller)
+        at_the_edge = target in (phrase[0], phrase[-1])
+        if target.is_article:
+            # Inside its phrase, Greek "τους" is also "their".
+            before = [word for word in phrase[: phrase.index(target)] if word.upos == "ADJ"]
+            possessor = bool(before) and form.text in self._possessors
+        else:
+            # It may stand on either side of its noun.
+            nouns += filter(None, (link.tree.at(target.place + step) for step in (-1, 1)))
+            possessor = (target.lemma, form.features.get("Case", "")) in self._possessors
+        pronoun = self._drops_subjects and target.lemma in self._pronouns and not target.is_article
         shown = {name: form.features[name] for name in FEATURES if name in form.features}
         return first_reason({
             "the other form may agree with another word": any(
                 noun.upos in NOUNS and compatible(noun.features, shown) for noun in nouns
             ),
-            "the other form may be a possessor": not link.target.is_article
-            and (link.target.lemma, form.features.get("Case", "")) in self._possessors,
+            "the other form may be a possessor": possessor,
+            "the other form may stand alone": pronoun and at_the_edge,
             "the other form may be a predicate": feature == "Case"
             and value in self._predicative
-            and _is_loose(link),
+            and at_the_edge
+            and link.controller.base in ("nsubj", "obj"),
             "the phrase may be read in another case": self._fits_another_case(link, form),
-            "conjoined": feature == "Number" and link.tree.dependents(link.target, "conj"),
+            "conjoined": feature == "Number" and link.tree.dependents(target, "conj"),
         })  # fmt: skip
 
     def _fits_another_case(self, link: Link, form: Form) -> bool:
@@ -134,12 +148,6 @@ class Readings:
         if marked and any(word.may_be(feature, value) or is_counted(tree, word) for word in nouns):
             return True
         return self._drops_subjects and not tree.dependents(head, *_COMPLEMENTS)
-
-
-def _is_loose(link: Link) -> bool:
-    """Whether the target is at the edge of a subject or an object, and so could be outside it."""
-    phrase = link.tree.subtree(link.controller)
-    return link.controller.base in ("nsubj", "obj") and link.target in (phrase[0], phrase[-1])
 
 
 def _may_be_a_list(link: Link) -> bool:
