@@ -12,6 +12,7 @@ nav:
       - The lens: lens.md
       - Attention heads: attention.md
       - Minimal pairs: pairs.md
+      - Judging a model: judging.md
       - What a model uses: interventions.md
       - Comparisons: comparisons.md
       - Rates and curves: curve.md

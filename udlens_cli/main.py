@@ -26,7 +26,7 @@ COMMANDS = {
     "fit": ("training.commands", "train a recipe on a treebank, or resume a run"),
     "validate": ("training.commands", "score a checkpoint on dev, with any analyses"),
     "test": ("training.commands", "score a checkpoint on test, with any analyses"),
-    "pairs": ("pairs", "mine minimal pairs for agreement from a treebank"),
+    "pairs": ("pairs", "mine minimal pairs from a treebank"),
     **{name: ("training.short", command.help) for name, (command, _) in _STUDIES.items()},
     "surprisal": ("surprisal", "give each word's surprisal under a language model"),
     "predict": ("predict", "tag and parse a file or a pipe"),
