@@ -61,7 +61,8 @@ def plan(
                 left[str(reason)] += [case.pair for case in cases]
                 if str(reason) == _TOO_FEW:  # which holds for the other values too
                     left[_TOO_FEW] += left.pop(_OTHER_VALUES, [])
-                skipped.append(_title(names))
+                if any(values):  # else no pair of its kind can be edited, as with word order
+                    skipped.append(_title(names))
             for why, lost in filter(lambda item: item[1], left.items()):
                 first = min(lost, key=lambda pair: pair.line)
                 example = {"line": first.line, "sentence_good": first.good}
