@@ -84,7 +84,7 @@ def _on_a_model(folder: Path, model: str, shared: list[str], quick: bool) -> Non
     judge = ["--config=judge", "--data.max_words=15", f"--data.max_pairs={pairs // 4}"]
     causal = [
         "--config=causal",
-        "--data.max_words=25",
+        "--data.max_words=40",
         f"--data.layers={sorted({round(depth * sixth / 6) for sixth in range(7)})}",
         "--model.methods=[means]",
         "--model.silenced=[]",
