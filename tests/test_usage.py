@@ -288,13 +288,17 @@ def test_a_studys_pairs_are_filtered_and_keep_their_treebanks_apart(files, tmp_p
 
 
 def test_a_fingerprint_covers_the_prefix_and_the_language(tmp_path):
-    def fingerprint(column, cell):
-        (file := tmp_path / "pairs.csv").write_text(f"good,bad,{column}\na b,a c,{cell}\n")
+    def fingerprint(column, *cells):
+        rows = "".join(f"a b,a c,{cell}\n" for cell in cells)
+        (file := tmp_path / "pairs.csv").write_text(f"good,bad,{column}\n{rows}")
         return JudgeDataModule(str(file)).fingerprints()["pairs"]
 
     released = short_hash([("pairs", "a b", "a c")])
     assert fingerprint("note", "so") == fingerprint("prefix", "") == released
-    assert len({released, fingerprint("prefix", "so"), fingerprint("language", "so")}) == 3
+    assert fingerprint("prefix", "so") != released
+    # A language names results only if there are several.
+    assert fingerprint("language", "fr") == released
+    assert fingerprint("language", "fr", "ru") != fingerprint("language", "fr", "fr")
 
 
 def test_pairs_that_come_in_clumps_count_as_their_sentences():
