@@ -25,7 +25,7 @@ _OPTIONAL = 0.2
 
 class Agreement(Rules):
     def __init__(self, trees: Sequence[Tree], lexicon: Lexicon, neighbours: Neighbours) -> None:
-        super().__init__(trees, lexicon, neighbours)
+        super().__init__(lexicon, neighbours)
         links = with_layers(link for tree in trees for link in links_in(tree))
         self._links = grouped(links, lambda link: link.tree)
         self._readings = Readings(trees, lexicon)
@@ -96,11 +96,11 @@ class Agreement(Rules):
 
     def _fault_of_form(self, link: Link, feature: str, form: Form) -> str:
         target, wanted, lexicon = link.target, link.wanted, self.lexicon
+        name = feature + link.layer
         same = form.text.casefold() == target.form.casefold()
-        if same or lexicon.attests(target, form.text, feature + link.layer, wanted):
+        if same or lexicon.attests(target, form.text, name, wanted):
             return changes.ALSO_FITS
         # French "de" is for either number, so "des" in its place is wrong for another reason.
-        name = feature + link.layer
         if lexicon.attests(target, target.form, name, {**wanted, name: form.features[name]}):
             return "the target's own form has either value"
         # English "puts" becomes "put", which is right in the past.
@@ -115,11 +115,13 @@ class Agreement(Rules):
         )
         # English "were" is a second person only now and then, and else a plural.
         shown = sum(
-            uses if feature + link.layer in features else -uses
+            uses if name in features else -uses
             for features, uses in analyses
             if features.get("VerbForm") == form.features.get("VerbForm")
         )
-        unknown = [name for name in FEATURES if name + link.layer in form.features.keys() - wanted]
+        unknown = [
+            other for other in FEATURES if other + link.layer in form.features.keys() - wanted
+        ]
         return first_reason({
             changes.ALSO_FITS: other_tense > _SECOND_USE * sum(uses for _, uses in analyses)
             or (link.relation == "nsubj" and form.text.casefold() in UNCHANGING),

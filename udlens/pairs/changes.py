@@ -1,7 +1,7 @@
 """What every way of making a sentence wrong is given, and what it gives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from udlens.pairs.evidence import Evidence
@@ -38,7 +38,7 @@ class Change:
 class Rules(ABC):
     """Some phenomena, as one treebank shows them. A subclass fills in `evidence`."""
 
-    def __init__(self, trees: Sequence[Tree], lexicon: Lexicon, neighbours: Neighbours) -> None:
+    def __init__(self, lexicon: Lexicon, neighbours: Neighbours) -> None:
         self.lexicon, self.neighbours = lexicon, neighbours
         self.evidence: dict[Phenomenon, Evidence] = {}
 

@@ -52,7 +52,7 @@ def _governed_in(tree: Tree) -> Iterator[_Governed]:
 
 class Government(Rules):
     def __init__(self, trees: Sequence[Tree], lexicon: Lexicon, neighbours: Neighbours) -> None:
-        super().__init__(trees, lexicon, neighbours)
+        super().__init__(lexicon, neighbours)
         self._values = defaultdict[tuple[Phenomenon, tuple[str, ...]], Counter[str]](Counter)
         for phenomenon, _, word, name in (place for tree in trees for place in _governed_in(tree)):
             self._values[phenomenon, name][word.features[phenomenon[1]]] += 1

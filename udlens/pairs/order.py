@@ -43,7 +43,7 @@ def _towards_head(tree: Tree, word: Word, place: int) -> str:
 
 class Order(Rules):
     def __init__(self, trees: Sequence[Tree], lexicon: Lexicon, neighbours: Neighbours) -> None:
-        super().__init__(trees, lexicon, neighbours)
+        super().__init__(lexicon, neighbours)
         #: The uses of each form, on either side of its head, and next to each part of speech.
         self._uses = Counter[tuple[str, ...]]()
         #: The same for each lemma in one of the relations, on either side.

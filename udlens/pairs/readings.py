@@ -22,8 +22,9 @@ class Readings:
     def __init__(self, trees: Sequence[Tree], lexicon: Lexicon) -> None:
         self._lexicon = lexicon
         self._transitive = set[tuple[str, str | None]]()
-        #: Each pronoun that belongs to a noun with no adposition: its lemma and case, and its form.
-        self._possessors = set[tuple[str, str | None] | str]()
+        #: The lemma and case of each pronoun that belongs to a noun with no adposition.
+        self._possessors = set[tuple[str, str | None]]()
+        self._possessive_forms = set[str]()
         #: The lemmas of words other than nouns that stand alone as a subject or an object.
         self._pronouns = set[str]()
         #: The cases of adjectives that complement a verb, as in "it grew small".
@@ -36,7 +37,8 @@ class Readings:
                     self._transitive.add((verb.lemma, verb.features.get("Voice")))
                     cases.update(filter(None, [word.features.get("Case")]))
                 if word.base == "nmod" and word.upos == "PRON" and not tree.dependents(word):
-                    self._possessors |= {(word.lemma, word.features.get("Case")), word.form}
+                    self._possessors.add((word.lemma, word.features.get("Case")))
+                    self._possessive_forms.add(word.form)
                 if word.base in ("nsubj", "obj") and word.upos in ("PRON", "DET"):
                     self._pronouns.add(word.lemma)
                 if word.base == "xcomp" and word.upos == "ADJ":
@@ -60,13 +62,16 @@ class Readings:
             return "the controller may have either value"
         if link.relation == "nsubj":
             return self._as_a_verb(link, feature, value, form)
+        return self._as_a_modifier(link, feature, value, form)
+
+    def _as_a_modifier(self, link: Link, feature: str, value: str, form: Form) -> str:
         nouns = [*link.tree.between(link.controller, link.target), *_higher_nouns(link)]
         target, phrase = link.target, link.tree.subtree(link.controller)
         at_the_edge = target in (phrase[0], phrase[-1])
         if target.is_article:
             # Inside its phrase, Greek "τους" is also "their".
             before = [word for word in phrase[: phrase.index(target)] if word.upos == "ADJ"]
-            possessor = bool(before) and form.text in self._possessors
+            possessor = bool(before) and form.text in self._possessive_forms
         else:
             # It may stand on either side of its noun.
             nouns += filter(None, (link.tree.at(target.place + step) for step in (-1, 1)))

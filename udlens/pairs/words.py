@@ -1,7 +1,6 @@
 """A treebank's sentences as trees of words, each with its features."""
 
 import copy
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,7 +17,6 @@ from udlens.treebank.vocabulary import base_relation, split_features
 FEATURES = ("Number", "Person", "Gender", "Case")
 NOUNS = ("NOUN", "PROPN")
 _IRREGULAR = ("Typo", "Foreign", "Style", "Abbr")
-_SENT_ID = re.compile(r"#\s*sent_id\s*=\s*(.*\S)")
 
 Features = Mapping[str, str]
 
@@ -119,8 +117,7 @@ class Tree:
 
     @property
     def name(self) -> str:
-        named = (match[1] for line in self.sentence.lines if (match := _SENT_ID.match(line)))
-        return next(named, f"{self.split}, line {self.sentence.first_line}")
+        return self.sentence.sent_id or f"{self.split}, line {self.sentence.first_line}"
 
     def flaw(self) -> str:
         """Why the sentence is no good one as it stands, if it is not."""

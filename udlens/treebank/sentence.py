@@ -16,6 +16,7 @@ UNKNOWN_HEAD = -1
 MAX_SENTENCE_WORDS = 1000
 MAX_WORD_CHARACTERS = 2000
 _RANGE = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
+_SENT_ID = re.compile(r"#\s*sent_id\s*=\s*(.*\S)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +85,11 @@ class Sentence:
     @property
     def heads(self) -> list[int]:
         return [UNKNOWN_HEAD if head == "_" else int(head) for head in self.column(HEAD)]
+
+    @property
+    def sent_id(self) -> str:
+        """It is empty if no comment gives one."""
+        return next((found[1] for line in self.lines if (found := _SENT_ID.match(line))), "")
 
     def with_columns(self, columns: Mapping[int, Sequence[str]]) -> "Sentence":
         """A copy with these columns replaced on every word, and all else untouched."""

@@ -33,7 +33,6 @@ from udlens.treebank.sentence import Sentence
 log = logging.getLogger(__name__)
 
 _NEW_DOCUMENT = re.compile(r"#\s*newdoc\b")
-_SENT_ID = re.compile(r"#\s*sent_id\s*=(.*)")
 #: What a user is told if there are such words.
 _NOTICES = {
     "shared": (logging.INFO, "share a piece with another, and each has an equal part of it"),
@@ -153,11 +152,7 @@ class Surprisals:
         self._counts.update(sentences=1, words=len(words))
         text, spans = written(words)
         self._counts["not_nfc"] += self._aligner.differs_from_nfc(text)
-        named = next(filter(None, map(_SENT_ID.match, sentence.lines)), None)
-        about = {
-            "sentence": self._counts["sentences"],
-            "sent_id": named[1].strip() if named else "",
-        }
+        about = {"sentence": self._counts["sentences"], "sent_id": sentence.sent_id}
         rows, region, reached = list[Row](), 1, 0
         for number, (form, (start, end)) in enumerate(zip(words, spans, strict=True), 1):
             region, reached = region + 1 if start > reached else region, end
