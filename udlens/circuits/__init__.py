@@ -1,0 +1,1 @@
+"""Circuits: which heads, neurons and edges of a language model carry a feature."""
