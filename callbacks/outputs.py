@@ -92,13 +92,15 @@ class Outputs:
             elif numbers:
                 logger.log_metrics(numbers, self.step)
 
-    def table(self, name: str, rows: Sequence[Row], upload: bool = True) -> None:
+    def table(self, name: str, rows: Sequence[Row], upload: bool | Sequence[Row] = True) -> None:
+        """`upload` says whether W&B gets it too, or which of its rows."""
         if not rows:
             return
         for folder in self._folders:
             write_table(folder / "tables" / f"{name}.csv", rows)
-        for logger in self._loggers(WandbLogger) if upload else ():
-            send_table(logger, f"tables/{name}", rows if self._with_text else without_text(rows))
+        sent = rows if upload is True else upload or ()
+        for logger in self._loggers(WandbLogger) if sent else ():
+            send_table(logger, f"tables/{name}", sent if self._with_text else without_text(sent))
 
     def document(self, name: str, content: Any) -> None:
         """JSON under `tables/`, for what is not flat."""

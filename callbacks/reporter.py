@@ -160,7 +160,7 @@ class Reporter(Outputs, Callback):
         settings = yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True)
         write_text(self.folder.path / "config.yaml", settings)
 
-    def table(self, name: str, rows: Sequence[Row], upload: bool = True) -> None:
+    def table(self, name: str, rows: Sequence[Row], upload: bool | Sequence[Row] = True) -> None:
         super().table(name, rows, upload)
         if rows:
             self._record(f"tables/{name}.csv", len(rows))

@@ -22,10 +22,12 @@ log = logging.getLogger(__name__)
 
 def report_tables(entry: Entry, tables: Tables, reporter: Outputs) -> None:
     for name, rows in tables.items():
-        reporter.table(name, rows, upload=name not in entry.local_tables)
+        pick = entry.long_tables.get(name)
+        reporter.table(name, rows, upload=pick(rows) if pick else name not in entry.long_tables)
     for name, plot in entry.figures.items():
         given = [tables.get(table) for table in plot.tables]
-        drawn = resolve_name(plot.draw)(*given) if all(given) else None
+        more = [tables.get(table, []) for table in plot.optional]
+        drawn = resolve_name(plot.draw)(*given, *more) if all(given) else None
         if isinstance(drawn, str):
             reporter.drawing(name, drawn)
         elif drawn is not None:

@@ -31,9 +31,10 @@ WANDB_TABLE_ROWS = 10_000
 #: The columns of udlens's tables that hold names and labels. Any other's text may be the corpus's.
 _NAMING = frozenset(
     """
-    at by category direction feature first first_scoring gold group interval_over kind label
-    language measure measured_on method model owner phenomenon position predicted probe relation
-    result run scoring side split stage stream target tested_on trained_on treebank units upos
+    at by category circuit_language circuit_phenomenon direction estimate feature first
+    first_scoring from_kind gold group interval_over kind label language level measure measured_on
+    method model owner part phenomenon position predicted probe relation result role run scoring
+    side split stage stream target tested_on to_heads to_kind trained_on treebank units upos
     value_bad value_good values
     """.split()
 )

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -316,6 +317,76 @@ def attention(path, model):
     ]
     tables = {"best_heads.csv": [best | {"train_accuracy": 0.8, "baseline": 0.5}]}
     return study(path, "attention", model, {}, tables | {"head_arcs.csv": arcs})
+
+
+def circuit_tables(experiments=({"phenomenon": "nsubj_Number"},), depth=6, size=16, masked=False):
+    """A circuit of the first feed-forward block and random other nodes, for each experiment."""
+    rng, tables = np.random.default_rng(0), defaultdict(list)
+    roles = ["controller", "between", "prediction", *(["elsewhere"] if masked else [])]
+    parts = [("mlp", 0), *(("head", index) for index in range(32))]
+    every = [(kind, layer, index) for layer in range(1, depth + 1) for kind, index in parts]
+
+    def ends(key, value, half=0.05):
+        return {key: value, f"{key}_low": value - half, f"{key}_high": value + half}
+
+    def scored(rank, score):
+        estimates = {"score": score, "score_plain": 0.8 * score}
+        return estimates | {"rank": rank, "in_circuit": int(rank <= size)} | ends("exact", score)
+
+    for names in experiments:
+        odds = np.array([8 if kind == "mlp" else 1 for kind, _, _ in every[1:]])
+        drawn = rng.choice(len(odds), min(size + 3, len(odds)), False, odds / odds.sum())
+        nodes = [every[0], *(every[1 + number] for number in drawn)]
+        for rank, (kind, layer, index) in enumerate(nodes, 1):
+            row = names | {"kind": kind, "layer": layer, "index": index, "depth": depth}
+            row |= scored(rank, 4 / rank * (-1 if rank % 5 == 0 else 1))
+            odds = [1 if layer <= depth / 2 else 0.1, 0.1, layer / depth, 0.2][: len(roles)]
+            shares = rng.dirichlet(odds) if rank > 1 else np.eye(len(roles))[0]
+            for role, share in [("all", 1), *zip(roles, shares.tolist(), strict=True)]:
+                tables["circuit"].append(row | {"role": role, "score": share * row["score"]})
+            row |= {"role": roles[shares.argmax()]}
+            if kind == "head":
+                row |= {"to_controller": 0.4, "relation": "nsubj:pass", "accuracy": 0.6}
+                tables["top_heads"].append(
+                    row | {"direction": "before_head_to_dependent", "baseline": 0.3}
+                )
+            elif rank < 12:
+                row |= {"index": 3000 + rank, "target": "feats:Number", "label": "Plur", "pdi": 0.2}
+                words = f"государственными {HOSTILE[:9]} {TAMIL} keys doors cabinets"
+                tables["top_neurons"].append(
+                    row | {"q_value": rank / 100, "side": "high", "top_words": words}
+                )
+        links = [(("embedding", 0, 0), nodes[0]), (max(nodes[:5]), ("logits", depth, 0))]
+        links += [(a, b) for b in nodes[:9] for a in nodes[:4] if a[1] < b[1]]
+        for rank, (source, (kind, layer, index)) in enumerate([] if masked else links, 1):
+            row = dict(zip(("from_kind", "from_layer", "from_index"), source, strict=True))
+            row |= {"to_kind": kind, "to_layer": layer, "to_index": index}
+            if kind == "head":
+                row |= {"to_kind": ("value", "key", "query")[rank % 3], "to_heads": f"{index}"}
+            tables["top_edges"].append(names | row | scored(rank, (-2 if rank == 4 else 3) / rank))
+        for level, total in (("nodes", len(every)), ("neurons", 18432), ("edges", 32491)):
+            for count in sorted({1, 4, size, total // 2, total}):
+                kept, row = 1 - 0.07 ** (count / size), {"level": level, "size": count}
+                row |= {"total": total, "chosen": int(count == size), "pairs": 40}
+                row |= ends("faithfulness", kept) | ends("lost", kept**0.5)
+                row |= ends("random", (count / total) ** 3) | ends("lost_random", count / total)
+                tables["faithfulness"].append(names | row)
+            for estimate in ("integrated", "plain"):
+                row = {"level": level, "estimate": estimate, "measured": 20, "pearson": 0.9}
+                tables["estimates"].append(names | row | {"spearman": 0.8, "same_sign": 0.95})
+        for other in experiments if len(experiments) > 1 else ():
+            row = {f"circuit_{key}": name for key, name in other.items()} | {"size": size}
+            row |= ends("faithfulness", 0.93 if other == names else 0.6) | {"heads": 11}
+            row |= {"random": 0.2, "random_max": 0.4, "p_value": 0.02 if tables["overlap"] else 0.5}
+            shared = {"shared_heads": 5, "shared_by_chance": 1.2, "shared_p_value": 0.003}
+            tables["overlap"].append(names | row | ({} if other == names else shared))
+    return tables
+
+
+def circuit(path, model, **options):
+    experiments = [{"language": "French", "phenomenon": name} for name in ("nsubj_Number", HOSTILE)]
+    tables = {f"{k}.csv": rows for k, rows in circuit_tables(experiments, **options).items()}
+    return study(path, "circuit", model, {}, tables)
 
 
 def series(path):

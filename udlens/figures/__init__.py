@@ -5,6 +5,8 @@ make a figure of your own, describe it as a `Chart` and draw it with `plot`.
 """
 
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
+from udlens.figures.circuit import circuit_figure
+from udlens.figures.faithfulness import estimates_figure, faithfulness_figure, overlap_figure
 from udlens.figures.grids import matrix_figure, series_figure, series_pairs_figure
 from udlens.figures.heads import heads_figure
 from udlens.figures.hierarchy import hierarchy_figure
@@ -26,6 +28,9 @@ __all__ = [
     "ablation",
     "activation",
     "annealing_curves",
+    "circuit_figure",
+    "estimates_figure",
+    "faithfulness_figure",
     "heads_figure",
     "hierarchy_figure",
     "information_plane",
@@ -33,6 +38,7 @@ __all__ = [
     "judgement_figure",
     "layers_figure",
     "matrix_figure",
+    "overlap_figure",
     "plot",
     "ppdi",
     "probe_bars",

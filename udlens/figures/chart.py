@@ -107,6 +107,8 @@ class Chart:
     bar_width: float = 0.8
     #: What the colours of cells show, between its limits. With it, cells show their labels.
     colour: Axis | None = None
+    #: What a file of this chart says under its title, so that it can be understood alone.
+    caption: str = ""
 
     def __post_init__(self) -> None:
         self.series = [series for series in self.series if series.points]

@@ -183,6 +183,9 @@ def _scale(axis: Axes, side: str, shown: Axis, values: Sequence[float]) -> None:
         limits = (-0.5, len(names) - 0.5) if side == "x" else (len(names) - 0.5, -0.5)
     elif shown.scale == "log":
         axis.set(**{f"{side}scale": "log"})
+        if shown.measure.digits == 0:
+            ticks.set_major_formatter("{x:,.0f}")
+            ticks.set_minor_formatter("")
     elif shown.scale == "rate":
         if spans_decades(values):  # logarithmic, but still able to show zero
             getattr(axis, f"set_{side}scale")("symlog", linthresh=1, linscale=0.4)

@@ -21,7 +21,7 @@ from udlens.stats.limits import ceiling, is_information, kin_key
 SeedRow = tuple[Run | None, Row]
 #: How much of a row its dots take between them.
 _DOTS_SPREAD = 0.7
-_SIGNED = ("difference", "effect", "margin")
+_SIGNED = ("difference", "effect", "margin", "exact", "faithfulness", "random", "lost")
 
 
 @dataclass

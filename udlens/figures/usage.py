@@ -65,11 +65,18 @@ def interventions_figure(rows: Rows) -> Figure:
     """
     phenomena = by_phenomenon(rows).items()
     charts = [chart for name, own in phenomena for chart in usage_charts(name, own)]
-    return _plot(charts, len(_POSITIONS), _READ, _CONTROLS)
+    return plot_wrapped(charts, len(_POSITIONS), _READ, _CONTROLS)
 
 
-def _plot(charts: list[Chart], columns: int, *explained: Style) -> Figure:
-    figure = plot(charts, columns, (5.0, 3.7), bands=True, explained=explained)
+def plot_wrapped(
+    charts: list[Chart],
+    columns: int,
+    *explained: Style,
+    size: tuple[float, float] = (5.0, 3.7),
+    bands: bool = True,
+) -> Figure:
+    """For titles that begin with an experiment's name, and so may take several lines."""
+    figure = plot(charts, columns, size, bands=bands, explained=explained)
     for axis in figure.axes:
         axis.title.set_text(fill(axis.get_title(), 50))
     return figure
@@ -96,4 +103,4 @@ def silencing_charts(rows: Rows) -> list[Chart]:
 def silencing_figure(rows: Rows) -> Figure:
     """Show what a model loses without each layer's top units, from `tables/silencing.csv`."""
     charts = silencing_charts(rows)
-    return _plot(charts, min(2, len(charts)))
+    return plot_wrapped(charts, min(2, len(charts)))

@@ -54,13 +54,17 @@ def _require_address_space(task: str, cure: str) -> None:
 
 def chart_svg(chart: Chart) -> str:
     _require_address_space("exporting charts", "download them with the page's buttons")
-    return printable(vl_convert.vegalite_to_svg(specification(chart), allowed_base_urls=[]))
+    spec = specification(chart)
+    if title := spec["usermeta"].get("title"):
+        spec["title"] = title
+    return printable(vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]))
 
 
 def figure_svg(figure: Figure) -> str:
     """A matplotlib figure, with its text kept as text."""
     with matplotlib.rc_context({"svg.fonttype": "none"}):
-        figure.savefig(drawn := io.StringIO(), format="svg", metadata={"Date": None})
+        unsaid = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(drawn := io.StringIO(), format="svg", metadata=unsaid)
     return ElementTree.tostring(ElementTree.fromstring(drawn.getvalue()), "unicode")
 
 

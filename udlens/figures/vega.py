@@ -72,9 +72,16 @@ def specification(chart: Chart) -> Spec:
             "x": _reading(chart.x),
             "y": _reading(chart.y),
             "margin": _margin(chart),
+            **({"title": _title(chart)} if chart.caption else {}),
             "series": [_identity(series) for series in chart.series],
         },
     }
+
+
+def _title(chart: Chart) -> Spec:
+    """For a file. The page has its own heading and caption."""
+    lines = {"text": textwrap.wrap(chart.title, 60), "subtitle": textwrap.wrap(chart.caption, 76)}
+    return lines | {"anchor": "start", "fontWeight": "normal", "subtitleFontSize": 11, "offset": 12}
 
 
 def _lines(name: str) -> list[str]:

@@ -1,7 +1,7 @@
 """What a report is made of. The page and the exported files are both drawn from these."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from udlens._util.tables import grouped
@@ -87,6 +87,8 @@ class Figure:
     title: str
     charts: list[Chart]
     caption: str
+    #: The model and its data. With it, a chart's file has its title, this and the caption.
+    subject: str = ""
 
     def __post_init__(self) -> None:
         self.charts = [chart for chart in self.charts if chart.series]
@@ -101,6 +103,9 @@ class Figure:
             and any(p.x_interval if chart.y.names else p.y_interval for p in series.points)
         ]
         self.caption = _with_spans(self.caption, "Bars are 95% intervals over", spans)
+        if self.subject:
+            about = f"{self.title}: {self.subject}. {self.caption}"
+            self.charts = [replace(chart, caption=about) for chart in self.charts]
 
     @property
     def legend(self) -> list[Style]:

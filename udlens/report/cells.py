@@ -52,6 +52,8 @@ class Column:
     hint: str = ""
     #: Whether its digits are only characters, so that 01 sorts before 1.
     literal: bool = False
+    #: In ems, if LaTeX is to wrap its text.
+    width: int = 0
 
     @classmethod
     def of(cls, key: str, name: str = "", switch: str = "") -> "Column":

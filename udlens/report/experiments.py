@@ -92,7 +92,8 @@ def data_of(runs: Sequence[Run]) -> list[str]:
     """What the runs read: treebanks, invented languages, and files of pairs."""
     said = []
     files = [run for run in runs if run.task == "judge" and not run.treebank.startswith(MINED)]
-    files += [run for run in runs if run.task == "causal" and run.options.get("data.pairs")]
+    contrasting = [task for task, entry in STUDIES.items() if entry.reads == "contrasts"]
+    files += [run for run in runs if run.task in contrasting and run.options.get("data.pairs")]
     if invented := [*filter(is_invented, runs)]:
         said.append(
             "The language is invented: its sentences were generated from a small grammar "

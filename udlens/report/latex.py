@@ -33,7 +33,7 @@ _ACCENTS = dict(
     )
 )
 _RULES = "".join(rf"\providecommand{{\{name}rule}}{{\hline}}" for name in ("top", "mid", "bottom"))
-_MACROS = r"""\providecommand{\udlenschar}[2]{\ifdefined\Umathcode#1\else{[U+#2]}\fi}%
+_MACROS = r"""\providecommand{\udlenschar}[2]{\ifdefined\Umathcode#1\else{[U+#2]}\allowbreak\fi}%
 \ifdefined\XeTeXversion\TeXXeTstate=1
 \providecommand{\udlensdir}[2]{\mbox{\ifcase#1 \beginL#2\endL\else\beginR#2\endR\fi}}\fi
 \ifdefined\textdirection\providecommand{\udlensdir}[2]{\mbox{\textdirection=#1 #2}}\fi
@@ -91,6 +91,8 @@ def _cell(cell: Cell, column: Column) -> str:
     if cell.number is not None:
         text = re.sub("(?<!e)-", "$-$", text)
     text = rf"\textbf{{{text}}}" if cell.strong else text
+    if column.width:
+        text = rf"\parbox[t]{{{column.width}em}}{{\raggedright\strut {text}\strut}}"
     return f"{text} {column.bits(cell)}".strip()
 
 

@@ -39,6 +39,20 @@ _MEANINGS = {
     "margin": "The good form's log-probability minus the bad one's.",
     "attention head": "A part of a transformer's layer that weighs, for each word, the other "
     "words.",
+    "circuit": "The fewest of a model's top-scoring parts that do nearly all of one job.",
+    "counterfactual": "The same sentence with its controller changed, so that the other form is "
+    "right, as “the key” is for “the keys”.",
+    "patching": "Giving a part of the model the output that it has on the counterfactual.",
+    "faithfulness": "How much of the margin a set of parts brings back, when all others are "
+    "patched. It is 0 with every part patched, and 1 with none.",
+    "feed-forward block": "The part of a transformer's layer that works on each word by itself. "
+    "It is also called the MLP.",
+    "role": "Where a word stands: at the controller, at the prediction (the position from which "
+    "the agreeing word is predicted), between the two, or elsewhere.",
+    "level": "The kind of part that a circuit is made of: nodes (attention heads and feed-forward "
+    "blocks), single neurons, or edges.",
+    "edge": "What one node passes to a later one. A head takes it as a query or a key, which "
+    "decide where it attends, or as a value, which it carries from there.",
     "seed": "It fixes a run's random choices. Another seed repeats a run.",
     "q": "A p-value, corrected for the number of tests. Under 0.05 counts as significant.",
     "vib-continuous": "A model that compresses into noisy numbers.",
@@ -73,6 +87,12 @@ _FORMS = {
     "attractor": "attractors?",
     "margin": "[Mm]argin",
     "attention head": "[Aa]ttention heads?",
+    "circuit": "[Cc]ircuits?",
+    "patching": "[Pp]atch(ing|ed)",
+    "faithfulness": "[Ff]aithfulness",
+    "feed-forward block": "feed-forward blocks?",
+    "level": "top of a level",
+    "edge": "edges",
     "seed": "[Ss]eeds?",
     "anneal": "[Aa]nneal(ing|ed)?",
 }

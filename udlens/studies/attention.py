@@ -23,7 +23,7 @@ ATTENTION = Entry(
         "heads": Plot("udlens.figures.heads:heads_figure", ["best_heads"], shows_words=False),
         "head_arcs": Plot("udlens.figures.heads:best_head_svg", ["best_heads", "head_arcs"]),
     },
-    local_tables=["heads"],
+    long_tables={"heads": None},
     section="udlens.report.heads:heads_section",
     shown_tables=["best_heads"],
 )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from udlens._util.measure import Measure
+from udlens._util.tables import Rows
 
 #: `pairs`: a language model, with a sample of the pairs from files or mined. `contrasts`: the same
 #: with all pairs, from which the study draws its own. `samples`: any source of vectors, with a
@@ -40,6 +41,8 @@ class Plot(NamedTuple):
     tables: Sequence[str]
     #: If so, W&B gets it only with `--wandb.text`.
     shows_words: bool = True
+    #: Tables that it is given after those, with rows or without.
+    optional: Sequence[str] = ()
 
 
 class Idle(NamedTuple):
@@ -73,8 +76,8 @@ class Entry:
     #: A pattern for those that the report's table of runs shows.
     headlines: str = ""
     figures: Mapping[str, Plot] = field(default_factory=dict)
-    #: The tables that are too large for W&B.
-    local_tables: Sequence[str] = ()
+    #: The tables that are too long for W&B, each with what picks the rows that it gets, if any.
+    long_tables: Mapping[str, Callable[[Rows], Rows] | None] = field(default_factory=dict)
     #: The path of a function from all runs, and the page's `Detail`, to its section of the report.
     section: str
     #: The dashboard shows its figures, and then these keys of the summary, with a bar a model.

@@ -42,7 +42,7 @@ LENS = Entry(
         "test_layers": Plot(_BY_LAYER, ["test_layers"], shows_words=False),
         "top_units": Plot("udlens.figures.lens:top_units_figure", ["top_units"]),
     },
-    local_tables=["units"],
+    long_tables={"units": None},
     section="udlens.report.layers:layers_section",
     lines=[("layers", "layer", y, "target") for y in ("score", "information", "beyond_word")],
 )

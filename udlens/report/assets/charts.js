@@ -13,6 +13,7 @@ class Chart {
     this.root = root;
     this.plot = root.querySelector(".plot");
     this.spec = dataOf(root, "spec");
+    this.title = this.spec.usermeta.title;
     this.canvas = this.plot.appendChild(document.createElement("div"));
     this.ring = Object.assign(this.plot.appendChild(document.createElement("span")), { className: "ring", hidden: true });
     this.empty = Object.assign(this.plot.appendChild(document.createElement("p")), { className: "empty", hidden: true });

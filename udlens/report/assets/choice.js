@@ -24,6 +24,7 @@ function chooseRuns(root, wanted) {
   const [button, all] = [document.getElementById("choice"), document.querySelectorAll(".chosen").length];
   Object.assign(button, { hidden: !hiddenRuns.size, textContent: `${all - hiddenRuns.size} of ${all} runs. Show all` });
   document.querySelectorAll(".sortable").forEach(hideUnchosen);
+  document.querySelectorAll("section:has(.pane[data-run])").forEach(offerChosenPanes);
   redraw();
 }
 
@@ -33,6 +34,15 @@ function hideUnchosen(table) {
   const count = rows.filter((row) => row.hidden).length;
   const textContent = `Rows that are hidden, because their runs are not chosen: ${count}.`;
   Object.assign(table.closest(".block").querySelector(".unchosen"), { hidden: !count, textContent });
+}
+
+// A pane that describes a run leaves with it, and the first that remains takes its place.
+function offerChosenPanes(section) {
+  const left = [...section.querySelectorAll(".pane")].filter((pane) => !hiddenRuns.has(pane.dataset.run));
+  for (const option of section.querySelectorAll(".picker option")) {
+    option.hidden = option.disabled = !left.some((pane) => pane.id === option.value);
+  }
+  showPane(left.find((pane) => !pane.hidden) ?? left[0], section);
 }
 
 function chooseAll(root, wanted) {

@@ -8,12 +8,12 @@ function startBlocks(root) {
   root.querySelectorAll(".explorer").forEach(startExplorer);
 }
 
-async function showPane(pane) {
-  const section = pane.closest("section");
+async function showPane(pane, section = pane.closest("section")) {
   for (const other of section.querySelectorAll(".pane")) other.hidden = other !== pane;
   const picker = section.querySelector(".picker select");
-  if (picker) picker.value = pane.id;
-  const holder = pane.querySelector("[data-packed]");
+  if (picker) picker.value = pane?.id;
+  section.querySelector(".no-pane").hidden = Boolean(pane);
+  const holder = pane?.querySelector("[data-packed]");
   if (!holder) return;
   const packed = new Blob([bytesOf(holder.dataset.packed)]).stream();
   delete holder.dataset.packed;
@@ -53,7 +53,7 @@ function start() {
   startChoice();
   for (const picker of document.querySelectorAll(".picker select")) {
     picker.onchange = () => showPane(document.getElementById(picker.value));
-    picker.onchange();
+    if (picker.value) picker.onchange();
   }
   document.addEventListener("click", ({ target }) => {
     if (target.matches("[data-format]")) download(target);

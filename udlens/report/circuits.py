@@ -1,0 +1,153 @@
+"""Runs of the `circuit` recipe: a pane for each experiment, and what it found in a sentence."""
+
+from collections.abc import Sequence
+
+from udlens._util.tables import Row, Rows
+from udlens.figures.circuit import circuit_figure
+from udlens.figures.faithfulness import (
+    by_circuit,
+    estimates_chart,
+    faithfulness_charts,
+    overlap_chart,
+)
+from udlens.figures.usage import by_phenomenon
+from udlens.figures.vector import figure_svg
+from udlens.report import circuit_tables as tables
+from udlens.report.blocks import Block, Drawing, Figure, Pane, Section
+from udlens.report.detail import Detail
+from udlens.report.experiments import MINED
+from udlens.results import Run
+from udlens.results.across import model_names
+from udlens.results.run import is_number
+from udlens.stats.significance import ALPHA
+
+#: The tables that are read, each with the numbers and the texts that all of its rows have.
+#: `nodes` and `edges` are too long to be among them.
+_TABLES = {
+    "circuit": (["layer", "rank", "in_circuit", "depth"], ["kind", "role"]),
+    "top_edges": (["rank"], ["from_kind", "to_kind"]),
+    "top_heads": (["layer", "index"], []),
+    "top_neurons": (["layer", "index"], []),
+    "faithfulness": (["size", "total", "chosen", "pairs"], ["level"]),
+    "estimates": (["measured"], ["level", "estimate"]),
+    "overlap": (["size"], ["circuit_phenomenon"]),
+}
+
+
+def circuits_section(runs: Sequence[Run], _: Detail) -> Section:
+    panes, findings, models = [], [], model_names(runs)
+    for run in (run for run in runs if run.task == "circuit"):
+        read = {
+            table: by_phenomenon(run.table(table, numbers, ["phenomenon", *texts]))
+            for table, (numbers, texts) in _TABLES.items()
+        }
+        subject = f"{models[run]} on {run.treebank.removeprefix(MINED)}"
+        said = []
+        for name in read["faithfulness"] | read["circuit"]:
+            own = {table: rows.get(name, []) for table, rows in read.items()}
+            panes.append(Pane(f"{run.name}: {name}", _blocks(subject, name, own), run=run.name))
+            said += _finding(models[run], name, own["faithfulness"])
+        said[1:1] = _overlap_finding(models[run], read["overlap"])
+        findings += [f"On {run.treebank}, {text}" for text in said]
+    intro = (
+        "Which parts of a model carry a feature from the controller to the word that must agree "
+        "with it. Each part is scored by patching it from a counterfactual, and the circuit is the "
+        "top of those. Some minimal pairs choose the circuit, and others measure its faithfulness."
+    )
+    return Section("Circuits", panes=panes, findings=findings, intro=intro)
+
+
+def _blocks(subject: str, name: str, own: dict[str, Rows]) -> list[Block]:
+    """Each names its model and its data, so that its file can be understood alone."""
+    of = f"{subject}, {name}"
+    pairs = max((row["pairs"] for row in own["faithfulness"]), default=0)
+    faithfulness = (
+        f"On {pairs:,.0f} minimal pairs that chose nothing. A set is the top of a level by score. "
+        "It keeps what is left of the effect when all else at its level is patched. What is lost "
+        "goes when the set alone is patched. Both can pass 1, and need not rise with the size."
+    )
+    estimates = (
+        "Each node is scored by two estimates, and the top ones are then patched one by one. The "
+        "nearer a dot is to the line, the better its estimate was."
+    )
+    overlap = (
+        "Each experiment's circuit of nodes, kept running on this one's minimal pairs. A random "
+        "set has the same feed-forward blocks, and as many heads of each layer. So a circuit's "
+        "heads serve here only as far as it is ahead of those sets."
+    )
+    return [
+        *_drawing(subject, own["circuit"], own["top_edges"]),
+        Figure(
+            "Faithfulness", faithfulness_charts(name, own["faithfulness"]), faithfulness, subject
+        ),
+        tables.faithfulness(of, own["faithfulness"]),
+        *tables.heads(of, own["top_heads"]),
+        *tables.neurons(of, own["top_neurons"]),
+        tables.edges(of, own["top_edges"]),
+        Figure("Estimates", [estimates_chart(name, own["circuit"])], estimates, subject),
+        tables.estimates(of, own["estimates"]),
+        Figure("Overlap", [overlap_chart(name, own["overlap"])], overlap, subject),
+        *tables.overlap(of, by_circuit(own["overlap"])),
+    ]
+
+
+def _drawing(subject: str, nodes: Rows, edges: Rows) -> list[Drawing]:
+    if not nodes:
+        return []
+    caption = (
+        "Read it from the bottom up. The nodes are attention heads and feed-forward blocks. Each "
+        "stands in the role of the words at which its output matters."
+    )
+    svg = figure_svg(circuit_figure(nodes, edges, subject=subject))
+    return [Drawing("The circuit by layer and role", svg, caption)]
+
+
+def _with_ends(row: Row, key: str) -> str:
+    low, high = row.get(f"{key}_low"), row.get(f"{key}_high")
+    ends = (
+        f" (95% interval {low:z.2f} to {high:z.2f})" if is_number(low) and is_number(high) else ""
+    )
+    return f"{row[key]:z.2f}{ends}"
+
+
+def _finding(model: str, name: str, rows: Rows) -> list[str]:
+    """Of the first level, which is that of nodes if the run has it."""
+    row = next((row for row in rows if row["chosen"]), None)
+    if row is None:
+        return []
+    if not all(is_number(row.get(key)) for key in ("faithfulness", "random", "lost")):
+        return [f"the faithfulness of a circuit of {model} for {name} could not be measured."]
+    parts = "heads and feed-forward blocks" if row["level"] == "nodes" else row["level"]
+    text = (
+        f"the circuit of {model} for {name} has {row['size']:,.0f} of its {row['total']:,.0f} "
+        f"{parts}. On {row['pairs']:,.0f} other pairs than those that chose it, its faithfulness "
+        f"is {_with_ends(row, 'faithfulness')}, and that of random sets is {row['random']:z.2f}"
+    )
+    low, high = row.get("faithfulness_low"), row.get("random_high")
+    clear = is_number(low) and is_number(high) and low > high
+    text += "." if clear else ", so it is not clearly better than those."
+    return [f"{text} Patching the circuit alone takes away {row['lost']:z.0%} of the effect."]
+
+
+def _overlap_finding(model: str, overlap: dict[str, list[Row]]) -> list[str]:
+    """It covers every pair of experiments, since the best of many would flatter."""
+    rows = [
+        row
+        for name, own in overlap.items()
+        for other, row in by_circuit(own).items()
+        if other != name
+        and all(is_number(row.get(k)) for k in ("faithfulness", "random", "p_value"))
+    ]
+    if not rows:
+        return []
+
+    def span(key: str) -> str:
+        values = sorted(row[key] for row in rows)
+        return " to ".join(dict.fromkeys(f"{value:z.2f}" for value in (values[0], values[-1])))
+
+    beating = sum(row["p_value"] <= ALPHA for row in rows)
+    return [
+        f"the circuits of {model} have a faithfulness of {span('faithfulness')} on each other's "
+        f"pairs, and {span('random')} with random heads in place of their own. Their own heads "
+        f"beat those in {beating} of {len(rows)} cases, at p ≤ {ALPHA} for each case by itself."
+    ]
