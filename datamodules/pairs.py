@@ -161,7 +161,7 @@ class CausalDataModule(StudyDataModule):
 
     Args:
         treebank: A treebank to mine as udlens pairs does, or a list of them. Beside files of
-            pairs, it serves only to rank the units that are silenced.
+            pairs, it serves only to rank or describe units and heads.
         layers: The layers to edit. Unset: all.
     """
 

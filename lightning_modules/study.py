@@ -15,6 +15,7 @@ from udlens._util.devices import gathering
 from udlens._util.errors import UdlensError
 from udlens._util.tables import Tables
 from udlens._util.version import __version__
+from udlens.circuits.settings import CircuitSettings
 from udlens.jobs import Inputs, Study
 from udlens.runtime.old_reading import reading_of
 from udlens.storage.checkpoint import Checkpoint
@@ -52,7 +53,8 @@ class StudyModule(TaskModule):
     @property
     def data(self) -> StudyData:
         if getattr(data := self._datamodule(), "reads", None) != self.entry.reads:
-            raise UdlensError(f"give the Trainer a {self.task.capitalize()}DataModule")
+            name = "Causal" if self.entry.reads == "contrasts" else self.task.capitalize()
+            raise UdlensError(f"give the Trainer a {name}DataModule")
         return cast(StudyData, data)
 
     def running(self) -> AbstractContextManager[None]:
@@ -148,3 +150,10 @@ class CausalModule(StudyModule):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("causal", EditSettings(*args, **kwargs))
+
+
+class CircuitModule(StudyModule):
+    """Finds circuits, with `udlens.lens.CircuitSettings`, on a `CausalDataModule`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("circuit", CircuitSettings(*args, **kwargs))

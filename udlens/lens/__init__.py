@@ -1,5 +1,7 @@
 """A lens on any language model: what can be read from its layers and units, and what it uses."""
 
+from udlens.circuits.settings import CircuitSettings
+from udlens.lens.circuits import CircuitResult, circuit
 from udlens.lens.comparing import compare
 from udlens.lens.judging import Judgement, judge
 from udlens.lens.layers import LensResult, probe
@@ -13,6 +15,8 @@ from udlens.usage.interventions import EditSettings
 from udlens.usage.judging import JudgeSettings
 
 __all__ = [
+    "CircuitResult",
+    "CircuitSettings",
     "EditSettings",
     "InterventionResult",
     "JudgeSettings",
@@ -22,6 +26,7 @@ __all__ = [
     "UnitSettings",
     "WordActivations",
     "activations",
+    "circuit",
     "compare",
     "intervene",
     "judge",

@@ -1,32 +1,22 @@
 """A notebook's call that edits a running model."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from udlens._util.errors import UdlensError
-from udlens.embeddings.lookup import Encoder, device_for, open_language_model
-from udlens.jobs import Inputs, mined_pairs, run_study
+from udlens.embeddings.lookup import Encoder
+from udlens.jobs import run_study
 from udlens.lens.computed import Computed
-from udlens.lens.given import Pairs, given_pairs, loaded_treebank
-from udlens.pairs.files import sample
+from udlens.lens.given import Pairs, Treebanks, contrast_inputs
 from udlens.pairs.mining import MAX_WORDS
-from udlens.runtime.spec import LoadingSpec
-from udlens.treebank import Treebank
-from udlens.treebank.joined import join_treebanks
-from udlens.treebank.splits import is_treebank_file
 from udlens.usage.interventions import EditSettings, Interventions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
-
-Treebanks = str | Path | Treebank | Sequence[str | Path | Treebank]
-_FILE_OF_PAIRS = re.compile(r"\.(jsonl?|[ct]sv|xls[xmb]?|ods)(\.gz)?$", re.IGNORECASE)
 
 
 @dataclass
@@ -85,36 +75,10 @@ def intervene(
         max_words: No pairs are mined from a longer sentence.
         settings: Which phenomena and methods, and on how many pairs.
     """
-    from pandas import DataFrame
-
-    if pairs is None and (treebank is None or _are_pairs(treebank)):
-        treebank, pairs = None, cast(Pairs, treebank)
-        if pairs is None:
-            raise UdlensError("give a treebank, or pairs")
-    loaded = [*map(loaded_treebank, _each(treebank))]
-    if len(loaded) > 1:
-        join_treebanks(loaded)  # or two have one name, and are refused
-    spec, device = LoadingSpec.of(**loading), device_for(model, device)
-    source, opened = open_language_model(spec, model, tokenizer, device)
-    given = mined_pairs(loaded, max_words) if pairs is None else given_pairs(pairs)
-    chosen = sample(given, None, seed, min_distance=min_distance, min_attractors=min_attractors)
-    inputs = Inputs(source, device, opened, layers, pairs=chosen, ranked_on=loaded, seed=seed)
-    tables = run_study(Interventions, inputs, settings or EditSettings())
-    found = {name: DataFrame(rows) for name, rows in tables.items()}
-    return InterventionResult(**found, **Computed.on(device, source))
-
-
-def _each(given: Any) -> list[Any]:
-    return [] if given is None else [*given] if isinstance(given, list | tuple) else [given]
-
-
-def _are_pairs(given: object) -> bool:
-    """Whether what stands in the place of a treebank is pairs."""
-    first = next(iter(_each(given)), None)
-    if not isinstance(first, str | Path):
-        return not isinstance(first, Treebank)
-    if (path := Path(first).expanduser()).is_dir():
-        names = [*path.glob("*"), *path.glob("*/*")]
-        has_pairs = any(_FILE_OF_PAIRS.search(own.name) for own in names)
-        return has_pairs and not any(map(is_treebank_file, names))
-    return bool(_FILE_OF_PAIRS.search(path.name))
+    filters = {"min_distance": min_distance, "min_attractors": min_attractors}
+    inputs = contrast_inputs(
+        model, treebank, pairs, layers, max_words, filters, seed, device, tokenizer, **loading
+    )
+    return InterventionResult.of(
+        inputs, run_study(Interventions, inputs, settings or EditSettings())
+    )

@@ -92,7 +92,9 @@ class Backbone:
         """
         reducers, gradients, edits = self._reducers(sites), self._reducers(gradients), edits or {}
         self._check(logits is not False, [*edits, *gradients])
-        if bool(gradients) != bool(objective) or (gradients and mask.dim() == 3):
+        # Texts that have a context share only the pieces in it, which do not run.
+        shares = mask.dim() == 3 and mask.shape[1] == mask.shape[2]
+        if bool(gradients) != bool(objective) or (gradients and shares):
             raise ValueError("gradients need an objective, and texts that share no piece")
         top = Site("residual", self.depth) in reducers
         whole = logits is not False or self.own_states or top or bool(gradients)

@@ -78,13 +78,13 @@ def running_instead(module: nn.Module, call: Callable[..., Any]) -> Iterator[Non
         vars(module).update({"forward": own} if own else {})
 
 
-def _linear_maps(module: nn.Module) -> list[nn.Module]:
+def linear_maps(module: nn.Module) -> list[nn.Module]:
     """A map that an adapter wraps counts as one, with the adapter's own."""
     from transformers.pytorch_utils import Conv1D
 
     if isinstance(getattr(module, "base_layer", module), nn.Linear | Conv1D):
         return [module]
-    return [found for child in module.children() for found in _linear_maps(child)]
+    return [found for child in module.children() for found in linear_maps(child)]
 
 
 def _inputs_of_maps(block: nn.Module, run: Callable[[], object]) -> dict[nn.Module, Tensor]:
@@ -95,7 +95,7 @@ def _inputs_of_maps(block: nn.Module, run: Callable[[], object]) -> dict[nn.Modu
         seen[module] = arguments[0].clone()
 
     with ExitStack() as hooks:
-        for module in _linear_maps(block):
+        for module in linear_maps(block):
             hooks.enter_context(module.register_forward_pre_hook(keep))
         run()
     return seen

@@ -7,6 +7,7 @@ through the cache that a model takes when it generates text.
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,16 @@ def read_context(backbone: Backbone, ids: Tensor, mask: Tensor) -> Context:
     return found
 
 
+def _extended(context: Context, known: Tensor, block: int, pair: Sequence[Tensor]) -> list[Tensor]:
+    before = (part[known.to(part.device)].transpose(1, 2) for part in context[block])
+    return [torch.cat(two, dim=2) for two in zip(before, pair, strict=True)]
+
+
+def after_context(backbone: Backbone, context: Context, pieces: np.ndarray) -> dict[str, Any]:
+    """The argument with which each row sees these pieces of the context, [row, node], first."""
+    return _through(backbone, partial(_extended, context, to_device(pieces, backbone.device)))
+
+
 def tree_logits(
     backbone: Backbone,
     ids: Tensor,
@@ -68,8 +79,7 @@ def tree_logits(
 
     def extend(block: int, pair: Sequence[Tensor]) -> Sequence[Tensor]:
         if context and pieces.size:
-            before = (part[known.to(part.device)].transpose(1, 2) for part in context[block])
-            pair = [torch.cat(two, dim=2) for two in zip(before, pair, strict=True)]
+            pair = _extended(context, known, block, pair)
         if splits and block == depth - 1:
             top.extend(pair)
             raise Enough

@@ -79,6 +79,17 @@ class LanguageModel:
             "tokenizer, or choose another model"
         )
 
+    def require_edits(self) -> None:
+        if self.backbone.own_states:
+            raise UdlensError(f"udlens cannot edit the layers of {self.name}; choose another model")
+
+    def require_gradients(self, other_cure: str = "") -> None:
+        if any(weights.is_inference() for weights in self.backbone.model.parameters()):
+            raise UdlensError(
+                f"{self.name} was made in inference mode, so no gradient can pass through it; load "
+                f"it outside torch.inference_mode(){other_cure}"
+            )
+
     @property
     def longest(self) -> int:
         """The most pieces that a text may have, without the special ones."""

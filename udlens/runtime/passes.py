@@ -4,7 +4,6 @@ The host only lays out batches and queues them. It reads nothing back, so it nev
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
@@ -16,10 +15,11 @@ from torch import Tensor
 from udlens._util.batching import within_memory
 from udlens._util.devices import free_memory
 from udlens._util.transfers import to_device
-from udlens.runtime import head, shortcuts
+from udlens.runtime import shortcuts
 from udlens.runtime.context import Context, read_context, tree_logits
 from udlens.runtime.hooks import Edit
 from udlens.runtime.packing import Batch, Layout
+from udlens.runtime.readout import Readout
 from udlens.runtime.sites import Site
 from udlens.runtime.texts import Queries, Texts, ranges, starts_of
 from udlens.runtime.windows import Windows
@@ -93,7 +93,7 @@ class Passes:
             edits = {Site("residual", start.layer): self._entering(batch, start)} if start else {}
             sites = {site: lambda states: states.to(device, copy=True)}
             output = self.backbone.run(
-                **self._inputs(texts, batch), sites=sites, edits=edits, skipped=self._skipped(start)
+                **self.inputs(texts, batch), sites=sites, edits=edits, skipped=self._skipped(start)
             )
             return [output.activations[site].flatten(0, 1)]
 
@@ -109,7 +109,7 @@ class Passes:
 
         def read(batch: Batch) -> list[Tensor]:
             return [
-                part for two in read_context(backbone, **self._inputs(texts, batch)) for part in two
+                part for two in read_context(backbone, **self.inputs(texts, batch)) for part in two
             ]
 
         parts = self._by_piece(texts, read)
@@ -133,7 +133,7 @@ class Passes:
                 pieces, slots = on_device.to(part.device)
                 whole[pieces] = part[slots]
 
-        list(self._map(run, texts, np.arange(len(texts))))
+        list(self.map(run, texts, np.arange(len(texts))))
         return wholes
 
     def score(
@@ -181,7 +181,7 @@ class Passes:
                 return members, sums
             return members, sums.detach(), *torch.autograd.grad(sums.sum(), vectors)
 
-        found = self._map(run, texts, queries.texts, bool(context), forks=forks, variants=variants)
+        found = self.map(run, texts, queries.texts, bool(context), forks=forks, variants=variants)
         members, *results = map(torch.cat, zip(*found, strict=True))
         total, *slopes = (torch.empty_like(part).index_copy_(0, members, part) for part in results)
         if replaced and learns:
@@ -199,9 +199,7 @@ class Passes:
         def run(batch: Batch) -> tuple[Tensor, Tensor]:
             own = queries[batch.members]
             slots, rows = np.unique(batch.slots[own.owners, own.places], return_inverse=True)
-            output = self.backbone.run(
-                **self._inputs(texts, batch), logits=to_device(slots, device)
-            )
+            output = self.backbone.run(**self.inputs(texts, batch), logits=to_device(slots, device))
             logits: Any = output.logits
             _, numbers = ranges(starts[batch.members], own.counts)
             terms = to_device(np.stack([rows, own.pieces, numbers]), device)
@@ -211,7 +209,7 @@ class Passes:
                 columns.append(logprobs.index_select(1, group).logsumexp(1).clamp(max=0)[terms[0]])
             return terms[2], torch.stack(columns, dim=1).double()
 
-        numbers, found = map(torch.cat, zip(*self._map(run, texts, queries.texts), strict=True))
+        numbers, found = map(torch.cat, zip(*self.map(run, texts, queries.texts), strict=True))
         return torch.empty_like(found).index_copy_(0, numbers, found)
 
     def _sums(
@@ -224,49 +222,42 @@ class Passes:
         narrow: bool,
     ) -> Tensor:
         """[member]. `narrow`: from the logits of the asked pieces alone."""
-        backbone, device = self.backbone, self.backbone.device
-        slots, rows = np.unique(batch.slots[queries.owners, queries.places], return_inverse=True)
-        pieces, columns = np.unique(queries.pieces, return_inverse=True)
-        columns = columns if narrow else queries.pieces
-        inputs = self._inputs(texts, batch)
+        backbone, readout = self.backbone, Readout(self.backbone, queries, batch, narrow)
+        inputs = self.inputs(texts, batch)
         inputs.update(edits=edits, skipped=self._skipped(paused))
-        through_context = paused and batch.subtrees is not None and self.context_bytes
-        logits: Any
-        with head.only(backbone.model, to_device(pieces, device)) if narrow else nullcontext():
-            if paused and through_context:
-                logits = tree_logits(
-                    backbone, **inputs, slots=slots, context=paused.context, pieces=batch.context
-                )
-            else:
-                logits = backbone.run(**inputs, logits=to_device(slots, device)).logits
-        terms = to_device(np.stack([rows, columns, queries.signs, queries.owners]), device)
-        values = (logits if narrow else logits.log_softmax(1))[terms[0], terms[1]].double()
-        return values.new_zeros(len(queries)).index_add(0, terms[3], values * terms[2])
+        with readout.narrowing():
+            if paused and batch.subtrees is not None and self.context_bytes:
+                inputs.update(slots=readout.slots, context=paused.context, pieces=batch.context)
+                return readout.sums(tree_logits(backbone, **inputs))
+            return readout.sums(backbone.run(**inputs, logits=readout.places).logits)
 
-    def _map(
+    def map(
         self,
         run: Callable[[Batch], R],
         texts: Texts,
         numbers: np.ndarray,
         has_context: bool = False,
+        trees: bool = True,
+        only: np.ndarray | None = None,
         **sharing: np.ndarray | None,
     ) -> Iterator[R]:
-        """What `run` gives for each batch."""
+        """What `run` gives for each batch, of all members or `only` of some."""
 
         def run_rows(layout: Layout, rows: Sequence[int]) -> R:
             return run(layout.batch(rows))
 
         # The context and the nodes that run are each padded, and together they must still fit.
-        largest = self.tree_size // 2 if has_context else self.tree_size
+        largest = self.tree_size // (2 if has_context else 1) if trees else 0
         # A text that is too long for a tree needs the model's own mask, so it is run apart.
-        fits = texts.lengths[numbers] <= min(largest, _LONGEST_IN_A_TREE)
-        for members, size in ((np.flatnonzero(fits), largest), (np.flatnonzero(~fits), 0)):
+        wanted = np.arange(len(numbers)) if only is None else only
+        fits = texts.lengths[numbers[wanted]] <= min(largest, _LONGEST_IN_A_TREE)
+        for members, size in ((wanted[fits], largest), (wanted[~fits], 0)):
             if len(members):
                 layout = Layout(texts, members, numbers, size, has_context=has_context, **sharing)
                 for _, result in self.windows.map(partial(run_rows, layout), layout.widths):
                     yield result
 
-    def _inputs(self, texts: Texts, batch: Batch) -> dict[str, Any]:
+    def inputs(self, texts: Texts, batch: Batch) -> dict[str, Any]:
         ids, device = texts.ids[batch.pieces], self.backbone.device
         if batch.subtrees is None:  # some models count positions by which pieces are padding
             ids = np.where(batch.filled, ids, self.windows.pad)

@@ -6,9 +6,12 @@ Entries name their code by path, so reading this table imports none of it.
 
 from udlens.studies.attention import ATTENTION
 from udlens.studies.causal import CAUSAL
+from udlens.studies.circuit import CIRCUIT
 from udlens.studies.entry import Entry
 from udlens.studies.judge import JUDGE
 from udlens.studies.lens import LENS
 
 #: By task, in the order in which the report and the dashboard show them.
-STUDIES: dict[str, Entry] = {entry.task: entry for entry in (LENS, JUDGE, CAUSAL, ATTENTION)}
+STUDIES: dict[str, Entry] = {
+    entry.task: entry for entry in (LENS, JUDGE, CAUSAL, CIRCUIT, ATTENTION)
+}

@@ -29,7 +29,7 @@ POSITIONS: tuple[Position, ...] = get_args(Position)
 CONTROLLER, PREDICTION = range(len(POSITIONS))
 #: Pairs that are cut into pieces together.
 _AT_ONCE = 500
-_IDS = ("pair_id", "item")
+_IDS, _NAMING = ("pair_id", "item"), ("relation", "feature")
 
 
 class Text(NamedTuple):
@@ -139,13 +139,7 @@ class Experiment:
     @cached_property
     def clusters(self) -> list[int]:
         """A number for each held case, which the variants of one sentence share."""
-        from scipy.cluster.hierarchy import DisjointSet
-
-        linked, first = DisjointSet(self.held), dict[tuple, int]()
-        for i in self.held:
-            for mark in self.cases[i].item:
-                linked.merge(i, first.setdefault(mark, i))
-        return numbered([linked[i] for i in self.held])[1]
+        return clusters_of([self.cases[i].item for i in self.held])
 
     @cached_property
     def texts(self) -> Texts:
@@ -178,6 +172,23 @@ class Experiment:
         return Queries(texts, np.full(len(texts), 2), places, ordered.ravel(), signs)
 
 
+def common_columns(cases: Sequence[Case]) -> Row:
+    """The relation and the feature, where no two of the pairs differ in them."""
+    given = {k: {case.pair.about.get(k) for case in cases} - {None} for k in _NAMING}
+    return {key: values.pop() for key, values in given.items() if len(values) == 1}
+
+
+def clusters_of(marks: Sequence[set[tuple]]) -> list[int]:
+    """A number for each of some things, which all share that are linked by common marks."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    linked, first = DisjointSet(range(len(marks))), dict[tuple, int]()
+    for number, own in enumerate(marks):
+        for mark in own:
+            linked.merge(number, first.setdefault(mark, number))
+    return numbered([linked[number] for number in range(len(marks))])[1]
+
+
 def places_in(texts: Sequence[Text]) -> np.ndarray:
     return np.array([[text.places.get(position, -1) for text in texts] for position in POSITIONS])
 
@@ -191,7 +202,7 @@ def cases_of(model: LanguageModel, pairs: Sequence[Located]) -> Iterator[Case | 
             changed = (change[:2] for change in (pair.target, *pair.counterfactual))
             places = [*map(pair.place, (pair.controller, *changed))]
             try:
-                texts = _texts(model, two, *places[:2])
+                texts = texts_of(model, two, *places[:2])
             except Unfit as reason:
                 yield str(reason)
                 continue
@@ -200,9 +211,10 @@ def cases_of(model: LanguageModel, pairs: Sequence[Located]) -> Iterator[Case | 
             yield Case(pair, texts, {*starts[0]} - showing, showing)
 
 
-def _texts(
+def texts_of(
     model: LanguageModel, cuts: Sequence[Alignment], controller: int, target: int
 ) -> list[Text]:
+    """From the good sentence and the bad one, and the numbers of those two words."""
     if not model.tells_apart(*(cut.pieces for cut in cuts)):
         raise Unfit("the tokenizer cannot tell the two forms apart")
     first = len(commonprefix([cut.pieces for cut in cuts]))

@@ -1,6 +1,7 @@
 """From the margins of an experiment's held cases to a row for each edit, and for each pair."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -58,13 +59,19 @@ def effect_row(
 
 
 def pair_rows(experiment: Experiment, columns: Columns) -> list[Row]:
-    """The held pairs in the order in which they were given, each with all of its margins."""
-    cases, rows = [experiment.cases[i] for i in experiment.held], []
+    """The held pairs, each with all of its margins."""
+    cases = [experiment.cases[i] for i in experiment.held]
     folds = [number for number, fold in enumerate(experiment.folds) for _ in fold.held]
-    given = described([case.pair for case in cases])
+    figures = {"fold": np.array(folds), "cluster": np.array(experiment.clusters)}
+    return case_rows(cases, figures | columns)
+
+
+def case_rows(cases: Sequence[Case], columns: Columns) -> list[Row]:
+    """In the order in which their pairs were given."""
+    given, rows = described([case.pair for case in cases]), []
     for i in sorted(range(len(cases)), key=lambda i: (cases[i].pair.source, cases[i].pair.line)):
-        found = _as_edited(cases[i]) | {"fold": folds[i], "cluster": experiment.clusters[i]}
-        found |= {name: _short(values[i].item()) for name, values in columns.items()}
+        found = _as_edited(cases[i])
+        found |= {name: shortened(values[i].item()) for name, values in columns.items()}
         row = given[i][0] | given[i][1]
         # The pairs may come from an earlier run's table, whose figures are not this one's.
         aside = {name: set_aside(name, row) for name in row if name in found or AT_LAYER in name}
@@ -81,6 +88,6 @@ def _as_edited(case: Case) -> Row:
     }
 
 
-def _short(number: float) -> float:
+def shortened(number: float) -> float:
     """With the digits that float32 has, and so with its sign."""
     return float(f"{number:.7g}") if isinstance(number, float) else number

@@ -23,6 +23,7 @@ from udlens.usage.cases import CONTROLLER, POSITIONS, Experiment, places_in
 from udlens.usage.edits import METHODS, Editor, Method
 from udlens.usage.effects import Columns, Controls, effect_row, pair_rows, shares
 from udlens.usage.margins import PausedCases, Treatment
+from udlens.usage.omissions import by_summary_name
 from udlens.usage.planning import MIN_PAIRS, plan
 from udlens.usage.readable import read_rightly
 from udlens.usage.silencing import Silencer, against_random_sets, rankings
@@ -87,17 +88,9 @@ class Interventions(Study[Job, Found]):
         super().__init__(inputs, settings)
         model, self.seed = self.model, inputs.seed
         self.layers = choose_layers("residual", self.asked_layers, model.depth, model.name)
-        if model.backbone.own_states:
-            raise UdlensError(
-                f"udlens cannot edit the layers of {model.name}; choose another model"
-            )
-        if "das" in settings.methods and any(
-            p.is_inference() for p in model.backbone.model.parameters()
-        ):
-            raise UdlensError(
-                f"{model.name} was made in inference mode, so no direction can be learned through "
-                "it; load it outside torch.inference_mode(), or leave das out of the methods"
-            )
+        model.require_edits()
+        if "das" in settings.methods:
+            model.require_gradients(", or leave das out of the methods")
         self.experiments, self._left_out = plan(
             model, inputs.pairs, settings.phenomena, settings.max_pairs, settings.folds, self.seed
         )
@@ -150,9 +143,7 @@ class Interventions(Study[Job, Found]):
     def summary(self, tables: Tables) -> dict[str, float]:
         summary: dict[str, float] = {}
         rows = [row for row in tables["interventions"] if row["position"] == "controller"]
-        several = len({pair.language for pair in self.inputs.pairs}) > 1
-        keys = ("language", "phenomenon") if several else ("phenomenon",)
-        for name, own in grouped(rows, lambda r: "/".join(filter(None, map(r.get, keys)))).items():
+        for name, own in by_summary_name(rows, self.inputs.pairs).items():
             summary |= {
                 f"causal/pairs/{name}": own[0]["pairs"],
                 f"causal/accuracy/{name}": own[0]["unedited_accuracy"],

@@ -4,19 +4,20 @@ Each phenomenon of each language is an experiment of its own.
 """
 
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from itertools import cycle
 
 import numpy as np
 
 from udlens._util.errors import UdlensError
-from udlens._util.tables import Row, grouped
+from udlens._util.tables import Row
 from udlens.pairs.files import sample
 from udlens.pairs.records import Pair
 from udlens.runtime.language_model import LanguageModel
-from udlens.usage.cases import Case, Experiment, Fold, cases_of, value_of
+from udlens.usage.cases import Case, Experiment, Fold, cases_of, common_columns, value_of
 from udlens.usage.locating import Located, Unfit, locate
+from udlens.usage.omissions import LeftOut, Omissions, by_experiment, title_of
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +35,6 @@ _TOO_FEW = f"any two values have fewer than {MIN_PAIRS // 2} such pairs in one d
 _OTHER_VALUES = "the values are not the two that have most pairs in their rarer direction"
 _TOO_ALIKE = "the phenomenon has too few pairs for folds that share no sentence and no pair_id"
 
-#: The pairs that cannot be edited, by the reason.
-_LeftOut = defaultdict[str, list[Pair]]
-
 
 def plan(
     model: LanguageModel,
@@ -47,57 +45,33 @@ def plan(
     seed: int,
 ) -> tuple[list[Experiment], list[Row]]:
     """The experiments, and a row for each phenomenon and reason for which pairs are left out."""
-    pairs = sample(pairs, None, seed, phenomena=phenomena)
-    experiments, skipped, rows, all_left = [], [], [], _LeftOut(list)
-    for language, members in grouped(pairs, lambda pair: pair.language).items():
-        named = grouped(members, lambda pair: pair.phenomenon)
-        for phenomenon in sorted(named, reverse=True):
-            left = _LeftOut(list)
-            names = ({"language": language} if language else {}) | {"phenomenon": phenomenon}
-            values, cases = _cases(model, named[phenomenon], most, seed, left)
-            try:
-                experiments.append(_experiment(names, values, cases, most, folds))
-            except Unfit as reason:
-                left[str(reason)] += [case.pair for case in cases]
-                if str(reason) == _TOO_FEW:  # which holds for the other values too
-                    left[_TOO_FEW] += left.pop(_OTHER_VALUES, [])
-                if any(values):  # else no pair of its kind can be edited, as with word order
-                    skipped.append(_title(names))
-            for why, lost in filter(lambda item: item[1], left.items()):
-                first = min(lost, key=lambda pair: pair.line)
-                example = {"line": first.line, "sentence_good": first.good}
-                rows.append(names | {"reason": why, "pairs": len(lost)} | example)
-                all_left[why] += lost
+    pairs, experiments, omitted = sample(pairs, None, seed, phenomena=phenomena), [], Omissions()
+    for names, members in by_experiment(pairs):
+        left = LeftOut(list)
+        values, cases = _cases(model, members, most, seed, left)
+        try:
+            experiments.append(_experiment(names, values, cases, most, folds))
+        except Unfit as reason:
+            left[str(reason)] += [case.pair for case in cases]
+            if str(reason) == _TOO_FEW:  # which holds for the other values too
+                left[_TOO_FEW] += left.pop(_OTHER_VALUES, [])
+            if any(values):  # else no pair of its kind can be edited, as with word order
+                omitted.skipped.append(names)
+        omitted.add(names, left)
     if not experiments:
         raise UdlensError(
-            f"there are too few pairs that {model.name} can be edited on: {_account(all_left)}. "
+            f"there are too few pairs that {model.name} can be edited on: {omitted.account()}. "
             f"A phenomenon takes {MIN_PAIRS // 2} with each of two values under value_good, whose "
             "bad form has the other, and each needs its controller or its sentence_counterfactual"
         )
-    if lost_count := sum(map(len, all_left.values())):
-        log.warning("%d of %d pairs are left out: %s.", lost_count, len(pairs), _account(all_left))
-    if skipped:
-        log.warning("Too few pairs remain for %s.", ", ".join(skipped))
+    omitted.warn(len(pairs))
     for experiment in experiments:
         _announce(experiment)
-    return experiments, rows
-
-
-def _title(names: Row) -> str:
-    return f"{names.get('language', '')} {names['phenomenon']}".strip()
-
-
-def _account(left: _LeftOut) -> str:
-    """The commonest reason first, each with a pair that a user can look up."""
-    parts = []
-    for reason, lost in sorted(left.items(), key=lambda item: -len(item[1])):
-        first = min(lost, key=lambda pair: pair.line)
-        parts.append(f"{len(lost)} as {reason} ({first.source}, line {first.line})")
-    return "; ".join(parts)
+    return experiments, omitted.rows
 
 
 def _announce(made: Experiment) -> None:
-    title, values = _title(made.names), " against ".join(made.values)
+    title, values = title_of(made.names), " against ".join(made.values)
     log.info("%s, %s: %d pairs, on %s", title, values, len(made.held), made.measured_on)
     if made.same_position:
         log.warning(
@@ -131,7 +105,7 @@ def _contrast(pair: Pair, known: set[str]) -> tuple[str, str]:
 
 
 def _cases(
-    model: LanguageModel, pairs: Sequence[Pair], most: int, seed: int, left: _LeftOut
+    model: LanguageModel, pairs: Sequence[Pair], most: int, seed: int, left: LeftOut
 ) -> tuple[tuple[str, str], list[Case]]:
     """The two values that give most pairs, and cases of those in a random order."""
     known = {value for value in map(value_of, pairs) if value and "," not in value}
@@ -171,9 +145,7 @@ def _experiment(
 ) -> Experiment:
     if len(_balanced(cases, values, most)) < MIN_PAIRS:
         raise Unfit(_TOO_FEW)
-    for key in ("relation", "feature"):
-        given = {case.pair.about.get(key) for case in cases} - {None}
-        names = names | ({key: given.pop()} if len(given) == 1 else {})
+    names = names | common_columns(cases)
     known = [case for side in _by_value(cases, values) for case in side[:_PROBED]]
     for quality in ("apart", "one_piece"):
         better = [case for case in cases if getattr(case, quality)]

@@ -1,0 +1,142 @@
+"""A pair beside its counterfactual, piece for piece, with the role of each position.
+
+The roles are what lets sentences of any shape be pooled. `controller` is the words that the
+counterfactual changes: the controller, and what agrees with it. `prediction` is the positions whose
+logits make the margin, and `between` is what lies among all those. Only a masked model can use what
+is `elsewhere`. A position that is both controller and prediction counts as the prediction.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from udlens.embeddings import Alignment
+from udlens.runtime.language_model import LanguageModel
+from udlens.runtime.texts import Queries, Texts
+from udlens.usage.cases import Case, Text, cases_of, clusters_of, texts_of
+from udlens.usage.locating import Located, Unfit
+
+ROLES = ("controller", "between", "prediction", "elsewhere")
+CONTROLLER, BETWEEN, PREDICTION, ELSEWHERE = range(len(ROLES))
+
+_UNEVEN = "the counterfactual's words have more pieces, or fewer"
+
+
+@dataclass(frozen=True)
+class Contrast:
+    case: Case
+    #: For each of its texts, the counterfactual's pieces, and the role of each position.
+    others: list[tuple[int, ...]]
+    roles: list[np.ndarray]
+    #: Whether no word that changes is also a position that predicts.
+    apart: bool
+
+    @cached_property
+    def marks(self) -> set[tuple]:
+        """What a pair that chooses may not share with one that measures."""
+        return {*self.case.marks, self.others[0]}
+
+
+@dataclass(frozen=True, eq=False)
+class Contrasts:
+    """Some of them as flat arrays. A form of several pieces may take several texts."""
+
+    members: Sequence[Contrast]
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    @cached_property
+    def clusters(self) -> list[int]:
+        """A number for each, which the variants of one sentence share."""
+        return clusters_of([own.marks for own in self.members])
+
+    @cached_property
+    def _texts(self) -> list[Text]:
+        return [text for own in self.members for text in own.case.texts]
+
+    @cached_property
+    def texts(self) -> Texts:
+        return Texts.of([text.ids for text in self._texts])
+
+    @cached_property
+    def queries(self) -> Queries:
+        return Queries.of([(i, text.asked, text.against) for i, text in enumerate(self._texts)])
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """[text]: its contrast."""
+        return np.arange(len(self)).repeat([len(own.others) for own in self.members])
+
+    @cached_property
+    def others(self) -> np.ndarray:
+        """[piece]: the counterfactual's."""
+        return np.concatenate([ids for own in self.members for ids in own.others])
+
+    @cached_property
+    def roles(self) -> np.ndarray:
+        """[piece]."""
+        return np.concatenate([roles for own in self.members for roles in own.roles])
+
+    @cached_property
+    def forks(self) -> np.ndarray:
+        """[text]: the first position at which it differs from its counterfactual."""
+        differing, starts = np.flatnonzero(self.texts.ids != self.others), self.texts.starts[:-1]
+        return differing[differing.searchsorted(starts)] - starts
+
+
+def contrasts_of(model: LanguageModel, pairs: Sequence[Located]) -> Iterator[Contrast | str]:
+    """For each pair, its contrast or else why it has none in this model."""
+    sentences = [
+        pair.words(changes)
+        for pair in pairs
+        for changes in ([], pair.counterfactual, [*pair.counterfactual, pair.target])
+    ]
+    cuts = model.transformer.aligner.align(sentences) if pairs else []
+    for number, case in enumerate(cases_of(model, pairs)):
+        try:
+            own = cuts[3 * number : 3 * number + 3]
+            yield case if isinstance(case, str) else _contrast(model, case, own[0], own[1:])
+        except Unfit as reason:
+            yield str(reason)
+
+
+def _contrast(
+    model: LanguageModel, case: Case, good: Alignment, changed: Sequence[Alignment]
+) -> Contrast:
+    pair = case.located
+    target = pair.place(pair.target[:2])
+    others = texts_of(model, changed, pair.place(pair.controller), target)
+    shapes = [[(len(t.ids), t.asked, t.against) for t in texts] for texts in (case.texts, others)]
+    if shapes[0] != shapes[1]:
+        raise Unfit(_UNEVEN)
+    words = {
+        word
+        for start, end, _ in pair.counterfactual
+        for word in range(pair.place((start, start + 1)), pair.place((start, end)) + 1)
+    }
+    pieces = np.array([piece for word in words for piece in good.word_pieces[word]], int)
+    later = pieces > good.word_pieces[target][-1]
+    roles, apart = [], True
+    for text, other in zip(case.texts, others, strict=True):
+        if not model.tells_apart(text.ids, other.ids):
+            raise Unfit("the model reads the counterfactual as it reads the sentence")
+        # What follows the target moves with the length of its form. A decoder has not read it.
+        moved = len(text.ids) - len(model.prefix) - len(model.suffix) - len(good.pieces)
+        places = len(model.prefix) + (pieces + later * moved if model.masked else pieces[~later])
+        places = places[places < len(text.ids)]
+        if not np.isin(np.flatnonzero(np.not_equal(text.ids, other.ids)), places).all():
+            raise Unfit(_UNEVEN)
+        predicting = [place for place, _ in (*text.asked, *text.against)]
+        roles.append(_roles(len(text.ids), places.tolist(), predicting))
+        apart &= not np.isin(places, predicting).any()
+    return Contrast(case, [other.ids for other in others], roles, apart)
+
+
+def _roles(length: int, changed: list[int], predicting: list[int]) -> np.ndarray:
+    roles = np.full(length, ELSEWHERE)
+    roles[min(changed + predicting) : max(changed + predicting)] = BETWEEN
+    roles[changed], roles[predicting] = CONTROLLER, PREDICTION
+    return roles

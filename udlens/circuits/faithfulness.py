@@ -1,0 +1,101 @@
+"""How much of a level's effect a set of nodes carries, alone and by its absence.
+
+With m the margin, and all outside a set C patched, its faithfulness is
+(m(C) − m(∅)) / (m(all) − m(∅)). That is a ratio of means over sentences. It says nothing unless
+the divisor is clearly other than 0, and so it has an interval only then.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from udlens._util.tables import Row
+from udlens.circuits.patching import EVERYTHING, NOTHING, Patch, Patcher
+from udlens.stats.intervals import by_sentence, half_widths
+
+#: So many sizes are tried between the first that is faithful enough and the one before it.
+_FINER = 7
+#: What rounding may take from a faithfulness of 1.
+_ROUNDING = 1e-4
+
+
+class Span(NamedTuple):
+    """Each pair's margin with all of a level's nodes and with none, and its sentence."""
+
+    full: np.ndarray
+    empty: np.ndarray
+    clusters: Sequence[int]
+
+    @property
+    def is_clear(self) -> bool:
+        sums, counts = by_sentence(self.clusters, self.full - self.empty)
+        mean, half = sums.sum() / counts.sum(), half_widths(sums, counts)
+        # If all pairs happen to agree, as a planted model's may, there is no spread to go by.
+        return bool(abs(mean) > (half if np.isfinite(half) else 0))
+
+    def shares(self, amounts: np.ndarray) -> np.ndarray:
+        """Of the whole effect, for [..., pair]."""
+        return amounts.sum(-1) / ((self.full - self.empty).sum() or math.nan)
+
+    def columns(self, name: str, amounts: np.ndarray) -> Row:
+        parts, whole = by_sentence(self.clusters, np.c_[amounts, self.full - self.empty])[0].T
+        share, half = float(self.shares(amounts)), math.nan
+        if self.is_clear:
+            # The two are equal, unless the share is 1 by construction.
+            half = min(float(half_widths(own, whole)) for own in (parts, whole - parts))
+        half = half if math.isfinite(half) else math.nan
+        return {name: share, f"{name}_low": share - half, f"{name}_high": share + half}
+
+
+def _usual_sizes(patcher: Patcher) -> list[int]:
+    return [size for size in patcher.level.sizes if size < len(patcher.level)]
+
+
+def circuit_size(patcher: Patcher, order: np.ndarray, enough: float) -> int:
+    """The fewest of the top nodes that are faithful enough, or 0 if there is no effect to carry."""
+    low, high, sizes = 0, len(order), _usual_sizes(patcher)
+    for _ in range(2):
+        patches = [NOTHING, EVERYTHING, *(Patch(order[:size], kept=True) for size in sizes)]
+        found = patcher.margins(patches)
+        span = Span(found[0], found[1], patcher.contrasts.clusters)
+        if not span.is_clear:
+            return 0
+        reached = span.shares(found[2:-1] - span.empty) >= enough - _ROUNDING
+        high = min(np.array(sizes, int)[reached].tolist(), default=high)
+        low = max((size for size in sizes if size < high), default=low)
+        between = np.linspace(low, high, _FINER + 2).round().astype(int).tolist()
+        if not (sizes := sorted({*between} - {low, high})):
+            break
+    return high
+
+
+def curve_rows(patcher: Patcher, order: np.ndarray, chosen: int) -> tuple[list[Row], np.ndarray]:
+    """A row for each size, and the pairs' margins: [sentence or counterfactual, pair]."""
+    sizes = sorted({*_usual_sizes(patcher), chosen} - {0, len(order)})
+    patches = [Patch(own, kept) for n in sizes for own in (order[:n], n) for kept in (True, False)]
+    full, empty, *found, counterfactual = patcher.margins([NOTHING, EVERYTHING, *patches])
+    by_size = np.reshape([*found, full, empty, full, empty], (-1, 4, len(full)))
+    span, members, rows = (
+        Span(full, empty, patcher.contrasts.clusters),
+        patcher.contrasts.members,
+        [],
+    )
+    context = {
+        "pairs": len(full),
+        "unedited_accuracy": float((full > 0).mean()),
+        "margin": float(full.mean()),
+        "margin_empty": float(empty.mean()),
+        "margin_counterfactual": float(counterfactual.mean()),
+        "same_position": float(np.mean([not own.apart for own in members])),
+    }
+    for size, (kept, removed, random, random_removed) in zip(
+        [*sizes, len(order)], by_size, strict=True
+    ):
+        row: Row = {"level": patcher.level.name, "size": size, "total": len(order)}
+        row |= {"chosen": int(size == chosen)} | span.columns("faithfulness", kept - empty)
+        row |= span.columns("random", random - empty) | span.columns("lost", full - removed)
+        row |= span.columns("lost_random", full - random_removed)
+        rows.append(row | {"accuracy": float((kept > 0).mean())} | context)
+    return rows, np.stack([full, counterfactual])

@@ -1,0 +1,196 @@
+"""Circuits as a study: a job for each level of each experiment.
+
+Some pairs give the scores, the exact effects and the circuit's size. Faithfulness is measured on
+others, which chose nothing.
+"""
+
+import logging
+from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from udlens._util.batching import within_memory
+from udlens._util.errors import UdlensError
+from udlens._util.tables import Row, Tables
+from udlens.circuits.edges import Edges
+from udlens.circuits.exact import Cell, agreement_rows, exact_effects
+from udlens.circuits.faithfulness import circuit_size, curve_rows
+from udlens.circuits.levels import Level, Units
+from udlens.circuits.overlap import shared_columns, transfer_columns
+from udlens.circuits.patching import Patcher
+from udlens.circuits.planning import Experiment, plan
+from udlens.circuits.settings import FEWEST, LEVELS, CircuitSettings, LevelName
+from udlens.circuits.tables import Ranking, order_of
+from udlens.jobs import Inputs, Study
+from udlens.runtime.sites import Kind, choose_layers
+from udlens.runtime.wiring import Unwired
+from udlens.usage.effects import case_rows
+from udlens.usage.omissions import by_summary_name, title_of
+
+log = logging.getLogger(__name__)
+
+#: An experiment by number, and a level.
+Job = tuple[int, LevelName]
+
+TABLES = (
+    "circuit top_heads top_neurons top_edges faithfulness estimates overlap nodes edges pairs "
+    "left_out"
+).split()
+_DESCRIBED, _TOP_EDGES = 20, 100
+_UNITS: dict[str, tuple[Kind, ...]] = {"nodes": ("head", "mlp"), "neurons": ("feed_forward",)}
+
+
+class Found(NamedTuple):
+    #: [estimate, role, node].
+    scores: np.ndarray
+    effects: dict[Cell, Row]
+    #: Of the circuit, or 0 if there is none.
+    size: int
+    curve: list[Row]
+    #: [sentence or counterfactual, pair], for the experiment's members.
+    margins: np.ndarray
+    #: The top heads or neurons.
+    described: list[Row]
+    #: The circuit on each experiment that has enough other sentences, by its number.
+    transfers: dict[int, Row]
+
+
+class Circuits(Study[Job, Found]):
+    settings: CircuitSettings
+
+    def __init__(self, inputs: Inputs, settings: CircuitSettings) -> None:
+        super().__init__(inputs, settings)
+        model = self.model
+        model.require_edits()
+        model.require_gradients()
+        layers = choose_layers("head", self.asked_layers, model.depth, model.name, Kind)
+        self.experiments, self._left_out = plan(
+            model, inputs.pairs, settings.phenomena, settings.max_pairs, inputs.seed
+        )
+        with within_memory(model.name):
+            self.levels = self._levels(layers)
+        self.jobs = [(i, name) for name in self.levels for i in range(len(self.experiments))]
+
+    def _levels(self, layers: list[int]) -> dict[LevelName, Level]:
+        backbone, asked, levels = self.model.backbone, self.settings.levels, {}
+        for name in (name for name in LEVELS if name in (asked or LEVELS)):
+            try:
+                levels[name] = (
+                    Units(name, backbone, _UNITS[name], layers)
+                    if name in _UNITS
+                    else Edges(backbone, layers)
+                )
+            except (Unwired, UdlensError) as error:
+                cause = str(error).partition(";")[0]  # whose cure is for a probe
+                if asked or name == "nodes":
+                    raise UdlensError(
+                        f"no circuit of {name} can be found in {backbone.name}, since {cause}; "
+                        "choose other levels or layers, or another model"
+                    ) from None
+                log.info("There is no circuit of %s in %s, since %s.", name, backbone.name, cause)
+        return levels
+
+    def _ranking(self, job: Job, scores: np.ndarray, effects: dict, size: int) -> Ranking:
+        names, level = self.experiments[job[0]].names, self.levels[job[1]]
+        return Ranking(names, level, scores, effects, size, self.model.masked)
+
+    def run(self, job: Job) -> Found:
+        experiment, level, settings = self.experiments[job[0]], self.levels[job[1]], self.settings
+        choosing, measuring = (
+            Patcher(self.model, level, part, self.inputs.seed)
+            for part in (experiment.choosing, experiment.measuring)
+        )
+        scores = choosing.scores(settings.steps)
+        effects, chosen_on = exact_effects(choosing, scores, settings.exact)
+        size = circuit_size(choosing, order_of(scores), settings.faithfulness)
+        ranking = self._ranking(job, scores, effects, size)
+        curve, measured_on = curve_rows(measuring, ranking.order, size)
+        transfers = {}
+        if job[1] == "nodes" and size and self.experiments[1:]:
+            for number, other in enumerate(self.experiments):
+                unseen = Patcher(self.model, level, other.unseen_by(experiment), self.inputs.seed)
+                if len({*unseen.contrasts.clusters}) >= FEWEST:
+                    own = transfer_columns(unseen, ranking.circuit, settings.random_sets)
+                    transfers[number] = own
+        described = self._described(experiment, ranking, choosing)
+        margins = np.hstack([chosen_on, measured_on])
+        return Found(scores, effects, size, curve, margins, described, transfers)
+
+    def _described(self, experiment: Experiment, ranking: Ranking, patcher: Patcher) -> list[Row]:
+        if ranking.level.name == "edges":
+            return []
+        kind = "head" if ranking.level.name == "nodes" else "neuron"
+        rows = ranking.top_rows(ranking.top(kind, _DESCRIBED))
+        places = [(row["layer"], row["index"]) for row in rows]
+        if kind == "head":
+            shares = patcher.attention_to_controller(places).tolist()
+            rows = [row | {"to_controller": own} for row, own in zip(rows, shares, strict=True)]
+        return rows
+
+    def tables(self, found: Sequence[Found]) -> Tables:
+        tables: Tables = {name: [] for name in TABLES}
+        done = sorted(zip(self.jobs, found, strict=True), key=lambda item: item[0][0])
+        rankings = {job: self._ranking(job, *own[:3]) for job, own in done}
+        for (number, level), own in done:
+            ranking, names = rankings[number, level], self.experiments[number].names
+            tables["edges" if level == "edges" else "nodes"] += ranking.rows()
+            tables["faithfulness"] += [names | row for row in own.curve]
+            agreement = agreement_rows(own.scores, own.effects)
+            tables["estimates"] += [names | {"level": level} | row for row in agreement]
+            if level == "edges":
+                tables["top_edges"] += islice(ranking.rows(), _TOP_EDGES)
+            else:
+                tables["top_heads" if level == "nodes" else "top_neurons"] += own.described
+            if level == "nodes":
+                depth = {"depth": self.model.depth}
+                tables["circuit"] += [row | depth for row in ranking.rows(ranking.leading())]
+            for other, columns in own.transfers.items():
+                tables["overlap"].append(_overlap(ranking, rankings[other, level], columns))
+            if level == next(iter(self.levels)):
+                tables["pairs"] += _pair_rows(self.experiments[number], own.margins)
+            if not own.size or np.isnan(own.curve[-1]["faithfulness_low"]):
+                log.warning(
+                    "For %s, patching all %s moves the margin by no more than chance would. So "
+                    "no circuit of them is shown to be faithful, and faithfulness means little.",
+                    title_of(names),
+                    level,
+                )
+        return tables | {"left_out": self._left_out}
+
+    def summary(self, tables: Tables) -> dict[str, float]:
+        """Of the first level. A circuit counts only if its faithfulness has an interval."""
+        level, summary = next(iter(self.levels)), {}
+
+        def by_name(table: str) -> dict[str, list[Row]]:
+            rows = [row for row in tables[table] if row["level"] == level]
+            return by_summary_name(rows, self.inputs.pairs)
+
+        for name, rows in by_name("faithfulness").items():
+            summary[f"circuit/pairs/{name}"] = rows[0]["pairs"]
+            for row in (r for r in rows if r["chosen"] and np.isfinite(r["faithfulness_low"])):
+                keys = ("size", "faithfulness", "random", "lost")
+                summary |= {f"circuit/{key}/{name}": row[key] for key in keys}
+        for name, (integrated, _) in by_name("estimates").items():
+            if np.isfinite(integrated["pearson"]):
+                summary[f"circuit/correlation/{name}"] = integrated["pearson"]
+        return summary
+
+
+def _overlap(source: Ranking, target: Ranking, columns: Row) -> Row:
+    row = target.names | {f"circuit_{key}": name for key, name in source.names.items()} | columns
+    if target is source or not target.size:
+        return row
+    return row | shared_columns(source.level, source.circuit, target.circuit)
+
+
+def _pair_rows(experiment: Experiment, margins: np.ndarray) -> list[Row]:
+    members, sizes = experiment.members, (len(experiment.choosing), len(experiment.measuring))
+    columns = {
+        "same_position": np.array([int(not own.apart) for own in members]),
+        "part": np.repeat(["choose", "measure"], sizes),
+        "margin": margins[0],
+        "margin_counterfactual": margins[1],
+    }
+    return case_rows([own.case for own in members], columns)

@@ -1,0 +1,110 @@
+"""A notebook's call that finds circuits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from udlens._util.errors import UdlensError
+from udlens._util.tables import Row
+from udlens.circuits.settings import CircuitSettings
+from udlens.circuits.study import Circuits
+from udlens.embeddings.lookup import Encoder
+from udlens.jobs import run_study
+from udlens.lens.computed import Computed
+from udlens.lens.given import Pairs, Treebanks, contrast_inputs
+from udlens.pairs.mining import MAX_WORDS
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+
+@dataclass(repr=False)
+class CircuitResult(Computed):
+    """What `circuit` found. A table that does not apply is empty."""
+
+    #: The heads and feed-forward blocks that are in a circuit or were measured, by role.
+    circuit: "DataFrame"
+    #: With the relation that each attends along.
+    top_heads: "DataFrame"
+    #: With each one's PDI and top words.
+    top_neurons: "DataFrame"
+    top_edges: "DataFrame"
+    #: A row for each level and size, beside random sets.
+    faithfulness: "DataFrame"
+    #: How well each estimate agreed with the exact effects.
+    estimates: "DataFrame"
+    #: Each circuit, measured on each phenomenon and language.
+    overlap: "DataFrame"
+    #: A row for each head, feed-forward block and neuron, and each role.
+    nodes: "DataFrame"
+    edges: "DataFrame"
+    #: Each pair that chose a circuit or measured it.
+    pairs: "DataFrame"
+    #: How many pairs of each phenomenon cannot serve, for each reason.
+    left_out: "DataFrame"
+
+    def _rows(self, table: str, cause: str) -> list[Row]:
+        if (frame := getattr(self, table)).empty:
+            raise UdlensError(f"there is nothing to draw: {cause}")
+        return frame.to_dict("records")
+
+    def plot(self) -> "Figure":
+        """The circuit by layer and role."""
+        from udlens.figures.circuit import circuit_figure
+
+        rows = self._rows("circuit", "it takes the level nodes")
+        return circuit_figure(rows, self.top_edges.to_dict("records"))
+
+    def plot_faithfulness(self) -> "Figure":
+        """Against size, what a circuit keeps and what is lost without it, beside random sets."""
+        from udlens.figures.circuit import faithfulness_figure
+
+        return faithfulness_figure(self.faithfulness.to_dict("records"))
+
+    def plot_estimates(self) -> "Figure":
+        """The exact effects of the top nodes against their estimates."""
+        from udlens.figures.circuit import estimates_figure
+
+        return estimates_figure(self._rows("circuit", "it takes the level nodes"))
+
+    def plot_overlap(self) -> "Figure":
+        """How well each circuit serves each phenomenon and language, beside chance."""
+        from udlens.figures.circuit import overlap_figure
+
+        return overlap_figure(self._rows("overlap", "it takes several phenomena or languages"))
+
+
+def circuit(
+    model: Encoder,
+    treebank: "Treebanks | Pairs | None" = None,
+    *,
+    pairs: "Pairs | None" = None,
+    layers: Sequence[int] | None = None,
+    max_words: int = MAX_WORDS,
+    min_distance: int | None = None,
+    min_attractors: int | None = None,
+    settings: CircuitSettings | None = None,
+    seed: int = 1,
+    device: str | torch.device = "auto",
+    tokenizer: Any = None,
+    **loading: Any,
+) -> CircuitResult:
+    """Find the heads, neurons and edges with which a model carries a feature.
+
+    With the same options and seed, the tables are those of `udlens circuit`. The options that are
+    not described here are those of `intervene`.
+
+    Args:
+        pairs: A DataFrame, files or folders, with a `sentence_counterfactual` for each pair. A
+            treebank beside them serves only to describe the top heads and neurons.
+        layers: Those in which nodes are sought. The others always run. Unset: all.
+        settings: Which phenomena and levels, and on how many pairs.
+    """
+    filters = {"min_distance": min_distance, "min_attractors": min_attractors}
+    inputs = contrast_inputs(
+        model, treebank, pairs, layers, max_words, filters, seed, device, tokenizer, **loading
+    )
+    return CircuitResult.of(inputs, run_study(Circuits, inputs, settings or CircuitSettings()))
