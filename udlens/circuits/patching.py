@@ -113,7 +113,7 @@ class Patcher:
                 return unpatched
             chosen = own_sets + 1 if len(sets) > 2 else torch.ones_like(own_sets)
             chosen = chosen if patch.role is None else chosen * (roles == patch.role)
-            start = Site("residual", self.level.untouched_layers(sets.any(0)))
+            start = Site("residual", self.level.untouched_layers(sets.max(0)))
             resumed = {start: lambda _: plain.activations[start]} if start in layers else {}
 
             def forward(edits: dict, sites: Sites = ()) -> tuple[Tensor, Output]:

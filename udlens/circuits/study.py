@@ -74,7 +74,11 @@ class Circuits(Study[Job, Found]):
         self.jobs = [(i, name) for name in self.levels for i in range(len(self.experiments))]
 
     def _levels(self, layers: list[int]) -> dict[LevelName, Level]:
-        backbone, asked, levels = self.model.backbone, self.settings.levels, {}
+        backbone, asked, levels = (
+            self.model.backbone,
+            self.settings.levels,
+            dict[LevelName, Level](),
+        )
         for name in (name for name in LEVELS if name in (asked or LEVELS)):
             try:
                 levels[name] = (

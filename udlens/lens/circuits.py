@@ -60,19 +60,19 @@ class CircuitResult(Computed):
 
     def plot_faithfulness(self) -> "Figure":
         """Against size, what a circuit keeps and what is lost without it, beside random sets."""
-        from udlens.figures.circuit import faithfulness_figure
+        from udlens.figures.faithfulness import faithfulness_figure
 
         return faithfulness_figure(self.faithfulness.to_dict("records"))
 
     def plot_estimates(self) -> "Figure":
         """The exact effects of the top nodes against their estimates."""
-        from udlens.figures.circuit import estimates_figure
+        from udlens.figures.faithfulness import estimates_figure
 
         return estimates_figure(self._rows("circuit", "it takes the level nodes"))
 
     def plot_overlap(self) -> "Figure":
         """How well each circuit serves each phenomenon and language, beside chance."""
-        from udlens.figures.circuit import overlap_figure
+        from udlens.figures.faithfulness import overlap_figure
 
         return overlap_figure(self._rows("overlap", "it takes several phenomena or languages"))
 

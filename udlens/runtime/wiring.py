@@ -141,7 +141,7 @@ def _find_readers(backbone: Backbone, wirings: list[Wiring]) -> None:
     for wiring, single, several in zip(wirings, alone, within, strict=True):
         kinds = np.where(several[:, 2:].any((1, 2)), "key", "query")
         kinds = np.where(single.any((1, 2)), "value", kinds)
-        served, start = several.any(1), 0
+        served, start = several.max(1), 0
         for module in wiring.maps:
             own = range(start, start := start + len(wiring.weights[module]) // wiring.unit)
             heads = [tuple(np.flatnonzero(served[i]).tolist()) for i in own]

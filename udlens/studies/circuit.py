@@ -37,6 +37,6 @@ CIRCUIT = Entry(
         ),
     },
     headlines="size|faithfulness",
-    local_tables=["nodes", "edges"],
+    long_tables={"nodes": None, "edges": None},
     section="udlens.report.circuits:circuits_section",
 )
