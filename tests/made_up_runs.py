@@ -417,6 +417,7 @@ def studies(root):
     judge(root / "pairs-b", "org/second", wrong=20)
     causal(root / "edits", "org/first")
     attention(root / "heads", "org/first")
+    circuit(root / "circuit", "org/first")
     series(root / "series")
     matrix(root / "matrix")
     return root

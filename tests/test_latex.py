@@ -4,7 +4,9 @@ import re
 import shutil
 import subprocess
 
+import made_up_runs as made_up
 from helpers import program
+from test_report import blocks
 
 from udlens.report import latex
 from udlens.report.blocks import Table
@@ -37,6 +39,16 @@ def test_the_latex_compiles_whatever_its_text(exported, tmp_path):
     assert "Parsers" in typeset("pdflatex", folder / "tables.tex")
     text = typeset("pdflatex", paper(folder, inputs))
     assert re.search(r"\\input\s*\{x\}", text) and "[U+0BA4]" in text and "a--b" in text
+
+
+def test_a_circuits_tables_fit_an_article(tmp_path):
+    found = blocks(made_up.circuit(tmp_path / "run", "model"))
+    tables = [table for title, table in found.items() if title.endswith("nsubj_Number")]
+    tables = [table for table in tables if isinstance(table, Table)]
+    assert len(tables) == 9
+    body = "".join(rf"\noindent{latex.tabular(table)}\par" for table in tables)
+    typeset("pdflatex", paper(tmp_path, body))
+    assert re.findall(r"Overfull \\hbox.*", (tmp_path / "paper.log").read_text("latin-1")) == []
 
 
 def test_right_to_left_words_run_from_right_to_left(tmp_path):

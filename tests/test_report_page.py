@@ -248,6 +248,26 @@ def test_a_repeated_seed_keeps_its_model_in_charts_and_tables(visit, expect):
     expect(best).to_contain_text("not chosen: 2")
 
 
+def test_a_circuit_leaves_with_its_run_and_its_files_name_their_model(visit, expect):
+    page = visit("#circuits", name="studies")
+    section = page.locator("#circuits")
+    section.locator("select").select_option(index=1)
+    drawing, chart = (section.locator(".pane:visible .block").nth(n) for n in (0, 1))
+    expect(drawing.locator("svg")).to_contain_text("MLP 1")
+    for block, shown in ((drawing, "score, in nats"), (chart, "95% intervals over sentences")):
+        svg = ElementTree.parse(downloaded(block, "svg")[1]).getroot()
+        pdf = output_of("pdftotext", downloaded(block, "pdf")[1], "-")
+        for text in (" ".join(" ".join(own).split()) for own in (svg.itertext(), [pdf])):
+            assert "first on Hungarian-Szeged" in text
+            assert shown in text
+    assert page.evaluate("window.hacked") is None
+    page.get_by_label("Chart circuit").uncheck()
+    expect(section.locator(".pane:visible")).to_have_count(0)
+    expect(section.get_by_text("None of the chosen runs has more")).to_be_visible()
+    page.get_by_role("button", name="Show all").click()
+    expect(section.locator(".pane:visible")).to_contain_text("French nsubj_Number")
+
+
 @pytest.mark.parametrize("name", ["report", "studies"])
 def test_on_a_phone_and_in_print(visit, expect, name):
     page = visit(name=name, viewport={"width": 360, "height": 740}, has_touch=True, is_mobile=True)

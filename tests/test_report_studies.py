@@ -22,6 +22,7 @@ NEW = {
     "Minimal pairs": "pairs-a",
     "Read and used": "edits",
     "Attention heads": "heads",
+    "Circuits": "circuit",
     "Checkpoint series": "series",
     "Across languages": "matrix",
 }

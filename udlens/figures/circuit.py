@@ -69,12 +69,19 @@ def _wrapped(text: str, width: int) -> list[str]:
 
 
 def _note(panel: Panel) -> str:
+    if not panel.size:
+        return "No circuit was found, since patching all nodes has no clear effect."
     part = "All" if panel.shown == panel.size else f"Only the top {panel.shown} of the"
     note = (
         f"{part} {panel.size} nodes of the circuit, each in the roles that have at least a fifth "
         "of its score. A score estimates how far the margin for the right form falls when the "
         "node is patched there. Layers (L) count from 1, and heads (H) from 0."
     )
+    if panel.same_position:
+        note += (
+            f" In {panel.same_position:.0%} of pairs the prediction is made at the controller, "
+            "which then counts as the prediction."
+        )
     if panel.arrows:
         scores = [abs(arrow.score) for arrow in panel.arrows]
         note += (

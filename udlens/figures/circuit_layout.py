@@ -80,7 +80,7 @@ class Panel:
     """One experiment's circuit, or as many of its top nodes as fit on a page."""
 
     def __init__(self, rows: Rows, edges: Rows) -> None:
-        self.depth = int(rows[0]["depth"])
+        self.depth, self.same_position = int(rows[0]["depth"]), rows[0].get("same_position", 0)
         chosen = sorted((row for row in rows if row["in_circuit"]), key=lambda row: row["rank"])
         nodes = [_boxes(name, own) for name, own in grouped(chosen, name_of).items()]
         self.size = len(nodes)
@@ -93,7 +93,8 @@ class Panel:
 
     def _join(self, edges: Rows) -> None:
         """The strongest edges between these boxes, the embedding and the logits."""
-        ends = [Box("embedding", "controller", 0), Box("logits", "prediction", self.depth + 1)]
+        ends = [Box("embedding", role, 0) for role in ("controller", "prediction")]
+        ends.append(Box("logits", "prediction", self.depth + 1))
         named = grouped([*self.boxes, *ends], lambda box: box.name)
         ranked = sorted((e for e in edges if is_number(e["score"])), key=lambda e: e["rank"])
         drawn = [arrows for edge in ranked if (arrows := _arrows(edge, named))][:_MOST_EDGES]
@@ -172,14 +173,18 @@ def _boxes(name: str, rows: Rows) -> list[Box]:
 
 
 def _arrows(edge: Row, named: dict[str, list[Box]]) -> list[Arrow]:
-    """Only a key or a value carries anything from one position to another."""
-    arrows, moves = [], edge["to_kind"] in ("key", "value")
+    """An edge has no role, so it joins the largest boxes that it can.
+
+    Only a key or a value comes from another position, and so from before the prediction if it can.
+    """
+    sources, moves = named.get(name_of(edge, "from_"), []), edge["to_kind"] in ("key", "value")
+    before = [box for box in sources if moves and box.role != "prediction"]
+    arrows = []
     for reader in readers(edge):
         ways = [
             Arrow(source, target, edge["to_kind"], edge["score"])
             for target in named.get(reader, ())
-            for source in named.get(name_of(edge, "from_"), ())
-            if source.role == target.role or (moves and source.role != "prediction")
+            for source in before or [box for box in sources if box.role == target.role]
         ]
         arrows += ways[:1]
     return arrows

@@ -28,10 +28,11 @@ _ESTIMATES = {
 }
 _SHARE = Measure(
     "Share of the effect",
-    definition="The effect is how far the margin falls when all of a level is patched.",
+    definition="The effect is how far the margin falls when all of a level is patched. The share "
+    "that a set keeps is its faithfulness.",
 )
 _LINES = {
-    "faithfulness": Style("kept by the top set (faithfulness)"),
+    "faithfulness": Style("kept by the top set (ringed: the circuit)"),
     "random": Style("kept by random sets", BLUE, dash=2),
     "lost": Style("lost without the top set", ORANGE, dash=1),
     "lost_random": Style("lost without random sets", ORANGE, dash=2),
@@ -51,9 +52,9 @@ def faithfulness_charts(name: str, rows: Rows) -> list[Chart]:
         sized = sorted((row for row in own if row["size"]), key=lambda row: row["size"])
         readings = [Reading("", [], [row]) for row in sized]
         lines = [series_of(readings, "size", key, style) for key, style in _LINES.items()]
-        title = f"{name}, {level}"
+        title = f"{name}: no circuit of {level}"
         for chosen in (row for row in own if row["chosen"]):
-            title += f": the circuit (ringed) has {chosen['size']:,.0f} of {chosen['total']:,.0f}"
+            title = f"{name}: {chosen['size']:,.0f} of {chosen['total']:,.0f} {level}"
             lines[0].points = [replace(p, ringed=p.x == chosen["size"]) for p in lines[0].points]
         size = Axis(Measure(f"{level.capitalize()} in the set", digits=0), "log")
         charts.append(Chart(title, size, Axis(_SHARE), lines, {"the whole effect": 1}))

@@ -178,7 +178,7 @@ def _channel(name: str, axis: Axis, limits: Interval | None, chart: Chart) -> Sp
         guide["title"] = axis.title_lines
     if axis.scale == "log" and low > 0:
         scale = {"type": "log", "nice": False, "padding": 8}
-        guide["grid"] = False
+        guide |= {"grid": False} | ({} if axis.measure.digits else {"format": ",d"})
     elif axis.scale == "rate" and spans_decades(values):
         limits = limits or (0, 1.08 * high)
         scale["type"] = "symlog"

@@ -5,7 +5,7 @@
 
 from collections.abc import Mapping
 
-from udlens._util.measure import Measure, count, share
+from udlens._util.measure import PERCENT, Measure, count
 from udlens._util.tables import Row, Rows
 from udlens.figures.circuit_layout import INPUTS, name_of, readers
 from udlens.figures.faithfulness import EXACT, SCORE
@@ -20,25 +20,29 @@ def _columns(**measures: Measure) -> dict[str, Column]:
     return {key: Column.named(what) for key, what in measures.items()}
 
 
+def _share(name: str, definition: str) -> Measure:
+    return Measure(name, PERCENT, definition, 1)
+
+
 _EFFECTS = {**_columns(score=SCORE, exact=EXACT), "member": "In circuit"}
 _FAITHFULNESS = Column.named(measure("circuit/faithfulness"))
 _RANDOM = Column("Random", measure("circuit/random"))
 _ATTENDING = {
     "to_controller": Column(
         "To controller",
-        share("To controller", "The share of its attention at the prediction that goes there."),
+        _share("To controller", "The share of its attention at the prediction that goes there."),
     ),
     "follows": Column("Follows", width=11),
     **_columns(
-        accuracy=share("Found", "The arcs, or the words, at which it attends most in that way."),
-        baseline=share("Offset", "Those that the best fixed offset finds, such as the next word."),
+        accuracy=_share("Found", "The arcs, or the words, at which it attends most in that way."),
+        baseline=_share("Offset", "Those that the best fixed offset finds, such as the next word."),
     ),
 }
 _AGREEING = _columns(
     measured=count("Measured", "How many of the top were patched one by one."),
     pearson=Measure("Pearson", "", "The correlation of the estimates with the exact effects."),
     spearman=Measure("Spearman", "", "The same for their ranks."),
-    same_sign=share("Same sign", "The estimates whose sign is that of the exact effect."),
+    same_sign=_share("Same sign", "The estimates whose sign is that of the exact effect."),
 )
 _SHARING = _columns(
     heads=count("Heads", "The attention heads in that circuit."),
@@ -117,9 +121,11 @@ def neurons(of: str, rows: Rows) -> list[Table]:
         "side": "Side",
         "top_words": Column("Top words", width=9),
     }
-    targets = " and ".join(dict.fromkeys(str(row.get("target")) for row in marking))
+    targets = " and ".join(
+        dict.fromkeys(str(row.get("target")).removeprefix("feats:") for row in marking)
+    )
     about = (
-        f"What each neuron tells about a word's {targets} in the treebank, and the words that "
+        f"What each neuron tells about the label {targets} in the treebank, and the words that "
         "drive it furthest to that side. It has a label only if its PDI beats chance."
     )
     return [
@@ -130,17 +136,17 @@ def neurons(of: str, rows: Rows) -> list[Table]:
 
 def edges(of: str, rows: Rows) -> Table:
     named = [
-        _member(row) | {"from": name_of(row, "from_"), "to": _reader(row)}
+        _member(row) | {"name": _edge_name(row)}
         for row in sorted(rows, key=lambda row: row["rank"])[:_EDGES]
     ]
-    columns: Columns = {"from": "From", "to": Column("To", width=7), **_EFFECTS}
+    columns: Columns = {"name": Column("Edge", width=12), **_EFFECTS}
     caption = "The edges with the largest scores, over all positions. The circuit is that of edges."
     return _table("Top edges", of, named, columns, caption)
 
 
-def _reader(edge: Row) -> str:
+def _edge_name(edge: Row) -> str:
     which = f" {edge['to_kind']}" if edge["to_kind"] in INPUTS else ""
-    return ", ".join(readers(edge)) + which
+    return f"{name_of(edge, 'from_')} to {', '.join(readers(edge))}{which}"
 
 
 def estimates(of: str, rows: Rows) -> Table:

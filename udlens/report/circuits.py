@@ -62,9 +62,10 @@ def _blocks(subject: str, name: str, own: dict[str, Rows]) -> list[Block]:
     of = f"{subject}, {name}"
     pairs = max((row["pairs"] for row in own["faithfulness"]), default=0)
     faithfulness = (
-        f"On {pairs:,.0f} minimal pairs that chose nothing. A set is the top of a level by score. "
+        f"On {pairs:,.0f} minimal pairs that did not choose the sets. A set is the top of a level. "
         "It keeps what is left of the effect when all else at its level is patched. What is lost "
-        "goes when the set alone is patched. Both can pass 1, and need not rise with the size."
+        "goes when the set alone is patched. Both can pass 1. They mean little where they have no "
+        "bars, since the effect is then within chance."
     )
     estimates = (
         "Each node is scored by two estimates, and the top ones are then patched one by one. The "
@@ -76,7 +77,7 @@ def _blocks(subject: str, name: str, own: dict[str, Rows]) -> list[Block]:
         "heads serve here only as far as it is ahead of those sets."
     )
     return [
-        *_drawing(subject, own["circuit"], own["top_edges"]),
+        *_drawing(subject, name, own["circuit"], own["top_edges"]),
         Figure(
             "Faithfulness", faithfulness_charts(name, own["faithfulness"]), faithfulness, subject
         ),
@@ -91,7 +92,7 @@ def _blocks(subject: str, name: str, own: dict[str, Rows]) -> list[Block]:
     ]
 
 
-def _drawing(subject: str, nodes: Rows, edges: Rows) -> list[Drawing]:
+def _drawing(subject: str, name: str, nodes: Rows, edges: Rows) -> list[Drawing]:
     if not nodes:
         return []
     caption = (
@@ -99,34 +100,34 @@ def _drawing(subject: str, nodes: Rows, edges: Rows) -> list[Drawing]:
         "stands in the role of the words at which its output matters."
     )
     svg = figure_svg(circuit_figure(nodes, edges, subject=subject))
-    return [Drawing("The circuit by layer and role", svg, caption)]
-
-
-def _with_ends(row: Row, key: str) -> str:
-    low, high = row.get(f"{key}_low"), row.get(f"{key}_high")
-    ends = (
-        f" (95% interval {low:z.2f} to {high:z.2f})" if is_number(low) and is_number(high) else ""
-    )
-    return f"{row[key]:z.2f}{ends}"
+    return [Drawing(f"The circuit of {subject}, {name}", svg, caption)]
 
 
 def _finding(model: str, name: str, rows: Rows) -> list[str]:
     """Of the first level, which is that of nodes if the run has it."""
-    row = next((row for row in rows if row["chosen"]), None)
-    if row is None:
+    if not rows:
         return []
-    if not all(is_number(row.get(key)) for key in ("faithfulness", "random", "lost")):
-        return [f"the faithfulness of a circuit of {model} for {name} could not be measured."]
-    parts = "heads and feed-forward blocks" if row["level"] == "nodes" else row["level"]
-    text = (
-        f"the circuit of {model} for {name} has {row['size']:,.0f} of its {row['total']:,.0f} "
-        f"{parts}. On {row['pairs']:,.0f} other pairs than those that chose it, its faithfulness "
-        f"is {_with_ends(row, 'faithfulness')}, and that of random sets is {row['random']:z.2f}"
-    )
-    low, high = row.get("faithfulness_low"), row.get("random_high")
-    clear = is_number(low) and is_number(high) and low > high
-    text += "." if clear else ", so it is not clearly better than those."
-    return [f"{text} Patching the circuit alone takes away {row['lost']:z.0%} of the effect."]
+    level = rows[0]["level"]
+    row = next((row for row in rows if row["chosen"] and row["level"] == level), {})
+    parts = "heads and feed-forward blocks" if level == "nodes" else level
+    if not _has(row, "faithfulness", "faithfulness_low", "faithfulness_high", "random", "lost"):
+        return [
+            f"no circuit of {model} for {name} is shown to be faithful. Patching all of its "
+            f"{parts} moves the margin by no more than chance would."
+        ]
+    low, high = row["faithfulness_low"], row["faithfulness_high"]
+    clear = _has(row, "random_high") and low > row["random_high"]
+    return [
+        f"the circuit of {model} for {name} has {row['size']:,.0f} of {row['total']:,.0f} {parts}. "
+        f"On {row['pairs']:,.0f} pairs that did not choose it, its faithfulness is "
+        f"{row['faithfulness']:z.2f} (95% interval {low:z.2f} to {high:z.2f}), and that of random "
+        f"sets is {row['random']:z.2f}{'' if clear else ', so it is not clearly better than those'}"
+        f". Patching the circuit alone takes away {row['lost']:z.0%} of the effect."
+    ]
+
+
+def _has(row: Row, *keys: str) -> bool:
+    return all(is_number(row.get(key)) for key in keys)
 
 
 def _overlap_finding(model: str, overlap: dict[str, list[Row]]) -> list[str]:
@@ -135,8 +136,7 @@ def _overlap_finding(model: str, overlap: dict[str, list[Row]]) -> list[str]:
         row
         for name, own in overlap.items()
         for other, row in by_circuit(own).items()
-        if other != name
-        and all(is_number(row.get(k)) for k in ("faithfulness", "random", "p_value"))
+        if other != name and _has(row, "faithfulness", "random", "p_value")
     ]
     if not rows:
         return []
@@ -149,5 +149,5 @@ def _overlap_finding(model: str, overlap: dict[str, list[Row]]) -> list[str]:
     return [
         f"the circuits of {model} have a faithfulness of {span('faithfulness')} on each other's "
         f"pairs, and {span('random')} with random heads in place of their own. Their own heads "
-        f"beat those in {beating} of {len(rows)} cases, at p ≤ {ALPHA} for each case by itself."
+        f"do better than those in {beating} of {len(rows)} cases (p ≤ {ALPHA}, uncorrected)."
     ]
