@@ -148,8 +148,8 @@ class Circuits(Study[Job, Found]):
             else:
                 tables["top_heads" if level == "nodes" else "top_neurons"] += own.described
             if level == "nodes":
-                depth = {"depth": self.model.depth}
-                tables["circuit"] += [row | depth for row in ranking.rows(ranking.leading())]
+                facts = {"depth": self.model.depth, "same_position": own.curve[0]["same_position"]}
+                tables["circuit"] += [row | facts for row in ranking.rows(ranking.leading())]
             for other, columns in own.transfers.items():
                 tables["overlap"].append(_overlap(ranking, rankings[other, level], columns))
             if level == next(iter(self.levels)):

@@ -11,7 +11,7 @@ from udlens.figures.circuit_layout import INPUTS, name_of, readers
 from udlens.figures.faithfulness import EXACT, SCORE
 from udlens.report.blocks import Table
 from udlens.report.cells import Column, Columns, counting, row_cells
-from udlens.results.measures import P_VALUE, PDI, Q_VALUE, measure
+from udlens.results.measures import P_VALUE, PDI, Q_VALUE
 
 _EDGES = 20
 
@@ -25,8 +25,8 @@ def _share(name: str, definition: str) -> Measure:
 
 
 _EFFECTS = {**_columns(score=SCORE, exact=EXACT), "member": "In circuit"}
-_FAITHFULNESS = Column.named(measure("circuit/faithfulness"))
-_RANDOM = Column("Random", measure("circuit/random"))
+_FAITHFULNESS = Column.of("circuit/faithfulness")
+_RANDOM = Column.of("circuit/random", "Random")
 _ATTENDING = {
     "to_controller": Column(
         "To controller",
@@ -75,7 +75,7 @@ def faithfulness(of: str, rows: Rows) -> Table:
         "set": "Set",
         "faithfulness": _FAITHFULNESS,
         "random": _RANDOM,
-        "lost": Column("Lost", measure("circuit/lost")),
+        "lost": Column.of("circuit/lost"),
     }
     return _table("Faithfulness by size", of, marked, columns, "A star marks the circuit.", True)
 
@@ -117,7 +117,7 @@ def neurons(of: str, rows: Rows) -> list[Table]:
     columns: Columns = {
         "name": "Neuron",
         **_columns(pdi=PDI, q_value=Q_VALUE),
-        "label": Column("Label", width=3),
+        "label": "Label",
         "side": "Side",
         "top_words": Column("Top words", width=9),
     }

@@ -23,6 +23,7 @@ _LETTERS = {
     "·": r"$\cdot$", "…": r"\dots{}", "–": "--", "—": "---", "‘": "`{}", "’": "'{}",
     "“": "``{}", "”": "''{}", "ß": r"\ss{}", "ø": r"\o{}", "Ø": r"\O{}", "æ": r"\ae{}",
     "Æ": r"\AE{}", "œ": r"\oe{}", "Œ": r"\OE{}", "ł": r"\l{}", "Ł": r"\L{}", "ı": r"\i{}",
+    "\u200b": r"\allowbreak{}",
 }  # fmt: skip
 #: Combining marks, and the accents that every font encoding has.
 _ACCENTS = dict(
@@ -86,8 +87,13 @@ def _letter(character: str) -> str:
     )
 
 
+def _breakable(text: str, ems: int) -> str:
+    """A name too long for a line may break at a zero-width space after any of its characters."""
+    return re.sub(f"[!-~]{{{3 * ems // 2},}}", lambda name: "\u200b".join(name[0]), text)
+
+
 def _cell(cell: Cell, column: Column) -> str:
-    text = escaped(cell.text)
+    text = escaped(_breakable(cell.text, column.width) if column.width else cell.text)
     if cell.number is not None:
         text = re.sub("(?<!e)-", "$-$", text)
     text = rf"\textbf{{{text}}}" if cell.strong else text

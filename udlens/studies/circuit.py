@@ -1,7 +1,32 @@
 """Circuits, which show with which heads, neurons and edges a language model carries a feature."""
 
 from udlens._util.measure import Measure, count
-from udlens.studies.entry import FILTERS, LANGUAGE_MODEL, LAYERS, PAIRS, Command, Entry, Option
+from udlens._util.tables import Rows
+from udlens.studies.entry import (
+    FILTERS,
+    LANGUAGE_MODEL,
+    LAYERS,
+    PAIRS,
+    Command,
+    Entry,
+    Option,
+    Plot,
+)
+
+_FIGURES = "udlens.figures.faithfulness"
+_UPLOADED_NEURONS, _UPLOADED_EDGES = 100, 1000
+
+
+def _leading_nodes(rows: Rows) -> Rows:
+    """The best of every experiment come first, since W&B cuts off the end of a long table."""
+    kept = [row for row in rows if row["kind"] != "neuron" or row["rank"] <= _UPLOADED_NEURONS]
+    return sorted(kept, key=lambda row: row["rank"])
+
+
+def _leading_edges(rows: Rows) -> Rows:
+    kept = [row for row in rows if row["rank"] <= _UPLOADED_EDGES]
+    return sorted(kept, key=lambda row: row["rank"])
+
 
 CIRCUIT = Entry(
     task="circuit",
@@ -28,15 +53,34 @@ CIRCUIT = Entry(
         "pairs": count("Pairs measured", "They had no part in choosing the circuit."),
         "size": count("Circuit's size", "The heads and feed-forward blocks that it has."),
         "faithfulness": Measure(
-            "Faithfulness", "", "The share of the effect that the circuit keeps with no other node."
+            "Faithfulness",
+            definition="The share of the effect that is left when all but the circuit is patched.",
+            goal="maximize",
         ),
-        "random": Measure("Random sets' faithfulness", "", "The same for sets of its size."),
-        "lost": Measure("Lost without it", "", "The share of the effect that goes with it alone."),
+        "random": Measure("Random sets", definition="The faithfulness of random sets of its size."),
+        "lost": Measure(
+            "Lost", definition="The share of the effect that goes when only the circuit is patched."
+        ),
         "correlation": Measure(
-            "Estimate's correlation", "", "Of the top nodes' scores with their exact effects."
+            "Estimate's correlation",
+            definition="Of the top nodes' scores with their exact effects.",
         ),
     },
     headlines="size|faithfulness",
-    long_tables={"nodes": None, "edges": None},
+    figures={
+        "circuit": Plot(
+            "udlens.figures.circuit:circuit_figure",
+            ["circuit"],
+            shows_words=False,
+            optional=["top_edges"],
+        ),
+        "faithfulness": Plot(
+            f"{_FIGURES}:faithfulness_figure", ["faithfulness"], shows_words=False
+        ),
+        "estimates": Plot(f"{_FIGURES}:estimates_figure", ["circuit"], shows_words=False),
+        "overlap": Plot(f"{_FIGURES}:overlap_figure", ["overlap"], shows_words=False),
+    },
+    long_tables={"nodes": _leading_nodes, "edges": _leading_edges},
     section="udlens.report.circuits:circuits_section",
+    shown_tables=["top_heads", "top_neurons", "top_edges", "faithfulness", "estimates", "overlap"],
 )
