@@ -155,10 +155,12 @@ class Edges(Level):
         gaps = chosen.new_empty(
             self._readers[-1].writers + 1, len(chosen), width, dtype=torch.float
         )
+        # Where one norm serves both, the attention must undo a shift for the feed-forward block.
+        shared = {own for w in self._wirings if w.norm is w.second_norm for own in w.maps}
         groups = {
             group.module: (group, edges)
             for group, edges in zip(self._readers, self._edges, strict=True)
-            if patched.sets[:, edges].any()
+            if group.module in shared or patched.sets[:, edges].any()
         }
 
         def write(site: Site, own: Tensor) -> Tensor:
