@@ -77,3 +77,37 @@ def planted():
         attention = model.model.layers[1].self_attn  # which attends to all earlier pieces alike
         attention.v_proj.weight[0, NUMBER], attention.o_proj.weight[CARRIED, 0] = 1, 150
     return model, tokenizer
+
+
+def planted_circuit():
+    """Number goes through neuron 3 of block 1, head 2 of block 2 and neuron 5 of block 3.
+
+    Head 0 of block 2 and neuron 1 of block 1 respond to it more strongly, and write it where
+    nothing reads. All else is noise that never meets it.
+    """
+    small, tokenizer = planted()
+    sizes = {"hidden_size": WIDTH, "intermediate_size": 8, "num_hidden_layers": 3}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=small.config.vocab_size, **sizes, **heads)
+    model = transformers.LlamaForCausalLM(config).eval()
+    first, second, unread, noise = CARRIED + 1, CARRIED + 2, CARRIED + 3, slice(CARRIED + 4, None)
+    with torch.no_grad():
+        for name, weights in model.named_parameters():
+            weights.fill_("norm" in name)
+        for part in ("model.embed_tokens.weight", "lm_head.weight"):
+            model.get_parameter(part).copy_(small.get_parameter(part))[:, first : unread + 1] = 0
+        for block in model.model.layers:
+            block.mlp.gate_proj.weight[:, 0] = 1  # so every gate is open
+            block.mlp.up_proj.weight[6:, noise].normal_(std=0.3)
+            block.mlp.down_proj.weight[noise, 6:].normal_(std=0.05)
+        low, middle, top = model.model.layers
+        for mlp, neuron, read, written, gain in [
+            (low.mlp, 3, NUMBER, first, 1),
+            (low.mlp, 1, NUMBER, unread, 2),
+            (top.mlp, 5, second, CARRIED, 8),
+        ]:
+            mlp.up_proj.weight[neuron, read], mlp.down_proj.weight[written, neuron] = 1, gain
+        values, exit = middle.self_attn.v_proj.weight, middle.self_attn.o_proj.weight
+        values[10, first], exit[second, 20] = 1, 10
+        values[0, first], exit[unread, 0] = 3, 5
+    return model, tokenizer

@@ -117,7 +117,10 @@ def _contrast(
         for start, end, _ in pair.counterfactual
         for word in range(pair.place((start, start + 1)), pair.place((start, end)) + 1)
     }
-    pieces = np.array([piece for word in words for piece in good.word_pieces[word]], int)
+    # A space that is a piece by itself goes with the word after it.
+    ends = [0, *(own[-1] + 1 for own in good.word_pieces)]
+    spans = (range(min(ends[w], good.word_pieces[w][0]), ends[w + 1]) for w in words)
+    pieces = np.array([piece for span in spans for piece in span], int)
     later = pieces > good.word_pieces[target][-1]
     roles, apart = [], True
     for text, other in zip(case.texts, others, strict=True):

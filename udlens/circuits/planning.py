@@ -96,8 +96,6 @@ def _located(model: LanguageModel, pair: Pair) -> Located:
     if not pair.counterfactual:
         raise Unfit("sentence_counterfactual is missing")
     located = locate(pair, any_change=True)
-    if not located.counterfactual:
-        raise Unfit("the counterfactual changes nothing but the target")
     return located if model.masked else located.left_to_right()
 
 

@@ -106,7 +106,10 @@ def convolves(module: nn.Module) -> bool:
 
 
 def feed_forward_exit(block: nn.Module, probe: Probe) -> list[nn.Module]:
-    """The linear map that reads the block's feed-forward units: its last, if that one narrows."""
+    """The linear map that reads the block's feed-forward units, which is its last.
+
+    That one must narrow, or else be the last of two or three that follow the attention.
+    """
     if any("expert" in name or name.startswith("mixer") for name, _ in block.named_parameters()):
         return []
     if not (seen := _inputs_of_maps(block, partial(probe, None))):
@@ -116,7 +119,9 @@ def feed_forward_exit(block: nn.Module, probe: Probe) -> list[nn.Module]:
         return []
     if any(last in child.modules() and convolves(child) for child in block.children()):  # Mamba
         return []
-    return [last] if last(units).shape[-1] < units.shape[-1] else []
+    if last(units).shape[-1] < units.shape[-1]:
+        return [last]
+    return [last] if {*attention_exit(block, probe)} & {*[*seen][-3:-1]} else []
 
 
 def feed_forward_output(block: nn.Module, probe: Probe) -> list[nn.Module]:
@@ -135,11 +140,20 @@ def attention_exit(block: nn.Module, probe: Probe) -> list[nn.Module]:
     if convolves(block):  # which mixes them too
         return []
 
+    def moving_the_first(_: nn.Module, __: tuple, output: Tensor) -> Tensor:
+        """A map that is all zeros, as in a pruned layer, would hand no change on."""
+        moved = output.flatten(0, -2).clone()
+        moved[0] += 1
+        return moved.view(output.shape)
+
     def changing_the_first(states: Tensor) -> Tensor:
+        for module in plain:  # only now, since ALBERT's lower layers are the same block
+            hooks.enter_context(module.register_forward_hook(moving_the_first))
         return torch.cat([states[:, :1].flip(2), states[:, 1:]], dim=1)
 
     plain = _inputs_of_maps(block, partial(probe, None))
-    changed = _inputs_of_maps(block, partial(probe, changing_the_first))
+    with ExitStack() as hooks:
+        changed = _inputs_of_maps(block, partial(probe, changing_the_first))
     for place, (module, given) in enumerate(plain.items()):
         if not torch.equal(given.flatten(0, -2)[1:], changed[module].flatten(0, -2)[1:]):
             # The very first differs only if there is noise, and a router has few outputs.

@@ -112,7 +112,7 @@ def _block_wiring(
         raise Unwired("its attention does not read the residual stream through a norm alone")
     second, parallel = first[0], True
     attended = stream + calls[exit][1].flatten().to(stream)
-    for module in (module for module in norms if module not in first):
+    for module in (module for module in norms if module is not first[0]):
         before, after = (away(calls[module][0], other) for other in (stream, attended))
         if min(before, after) <= backbone.noise:
             second, parallel = module, before < after

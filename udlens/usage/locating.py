@@ -107,13 +107,15 @@ class Located:
 
 
 def locate(pair: Pair, any_change: bool = False) -> Located:
-    """`any_change`: if no controller is named, one of the counterfactual's changes may serve."""
+    """`any_change`: the counterfactual must change something, which may serve as the controller."""
     text = after_prefix(pair, pair.good)
     target = _target(pair, text, after_prefix(pair, pair.bad))
     other = after_prefix(pair, pair.counterfactual) if pair.counterfactual else text
     # A user's counterfactual may have either form at the target.
     changes = [change for change in _changes(text, other) if not change.touches(target[:2])]
-    if any_change and changes and not pair.about.get("controller"):
+    if any_change and not changes:
+        raise Unfit("the counterfactual changes nothing but the target")
+    if any_change and not pair.about.get("controller"):
         earlier = [change for change in changes if change.end <= target.start]
         return Located(pair, text, (earlier[-1] if earlier else changes[0])[:2], target, changes)
     return Located(pair, text, _controller(pair, text, target, changes), target, changes)
