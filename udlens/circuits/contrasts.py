@@ -27,11 +27,18 @@ _UNEVEN = "the counterfactual's words have more pieces, or fewer"
 @dataclass(frozen=True)
 class Contrast:
     case: Case
-    #: For each of its texts, the counterfactual's pieces, and the role of each position.
+    #: For each of its texts, the counterfactual's pieces, and whether each is of a changed word.
     others: list[tuple[int, ...]]
-    roles: list[np.ndarray]
-    #: Whether no word that changes is also a position that predicts.
-    apart: bool
+    changed: list[np.ndarray]
+
+    @cached_property
+    def roles(self) -> list[np.ndarray]:
+        return [*map(_roles, self.case.texts, self.changed)]
+
+    @property
+    def apart(self) -> bool:
+        """Whether no word that changes is also a position that predicts."""
+        return PREDICTION not in np.concatenate(self.roles)[np.concatenate(self.changed)]
 
     @cached_property
     def marks(self) -> set[tuple]:
@@ -81,6 +88,11 @@ class Contrasts:
         return np.concatenate([roles for own in self.members for roles in own.roles])
 
     @cached_property
+    def changed(self) -> np.ndarray:
+        """[piece]."""
+        return np.concatenate([changed for own in self.members for changed in own.changed])
+
+    @cached_property
     def forks(self) -> np.ndarray:
         """[text]: the first position at which it differs from its counterfactual."""
         differing, starts = np.flatnonzero(self.texts.ids != self.others), self.texts.starts[:-1]
@@ -122,24 +134,22 @@ def _contrast(
     spans = (range(min(ends[w], good.word_pieces[w][0]), ends[w + 1]) for w in words)
     pieces = np.array([piece for span in spans for piece in span], int)
     later = pieces > good.word_pieces[target][-1]
-    roles, apart = [], True
+    masks = []
     for text, other in zip(case.texts, others, strict=True):
         if not model.tells_apart(text.ids, other.ids):
             raise Unfit("the model reads the counterfactual as it reads the sentence")
         # What follows the target moves with the length of its form. A decoder has not read it.
         moved = len(text.ids) - len(model.prefix) - len(model.suffix) - len(good.pieces)
         places = len(model.prefix) + (pieces + later * moved if model.masked else pieces[~later])
-        places = places[places < len(text.ids)]
-        if not np.isin(np.flatnonzero(np.not_equal(text.ids, other.ids)), places).all():
+        masks.append(np.isin(np.arange(len(text.ids)), places))
+        if np.not_equal(text.ids, other.ids)[~masks[-1]].any():
             raise Unfit(_UNEVEN)
-        predicting = [place for place, _ in (*text.asked, *text.against)]
-        roles.append(_roles(len(text.ids), places.tolist(), predicting))
-        apart &= not np.isin(places, predicting).any()
-    return Contrast(case, [other.ids for other in others], roles, apart)
+    return Contrast(case, [other.ids for other in others], masks)
 
 
-def _roles(length: int, changed: list[int], predicting: list[int]) -> np.ndarray:
-    roles = np.full(length, ELSEWHERE)
-    roles[min(changed + predicting) : max(changed + predicting)] = BETWEEN
+def _roles(text: Text, changed: np.ndarray) -> np.ndarray:
+    predicting = [place for place, _ in (*text.asked, *text.against)]
+    roles, marked = np.full(len(changed), ELSEWHERE), [*np.flatnonzero(changed), *predicting]
+    roles[min(marked) : max(marked)] = BETWEEN
     roles[changed], roles[predicting] = CONTROLLER, PREDICTION
     return roles

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from udlens._util.transfers import to_device
-from udlens.circuits.contrasts import CONTROLLER, ROLES, Contrasts
+from udlens.circuits.contrasts import ROLES, Contrasts
 from udlens.circuits.levels import EMBEDDING, Activations, Level, Patched
 from udlens.runtime.backbone import Sites
 from udlens.runtime.hooks import Output
@@ -145,7 +145,8 @@ class Patcher:
             rows, places, counted = to_device(
                 np.stack([range(len(texts)), places, firsts[texts]]), device
             )
-            wanted = (self._roles(run) == CONTROLLER) * counted[:, None]
+            wanted = to_device(contrasts.changed[run.batch.pieces] & run.batch.filled, device)
+            wanted = wanted * counted[:, None]
 
             def summed(weights: Tensor) -> Tensor:
                 return (weights.to(device)[rows, :, places].float() * wanted[:, None]).sum((0, 2))
