@@ -56,6 +56,17 @@ def test_a_node_of_the_circuit_stands_in_each_role_with_a_real_share():
     assert {"−0.50", "+4.00"} <= {*texts(circuit_figure(NODES))}
 
 
+@pytest.mark.parametrize(("exact", "shown"), [(1.1, "+2.00"), (0.9, "+2.00†"), (-3, "+2.00†")])
+def test_a_score_that_the_exact_effect_refutes_is_marked(exact, shown):
+    rows = [row | {"exact": exact} for row in node("head", 6, 10, 1, prediction=2.0)]
+    assert shown in texts(circuit_figure(rows))
+
+
+def test_an_arrow_has_the_exact_effect_where_that_was_measured():
+    edges = [edge(1, ("mlp", 1, 0), "mlp", 3) | {"exact": 0.1}, edge(2, ("mlp", 3, 0), "logits", 6)]
+    assert [arrow.score for arrow in Panel(NODES, edges).arrows] == [0.5, 0.1]
+
+
 def test_only_a_key_or_a_value_crosses_from_one_role_to_another():
     edges = [
         edge(1, ("mlp", 1, 0), "value", 6, "9 10 11"),

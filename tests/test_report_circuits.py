@@ -41,7 +41,8 @@ def test_the_findings_and_tables_have_the_runs_figures(run):
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
-        ({}, "random sets is 0.20. Patching the circuit alone takes away 80%"),
+        ({}, "random sets is 0.20. Patching the circuit"),
+        ({}, "takes away 80% of the effect, and patching random sets 50%."),
         ({"random_high": 0.8}, "not clearly better"),
         ({"faithfulness_low": math.nan}, "no circuit of m for p is shown to be faithful"),
         ({"chosen": 0}, "no circuit of m for p is shown to be faithful"),
@@ -50,7 +51,7 @@ def test_the_findings_and_tables_have_the_runs_figures(run):
 def test_a_finding_claims_only_what_its_intervals_show(changes, expected):
     row = {"level": "nodes", "size": 4, "total": 9, "chosen": 1, "pairs": 8, "lost": 0.8}
     row |= {"faithfulness": 0.9, "faithfulness_low": 0.7, "faithfulness_high": 1.1}
-    row |= {"random": 0.2, "random_high": 0.3}
+    row |= {"random": 0.2, "random_high": 0.3, "lost_random": 0.5}
     (text,) = _finding("m", "p", [row | changes, row | {"level": "edges"}])
     assert expected in text
 

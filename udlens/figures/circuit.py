@@ -75,8 +75,10 @@ def _note(panel: Panel) -> str:
     note = (
         f"{part} {panel.size} nodes of the circuit, each in the roles that have at least a fifth "
         "of its score. A score estimates how far the margin for the right form falls when the "
-        "node is patched there. Layers (L) count from 1, and heads (H) from 0."
+        "node is patched there. Layers (L) count from 1, heads (H) from 0."
     )
+    if any(box.overrated for box in panel.boxes):
+        note += " A dagger (†) marks a node whose exact effect is under half of its score."
     if panel.same_position:
         note += (
             f" In {panel.same_position:.0%} of pairs the prediction is made at the controller, "
@@ -85,7 +87,7 @@ def _note(panel: Panel) -> str:
     if panel.arrows:
         scores = [abs(arrow.score) for arrow in panel.arrows]
         note += (
-            f" Arrows are {panel.edges} of the strongest edges, over all positions, from "
+            f" Arrows are {panel.edges} strong edges, over all positions, with effects from "
             f"{min(scores):.2f} (thin) to {max(scores):.2f} nats. They enter a head by its query "
             "(Q), key (K) or value (V)."
         )
@@ -132,10 +134,10 @@ def _signed(score: float, digits: str = ".2f") -> str:
 
 def _draw_box(axis: Axes, box: Box, largest: float) -> None:
     ink = _fill(axis, box, (BOX_WIDTH, BOX_HEIGHT), largest)
-    size = min(6.5, 46 / len(box.name))
+    size = min(6.5, 44 / len(box.name))
     _write(axis, box.x, box.y + (0 if box.score is None else 3.6), box.name, size, ink)
     if box.score is not None:
-        _write(axis, box.x, box.y - 4, _signed(box.score), 6, ink)
+        _write(axis, box.x, box.y - 4, _signed(box.score) + ("†" if box.overrated else ""), 6, ink)
 
 
 def _draw_key(axis: Axes, largest: float) -> None:

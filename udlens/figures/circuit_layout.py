@@ -21,7 +21,7 @@ LETTER_HEIGHT = 7.0
 _ROLES = ("controller", "between", "prediction", "elsewhere")
 _REAL_SHARE = 0.2
 _GAP, _ARROW_ROOM, _STRIP = 5.0, 11.0, 9.0
-_MOST_NODES, _MOST_EDGES, _MOST_HEIGHT = 40, 10, 500.0
+_MOST_NODES, _MOST_EDGES, _MOST_HEIGHT = 40, 15, 490.0
 _BENDS = (0, 15, -15, 30, -30, 50, -50, 75, -75, 105, -105)
 
 
@@ -34,6 +34,8 @@ class Box:
     layer: int
     score: float | None = None
     is_head: bool = False
+    #: Whether the node's exact effect is under half of what was estimated.
+    overrated: bool = False
     #: Its middle.
     x: float = 0.0
     y: float = 0.0
@@ -96,7 +98,8 @@ class Panel:
         ends = [Box("embedding", role, 0) for role in ("controller", "prediction")]
         ends.append(Box("logits", "prediction", self.depth + 1))
         named = grouped([*self.boxes, *ends], lambda box: box.name)
-        ranked = sorted((e for e in edges if is_number(e["score"])), key=lambda e: e["rank"])
+        known = [e | {"score": e["exact"]} if is_number(e.get("exact")) else e for e in edges]
+        ranked = sorted((e for e in known if is_number(e["score"])), key=lambda e: -abs(e["score"]))
         drawn = [arrows for edge in ranked if (arrows := _arrows(edge, named))][:_MOST_EDGES]
         self.edges, self.arrows = len(drawn), [arrow for arrows in drawn for arrow in arrows]
         self.boxes += [end for end in ends if any(end in arrow[:2] for arrow in self.arrows)]
@@ -136,18 +139,18 @@ class Panel:
     def route(self, arrow: Arrow) -> np.ndarray:
         """The points of the gentlest curve that keeps clearest of the boxes."""
         source, target = arrow.source, arrow.target
-        start, end = (source.x, source.y + BOX_HEIGHT / 2), (target.x, target.y - BOX_HEIGHT / 2)
+        bends = np.array([*product(_BENDS, repeat=2)])
+        # It leaves and enters on the side to which it bends, so that arrows do not pile up.
+        leaving, entering = (13 * np.tanh(bends / 40)).T
+        bottom, top = source.y + BOX_HEIGHT / 2, target.y - BOX_HEIGHT / 2
         if arrow.kind in INPUTS:
-            end = end[0] + INPUTS[arrow.kind][1], end[1] - LETTER_HEIGHT
-        rise = min(12.0, (end[1] - start[1]) / 2)
+            entering, top = np.full(len(bends), INPUTS[arrow.kind][1]), top - LETTER_HEIGHT
+        rise = min(16.0, (top - bottom) / 2)
+        xs = np.c_[source.x + np.c_[leaving, bends[:, 0]], target.x + np.c_[bends[:, 1], entering]]
+        guides = np.dstack(np.broadcast_arrays(xs, [bottom, bottom + rise, top - rise, top]))
         t = np.linspace(0, 1, 81)[:, None]
         weights = np.hstack([(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3])
-        bends = np.array([*product(_BENDS, repeat=2)])
-        guides = [
-            [start, (start[0] + a, start[1] + rise), (end[0] + b, end[1] - rise), end]
-            for a, b in bends
-        ]
-        curves = weights @ np.array(guides)  # bend, point, coordinate
+        curves = weights @ guides  # bend, point, coordinate
         fed = {own.target for own in self.arrows if own.kind in INPUTS}
         others = [box for box in self.boxes if box not in (source, target)]
         middles = [(box.x, box.y) for box in others]
@@ -165,8 +168,10 @@ def _boxes(name: str, rows: Rows) -> list[Box]:
     parts = [row for row in rows if row["role"] in _ROLES and is_number(row["score"])]
     parts.sort(key=lambda row: -abs(row["score"]))
     least = _REAL_SHARE * sum(abs(row["score"]) for row in parts)
+    wholes = [(row.get("exact"), row["score"]) for row in rows if row["role"] == "all"]
+    overrated = any(is_number(exact) and 2 * exact * score < score**2 for exact, score in wholes)
     return [
-        Box(name, row["role"], int(row["layer"]), row["score"], row["kind"] == "head")
+        Box(name, row["role"], int(row["layer"]), row["score"], row["kind"] == "head", overrated)
         for row in parts
         if row is parts[0] or abs(row["score"]) >= least > 0
     ]

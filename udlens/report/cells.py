@@ -131,7 +131,7 @@ def measured(value: object, what: Measure) -> Cell:
     if not is_number(value):
         return Cell(value) if isinstance(value, str) else Cell()
     number = what.scale * value
-    return Cell(f"{number:.4g}" if what.digits > 3 else f"{number:.{what.digits}f}", number)
+    return Cell(f"{number:.4g}" if what.digits > 3 else f"{number:z.{what.digits}f}", number)
 
 
 def mean_cell(group: Sequence[Run], key: str, what: Measure | None = None) -> Cell:

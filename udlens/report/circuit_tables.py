@@ -76,6 +76,7 @@ def faithfulness(of: str, rows: Rows) -> Table:
         "faithfulness": _FAITHFULNESS,
         "random": _RANDOM,
         "lost": Column.of("circuit/lost"),
+        "lost_random": Column.of("circuit/lost", "Lost, random", "Lost without random sets"),
     }
     return _table("Faithfulness by size", of, marked, columns, "A star marks the circuit.", True)
 

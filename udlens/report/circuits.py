@@ -110,7 +110,7 @@ def _finding(model: str, name: str, rows: Rows) -> list[str]:
     level = rows[0]["level"]
     row = next((row for row in rows if row["chosen"] and row["level"] == level), {})
     parts = "heads and feed-forward blocks" if level == "nodes" else level
-    if not _has(row, "faithfulness", "faithfulness_low", "faithfulness_high", "random", "lost"):
+    if not _has(row, "faithfulness", "faithfulness_low", "faithfulness_high", "lost_random"):
         return [
             f"no circuit of {model} for {name} is shown to be faithful. Patching all of its "
             f"{parts} moves the margin by no more than chance would."
@@ -122,7 +122,8 @@ def _finding(model: str, name: str, rows: Rows) -> list[str]:
         f"On {row['pairs']:,.0f} pairs that did not choose it, its faithfulness is "
         f"{row['faithfulness']:z.2f} (95% interval {low:z.2f} to {high:z.2f}), and that of random "
         f"sets is {row['random']:z.2f}{'' if clear else ', so it is not clearly better than those'}"
-        f". Patching the circuit alone takes away {row['lost']:z.0%} of the effect."
+        f". Patching the circuit alone takes away {row['lost']:z.0%} of the effect, and patching "
+        f"random sets {row['lost_random']:z.0%}."
     ]
 
 
