@@ -183,7 +183,7 @@ class _AtPoint(Outputs):
     def summarise(self, values: Mapping[str, Any]) -> None:
         self.row.update({key: v for key, v in values.items() if isinstance(v, int | float)})
 
-    def table(self, name: str, rows: Sequence[Row], upload: bool = True) -> None:
+    def table(self, name: str, rows: Sequence[Row], upload: bool | Sequence[Row] = True) -> None:
         super().table(name + self.suffix, rows, upload)
 
     def figure(self, name: str, figure: "Figure") -> None:

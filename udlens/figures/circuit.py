@@ -99,7 +99,7 @@ def _write(
 ) -> None:
     shown, font = literal(text, None)
     font["fontfamily"].append("sans-serif")  # for a reader of the SVG who lacks the others
-    place = {"ha": "center", "va": "center_baseline"} | options
+    place: dict[str, Any] = {"ha": "center", "va": "center_baseline"} | options
     axis.text(x, y, shown, fontsize=size, color=colour, zorder=4, **font, **place)
 
 

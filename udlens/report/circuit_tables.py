@@ -24,7 +24,7 @@ def _share(name: str, definition: str) -> Measure:
     return Measure(name, PERCENT, definition, 1)
 
 
-_EFFECTS = {**_columns(score=SCORE, exact=EXACT), "member": "In circuit"}
+_EFFECTS: Columns = {**_columns(score=SCORE, exact=EXACT), "member": "In circuit"}
 _FAITHFULNESS = Column.of("circuit/faithfulness")
 _RANDOM = Column.of("circuit/random", "Random")
 _ATTENDING = {

@@ -1,6 +1,6 @@
 """Runs of the `circuit` recipe: a pane for each experiment, and what it found in a sentence."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from udlens._util.tables import Row, Rows
 from udlens.figures.circuit import circuit_figure
@@ -57,7 +57,7 @@ def circuits_section(runs: Sequence[Run], _: Detail) -> Section:
     return Section("Circuits", panes=panes, findings=findings, intro=intro)
 
 
-def _blocks(subject: str, name: str, own: dict[str, Rows]) -> list[Block]:
+def _blocks(subject: str, name: str, own: Mapping[str, Rows]) -> list[Block]:
     """Each names its model and its data, so that its file can be understood alone."""
     of = f"{subject}, {name}"
     pairs = max((row["pairs"] for row in own["faithfulness"]), default=0)
