@@ -45,7 +45,7 @@ def test_a_circuits_tables_fit_an_article(tmp_path):
     found = blocks(made_up.circuit(tmp_path / "run", "model"))
     tables = [table for title, table in found.items() if title.endswith("nsubj_Number")]
     tables = [table for table in tables if isinstance(table, Table)]
-    assert len(tables) == 9
+    assert len(tables) == 10
     body = "".join(rf"\noindent{latex.tabular(table)}\par" for table in tables)
     typeset("pdflatex", paper(tmp_path, body))
     assert re.findall(r"Overfull \\hbox.*", (tmp_path / "paper.log").read_text("latin-1")) == []

@@ -72,10 +72,11 @@ def _note(panel: Panel) -> str:
     if not panel.size:
         return "No circuit was found, since patching all nodes has no clear effect."
     part = "All" if panel.shown == panel.size else f"Only the top {panel.shown} of the"
+    nodes = f"{part} {panel.size} nodes of the circuit, each"
     note = (
-        f"{part} {panel.size} nodes of the circuit, each in the roles that have at least a fifth "
-        "of its score. A score estimates how far the margin for the right form falls when the "
-        "node is patched there. Layers (L) count from 1, heads (H) from 0."
+        f"{nodes if panel.size > 1 else 'The one node of the circuit,'} in the roles that have at "
+        "least a fifth of its score. A score estimates how far the margin for the right form "
+        "falls when the node is patched there. Layers (L) count from 1, heads (H) from 0."
     )
     if any(box.overrated for box in panel.boxes):
         note += " A dagger (†) marks a node whose exact effect is under half of its score."

@@ -66,19 +66,17 @@ def _member(row: Row) -> Row:
     return row | {"member": "yes" if row.get("in_circuit") else "no"}
 
 
-def faithfulness(of: str, rows: Rows) -> Table:
+def faithfulness(of: str, rows: Rows) -> list[Table]:
     marked = [
         row | {"set": f"{row['size']:,.0f} {row['level']}" + ("*" if row["chosen"] else "")}
         for row in rows
     ]
-    columns: Columns = {
-        "set": "Set",
-        "faithfulness": _FAITHFULNESS,
-        "random": _RANDOM,
-        "lost": Column.of("circuit/lost"),
-        "lost_random": Column.of("circuit/lost", "Lost, random", "Lost without random sets"),
-    }
-    return _table("Faithfulness by size", of, marked, columns, "A star marks the circuit.", True)
+    kept = {"faithfulness": _FAITHFULNESS, "random": _RANDOM}
+    lost = {"lost": Column.of("circuit/lost"), "lost_random": Column.of("circuit/lost", "Random")}
+    return [
+        _table(title, of, marked, {"set": "Set", **columns}, "A star marks the circuit.", True)
+        for title, columns in (("Kept by each set", kept), ("Lost without each set", lost))
+    ]
 
 
 def heads(of: str, rows: Rows) -> list[Table]:

@@ -81,7 +81,7 @@ def _blocks(subject: str, name: str, own: Mapping[str, Rows]) -> list[Block]:
         Figure(
             "Faithfulness", faithfulness_charts(name, own["faithfulness"]), faithfulness, subject
         ),
-        tables.faithfulness(of, own["faithfulness"]),
+        *tables.faithfulness(of, own["faithfulness"]),
         *tables.heads(of, own["top_heads"]),
         *tables.neurons(of, own["top_neurons"]),
         tables.edges(of, own["top_edges"]),
