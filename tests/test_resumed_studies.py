@@ -125,7 +125,7 @@ def test_a_killed_study_goes_on(number, left, files, unbroken, done, tmp_path):
 @pytest.mark.parametrize("study", ["judge", "attention"])
 def test_the_same_command_goes_on_each_time(study, files, unbroken, done, tmp_path, monkeypatch):
     monkeypatch.setattr("udlens.usage.judging._PIECES_IN_A_JOB", [500])
-    monkeypatch.setattr("udlens.probing.attention._WORDS_AT_ONCE", 300)
+    monkeypatch.setattr("udlens.probing.attention.WORDS_AT_ONCE", 300)
     whole, jobs, run = unbroken(study), done(), tmp_path / "run"
     for job in (1, 3):
         stop(command(study, files), run, job)

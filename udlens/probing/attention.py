@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 #: The last is for all relations together: the maximum spanning tree of attention both ways.
 DIRECTIONS = ("dependent_to_head", "head_to_dependent", "undirected")
-_WORDS_AT_ONCE = 400
+WORDS_AT_ONCE = 400
 _JOBS_IN_A_SPLIT = 16
 #: The sentence that is drawn is the first of dev's to come closest to so many words.
 _EXAMPLE_WORDS = 11
@@ -51,7 +51,7 @@ class Job(NamedTuple):
     batches: list[list[int]]
 
 
-class _Arcs(NamedTuple):
+class Arcs(NamedTuple):
     """A sentence's arcs between words, which count from 0. The root's has no word to attend to."""
 
     dependents: np.ndarray
@@ -59,7 +59,7 @@ class _Arcs(NamedTuple):
     relations: list[str]
 
     @classmethod
-    def of(cls, sentence: Sentence) -> "_Arcs":
+    def of(cls, sentence: Sentence) -> "Arcs":
         heads = np.array(sentence.heads) - 1
         relations = [*compress(sentence.column(DEPREL), heads >= 0)]
         return cls(np.flatnonzero(heads >= 0), heads[heads >= 0], relations)
@@ -70,11 +70,36 @@ class _Found(NamedTuple):
     heads: list[int]
     #: [sum, direction, relation, head]: of hits, their squares, and their products with the arcs.
     sums: Tensor
-    #: [word, head]: `_attended` of the example sentence, from the job that has it.
+    #: [word, head]: `attended_to` of the example sentence, from the job that has it.
     example: Tensor | None
 
 
-def _attended(others: Tensor) -> Tensor:
+def fitting(model: TransformerSource, sentences: Sequence[Sentence]) -> list[Sentence]:
+    fits = [model.attends_to([SpacedWords.of(sentence)])[0] for sentence in sentences]
+    if too_long := fits.count(False):
+        message = "%d sentences of %s are left out, since %s cannot attend over all of them."
+        log.warning(message, too_long, sentences[0].source, model.location)
+    return [*compress(sentences, fits)]
+
+
+def word_attention(
+    model: TransformerSource, sentences: Sequence[Sentence]
+) -> tuple[list[int], Tensor]:
+    """Each layer's number of heads, and [sentence, head, from word, to another word]."""
+    found = model.attention([*map(SpacedWords.of, sentences)], own_pieces=False)
+    longest, heads = max(map(len, sentences)), [*map(len, found[0])]
+    others = found[0][0].new_zeros(len(found), sum(heads), longest, longest, dtype=torch.float32)
+    for padded, layers, words in zip(others, found, map(len, sentences), strict=True):
+        padded[:, :words, :words] = torch.cat(layers)
+    return heads, others.mul_(1 - torch.eye(longest, device=others.device))
+
+
+def refuse_nan(model: str, found: Tensor) -> None:
+    if found.isnan().any():
+        raise UdlensError(f"{model} gives NaN for attention; check its weights")
+
+
+def attended_to(others: Tensor) -> Tensor:
     """[..., word]: the other word that gets the most, or -1, as for a decoder's first word."""
     most, place = others.max(-1)
     return place.masked_fill(most <= 0, -1)
@@ -90,7 +115,7 @@ def hits_of(others: Tensor, lengths: list[int], heads: Tensor) -> Turns[Tensor]:
     # On symmetric weights, the best tree under any one root is the maximum spanning tree.
     both_ways = pad((others + others.mT).transpose(0, 1), (1, 0, 1, 0))
     trees = decode_later(both_ways.flatten(0, 1), lengths * count)
-    chosen = _attended(others)[layout.owner, :, layout.offset]
+    chosen = attended_to(others)[layout.owner, :, layout.offset]
     del others, both_ways
     yield
     tree, above = trees().view(count, -1).t() - 1, layout.rows_of(heads + 1)
@@ -98,7 +123,7 @@ def hits_of(others: Tensor, lengths: list[int], heads: Tensor) -> Turns[Tensor]:
     return torch.stack([chosen == up, chosen[above] == down, (tree == up) | (tree[above] == down)])
 
 
-def _offsets(arcs: Sequence[_Arcs]) -> dict[str, Counter[int]]:
+def _offsets(arcs: Sequence[Arcs]) -> dict[str, Counter[int]]:
     """For all relations and for each, how often the head lies so many words after its dependent."""
     found: dict[str, Counter[int]] = {ALL: Counter()}
     for own in arcs:
@@ -106,6 +131,11 @@ def _offsets(arcs: Sequence[_Arcs]) -> dict[str, Counter[int]]:
             for name in (ALL, relation):
                 found.setdefault(name, Counter())[int(offset)] += 1
     return found
+
+
+def best_offset(counts: Counter[int]) -> int:
+    """The commonest, and of equally common ones the shortest."""
+    return max(sorted(counts, key=abs), key=counts.__getitem__)
 
 
 class AttentionHeads(Study[Job, _Found]):
@@ -121,8 +151,9 @@ class AttentionHeads(Study[Job, _Found]):
         self.layers = choose_layers("attention", self.asked_layers, source.depth, source.location)
         trained = with_edits(source, self.layers)
         self._models = [trained, trained.randomised()] if inputs.control else [trained]
-        self._splits = {"train": self._fitting(train), "dev": self._fitting(dev)}
-        self._arcs = {split: [*map(_Arcs.of, own)] for split, own in self._splits.items()}
+        model = self._loaded(control=False)
+        self._splits = {"train": fitting(model, train), "dev": fitting(model, dev)}
+        self._arcs = {split: [*map(Arcs.of, own)] for split, own in self._splits.items()}
         self._offsets = {split: _offsets(arcs) for split, arcs in self._arcs.items()}
         if not all(own[ALL] for own in self._offsets.values()):
             raise UdlensError(
@@ -133,10 +164,10 @@ class AttentionHeads(Study[Job, _Found]):
         gaps = [abs(len(sentence) - _EXAMPLE_WORDS) for sentence in self._splits["dev"]]
         self._example = gaps.index(min(gaps))
         self.jobs = [
-            Job(bool(model), split, batches[start::_JOBS_IN_A_SPLIT])
-            for model in range(len(self._models))
+            Job(bool(control), split, batches[start::_JOBS_IN_A_SPLIT])
+            for control in range(len(self._models))
             for split, own in self._splits.items()
-            for batches in [length_batches([*map(len, own)], _WORDS_AT_ONCE)]
+            for batches in [length_batches([*map(len, own)], WORDS_AT_ONCE)]
             for start in range(min(_JOBS_IN_A_SPLIT, len(batches)))
         ]
 
@@ -146,38 +177,20 @@ class AttentionHeads(Study[Job, _Found]):
         assert transformer is not None
         return transformer
 
-    def _fitting(self, sentences: Sequence[Sentence]) -> list[Sentence]:
-        model = self._loaded(control=False)
-        fits = [model.attends_to([SpacedWords.of(sentence)])[0] for sentence in sentences]
-        if too_long := fits.count(False):
-            message = "%d sentences of %s are left out, since %s cannot attend over all of them."
-            log.warning(message, too_long, sentences[0].source, model.location)
-        return [*compress(sentences, fits)]
-
-    def _members(self, arcs: _Arcs) -> np.ndarray:
+    def _members(self, arcs: Arcs) -> np.ndarray:
         """[relation, arc]."""
         members = np.array(self.relations)[:, None] == np.array(arcs.relations, dtype=str)
         members[0] = True
         return members.astype(np.float32)
 
-    def _attention(self, job: Job, ids: list[int]) -> tuple[list[int], Tensor]:
-        """Each layer's number of heads, and [sentence, head, from word, to another word]."""
-        sentences = [SpacedWords.of(self._splits[job.split][i]) for i in ids]
-        found = self._loaded(job.control).attention(sentences, own_pieces=False)
-        longest, heads = max(map(len, sentences)), [*map(len, found[0])]
-        others = found[0][0].new_zeros(len(ids), sum(heads), longest, longest, dtype=torch.float32)
-        for padded, layers, words in zip(others, found, map(len, sentences), strict=True):
-            padded[:, :words, :words] = torch.cat(layers)
-        return heads, others.mul_(1 - torch.eye(longest, device=others.device))
-
     def _score(self, job: Job, ids: list[int]) -> Turns[_Found]:
         """A batch's, with its sums on the device. They are NaN if any of its attention is."""
-        heads, others = self._attention(job, ids)
-        sentences, device = [self._splits[job.split][i] for i in ids], others.device
-        lengths, example = [*map(len, sentences)], None
+        sentences = [self._splits[job.split][i] for i in ids]
+        heads, others = word_attention(self._loaded(job.control), sentences)
+        lengths, device, example = [*map(len, sentences)], others.device, None
         if job[:2] == (False, "dev") and self._example in ids:
             place = ids.index(self._example)
-            example = _attended(others[place])[:, : lengths[place]].t()
+            example = attended_to(others[place])[:, : lengths[place]].t()
         members = np.zeros((len(ids), len(self.relations), max(lengths) + 1), np.float32)
         for own, arcs in zip(members, (self._arcs[job.split][i] for i in ids), strict=True):
             own[:, arcs.dependents + 1] = self._members(arcs)
@@ -198,9 +211,7 @@ class AttentionHeads(Study[Job, _Found]):
         with evaluating_on(self._loaded(job.control).device):
             found = staggered(self._score(job, ids) for ids in job.batches)
             sums = torch.stack([own.sums for own in found]).sum(0).cpu()
-        if sums.isnan().any():
-            name = self._models[0].location
-            raise UdlensError(f"{name} gives NaN for attention; check its weights")
+        refuse_nan(self._models[0].location, sums)
         example = next((own.example.cpu() for own in found if own.example is not None), None)
         return _Found(found[0].heads, sums, example)
 
@@ -214,7 +225,7 @@ class AttentionHeads(Study[Job, _Found]):
         train, dev = (self._offsets[split][relation] for split in ("train", "dev"))
         if direction == "undirected":
             return {"baseline": (dev[1] + dev[-1]) / dev.total(), "offset": 1}
-        offset = max(sorted(train, key=abs), key=train.__getitem__)
+        offset = best_offset(train)
         sign = 1 if direction == DIRECTIONS[0] else -1
         return {"baseline": dev[offset] / dev.total(), "offset": sign * offset}
 

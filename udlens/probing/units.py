@@ -25,6 +25,7 @@ from udlens.heads import LabelHead, head_for
 from udlens.probing.examples import LensExamples
 from udlens.stats.significance import ALPHA
 from udlens.store.vectors import StoredVectors
+from udlens.treebank.sentence import Sentence
 from udlens.treebank.vocabulary import ABSENT
 
 log = logging.getLogger(__name__)
@@ -62,15 +63,19 @@ class TypeSample:
     labels: list[str]
     words: np.ndarray  # [type, occurrence]: places among all words
 
+    @property
+    def suffices(self) -> bool:
+        return len(self.forms) >= pdi.MIN_TYPES and len(set(self.labels)) > 1
 
-def sample_types(examples: LensExamples, target: str, settings: UnitSettings) -> TypeSample:
+
+def sample_types(sentences: Sequence[Sentence], target: str, settings: UnitSettings) -> TypeSample:
     """A type with several labels gets one by lot, in proportion to its uses."""
     head = LabelHead(target)
-    values = [value for sentence in examples.sentences for value in head.read(sentence)]
+    values = [value for sentence in sentences for value in head.read(sentence)]
     # Otherwise the units of Case would mostly be those that find nouns.
     left_out = {ABSENT} if len(set(values) - {None, ABSENT}) > 1 else set()
     places: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    forms = (form for sentence in examples.sentences for form in sentence.forms)
+    forms = (form for sentence in sentences for form in sentence.forms)
     for word, (form, value) in enumerate(zip(forms, values, strict=True)):
         if value is not None and value not in left_out:
             places[form][value].append(word)
@@ -164,8 +169,8 @@ def unit_rows(
     """
     if not isinstance(head_for(target), LabelHead):
         return []
-    sample = sample_types(train, target, settings)
-    if len(sample.forms) < pdi.MIN_TYPES or len(set(sample.labels)) < 2:
+    sample = sample_types(train.sentences, target, settings)
+    if not sample.suffices:
         log.warning(
             "PDI of %s is skipped: %d word types with %d labels qualify, and it needs %d types "
             "with 2 labels. Use more words, or fewer occurrences.",
@@ -188,6 +193,28 @@ def unit_rows(
     return [dict(zip(COLUMNS, own, strict=True)) for own in cells]
 
 
+def chosen_unit_rows(values: Tensor, sample: TypeSample, settings: UnitSettings) -> list[Row]:
+    """A row for each of some units [type, unit], which were chosen on other grounds than PDI.
+
+    The false discovery rate is controlled over these alone. One that marks no label has top words
+    too, from the side on which its values have the longer tail.
+    """
+    binned = _binned([values], settings)
+    figures = _tested(binned, sample, settings)
+    marks = _marks(values, binned, figures["q_value"] <= ALPHA, sample)
+    high = ((values - values.mean(0)) ** 3).sum(0).cpu().numpy() >= 0
+    tails = _top_words(values.T, np.where(high, 1, -1), sample.forms)
+    rows = []
+    for unit, (label, side, words) in enumerate(marks.T):
+        row: Row = {name: float(figures[name][unit]) for name in ("pdi", "excess", "q_value")}
+        if isinstance(label, str):
+            row |= {"label": label, "side": side, "top_words": words}
+        elif isinstance(tails[unit], str):  # or it is the same on every word
+            row |= {"side": "high" if high[unit] else "low", "top_words": tails[unit]}
+        rows.append(row)
+    return rows
+
+
 def count_rows(
     train: LensExamples, layers: list[int], units: Sequence[Row], settings: UnitSettings
 ) -> list[Row]:
@@ -199,7 +226,7 @@ def count_rows(
     rows: list[Row] = []
     widths = train.trained.widths
     for target, own in grouped(units, lambda unit: str(unit["target"])).items():
-        sample = sample_types(train, target, settings)
+        sample = sample_types(train.sentences, target, settings)
         found = Counter(unit["layer"] for unit in own if float(unit["q_value"]) <= ALPHA)
         counts = {"units": widths, "significant": [found[layer] for layer in layers]}
         others = {"rotated": _rotated(_type_values(train.trained, sample))}

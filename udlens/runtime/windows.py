@@ -1,7 +1,7 @@
 """Sentences of any length through a backbone, in batches that fit and change no vector."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import chain, groupby
 from typing import Any, TypeVar
 
@@ -45,11 +45,16 @@ class Windows:
         self._memory = Shrinking(backbone.name)
 
     def vectors(
-        self, sentences: Sequence[Pieces], groups: list[list[Site]], pooling: str
+        self,
+        sentences: Sequence[Pieces],
+        groups: list[list[Site]],
+        pooling: str,
+        units: Mapping[Site, Tensor] | None = None,
     ) -> list[Tensor]:
         """For each group, [word, unit] for all words in order: the mean over its sites.
 
         The hooks keep only the pieces that words are made of, which one index finds in all layers.
+        With `units`, they keep only those of each site.
         """
         device, (places, counts) = self.backbone.device, joined(sentences, pooling)
         windows, sizes, offsets = self._cut(sentences)
@@ -65,11 +70,13 @@ class Windows:
             flat = rows[owners[read]] * longest + columns[read]
             index, targets = to_device(np.stack([flat, words[read]]), device)
 
-            def unpadded(activations: Tensor) -> Tensor:
+            def unpadded(site: Site, activations: Tensor) -> Tensor:
                 pieces = activations[:, :longest].flatten(0, 1)  # a model may pad further
+                if units:
+                    pieces = pieces.index_select(1, units[site].to(pieces.device))
                 return pieces.index_select(0, index.to(pieces.device)).to(device)
 
-            return targets, self._run(own, {site: unpadded for group in groups for site in group})
+            return targets, self._run(own, {s: partial(unpadded, s) for s in chain(*groups)})
 
         sums: list[Tensor] = []
         for _, (targets, found) in self.map(run, [len(window) for window in windows]):

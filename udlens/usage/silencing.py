@@ -14,6 +14,7 @@ from torch import Tensor
 from udlens._util.tables import Row, grouped
 from udlens._util.transfers import to_device
 from udlens.embeddings.source import EmbeddingSource
+from udlens.pairs.records import Pair
 from udlens.probing.ablation import against_random, ranked_units, unit_orders
 from udlens.probing.examples import LensExamples, labels_of
 from udlens.probing.reader import LayerReader
@@ -25,11 +26,34 @@ from udlens.treebank import FEATS, Sentence, Treebank
 from udlens.treebank.sampling import capped
 from udlens.treebank.vocabulary import attribute_of, split_features
 from udlens.usage.cases import Experiment
+from udlens.usage.locating import Unfit
 from udlens.usage.margins import PausedCases
 
 log = logging.getLogger(__name__)
 
 _MEAN_OF_WORDS = 5000
+
+
+def treebank_sentences(
+    treebanks: Sequence[Treebank], pairs: Sequence[Pair], several_languages: bool, words: int
+) -> list[Sentence]:
+    """At most so many words of train in the language of these pairs, and none of their sentences.
+
+    If there are none, `Unfit` has the cause.
+    """
+    named, measured = {p.about.get("treebank") for p in pairs}, {p.good for p in pairs}
+    matching = [t for t in treebanks if t.name in named or t.name.startswith(pairs[0].language)]
+    if not (chosen := matching or ([] if several_languages else treebanks)):
+        raise Unfit("no treebank is named after that language")
+    train = [sentence for treebank in chosen for sentence in treebank.train]
+    if not (rest := [s for s in train if written(SpacedWords.of(s))[0] not in measured]):
+        raise Unfit("all of train is measured on, so no sentence is left")
+    return capped(rest, words)
+
+
+def marked_features(sentences: Sequence[Sentence]) -> set[str]:
+    cells = {cell for sentence in sentences for cell in sentence.column(FEATS)}
+    return {attribute_of(entry) for cell in cells for entry in split_features(cell)}
 
 
 def rankings(
@@ -42,20 +66,14 @@ def rankings(
     languages, found = grouped(experiments, lambda experiment: experiment.language), {}
     for language, members in languages.items():
         pairs = [experiment.cases[i].pair for experiment in members for i in experiment.held]
-        named, measured = {p.about.get("treebank") for p in pairs}, {p.good for p in pairs}
-        matching = [t for t in treebanks if t.name in named or t.name.startswith(language)]
-        chosen = matching or (treebanks if len(languages) == 1 else [])
-        train = [sentence for treebank in chosen for sentence in treebank.train]
-        rest = capped([s for s in train if written(SpacedWords.of(s))[0] not in measured], words)
-        cells = {cell for sentence in rest for cell in sentence.column(FEATS)}
-        marked = {attribute_of(entry) for cell in cells for entry in split_features(cell)}
+        cause = "the column feature must name one of the treebank's FEATS"
+        try:
+            rest = treebank_sentences(treebanks, pairs, len(languages) > 1, words)
+        except Unfit as reason:
+            rest, cause = [], str(reason)
+        marked = marked_features(rest)
         features = {own.names["phenomenon"]: own.names.get("feature", "") for own in members}
         if unranked := [name for name, feature in features.items() if feature not in marked]:
-            cause = "the column feature must name one of the treebank's FEATS"
-            if not rest:
-                cause = "all of train is measured on, so none can rank them"
-            if not chosen:
-                cause = "no treebank is named after that language"
             which = f"{language} {', '.join(unranked)}".strip()
             log.warning("No units are silenced for %s: %s.", which, cause)
         if ranked := [feature for feature in features.values() if feature in marked]:

@@ -1,0 +1,111 @@
+"""What a treebank says of a circuit's heads and neurons, by the definitions of `udlens probe`.
+
+Each function takes nodes as (layer, index), and gives a row for each. The rows are empty where the
+text is too short to tell.
+"""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from udlens._util.batching import length_batches, within_memory
+from udlens._util.errors import UdlensError
+from udlens._util.tables import Row, grouped
+from udlens._util.transfers import to_device
+from udlens.analysis.pdi import MIN_TYPES
+from udlens.circuits.relations import Relations
+from udlens.embeddings.borrowing import borrowing
+from udlens.embeddings.transformer import TransformerSource
+from udlens.jobs import Inputs
+from udlens.probing import attention
+from udlens.probing.units import UnitSettings, chosen_unit_rows, sample_types
+from udlens.runtime.language_model import LanguageModel
+from udlens.runtime.sites import Site
+from udlens.text.pieces import Pieces
+from udlens.text.spacing import SpacedWords
+from udlens.treebank.sentence import Sentence
+from udlens.usage.silencing import marked_features
+
+log = logging.getLogger(__name__)
+
+Nodes = Sequence[tuple[int, int]]
+
+#: How much of a treebank to give them: enough for a head's commoner relations to beat chance.
+WORDS = 10_000
+_MIN_ARCS = 500
+
+
+def heads_along(inputs: Inputs, sentences: Sequence[Sentence], heads: Nodes) -> list[Row]:
+    """The relation that each head attends along, or else the place that it attends to."""
+    if not heads:
+        return []
+    assert inputs.model is not None
+    layers = {layer for layer, _ in heads}
+    source = borrowing(inputs.source.with_layers(layers), inputs.model.backbone.model)
+    assert isinstance(source, TransformerSource)
+    text = attention.fitting(source, sentences)
+    if (arcs := sum(head > 0 for sentence in text for head in sentence.heads)) < _MIN_ARCS:
+        message = "The top heads get no relations: that takes %d arcs, and %s has %d to spare."
+        log.warning(message, _MIN_ARCS, sentences[0].source, arcs)
+        return [{} for _ in heads]
+    relations = Relations(text, inputs.model.masked)
+    with within_memory(source.location):
+        return [*map(relations.describe, _attended(source, text, heads))]
+
+
+def _attended(source: TransformerSource, sentences: Sequence[Sentence], heads: Nodes) -> np.ndarray:
+    """[head, word]: the place in its sentence of the word that gets the most, or -1."""
+    found, faults = {}, []
+    for ids in length_batches([*map(len, sentences)], attention.WORDS_AT_ONCE):
+        counts, others = attention.word_attention(source, [sentences[i] for i in ids])
+        starts = dict(zip(source.layers, np.cumsum([0, *counts[:-1]]), strict=True))
+        wanted = np.array([starts[layer] + head for layer, head in heads])
+        others = others.index_select(1, to_device(wanted, others.device))
+        faults.append(others.sum())
+        for i, places in zip(ids, attention.attended_to(others), strict=True):
+            found[i] = places[:, : len(sentences[i])]
+    attention.refuse_nan(source.location, torch.stack(faults))
+    return torch.cat([found[i] for i in range(len(sentences))], dim=1).cpu().numpy()
+
+
+def neurons_marking(
+    inputs: Inputs, sentences: Sequence[Sentence], feature: str, neurons: Nodes
+) -> list[Row]:
+    """Each neuron's PDI and top words: for the feature if the treebank marks it, or else UPOS."""
+    if not neurons:
+        return []
+    assert inputs.model is not None
+    target = f"feats:{feature}" if feature in marked_features(sentences) else "upos"
+    settings = UnitSettings()
+    sample = sample_types(sentences, target, settings)
+    if not sample.suffices:
+        log.warning(
+            "The top neurons get no PDI or top words: that takes %d word types with 2 labels of "
+            "%s, and %s has %d types with %d.",
+            *(MIN_TYPES, target, sentences[0].source, len(sample.forms), len(set(sample.labels))),
+        )
+        return [{} for _ in neurons]
+    values = _activations(inputs.model, sentences, neurons)[torch.from_numpy(sample.words)].mean(1)
+    if not values.isfinite().all():
+        raise UdlensError(
+            f"{inputs.model.name} gives NaN or infinity for some words; "
+            "check its weights and precision"
+        )
+    return [{"target": target} | row for row in chosen_unit_rows(values, sample, settings)]
+
+
+def _activations(
+    model: LanguageModel, sentences: Sequence[Sentence], neurons: Nodes
+) -> torch.Tensor:
+    """[word, neuron], on the host. No other neuron outlives its hook."""
+    by_site = grouped(neurons, lambda neuron: Site("feed_forward", neuron[0]))
+    units = {
+        site: to_device(np.array([index for _, index in members]), model.backbone.device)
+        for site, members in by_site.items()
+    }
+    cuts = model.transformer.alignments([*map(SpacedWords.of, sentences)])
+    found = model.windows.vectors([*map(Pieces.of, cuts)], [[s] for s in units], "mean", units)
+    read = [neuron for members in by_site.values() for neuron in members]
+    return torch.cat(found, dim=1).cpu()[:, [*map(read.index, neurons)]]
