@@ -2,7 +2,9 @@
 
 from contextlib import contextmanager
 
+import agreeing
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import TINY_BERT
@@ -25,7 +27,7 @@ from udlens.circuits.relations import Relations
 from udlens.embeddings import LoadingSpec, open_source
 from udlens.embeddings.lookup import open_language_model
 from udlens.jobs import Inputs
-from udlens.lens import probe
+from udlens.lens import CircuitSettings, circuit, pairs, probe
 from udlens.probing.examples import LensExamples, labels_of
 from udlens.probing.units import UnitSettings, unit_rows
 from udlens.runtime.windows import Windows
@@ -143,11 +145,7 @@ def test_a_planted_neuron_gets_its_label_and_any_other_its_top_words(monkeypatch
     model, tokenizer = planted()
     _, (plurals, noise, dead) = described(model, tokenizer)
     assert widths == {1, 2}
-    assert (plurals["target"], plurals["label"], plurals["side"]) == (
-        "feats:Number",
-        "Plur",
-        "high",
-    )
+    assert (plurals["label"], plurals["side"]) == ("Plur", "high")
     assert plurals["q_value"] < 0.001
     assert [word[-1] in "ie" for word in plurals["top_words"].split()] == [True] * 8
     assert "label" not in noise
@@ -167,7 +165,7 @@ def test_neurons_have_the_figures_of_probe(feature, target):
     best = unit_rows(examples, [1, 2], target, UnitSettings(permutations=200))[:6]
     with running(TINY_BERT) as inputs:
         rows = neurons_marking(inputs, GENERATED, feature, [(r["layer"], r["unit"]) for r in best])
-    assert any("label" in row for row in rows)
+    assert any(row.get("side") == "high" for row in rows)
     for row, expected in zip(rows, best, strict=True):
         assert row["target"] == target
         # The store rounds to 16 bits, which may move a type into the next bin.
@@ -175,6 +173,7 @@ def test_neurons_have_the_figures_of_probe(feature, target):
         assert row["excess"] == pytest.approx(expected["excess"], abs=0.02)
         if isinstance(expected["label"], str):
             assert (row["label"], row["side"]) == (expected["label"], expected["side"])
+        if expected["side"] == "high":
             assert row["top_words"] == expected["top_words"]
 
 
@@ -194,3 +193,17 @@ def test_weights_that_are_not_numbers_are_refused():
             heads_along(inputs, TEXT, HEADS)
         with pytest.raises(UdlensError, match="NaN"):
             neurons_marking(inputs, TEXT, "Number", NEURONS)
+
+
+def test_a_circuit_is_described_on_the_treebank_of_its_language_alone(caplog):
+    model, tokenizer = agreeing.planted()
+    mined = agreeing.treebank(800)
+    own = pairs(mined, phenomena=["nsubj_Number"])
+    both = pd.concat(
+        [own.assign(language="agreeing"), own.assign(language="other", treebank="other")]
+    )
+    settings = CircuitSettings(levels=["nodes"], max_pairs=60, steps=1, exact=0, random_sets=1)
+    heads = circuit(model, mined, pairs=both, tokenizer=tokenizer, settings=settings).top_heads
+    assert heads.relation.isna().tolist() == (heads.language == "other").tolist()
+    assert {*heads.relation.dropna()} == {"first word"}
+    assert caplog.text.count("no treebank is named after that language") == 1

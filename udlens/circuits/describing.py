@@ -1,7 +1,6 @@
 """What a treebank says of a circuit's heads and neurons, by the definitions of `udlens probe`.
 
-Each function takes nodes as (layer, index), and gives a row for each. The rows are empty where the
-text is too short to tell.
+Nodes are given as (layer, index), and each gets a row. It is empty if the text is too short.
 """
 
 import logging
@@ -15,6 +14,7 @@ from udlens._util.errors import UdlensError
 from udlens._util.tables import Row, grouped
 from udlens._util.transfers import to_device
 from udlens.analysis.pdi import MIN_TYPES
+from udlens.circuits.planning import Experiment
 from udlens.circuits.relations import Relations
 from udlens.embeddings.borrowing import borrowing
 from udlens.embeddings.transformer import TransformerSource
@@ -26,15 +26,30 @@ from udlens.runtime.sites import Site
 from udlens.text.pieces import Pieces
 from udlens.text.spacing import SpacedWords
 from udlens.treebank.sentence import Sentence
-from udlens.usage.silencing import marked_features
+from udlens.usage.locating import Unfit
+from udlens.usage.silencing import marked_features, treebank_sentences
 
 log = logging.getLogger(__name__)
 
 Nodes = Sequence[tuple[int, int]]
 
-#: How much of a treebank to give them: enough for a head's commoner relations to beat chance.
-WORDS = 10_000
+#: Of a treebank: enough for a head's commoner relations to beat chance.
+_WORDS = 10_000
 _MIN_ARCS = 500
+
+
+def texts_for(inputs: Inputs, experiments: Sequence[Experiment]) -> list[list[Sentence]]:
+    """For each, the sentences that describe its nodes. With no treebank there are none."""
+    several, texts = len({pair.language for pair in inputs.pairs}) > 1, {}
+    pairs = [contrast.case.pair for experiment in experiments for contrast in experiment.members]
+    by_language = grouped(pairs, lambda pair: pair.language) if inputs.ranked_on else {}
+    for language, members in by_language.items():
+        try:
+            texts[language] = treebank_sentences(inputs.ranked_on, members, several, _WORDS)
+        except Unfit as cause:
+            message = "The top heads and neurons for %s are not described: %s."
+            log.warning(message, language or "these pairs", cause)
+    return [texts.get(experiment.names.get("language", ""), []) for experiment in experiments]
 
 
 def heads_along(inputs: Inputs, sentences: Sequence[Sentence], heads: Nodes) -> list[Row]:

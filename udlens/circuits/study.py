@@ -14,6 +14,7 @@ import numpy as np
 from udlens._util.batching import within_memory
 from udlens._util.errors import UdlensError
 from udlens._util.tables import Row, Tables
+from udlens.circuits.describing import heads_along, neurons_marking, texts_for
 from udlens.circuits.edges import Edges
 from udlens.circuits.exact import Cell, agreement_rows, exact_effects
 from udlens.circuits.faithfulness import circuit_size, curve_rows
@@ -71,6 +72,7 @@ class Circuits(Study[Job, Found]):
         )
         with within_memory(model.name):
             self.levels = self._levels(layers)
+        self._texts = texts_for(inputs, self.experiments)
         self.jobs = [(i, name) for name in self.levels for i in range(len(self.experiments))]
 
     def _levels(self, layers: list[int]) -> dict[LevelName, Level]:
@@ -118,11 +120,11 @@ class Circuits(Study[Job, Found]):
                 if len({*unseen.contrasts.clusters}) >= FEWEST:
                     own = transfer_columns(unseen, ranking.circuit, settings.random_sets)
                     transfers[number] = own
-        described = self._described(experiment, ranking, choosing)
+        described = self._described(job[0], ranking, choosing)
         margins = np.hstack([chosen_on, measured_on])
         return Found(scores, effects, size, curve, margins, described, transfers)
 
-    def _described(self, experiment: Experiment, ranking: Ranking, patcher: Patcher) -> list[Row]:
+    def _described(self, number: int, ranking: Ranking, patcher: Patcher) -> list[Row]:
         if ranking.level.name == "edges":
             return []
         kind = "head" if ranking.level.name == "nodes" else "neuron"
@@ -131,7 +133,13 @@ class Circuits(Study[Job, Found]):
         if kind == "head":
             shares = patcher.attention_to_controller(places).tolist()
             rows = [row | {"to_controller": own} for row, own in zip(rows, shares, strict=True)]
-        return rows
+        if not (text := self._texts[number]):
+            return rows
+        if kind == "head":
+            joined = heads_along(self.inputs, text, places)
+        else:
+            joined = neurons_marking(self.inputs, text, self.experiments[number].feature, places)
+        return [row | more for row, more in zip(rows, joined, strict=True)]
 
     def tables(self, found: Sequence[Found]) -> Tables:
         tables: Tables = {name: [] for name in TABLES}

@@ -196,22 +196,22 @@ def unit_rows(
 def chosen_unit_rows(values: Tensor, sample: TypeSample, settings: UnitSettings) -> list[Row]:
     """A row for each of some units [type, unit], which were chosen on other grounds than PDI.
 
-    The false discovery rate is controlled over these alone. One that marks no label has top words
-    too, from the side on which its values have the longer tail.
+    The false discovery rate is controlled over these alone. Each has top words, from the side of
+    zero on which it is more active, since those are the words on which it has an effect.
     """
     binned = _binned([values], settings)
     figures = _tested(binned, sample, settings)
-    marks = _marks(values, binned, figures["q_value"] <= ALPHA, sample)
-    high = ((values - values.mean(0)) ** 3).sum(0).cpu().numpy() >= 0
-    tails = _top_words(values.T, np.where(high, 1, -1), sample.forms)
+    labels, sides = pdi.marked_tags(binned, sample.labels)
+    active = np.where((values**3).sum(0).cpu().numpy() < 0, -1, 1)
+    if len(names := sorted({*sample.labels})) == 2:  # to be low on one is to be high on the other
+        labels = np.where(sides == active, labels, np.where(labels == names[0], *names[::-1]))
+        sides = np.abs(sides) * active
     rows = []
-    for unit, (label, side, words) in enumerate(marks.T):
+    for unit, words in enumerate(_top_words(values.T, active, sample.forms)):
         row: Row = {name: float(figures[name][unit]) for name in ("pdi", "excess", "q_value")}
-        if isinstance(label, str):
-            row |= {"label": label, "side": side, "top_words": words}
-        elif isinstance(tails[unit], str):  # or it is the same on every word
-            row |= {"side": "high" if high[unit] else "low", "top_words": tails[unit]}
-        rows.append(row)
+        if row["q_value"] <= ALPHA and sides[unit]:
+            row |= {"label": str(labels[unit]), "side": "high" if sides[unit] > 0 else "low"}
+        rows.append(row | ({"top_words": words} if isinstance(words, str) else {}))
     return rows
 
 

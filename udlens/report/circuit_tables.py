@@ -124,8 +124,8 @@ def neurons(of: str, rows: Rows) -> list[Table]:
         dict.fromkeys(str(row.get("target")).removeprefix("feats:") for row in marking)
     )
     about = (
-        f"What each neuron tells about the label {targets} in the treebank, and the words that "
-        "drive it furthest to that side. It has a label only if its PDI beats chance."
+        f"What each neuron tells about the label {targets} in the treebank, and the words on "
+        "which it is most active. It has a label only if its PDI beats chance."
     )
     return [
         _table("Top neurons", of, named, {"name": "Neuron", "role": "Role", **_EFFECTS}, caption),
