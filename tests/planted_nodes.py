@@ -46,6 +46,8 @@ def planted():
     for (layer, head), asking in ((FROM_VERB, VERB), (FROM_ADVERBS, ADVERB)):
         attention, unit = blocks[layer - 1].self_attn, 16 * head + _STEADY
         attention.q_proj.weight[unit, asking] = attention.k_proj.weight[unit, NOUN] = 30
+    for block in blocks:  # or udlens could not tell where its heads end
+        block.self_attn.v_proj.weight[:, NOISE] = 1
     for (layer, index), unit in ((ON_PLURALS, PLURAL), (ON_NOISE, NOISE)):
         mlp = blocks[layer - 1].mlp
         mlp.gate_proj.weight[index, unit], mlp.up_proj.weight[index, 0] = 10, 1

@@ -195,15 +195,17 @@ def test_weights_that_are_not_numbers_are_refused():
             neurons_marking(inputs, TEXT, "Number", NEURONS)
 
 
-def test_a_circuit_is_described_on_the_treebank_of_its_language_alone(caplog):
-    model, tokenizer = agreeing.planted()
-    mined = agreeing.treebank(800)
-    own = pairs(mined, phenomena=["nsubj_Number"])
-    both = pd.concat(
-        [own.assign(language="agreeing"), own.assign(language="other", treebank="other")]
-    )
-    settings = CircuitSettings(levels=["nodes"], max_pairs=60, steps=1, exact=0, random_sets=1)
-    heads = circuit(model, mined, pairs=both, tokenizer=tokenizer, settings=settings).top_heads
-    assert heads.relation.isna().tolist() == (heads.language == "other").tolist()
-    assert {*heads.relation.dropna()} == {"first word"}
+def test_a_circuit_is_described_on_the_treebank_of_its_language_even_with_no_train(caplog):
+    model, tokenizer = planted()
+    treebank = agreeing.treebank(600, dev=600)
+    mined = pairs(treebank, phenomena=["nsubj_Number"])
+    both = pd.concat([mined.assign(language=name, treebank=name) for name in ("agreeing", "other")])
+    settings = CircuitSettings(None, ["nodes", "neurons"], 60, steps=1, exact=0, random_sets=1)
+    found = circuit(model, treebank, pairs=both, tokenizer=tokenizer, settings=settings)
+    for table, column, cell in (
+        (found.top_heads, "relation", "first word"),
+        (found.top_neurons, "target", "feats:Number"),
+    ):
+        assert {*table.query("language == 'agreeing'")[column]} == {cell}
+        assert table.query("language == 'other'")[column].isna().all()
     assert caplog.text.count("no treebank is named after that language") == 1

@@ -39,15 +39,15 @@ def treebank_sentences(
 ) -> list[Sentence]:
     """At most so many words of train in the language of these pairs, and none of their sentences.
 
-    If there are none, `Unfit` has the cause.
+    A treebank with no train gives its other splits. If nothing is left, `Unfit` has the cause.
     """
     named, measured = {p.about.get("treebank") for p in pairs}, {p.good for p in pairs}
     matching = [t for t in treebanks if t.name in named or t.name.startswith(pairs[0].language)]
     if not (chosen := matching or ([] if several_languages else treebanks)):
         raise Unfit("no treebank is named after that language")
-    train = [sentence for treebank in chosen for sentence in treebank.train]
-    if not (rest := [s for s in train if written(SpacedWords.of(s))[0] not in measured]):
-        raise Unfit("all of train is measured on, so no sentence is left")
+    text = [sentence for t in chosen for sentence in t.train or [*t.dev, *t.test]]
+    if not (rest := [s for s in text if written(SpacedWords.of(s))[0] not in measured]):
+        raise Unfit("every sentence that could serve is among the pairs")
     return capped(rest, words)
 
 
