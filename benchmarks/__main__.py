@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 import udlens
+from benchmarks.circuits import circuits
 from benchmarks.harness import ENGLISH, HUNGARIAN, UDLENS, Bench, peer, run
 from benchmarks.long_sentences import confidences, long_training, step_operations
 from udlens._util.batching import EVALUATION_WORDS, length_batches
@@ -169,6 +170,7 @@ BENCHMARKS: list[Callable[[Bench], str]] = [
     step_operations,
     confidences,
     long_training,
+    circuits,  # last, since it loads models and leaves one thread
 ]
 
 
@@ -176,7 +178,7 @@ def main() -> None:
     named = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "treebanks", type=Path, help=f"a folder with UD_{ENGLISH} and UD_{HUNGARIAN}"
+        "treebanks", type=Path, help=f"with UD_{ENGLISH}, UD_{HUNGARIAN} and UD_English-ParTUT"
     )
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(named)} (default: all)")
     options = parser.parse_args()

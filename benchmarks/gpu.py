@@ -128,6 +128,11 @@ def causal(jobs: Jobs, model: Path) -> Iterator[tuple[str, Cost]]:
     yield "causal, for one phenomenon", jobs.fit("causal", f"--data.embeddings={model}", one)
 
 
+def circuit(jobs: Jobs, model: Path) -> Iterator[tuple[str, Cost]]:
+    one = "--model.phenomena=[nsubj_Number]"
+    yield "circuit, for one phenomenon", jobs.fit("circuit", f"--data.embeddings={model}", one)
+
+
 def parser(jobs: Jobs, model: Path) -> Iterator[tuple[str, Cost]]:
     options = f"--data.embeddings={model}", "--trainer.max_epochs=3"
     yield "vib-continuous, for three epochs", jobs.fit("vib-continuous", *options)
@@ -173,7 +178,7 @@ def throughput(jobs: Jobs) -> Iterator[tuple[str, Cost]]:
             yield f"an epoch of {recipe}, {name}", clocks(usage)[-1]
 
 
-FOR_EACH_SHAPE = {job.__name__: job for job in (lens, attention, judge, causal, parser)}
+FOR_EACH_SHAPE = {job.__name__: job for job in (lens, attention, judge, causal, circuit, parser)}
 ONCE: dict[str, Callable] = {job.__name__: job for job in (tagger, width, throughput)}
 
 
