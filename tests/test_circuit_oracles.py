@@ -34,8 +34,6 @@ MODULES = {
 }
 CUTTER = tokenizer()
 CUTTER.add_special_tokens({"mask_token": "<mask>"})
-#: A piece of its own, which belongs to no word.
-SPACE = CUTTER.convert_tokens_to_ids("▁")
 
 
 def stimuli():
@@ -83,7 +81,7 @@ def terms_of(pair, masked):
         )
         end = start + len(words[target])
         flags = [old != new for old, new in zip(words, changed, strict=True) for _ in old]
-        controller = 1 + np.flatnonzero(flags & (ids[1:-1] != SPACE))
+        controller = 1 + np.flatnonzero(flags)
         if not masked:
             places, length = [*range(first - 1, end - 1)], end - 1
             roles = roles_of(length, controller[controller < start], places)
