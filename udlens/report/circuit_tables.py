@@ -14,6 +14,8 @@ from udlens.report.cells import Column, Columns, counting, row_cells
 from udlens.results.measures import P_VALUE, PDI, Q_VALUE
 
 _EDGES = 20
+#: Their words take several lines each, and more would not fit on a page.
+_DESCRIBED_NEURONS = 10
 
 
 def _columns(**measures: Measure) -> dict[str, Column]:
@@ -112,7 +114,7 @@ def neurons(of: str, rows: Rows) -> list[Table]:
         "The feed-forward units with the largest scores. L6 N10 would be neuron 10 of layer 6. "
         "The circuit is that of neurons, in which all attention heads keep running."
     )
-    marking = [{"label": "none"} | row for row in named if "pdi" in row]
+    marking = [{"label": "none"} | row for row in named[:_DESCRIBED_NEURONS] if "pdi" in row]
     columns: Columns = {
         "name": "Neuron",
         **_columns(pdi=PDI, q_value=Q_VALUE),

@@ -112,8 +112,8 @@ def _finding(model: str, name: str, rows: Rows) -> list[str]:
     parts = "heads and feed-forward blocks" if level == "nodes" else level
     if not _has(row, "faithfulness", "faithfulness_low", "faithfulness_high", "lost_random"):
         return [
-            f"no circuit of {model} for {name} is shown to be faithful. Patching all of its "
-            f"{parts} moves the margin by no more than chance would."
+            f"no circuit of {model} for {name} is shown to be faithful. On these pairs, patching "
+            f"all of its {parts} moves the margin by no more than chance would."
         ]
     low, high = row["faithfulness_low"], row["faithfulness_high"]
     clear = _has(row, "random_high") and low > row["random_high"]
