@@ -34,8 +34,8 @@ _NAMING = frozenset(
     at by category circuit_language circuit_phenomenon direction estimate feature first
     first_scoring from_kind gold group interval_over kind label language level measure measured_on
     method model owner part phenomenon position predicted probe relation result role run scoring
-    side split stage stream target tested_on to_heads to_kind trained_on treebank units upos
-    value_bad value_good values
+    searched side split stage stream target tested_on to_heads to_kind trained_on treebank units
+    upos value_bad value_good values
     """.split()
 )
 #: Seconds to wait for the server, unless W&B's own settings say. Its defaults are 90 and for ever.

@@ -115,6 +115,8 @@ def test_the_command_gives_the_notebook_s_tables(found, tmp_path):
         numbers = here.select_dtypes("number").columns
         np.testing.assert_allclose(stored[numbers], here[numbers], atol=1e-6)
     assert summary(run)["circuit/size/nsubj_Number"] == 3
+    about = pd.read_csv(run / "tables/circuit.csv").loc[0, ["model", "searched"]]
+    assert about.tolist() == ["model", "1 2 3"]
 
 
 def test_pairs_with_no_counterfactual_are_refused(capsys, tmp_path):

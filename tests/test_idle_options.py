@@ -45,6 +45,7 @@ COMMANDS = {
     "mined": f"judge model {GENERATED}",
     "judge": "judge model --pairs pairs.csv",
     "edited": "intervene model --pairs pairs.csv",
+    "circuit": "circuit model --pairs pairs.csv --levels edges",
     "validate": f"validate --ckpt_path={RELEASED / 'continuous'} {GENERATED}",
     "test": f"test --ckpt_path={RELEASED / 'tagger'} {GENERATED}",
 }
@@ -63,7 +64,8 @@ def checked(command):
 
 
 @pytest.mark.parametrize(
-    "recipe", ["tagger", "iden", "lens", "lens --data.stream=attention", "causal", "judge"]
+    "recipe",
+    ["tagger", "iden", "lens", "lens --data.stream=attention", "causal", "circuit", "judge"],
 )
 def test_no_option_of_the_trainer_or_of_the_data_is_left_undecided(recipe):
     cli = checked(f"fit --config={recipe} {GENERATED}")
@@ -94,6 +96,9 @@ def test_no_option_of_the_trainer_or_of_the_data_is_left_undecided(recipe):
         ("edited", "model.silenced=[0.1]"),
         ("edited", "data.max_words=10"),
         ("edited", "model.silenced=[] data.treebank=x"),
+        ("edited", "methods=means model.das_steps=3"),
+        ("circuit", "model.random_sets=5"),
+        ("circuit", "data.treebank=x"),
         ("attention", "lens.units=false"),
         ("attention", "data.batch_words=50"),
         ("attention", "data.max_test_words=50"),
@@ -169,6 +174,8 @@ def test_an_option_acts_where_its_condition_holds(tmp_path):
         assert first["val"] != second["val"]
     overridden = checked(f"{COMMANDS['tagger']} --base_epochs=3 --trainer.max_epochs=2")
     assert overridden.settings["trainer"]["max_epochs"] == 2
+    both = f"fit --config=circuit --data.pairs=pairs.csv {GENERATED} --model.random_sets=5"
+    assert checked(both).settings["model"]["random_sets"] == 5
 
 
 @pytest.mark.brief

@@ -7,6 +7,7 @@ others, which chose nothing.
 import logging
 from collections.abc import Sequence
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -72,6 +73,8 @@ class Circuits(Study[Job, Found]):
         )
         with within_memory(model.name):
             self.levels = self._levels(layers)
+        searched = " ".join(map(str, layers))
+        self._about = {"model": Path(model.name).name, "depth": model.depth, "searched": searched}
         self._texts = texts_for(inputs, self.experiments)
         self.jobs = [(i, name) for name in self.levels for i in range(len(self.experiments))]
 
@@ -156,7 +159,7 @@ class Circuits(Study[Job, Found]):
             else:
                 tables["top_heads" if level == "nodes" else "top_neurons"] += own.described
             if level == "nodes":
-                facts = {"depth": self.model.depth, "same_position": own.curve[0]["same_position"]}
+                facts = self._about | {"same_position": own.curve[0]["same_position"]}
                 tables["circuit"] += [row | facts for row in ranking.rows(ranking.leading())]
             for other, columns in own.transfers.items():
                 tables["overlap"].append(_overlap(ranking, rankings[other, level], columns))

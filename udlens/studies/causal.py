@@ -1,17 +1,7 @@
 """Edits of a running language model, which show at which layers it uses a feature."""
 
 from udlens._util.measure import Measure, count, share
-from udlens.studies.entry import (
-    FILTERS,
-    LANGUAGE_MODEL,
-    LAYERS,
-    PAIRS,
-    Command,
-    Entry,
-    Idle,
-    Option,
-    Plot,
-)
+from udlens.studies.entry import Entry, Idle, Option, Plot, of_contrasts
 
 CAUSAL = Entry(
     task="causal",
@@ -35,18 +25,11 @@ CAUSAL = Entry(
             switch="model.silenced",
         ),
     ],
-    command=Command(
+    command=of_contrasts(
         "intervene",
         "find the layers at which a language model uses a feature",
-        LANGUAGE_MODEL,
-        PAIRS,
-        [
-            LAYERS,
-            Option("model.phenomena", "NAME", "such as nsubj_Number (default: all)", several=True),
-            Option("model.methods", "NAME", "of swap, means, probe, das and erase", several=True),
-            Option("model.max_pairs", "N", "the most pairs of each phenomenon (default: 200)"),
-            *FILTERS,
-        ],
+        Option("model.methods", "NAME", "of swap, means, probe, das and erase", several=True),
+        max_pairs=200,
     ),
     measures={
         "pairs": count("Pairs edited", "Half of them have either value of the feature."),

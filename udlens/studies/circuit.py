@@ -2,29 +2,16 @@
 
 from udlens._util.measure import Measure, count
 from udlens._util.tables import Rows
-from udlens.studies.entry import (
-    FILTERS,
-    LANGUAGE_MODEL,
-    LAYERS,
-    PAIRS,
-    Command,
-    Entry,
-    Option,
-    Plot,
-)
+from udlens.studies.entry import Entry, Idle, Option, Plot, of_contrasts
 
 _FIGURES = "udlens.figures.faithfulness"
-_UPLOADED_NEURONS, _UPLOADED_EDGES = 100, 1000
+_UPLOADED_NEURONS, _UPLOADED = 100, 1000
 
 
-def _leading_nodes(rows: Rows) -> Rows:
+def _leading(rows: Rows) -> Rows:
     """The best of every experiment come first, since W&B cuts off the end of a long table."""
-    kept = [row for row in rows if row["kind"] != "neuron" or row["rank"] <= _UPLOADED_NEURONS]
-    return sorted(kept, key=lambda row: row["rank"])
-
-
-def _leading_edges(rows: Rows) -> Rows:
-    kept = [row for row in rows if row["rank"] <= _UPLOADED_EDGES]
+    most = {"neuron": _UPLOADED_NEURONS}
+    kept = [row for row in rows if row["rank"] <= most.get(row.get("kind", ""), _UPLOADED)]
     return sorted(kept, key=lambda row: row["rank"])
 
 
@@ -36,22 +23,26 @@ CIRCUIT = Entry(
     reads="contrasts",
     study="udlens.circuits.study:Circuits",
     settings="udlens.circuits.settings:CircuitSettings",
-    command=Command(
+    idle=[
+        Idle(
+            "random_sets",
+            "nodes is not among --model.levels",
+            lambda model: "nodes" not in (model["levels"] or ["nodes"]),
+            switch="model.levels",
+        )
+    ],
+    command=of_contrasts(
         "circuit",
         "find the heads and neurons with which a language model carries a feature",
-        LANGUAGE_MODEL,
-        PAIRS,
-        [
-            LAYERS,
-            Option("model.phenomena", "NAME", "such as nsubj_Number (default: all)", several=True),
-            Option("model.levels", "NAME", "of nodes, neurons and edges", several=True),
-            Option("model.max_pairs", "N", "the most pairs of each phenomenon (default: 100)"),
-            *FILTERS,
-        ],
+        Option("model.levels", "NAME", "of nodes, neurons and edges (default: all)", several=True),
+        max_pairs=100,
     ),
     measures={
         "pairs": count("Pairs measured", "They had no part in choosing the circuit."),
-        "size": count("Circuit's size", "The heads and feed-forward blocks that it has."),
+        "size": count(
+            "Circuit's size",
+            "Its heads and feed-forward blocks. In a run without those, its neurons, or its edges.",
+        ),
         "faithfulness": Measure(
             "Faithfulness",
             definition="The share of the effect that is left when all but the circuit is patched.",
@@ -80,7 +71,7 @@ CIRCUIT = Entry(
         "estimates": Plot(f"{_FIGURES}:estimates_figure", ["circuit"], shows_words=False),
         "overlap": Plot(f"{_FIGURES}:overlap_figure", ["overlap"], shows_words=False),
     },
-    long_tables={"nodes": _leading_nodes, "edges": _leading_edges},
+    long_tables={"nodes": _leading, "edges": _leading},
     section="udlens.report.circuits:circuits_section",
     shown_tables=["top_heads", "top_neurons", "top_edges", "faithfulness", "estimates", "overlap"],
 )

@@ -99,3 +99,11 @@ FILTERS = (
     Option("data.min_distance", "N", "only pairs whose words are so far apart"),
     Option("data.min_attractors", "N", "only pairs with so many attractors"),
 )
+PHENOMENA = Option("model.phenomena", "NAME", "such as nsubj_Number (default: all)", several=True)
+
+
+def of_contrasts(name: str, help: str, choice: Option, max_pairs: int) -> Command:
+    """The command of a study that draws its own pairs, with the option that says what it does."""
+    most = f"the most pairs of each phenomenon (default: {max_pairs})"
+    options = [LAYERS, PHENOMENA, choice, Option("model.max_pairs", "N", most), *FILTERS]
+    return Command(name, help, LANGUAGE_MODEL, PAIRS, options)

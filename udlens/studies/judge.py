@@ -1,7 +1,16 @@
 """Which sentence of each minimal pair a language model prefers."""
 
 from udlens._util.measure import OF_INTERVAL, Measure, count, share
-from udlens.studies.entry import FILTERS, LANGUAGE_MODEL, PAIRS, Command, Entry, Option, Plot
+from udlens.studies.entry import (
+    FILTERS,
+    LANGUAGE_MODEL,
+    PAIRS,
+    PHENOMENA,
+    Command,
+    Entry,
+    Option,
+    Plot,
+)
 
 _FIGURES = "udlens.figures.judgements"
 
@@ -19,7 +28,7 @@ JUDGE = Entry(
         LANGUAGE_MODEL,
         PAIRS,
         [
-            Option("data.phenomena", "NAME", "such as nsubj_Number (default: all)", several=True),
+            PHENOMENA._replace(key="data.phenomena"),
             *FILTERS,
             Option("data.max_pairs", "N", "a random sample of each phenomenon (default: all)"),
             Option("data.layers", "N", "also judge these, or all, by the logit lens", several=True),

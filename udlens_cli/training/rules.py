@@ -235,7 +235,8 @@ def _of_the_parser(cli: "UdlensCLI") -> Iterator[Rule]:
 
 
 def _of_studies(cli: "UdlensCLI") -> Iterator[Rule]:
-    data, entry = cli.settings["data"], STUDIES.get(cli.request.task)
+    data, model = cli.settings["data"], cli.settings.get("model", {})
+    entry = STUDIES.get(cli.request.task)
     batched = cli.request.has_weights
     yield Rule("data", "num_workers", "a study has no batches to prepare", lambda: not batched)
     yield Rule(
@@ -254,7 +255,13 @@ def _of_studies(cli: "UdlensCLI") -> Iterator[Rule]:
         "data",
         "treebank",
         "beside files of pairs it only ranks units, and --model.silenced is empty",
-        lambda: data.get("pairs") and not cli.settings["model"]["silenced"],
+        lambda: data.get("pairs") and "silenced" in model and not model["silenced"],
+    )
+    yield Rule(
+        "data",
+        "treebank",
+        "beside files of pairs it only describes heads and neurons, and --model.levels has neither",
+        lambda: data.get("pairs") and {*(model.get("levels") or ())} == {"edges"},
     )
     for options, why, holds, switch in entry.idle if entry else ():
         section = switch.partition(".")[0]

@@ -96,7 +96,7 @@ def _start(cli: UdlensCLI, first_process: bool) -> int:
 def _print_summary(cli: UdlensCLI) -> None:
     everything = not cli.request.has_weights
     shown = {
-        key: f"{value:.4f}" if isinstance(value, float) else value
+        key: f"{value:z.4f}" if isinstance(value, float) else value
         for key, value in cli.reporter.folder.summary.items()
         if everything or key.partition("/")[2] in cli.model.score_names or measure(key).headline
     }

@@ -78,5 +78,7 @@ def run_command(command: Command, task: str, arguments: list[str]) -> int:
         parser.error(f"--{min(twice)} is given in two ways; leave it out")
     if not {"config", *(option.key for option in command.data)} & {*given, *typed}:
         parser.error("give " + " or ".join(f"{_flag(o)} {o.metavar}" for o in command.data))
-    spelled = [f"--config={task}", *options, *(f"--{key}={value}" for key, value in given.items())]
+    own = [f"--{key}={value}" for key, value in given.items()]
+    # They override a config. Otherwise they come first, so that an option they idle is refused.
+    spelled = [f"--config={task}", *([*options, *own] if "config" in typed else [*own, *options])]
     return start("fit", spelled, [command.name, *arguments])
