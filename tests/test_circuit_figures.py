@@ -23,7 +23,7 @@ def node(kind, layer, index, rank, **scores):
 def edge(rank, source, kind, layer, heads=None):
     row = dict(zip(("from_kind", "from_layer", "from_index"), source, strict=True))
     row |= {"to_kind": kind, "to_layer": layer, "to_heads": heads}
-    return row | {"phenomenon": "p", "rank": rank, "score": 1 / rank}
+    return row | {"phenomenon": "p", "rank": rank, "score": 1 / rank, "in_circuit": int(rank < 9)}
 
 
 NODES = [
@@ -56,6 +56,30 @@ def test_a_node_of_the_circuit_stands_in_each_role_with_a_real_share():
     assert {"−0.50", "+4.00"} <= {*texts(circuit_figure(NODES))}
 
 
+@pytest.mark.parametrize(
+    ("searched", "bands"),
+    [("1 3 5 6", {"2": False, "4": False, "5": True}), (6.0, {"2": False, "4–5": False})],
+)
+def test_the_figure_names_its_model_and_the_layers_that_were_not_searched(searched, bands):
+    rows = [row | {"model": "gpt2", "searched": searched} for row in NODES]
+    assert bands.items() <= {band.name: band.searched for band in Panel(rows, []).bands}.items()
+    assert {"gpt2: p", "not searched"} <= {*texts(circuit_figure(rows))}
+    assert "not searched" not in texts(circuit_figure(NODES))
+
+
+@pytest.mark.parametrize(
+    ("low", "said"),
+    [
+        (0.88, "On 40 other pairs, the circuit alone keeps 93% of the effect (95% interval 88% to"),
+        (math.nan, "It is not shown to be faithful"),
+    ],
+)
+def test_the_figure_says_how_faithful_its_circuit_is(low, said):
+    rows = made_up.circuit_tables([{"phenomenon": "p"}], size=4)["faithfulness"]
+    rows = [row | {"faithfulness_low": low} for row in rows]
+    assert said in " ".join(texts(circuit_figure(NODES, [], rows)))
+
+
 @pytest.mark.parametrize(("exact", "shown"), [(1.1, "+2.00"), (0.9, "+2.00†"), (-3, "+2.00†")])
 def test_a_score_that_the_exact_effect_refutes_is_marked(exact, shown):
     rows = [row | {"exact": exact} for row in node("head", 6, 10, 1, prediction=2.0)]
@@ -65,6 +89,14 @@ def test_a_score_that_the_exact_effect_refutes_is_marked(exact, shown):
 def test_an_arrow_has_the_exact_effect_where_that_was_measured():
     edges = [edge(1, ("mlp", 1, 0), "mlp", 3) | {"exact": 0.1}, edge(2, ("mlp", 3, 0), "logits", 6)]
     assert [arrow.score for arrow in Panel(NODES, edges).arrows] == [0.5, 0.1]
+
+
+def test_no_arrow_stands_for_an_edge_with_no_effect_or_outside_the_circuit():
+    edges = [
+        edge(1, ("mlp", 1, 0), "mlp", 3) | {"exact": 0.01},
+        edge(9, ("mlp", 3, 0), "logits", 6),
+    ]
+    assert Panel(NODES, edges).arrows == []
 
 
 def test_only_a_key_or_a_value_crosses_from_one_role_to_another():
@@ -93,7 +125,7 @@ def test_only_a_key_or_a_value_crosses_from_one_role_to_another():
 def test_no_labels_overlap_and_the_figure_fits_a_column(depth, size, masked):
     names = [{"language": made_up.TAMIL, "phenomenon": made_up.HOSTILE}]
     tables = made_up.circuit_tables(names, depth, size, masked)
-    figure = circuit_figure(tables["circuit"], tables["top_edges"])
+    figure = circuit_figure(tables["circuit"], tables["top_edges"], tables["faithfulness"])
     renderer = FigureCanvasAgg(figure).get_renderer()
     labels = [
         (t.get_text(), t.get_window_extent(renderer).padded(-2)) for t in figure.axes[0].texts
@@ -117,8 +149,28 @@ def test_a_line_has_its_interval_even_below_0_and_its_circuit_is_ringed():
 def test_a_circuit_is_listed_under_where_it_was_measured():
     rows = made_up.circuit_tables([{"phenomenon": "a"}, {"phenomenon": "b"}])["overlap"]
     chart = overlap_chart("b", [row for row in rows if row["phenomenon"] == "b"])
-    circuits, chance, _ = ({chart.y.names[p.y]: p.x for p in s.points} for s in chart.series)
+    circuits, chance, _ = ({chart.y.names[round(p.y)]: p.x for p in s.points} for s in chart.series)
     assert (circuits, chance) == ({"a": 0.6, "its own": 0.93}, {"a": 0.2, "its own": 0.2})
+
+
+def test_shares_of_an_effect_within_chance_are_not_drawn():
+    tables = made_up.circuit_tables([{"phenomenon": "a"}, {"phenomenon": "b"}])
+    curve, overlap = (
+        [row | {"faithfulness_low": math.nan} for row in tables[name] if row["phenomenon"] == "a"]
+        for name in ("faithfulness", "overlap")
+    )
+    for chart in (*faithfulness_charts("a", curve), overlap_chart("a", overlap)):
+        assert chart.title.startswith("No clear effect")
+        assert chart.series == []
+    assert estimates_figure(NODES) is None
+
+
+@pytest.mark.filterwarnings("error:constrained_layout")
+def test_long_names_leave_room_for_the_overlap():
+    rows = made_up.circuit_tables([{"phenomenon": name * 90} for name in "ab"])["overlap"]
+    figure = overlap_figure(rows)
+    figure.draw_without_rendering()
+    assert min(axis.bbox.width for axis in figure.axes) > 2 * figure.dpi
 
 
 @pytest.mark.parametrize(
@@ -126,11 +178,11 @@ def test_a_circuit_is_listed_under_where_it_was_measured():
     [
         (circuit_figure, ["circuit", "top_edges"], 2),
         (faithfulness_figure, ["faithfulness"], 6),
-        (estimates_figure, ["circuit"], 2),
+        (estimates_figure, ["circuit"], 1),
         (overlap_figure, ["overlap"], 2),
     ],
 )
-def test_an_experiment_with_no_figures_still_has_its_panels(draw, names, panels):
+def test_an_experiment_with_no_figures_leaves_the_others_drawn(draw, names, panels):
     tables = made_up.circuit_tables([{"phenomenon": "a"}, {"phenomenon": "b", "language": "x"}])
     frames = [pd.DataFrame(tables[name]) for name in names]
     for frame in frames:

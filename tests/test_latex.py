@@ -46,9 +46,11 @@ def test_a_circuits_tables_fit_an_article(tmp_path):
     tables = [table for title, table in found.items() if title.endswith("nsubj_Number")]
     tables = [table for table in tables if isinstance(table, Table)]
     assert len(tables) == 10
+    words = next(table for table in tables if table.columns[-1].name == "Top words")
+    words.rows = [[*words.rows[0][:-1], Cell("государственными " * 8)]] * 10
     body = "".join(rf"\noindent{latex.tabular(table)}\par" for table in tables)
-    typeset("pdflatex", paper(tmp_path, body))
-    assert re.findall(r"Overfull \\hbox.*", (tmp_path / "paper.log").read_text("latin-1")) == []
+    assert "nsubj:pass, before" in typeset("pdflatex", paper(tmp_path, body))
+    assert re.findall(r"Overfull \\[hv]box.*", (tmp_path / "paper.log").read_text("latin-1")) == []
 
 
 def test_right_to_left_words_run_from_right_to_left(tmp_path):

@@ -10,7 +10,8 @@ from test_report import blocks, column, said
 from callbacks.study import report_tables
 from callbacks.wandb_logger import without_text
 from udlens import load_runs
-from udlens.report.circuits import _finding
+from udlens.figures.usage import by_phenomenon
+from udlens.report.circuits import _finding, _overlap_finding, circuits_section
 from udlens.report.writing import sections
 from udlens.results import read_results
 from udlens.storage.runs import RunFolder
@@ -54,6 +55,22 @@ def test_a_finding_claims_only_what_its_intervals_show(changes, expected):
     row |= {"random": 0.2, "random_high": 0.3, "lost_random": 0.5}
     (text,) = _finding("m", "p", [row | changes, row | {"level": "edges"}])
     assert expected in text
+
+
+def test_a_finding_names_the_layers_searched_and_knows_when_no_p_can_be_small():
+    tables = made_up.circuit_tables([{"phenomenon": "a"}, {"phenomenon": "b"}])
+    (text,) = _finding("m", "a", tables["faithfulness"], [2, 5])
+    assert "heads and feed-forward blocks in layers 2 and 5. On 40 pairs" in text
+    for sets, expected in ((18, "18 random sets are too few"), (19, "in 2 of 2 cases")):
+        assert expected in _overlap_finding("m", by_phenomenon(tables["overlap"]), sets)[0]
+
+
+def test_each_pane_has_its_finding_which_tells_runs_of_one_model_apart(tmp_path):
+    for name in ("first", "second"):
+        made_up.circuit(tmp_path / name, "model", size=2)
+    section = circuits_section(read_results([tmp_path]).runs, None)
+    assert len({*section.findings}) == len(section.findings) == 6
+    assert section.panes[2].note.startswith("The circuit of model (run second) for French")
 
 
 def test_the_long_tables_are_never_read(run):

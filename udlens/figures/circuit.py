@@ -13,6 +13,7 @@ from matplotlib.patches import Polygon, Rectangle
 from udlens._util.tables import Rows
 from udlens.figures import circuit_layout as layout
 from udlens.figures.circuit_layout import BOX_HEIGHT, BOX_WIDTH, INPUTS, Arrow, Box, Panel
+from udlens.figures.faithfulness import with_clear_effect
 from udlens.figures.style import literal
 from udlens.figures.usage import by_phenomenon
 
@@ -24,23 +25,27 @@ _INK, _FAINT, _BAND = "#222222", "#555555", "#f2f2f2"
 _DASHES = (0, (2.5, 1.2))
 
 
-def circuit_figure(circuit_rows: Rows, top_edge_rows: Rows = (), *, subject: str = "") -> Figure:
-    """Show each circuit by layer and role, from `tables/circuit.csv` and `tables/top_edges.csv`.
+def circuit_figure(
+    circuit_rows: Rows, top_edge_rows: Rows = (), faithfulness_rows: Rows = (), *, subject: str = ""
+) -> Figure:
+    """Show each circuit by layer and role, from the tables that the arguments name.
 
     A panel is 3.4 inches wide. Of a circuit that would not fit on a page, it shows the top nodes.
 
     Args:
-        subject: What each title names first, such as the model.
+        subject: What each title names first. Unset: the model.
     """
-    edges = by_phenomenon(top_edge_rows)
+    edges, measured = by_phenomenon(top_edge_rows), by_phenomenon(faithfulness_rows)
     panels = {
-        f"{subject}: {name}" if subject else name: Panel(rows, edges.get(name, ()))
-        for name, rows in by_phenomenon(circuit_rows).items()
+        name: Panel(rows, edges.get(name, ())) for name, rows in by_phenomenon(circuit_rows).items()
     }
+    subject = subject or circuit_rows[0].get("model", "")
     scores = [abs(box.score or 0) for panel in panels.values() for box in panel.boxes]
     largest = max(scores, default=0) or 1.0
-    titles = [_wrapped(title, 44) for title in panels]
-    notes = [wrap(_note(panel), 76) for panel in panels.values()]
+    titles = [
+        wrap(literal(f"{subject}: {name}" if subject else name, 176)[0], 44) for name in panels
+    ]
+    notes = [wrap(_note(panel, measured.get(name, ())), 72) for name, panel in panels.items()]
     above = 18 + 10 * max(map(len, titles))
     below = _KEY_HEIGHT + 4 + _LINE * max(map(len, notes))
     height = above + max(panel.height for panel in panels.values()) + below
@@ -58,25 +63,34 @@ def circuit_figure(circuit_rows: Rows, top_edge_rows: Rows = (), *, subject: str
         _draw_arrows(axis, panel)
         for box in panel.boxes:
             _draw_box(axis, box, largest)
-        _draw_key(axis, largest)
+        if panel.boxes:
+            _draw_key(axis, largest)
         for line, text in enumerate(notes[number]):
             _write(axis, 3 - _MARGIN, -_KEY_HEIGHT - 4 - _LINE * line, text, 6, _FAINT, ha="left")
     return figure
 
 
-def _wrapped(text: str, width: int) -> list[str]:
-    return wrap(literal(text, 3 * width)[0], width) or [""]
+def _verdict(measured: Rows) -> str:
+    chosen = [row for row in measured if row["level"] == "nodes" and row["chosen"]]
+    if not (clear := with_clear_effect(chosen)):
+        return " It is not shown to be faithful on other pairs." if chosen else ""
+    return (
+        " On {pairs:,.0f} other pairs, the circuit alone keeps {faithfulness:z.0%} of the effect "
+        "(95% interval {faithfulness_low:z.0%} to {faithfulness_high:z.0%}), and random sets "
+        "{random:z.0%}."
+    ).format_map(clear[0])
 
 
-def _note(panel: Panel) -> str:
+def _note(panel: Panel, measured: Rows) -> str:
     if not panel.size:
         return "No circuit was found, since patching all nodes has no clear effect."
     part = "All" if panel.shown == panel.size else f"Only the top {panel.shown} of the"
-    nodes = f"{part} {panel.size} nodes of the circuit, each"
+    nodes = f"{part} {panel.size} nodes" if panel.size > 1 else "The one node"
     note = (
-        f"{nodes if panel.size > 1 else 'The one node of the circuit,'} in the roles that have at "
-        "least a fifth of its score. A score estimates how far the margin for the right form "
-        "falls when the node is patched there. Layers (L) count from 1, heads (H) from 0."
+        f"{nodes} of the circuit.{_verdict(measured)} A score estimates how far the margin for the "
+        "right form falls when a node, at those words, gets its output from a sentence with the "
+        "controller changed. A node stands wherever it has a fifth of its score. Layers (L) count "
+        "from 1, heads (H) from 0."
     )
     if any(box.overrated for box in panel.boxes):
         note += " A dagger (†) marks a node whose exact effect is under half of its score."
@@ -88,11 +102,12 @@ def _note(panel: Panel) -> str:
     if panel.arrows:
         scores = [abs(arrow.score) for arrow in panel.arrows]
         note += (
-            f" Arrows are {panel.edges} strong edges, over all positions, with effects from "
-            f"{min(scores):.2f} (thin) to {max(scores):.2f} nats. They enter a head by its query "
-            "(Q), key (K) or value (V)."
+            f" Arrows are top edges, over all words, from {min(scores):.2f} (thin) to "
+            f"{max(scores):.2f} nats. Q, K and V are a head's query, key and value."
         )
-    return note + " Dashes mark a negative score."
+    if any(arrow.score < 0 for arrow in panel.arrows):
+        note += " Dashed ones are negative."
+    return note
 
 
 def _write(
@@ -105,11 +120,13 @@ def _write(
 
 
 def _draw_frame(axis: Axes, panel: Panel) -> None:
-    for number, (name, bottom, top) in enumerate(band for band in panel.bands if band.name):
+    for number, (name, bottom, top, searched) in enumerate(panel.bands):
         if number % 2 == 0:
             band = Rectangle((0, bottom), _INSIDE, top - bottom, facecolor=_BAND, clip_on=False)
             axis.add_patch(band)
         _write(axis, -3, (bottom + top) / 2, name, 6.5 if len(name) < 6 else 5, ha="right")
+        if not searched:
+            _write(axis, 3, (bottom + top) / 2, "not searched", 5, _FAINT, ha="left")
     _write(axis, -3, panel.height + 6, "layer", 6.5, _FAINT, ha="right")
     for role, (left, right) in panel.columns.items():
         _write(axis, (left + right) / 2, panel.height + 6, role, 6.5)

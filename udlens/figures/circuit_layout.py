@@ -19,7 +19,8 @@ BOX_WIDTH, BOX_HEIGHT, PITCH, SLOTS = 31.0, 17.0, 36.0, 6
 INPUTS = {"query": ("Q", -10.0), "key": ("K", 0.0), "value": ("V", 10.0)}
 LETTER_HEIGHT = 7.0
 _ROLES = ("controller", "between", "prediction", "elsewhere")
-_REAL_SHARE = 0.2
+#: Of a node's score for one of its roles, and of the largest box's for an edge.
+_REAL_SHARE, _REAL_EDGE = 0.2, 0.01
 _GAP, _ARROW_ROOM, _STRIP = 5.0, 11.0, 9.0
 _MOST_NODES, _MOST_EDGES, _MOST_HEIGHT = 40, 15, 490.0
 _BENDS = (0, 15, -15, 30, -30, 50, -50, 75, -75, 105, -105)
@@ -55,27 +56,28 @@ class Band(NamedTuple):
     name: str
     bottom: float
     top: float
-
-
-def node_name(kind: str, layer: float, index: float | None = None) -> str:
-    """Never a bare 6.10, which would be read with layers that count from 0."""
-    if kind in ("embedding", "logits"):
-        return kind
-    if kind == "mlp":
-        return f"MLP {layer:.0f}"
-    return f"L{layer:.0f} {kind[0].upper()}{index:.0f}"
+    searched: bool
 
 
 def name_of(row: Row, prefix: str = "") -> str:
-    return node_name(row[f"{prefix}kind"], row.get(f"{prefix}layer", 0), row.get(f"{prefix}index"))
+    """Never a bare 6.10, which would be read with layers that count from 0."""
+    kind, layer, index = (row.get(prefix + key, 0) for key in ("kind", "layer", "index"))
+    if kind in ("embedding", "logits"):
+        return kind
+    return f"MLP {layer:.0f}" if kind == "mlp" else f"L{layer:.0f} {kind[0].upper()}{index:.0f}"
 
 
-def readers(edge: Row) -> list[str]:
+def numbers_in(cell: object) -> list[int]:
+    """Of a cell such as `0 1 2`. One number alone may have been read as a float."""
+    return [int(float(number)) for number in str(cell).split()]
+
+
+def _readers(edge: Row) -> list[str]:
     """The nodes that an edge feeds. Several heads may share a key or a value."""
     if edge["to_kind"] not in INPUTS:
         return [name_of(edge, "to_")]
-    heads = str(edge["to_heads"]).split()
-    return [node_name("head", edge["to_layer"], float(head)) for head in heads]
+    heads = numbers_in(edge["to_heads"])
+    return [name_of({"kind": "head", "layer": edge["to_layer"], "index": head}) for head in heads]
 
 
 class Panel:
@@ -83,6 +85,7 @@ class Panel:
 
     def __init__(self, rows: Rows, edges: Rows) -> None:
         self.depth, self.same_position = int(rows[0]["depth"]), rows[0].get("same_position", 0)
+        self.searched = numbers_in(rows[0].get("searched", "")) or range(1, self.depth + 1)
         chosen = sorted((row for row in rows if row["in_circuit"]), key=lambda row: row["rank"])
         nodes = [_boxes(name, own) for name, own in grouped(chosen, name_of).items()]
         self.size = len(nodes)
@@ -94,14 +97,16 @@ class Panel:
                 break
 
     def _join(self, edges: Rows) -> None:
-        """The strongest edges between these boxes, the embedding and the logits."""
+        """The top of the circuit of edges, between these boxes, the embedding and the logits."""
         ends = [Box("embedding", role, 0) for role in ("controller", "prediction")]
         ends.append(Box("logits", "prediction", self.depth + 1))
         named = grouped([*self.boxes, *ends], lambda box: box.name)
         known = [e | {"score": e["exact"]} if is_number(e.get("exact")) else e for e in edges]
-        ranked = sorted((e for e in known if is_number(e["score"])), key=lambda e: -abs(e["score"]))
+        least = _REAL_EDGE * max((abs(box.score or 0) for box in self.boxes), default=math.inf)
+        real = [e for e in known if e.get("in_circuit") and abs(e.get("score", 0)) > least]
+        ranked = sorted(real, key=lambda edge: -abs(edge["score"]))
         drawn = [arrows for edge in ranked if (arrows := _arrows(edge, named))][:_MOST_EDGES]
-        self.edges, self.arrows = len(drawn), [arrow for arrows in drawn for arrow in arrows]
+        self.arrows = [arrow for arrows in drawn for arrow in arrows]
         self.boxes += [end for end in ends if any(end in arrow[:2] for arrow in self.arrows)]
 
     def _place(self) -> None:
@@ -115,13 +120,15 @@ class Panel:
         self.bands: list[Band] = []
         self.height, filled = 0.0, {box.layer for box in self.boxes}
         layers = sorted({*range(1, self.depth + 1), *filled})
-        for _, (first, *others) in groupby(layers, lambda layer: layer in filled and layer + 1):
+        stretches = groupby(layers, lambda n: (n if n in filled else None, n in self.searched))
+        for (_, searched), (first, *others) in stretches:
             bottom = self.height
             for tier in ((first, False), (first, True)):
                 self._stack(cells.get(tier, {}), widths)
             self.height += 0 if first in filled else _STRIP
             name = f"{first}–{others[-1]}" if others else str(first)
-            self.bands.append(Band(name if 0 < first <= self.depth else "", bottom, self.height))
+            if 0 < first <= self.depth:
+                self.bands.append(Band(name, bottom, self.height, searched))
 
     def _stack(self, cells: dict[str, list[Box]], widths: dict[str, int]) -> None:
         for number in reversed(range(_lines(cells, widths))):  # the strongest on top
@@ -185,7 +192,7 @@ def _arrows(edge: Row, named: dict[str, list[Box]]) -> list[Arrow]:
     sources, moves = named.get(name_of(edge, "from_"), []), edge["to_kind"] in ("key", "value")
     before = [box for box in sources if moves and box.role != "prediction"]
     arrows = []
-    for reader in readers(edge):
+    for reader in _readers(edge):
         ways = [
             Arrow(source, target, edge["to_kind"], edge["score"])
             for target in named.get(reader, ())

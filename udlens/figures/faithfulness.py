@@ -6,10 +6,10 @@ from matplotlib.figure import Figure
 
 from udlens._util.measure import Measure
 from udlens._util.tables import Row, Rows, grouped
-from udlens.figures.chart import INTERVAL_OVER, Axis, Chart, Point, Series, Style
+from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.circuit_layout import name_of
-from udlens.figures.readings import Reading, series_of
-from udlens.figures.style import BLUE, GREY, ORANGE
+from udlens.figures.readings import Reading, dots_chart, series_of
+from udlens.figures.style import BLUE, GREY, ORANGE, literal
 from udlens.figures.usage import by_phenomenon, plot_wrapped
 from udlens.results.measures import measure
 from udlens.results.run import is_number
@@ -45,19 +45,26 @@ _SERVING = {
 _ACROSS = 3
 
 
+def with_clear_effect(rows: Rows) -> list[Row]:
+    """Where the whole effect is within chance, a share of it means nothing, and has no interval."""
+    return [row for row in rows if is_number(row.get("faithfulness_low"))]
+
+
 def faithfulness_charts(name: str, rows: Rows) -> list[Chart]:
     """For one experiment, a chart for each level."""
     charts = []
     for level, own in grouped(rows, lambda row: row["level"]).items():
-        sized = sorted((row for row in own if row["size"]), key=lambda row: row["size"])
+        sized = sorted(with_clear_effect(own), key=lambda row: row["size"])
         readings = [Reading("", [], [row]) for row in sized]
         lines = [series_of(readings, "size", key, style) for key, style in _LINES.items()]
-        title = f"{name}: no circuit of {level}"
-        for chosen in (row for row in own if row["chosen"]):
-            title = f"{name}: {chosen['size']:,.0f} of {chosen['total']:,.0f} {level}"
+        title = f"No circuit of {level}" if sized else f"No clear effect of {level}"
+        for chosen in (row for row in sized if row["chosen"]):
+            title = f"{chosen['size']:,.0f} of {chosen['total']:,.0f} {level}"
             lines[0].points = [replace(p, ringed=p.x == chosen["size"]) for p in lines[0].points]
         size = Axis(Measure(f"{level.capitalize()} in the set", digits=0), "log")
-        charts.append(Chart(title, size, Axis(_SHARE), lines, {"the whole effect": 1}))
+        title += f" for {name}"
+        whole = {"the whole effect": 1.0} if sized else {}
+        charts.append(Chart(title, size, Axis(_SHARE), lines, whole))
     return charts
 
 
@@ -80,13 +87,18 @@ def estimates_chart(name: str, rows: Rows) -> Chart:
     ends = [Point(value, value) for value in exact[:1] + exact[-1:]]
     equal = Series(ends, Style("a perfect estimate", GREY), "trace")
     estimate = Axis(Measure("Estimated effect", "nats"))
-    return Chart(f"{name}: the top {len(measured)} nodes", estimate, Axis(EXACT), [*dots, equal])
+    title = f"The top {len(measured)} nodes for {name}"
+    return Chart(title, estimate, Axis(EXACT), [*dots, equal])
 
 
-def estimates_figure(circuit_rows: Rows) -> Figure:
-    """Show the top nodes' exact effects against both estimates, from `tables/circuit.csv`."""
+def estimates_figure(circuit_rows: Rows) -> Figure | None:
+    """Show the top nodes' exact effects against both estimates, from `tables/circuit.csv`.
+
+    There is no figure if no node was measured exactly.
+    """
     charts = [estimates_chart(name, own) for name, own in by_phenomenon(circuit_rows).items()]
-    return plot_wrapped(charts, min(_ACROSS, len(charts)), bands=False)
+    charts = [chart for chart in charts if chart.series]
+    return plot_wrapped(charts, min(_ACROSS, len(charts)), bands=False) if charts else None
 
 
 def by_circuit(rows: Rows) -> dict[str, Row]:
@@ -99,23 +111,24 @@ def by_circuit(rows: Rows) -> dict[str, Row]:
 
 def overlap_chart(name: str, rows: Rows) -> Chart:
     """A line for each circuit, on which it stands beside its random sets."""
-    circuits = by_circuit(rows)
-    readings = [Reading("", [], [row]) for row in circuits.values()]
-    series = []
-    for key, style in _SERVING.items():
-        dots = [
-            Point(value, line, x_interval=reading.interval(key))
-            for line, reading in enumerate(readings)
-            if (value := reading.mean(key)) is not None
-        ]
-        series.append(Series(dots, style, "dots", spread=INTERVAL_OVER + "sentences"))
-    names = Axis.counting("Circuit", ["its own" if other == name else other for other in circuits])
-    kept, ends = Axis(measure("circuit/faithfulness")), {"no effect": 0.0, "the whole": 1.0}
-    return Chart(f"Measured on {name}", kept, names, series, ends)
+    circuits = by_circuit(with_clear_effect(rows))
+    readings = {
+        style: {
+            "its own" if other == name else other: Reading(
+                "", [], [row if key == "faithfulness" else {"faithfulness": row.get(key)}]
+            )
+            for other, row in circuits.items()
+        }
+        for key, style in _SERVING.items()
+    }
+    title = f"Circuits measured on {name}" if circuits else f"No clear effect for {name}"
+    chart = dots_chart(title, Axis(measure("circuit/faithfulness")), "faithfulness", readings)
+    return replace(chart, levels={"no effect": 0.0, "the whole": 1.0} if circuits else {})
 
 
 def overlap_figure(rows: Rows) -> Figure:
     """Show how each circuit serves each experiment, beside chance, from `tables/overlap.csv`."""
     charts = [overlap_chart(name, own) for name, own in by_phenomenon(rows).items()]
-    size = 5.0, 1.9 + 0.25 * len(charts)
+    longest = max((len(literal(name)[0]) for c in charts for name in c.y.names), default=0)
+    size = 4.2 + 0.085 * longest, 2.0 + 0.35 * len(charts)
     return plot_wrapped(charts, 2 if len(charts) < 5 else _ACROSS, size=size, bands=False)

@@ -77,8 +77,9 @@ def plot_wrapped(
 ) -> Figure:
     """For titles that begin with an experiment's name, and so may take several lines."""
     figure = plot(charts, columns, size, bands=bands, explained=explained)
-    for axis in figure.axes:
+    for axis, chart in zip(figure.axes, charts, strict=False):
         axis.title.set_text(fill(axis.get_title(), 50))
+        axis.axis(bool(chart.series or chart.levels))
     return figure
 
 

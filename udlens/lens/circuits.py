@@ -56,7 +56,8 @@ class CircuitResult(Computed):
         from udlens.figures.circuit import circuit_figure
 
         rows = self._rows("circuit", "it takes the level nodes")
-        return circuit_figure(rows, self.top_edges.to_dict("records"))
+        edges, measured = self.top_edges.to_dict("records"), self.faithfulness.to_dict("records")
+        return circuit_figure(rows, edges, measured)
 
     def plot_faithfulness(self) -> "Figure":
         """Against size, what a circuit keeps and what is lost without it, beside random sets."""
@@ -68,7 +69,9 @@ class CircuitResult(Computed):
         """The exact effects of the top nodes against their estimates."""
         from udlens.figures.faithfulness import estimates_figure
 
-        return estimates_figure(self._rows("circuit", "it takes the level nodes"))
+        if figure := estimates_figure(self._rows("circuit", "it takes the level nodes")):
+            return figure
+        raise UdlensError("there is nothing to draw: no node was measured exactly")
 
     def plot_overlap(self) -> "Figure":
         """How well each circuit serves each phenomenon and language, beside chance."""

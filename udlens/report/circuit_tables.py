@@ -3,14 +3,16 @@
 `of` names the model, its data and the experiment.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
-from udlens._util.measure import PERCENT, Measure, count
+from udlens._util.measure import Measure, count, share
 from udlens._util.tables import Row, Rows
-from udlens.figures.circuit_layout import INPUTS, name_of, readers
-from udlens.figures.faithfulness import EXACT, SCORE
+from udlens.figures.circuit_layout import INPUTS, name_of, numbers_in
+from udlens.figures.faithfulness import EXACT, SCORE, with_clear_effect
 from udlens.report.blocks import Table
 from udlens.report.cells import Column, Columns, counting, row_cells
+from udlens.results.comparison import setting_text
 from udlens.results.measures import P_VALUE, PDI, Q_VALUE
 
 _EDGES = 20
@@ -23,23 +25,29 @@ def _columns(**measures: Measure) -> dict[str, Column]:
 
 
 def _share(name: str, definition: str) -> Measure:
-    return Measure(name, PERCENT, definition, 1)
+    return replace(share(name, definition, None), digits=1)
 
 
 _EFFECTS: Columns = {**_columns(score=SCORE, exact=EXACT), "member": "In circuit"}
 _FAITHFULNESS = Column.of("circuit/faithfulness")
-_RANDOM = Column.of("circuit/random", "Random")
+_KEPT = {"faithfulness": _FAITHFULNESS, "random": Column.of("circuit/random")}
+_LOST = {"lost": Column.of("circuit/lost")} | _columns(
+    lost_random=Measure("Lost by chance", "", "What is lost for random sets of that size.")
+)
 _ATTENDING = {
-    "to_controller": Column(
-        "To controller",
-        _share("To controller", "The share of its attention at the prediction that goes there."),
+    **_columns(
+        to_controller=_share("To controller", "Its share of the attention at the prediction.")
     ),
     "follows": Column("Follows", width=11),
     **_columns(
         accuracy=_share("Found", "The arcs, or the words, at which it attends most in that way."),
-        baseline=_share("Offset", "Those that the best fixed offset finds, such as the next word."),
+        baseline=_share("By offset", "Those that a fixed offset finds at best, as the next word."),
     ),
 }
+_SERVING = {"size": counting("Nodes"), "faithfulness": _FAITHFULNESS} | _columns(
+    random=Measure("Random", "", "The mean faithfulness with random heads in place of its own."),
+    p_value=P_VALUE,
+)
 _AGREEING = _columns(
     measured=count("Measured", "How many of the top were patched one by one."),
     pearson=Measure("Pearson", "", "The correlation of the estimates with the exact effects."),
@@ -60,43 +68,34 @@ def _table(
     return Table.of(f"{title}: {of}", row_cells(rows, columns), caption, folded=folded)
 
 
-def _named(rows: Rows, kind: str) -> list[Row]:
-    return [_member(row) | {"name": name_of(row | {"kind": kind})} for row in rows]
-
-
-def _member(row: Row) -> Row:
-    return row | {"member": "yes" if row.get("in_circuit") else "no"}
+def _named(rows: Rows, name: Callable[[Row], str]) -> list[Row]:
+    return [r | {"name": name(r), "member": "yes" if r.get("in_circuit") else "no"} for r in rows]
 
 
 def faithfulness(of: str, rows: Rows) -> list[Table]:
     marked = [
         row | {"set": f"{row['size']:,.0f} {row['level']}" + ("*" if row["chosen"] else "")}
-        for row in rows
+        for row in with_clear_effect(rows)
     ]
-    kept = {"faithfulness": _FAITHFULNESS, "random": _RANDOM}
-    lost = {"lost": Column.of("circuit/lost"), "lost_random": Column.of("circuit/lost", "Random")}
     return [
         _table(title, of, marked, {"set": "Set", **columns}, "A star marks the circuit.", True)
-        for title, columns in (("Kept by each set", kept), ("Lost without each set", lost))
+        for title, columns in (("Kept by each set", _KEPT), ("Lost without each set", _LOST))
     ]
 
 
 def heads(of: str, rows: Rows) -> list[Table]:
-    named = _named(rows, "head")
+    named = _named(rows, lambda row: name_of(row | {"kind": "head"}))
     caption = (
         "The attention heads with the largest scores. L6 H10 would be head 10 of layer 6, where "
         "layers count from 1 and heads from 0. The role is where most of a head's score is."
     )
-    attending = [
-        row | {"follows": _relation(row)}
-        for row in named
-        if row.keys() & {"to_controller", "relation"}
-    ]
-    about = (
-        "Where each head attends, which does not show what the model uses it for. It follows a "
-        "relation only as far as it is ahead of the offset. “Before head” is the word from which "
-        "a decoder predicts the relation's head."
-    )
+    attending = [row | {"follows": _relation(row)} for row in named]
+    about = "Where each head attends, which does not show what the model uses it for."
+    if any(row["follows"] for row in attending):
+        about += (
+            " It follows a relation of the treebank only as far as it is ahead of the offset. "
+            "“Before head” is the word from which a decoder predicts the relation's head."
+        )
     return [
         _table("Top heads", of, named, {"name": "Head", "role": "Role", **_EFFECTS}, caption),
         _table("What they attend to", of, attending, {"name": "Head", **_ATTENDING}, about),
@@ -109,7 +108,7 @@ def _relation(row: Row) -> str:
 
 
 def neurons(of: str, rows: Rows) -> list[Table]:
-    named = _named(rows, "neuron")
+    named = _named(rows, lambda row: name_of(row | {"kind": "neuron"}))
     caption = (
         "The feed-forward units with the largest scores. L6 N10 would be neuron 10 of layer 6. "
         "The circuit is that of neurons, in which all attention heads keep running."
@@ -127,7 +126,8 @@ def neurons(of: str, rows: Rows) -> list[Table]:
     )
     about = (
         f"What each neuron tells about the label {targets} in the treebank, and the words on "
-        "which it is most active. It has a label only if its PDI beats chance."
+        "which it is most active. It has a label only if its PDI beats chance, and the side says "
+        "whether it is high or low on words with that label."
     )
     return [
         _table("Top neurons", of, named, {"name": "Neuron", "role": "Role", **_EFFECTS}, caption),
@@ -136,18 +136,17 @@ def neurons(of: str, rows: Rows) -> list[Table]:
 
 
 def edges(of: str, rows: Rows) -> Table:
-    named = [
-        _member(row) | {"name": _edge_name(row)}
-        for row in sorted(rows, key=lambda row: row["rank"])[:_EDGES]
-    ]
+    named = _named(sorted(rows, key=lambda row: row["rank"])[:_EDGES], _edge_name)
     columns: Columns = {"name": Column("Edge", width=12), **_EFFECTS}
     caption = "The edges with the largest scores, over all positions. The circuit is that of edges."
     return _table("Top edges", of, named, columns, caption)
 
 
 def _edge_name(edge: Row) -> str:
-    which = f" {edge['to_kind']}" if edge["to_kind"] in INPUTS else ""
-    return f"{name_of(edge, 'from_')} to {', '.join(readers(edge))}{which}"
+    if edge["to_kind"] not in INPUTS:
+        return f"{name_of(edge, 'from_')} to {name_of(edge, 'to_')}"
+    heads = setting_text(numbers_in(edge["to_heads"]))
+    return f"{name_of(edge, 'from_')} to L{edge['to_layer']:.0f} H{heads} {edge['to_kind']}"
 
 
 def estimates(of: str, rows: Rows) -> Table:
@@ -162,20 +161,14 @@ def estimates(of: str, rows: Rows) -> Table:
 def overlap(of: str, circuits: Mapping[str, Row]) -> list[Table]:
     rows = [row | {"name": name} for name, row in circuits.items()]
     name = Column("Circuit", width=9)
-    serving: Columns = {
-        "name": name,
-        "size": counting("Nodes"),
-        "faithfulness": _FAITHFULNESS,
-        "random": _RANDOM,
-        **_columns(p_value=P_VALUE),
-    }
     caption = (
         "Each circuit on this experiment's pairs, against its feed-forward blocks with random "
         "heads. No p is corrected for the number of circuits."
     )
+    serving: Columns = {"name": name, **_SERVING}
     sharing = [row for row in rows if "shared_heads" in row]
     about = "How many heads the other circuits have in common with this one."
     return [
-        _table("Circuits measured here", of, rows, serving, caption),
+        _table("Circuits measured here", of, with_clear_effect(rows), serving, caption),
         _table("Shared heads", of, sharing, {"name": name, **_SHARING}, about),
     ]

@@ -1,5 +1,6 @@
 """Runs of the `circuit` recipe: a pane for each experiment, and what it found in a sentence."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from udlens._util.tables import Row, Rows
@@ -9,13 +10,14 @@ from udlens.figures.faithfulness import (
     estimates_chart,
     faithfulness_charts,
     overlap_chart,
+    with_clear_effect,
 )
 from udlens.figures.usage import by_phenomenon
 from udlens.figures.vector import figure_svg
 from udlens.report import circuit_tables as tables
 from udlens.report.blocks import Block, Drawing, Figure, Pane, Section
 from udlens.report.detail import Detail
-from udlens.report.experiments import MINED
+from udlens.report.experiments import MINED, listed
 from udlens.results import Run
 from udlens.results.across import model_names
 from udlens.results.run import is_number
@@ -36,18 +38,23 @@ _TABLES = {
 
 def circuits_section(runs: Sequence[Run], _: Detail) -> Section:
     panes, findings, models = [], [], model_names(runs)
-    for run in (run for run in runs if run.task == "circuit"):
+    runs = [run for run in runs if run.task == "circuit"]
+    alike = Counter((models[run], run.treebank) for run in runs)
+    for run in runs:
         read = {
             table: by_phenomenon(run.table(table, numbers, ["phenomenon", *texts]))
             for table, (numbers, texts) in _TABLES.items()
         }
         subject = f"{models[run]} on {run.treebank.removeprefix(MINED)}"
-        said = []
+        model = models[run] + (f" (run {run.name})" if alike[models[run], run.treebank] > 1 else "")
+        layers, said = run.options.get("data.layers"), []
         for name in read["faithfulness"] | read["circuit"]:
             own = {table: rows.get(name, []) for table, rows in read.items()}
-            panes.append(Pane(f"{run.name}: {name}", _blocks(subject, name, own), run=run.name))
-            said += _finding(models[run], name, own["faithfulness"])
-        said[1:1] = _overlap_finding(models[run], read["overlap"])
+            found = _finding(model, name, own["faithfulness"], layers)
+            note = "".join(text[0].upper() + text[1:] for text in found)
+            panes.append(Pane(f"{run.name}: {name}", _blocks(subject, name, own), note, run.name))
+            said += found
+        said[1:1] = _overlap_finding(model, read["overlap"], run.options.get("model.random_sets"))
         findings += [f"On {run.treebank}, {text}" for text in said]
     intro = (
         "Which parts of a model carry a feature from the controller to the word that must agree "
@@ -64,8 +71,8 @@ def _blocks(subject: str, name: str, own: Mapping[str, Rows]) -> list[Block]:
     faithfulness = (
         f"On {pairs:,.0f} minimal pairs that did not choose the sets. A set is the top of a level. "
         "It keeps what is left of the effect when all else at its level is patched. What is lost "
-        "goes when the set alone is patched. Both can pass 1. They mean little where they have no "
-        "bars, since the effect is then within chance."
+        "goes when the set alone is patched. Both can pass 1. A level whose whole effect is within "
+        "chance has no chart."
     )
     estimates = (
         "Each node is scored by two estimates, and the top ones are then patched one by one. The "
@@ -77,7 +84,7 @@ def _blocks(subject: str, name: str, own: Mapping[str, Rows]) -> list[Block]:
         "heads serve here only as far as it is ahead of those sets."
     )
     return [
-        *_drawing(subject, name, own["circuit"], own["top_edges"]),
+        *_drawing(subject, name, own),
         Figure(
             "Faithfulness", faithfulness_charts(name, own["faithfulness"]), faithfulness, subject
         ),
@@ -92,24 +99,27 @@ def _blocks(subject: str, name: str, own: Mapping[str, Rows]) -> list[Block]:
     ]
 
 
-def _drawing(subject: str, name: str, nodes: Rows, edges: Rows) -> list[Drawing]:
-    if not nodes:
+def _drawing(subject: str, name: str, own: Mapping[str, Rows]) -> list[Drawing]:
+    if not own["circuit"]:
         return []
     caption = (
         "Read it from the bottom up. The nodes are attention heads and feed-forward blocks. Each "
         "stands in the role of the words at which its output matters."
     )
-    svg = figure_svg(circuit_figure(nodes, edges, subject=subject))
+    given = own["circuit"], own["top_edges"], own["faithfulness"]
+    svg = figure_svg(circuit_figure(*given, subject=subject))
     return [Drawing(f"The circuit of {subject}, {name}", svg, caption)]
 
 
-def _finding(model: str, name: str, rows: Rows) -> list[str]:
+def _finding(model: str, name: str, rows: Rows, layers: object = None) -> list[str]:
     """Of the first level, which is that of nodes if the run has it."""
     if not rows:
         return []
     level = rows[0]["level"]
     row = next((row for row in rows if row["chosen"] and row["level"] == level), {})
     parts = "heads and feed-forward blocks" if level == "nodes" else level
+    if isinstance(layers, list):
+        parts += f" in layer{'s' * (len(layers) > 1)} {listed(map(str, layers))}"
     if not _has(row, "faithfulness", "faithfulness_low", "faithfulness_high", "lost_random"):
         return [
             f"no circuit of {model} for {name} is shown to be faithful. On these pairs, patching "
@@ -131,13 +141,15 @@ def _has(row: Row, *keys: str) -> bool:
     return all(is_number(row.get(key)) for key in keys)
 
 
-def _overlap_finding(model: str, overlap: dict[str, list[Row]]) -> list[str]:
+def _overlap_finding(
+    model: str, overlap: dict[str, list[Row]], random_sets: int | None
+) -> list[str]:
     """It covers every pair of experiments, since the best of many would flatter."""
     rows = [
         row
         for name, own in overlap.items()
-        for other, row in by_circuit(own).items()
-        if other != name and _has(row, "faithfulness", "random", "p_value")
+        for other, row in by_circuit(with_clear_effect(own)).items()
+        if other != name and _has(row, "random", "p_value")
     ]
     if not rows:
         return []
@@ -147,8 +159,13 @@ def _overlap_finding(model: str, overlap: dict[str, list[Row]]) -> list[str]:
         return " to ".join(dict.fromkeys(f"{value:z.2f}" for value in (values[0], values[-1])))
 
     beating = sum(row["p_value"] <= ALPHA for row in rows)
+    verdict = (
+        f"Their own heads do better than those in {beating} of {len(rows)} cases (p ≤ {ALPHA}, "
+        "uncorrected)."
+    )
+    if random_sets and 1 / (random_sets + 1) > ALPHA:
+        verdict = f"{random_sets} random sets are too few to tell if their own heads do better."
     return [
         f"the circuits of {model} have a faithfulness of {span('faithfulness')} on each other's "
-        f"pairs, and {span('random')} with random heads in place of their own. Their own heads "
-        f"do better than those in {beating} of {len(rows)} cases (p ≤ {ALPHA}, uncorrected)."
+        f"pairs, and {span('random')} with random heads in place of their own. {verdict}"
     ]

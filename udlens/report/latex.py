@@ -39,6 +39,12 @@ _MACROS = r"""\providecommand{\udlenschar}[2]{\ifdefined\Umathcode#1\else{[U+#2]
 \providecommand{\udlensdir}[2]{\mbox{\ifcase#1 \beginL#2\endL\else\beginR#2\endR\fi}}\fi
 \ifdefined\textdirection\providecommand{\udlensdir}[2]{\mbox{\textdirection=#1 #2}}\fi
 \providecommand{\udlensdir}[2]{#2}%"""
+#: A wrapped cell has at most four lines, so that a table of them stays on its page.
+_WRAPPED = r"""\providecommand{\udlenscell}[2]{\parbox[t]{#1}{\raggedright\vbadness=10000
+\setbox0\vbox{\strut#2\strut}\ifdim\ht0>4\baselineskip
+\setbox2\vsplit0 to3\baselineskip\unvbox2\hbox{\strut\dots}\else\unvbox0\fi}}%"""
+#: Latin, Greek and Cyrillic without combining marks, between any two of which a line may break.
+_UNJOINED = "[!-~\u00a1-\u02ff\u0370-\u0482\u048a-\u052f]"
 #: Over each character's `_kind`: what runs in one direction, with its marks and all between.
 _SPANS = [re.compile(f"{kind}(?:[{kind}m ]*{kind})?m*") for kind in "LR"]
 _DOCUMENT = r"""\documentclass{article}
@@ -89,7 +95,7 @@ def _letter(character: str) -> str:
 
 def _breakable(text: str, ems: int) -> str:
     """A name too long for a line may break at a zero-width space after any of its characters."""
-    return re.sub(f"[!-~]{{{3 * ems // 2},}}", lambda name: "\u200b".join(name[0]), text)
+    return re.sub(f"{_UNJOINED}{{{3 * ems // 2},}}", lambda name: "\u200b".join(name[0]), text)
 
 
 def _cell(cell: Cell, column: Column) -> str:
@@ -98,7 +104,7 @@ def _cell(cell: Cell, column: Column) -> str:
         text = re.sub("(?<!e)-", "$-$", text)
     text = rf"\textbf{{{text}}}" if cell.strong else text
     if column.width:
-        text = rf"\parbox[t]{{{column.width}em}}{{\raggedright\strut {text}\strut}}"
+        text = rf"\udlenscell{{{column.width}em}}{{{text}}}"
     return f"{text} {column.bits(cell)}".strip()
 
 
@@ -110,7 +116,8 @@ def layout(table: Table) -> Layout:
         for number, column in enumerate(table.columns)
     ]
     about = f"% {escaped(table.title)}. {escaped(table.caption)}"
-    opening = "\n".join([about, _RULES + "%", _MACROS, r"\begin{tabular}{"])
+    wrapped = [_WRAPPED] if any(column.width for column in table.columns) else []
+    opening = "\n".join([about, _RULES + "%", _MACROS, *wrapped, r"\begin{tabular}{"])
     frame = opening, "}\n\\toprule\n", "\\midrule\n", "\\bottomrule\n\\end{tabular}%\n"
     alignments = "".join("r" if table.is_numeric(number) else "l" for number in range(len(columns)))
     return Layout(columns, headings, " & ", " \\\\\n", frame, alignments)

@@ -45,6 +45,7 @@ _MEANINGS = {
     "patching": "Giving a part of the model the output that it has on the counterfactual.",
     "faithfulness": "How much of the margin a set of parts brings back, when all others are "
     "patched. It is 0 with every part patched, and 1 with none.",
+    "effect": "How far the margin falls when all parts of one kind are patched.",
     "feed-forward block": "The part of a transformer's layer that works on each word by itself. "
     "It is also called the MLP.",
     "role": "Where a word stands: at the controller, at the prediction (the position from which "
@@ -90,6 +91,7 @@ _FORMS = {
     "circuit": "[Cc]ircuits?",
     "patching": "[Pp]atch(ing|ed)",
     "faithfulness": "[Ff]aithfulness",
+    "effect": "of the effect",
     "feed-forward block": "feed-forward blocks?",
     "level": "top of a level",
     "edge": "edges",

@@ -63,7 +63,7 @@ CIRCUIT = Entry(
             "udlens.figures.circuit:circuit_figure",
             ["circuit"],
             shows_words=False,
-            optional=["top_edges"],
+            optional=["top_edges", "faithfulness"],
         ),
         "faithfulness": Plot(
             f"{_FIGURES}:faithfulness_figure", ["faithfulness"], shows_words=False
