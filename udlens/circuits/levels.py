@@ -90,7 +90,7 @@ class Units(Level):
 
     def scorer(self, differences: Activations, roles: Tensor) -> Callable[[Backward], Tensor]:
         def summed(site: Site, gradient: Tensor) -> Tensor:
-            products = _by_node(site, differences[site] * gradient.to(roles.device)).sum(3)
+            products = _by_node(site, differences[site] * gradient.to(roles)).sum(3)
             return roles @ products.flatten(0, 1)
 
         def score(backward: Backward) -> Tensor:

@@ -79,7 +79,7 @@ class Patcher:
         score = self.level.scorer(differences, marked.float())
 
         def subtract(site: Site, own: Tensor) -> Tensor:
-            differences[site] = own.detach().to(roles.device).float() - others.pop(site)
+            differences[site] = own.detach().to(roles.device).float() - others.pop(site).float()
             return differences[site]
 
         def backward(step: int, gradients: Sites) -> Output:

@@ -140,8 +140,10 @@ def attention_exit(block: nn.Module, probe: Probe) -> list[nn.Module]:
     if convolves(block):  # which mixes them too
         return []
 
-    def moving_the_first(_: nn.Module, __: tuple, output: Tensor) -> Tensor:
+    def moving_the_first(_: nn.Module, __: tuple, output: object) -> Tensor | None:
         """A map that is all zeros, as in a pruned layer, would hand no change on."""
+        if not isinstance(output, Tensor):  # as a router's
+            return None
         moved = output.flatten(0, -2).clone()
         moved[0] += 1
         return moved.view(output.shape)

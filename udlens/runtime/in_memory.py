@@ -92,7 +92,8 @@ class InMemory(Transformer):
         try:
             for part in parts:
                 part.training = False
-            with torch.no_grad():
+            # A part that was compiled would pass by the hooks that it has not seen.
+            with torch.no_grad(), torch.compiler.set_stance("force_eager"):
                 yield
         finally:
             for part in unscaled:

@@ -76,6 +76,8 @@ def wiring_of(backbone: Backbone) -> list[Wiring]:
 
     sites = [Site("residual", layer) for layer in range(len(blocks) + 1)]
     with ExitStack() as hooks:
+        for exit in exits:  # heads that happen to write nothing would not show what reads them
+            hooks.enter_context(exit.register_forward_hook(in_this_thread(lambda *x: x[2] + 1)))
         for block, own in zip(blocks, calls, strict=True):
             for module in block.modules():
                 hooks.enter_context(
@@ -110,13 +112,12 @@ def _block_wiring(
     first = [m for m in norms if not away(calls[m][0], stream) and torch.equal(calls[m][1], fed)]
     if not first or not all(torch.equal(calls[module][0], fed) for module in maps):
         raise Unwired("its attention does not read the residual stream through a norm alone")
-    second, parallel = first[0], True
+    # Dropout is no norm, though what it passes on may be nearly all of the stream.
+    later = [m for m in norms if m is not first[0] and not torch.equal(*calls[m])]
     attended = stream + calls[exit][1].flatten().to(stream)
-    for module in (module for module in norms if module is not first[0]):
-        before, after = (away(calls[module][0], other) for other in (stream, attended))
-        if min(before, after) <= backbone.noise:
-            second, parallel = module, before < after
-            break
+    beside = [m for m in later if not away(calls[m][0], stream)]
+    after = [m for m in later if away(calls[m][0], attended) <= backbone.noise]
+    second, parallel = (beside or after or first)[0], bool(beside or not after)
     unit = calls[exit][0].shape[-1] // backbone.heads(layer)
     weights = {module: _weights(module, calls[module][0]) for module in (*maps, exit)}
     if any(len(weights[module]) % unit for module in maps):
