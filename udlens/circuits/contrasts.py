@@ -60,6 +60,15 @@ class Contrasts:
         """A number for each, which the variants of one sentence share."""
         return clusters_of([own.marks for own in self.members])
 
+    @property
+    def sentences(self) -> int:
+        return len({*self.clusters})
+
+    @property
+    def same_position(self) -> float:
+        """The share of them that are not `apart`."""
+        return float(np.mean([not own.apart for own in self.members]))
+
     @cached_property
     def _texts(self) -> list[Text]:
         return [text for own in self.members for text in own.case.texts]

@@ -61,7 +61,7 @@ def plan(
         left = LeftOut(list)
         contrasts = _contrasts(model, members, most, seed, left)
         parts = _parts(contrasts, most // 2)
-        if all(len({*part.clusters}) >= FEWEST for part in parts):
+        if all(part.sentences >= FEWEST for part in parts):
             feature = common_columns([own.case for own in contrasts]).get("feature", "")
             experiments.append(Experiment(names, feature, *parts))
         elif contrasts:
@@ -72,7 +72,8 @@ def plan(
         raise UdlensError(
             f"there are too few pairs for a circuit in {model.name}: {omitted.account()}. A "
             f"phenomenon takes {2 * FEWEST} sentences, each with a sentence_counterfactual of as "
-            "many pieces, in which the bad form would be right"
+            "many pieces, in which the bad form would be right. Pairs count as one sentence if "
+            "they share a pair_id, an item, a sent_id or all the text that the model reads"
         )
     omitted.warn(len(pairs))
     for experiment in experiments:
@@ -83,7 +84,7 @@ def plan(
 def _announce(made: Experiment) -> None:
     title, counts = title_of(made.names), (len(made.choosing), len(made.measuring))
     log.info("%s: %d pairs choose the circuit, and %d measure it", title, *counts)
-    if share := np.mean([not own.apart for own in made.members]):
+    if share := Contrasts(made.members).same_position:
         log.warning(
             "In %.0f%% of the pairs for %s, the controller is also the position that predicts. "
             "What happens there counts under the role prediction.",
@@ -116,7 +117,7 @@ def _contrasts(
         else:
             found.append(contrast)
     apart = [own for own in found if own.apart]
-    if len(apart) >= min(most, _ENOUGH):
+    if len(apart) >= min(most, _ENOUGH) and Contrasts(apart).sentences >= 2 * FEWEST:
         left[_ADJACENT] += [own.case.pair for own in found if not own.apart]
         found = apart
     by_value = grouped(found, lambda own: own.case.value).values()
@@ -125,12 +126,21 @@ def _contrasts(
 
 def _parts(contrasts: Sequence[Contrast], most: int) -> list[Contrasts]:
     """Two that share no mark. Each sentence joins the one that has fewer of its value."""
-    parts: list[list[Contrast]] = [[], []]
-    part_of, counts = dict[int, int](), Counter[tuple[int, str]]()
+    parts, sentences = (list[Contrast](), list[Contrast]()), (set[int](), set[int]())
+    counts = Counter[tuple[int, str]]()
+
+    def lacking(part: int) -> int:
+        return max(0, FEWEST - len(sentences[part]))
+
     for own, cluster in zip(contrasts, Contrasts(contrasts).clusters, strict=True):
-        needs = [(len(parts[i]) >= most, counts[i, own.case.value], len(parts[i])) for i in (0, 1)]
-        part = part_of.setdefault(cluster, needs.index(min(needs)))
-        if len(parts[part]) < most:
+        value = own.case.value
+        needs = [
+            (cluster not in sentences[i], not lacking(i), size >= most, counts[i, value], size)
+            for i, size in enumerate(map(len, parts))
+        ]
+        part = needs.index(min(needs))
+        sentences[part].add(cluster)
+        if len(parts[part]) + lacking(part) < most:  # a variant leaves room for those to come
             parts[part].append(own)
-            counts[part, own.case.value] += 1
+            counts[part, value] += 1
     return [*map(Contrasts, parts)]

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Literal, get_args
 
-from udlens._util.errors import UdlensError, require_at_least
+from udlens._util.errors import UdlensError
 
 LevelName = Literal["nodes", "neurons", "edges"]
 LEVELS: tuple[LevelName, ...] = get_args(LevelName)
@@ -23,7 +24,8 @@ class CircuitSettings:
         max_pairs: The most for each phenomenon. Half choose the circuit, and half measure it.
         steps: The inputs over which gradients are integrated. 1 is plain attribution patching.
         exact: How many of the top nodes of each level are patched one by one.
-        faithfulness: A circuit is the smallest set of top nodes that reaches this.
+        faithfulness: A circuit is the smallest set of top nodes that keeps this share of the
+            effect, and adds no more to it than it may lose.
         random_sets: Those with which a circuit is compared on another phenomenon or language.
     """
 
@@ -36,9 +38,10 @@ class CircuitSettings:
     random_sets: int = 20
 
     def __post_init__(self) -> None:
-        require_at_least(2 * FEWEST, max_pairs=self.max_pairs)
-        require_at_least(1, steps=self.steps, random_sets=self.random_sets)
-        require_at_least(0, exact=self.exact)
+        counts = {"max_pairs": 2 * FEWEST, "steps": 1, "exact": 0, "random_sets": 1}
+        for name, least in counts.items():
+            if not isinstance(given := getattr(self, name), Integral) or int(given) < least:
+                raise UdlensError(f"{name} is {given!r}; give a whole number of {least} or more")
         if not 0 < self.faithfulness <= 1:
             raise UdlensError(f"faithfulness is {self.faithfulness}; give over 0, and at most 1")
         if self.levels is not None and (not self.levels or {*self.levels} - {*LEVELS}):

@@ -79,11 +79,8 @@ class Circuits(Study[Job, Found]):
         self.jobs = [(i, name) for name in self.levels for i in range(len(self.experiments))]
 
     def _levels(self, layers: list[int]) -> dict[LevelName, Level]:
-        backbone, asked, levels = (
-            self.model.backbone,
-            self.settings.levels,
-            dict[LevelName, Level](),
-        )
+        backbone, asked = self.model.backbone, self.settings.levels
+        levels: dict[LevelName, Level] = {}
         for name in (name for name in LEVELS if name in (asked or LEVELS)):
             try:
                 levels[name] = (
@@ -116,16 +113,28 @@ class Circuits(Study[Job, Found]):
         size = circuit_size(choosing, order_of(scores), settings.faithfulness)
         ranking = self._ranking(job, scores, effects, size)
         curve, measured_on = curve_rows(measuring, ranking.order, size)
-        transfers = {}
-        if job[1] == "nodes" and size and self.experiments[1:]:
-            for number, other in enumerate(self.experiments):
-                unseen = Patcher(self.model, level, other.unseen_by(experiment), self.inputs.seed)
-                if len({*unseen.contrasts.clusters}) >= FEWEST:
-                    own = transfer_columns(unseen, ranking.circuit, settings.random_sets)
-                    transfers[number] = own
+        compared = job[1] == "nodes" and size and self.experiments[1:]
+        transfers = self._transfers(experiment, ranking) if compared else {}
         described = self._described(job[0], ranking, choosing)
         margins = np.hstack([chosen_on, measured_on])
         return Found(scores, effects, size, curve, margins, described, transfers)
+
+    def _transfers(self, source: Experiment, ranking: Ranking) -> dict[int, Row]:
+        found = {}
+        for number, other in enumerate(self.experiments):
+            if (unseen := other.unseen_by(source)).sentences >= FEWEST:
+                patcher = Patcher(self.model, ranking.level, unseen, self.inputs.seed)
+                found[number] = transfer_columns(
+                    patcher, ranking.circuit, self.settings.random_sets
+                )
+            else:
+                log.warning(
+                    "The circuit for %s is not measured on %s: too few of those pairs differ, in "
+                    "their text and their ids, from the ones that chose it.",
+                    title_of(source.names),
+                    title_of(other.names),
+                )
+        return found
 
     def _described(self, number: int, ranking: Ranking, patcher: Patcher) -> list[Row]:
         if ranking.level.name == "edges":

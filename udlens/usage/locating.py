@@ -112,7 +112,7 @@ def locate(pair: Pair, any_change: bool = False) -> Located:
     target = _target(pair, text, after_prefix(pair, pair.bad))
     other = after_prefix(pair, pair.counterfactual) if pair.counterfactual else text
     # A user's counterfactual may have either form at the target.
-    changes = [change for change in _changes(text, other) if not change.touches(target[:2])]
+    changes = [own for own in _changes(text, other, target[:2]) if not own.touches(target[:2])]
     if any_change and not changes:
         raise Unfit("the counterfactual changes nothing but the target")
     if any_change and not pair.about.get("controller"):
@@ -153,8 +153,8 @@ def _tokens(text: str) -> list[str]:
     return [text[start:end] for start, end in _words(text, "w+|x| +")]
 
 
-def _changes(text: str, other: str) -> list[Change]:
-    """What turns one text into the other, in whole words."""
+def _changes(text: str, other: str, breaks: Sequence[int] = ()) -> list[Change]:
+    """What turns one text into the other, in whole words. Neighbours join, but not at `breaks`."""
     if text == other:
         return []
     old, new = _tokens(text), _tokens(other)
@@ -170,7 +170,7 @@ def _changes(text: str, other: str) -> list[Change]:
     changes: list[Change] = []
     for i, j, k, m in blocks:
         change = Change(starts[first + i], starts[first + j], "".join(new[k:m]))
-        if changes and changes[-1].end == change.start:
+        if changes and changes[-1].end == change.start and change.start not in breaks:
             before = changes.pop()
             change = Change(before.start, change.end, before.text + change.text)
         changes.append(change)
