@@ -20,8 +20,10 @@ from udlens.circuits.overlap import shared_columns
 from udlens.circuits.patching import EVERYTHING, NOTHING, Patch, Patcher
 from udlens.circuits.planning import plan
 from udlens.lens import CircuitSettings, circuit
-from udlens.lens.given import contrast_inputs
-from udlens.runtime.wiring import Unwired
+from udlens.lens.given import contrast_inputs, given_pairs
+from udlens.runtime.sites import Site
+from udlens.runtime.wiring import Unwired, wiring_of
+from udlens.usage.locating import locate
 
 SMALL = {"phenomena": ["nsubj_Number"], "max_pairs": 40, "exact": 6}
 STEMS = ["".join(own) for own in product("bdfgk", "ao", "tm")]
@@ -194,6 +196,41 @@ def test_no_sentence_both_chooses_and_measures():
     assert stems(second.unseen_by(first)) == stems(second.measuring) - stems(first.choosing)
 
 
+def test_variants_of_a_sentence_leave_room_for_the_others():
+    inputs = opened("gpt2", written()[:12] * 4)
+    with inputs.running():
+        (experiment,), _ = planned(inputs, 12)
+    assert (experiment.choosing.sentences, experiment.measuring.sentences) == (6, 6)
+
+
+def test_an_id_that_all_pairs_share_is_named_as_a_cause():
+    inputs = opened("gpt2", written(pair_id=1))
+    with inputs.running(), pytest.raises(UdlensError, match="share a pair_id"):
+        planned(inputs)
+
+
+@pytest.mark.parametrize("form", "是有")
+def test_with_no_spaces_a_change_may_touch_either_form_of_the_target(form):
+    pair = {"good": "猫狗是人", "bad": "猫狗有人", "sentence_counterfactual": f"猫羊{form}人"}
+    assert locate(*given_pairs([pair]), any_change=True).counterfactual == [(1, 2, "羊")]
+
+
+@pytest.mark.parametrize("wrong", [{"steps": 2.0}, {"exact": -1}, {"max_pairs": None}])
+def test_a_count_must_be_one(wrong):
+    with pytest.raises(UdlensError, match="give a whole number"):
+        CircuitSettings(**wrong)
+
+
+def test_a_circuit_that_cannot_be_measured_on_other_pairs_says_so(caplog):
+    """The second phenomenon has twelve of the first one's sentences."""
+    pairs = [*written(phenomenon="first"), *written(phenomenon="second")[:12]]
+    settings = CircuitSettings(levels=["nodes"], steps=1, exact=0, random_sets=1)
+    model = tiny_model("gpt2", "AutoModelForCausalLM")
+    overlap = circuit(model, pairs, tokenizer=with_mask(), settings=settings).overlap
+    assert "second" not in {*overlap.query("circuit_phenomenon == 'first'").phenomenon}
+    assert "The circuit for first is not measured on second" in caplog.text
+
+
 WIRED = {
     "gpt2": {},
     "llama": {"num_attention_heads": 4},
@@ -205,6 +242,7 @@ WIRED = {
     "bloom": {},
     "opt": {},
     "mixtral": {},
+    "llama4_text": {"use_qk_norm": False},
     "modernbert": {},
 }
 
@@ -242,6 +280,35 @@ def test_an_adapter_s_weights_count_in_the_edges():
         with inputs.running():
             level, part = Edges(inputs.model.backbone, [1, 2, 3]), planned(inputs)[0][0].choosing
             scores.append(Patcher(inputs.model, level, part).scores(1))
+    np.testing.assert_allclose(*scores, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind, parallel", [("gpt_neox", True), ("gptj", True), ("gpt2", False)])
+@pytest.mark.parametrize("scale", [0, 1e4])
+def test_the_wiring_is_found_however_much_the_heads_write(kind, parallel, scale):
+    inputs = opened(kind, written())
+    with inputs.running():
+        backbone = inputs.model.backbone
+        for weights in backbone.modules(Site("head", 1))[0].parameters():
+            weights *= scale
+        wiring = wiring_of(backbone)[0]
+    assert wiring.parallel == parallel
+    assert isinstance(wiring.second_norm, torch.nn.LayerNorm)
+
+
+def compiled_by_block(model):
+    for block in model.model.layers:
+        block.compile(backend="eager")
+    return model
+
+
+@pytest.mark.parametrize("change", [torch.nn.Module.double, compiled_by_block])
+def test_how_a_model_is_held_changes_no_score(change):
+    model, scores = tiny_model("llama", "AutoModelForCausalLM"), []
+    settings = CircuitSettings(max_pairs=12, steps=1, exact=1)
+    for own in (lambda same: same, change):
+        found = circuit(own(model), written(), tokenizer=with_mask(), settings=settings)
+        scores.append(np.sort([*found.nodes.score, *found.edges.score]))
     np.testing.assert_allclose(*scores, atol=1e-5)
 
 
@@ -284,6 +351,36 @@ def test_neither_batches_nor_shortcuts_change_a_figure(monkeypatch):
             found.append((patcher.scores(3), patcher.margins(patches)))
     for first, second in zip(*found, strict=True):
         np.testing.assert_allclose(first, second, atol=1e-5)
+
+
+def scored(model):
+    """The scores of nodes and edges, and the margins under a patch of either."""
+    inputs = contrast_inputs(model, None, written(), None, 64, {}, 1, "auto", with_mask())
+    with inputs.running():
+        backbone, part = inputs.model.backbone, planned(inputs)[0][0].choosing
+        levels = Units("nodes", backbone, ["head", "mlp"], [1, 2, 3]), Edges(backbone, [1, 2, 3])
+        patchers = [Patcher(inputs.model, level, part) for level in levels]
+        found = [(own.scores(2), own.margins([Patch([4]), Patch(5)])) for own in patchers]
+    return np.concatenate([figures.ravel() for two in found for figures in two])
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_batch_that_does_not_fit_is_split(backward, monkeypatch):
+    monkeypatch.setattr("udlens.runtime.packing._WIDTH", 16)
+    model, refused = tiny_model("llama", "AutoModelForCausalLM"), []
+    expected = scored(model)
+
+    def fail(_):
+        refused.append(backward)
+        raise torch.OutOfMemoryError
+
+    def limited(_, __, output):
+        if len(output) > 2 and output.requires_grad:
+            output.register_hook(fail) if backward else fail(output)
+
+    model.model.layers[1].mlp.register_forward_hook(limited)
+    np.testing.assert_allclose(scored(model), expected, atol=1e-5)
+    assert refused
 
 
 def test_a_model_that_heeds_nothing_has_no_circuit(caplog):

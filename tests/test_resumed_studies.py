@@ -52,8 +52,10 @@ def files(tmp_path_factory):
 def command(study, files):
     model, treebank = files / "model", ["--treebank", files / "x.conllu"]
     edits = ["--max_pairs=20", "--model.das_steps=3", "--model.ranking_words=2000"]
+    search = ["--max_pairs=12", "--model.steps=1", "--model.exact=2", "--model.random_sets=2"]
     return {
         "causal": ["intervene", model, *treebank, *edits, WATCHED],
+        "circuit": ["circuit", model, *treebank, *search, WATCHED],
         "judge": ["judge", model, "--pairs", files / "pairs.jsonl", "--layers=all", WATCHED],
         "attention": ["probe", model, *treebank, "--data.stream=attention", WATCHED],
     }[study]
@@ -122,7 +124,7 @@ def test_a_killed_study_goes_on(number, left, files, unbroken, done, tmp_path):
     assert {*sent} == ({f"run-{name}.wandb"} if number == signal.SIGTERM else set())
 
 
-@pytest.mark.parametrize("study", ["judge", "attention"])
+@pytest.mark.parametrize("study", ["judge", "attention", "circuit"])
 def test_the_same_command_goes_on_each_time(study, files, unbroken, done, tmp_path, monkeypatch):
     monkeypatch.setattr("udlens.usage.judging._PIECES_IN_A_JOB", [500])
     monkeypatch.setattr("udlens.probing.attention.WORDS_AT_ONCE", 300)

@@ -6,9 +6,10 @@ import pytest
 import torch
 from architectures import tiny_model
 from helpers import DEVICE
-from test_circuits import planned, written
+from test_circuits import planned, scored, written
 from test_gpu_usage_budgets import in_batches_of, measured
 from test_language_models import with_mask
+from torch.utils._pytree import tree_map_only
 
 from udlens.circuits.edges import Edges
 from udlens.circuits.levels import Units
@@ -76,3 +77,21 @@ def test_memory_does_not_grow_with_the_pairs(kind, memory_of, monkeypatch):
                 patcher.scores(1), patcher.margins([Patch(2)])
             peaks.append(memory.peak)
     assert peaks[1] < 1.3 * peaks[0]
+
+
+def test_a_model_that_is_spread_over_devices_has_the_cpu_s_scores(devices):
+    model = tiny_model("llama", "AutoModelForCausalLM")
+    expected, last = scored(model), torch.device(DEVICE, devices - 1)
+    _, middle, top = model.to(DEVICE).model.layers
+    for part, place in (
+        (middle, "cpu"),
+        (top, last),
+        (model.model.norm, last),
+        (model.lm_head, last),
+    ):
+
+        def moved(_, *given, place=place):
+            return tree_map_only(torch.Tensor, lambda own: own.to(place), given)
+
+        part.to(place).register_forward_pre_hook(moved, with_kwargs=True)
+    np.testing.assert_allclose(scored(model), expected, atol=1e-4)

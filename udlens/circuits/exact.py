@@ -1,7 +1,6 @@
 """The top nodes patched one by one, and how well the estimates foretold that."""
 
 import math
-import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -16,6 +15,8 @@ ESTIMATES = ("integrated", "plain")
 
 #: A role is measured too if it has this share of what its node's roles have together.
 _NOTABLE = 0.1
+#: Effects that differ by less than this share of their size are equal but for rounding.
+_ROUNDING = 1e-4
 
 
 def exact_effects(
@@ -45,8 +46,8 @@ def agreement_rows(scores: np.ndarray, effects: Mapping[Cell, Row]) -> list[Row]
     exact = np.array([effects[node, None]["exact"] for node in nodes])
     for name, own in zip(ESTIMATES, scores.sum(1)[:, nodes], strict=True) if nodes else ():
         row: Row = {"estimate": name, "measured": len(nodes)}
+        varied = nodes[2:] and all(np.ptp(x) > _ROUNDING * np.abs(x).max() for x in (own, exact))
         for key, correlation in (("pearson", stats.pearsonr), ("spearman", stats.spearmanr)):
-            with warnings.catch_warnings(action="ignore"):  # of equal values, which give NaN
-                row[key] = float(correlation(own, exact).statistic) if nodes[2:] else math.nan
+            row[key] = float(correlation(own, exact).statistic) if varied else math.nan
         rows.append(row | {"same_sign": float((np.sign(own) == np.sign(exact)).mean())})
     return rows

@@ -7,6 +7,7 @@ the divisor is clearly other than 0, and so it has an interval only then.
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,10 @@ from udlens._util.tables import Row
 from udlens.circuits.patching import EVERYTHING, NOTHING, Patch, Patcher
 from udlens.stats.intervals import by_sentence, half_widths
 
-#: So many sizes are tried between the first that is faithful enough and the one before it.
+#: So many sizes are tried between two of the usual ones.
 _FINER = 7
+#: A circuit's size is exact up to this. Above it, one node more or less is lost in the noise.
+_EXACT = 32
 #: What rounding may take from a faithfulness of 1.
 _ROUNDING = 1e-4
 
@@ -43,9 +46,8 @@ class Span(NamedTuple):
         parts, whole = by_sentence(self.clusters, np.c_[amounts, self.full - self.empty])[0].T
         share, half = float(self.shares(amounts)), math.nan
         if self.is_clear:
-            # The two are equal, unless the share is 1 by construction.
-            half = min(float(half_widths(own, whole)) for own in (parts, whole - parts))
-        half = half if math.isfinite(half) else math.nan
+            # Shares agree in all sentences only by construction, as those of a whole level do.
+            half = float(np.nan_to_num(half_widths(parts, whole), posinf=0))
         return {name: share, f"{name}_low": share - half, f"{name}_high": share + half}
 
 
@@ -54,21 +56,31 @@ def _usual_sizes(patcher: Patcher) -> list[int]:
 
 
 def circuit_size(patcher: Patcher, order: np.ndarray, enough: float) -> int:
-    """The fewest of the top nodes that are faithful enough, or 0 if there is no effect to carry."""
-    low, high, sizes = 0, len(order), _usual_sizes(patcher)
-    for _ in range(2):
+    """The fewest of the top nodes that are faithful enough, or 0 if there is no effect to carry.
+
+    To pass 1 is as unfaithful as to fall short: such a set lacks what works against the margin.
+    """
+    #: For each size that was tried: -1 if it falls short, 1 if it goes too far, and else 0.
+    misses, sizes = {0: -1, len(order): 0}, _usual_sizes(patcher)
+    usual = {*misses, *sizes}
+    while True:
         patches = [NOTHING, EVERYTHING, *(Patch(order[:size], kept=True) for size in sizes)]
         found = patcher.margins(patches)
         span = Span(found[0], found[1], patcher.contrasts.clusters)
         if not span.is_clear:
             return 0
-        reached = span.shares(found[2:-1] - span.empty) >= enough - _ROUNDING
-        high = min(np.array(sizes, int)[reached].tolist(), default=high)
-        low = max((size for size in sizes if size < high), default=low)
-        between = np.linspace(low, high, _FINER + 2).round().astype(int).tolist()
-        if not (sizes := sorted({*between} - {low, high})):
-            break
-    return high
+        errors = span.shares(found[2:-1] - span.full)
+        sides = np.sign(errors) * (np.abs(errors) > 1 - enough + _ROUNDING)
+        misses.update(zip(sizes, sides.tolist(), strict=True))
+        best = min(size for size, miss in misses.items() if not miss)
+        finer = {
+            size
+            for low, high in pairwise(sorted(size for size in misses if size <= best))
+            if misses[low] != misses[high] and (high <= _EXACT or {low, high} <= usual)
+            for size in np.linspace(low, high, _FINER + 2).round().astype(int).tolist()
+        }
+        if not (sizes := sorted(finer - misses.keys())):
+            return best
 
 
 def curve_rows(patcher: Patcher, order: np.ndarray, chosen: int) -> tuple[list[Row], np.ndarray]:
@@ -77,18 +89,14 @@ def curve_rows(patcher: Patcher, order: np.ndarray, chosen: int) -> tuple[list[R
     patches = [Patch(own, kept) for n in sizes for own in (order[:n], n) for kept in (True, False)]
     full, empty, *found, counterfactual = patcher.margins([NOTHING, EVERYTHING, *patches])
     by_size = np.reshape([*found, full, empty, full, empty], (-1, 4, len(full)))
-    span, members, rows = (
-        Span(full, empty, patcher.contrasts.clusters),
-        patcher.contrasts.members,
-        [],
-    )
+    span, rows = Span(full, empty, patcher.contrasts.clusters), []
     context = {
         "pairs": len(full),
         "unedited_accuracy": float((full > 0).mean()),
         "margin": float(full.mean()),
         "margin_empty": float(empty.mean()),
         "margin_counterfactual": float(counterfactual.mean()),
-        "same_position": float(np.mean([not own.apart for own in members])),
+        "same_position": patcher.contrasts.same_position,
     }
     for size, (kept, removed, random, random_removed) in zip(
         [*sizes, len(order)], by_size, strict=True
