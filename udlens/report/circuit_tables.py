@@ -74,7 +74,7 @@ def _named(rows: Rows, name: Callable[[Row], str]) -> list[Row]:
 
 def faithfulness(of: str, rows: Rows) -> list[Table]:
     marked = [
-        row | {"set": f"{row['size']:,.0f} {row['level']}" + ("*" if row["chosen"] else "")}
+        row | {"set": f"{row['level']}: {row['size']:,.0f}" + ("*" if row["chosen"] else "")}
         for row in with_clear_effect(rows)
     ]
     return [
@@ -119,7 +119,7 @@ def neurons(of: str, rows: Rows) -> list[Table]:
         **_columns(pdi=PDI, q_value=Q_VALUE),
         "label": "Label",
         "side": "Side",
-        "top_words": Column("Top words", width=9),
+        "top_words": Column("Top words", width=11),
     }
     targets = " and ".join(
         dict.fromkeys(str(row.get("target")).removeprefix("feats:") for row in marking)
