@@ -60,7 +60,7 @@ class Contrasts:
         """A number for each, which the variants of one sentence share."""
         return clusters_of([own.marks for own in self.members])
 
-    @property
+    @cached_property
     def sentences(self) -> int:
         return len({*self.clusters})
 

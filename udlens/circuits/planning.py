@@ -127,20 +127,26 @@ def _contrasts(
 def _parts(contrasts: Sequence[Contrast], most: int) -> list[Contrasts]:
     """Two that share no mark. Each sentence joins the one that has fewer of its value."""
     parts, sentences = (list[Contrast](), list[Contrast]()), (set[int](), set[int]())
-    counts = Counter[tuple[int, str]]()
+    counts, every = Counter[tuple[int, str]](), Contrasts(contrasts)
 
     def lacking(part: int) -> int:
         return max(0, FEWEST - len(sentences[part]))
 
-    for own, cluster in zip(contrasts, Contrasts(contrasts).clusters, strict=True):
-        value = own.case.value
+    for own, cluster in zip(contrasts, every.clusters, strict=True):
+        scarce = sum(len(sentences[i]) + lacking(i) for i in (0, 1)) >= every.sentences
         needs = [
-            (cluster not in sentences[i], not lacking(i), size >= most, counts[i, value], size)
-            for i, size in enumerate(map(len, parts))
+            (
+                cluster not in sentences[i],
+                scarce and not lacking(i),
+                len(parts[i]) >= most,
+                counts[i, own.case.value],
+                len(parts[i]),
+            )
+            for i in (0, 1)
         ]
         part = needs.index(min(needs))
         sentences[part].add(cluster)
         if len(parts[part]) + lacking(part) < most:  # a variant leaves room for those to come
             parts[part].append(own)
-            counts[part, value] += 1
+            counts[part, own.case.value] += 1
     return [*map(Contrasts, parts)]
