@@ -242,7 +242,7 @@ WIRED = {
     "bloom": {},
     "opt": {},
     "mixtral": {},
-    "llama4_text": {"use_qk_norm": False},
+    "llama4_text": {},
     "modernbert": {},
 }
 

@@ -1,4 +1,4 @@
-"""What a treebank says of a circuit's heads and neurons, by the definitions of `udlens probe`.
+"""What a circuit's heads attend to, and what its neurons mark, as `udlens probe` defines those.
 
 Nodes are given as (layer, index), and each gets a row. It is empty if the text is too short.
 """
@@ -14,6 +14,7 @@ from udlens._util.errors import UdlensError
 from udlens._util.tables import Row, grouped
 from udlens._util.transfers import to_device
 from udlens.analysis.pdi import MIN_TYPES
+from udlens.circuits.contrasts import Contrasts
 from udlens.circuits.planning import Experiment
 from udlens.circuits.relations import Relations
 from udlens.embeddings.borrowing import borrowing
@@ -22,6 +23,7 @@ from udlens.jobs import Inputs
 from udlens.probing import attention
 from udlens.probing.units import UnitSettings, chosen_unit_rows, sample_types
 from udlens.runtime.language_model import LanguageModel
+from udlens.runtime.reruns import Rerun, reruns
 from udlens.runtime.sites import Site
 from udlens.text.pieces import Pieces
 from udlens.text.spacing import SpacedWords
@@ -50,6 +52,28 @@ def texts_for(inputs: Inputs, experiments: Sequence[Experiment]) -> list[list[Se
             message = "The top heads and neurons for %s are not described: %s."
             log.warning(message, language or "these pairs", cause)
     return [texts.get(experiment.names.get("language", ""), []) for experiment in experiments]
+
+
+def heads_at_prediction(model: LanguageModel, contrasts: Contrasts, heads: Nodes) -> list[Row]:
+    """The share of each head's attention there that goes to the controller."""
+    texts, queries, device = contrasts.texts, contrasts.queries, model.backbone.device
+    is_first = np.diff(contrasts.owners, prepend=-1) > 0
+
+    def attend(run: Rerun) -> torch.Tensor:
+        own = run.batch.owners[:, 0]  # each text has a row to itself
+        rows, places = to_device(np.stack([range(len(own)), queries.first_places[own]]), device)
+        counted = contrasts.changed[run.batch.pieces] & run.batch.filled & is_first[own, None]
+        wanted = to_device(counted[:, None], device)
+
+        def summed(weights: torch.Tensor) -> torch.Tensor:
+            return (weights.to(device)[rows, :, places].float() * wanted).sum((0, 2))
+
+        found = run({Site("attention", layer): summed for layer, _ in heads})[1].activations
+        return torch.stack([found[Site("attention", layer)][head] for layer, head in heads])
+
+    sums = reruns(model.passes, attend, texts, queries, forks=np.zeros(len(texts), int))
+    shares = model.fetch(torch.stack([*sums]).sum(0)) / len(contrasts)
+    return [{"to_controller": share} for share in shares.tolist()]
 
 
 def heads_along(inputs: Inputs, sentences: Sequence[Sentence], heads: Nodes) -> list[Row]:

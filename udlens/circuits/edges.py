@@ -5,7 +5,7 @@ key and value, the feed-forward blocks and the logits. To patch an edge is to gi
 stream with that one writer's part taken from the counterfactual, before the reader's norm.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -22,6 +22,9 @@ from udlens.runtime.sites import Site
 from udlens.runtime.texts import ranges, starts_of
 from udlens.runtime.wiring import Unwired, Wiring, in_this_thread, wiring_of
 
+#: A reader's kind, its index, and the heads that it serves.
+_Name = tuple[str, int, str]
+
 
 class _Readers(NamedTuple):
     """Those that one module feeds. Each has an edge from each of the first so many writers."""
@@ -29,8 +32,7 @@ class _Readers(NamedTuple):
     layer: int
     #: A map of the attention's, the norm before the feed-forward block, or None for the logits.
     module: nn.Module | None
-    #: Each one's kind, index and heads.
-    names: list[tuple[str, int, str]]
+    names: list[_Name]
     writers: int
 
 
@@ -51,12 +53,12 @@ class Edges(Level):
         self._check()
         self._read_in(layers)
 
-    def _read_in(self, layers: Any) -> None:
+    def _read_in(self, layers: Iterable[int]) -> None:
         self._readers = [group for layer in layers for group in self._readers_in(layer)]
         starts = starts_of([len(own.names) * own.writers for own in self._readers]).tolist()
         self._edges = [*map(slice, starts, starts[1:])]
         readers = [(own.layer, *name, own.writers) for own in self._readers for name in own.names]
-        *to, fed = map(np.array, zip(*readers, strict=True))
+        to_layer, to_kind, to_index, to_heads, fed = map(np.array, zip(*readers, strict=True))
         reader, writer = ranges(0, fed)
         site, index = ranges(0, np.array([own.stop - own.start for own in self._writers.values()]))
         kinds = np.array(["embedding", *(own.kind for own in self.sites[1:])])
@@ -64,17 +66,19 @@ class Edges(Level):
             "from_kind": kinds[site[writer]],
             "from_layer": np.array([own.layer for own in self.sites])[site[writer]],
             "from_index": index[writer],
-            "to_kind": to[1][reader],
-            "to_layer": to[0][reader],
-            "to_index": to[2][reader],
-            "to_heads": to[3][reader],
+            "to_kind": to_kind[reader],
+            "to_layer": to_layer[reader],
+            "to_index": to_index[reader],
+            "to_heads": to_heads[reader],
         }
 
     def _readers_in(self, layer: int) -> Iterator[_Readers]:
         wiring, heads = self._wirings[layer - 1], self._writers[Site("head", layer)]
         for module, own in zip(wiring.maps, wiring.readers, strict=True):
-            names = [(k, hs[0] // len(hs), " ".join(map(str, hs))) for k, hs in own]
-            yield _Readers(layer, module, [*names], heads.start)
+            names: list[_Name] = [
+                (kind, served[0] // len(served), " ".join(map(str, served))) for kind, served in own
+            ]
+            yield _Readers(layer, module, names, heads.start)
         written = heads.start if wiring.parallel else heads.stop
         yield _Readers(layer, wiring.second_norm, [("mlp", 0, "")], written)
         if layer == self._top.layer:
@@ -197,7 +201,7 @@ class Edges(Level):
         """The stream must be the sum of what was written, and the readers all that read it."""
         backbone = self._backbone
         own, other = (
-            torch.tensor([backbone.probe_ids(0, 1) + backbone.probe_ids(i)]) for i in (9, 30)
+            torch.tensor([backbone.probe_ids(0, 1) + backbone.probe_ids(i)]) for i in (9, 10)
         )
 
         def run(ids: Tensor, **options: Any) -> tuple[Any, Any]:

@@ -43,7 +43,7 @@ class Level(ABC):
     #: The columns that name a node, each with a cell for every node.
     labels: dict[str, np.ndarray]
     #: The sizes of circuit that are always tried.
-    sizes: Sequence[int] = tuple(first * 10**power for power in range(7) for first in (1, 3))[2:]
+    sizes: Sequence[int] = tuple(first * 10**power for power in range(1, 7) for first in (1, 3))
     #: Whether its scores are summed by role, or else over all positions.
     by_role = True
 

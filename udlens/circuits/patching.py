@@ -44,10 +44,9 @@ class Patcher:
     contrasts: Contrasts
     seed: int = 1
 
-    def _batches(self, run: Callable[[Rerun], R], whole: bool = False) -> Iterator[R]:
+    def _batches(self, run: Callable[[Rerun], R]) -> Iterator[R]:
         own = self.contrasts
-        forks = np.zeros_like(own.forks) if whole else own.forks
-        return reruns(self.model.passes, run, own.texts, own.queries, forks)
+        return reruns(self.model.passes, run, own.texts, own.queries, own.forks)
 
     def _counterfactual(self, run: Rerun) -> tuple[Tensor, Activations]:
         sites = dict.fromkeys([EMBEDDING, *self.level.sites], self._kept)
@@ -133,26 +132,3 @@ class Patcher:
         sets[1:] = patch.kept
         np.put_along_axis(sets[1:], np.array(drawn, int), not patch.kept, axis=1)
         return sets
-
-    def attention_to_controller(self, heads: Sequence[tuple[int, int]]) -> np.ndarray:
-        """[head]: the share of its attention at the prediction that goes to the controller."""
-        contrasts, device = self.contrasts, self.model.backbone.device
-        firsts = np.diff(contrasts.owners, prepend=-1) > 0
-
-        def attend(run: Rerun) -> Tensor:
-            texts = run.batch.owners[:, 0]  # each has a row to itself
-            places = contrasts.queries.first_places[texts]
-            rows, places, counted = to_device(
-                np.stack([range(len(texts)), places, firsts[texts]]), device
-            )
-            wanted = to_device(contrasts.changed[run.batch.pieces] & run.batch.filled, device)
-            wanted = wanted * counted[:, None]
-
-            def summed(weights: Tensor) -> Tensor:
-                return (weights.to(device)[rows, :, places].float() * wanted[:, None]).sum((0, 2))
-
-            found = run({Site("attention", layer): summed for layer, _ in heads})[1].activations
-            return torch.stack([found[Site("attention", layer)][head] for layer, head in heads])
-
-        total = torch.stack([*self._batches(attend, whole=True)]).sum(0)
-        return self.model.fetch(total) / len(contrasts)

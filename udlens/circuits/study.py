@@ -6,7 +6,9 @@ others, which chose nothing.
 
 import logging
 from collections.abc import Sequence
+from functools import reduce
 from itertools import islice
+from operator import or_
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +17,7 @@ import numpy as np
 from udlens._util.batching import within_memory
 from udlens._util.errors import UdlensError
 from udlens._util.tables import Row, Tables
-from udlens.circuits.describing import heads_along, neurons_marking, texts_for
+from udlens.circuits.describing import heads_along, heads_at_prediction, neurons_marking, texts_for
 from udlens.circuits.edges import Edges
 from udlens.circuits.exact import Cell, agreement_rows, exact_effects
 from udlens.circuits.faithfulness import circuit_size, curve_rows
@@ -115,7 +117,7 @@ class Circuits(Study[Job, Found]):
         curve, measured_on = curve_rows(measuring, ranking.order, size)
         compared = job[1] == "nodes" and size and self.experiments[1:]
         transfers = self._transfers(experiment, ranking) if compared else {}
-        described = self._described(job[0], ranking, choosing)
+        described = [] if job[1] == "edges" else self._described(job[0], ranking)
         margins = np.hstack([chosen_on, measured_on])
         return Found(scores, effects, size, curve, margins, described, transfers)
 
@@ -136,22 +138,17 @@ class Circuits(Study[Job, Found]):
                 )
         return found
 
-    def _described(self, number: int, ranking: Ranking, patcher: Patcher) -> list[Row]:
-        if ranking.level.name == "edges":
-            return []
+    def _described(self, number: int, ranking: Ranking) -> list[Row]:
+        experiment, text = self.experiments[number], self._texts[number]
         kind = "head" if ranking.level.name == "nodes" else "neuron"
-        rows = ranking.top_rows(ranking.top(kind, _DESCRIBED))
-        places = [(row["layer"], row["index"]) for row in rows]
+        parts = [ranking.top_rows(ranking.top(kind, _DESCRIBED))]
+        places = [(row["layer"], row["index"]) for row in parts[0]]
         if kind == "head":
-            shares = patcher.attention_to_controller(places).tolist()
-            rows = [row | {"to_controller": own} for row, own in zip(rows, shares, strict=True)]
-        if not (text := self._texts[number]):
-            return rows
-        if kind == "head":
-            joined = heads_along(self.inputs, text, places)
-        else:
-            joined = neurons_marking(self.inputs, text, self.experiments[number].feature, places)
-        return [row | more for row, more in zip(rows, joined, strict=True)]
+            parts.append(heads_at_prediction(self.model, experiment.choosing, places))
+            parts += [heads_along(self.inputs, text, places)] if text else []
+        elif text:
+            parts.append(neurons_marking(self.inputs, text, experiment.feature, places))
+        return [reduce(or_, cells) for cells in zip(*parts, strict=True)]
 
     def tables(self, found: Sequence[Found]) -> Tables:
         tables: Tables = {name: [] for name in TABLES}
