@@ -14,6 +14,7 @@ nav:
       - Minimal pairs: pairs.md
       - Judging a model: judging.md
       - What a model uses: interventions.md
+      - Circuits: circuits.md
       - Comparisons: comparisons.md
       - Rates and curves: curve.md
       - Exporting and storing tags: tags.md
