@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from architectures import tiny_model
-from helpers import refusal, summary, udlens, write_conllu
+from helpers import refusal, shared, summary, udlens, write_conllu
 from test_language_models import with_mask
 
 from udlens import UdlensError
@@ -20,6 +20,7 @@ from udlens.circuits.overlap import shared_columns
 from udlens.circuits.patching import EVERYTHING, NOTHING, Patch, Patcher
 from udlens.circuits.planning import plan
 from udlens.lens import CircuitSettings, circuit
+from udlens.lens import pairs as mine
 from udlens.lens.given import contrast_inputs, given_pairs
 from udlens.runtime.sites import Site
 from udlens.runtime.wiring import Unwired, wiring_of
@@ -407,6 +408,28 @@ def test_the_interval_of_faithfulness_covers(count):
         found = Span(whole, np.zeros(count), range(count)).columns("f", kept)
         covered.append(not (found["f_low"] > 0.8 or found["f_high"] < 0.8))
     assert 0.93 < np.mean(covered) < 0.998
+
+
+@pytest.mark.parametrize("count, chance", [(6, 0.1), (15, 0.05), (15, 0.95), (50, 0.02), (50, 0.3)])
+def test_the_interval_of_random_sets_covers_where_one_node_carries_all(count, chance):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(300):
+        whole = rng.gamma(6, 1, count)
+        drawn = whole * (rng.random(count) < chance)
+        found = Span(whole, np.zeros(count), range(count)).columns("f", drawn, drawn=True)
+        covered.append(not (found["f_low"] > chance or found["f_high"] < chance))
+    assert np.mean(covered) > 0.94
+
+
+def test_distilgpt2_carries_number_in_a_few_nodes():
+    settings = CircuitSettings(["nsubj_Number"], ["nodes"], exact=0)
+    mined = mine(shared("ud-recent/UD_English-ParTUT")).query("relation == 'nsubj'")
+    found = circuit("distilbert/distilgpt2", mined, settings=settings)
+    at_24 = found.faithfulness.set_index("size").loc[24]
+    assert at_24.total == 78
+    assert at_24.faithfulness >= 0.9
+    assert at_24.random_high < 0.2
+    assert found.top_heads[["layer", "index"]].values[:3].tolist() == [[6, 10], [4, 4], [5, 10]]
 
 
 def test_the_chance_of_shared_heads_is_that_of_enumeration():

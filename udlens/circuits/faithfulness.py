@@ -14,7 +14,7 @@ import numpy as np
 
 from udlens._util.tables import Row
 from udlens.circuits.patching import EVERYTHING, NOTHING, Patch, Patcher
-from udlens.stats.intervals import by_sentence, half_widths
+from udlens.stats.intervals import by_sentence, half_widths, share_ends
 
 #: So many sizes are tried between two of the usual ones.
 _FINER = 7
@@ -42,13 +42,20 @@ class Span(NamedTuple):
         """Of the whole effect, for [..., pair]."""
         return amounts.sum(-1) / ((self.full - self.empty).sum() or math.nan)
 
-    def columns(self, name: str, amounts: np.ndarray) -> Row:
+    def columns(self, name: str, amounts: np.ndarray, drawn: bool = False) -> Row:
+        """`drawn`: each pair had a random set, and a rare one may carry all or nothing."""
         parts, whole = by_sentence(self.clusters, np.c_[amounts, self.full - self.empty])[0].T
         share, half = float(self.shares(amounts)), math.nan
         if self.is_clear:
             # Shares agree in all sentences only by construction, as those of a whole level do.
             half = float(np.nan_to_num(half_widths(parts, whole), posinf=0))
-        return {name: share, f"{name}_low": share - half, f"{name}_high": share + half}
+        low, high = share - half, share + half
+        if drawn and self.is_clear:
+            # The sets that came up cannot show those that did not. So it is a share of draws too.
+            draws = whole.sum() ** 2 / np.square(whole).sum()
+            lowest, highest = share_ends(np.clip(share, 0, 1), 0, len(whole), max(1, draws))
+            low, high = min(low, float(lowest)), max(high, float(highest))
+        return {name: share, f"{name}_low": low, f"{name}_high": high}
 
 
 def _usual_sizes(patcher: Patcher) -> list[int]:
@@ -103,7 +110,8 @@ def curve_rows(patcher: Patcher, order: np.ndarray, chosen: int) -> tuple[list[R
     ):
         row: Row = {"level": patcher.level.name, "size": size, "total": len(order)}
         row |= {"chosen": int(size == chosen)} | span.columns("faithfulness", kept - empty)
-        row |= span.columns("random", random - empty) | span.columns("lost", full - removed)
-        row |= span.columns("lost_random", full - random_removed)
+        drawn = size < len(order)
+        row |= span.columns("random", random - empty, drawn) | span.columns("lost", full - removed)
+        row |= span.columns("lost_random", full - random_removed, drawn)
         rows.append(row | {"accuracy": float((kept > 0).mean())} | context)
     return rows, np.stack([full, counterfactual])

@@ -77,7 +77,8 @@ def wiring_of(backbone: Backbone) -> list[Wiring]:
     sites = [Site("residual", layer) for layer in range(len(blocks) + 1)]
     with ExitStack() as hooks:
         for exit in exits:  # heads that happen to write nothing would not show what reads them
-            hooks.enter_context(exit.register_forward_hook(in_this_thread(lambda *x: x[2] + 1)))
+            raised = in_this_thread(lambda _, __, written: written + 1)
+            hooks.enter_context(exit.register_forward_hook(raised))
         for block, own in zip(blocks, calls, strict=True):
             for module in block.modules():
                 hooks.enter_context(
