@@ -100,6 +100,8 @@ def test_a_chain_s_every_link_has_the_whole_effect(found):
     np.testing.assert_allclose(links[["exact", "score"]], whole, rtol=0.05)
     assert (links.exact_low < links.exact).all()
     assert found.estimates.pearson.min() > 0.99
+    measured = found.nodes[found.nodes.role == "all"].groupby("kind").exact.count()
+    assert measured.to_dict() == {"head": 6, "mlp": 3, "neuron": 6}
 
 
 def test_the_command_gives_the_notebook_s_tables(found, tmp_path):

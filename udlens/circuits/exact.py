@@ -26,7 +26,10 @@ def exact_effects(
 
     `scores` is [estimate, role, node]. The margins are [sentence or counterfactual, pair].
     """
-    top = np.argsort(-np.abs(scores.sum(1)).max(0), kind="stable")[:count].tolist()
+    order = np.argsort(-np.abs(scores.sum(1)).max(0), kind="stable")
+    # Of each kind, or a deep model's feed-forward blocks would leave no place for its heads.
+    kinds = patcher.level.labels.get("kind", np.zeros_like(order))[order]
+    top = np.concatenate([order[kinds == kind][:count] for kind in np.unique(kinds)]).tolist()
     cells: list[Cell] = [(node, None) for node in top]
     for node in top if patcher.level.by_role else ():
         sizes = np.abs(scores[:, :, node]).max(0)

@@ -23,7 +23,7 @@ class CircuitSettings:
             the model has.
         max_pairs: The most for each phenomenon. Half choose the circuit, and half measure it.
         steps: The inputs over which gradients are integrated. 1 is plain attribution patching.
-        exact: How many of the top nodes of each level are patched one by one.
+        exact: How many of the top heads, blocks, neurons and edges are each patched one by one.
         faithfulness: A circuit is the smallest set of top nodes that keeps this share of the
             effect, and adds no more to it than it may lose.
         random_sets: Those with which a circuit is compared on another phenomenon or language.
