@@ -14,15 +14,15 @@ import numpy as np
 from udlens._util.tables import Row, Rows, grouped
 from udlens.results.run import is_number
 
-BOX_WIDTH, BOX_HEIGHT, PITCH, SLOTS = 31.0, 17.0, 36.0, 6
+BOX_WIDTH, BOX_HEIGHT, PITCH, SLOTS = 31.0, 14.5, 36.0, 6
 #: The letter of each of a head's inputs, and how far it stands from the middle of the box.
 INPUTS = {"query": ("Q", -10.0), "key": ("K", 0.0), "value": ("V", 10.0)}
 LETTER_HEIGHT = 7.0
 _ROLES = ("controller", "between", "prediction", "elsewhere")
 #: Of a node's score for one of its roles, and of the largest box's for an edge.
 _REAL_SHARE, _REAL_EDGE = 0.2, 0.01
-_GAP, _ARROW_ROOM, _STRIP = 5.0, 11.0, 9.0
-_MOST_NODES, _MOST_EDGES, _MOST_HEIGHT = 40, 15, 490.0
+_GAP, _ARROW_ROOM, _STRIP = 2.5, 7.0, 9.0
+_MOST_NODES, _MOST_EDGES, _MOST_HEIGHT = 40, 15, 530.0
 _BENDS = (0, 15, -15, 30, -30, 50, -50, 75, -75, 105, -105)
 
 
@@ -125,7 +125,8 @@ class Panel:
             bottom = self.height
             for tier in ((first, False), (first, True)):
                 self._stack(cells.get(tier, {}), widths)
-            self.height += 0 if first in filled else _STRIP
+            if not first or first not in filled:  # the embedding's arrows need room to leave it
+                self.height += _STRIP
             name = f"{first}–{others[-1]}" if others else str(first)
             if 0 < first <= self.depth:
                 self.bands.append(Band(name, bottom, self.height, searched))
