@@ -292,7 +292,7 @@ def test_scores_exact_effects_and_faithfulness_are_the_oracles(kind, level):
     close(table[["score", "score_plain"]], expected)
 
     measured = table.dropna(subset="exact")
-    of_kind = table[table.role == "all"].groupby("kind").exact
+    of_kind = table[table.role == "all"].groupby(table.get("kind", "role")).exact
     assert of_kind.count().equals(of_kind.size().clip(upper=EXACT[level]))
     patches = [({row.node}, row.role) for row in measured.itertuples()]
     whole, *margins = choosing.patched([(set(), "all"), *patches])

@@ -153,9 +153,9 @@ def _signed(score: float, digits: str = ".2f") -> str:
 def _draw_box(axis: Axes, box: Box, largest: float) -> None:
     ink = _fill(axis, box, (BOX_WIDTH, BOX_HEIGHT), largest)
     size = min(6.5, 44 / len(box.name))
-    _write(axis, box.x, box.y + (0 if box.score is None else 3.1), box.name, size, ink)
+    _write(axis, box.x, box.y + (0 if box.score is None else 3), box.name, size, ink)
     if box.score is not None:
-        _write(axis, box.x, box.y - 3.5, _signed(box.score) + ("†" if box.overrated else ""), 6, ink)
+        _write(axis, box.x, box.y - 3.3, _signed(box.score) + ("†" if box.overrated else ""), 6, ink)
 
 
 def _draw_key(axis: Axes, largest: float) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from udlens._util.tables import Row, Rows, grouped
 from udlens.results.run import is_number
 
-BOX_WIDTH, BOX_HEIGHT, PITCH, SLOTS = 31.0, 14.5, 36.0, 6
+BOX_WIDTH, BOX_HEIGHT, PITCH, SLOTS = 31.0, 14.0, 36.0, 6
 #: The letter of each of a head's inputs, and how far it stands from the middle of the box.
 INPUTS = {"query": ("Q", -10.0), "key": ("K", 0.0), "value": ("V", 10.0)}
 LETTER_HEIGHT = 7.0
@@ -22,7 +22,7 @@ _ROLES = ("controller", "between", "prediction", "elsewhere")
 #: Of a node's score for one of its roles, and of the largest box's for an edge.
 _REAL_SHARE, _REAL_EDGE = 0.2, 0.01
 _GAP, _ARROW_ROOM, _STRIP = 2.5, 7.0, 9.0
-_MOST_NODES, _MOST_EDGES, _MOST_HEIGHT = 40, 15, 530.0
+_MOST_NODES, _MOST_EDGES, _MOST_HEIGHT = 40, 15, 489.0
 _BENDS = (0, 15, -15, 30, -30, 50, -50, 75, -75, 105, -105)
 
 
