@@ -155,7 +155,8 @@ def _draw_box(axis: Axes, box: Box, largest: float) -> None:
     size = min(6.5, 44 / len(box.name))
     _write(axis, box.x, box.y + (0 if box.score is None else 3), box.name, size, ink)
     if box.score is not None:
-        _write(axis, box.x, box.y - 3.3, _signed(box.score) + ("†" if box.overrated else ""), 6, ink)
+        dagger = "†" if box.overrated else ""
+        _write(axis, box.x, box.y - 3.3, _signed(box.score) + dagger, 6, ink)
 
 
 def _draw_key(axis: Axes, largest: float) -> None:
