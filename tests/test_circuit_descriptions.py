@@ -29,7 +29,7 @@ from udlens.embeddings.lookup import open_language_model
 from udlens.jobs import Inputs
 from udlens.lens import CircuitSettings, circuit, pairs, probe
 from udlens.probing.examples import LensExamples, labels_of
-from udlens.probing.units import UnitSettings, unit_rows
+from udlens.probing.units import TypeSample, UnitSettings, chosen_unit_rows, unit_rows
 from udlens.runtime.windows import Windows
 from udlens.store.vectors import StoredVectors
 from udlens.treebank import Treebank
@@ -156,6 +156,18 @@ def test_a_planted_neuron_gets_its_label_and_any_other_its_top_words(monkeypatch
     assert values[-1] > 0
     nothing = pytest.approx(0, abs=1e-9)
     assert dead == {"target": "feats:Number", "pdi": nothing, "excess": nothing, "q_value": 1}
+
+
+def test_a_neuron_gets_no_label_that_its_top_words_contradict():
+    labels, rng = ["Sing", "Plur"] * 100, np.random.default_rng(0)
+    plural = np.array(labels) == "Plur"
+    values = np.c_[-0.1 * plural, 0.1 * plural] + rng.normal(0, 0.01, (200, 2))
+    values[1:20:2] = 5  # a few plurals, on which both fire
+    sample = TypeSample([f"w{i}" for i in range(200)], labels, np.arange(200)[:, None])
+    mixed, plain = chosen_unit_rows(torch.tensor(values).float(), sample, UnitSettings())
+    assert mixed["q_value"] < 0.01
+    assert "label" not in mixed
+    assert (plain["label"], plain["side"]) == ("Plur", "high")
 
 
 @pytest.mark.parametrize(("feature", "target"), [("Case", "feats:Case"), ("", "upos")])

@@ -205,7 +205,10 @@ def chosen_unit_rows(values: Tensor, sample: TypeSample, settings: UnitSettings)
     active = np.where((values**3).sum(0).cpu().numpy() < 0, -1, 1)
     if len(names := sorted({*sample.labels})) == 2:  # to be low on one is to be high on the other
         labels = np.where(sides == active, labels, np.where(labels == names[0], *names[::-1]))
-        sides = np.abs(sides) * active
+        # Bins may tell one story and the peaks another, as where only plural verbs set it off.
+        peaks = np.argsort(-values.cpu().numpy() * active, axis=0, kind="stable")[:TOP_WORDS]
+        borne_out = (np.array(sample.labels)[peaks] == labels).mean(0) >= 0.5
+        sides = np.abs(sides) * active * borne_out
     rows = []
     for unit, words in enumerate(_top_words(values.T, active, sample.forms)):
         row: Row = {name: float(figures[name][unit]) for name in ("pdi", "excess", "q_value")}
