@@ -161,7 +161,7 @@ class CausalDataModule(StudyDataModule):
 
     Args:
         treebank: A treebank to mine as udlens pairs does, or a list of them. Beside files of
-            pairs, it serves only to rank or describe units and heads.
+            pairs, it serves only to rank or describe units and heads, and for a channel's probes.
         layers: The layers to edit. Unset: all.
     """
 

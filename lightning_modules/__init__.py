@@ -3,12 +3,19 @@
 from lightning_modules.base import UDModule
 from lightning_modules.lens import LensModule
 from lightning_modules.parser import ParserModule
-from lightning_modules.study import AttentionModule, CausalModule, CircuitModule, JudgeModule
+from lightning_modules.study import (
+    AttentionModule,
+    CausalModule,
+    ChannelModule,
+    CircuitModule,
+    JudgeModule,
+)
 from lightning_modules.tagger import TaggerModule
 
 __all__ = [
     "AttentionModule",
     "CausalModule",
+    "ChannelModule",
     "CircuitModule",
     "JudgeModule",
     "LensModule",

@@ -15,6 +15,7 @@ from udlens._util.devices import gathering
 from udlens._util.errors import UdlensError
 from udlens._util.tables import Tables
 from udlens._util.version import __version__
+from udlens.channel.settings import ChannelSettings
 from udlens.circuits.settings import CircuitSettings
 from udlens.jobs import Inputs, Study
 from udlens.runtime.old_reading import reading_of
@@ -157,3 +158,10 @@ class CircuitModule(StudyModule):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("circuit", CircuitSettings(*args, **kwargs))
+
+
+class ChannelModule(StudyModule):
+    """Measures the nats used, with `udlens.lens.ChannelSettings`, on a `CausalDataModule`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("channel", ChannelSettings(*args, **kwargs))

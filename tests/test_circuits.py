@@ -14,7 +14,6 @@ from test_language_models import with_mask
 
 from udlens import UdlensError
 from udlens.circuits.edges import Edges
-from udlens.circuits.faithfulness import Span
 from udlens.circuits.levels import Units
 from udlens.circuits.overlap import shared_columns
 from udlens.circuits.patching import EVERYTHING, NOTHING, Patch, Patcher
@@ -24,6 +23,7 @@ from udlens.lens import pairs as mine
 from udlens.lens.given import contrast_inputs, given_pairs
 from udlens.runtime.sites import Site
 from udlens.runtime.wiring import Unwired, wiring_of
+from udlens.stats.spans import Span
 from udlens.usage.locating import locate
 
 SMALL = {"phenomena": ["nsubj_Number"], "max_pairs": 40, "exact": 6}

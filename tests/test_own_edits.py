@@ -16,7 +16,7 @@ from udlens.embeddings.lookup import open_language_model
 from udlens.lens import EditSettings, intervene
 from udlens.lens.given import given_pairs
 from udlens.storage.runs import at_layer
-from udlens.usage.edits import _arbitrary_pieces
+from udlens.usage.cases import arbitrary_pieces
 from udlens.usage.planning import plan
 
 MEANS = EditSettings(methods=["means"], max_pairs=40, silenced=[])
@@ -137,7 +137,8 @@ def test_the_arbitrary_pieces_say_nothing_of_the_value():
     for column in ("good", "bad", "sentence_counterfactual"):
         table[column] += table.value_good.map({"one": "sito", "many": "siti"})
     experiment, tokenizer = planned(table)
-    drawn = {p for s in range(20) for p in _arbitrary_pieces(experiment, np.random.default_rng(s))}
+    rngs = map(np.random.default_rng, range(20))
+    drawn = {p for rng in rngs for p in arbitrary_pieces(experiment.cases, experiment.known, rng)}
     assert len(drawn) >= 2
     assert {*tokenizer.convert_ids_to_tokens([*drawn])} <= {*ADVERBS}
 

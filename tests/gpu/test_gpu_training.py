@@ -24,7 +24,8 @@ pytestmark = pytest.mark.gpu
 ON_CPU = ["--trainer.accelerator=cpu", "--trainer.precision=32-true", "--trainer.callbacks=[]"]
 ALIKE = {"rel": 1e-3, "abs": 5e-3 if DEVICE == "cuda" else 1e-3}
 #: The studies, which train nothing, have a file of their own.
-RECIPES = [n for n in recipes.names(recipes.RECIPES) if n not in ("causal", "circuit", "judge")]
+OF_PAIRS = ("causal", "channel", "circuit", "judge")
+RECIPES = [n for n in recipes.names(recipes.RECIPES) if n not in OF_PAIRS]
 TWO_LANGUAGES = "[generated:isolating:sentences=60, generated:suffixing-fusional:sentences=60]"
 #: For some recipes, options that turn on what else can be analysed of them.
 ANALYSES = {

@@ -1,6 +1,7 @@
 """The one exception that stands for a user's mistake, and the checks that raise it."""
 
 import math
+from numbers import Integral
 
 
 class UdlensError(Exception):
@@ -23,6 +24,12 @@ def require_at_least(least: float, **options: float | None) -> None:
     for name, value in options.items():
         if value is not None and not least <= value < math.inf:
             raise UdlensError(f"{name} is {value}; give a finite value of {least} or more")
+
+
+def require_whole(least: int, **options: object) -> None:
+    for name, value in options.items():
+        if not isinstance(value, Integral) or int(value) < least:
+            raise UdlensError(f"{name} is {value!r}; give a whole number of {least} or more")
 
 
 def require_positive(**options: float | None) -> None:

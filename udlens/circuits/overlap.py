@@ -10,10 +10,10 @@ from functools import reduce
 import numpy as np
 
 from udlens._util.tables import Row
-from udlens.circuits.faithfulness import Span
 from udlens.circuits.levels import Level
 from udlens.circuits.patching import EVERYTHING, NOTHING, Patch, Patcher
 from udlens.probing.ablation import against_random
+from udlens.stats.spans import Span
 
 
 def _heads_by_layer(level: Level) -> list[np.ndarray]:

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Literal, get_args
 
-from udlens._util.errors import UdlensError
+from udlens._util.errors import UdlensError, require_whole
 
 LevelName = Literal["nodes", "neurons", "edges"]
 LEVELS: tuple[LevelName, ...] = get_args(LevelName)
@@ -38,10 +37,9 @@ class CircuitSettings:
     random_sets: int = 20
 
     def __post_init__(self) -> None:
-        counts = {"max_pairs": 2 * FEWEST, "steps": 1, "exact": 0, "random_sets": 1}
-        for name, least in counts.items():
-            if not isinstance(given := getattr(self, name), Integral) or int(given) < least:
-                raise UdlensError(f"{name} is {given!r}; give a whole number of {least} or more")
+        require_whole(2 * FEWEST, max_pairs=self.max_pairs)
+        require_whole(1, steps=self.steps, random_sets=self.random_sets)
+        require_whole(0, exact=self.exact)
         if not 0 < self.faithfulness <= 1:
             raise UdlensError(f"faithfulness is {self.faithfulness}; give over 0, and at most 1")
         if self.levels is not None and (not self.levels or {*self.levels} - {*LEVELS}):

@@ -1,6 +1,8 @@
 """A lens on any language model: what can be read from its layers and units, and what it uses."""
 
+from udlens.channel.settings import ChannelSettings
 from udlens.circuits.settings import CircuitSettings
+from udlens.lens.channels import ChannelResult, channel
 from udlens.lens.circuits import CircuitResult, circuit
 from udlens.lens.comparing import compare
 from udlens.lens.judging import Judgement, judge
@@ -15,6 +17,8 @@ from udlens.usage.interventions import EditSettings
 from udlens.usage.judging import JudgeSettings
 
 __all__ = [
+    "ChannelResult",
+    "ChannelSettings",
     "CircuitResult",
     "CircuitSettings",
     "EditSettings",
@@ -26,6 +30,7 @@ __all__ = [
     "UnitSettings",
     "WordActivations",
     "activations",
+    "channel",
     "circuit",
     "compare",
     "intervene",

@@ -15,6 +15,8 @@ from torch import Tensor, nn
 
 from udlens._util.devices import own_random_state
 from udlens._util.fitting import falling_over, fit, trainable
+from udlens._util.products import product
+from udlens._util.transfers import to_device
 from udlens.networks.perceptron import Perceptron
 
 #: From `fitted`, `known` and `scored` to the likeliest label for each row of `scored`.
@@ -63,20 +65,31 @@ def tag_guesses(fitted: np.ndarray, known: np.ndarray, scored: np.ndarray) -> np
     return np.array(best)[scored.argmax(1)]
 
 
+def discriminant(fitted: Tensor, classes: np.ndarray, shrinkage: float) -> tuple[Tensor, Tensor]:
+    """Gaussian classes with one shared covariance: weights [feature, class], and offsets.
+
+    Each class from 0 up has a word. `shrinkage` is a share of the features' mean variance.
+    """
+    counts = np.bincount(classes).astype(np.float32)
+    ids, sizes = to_device(classes, fitted.device), to_device(counts, fitted.device)
+    centres = fitted.new_zeros(len(counts), fitted.shape[1]).index_add_(0, ids, fitted)
+    centres /= sizes[:, None]
+    residuals = fitted - centres[ids]
+    within = product(residuals.T, residuals).double() / max(1, len(classes) - len(counts))
+    variance = (fitted - fitted.mean(0)).square().mean()
+    within.diagonal().add_(shrinkage * variance + 1e-12)
+    weights = torch.linalg.solve_ex(within, centres.T.double()).result.float()
+    return weights, sizes.log() - (centres * weights.T).sum(1) / 2
+
+
 def discriminant_guesses(fitted: np.ndarray, known: np.ndarray, scored: np.ndarray) -> np.ndarray:
-    """Gaussian classes with one shared covariance: a closed form, even for thousands of stems.
+    """A closed form, even for thousands of stems.
 
     Scikit-learn's version fits a covariance for each class, which at this size takes minutes.
     """
-    labels, classes, counts = np.unique(known, return_inverse=True, return_counts=True)
-    centres = np.zeros((len(labels), fitted.shape[1]), dtype=np.float32)
-    np.add.at(centres, classes, fitted)
-    centres /= counts[:, None]
-    residuals = fitted - centres[classes]
-    within = residuals.T @ residuals / max(1, len(known) - len(labels))
-    within += np.eye(len(within)) * (1e-3 * fitted.var(0).mean() + 1e-12)
-    weights = np.linalg.solve(within, centres.T).astype(np.float32)
-    offsets = np.log(counts) - (centres * weights.T).sum(1) / 2
+    labels, classes = np.unique(known, return_inverse=True)
+    found = discriminant(torch.from_numpy(fitted).float(), classes, 1e-3)
+    weights, offsets = (part.numpy() for part in found)
     return labels[_in_parts(lambda part: (part @ weights + offsets).argmax(1), scored)]
 
 

@@ -58,6 +58,11 @@ class Backbone:
         return self.text.get_input_embeddings()
 
     @property
+    def width(self) -> int:
+        """Of the residual stream, which may be wider than the embeddings."""
+        return max(self.table.weight.shape[1], getattr(self.text.config, "hidden_size", 0))
+
+    @property
     def device(self) -> torch.device:
         """Where inputs go, and where activations come back."""
         weight = self.table.weight

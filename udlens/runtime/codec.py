@@ -1,7 +1,4 @@
-"""A code for the vectors at a site, which can be read there or put in their place.
-
-A sparse dictionary is a frozen codec, and a channel is a noisy one.
-"""
+"""A code for the vectors at a site, which can be read there or put in their place."""
 
 from collections.abc import Callable
 from typing import Protocol

@@ -40,6 +40,16 @@ class Readout:
 
     def sums(self, logits: Any) -> Tensor:
         """[member], in float64, from [slot, symbol]."""
-        rows, columns, signs, owners = self._terms
-        values = (logits.log_softmax(1) if self._pieces is None else logits)[rows, columns].double()
-        return values.new_zeros(self._count).index_add(0, owners, values * signs)
+        rows, columns = self._terms[:2]
+        return self._total(
+            (logits.log_softmax(1) if self._pieces is None else logits)[rows, columns]
+        )
+
+    def summed(self, values: Tensor) -> Tensor:
+        """The same of any figure for each [slot]."""
+        return self._total(values[self._terms[0]])
+
+    def _total(self, terms: Tensor) -> Tensor:
+        signs, owners = self._terms[2:]
+        signed = terms.double() * signs
+        return signed.new_zeros(self._count).index_add(0, owners, signed)

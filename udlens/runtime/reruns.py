@@ -51,9 +51,14 @@ class Rerun:
         edits: Mapping[Site, Edit] | None = None,
         skipped: int = 0,
         gradients: Sites = (),
+        objective: Callable[[Any], Tensor] | None = None,
     ) -> tuple[Tensor, Output]:
-        """Each member's sum, and what was read. Gradients are those of all the sums together."""
+        """Each member's sum, and what was read.
+
+        Gradients are those of all the sums together, or else of an `objective` of the logits.
+        """
         readout = self.readout
+        objective = objective or readout.sums
         with readout.narrowing():
             output = self.passes.backbone.run(
                 **self._inputs,
@@ -62,21 +67,26 @@ class Rerun:
                 edits=edits,
                 skipped=skipped,
                 gradients=gradients,
-                objective=(lambda own: readout.sums(own.logits).sum()) if gradients else None,
+                objective=(lambda own: objective(own.logits).sum()) if gradients else None,
                 **self.context,
             )
         return readout.sums(output.logits), output
 
 
 def reruns(
-    passes: Passes, run: Callable[[Rerun], R], texts: Texts, queries: Queries, forks: np.ndarray
+    passes: Passes,
+    run: Callable[[Rerun], R],
+    texts: Texts,
+    queries: Queries,
+    forks: np.ndarray | None = None,
 ) -> Iterator[R]:
     """What `run` gives for each batch. Each text has one query, and no change before its fork.
 
     Memory does not grow with the number of texts, since the context is made for some at a time.
     """
     backbone, every = passes.backbone, np.arange(len(texts))
-    shares = bool(passes.context_bytes and forks.all())
+    forks = np.zeros_like(every) if forks is None else forks
+    shares = bool(forks.all() and passes.context_bytes)
 
     def rerun(before: Callable[[np.ndarray], dict[str, Any]] | None, batch: Batch) -> R:
         own = queries[batch.members]

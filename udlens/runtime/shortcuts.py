@@ -120,6 +120,15 @@ def can_skip(backbone: Backbone) -> bool:
     return _works(trial)
 
 
+def is_bypassed(backbone: Backbone, layer: int) -> bool:
+    """Whether a text reaches the logits by any other way than the residual stream at this layer."""
+    site, texts = Site("residual", layer), [backbone.probe_ids(i) for i in (0, 20)]
+    ids = torch.tensor(texts[:1])
+    states = backbone.run(ids, torch.ones_like(ids), [site]).activations[site]
+    own, other = (_logits(backbone, text, edits={site: lambda _: states}) for text in texts)
+    return not _alike(own, other, 8 * backbone.rounding)
+
+
 def context_bytes(backbone: Backbone) -> int:
     """What a piece's keys and values take, or 0 if the decoder cannot be given them."""
     text, device, sizes = backbone.probe_ids(0), backbone.device, list[int]()

@@ -160,8 +160,7 @@ class Windows:
     def _sizes(self) -> tuple[int, int]:
         """The model's width, and the bytes that a piece may take in a pass."""
         backbone = self.backbone
-        symbols, width = backbone.table.weight.shape
-        width = max(width, getattr(backbone.text.config, "hidden_size", 0))
+        symbols, width = len(backbone.table.weight), backbone.width
         predicts = backbone.model is not backbone.text
         # A block's own work, what is kept of each layer, and the logits with their softmax.
         values = 24 * width + 2 * backbone.depth * width + (2 * symbols if predicts else 0)

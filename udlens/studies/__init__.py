@@ -6,6 +6,7 @@ Entries name their code by path, so reading this table imports none of it.
 
 from udlens.studies.attention import ATTENTION
 from udlens.studies.causal import CAUSAL
+from udlens.studies.channel import CHANNEL
 from udlens.studies.circuit import CIRCUIT
 from udlens.studies.entry import Entry
 from udlens.studies.judge import JUDGE
@@ -13,5 +14,5 @@ from udlens.studies.lens import LENS
 
 #: By task, in the order in which the report and the dashboard show them.
 STUDIES: dict[str, Entry] = {
-    entry.task: entry for entry in (LENS, JUDGE, CAUSAL, CIRCUIT, ATTENTION)
+    entry.task: entry for entry in (LENS, JUDGE, CAUSAL, CIRCUIT, CHANNEL, ATTENTION)
 }

@@ -6,17 +6,18 @@ that a model or a probe that always prefers one of them scores 50%.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import islice
+from operator import and_, or_
 from os.path import commonprefix
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from udlens._util.tables import Row, numbered
+from udlens._util.tables import Row, grouped, numbered
 from udlens.embeddings import Alignment
 from udlens.pairs import columns
 from udlens.pairs.records import Pair
@@ -47,6 +48,21 @@ def value_of(pair: Pair, column: str = "value_good") -> str:
     return re.sub(r"(?<=\d)\.0$", "", pair.about.get(column, ""))
 
 
+def values_of(pair: Pair, known: set[str]) -> tuple[str, str]:
+    """Its good value and its bad one. `known` has the good values of its phenomenon."""
+    good, bad = value_of(pair), value_of(pair, "value_bad")
+    if not good:
+        raise Unfit("value_good is missing")
+    if "," in good + bad:
+        raise Unfit("a value lists several")
+    if good == bad:
+        raise Unfit("value_good and value_bad are the same")
+    if not bad and len(known) > 2:
+        listed = ", ".join(sorted(known)[:5])
+        raise Unfit(f"value_bad is missing, and value_good has more than two values, {listed}")
+    return good, bad or next(iter(known - {good}), "")
+
+
 @dataclass(frozen=True)
 class Case:
     located: Located
@@ -68,7 +84,7 @@ class Case:
     def item(self) -> set[tuple]:
         """Cases that share one of these are variants of one another."""
         pair, about = self.pair, self.pair.about
-        in_prefix = self.located.controller[0] < len(pair.prefix)
+        in_prefix = self.located.controller[0] < len(pair.prefix) or not self.located.has_controller
         sentences = filter(None, (pair.good, pair.bad, pair.counterfactual))
         marks: set[tuple] = {(pair.prefix if in_prefix else "", text) for text in sentences}
         marks |= {
@@ -178,6 +194,23 @@ def common_columns(cases: Sequence[Case]) -> Row:
     return {key: values.pop() for key, values in given.items() if len(values) == 1}
 
 
+def arbitrary_pieces(
+    cases: Sequence[Case], known: Sequence[Case], rng: np.random.Generator
+) -> list[int]:
+    """Two pieces of the cases that say nothing of the value, or failing that, any two.
+
+    They begin no word that shows the value in a known case, and no value's sentences have them more
+    than twice as often as another's.
+    """
+    showing = {piece for case in known for piece in case.showing}
+    by_value = grouped(cases, lambda case: case.value).values()
+    counts = [Counter(piece for case in own for piece in case.plain) for own in by_value]
+    rarer, commoner = reduce(and_, counts), reduce(or_, counts)
+    pool = sorted(piece for piece in rarer.keys() - showing if 2 * rarer[piece] >= commoner[piece])
+    every = {piece for case in cases for text in case.texts for piece in text.ids}
+    return rng.choice(pool if len(pool) > 1 else sorted(every), 2, replace=False).tolist()
+
+
 def clusters_of(marks: Sequence[set[tuple]]) -> list[int]:
     """A number for each of some things, which all share that are linked by common marks."""
     from scipy.cluster.hierarchy import DisjointSet
@@ -227,7 +260,7 @@ def texts_of(
     for cut, end, place in zip(cuts, ends, edited, strict=True):
         if len(cut.pieces) > model.longest:
             raise Unfit("a sentence is too long for the model")
-        if not (place < first or (model.masked and place >= end)):
+        if controller != target and not (place < first or (model.masked and place >= end)):
             raise Unfit("the controller shares a piece with the target")
         if not first < end <= len(cut.pieces):
             raise Unfit("one form begins with the other, and no piece after it tells them apart")

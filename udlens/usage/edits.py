@@ -4,7 +4,6 @@ With h the vector, s a source vector from a sentence with the other value, and a
 an *interchange* is h + ((s − h)·a)a: h gets the source's coordinate along a, and keeps the rest.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, get_args
 
@@ -16,7 +15,7 @@ from torch.nn.functional import normalize, softplus
 from udlens._util.devices import derived_seed
 from udlens._util.errors import UdlensError
 from udlens._util.fitting import fit, learning_rate_factor, trainable
-from udlens.usage.cases import POSITIONS, Experiment, Fold
+from udlens.usage.cases import POSITIONS, Fold, arbitrary_pieces
 from udlens.usage.erasure import Eraser, fit_eraser
 from udlens.usage.linear import Fit, for_each_fold, logistic_direction
 from udlens.usage.margins import Change, PausedCases, Treatment
@@ -107,7 +106,7 @@ class Editor:
         Adam treats each number on its own, so directions learn together as they would alone.
         """
         paused, experiment, rng = self.paused, self.experiment, np.random.default_rng(self.seed)
-        tasks = (), _arbitrary_pieces(experiment, rng)
+        tasks = (), arbitrary_pieces(experiment.cases, experiment.known, rng)
         layers, _, _, units = paused.vectors.shape
         start = rng.standard_normal((len(POSITIONS), len(experiment.folds), len(tasks), units))
 
@@ -159,21 +158,3 @@ def _at_each_position(folds: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]
 def _gap(vectors: Tensor, signs: Tensor) -> tuple[Tensor]:
     """The difference between the means of two values that are equally common."""
     return (2 * (signs[:, None] @ vectors)[:, 0] / signs.abs().sum(1, keepdim=True),)
-
-
-def _arbitrary_pieces(experiment: Experiment, rng: np.random.Generator) -> list[int]:
-    """Two pieces that say nothing of the value, or failing that, any two of the texts.
-
-    They begin no word that shows the value, and neither value's sentences have them more than
-    twice as often as the other's.
-    """
-    showing = {piece for case in experiment.known for piece in case.showing}
-    first, second = (
-        Counter(piece for case in experiment.cases if case.value == value for piece in case.plain)
-        for value in experiment.values
-    )
-    rarer, commoner = first & second, first | second
-    pool = sorted(piece for piece in rarer.keys() - showing if 2 * rarer[piece] >= commoner[piece])
-    return rng.choice(
-        pool if len(pool) > 1 else np.unique(experiment.texts.ids), 2, replace=False
-    ).tolist()

@@ -52,12 +52,36 @@ class Located:
     #: They make the counterfactual, which has the good form at the target. It may have none.
     counterfactual: Sequence[Change]
     turned: bool = False
+    #: Whether it is its pair's counterfactual.
+    mirrored: bool = False
+
+    @property
+    def has_controller(self) -> bool:
+        """If none is known, the target stands in its place."""
+        return self.controller != self.target[:2]
 
     @property
     def forms(self) -> tuple[str, str, str]:
         """The controller, and the target's good form and its bad one."""
         start, end, bad = self.target
         return self.text[slice(*self.controller)], self.text[start:end], bad
+
+    @property
+    def differences(self) -> tuple[str, str]:
+        """The two forms, without any words that both end in."""
+        good, bad = self.forms[1:]
+        end = _changes(good, bad)[-1].end
+        return good[:end], bad[: len(bad) - len(good) + end]
+
+    def mirror(self) -> "Located":
+        """The counterfactual, in which the two forms change places."""
+        changes = [*self.counterfactual, self.target]
+        controller, target = (
+            (_moved(start, changes), _moved(end, changes))
+            for start, end in (self.controller, self.target[:2])
+        )
+        text, back = _changed(self.text, changes), Change(*target, self.forms[1])
+        return Located(self.pair, text, controller, back, [], self.turned, mirrored=True)
 
     @cached_property
     def _ends(self) -> list[int]:
@@ -72,10 +96,7 @@ class Located:
 
     def words(self, changes: Sequence[Change] = ()) -> SpacedWords:
         """The text after some changes, for an aligner. Its words keep their numbers."""
-        text, ends = self.text, self._ends
-        for start, end, new in sorted(changes, reverse=True):
-            text, last = text[:start] + new + text[end:], start + len(new)
-            ends = [own if own <= start else last + max(0, own - end) for own in ends]
+        text, ends = _changed(self.text, changes), [_moved(end, changes) for end in self._ends]
         words = [text[start:end] for start, end in pairwise([0, *ends[:-1], len(text)])]
         return SpacedWords(words, [False] * len(words))
 
@@ -119,6 +140,33 @@ def locate(pair: Pair, any_change: bool = False) -> Located:
         earlier = [change for change in changes if change.end <= target.start]
         return Located(pair, text, (earlier[-1] if earlier else changes[0])[:2], target, changes)
     return Located(pair, text, _controller(pair, text, target, changes), target, changes)
+
+
+def differing(pair: Pair, to_the_end: bool = False) -> Located:
+    """Any pair, with no controller. Its target is all from its first difference to its last."""
+    text, bad = after_prefix(pair, pair.good), after_prefix(pair, pair.bad)
+    if not (changes := _changes(text, bad)):
+        raise Unfit("the two sentences are the same")
+    # Whole words, and so a neighbour too where one sentence has a word that the other lacks.
+    words = _words(text)
+    start = max((first for first, _ in words if first <= changes[0].start), default=0)
+    later = (last for _, last in words if last >= changes[-1].end and last > start)
+    end = len(text) if to_the_end else min(later, default=len(text))
+    target = Change(start, end, bad[start : len(bad) - len(text) + end])
+    return Located(pair, text, (start, end), target, [])
+
+
+def _changed(text: str, changes: Sequence[Change]) -> str:
+    for start, end, new in sorted(changes, reverse=True):
+        text = text[:start] + new + text[end:]
+    return text
+
+
+def _moved(place: int, changes: Sequence[Change]) -> int:
+    """Where a place in a text is after the changes. One inside a change goes to its end."""
+    for start, end, new in sorted(changes, reverse=True):
+        place = place if place <= start else start + len(new) + max(0, place - end)
+    return place
 
 
 def _is_subject(pair: Pair) -> bool:

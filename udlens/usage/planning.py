@@ -15,7 +15,7 @@ from udlens._util.tables import Row
 from udlens.pairs.files import sample
 from udlens.pairs.records import Pair
 from udlens.runtime.language_model import LanguageModel
-from udlens.usage.cases import Case, Experiment, Fold, cases_of, common_columns, value_of
+from udlens.usage.cases import Case, Experiment, Fold, cases_of, common_columns, value_of, values_of
 from udlens.usage.locating import Located, Unfit, locate
 from udlens.usage.omissions import LeftOut, Omissions, by_experiment, title_of
 
@@ -89,21 +89,6 @@ def _announce(made: Experiment) -> None:
         )
 
 
-def _contrast(pair: Pair, known: set[str]) -> tuple[str, str]:
-    """Its good value and its bad one. `known` has the good values of its phenomenon."""
-    good, bad = value_of(pair), value_of(pair, "value_bad")
-    if not good:
-        raise Unfit("value_good is missing")
-    if "," in good + bad:
-        raise Unfit("a value lists several")
-    if good == bad:
-        raise Unfit("value_good and value_bad are the same")
-    if not bad and len(known) > 2:
-        listed = ", ".join(sorted(known)[:5])
-        raise Unfit(f"value_bad is missing, and value_good has more than two values, {listed}")
-    return good, bad or next(iter(known - {good}), "")
-
-
 def _cases(
     model: LanguageModel, pairs: Sequence[Pair], most: int, seed: int, left: LeftOut
 ) -> tuple[tuple[str, str], list[Case]]:
@@ -113,7 +98,7 @@ def _cases(
     for pair in pairs:
         try:
             located = locate(pair) if model.masked else locate(pair).left_to_right()
-            fit.append((located, _contrast(pair, known)))
+            fit.append((located, values_of(pair, known)))
         except Unfit as reason:
             left[str(reason)].append(pair)
     counts = Counter(contrast for _, contrast in fit)
