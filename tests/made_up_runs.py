@@ -3,6 +3,7 @@
 import json
 import math
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -266,9 +267,10 @@ def lens(path, model, treebank="Hungarian-Szeged", peak=7, seed=1, q_value=0.01,
     return folder(path, "continuous", info, summary, (), tables, settings)
 
 
-def study(path, task, model, summary, tables, treebank="Hungarian-Szeged"):
+def study(path, task, model, summary, tables, treebank="Hungarian-Szeged", seed=1):
     info = {"task": task, "method": task, "score": "accuracy", "treebank": treebank, "depth": 4}
-    return folder(path, "continuous", info, summary, (), tables, {"data.embeddings": model})
+    settings = {"data.embeddings": model, "seed_everything": seed}
+    return folder(path, "continuous", info, summary, (), tables, settings)
 
 
 def judge(path, model, wrong=4):
@@ -387,6 +389,48 @@ def circuit(path, model, **options):
     experiments = [{"language": "French", "phenomenon": name} for name in ("nsubj_Number", HOSTILE)]
     tables = {f"{k}.csv": rows for k, rows in circuit_tables(experiments, **options).items()}
     return study(path, "circuit", model, {}, tables)
+
+
+def channel_tables(experiments=({"phenomenon": "nsubj_Number"},), depth=4, scale=1.0):
+    """The nats that a layer needs are `scale` times one more than its number."""
+    tables, rates = defaultdict(list), (0, 0.25, 1, 4, 16, 64, 256)
+    costs = {"behaviour": 1, "probe": 0.3, "variance": 70, "arbitrary": 30}
+
+    def back(rate, nats, key="accuracy", start=0.5, end=0.98):
+        value = end + (start - end) * 0.1 ** (rate / nats)
+        return {key: value, f"{key}_low": value - 0.05, f"{key}_high": value + 0.02}
+
+    for names, layer in product(experiments, range(depth + 1)):
+        whole, used = names["phenomenon"] == "whole_prediction", scale * (layer + 1)
+        size = {"sentences": 50} if whole else {"unedited_accuracy": 0.98, "pairs": 100}
+        where = names | {"layer": layer, "model": "model"}
+        row = where | size | {"kept": 0.9, "highest_rate": 256}
+        for kind in ("behaviour", "variance") if whole else costs:
+            key, nats = {"behaviour": "used", "probe": "read"}.get(kind, kind), used * costs[kind]
+            ends = {key: nats, f"{key}_low": 0.7 * nats, f"{key}_high": 1.5 * nats}
+            row |= {name: end if end <= 256 else math.inf for name, end in ends.items()}
+            for rate in rates:
+                own = where | {"fitted_to": kind, "rate": rate}
+                found = back(rate, nats, "kl", 6, 0.05) if whole else back(rate, nats)
+                tables["channel"].append(own | size | found)
+                for target in ("upos", "feats:Number") if kind in ("behaviour", "variance") else ():
+                    own |= {"target": target, "majority": 0.2, "unedited_accuracy": 0.9}
+                    found = back(rate, 40 if kind == "variance" else 90, start=0.2, end=0.9)
+                    tables["through"].append(own | found | {"words": 2000})
+        tables["nats"].append(row)
+        for other, rate in product([] if whole else experiments, (1, 16)):
+            if other != names:
+                row = {f"channel_{key}": name for key, name in other.items()} | {"rate": rate}
+                row |= {"own_accuracy": back(rate, used)["accuracy"], "variance_accuracy": 0.55}
+                tables["crossed"].append(where | size | row | back(rate, 9 * used))
+    return tables
+
+
+def channel(path, model, seed=1, scale=1.0, depth=4, phenomena=("nsubj_Number", HOSTILE)):
+    experiments = [{"language": "French", "phenomenon": name} for name in phenomena]
+    tables = {f"{k}.csv": rows for k, rows in channel_tables(experiments, depth, scale).items()}
+    summary = {"channel/used/nsubj_Number": 3 * scale}
+    return study(path, "channel", model, summary, tables, seed=seed)
 
 
 def series(path):

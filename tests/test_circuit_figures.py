@@ -8,9 +8,11 @@ import pandas as pd
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
+from udlens import UdlensError
 from udlens.figures import circuit_figure, estimates_figure, faithfulness_figure, overlap_figure
 from udlens.figures.circuit_layout import Panel
 from udlens.figures.faithfulness import faithfulness_charts, overlap_chart
+from udlens.lens import CircuitResult
 
 
 def node(kind, layer, index, rank, **scores):
@@ -191,3 +193,20 @@ def test_an_experiment_with_no_figures_leaves_the_others_drawn(draw, names, pane
     figure = draw(*(frame.to_dict("records") for frame in frames))
     figure.draw_without_rendering()
     assert len(figure.axes) == panels
+
+
+def test_a_notebooks_result_draws_its_estimates_and_overlap_or_says_why_not():
+    def result(*phenomena):
+        tables = made_up.circuit_tables([{"phenomenon": name} for name in phenomena], size=4)
+        names = CircuitResult.__annotations__
+        return CircuitResult(**{name: pd.DataFrame(tables.get(name, [])) for name in names})
+
+    both, alone = result("a", "b"), result("a")
+    assert [axis.get_title()[-5:] for axis in both.plot_estimates().axes] == ["for a", "for b"]
+    names = [tick.get_text() for tick in both.plot_overlap().axes[0].get_yticklabels()]
+    assert names == ["its own", "b"]
+    alone.circuit["exact"], alone.overlap = math.nan, pd.DataFrame()
+    with pytest.raises(UdlensError, match="no node was measured exactly"):
+        alone.plot_estimates()
+    with pytest.raises(UdlensError, match="several phenomena or languages"):
+        alone.plot_overlap()

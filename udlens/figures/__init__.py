@@ -4,6 +4,7 @@ Each function returns a matplotlib figure, and none of them touches pyplot or a 
 make a figure of your own, describe it as a `Chart` and draw it with `plot`.
 """
 
+from udlens.figures.channel import crossed_figure, curves_figure, through_figure
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.circuit import circuit_figure
 from udlens.figures.faithfulness import estimates_figure, faithfulness_figure, overlap_figure
@@ -14,6 +15,7 @@ from udlens.figures.information import annealing_curves, information_plane, trad
 from udlens.figures.judgements import judgement_figure
 from udlens.figures.lens import layers_figure, top_units_figure
 from udlens.figures.maps import side_by_side, tag_map
+from udlens.figures.nats import nats_figure
 from udlens.figures.plotting import plot
 from udlens.figures.probes import probe_bars
 from udlens.figures.units import ablation, activation, ppdi, sorted_pdi
@@ -29,6 +31,8 @@ __all__ = [
     "activation",
     "annealing_curves",
     "circuit_figure",
+    "crossed_figure",
+    "curves_figure",
     "estimates_figure",
     "faithfulness_figure",
     "heads_figure",
@@ -38,6 +42,7 @@ __all__ = [
     "judgement_figure",
     "layers_figure",
     "matrix_figure",
+    "nats_figure",
     "overlap_figure",
     "plot",
     "ppdi",
@@ -48,6 +53,7 @@ __all__ = [
     "silencing_figure",
     "sorted_pdi",
     "tag_map",
+    "through_figure",
     "top_units_figure",
     "trade_off",
 ]

@@ -14,7 +14,8 @@ from udlens.figures.style import PALETTE
 from udlens.stats.intervals import Interval
 
 #: A `line` has markers, a `trace` has none, and `dots` have no line. A `cloud` is many small dots.
-Mark = Literal["line", "trace", "dots", "cloud", "bars", "cells"]
+#: `arrows` stand for values that lie somewhere above them.
+Mark = Literal["line", "trace", "dots", "arrows", "cloud", "bars", "cells"]
 
 #: How the `spread` of a series with 95% intervals begins.
 INTERVAL_OVER = "95% interval over "
@@ -36,11 +37,18 @@ class Axis:
     limits: Interval | None = None
     names: Sequence[str] = ()
     hidden: bool = False
+    #: The power of ten below which a `rate` axis is always linear.
+    knee: float = 1
 
     @classmethod
     def counting(cls, name: str, names: Sequence[str] = ()) -> "Axis":
         """An axis of whole numbers, such as layers."""
         return cls(Measure(name, digits=0), names=names)
+
+    def spans_decades(self, values: Sequence[float]) -> bool:
+        """Whether a `rate` axis turns logarithmic, for its limits or else for these values."""
+        values = self.limits or values
+        return bool(values) and max(values) > 8 * max(self.knee, min(values))
 
     @property
     def title_lines(self) -> list[str]:
@@ -63,6 +71,8 @@ class Point:
     ringed: bool = False
     #: What colours a cell, from 0 to 1.
     share: float | None = None
+    #: What a reading says of its height, where the numbers would mislead.
+    said: str = ""
 
 
 @dataclass(frozen=True)
@@ -125,11 +135,6 @@ class Chart:
         """The lower edge of the shaded region."""
         ceiling = math.inf if self.ceiling is None else self.ceiling
         return min(x, ceiling) if self.diagonal else ceiling
-
-
-def spans_decades(values: Sequence[float]) -> bool:
-    """Whether a `rate` axis turns logarithmic for these values."""
-    return bool(values) and max(values) > 8 * max(1, min(values))
 
 
 def styles_for(names: Iterable[str]) -> dict[str, Style]:

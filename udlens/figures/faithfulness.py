@@ -103,10 +103,7 @@ def estimates_figure(circuit_rows: Rows) -> Figure | None:
 
 def by_circuit(rows: Rows) -> dict[str, Row]:
     """One experiment's rows of `overlap`, by the experiment whose circuit was measured on it."""
-    renamed = [
-        row | {key: row.get(f"circuit_{key}") for key in ("language", "phenomenon")} for row in rows
-    ]
-    return {name: own[0] for name, own in by_phenomenon(renamed).items()}
+    return {name: own[0] for name, own in by_phenomenon(rows, "circuit_").items()}
 
 
 def overlap_chart(name: str, rows: Rows) -> Chart:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import cycle
+from textwrap import wrap
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from udlens.figures.chart import Axis, Chart, Mark, Series, Style, spans_decades
+from udlens.figures.chart import Axis, Chart, Mark, Series, Style
 from udlens.figures.style import GREY, axis_names, canvas, legend, literal
 from udlens.results.measures import PERCENT
 
@@ -32,7 +33,12 @@ _DASHED: tuple[dict[str, Any], ...] = (
     {"marker": "x", "linestyle": ":"},
 )
 _NO_LINE = {"linestyle": "none"}
-_WITHOUT = {"trace": {"marker": "None"}, "dots": _NO_LINE, "cloud": _NO_LINE}
+_MARKED: dict[str, dict[str, Any]] = {
+    "trace": {"marker": "None"},
+    "dots": _NO_LINE,
+    "cloud": _NO_LINE,
+    "arrows": _NO_LINE | {"marker": "^", "markersize": 6},
+}
 _SLANTED: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
 
 
@@ -43,6 +49,7 @@ def plot(
     *,
     bands: bool = False,
     explained: Sequence[Style] = (),
+    caption: str = "",
 ) -> Figure:
     """Draw charts as the panels of one figure, over one legend.
 
@@ -51,6 +58,7 @@ def plot(
         size: Of each panel, in inches.
         bands: Draw intervals as bands around a line, and not as bars.
         explained: Styles for the legend to explain, before those of the series.
+        caption: Written above the panels, so that the figure can be understood alone.
     """
     columns = columns or len(charts)
     figure, axes = canvas(math.ceil(len(charts) / columns), columns, size)
@@ -60,6 +68,11 @@ def plot(
     for axis in axes[len(charts) :]:
         axis.axis("off")
     add_legend(figure, key)
+    if caption:
+        text, font = literal(caption, None)
+        lines = wrap(text, int(16 * figure.get_figwidth()))
+        figure.suptitle("\n".join(lines), x=0.01, ha="left", fontsize=8, **font)
+        figure.set_figheight(figure.get_figheight() + 0.14 * len(lines) + 0.5)
     return figure
 
 
@@ -97,7 +110,7 @@ def sample(style: Style, mark: Mark = "line") -> Artist:
 
 def _look(style: Style, mark: Mark) -> dict[str, Any]:
     look = {"color": style.colour, "markersize": 4} | _DASHED[style.dash]
-    return look | _WITHOUT.get(mark, {})
+    return look | _MARKED.get(mark, {})
 
 
 def _places(series: Series) -> tuple[np.ndarray, np.ndarray]:
@@ -187,8 +200,8 @@ def _scale(axis: Axes, side: str, shown: Axis, values: Sequence[float]) -> None:
             ticks.set_major_formatter("{x:,.0f}")
             ticks.set_minor_formatter("")
     elif shown.scale == "rate":
-        if spans_decades(values):  # logarithmic, but still able to show zero
-            getattr(axis, f"set_{side}scale")("symlog", linthresh=1, linscale=0.4)
+        if shown.spans_decades(values):  # logarithmic, but still able to show zero
+            getattr(axis, f"set_{side}scale")("symlog", linthresh=shown.knee, linscale=0.4)
             ticks.set_major_formatter("{x:g}")
         limits = limits or (0, 1.1 * max([*values, 1e-3]))
     elif shown.measure.unit == PERCENT:

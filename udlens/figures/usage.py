@@ -24,13 +24,13 @@ def _readings(rows: Rows) -> list[Reading]:
     return [Reading("", [], own[:1]) for _, own in sorted(by_layer.items())]
 
 
-def by_phenomenon(rows: Rows) -> dict[str, list]:
-    """By each experiment's language and phenomenon."""
+def by_phenomenon(rows: Rows, prefix: str = "") -> dict[str, list]:
+    """By each experiment's language and phenomenon, from the columns with that `prefix`."""
 
     def name(row: Row) -> str:
-        language = row["language"] if isinstance(row.get("language"), str) else ""  # or NaN
-        phenomenon = row.get("phenomenon") or f"{row.get('relation')}_{row.get('feature')}"
-        return f"{language} {phenomenon}".strip()
+        language, phenomenon = row.get(f"{prefix}language"), row.get(f"{prefix}phenomenon")
+        phenomenon = phenomenon or f"{row.get('relation')}_{row.get('feature')}"
+        return f"{language if isinstance(language, str) else ''} {phenomenon}".strip()  # or NaN
 
     return grouped(plain_rows(rows), name)
 
@@ -74,11 +74,12 @@ def plot_wrapped(
     *explained: Style,
     size: tuple[float, float] = (5.0, 3.7),
     bands: bool = True,
+    caption: str = "",
 ) -> Figure:
     """For titles that begin with an experiment's name, and so may take several lines."""
-    figure = plot(charts, columns, size, bands=bands, explained=explained)
+    figure = plot(charts, columns, size, bands=bands, explained=explained, caption=caption)
     for axis, chart in zip(figure.axes, charts, strict=False):
-        axis.title.set_text(fill(axis.get_title(), 50))
+        axis.title.set_text(fill(axis.get_title(), min(50, int(10 * size[0]))))
         axis.axis(bool(chart.series or chart.levels))
     return figure
 

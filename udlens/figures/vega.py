@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from udlens._util.measure import NATS, PERCENT
-from udlens.figures.chart import DASHES, Axis, Chart, Point, Series, spans_decades
+from udlens.figures.chart import DASHES, Axis, Chart, Point, Series
 from udlens.stats.intervals import Interval
 
 Spec = dict[str, Any]
@@ -128,7 +128,12 @@ def _row(chart: Chart, point: Point) -> Spec:
         row[name] = _rounded(axis.measure.scale * value)
         if interval:
             row[f"{name}0"], row[f"{name}1"] = (_rounded(axis.measure.scale * v) for v in interval)
-    optional = {"label": point.label, "runs": list(point.runs), "ring": point.ringed}
+    optional = {
+        "label": point.label,
+        "runs": list(point.runs),
+        "ring": point.ringed,
+        "said": point.said,
+    }
     row |= {key: value for key, value in optional.items() if value}
     if point.share is None:
         return row
@@ -179,13 +184,14 @@ def _channel(name: str, axis: Axis, limits: Interval | None, chart: Chart) -> Sp
     if axis.scale == "log" and low > 0:
         scale = {"type": "log", "nice": False, "padding": 8}
         guide |= {"grid": False} | ({} if axis.measure.digits else {"format": ",d"})
-    elif axis.scale == "rate" and spans_decades(values):
+    elif axis.scale == "rate" and axis.spans_decades(values):
         limits = limits or (0, 1.08 * high)
-        scale["type"] = "symlog"
+        scale |= {"type": "symlog", "constant": axis.knee}
         del guide["tickCount"]
-        guide["values"] = [
-            tick for tick in _RATE_TICKS if tick <= limits[1] and (tick != 0.5 or high < 30)
-        ]
+        ticks = [tick for tick in _RATE_TICKS if tick != 0.5 or high < 30]
+        if axis.knee < 1:
+            ticks = [0, *(10.0**power for power in range(round(np.log10(axis.knee)), 6))]
+        guide["values"] = [tick for tick in ticks if tick <= limits[1]]
     elif axis.measure.digits == 0:
         guide |= {"tickMinStep": 1, "format": "d", "grid": False}
         if not limits:
@@ -310,7 +316,7 @@ def _layers(chart: Chart, mark: str) -> list[Spec]:
         line["strokeDash"] = by_style([list(DASHES[style.dash]) or [1, 0] for style in styles])
     crowded = len(chart.series) > 20
     stroke = {"type": "line", "order": False, "strokeWidth": 1 if crowded else 1.6}
-    layers = [] if mark == "dots" else [layer(stroke, **line)]
+    layers = [] if mark in ("dots", "arrows") else [layer(stroke, **line)]
     for name in "xy":
         if any(getattr(point, f"{name}_interval") for point in chart.points):
             ends = {name: {"field": f"{name}0"}, f"{name}2": {"field": f"{name}1"}}
@@ -322,6 +328,9 @@ def _layers(chart: Chart, mark: str) -> list[Spec]:
         if dashed:
             hollow = {"type": "point", "size": size, "opacity": 1, "strokeWidth": 1.2}
             layers.append(layer(hollow, {"not": solid}))
+    if mark == "arrows":
+        arrow = {"type": "point", "shape": "triangle-up", "filled": True, "size": 120, "opacity": 1}
+        layers.append(layer(arrow))
     if any(point.ringed for point in chart.points):
         ring = {"type": "point", "size": 30 if crowded else 130, "opacity": 1, "strokeWidth": 1.4}
         layers.append(layer(ring, "datum.ring"))

@@ -138,7 +138,7 @@ class Chart {
     this.current = row;
     this.ring.hidden = reading.hidden = !row;
     if (!row) return;
-    const lines = [this.spec.usermeta.series[row.s].name, row.label, this.valueText(row, "y"), this.valueText(row, "x")];
+    const lines = [this.spec.usermeta.series[row.s].name, row.label, row.said ?? this.valueText(row, "y"), this.valueText(row, "x")];
     reading.textContent = lines.filter(Boolean).join("\n");
     const [x, y] = this.placer()(row);
     Object.assign(this.ring.style, { left: `${x}px`, top: `${y}px` });
