@@ -98,9 +98,12 @@ class Outputs:
             return
         for folder in self._folders:
             write_table(folder / "tables" / f"{name}.csv", rows)
-        sent = rows if upload is True else upload or ()
-        for logger in self._loggers(WandbLogger) if sent else ():
-            send_table(logger, f"tables/{name}", sent if self._with_text else without_text(sent))
+        self.upload(name, rows if upload is True else upload or ())
+
+    def upload(self, name: str, rows: Sequence[Row]) -> None:
+        """A table for W&B alone."""
+        for logger in self._loggers(WandbLogger) if rows else ():
+            send_table(logger, f"tables/{name}", rows if self._with_text else without_text(rows))
 
     def document(self, name: str, content: Any) -> None:
         """JSON under `tables/`, for what is not flat."""

@@ -24,6 +24,8 @@ def report_tables(entry: Entry, tables: Tables, reporter: Outputs) -> None:
     for name, rows in tables.items():
         pick = entry.long_tables.get(name)
         reporter.table(name, rows, upload=pick(rows) if pick else name not in entry.long_tables)
+    for name, (table, reshape) in entry.line_tables.items():
+        reporter.upload(name, resolve_name(reshape)(tables.get(table, [])))
     for name, plot in entry.figures.items():
         given = [tables.get(table) for table in plot.tables]
         more = [tables.get(table, []) for table in plot.optional]

@@ -4,6 +4,7 @@ The run folder has every figure too, so no trouble with W&B may stop or hold up 
 """
 
 import logging
+import math
 import os
 import re
 import uuid
@@ -31,11 +32,11 @@ WANDB_TABLE_ROWS = 10_000
 #: The columns of udlens's tables that hold names and labels. Any other's text may be the corpus's.
 _NAMING = frozenset(
     """
-    at by category circuit_language circuit_phenomenon direction estimate feature first
-    first_scoring from_kind gold group interval_over kind label language level measure measured_on
-    method model owner part phenomenon position predicted probe relation result role run scoring
-    searched side split stage stream target tested_on to_heads to_kind trained_on treebank units
-    upos value_bad value_good values
+    at by category channel_language channel_phenomenon circuit_language circuit_phenomenon curve
+    direction estimate feature first first_scoring fitted_to from_kind gold group interval_over kind
+    label language level measure measured_on method model owner part phenomenon position predicted
+    probe reason relation result role run scoring searched side split stage stream target tested_on
+    to_heads to_kind trained_on treebank units upos value_bad value_good values
     """.split()
 )
 #: Seconds to wait for the server, unless W&B's own settings say. Its defaults are 90 and for ever.
@@ -267,4 +268,12 @@ def _table(rows: Sequence[Row]) -> Any:
             "W&B gets the first %d of %d rows; the run folder has all.", WANDB_TABLE_ROWS, len(rows)
         )
     columns: list[Any] = columns_of(rows)
-    return wandb.Table(columns, [[row.get(c) for c in columns] for row in rows[:WANDB_TABLE_ROWS]])
+    data = [[_in_json(row.get(column)) for column in columns] for row in rows[:WANDB_TABLE_ROWS]]
+    return wandb.Table(columns, data, allow_mixed_types=any("Infinity" in row for row in data))
+
+
+def _in_json(cell: object) -> object:
+    """JSON has no NaN and no infinity. W&B spells the latter so in a run's own figures."""
+    if isinstance(cell, float) and not math.isfinite(cell):
+        return "Infinity" if cell > 0 else None
+    return cell

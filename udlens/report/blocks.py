@@ -10,7 +10,7 @@ from udlens.report.cells import Cell, Column
 from udlens.results import Run
 from udlens.results.measures import Measure
 
-_AVERAGED = "Seeds are averaged."
+_AVERAGED = "Seeds are averaged"
 #: The most characters of a cell that a phone can show on one line.
 _LINE = 24
 
@@ -46,7 +46,7 @@ class Table:
         self.rows = [[row[i] for i in kept] for row in self.rows]
         averaged = any(len(cell.runs) > 1 for row in self.rows for cell in row)
         if averaged and _AVERAGED not in self.caption:
-            self.caption += f" {_AVERAGED}"
+            self.caption += f" {_AVERAGED}."
         spread = [(row, i) for row in self.rows for i, own in enumerate(row) if own.over]
         spans = [(row[i].over, self.columns[i].name) for row, i in spread]
         if len({*spans}) > len({name for _, name in spans}):  # it differs within a column
@@ -156,6 +156,8 @@ class Pane:
     note: str = ""
     #: The name of the run that it describes.
     run: str | None = None
+    #: Or the names of the seeds that it averages. It leaves when none of them is chosen.
+    seeds: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         self.blocks = filled(self.blocks)

@@ -82,7 +82,7 @@ def _digits(number: float | None) -> float | None:
     """Without the noise that scaling adds to the last digits."""
     if number is None:
         return None
-    return int(number) if number == int(number) else float(f"{number:.12g}")
+    return int(number) if float(number).is_integer() else float(f"{number:.12g}")
 
 
 def images(block: Block) -> list[tuple[str, Callable[[], str]]]:

@@ -102,12 +102,12 @@ class Page:
         return {"packed": packed}
 
     def related(self, run: str | None) -> dict[str, str]:
-        """The anchors of the other panes that describe a run."""
+        """The anchor of each other section's first pane that describes a run."""
         return {
             section.title: self.pane_ids[pane]
             for section in self.sections
-            for pane in section.panes
-            if pane.run == run and section.title != EACH_RUN
+            for pane in reversed(section.panes)
+            if run in (pane.run, *pane.seeds) and section.title != EACH_RUN
         }
 
     def labels(self) -> dict[str, str]:

@@ -18,7 +18,7 @@ _MEANINGS = {
     "sampled": "Measured with the noise in the codes left on, which is what limits their "
     "information.",
     "nat": "A measure of information. One nat is 1.44 bits.",
-    "rate": "The information that a word's code keeps of its vector.",
+    "rate": "The information that a word's code, or a channel, keeps of a vector.",
     "β": "The price of information in training. A higher one compresses more.",
     "entropy": "How much information it takes to give an annotation, on average.",
     "I(Y;T)": "How much the codes, T, tell about the annotation, Y. It is at most the annotation's "
@@ -34,7 +34,8 @@ _MEANINGS = {
     "controller": "The word that another must agree with, as a verb must with its subject.",
     "nsubj": "A subject and its verb. In nsubj Number, they agree in number.",
     "det": "The relation between a determiner, such as “these”, and its noun.",
-    "control": "A change of the same size that leaves the feature alone.",
+    "control": "A change of the same size that leaves the feature alone, or a channel of the same "
+    "rate that was not fitted to it.",
     "attractor": "A noun between two agreeing words that would go with the wrong form.",
     "margin": "The good form's log-probability minus the bad one's.",
     "attention head": "A part of a transformer's layer that weighs, for each word, the other "
@@ -54,6 +55,12 @@ _MEANINGS = {
     "blocks), single neurons, or edges.",
     "edge": "What one node passes to a later one. A head takes it as a query or a key, which "
     "decide where it attends, or as a value, which it carries from there.",
+    "channel": "Noise on one layer of a running model, which lets only so much information "
+    "through. It can add none.",
+    "behaviour": "What a channel is fitted to keep: the model's choice of the right form in one "
+    "kind of minimal pair, or its whole prediction.",
+    "piece": "A word, or a part of one, that a model reads as one token.",
+    "KL": "How far one prediction is from another, in nats. It is 0 if they are the same.",
     "seed": "It fixes a run's random choices. Another seed repeats a run.",
     "q": "A p-value, corrected for the number of tests. Under 0.05 counts as significant.",
     "vib-continuous": "A model that compresses into noisy numbers.",
@@ -95,6 +102,9 @@ _FORMS = {
     "feed-forward block": "feed-forward blocks?",
     "level": "top of a level",
     "edge": "edges",
+    "channel": "[Cc]hannels?",
+    "behaviour": "[Bb]ehaviours?",
+    "piece": "nats a piece",
     "seed": "[Ss]eeds?",
     "anneal": "[Aa]nneal(ing|ed)?",
 }

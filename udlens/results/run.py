@@ -51,7 +51,7 @@ USUAL_ANALYSES = {
 }
 _DETERMINISTIC = ("iden", "pca", "mlp", "gold-pos")
 #: Columns that not every table of their kind has.
-_NEVER_NUMBERS = ("language", "circuit_language", "prefix", "result")
+_NEVER_NUMBERS = ("language", "circuit_language", "channel_language", "prefix", "result")
 _ANNOTATED = ("tree", "upos", "feats")
 
 

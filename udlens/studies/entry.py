@@ -84,6 +84,8 @@ class Entry:
     bars: Sequence[str] = ()
     #: Then lines, each from a table, its x and y, and a column that tells the lines apart.
     lines: Sequence[tuple[str, str, str, str]] = ()
+    #: Tables that W&B alone gets, for such lines: each from a table, by the function at a path.
+    line_tables: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     shown_tables: Sequence[str] = ()
 
 

@@ -24,7 +24,7 @@ function chooseRuns(root, wanted) {
   const [button, all] = [document.getElementById("choice"), document.querySelectorAll(".chosen").length];
   Object.assign(button, { hidden: !hiddenRuns.size, textContent: `${all - hiddenRuns.size} of ${all} runs. Show all` });
   document.querySelectorAll(".sortable").forEach(hideUnchosen);
-  document.querySelectorAll("section:has(.pane[data-run])").forEach(offerChosenPanes);
+  document.querySelectorAll("section:has(.pane[data-run], .pane[data-seeds])").forEach(offerChosenPanes);
   redraw();
 }
 
@@ -38,7 +38,8 @@ function hideUnchosen(table) {
 
 // A pane that describes a run leaves with it, and the first that remains takes its place.
 function offerChosenPanes(section) {
-  const left = [...section.querySelectorAll(".pane")].filter((pane) => !hiddenRuns.has(pane.dataset.run));
+  const isChosen = ({ dataset }) => (dataset.seeds ? anySeedChosen(JSON.parse(dataset.seeds)) : !hiddenRuns.has(dataset.run));
+  const left = [...section.querySelectorAll(".pane")].filter(isChosen);
   for (const option of section.querySelectorAll(".picker option")) {
     option.hidden = option.disabled = !left.some((pane) => pane.id === option.value);
   }

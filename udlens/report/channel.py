@@ -1,0 +1,190 @@
+"""Runs of the `channel` recipe: for each setting and behaviour, the headline, then each layer."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from statistics import median
+
+from udlens._util.measure import Measure
+from udlens._util.tables import Row, Rows, grouped
+from udlens.figures import channel as figures
+from udlens.figures.channel import RATE, NoisyReading, at, spaced
+from udlens.figures.nats import HEADLINE, Needed, about_nats, headline_of, nats_chart
+from udlens.figures.usage import by_phenomenon
+from udlens.report.blocks import Block, Figure, Pane, Section, Table
+from udlens.report.cells import Cell, Column, counting, group_cell, interval_cell
+from udlens.report.detail import Detail
+from udlens.report.experiments import MINED
+from udlens.report.grouping import Group, named_groups
+from udlens.results import Run
+from udlens.results.comparison import data_names, seed_groups
+
+#: The tables that are read, each with the numbers and the texts that all of its rows have.
+_TABLES = {
+    "nats": (["layer", "kept", "highest_rate"], []),
+    "channel": (["layer", "rate"], ["fitted_to"]),
+    "through": (["layer", "rate"], ["fitted_to", "target"]),
+    "crossed": (["layer", "rate"], ["channel_phenomenon"]),
+}
+_MEANINGS = {
+    "used": "The rate that the model needs, through the channel that was fitted to the behaviour.",
+    "read": "The rate that a linear probe needs, through the channel that was fitted to the probe.",
+    "variance": "A control: what the model needs through a channel that only keeps variance.",
+    "arbitrary": "A control: what it needs through one for the choice between two arbitrary words.",
+    "refined": "What it needs once the behaviour's channel has been trained further.",
+    "used_margin": "What it needs to bring back the mean margin, in place of the accuracy.",
+}
+_BEYOND = "“>” says that the highest rate was not enough."
+_MEDIAN = " Seeds are averaged by their median, with an interval that covers each one's."
+
+
+def channel_section(runs: Sequence[Run], detail: Detail) -> Section:
+    groups, names = seed_groups(run for run in runs if run.task == "channel"), data_names(runs)
+    section = Section("Nats used")
+    medians = [
+        row
+        for data, alike in grouped(groups, lambda group: names[group[0].data]).items()
+        for model, group in named_groups(alike, runs).items()
+        for row in _add(section, model, data, group, detail)
+    ]
+    caption = f"The median over the layers that have a figure. {_BEYOND}"
+    caption += " Seeds are averaged by their median too." if any(own[1:] for own in groups) else ""
+    intro = (
+        "How much information a model needs for its own grammar. While it runs, one layer passes "
+        "through a channel, whose rate is raised until a behaviour is back. So many nats a piece "
+        "are used. Beside them stand the nats that a probe needs to read the same feature. A "
+        "better channel might do with fewer of either."
+    )
+    table = Table.of("Read against used, over all layers", medians, caption)
+    return replace(section, blocks=[table], intro=intro)
+
+
+def _add(section: Section, model: str, data: str, group: Group, detail: Detail) -> list[dict]:
+    """Adds one setting's panes and findings, and gives its rows of the table of medians."""
+    read = {table: by_phenomenon(_rows(group, table)) for table in _TABLES}
+    subject, seeds, rows = f"{model} on {data.removeprefix(MINED)}", [r.name for r in group], []
+    for name, nats in read["nats"].items():
+        own, of = {table: read[table].get(name, []) for table in read}, f"{subject}, {name}"
+        layers, found = Needed.along("layer", nats), f"On {data}, {_finding(model, name, nats)}"
+        section.findings.append(found)
+        blocks = [*_headline(subject, name, nats), _curves(subject, name, own["channel"])]
+        section.panes.append(Pane(f"All layers: {name}, {subject}", blocks, found, seeds=seeds))
+        section.panes += [
+            Pane(
+                f"Layer {layer:.0f}: {name}, {subject}",
+                _layer(subject, name, own, layer),
+                seeds=seeds,
+            )
+            for layer in spaced(own["channel"], "layer", math.ceil(detail.share * len(layers)))
+        ]
+        cells = {_column(key): _cell(_over_layers(layers, key), key) for key in HEADLINE}
+        rows.append({Column("Model and behaviour", width=13): group_cell(group, of), **cells})
+    return rows
+
+
+def _rows(group: Group, table: str) -> list[Row]:
+    numbers, texts = _TABLES[table]
+    return [
+        row | {figures.SEED_RUN: run}
+        for run in group
+        for row in run.table(table, numbers, ["phenomenon", *texts])
+    ]
+
+
+def _column(key: str, what: Measure | None = None) -> Column:
+    """Only three fit on an article's page, so the others start hidden."""
+    name = key.capitalize().replace("_", ", by ")
+    what = what or Measure(name, RATE.unit, _MEANINGS[key])
+    return Column(name, what, "" if key in HEADLINE else "More columns")
+
+
+def _cell(needed: Needed, key: str) -> Cell:
+    ends = needed.interval(key)
+    return Cell(
+        needed.text(key), needed.mean(key), ends=ends, over=needed.over(key) if ends else ""
+    )
+
+
+def _over_layers(layers: Sequence[Needed], key: str) -> Needed:
+    found = [nats for own in layers if (nats := own.mean(key)) is not None]
+    return Needed.of(
+        [{key: median(found or [math.nan]), "highest_rate": layers[0].mean("highest_rate")}]
+    )
+
+
+def _headline(subject: str, name: str, rows: Rows) -> list[Block]:
+    layers = Needed.along("layer", rows)
+    about, seeds = headline_of(rows), _MEDIAN if layers[0].runs[1:] else ""
+    body = [
+        {counting("Layer"): own.mean("layer")} | {_column(k): _cell(own, k) for k in _MEANINGS}
+        for own in layers
+    ]
+    caption = f"{about} {_BEYOND} A cell is empty where too little is lost at rate 0 to tell."
+    return [
+        Figure("Read against used", [nats_chart(name, rows)], about_nats(rows) + seeds, subject),
+        Table.of(f"Read against used: {subject}, {name}", body, caption + seeds),
+    ]
+
+
+def _curves(subject: str, name: str, rows: Rows, *layers: float) -> Figure:
+    shown = layers or spaced(rows, "layer", figures.ACROSS)
+    charts = figures.curve_charts(name, rows, shown) if shown else []
+    caption = figures.described(row["fitted_to"] for row in rows)
+    return Figure("What is back at each rate", charts, caption, subject)
+
+
+def _layer(subject: str, name: str, own: Mapping[str, Rows], layer: float) -> list[Block]:
+    rows, (key, what) = at(own["channel"], "layer", layer), figures.measure_of(own["channel"])
+    body = [
+        {Column("Rate", replace(RATE, digits=4)): rate}
+        | {
+            _column(column, what): interval_cell(
+                NoisyReading.of(at(same, "fitted_to", kind)), key, what
+            )
+            for kind, column in figures.COLUMNS.items()
+        }
+        for rate, same in grouped(rows, lambda row: row["rate"]).items()
+    ]
+    title = f"What is back at each rate: {subject}, {name}, layer {layer:.0f}"
+    through = figures.through_charts(name, own["through"], layer)
+    crossed = [figures.crossed_chart(name, own["crossed"], layer)]
+    return [
+        _curves(subject, name, own["channel"], layer),
+        Table.of(title, body, f"{what.name}, through each channel.", folded=True),
+        Figure("What else gets through", through, figures.THROUGH, subject),
+        Figure("Through another behaviour's channel", crossed, figures.CROSSED, subject),
+    ]
+
+
+def _finding(model: str, name: str, rows: Rows) -> str:
+    """It covers every layer, since the best of many would flatter."""
+    layers, kept = Needed.along("layer", rows), f"{rows[0]['kept']:.0%}"
+    medians = {key: _over_layers(layers, key).text(key).replace(">", "over") for key in HEADLINE}
+    text = f"{model} was measured by its whole prediction."
+    if (accuracy := NoisyReading.of(rows).mean("unedited_accuracy")) is not None:
+        text = f"{model} chooses the right form ({name}) in {accuracy:.0%} of pairs."
+    if not (known := [own.mean("layer") for own in layers if own.text("used")]):
+        return f"{text} That is not clearly better than at a rate of 0, so no nats are counted."
+    where = f"the median over {len(known)} layers" if known[1:] else f"at layer {known[0]:.0f}"
+    text += (
+        f" To win back {kept} of what it loses at a rate of 0, it needs a channel of "
+        f"{medians['used']} nats a piece ({where})."
+    )
+    for key, who in (
+        ("read", "To read the feature, a probe needs"),
+        ("variance", "Through a channel that knows no task, the model needs"),
+    ):
+        if medians[key]:
+            text += f" {who} {medians[key]}, which is {_compared(layers, key)}."
+    return text
+
+
+def _compared(layers: Sequence[Needed], key: str) -> str:
+    """Clearly means that the two intervals do not meet."""
+    ends = [(a, b) for own in layers if (a := own.interval(key)) and (b := own.interval("used"))]
+    counts = {
+        "more": sum(other[0] > used[1] for other, used in ends),
+        "less": sum(other[1] < used[0] for other, used in ends),
+    }
+    said = [f"{word} at {n} layer{'s' * (n > 1)}" for word, n in counts.items() if n]
+    return f"clearly {' and '.join(said)}" if said else "not clearly different at any layer"
