@@ -462,6 +462,8 @@ def studies(root):
     causal(root / "edits", "org/first")
     attention(root / "heads", "org/first")
     circuit(root / "circuit", "org/first")
+    for seed in (1, 2):
+        channel(root / f"channel-{seed}", "org/first", seed, scale=seed + 1, depth=1)
     series(root / "series")
     matrix(root / "matrix")
     return root

@@ -41,13 +41,20 @@ def test_the_latex_compiles_whatever_its_text(exported, tmp_path):
     assert re.search(r"\\input\s*\{x\}", text) and "[U+0BA4]" in text and "a--b" in text
 
 
-def test_a_circuits_tables_fit_an_article(tmp_path):
+def test_the_tables_of_circuits_and_channels_fit_an_article(tmp_path):
     found = blocks(made_up.circuit(tmp_path / "run", "model"))
     tables = [table for title, table in found.items() if title.endswith("nsubj_Number")]
     tables = [table for table in tables if isinstance(table, Table)]
     assert len(tables) == 10
     words = next(table for table in tables if table.columns[-1].name == "Top words")
     words.rows = [[*words.rows[0][:-1], Cell("государственными " * 8)]] * 10
+    found = blocks(made_up.channel(tmp_path / "channel", "xlm-roberta-base"))
+    tables += [
+        table
+        for table in found.values()
+        if isinstance(table, Table) and "Used" in [c.name for c in table.columns]
+    ]
+    assert len(tables) == 23
     body = "".join(rf"\noindent{latex.tabular(table)}\par" for table in tables)
     assert "nsubj:pass, before" in typeset("pdflatex", paper(tmp_path, body))
     assert re.findall(r"Overfull \\[hv]box.*", (tmp_path / "paper.log").read_text("latin-1")) == []

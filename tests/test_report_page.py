@@ -268,6 +268,25 @@ def test_a_circuit_leaves_with_its_run_and_its_files_name_their_model(visit, exp
     expect(section.locator(".pane:visible")).to_contain_text("French nsubj_Number")
 
 
+def test_a_channel_by_keyboard_and_it_leaves_with_its_last_seed(visit, expect):
+    page = visit("#nats-used", name="studies")
+    pane, picker = page.locator("#nats-used .pane:visible"), page.locator("#nats-used select")
+    (plot := pane.locator(".plot").first).scroll_into_view_if_needed()
+    expect(plot).to_have_attribute("data-points", "6")
+    for key in ("ArrowRight", "ArrowDown", "ArrowDown"):
+        plot.press(key)
+    expect(page.get_by_role("status")).to_contain_text("> 256 [196, > 256] nats a piece")
+    text = " ".join(output_of("pdftotext", downloaded(pane, "pdf")[1], "-").split())
+    assert "first on Hungarian-Szeged" in text
+    assert "95% intervals over seeds and sentences" in text
+    picker.press("ArrowDown")
+    expect(pane.locator("h4").first).to_contain_text("Layer 0: French nsubj_Number")
+    for seed, panes in ((1, 1), (2, 0)):
+        page.get_by_label(f"Chart channel-{seed}").uncheck()
+        expect(pane).to_have_count(panes)
+    expect(page.locator("#nats-used").get_by_text("not chosen: 2")).to_be_visible()
+
+
 @pytest.mark.parametrize("name", ["report", "studies"])
 def test_on_a_phone_and_in_print(visit, expect, name):
     page = visit(name=name, viewport={"width": 360, "height": 740}, has_touch=True, is_mobile=True)
