@@ -11,6 +11,7 @@ from udlens import UdlensError
 from udlens.figures import crossed_figure, curves_figure, nats_figure, through_figure
 from udlens.figures.nats import nats_chart
 from udlens.figures.vega import specification
+from udlens.lens import ChannelResult
 
 NAMES = [{"language": "French", "phenomenon": name} for name in ("a", "b", "whole_prediction")]
 
@@ -95,3 +96,15 @@ def test_what_else_gets_through_is_drawn_at_one_layer():
     dots = [line.get_xdata().tolist() for line in axis.lines]
     for key in ("accuracy", "own_accuracy", "variance_accuracy", "unedited_accuracy"):
         assert [row[key] for row in rows] in dots
+
+
+def test_a_notebooks_result_draws_each_figure_or_says_why_not():
+    made = made_up.channel_tables(depth=2) | {"pairs": [{"file": "mine.csv"}]}
+    result = ChannelResult(**{k: pd.DataFrame(made.get(k)) for k in ChannelResult.__annotations__})
+    assert caption(result.plot()).startswith("Read against used: model on mine.csv.")
+    assert [title[:7] for title in titles(result.plot_curves([2, 0]))] == ["Layer 2", "Layer 0"]
+    assert titles(result.plot_through(0))[0].startswith("Layer 0: upos")
+    with pytest.raises(UdlensError, match="several phenomena or languages"):
+        result.plot_crossed()
+    result.crossed = pd.DataFrame(made_up.channel_tables(NAMES[:2])["crossed"])
+    assert titles(result.plot_crossed(4)) == ["Layer 4: French a", "Layer 4: French b"]

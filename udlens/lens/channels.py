@@ -15,6 +15,7 @@ from udlens.lens.given import Pairs, Treebanks, contrast_inputs
 from udlens.pairs.mining import MAX_WORDS
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
     from pandas import DataFrame
 
 
@@ -34,6 +35,32 @@ class ChannelResult(Computed):
     pairs: "DataFrame"
     #: How many pairs of each phenomenon cannot serve, for each reason.
     left_out: "DataFrame"
+
+    def plot(self) -> "Figure":
+        """By layer, the nats that the model uses beside those that a probe needs."""
+        from udlens.figures.nats import nats_figure
+
+        return nats_figure(self.nats.to_dict("records"), self.pairs.to_dict("records"))
+
+    def plot_curves(self, layers: Sequence[int] | None = None) -> "Figure":
+        """What is back at each rate, at some layers or at three that are evenly spaced."""
+        from udlens.figures.channel import curves_figure
+
+        return curves_figure(self.channel.to_dict("records"), self.pairs.to_dict("records"), layers)
+
+    def plot_through(self, layer: int | None = None) -> "Figure":
+        """What probes read in the channel's output, at a layer or at the middle one."""
+        from udlens.figures.channel import through_figure
+
+        rows = self._rows("through", "it takes a treebank, and targets to probe for")
+        return through_figure(rows, self.pairs.to_dict("records"), layer)
+
+    def plot_crossed(self, layer: int | None = None) -> "Figure":
+        """Each phenomenon through the others' channels, at a layer or at the middle one."""
+        from udlens.figures.channel import crossed_figure
+
+        rows = self._rows("crossed", "it takes several phenomena or languages")
+        return crossed_figure(rows, self.pairs.to_dict("records"), layer)
 
 
 def channel(

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from udlens._util.errors import UdlensError
-from udlens._util.tables import Row
 from udlens.circuits.settings import CircuitSettings
 from udlens.circuits.study import Circuits
 from udlens.embeddings.lookup import Encoder
@@ -45,11 +44,6 @@ class CircuitResult(Computed):
     pairs: "DataFrame"
     #: How many pairs of each phenomenon cannot serve, for each reason.
     left_out: "DataFrame"
-
-    def _rows(self, table: str, cause: str) -> list[Row]:
-        if (frame := getattr(self, table)).empty:
-            raise UdlensError(f"there is nothing to draw: {cause}")
-        return frame.to_dict("records")
 
     def plot(self) -> "Figure":
         """The circuit by layer and role."""

@@ -5,7 +5,8 @@ from typing import Any, Self
 
 import torch
 
-from udlens._util.tables import Tables
+from udlens._util.errors import UdlensError
+from udlens._util.tables import Row, Tables
 from udlens.embeddings.lookup import transformer_of
 from udlens.embeddings.source import EmbeddingSource
 from udlens.jobs import Inputs
@@ -29,3 +30,8 @@ class Computed:
     @staticmethod
     def on(device: torch.device, source: EmbeddingSource) -> dict[str, Any]:
         return {"device": device.type, "precision": transformer_of(source) and source.precision}
+
+    def _rows(self, table: str, cause: str) -> list[Row]:
+        if (frame := getattr(self, table)).empty:
+            raise UdlensError(f"there is nothing to draw: {cause}")
+        return frame.to_dict("records")

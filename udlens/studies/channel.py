@@ -1,7 +1,12 @@
 """The channel, which shows how many nats of a layer a language model uses."""
 
-from udlens._util.measure import Measure, count
-from udlens.studies.entry import Entry, Option, of_contrasts
+from udlens._util.measure import Measure, count, share
+from udlens.studies.entry import Entry, Option, Plot, of_contrasts
+
+
+def _median(name: str, needed: str) -> Measure:
+    return Measure(name, "nats a piece", f"The median, over the layers, of the rate {needed}.")
+
 
 CHANNEL = Entry(
     task="channel",
@@ -19,11 +24,35 @@ CHANNEL = Entry(
     ),
     measures={
         "pairs": count("Pairs measured", "They had no part in fitting the channel."),
-        "accuracy": Measure("Unedited accuracy", goal="maximize"),
-        "used": Measure("Nats used"),
-        "read": Measure("Nats read"),
-        "variance": Measure("Nats with no task"),
+        "accuracy": share(
+            "Accuracy with no channel", "Pairs in which the right form is preferred."
+        ),
+        "used": _median("Nats used", "that the model needs, through the behaviour's channel"),
+        "read": _median("Nats read", "that a linear probe needs, through the probe's channel"),
+        "variance": _median(
+            "Nats with no task", "that the model needs if the channel keeps variance"
+        ),
     },
-    headlines="used|read",
-    section="udlens.report.circuits:circuits_section",
+    # A summary has no nats that were never reached, so their mean over seeds would be too low.
+    headlines="accuracy",
+    figures={
+        name: Plot(f"udlens.figures.{draw}", [table], shows_words=False, optional=["pairs"])
+        for name, draw, table in (
+            ("nats", "nats:nats_figure", "nats"),
+            ("curves", "channel:curves_figure", "channel"),
+            ("through", "channel:through_figure", "through"),
+            ("crossed", "channel:crossed_figure", "crossed"),
+        )
+    },
+    section="udlens.report.channel:channel_section",
+    lines=[
+        ("nats_lines", "layer", "log10_nats", "curve"),
+        ("curve_lines", "log10_rate", "accuracy", "curve"),
+        ("curve_lines", "log10_rate", "kl", "curve"),
+    ],
+    line_tables={
+        "nats_lines": ("nats", "udlens.figures.nats:nats_lines"),
+        "curve_lines": ("channel", "udlens.figures.channel:curve_lines"),
+    },
+    shown_tables=["nats", "channel", "through", "crossed"],
 )
