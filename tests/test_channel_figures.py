@@ -107,4 +107,4 @@ def test_a_notebooks_result_draws_each_figure_or_says_why_not():
     with pytest.raises(UdlensError, match="several phenomena or languages"):
         result.plot_crossed()
     result.crossed = pd.DataFrame(made_up.channel_tables(NAMES[:2])["crossed"])
-    assert titles(result.plot_crossed(4)) == ["Layer 4: French a", "Layer 4: French b"]
+    assert titles(result.plot_crossed(4)) == [f"Layer 4: French {p} (100 pairs)" for p in "ab"]

@@ -130,10 +130,10 @@ def _against_rate(
         series_of(NoisyReading.along("rate", at(rows, "fitted_to", kind)), "rate", key, style)
         for kind, style in styles.items()
     ]
-    own = NoisyReading.of(at(rows, "fitted_to", "behaviour"))
+    own = NoisyReading.of(fitted := at(rows, "fitted_to", "behaviour"))
     heights = {name: h for name, column in levels.items() if (h := own.mean(column)) is not None}
     x = rate_axis(RATE, [row["rate"] for row in rows])
-    return Chart(f"{title} ({counted(own.rows)})", x, y, series, heights)
+    return Chart(f"{title} ({counted(fitted)})", x, y, series, heights)
 
 
 def curve_charts(name: str, rows: Rows, layers: Sequence[float]) -> list[Chart]:
@@ -141,7 +141,7 @@ def curve_charts(name: str, rows: Rows, layers: Sequence[float]) -> list[Chart]:
     key, what = measure_of(rows)
     ends = [v for end in ("", "_low", "_high") for v in NoisyReading.of(rows).values(key + end)]
     y = Axis(what, limits=(0, 1.05 * max(ends)) if key == "kl" else (min(ends) - 0.02, 1.02))
-    levels = {"the model with no channel": "unedited_accuracy"}
+    levels = {"unedited model": "unedited_accuracy"}
     return [
         _against_rate(f"Layer {n:.0f}: {name}", at(rows, "layer", n), key, y, STYLES, levels)
         for n in layers
@@ -170,7 +170,7 @@ def by_channel(rows: Rows) -> dict[str, NoisyReading]:
 
 
 def crossed_chart(name: str, rows: Rows, layer: float) -> Chart:
-    others = by_channel(at(rows, "layer", layer))
+    others = by_channel(rows := at(rows, "layer", layer))
     readings = {
         style: {
             other: own if key == "accuracy" else replace(own, rows=[{"accuracy": own.mean(key)}])
@@ -178,7 +178,8 @@ def crossed_chart(name: str, rows: Rows, layer: float) -> Chart:
         }
         for key, style in _CROSSING.items()
     }
-    return dots_chart(f"Layer {layer:.0f}: {name}", Axis(ACCURACY), "accuracy", readings)
+    title, x = f"Layer {layer:.0f}: {name} ({counted(rows)})", Axis(ACCURACY, limits=(0, 1.02))
+    return dots_chart(title, x, "accuracy", readings)
 
 
 def caption_of(title: str, rows: Rows, pairs: Rows, text: str, shown: Iterable[float] = ()) -> str:
@@ -225,7 +226,7 @@ def through_figure(rows: Rows, pairs: Rows = (), layer: int | None = None) -> Fi
 
 def _plot(charts: list[Chart], columns: int, caption: str) -> Figure:
     columns = min(columns, len(charts))
-    size = (3.1, 2.7) if columns > 1 else (5.4, 3.2)
+    size = (3.1, 2.7) if columns > 1 else (5.4, 3.9)
     return plot_wrapped(charts, columns, size=size, caption=caption)
 
 

@@ -89,7 +89,9 @@ def _lines(layers: list[Needed], key: str, shift: float, top: float) -> list[Ser
 def nats_chart(name: str, rows: Rows) -> Chart:
     layers, highest = Needed.along("layer", rows), rows[0]["highest_rate"]
     found = [nats for key in HEADLINE for nats in NoisyReading.of(rows).values(key)]
-    y = rate_axis(Measure(f"Rate for {rows[0]['kept']:.0%} back", RATE.unit), [*found, 2 * highest])
+    y = rate_axis(
+        Measure(f"Rate for {100 * rows[0]['kept']:g}% back", RATE.unit), [*found, 2 * highest]
+    )
     top = y.limits[1] if y.limits else highest
     series = [
         line
@@ -106,7 +108,8 @@ def nats_chart(name: str, rows: Rows) -> Chart:
 
 def headline_of(rows: Rows) -> str:
     """What the nats are of, in a sentence."""
-    every, kept = NoisyReading.of(rows), f"{rows[0]['kept']:.0%}"
+    every = NoisyReading.of(rows)
+    kept = " or ".join(dict.fromkeys(f"{100 * share:g}%" for share in every.values("kept")))
     meanings = {
         "pairs": f"{kept} of the accuracy on minimal pairs that is lost at rate 0 is back",
         "sentences": f"{kept} of the whole prediction's KL at rate 0 is gone",
@@ -129,9 +132,8 @@ def nats_figure(rows: Rows, pairs: Rows = ()) -> Figure:
     charts = [nats_chart(name, own) for name, own in by_behaviour(rows).items()]
     caption = caption_of("Read against used", rows, pairs, about_nats(rows))
     columns = min(len(charts), 2 if len(charts) < 5 else ACROSS)
-    return plot_wrapped(
-        charts, columns, size=(4.6 if columns > 1 else 6.0, 3.3), bands=False, caption=caption
-    )
+    size = (4.6, 3.3) if columns > 1 else (6.0, 3.9)
+    return plot_wrapped(charts, columns, size=size, bands=False, caption=caption)
 
 
 def nats_lines(rows: Rows) -> list[Row]:

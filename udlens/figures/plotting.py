@@ -25,7 +25,7 @@ from udlens.results.measures import PERCENT
 Key = dict[str, Artist]
 
 _SHADE = "#e6e6e6"
-_BAND_OPACITY = 0.25
+_BAND_OPACITY = 0.18
 #: For each of a style's dashes.
 _DASHED: tuple[dict[str, Any], ...] = (
     {"marker": "o"},

@@ -1,5 +1,6 @@
 """Figures of what a model uses: what edits do to its judgements of minimal pairs."""
 
+import re
 from dataclasses import replace
 from textwrap import fill
 
@@ -79,7 +80,8 @@ def plot_wrapped(
     """For titles that begin with an experiment's name, and so may take several lines."""
     figure = plot(charts, columns, size, bands=bands, explained=explained, caption=caption)
     for axis, chart in zip(figure.axes, charts, strict=False):
-        axis.title.set_text(fill(axis.get_title(), min(50, int(10 * size[0]))))
+        kept_together = re.sub(r"(?<=\d) (?=\w+\))", "\xa0", axis.get_title())  # as in (60 pairs)
+        axis.title.set_text(fill(kept_together, 50 if size[0] > 4 else 29))
         axis.axis(bool(chart.series or chart.levels))
     return figure
 

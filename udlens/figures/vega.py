@@ -251,6 +251,9 @@ def _backdrop(chart: Chart, x_limits: Interval | None, y_limits: Interval | None
         scale = getattr(chart, at).measure.scale
         data = {"values": [{at: _rounded(scale * v), "label": n} for n, v in chart.levels.items()]}
         align, place = ("center", 0) if chart.y.names else ("right", end)
+        above = min(chart.levels.values()) > np.median([point.y for point in chart.points])
+        if above and chart.x.scale == "rate" and chart.ceiling is None:
+            align, place = "left", 4  # where curves that rise with the rate leave room
         layers += [
             {
                 "data": data,

@@ -34,7 +34,10 @@ _MEANINGS = {
     "refined": "What it needs once the behaviour's channel has been trained further.",
     "used_margin": "What it needs to bring back the mean margin, in place of the accuracy.",
 }
-_BEYOND = "“>” says that the highest rate was not enough."
+_BEYOND = (
+    "“>” says that the highest rate was not enough. A cell is empty where too little is lost at "
+    "rate 0 to tell."
+)
 _MEDIAN = " Seeds are averaged by their median, with an interval that covers each one's."
 
 
@@ -47,7 +50,8 @@ def channel_section(runs: Sequence[Run], detail: Detail) -> Section:
         for model, group in named_groups(alike, runs).items()
         for row in _add(section, model, data, group, detail)
     ]
-    caption = f"The median over the layers that have a figure. {_BEYOND}"
+    every = [row for group in groups for row in _rows(group, "nats")]
+    caption = f"{headline_of(every)} This is its median over the layers that have one. {_BEYOND}"
     caption += " Seeds are averaged by their median too." if any(own[1:] for own in groups) else ""
     intro = (
         "How much information a model needs for its own grammar. While it runs, one layer passes "
@@ -64,21 +68,21 @@ def _add(section: Section, model: str, data: str, group: Group, detail: Detail) 
     read = {table: by_phenomenon(_rows(group, table)) for table in _TABLES}
     subject, seeds, rows = f"{model} on {data.removeprefix(MINED)}", [r.name for r in group], []
     for name, nats in read["nats"].items():
-        own, of = {table: read[table].get(name, []) for table in read}, f"{subject}, {name}"
+        own, of = {table: read[table].get(name, []) for table in read}, f"{name}, {subject}"
         layers, found = Needed.along("layer", nats), f"On {data}, {_finding(model, name, nats)}"
         section.findings.append(found)
         blocks = [*_headline(subject, name, nats), _curves(subject, name, own["channel"])]
-        section.panes.append(Pane(f"All layers: {name}, {subject}", blocks, found, seeds=seeds))
+        section.panes.append(Pane(f"All layers: {of}", blocks, found, seeds=seeds))
         section.panes += [
             Pane(
-                f"Layer {layer:.0f}: {name}, {subject}",
+                f"Layer {layer:.0f}: {of}",
                 _layer(subject, name, own, layer),
                 seeds=seeds,
             )
             for layer in spaced(own["channel"], "layer", math.ceil(detail.share * len(layers)))
         ]
         cells = {_column(key): _cell(_over_layers(layers, key), key) for key in HEADLINE}
-        rows.append({Column("Model and behaviour", width=13): group_cell(group, of), **cells})
+        rows.append({Column("Behaviour and model", width=13): group_cell(group, of), **cells})
     return rows
 
 
@@ -114,12 +118,11 @@ def _over_layers(layers: Sequence[Needed], key: str) -> Needed:
 
 def _headline(subject: str, name: str, rows: Rows) -> list[Block]:
     layers = Needed.along("layer", rows)
-    about, seeds = headline_of(rows), _MEDIAN if layers[0].runs[1:] else ""
+    caption, seeds = f"{headline_of(rows)} {_BEYOND}", _MEDIAN if layers[0].runs[1:] else ""
     body = [
         {counting("Layer"): own.mean("layer")} | {_column(k): _cell(own, k) for k in _MEANINGS}
         for own in layers
     ]
-    caption = f"{about} {_BEYOND} A cell is empty where too little is lost at rate 0 to tell."
     return [
         Figure("Read against used", [nats_chart(name, rows)], about_nats(rows) + seeds, subject),
         Table.of(f"Read against used: {subject}, {name}", body, caption + seeds),
@@ -146,11 +149,12 @@ def _layer(subject: str, name: str, own: Mapping[str, Rows], layer: float) -> li
         for rate, same in grouped(rows, lambda row: row["rate"]).items()
     ]
     title = f"What is back at each rate: {subject}, {name}, layer {layer:.0f}"
+    about = figures.described(row["fitted_to"] for row in rows)
     through = figures.through_charts(name, own["through"], layer)
     crossed = [figures.crossed_chart(name, own["crossed"], layer)]
     return [
         _curves(subject, name, own["channel"], layer),
-        Table.of(title, body, f"{what.name}, through each channel.", folded=True),
+        Table.of(title, body, f"{what.name}, through each channel. {about}", folded=True),
         Figure("What else gets through", through, figures.THROUGH, subject),
         Figure("Through another behaviour's channel", crossed, figures.CROSSED, subject),
     ]
@@ -158,7 +162,7 @@ def _layer(subject: str, name: str, own: Mapping[str, Rows], layer: float) -> li
 
 def _finding(model: str, name: str, rows: Rows) -> str:
     """It covers every layer, since the best of many would flatter."""
-    layers, kept = Needed.along("layer", rows), f"{rows[0]['kept']:.0%}"
+    layers, kept = Needed.along("layer", rows), f"{100 * rows[0]['kept']:g}%"
     medians = {key: _over_layers(layers, key).text(key).replace(">", "over") for key in HEADLINE}
     text = f"{model} was measured by its whole prediction."
     if (accuracy := NoisyReading.of(rows).mean("unedited_accuracy")) is not None:
@@ -170,6 +174,8 @@ def _finding(model: str, name: str, rows: Rows) -> str:
         f" To win back {kept} of what it loses at a rate of 0, it needs a channel of "
         f"{medians['used']} nats a piece ({where})."
     )
+    if endless := sum(math.inf in (own.interval("used") or ()) for own in layers):
+        text += f" That is uncertain: its interval has no upper end at {_layers(endless)}."
     for key, who in (
         ("read", "To read the feature, a probe needs"),
         ("variance", "Through a channel that knows no task, the model needs"),
@@ -186,5 +192,9 @@ def _compared(layers: Sequence[Needed], key: str) -> str:
         "more": sum(other[0] > used[1] for other, used in ends),
         "less": sum(other[1] < used[0] for other, used in ends),
     }
-    said = [f"{word} at {n} layer{'s' * (n > 1)}" for word, n in counts.items() if n]
-    return f"clearly {' and '.join(said)}" if said else "not clearly different at any layer"
+    said = [f"{word} at {_layers(n)}" if layers[1:] else word for word, n in counts.items() if n]
+    return f"clearly {' and '.join(said)}" if said else "not clearly different"
+
+
+def _layers(count: int) -> str:
+    return "1 layer" if count == 1 else f"{count} layers"
