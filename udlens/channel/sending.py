@@ -42,25 +42,32 @@ class Sender:
         drawn = np.random.default_rng(self.seed).standard_normal(shape, np.float32)
         return to_device(drawn, self.device)
 
-    def outcomes(self, channels: Sequence[Channel], margins: bool) -> np.ndarray:
+    def outcomes(self, channels: Sequence[Channel]) -> np.ndarray:
         """[channel, draw, item], and one more row at the end with no channel.
 
         Each is an item's margin, or else the sum of its positions' KL from the unedited model.
         """
-        stimuli, run = self.stimuli, partial(self._run, channels, margins)
-        members, found = zip(
-            *reruns(stimuli.model.passes, run, stimuli.texts, stimuli.queries), strict=True
-        )
-        sums = np.zeros((len(stimuli), len(channels) + 1, self.draws))
-        owners = stimuli.owners[np.concatenate(members)]
-        np.add.at(sums, owners, stimuli.model.fetch(torch.cat(found)))
-        return sums.transpose(1, 2, 0)
+        return self.stimuli.model.fetch(self._outcomes(channels))
+
+    def loss(self, channel: Channel) -> Tensor:
+        """The margins' squared error, or else the KL."""
+        found, unedited = self._outcomes([channel])
+        return (found - unedited).square().mean() if self.stimuli.are_pairs else found.mean()
+
+    def _outcomes(self, channels: Sequence[Channel]) -> Tensor:
+        stimuli, run = self.stimuli, partial(self._run, channels)
+        batches = reruns(stimuli.model.passes, run, stimuli.texts, stimuli.queries)
+        members, found = zip(*batches, strict=True)
+        owners = to_device(stimuli.owners[np.concatenate(members)], self.device)
+        sums = found[0].new_zeros(len(stimuli), len(channels) + 1, self.draws)
+        return sums.index_add(0, owners, torch.cat(found)).permute(1, 2, 0)
 
     def _run(
-        self, channels: Sequence[Channel], margins: bool, rerun: Rerun
+        self, channels: Sequence[Channel], rerun: Rerun
     ) -> tuple[np.ndarray, Tensor]:
         """The batch's texts, and [text, channel, draw]."""
         batch, site = rerun.batch, Site("residual", self.paused.layer)
+        margins = self.stimuli.are_pairs
         skipped = site.layer if rerun.passes.skips else 0
         index = np.stack([batch.pieces, self.stimuli.rows[batch.pieces]]).reshape(2, -1)
         pieces, rows = to_device(index, self.device)

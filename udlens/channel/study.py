@@ -128,7 +128,7 @@ class Channels(Study[Job, Found]):
         channels = {name: own.at(rates, sender.vectors) for name, own in directions.items()}
         # At a rate of 0 they are all the same.
         sent = [channels["variance"][0], *(c for own in channels.values() for c in own[1:])]
-        silent, *found, unedited = sender.outcomes(sent, behaviour.is_margin)
+        silent, *found, unedited = sender.outcomes(sent)
         outcomes = {
             name: np.stack([silent, *own, unedited])
             for name, own in zip(channels, np.split(np.array(found), len(channels)), strict=True)
@@ -143,7 +143,7 @@ class Channels(Study[Job, Found]):
             # About their own mean, or most of the rate would go to saying which language it is.
             sender = self._sender(unseen.measuring, layer, None, draws)
             sent = directions["behaviour"].at(self.settings.crossed, sender.vectors)
-            crossed[other] = sender.outcomes(sent, margins=True)
+            crossed[other] = sender.outcomes(sent)
         return Found(outcomes, sizes, self._through(number, layer, moments, directions), crossed)
 
     def _through(
