@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import mean
 from threading import Thread
@@ -123,14 +124,9 @@ def judge(jobs: Jobs, model: Path) -> Iterator[tuple[str, Cost]]:
     yield "plain transformers, the scores alone", jobs.plain("scores", model)
 
 
-def causal(jobs: Jobs, model: Path) -> Iterator[tuple[str, Cost]]:
+def _of_one_phenomenon(study: str, jobs: Jobs, model: Path) -> Iterator[tuple[str, Cost]]:
     one = "--model.phenomena=[nsubj_Number]"
-    yield "causal, for one phenomenon", jobs.fit("causal", f"--data.embeddings={model}", one)
-
-
-def circuit(jobs: Jobs, model: Path) -> Iterator[tuple[str, Cost]]:
-    one = "--model.phenomena=[nsubj_Number]"
-    yield "circuit, for one phenomenon", jobs.fit("circuit", f"--data.embeddings={model}", one)
+    yield f"{study}, for one phenomenon", jobs.fit(study, f"--data.embeddings={model}", one)
 
 
 def parser(jobs: Jobs, model: Path) -> Iterator[tuple[str, Cost]]:
@@ -178,7 +174,11 @@ def throughput(jobs: Jobs) -> Iterator[tuple[str, Cost]]:
             yield f"an epoch of {recipe}, {name}", clocks(usage)[-1]
 
 
-FOR_EACH_SHAPE = {job.__name__: job for job in (lens, attention, judge, causal, circuit, parser)}
+FOR_EACH_SHAPE: dict[str, Callable[[Jobs, Path], Iterator[tuple[str, Cost]]]] = {
+    **{job.__name__: job for job in (lens, attention, judge)},
+    **{study: partial(_of_one_phenomenon, study) for study in ("causal", "circuit", "channel")},
+    "parser": parser,
+}
 ONCE: dict[str, Callable] = {job.__name__: job for job in (tagger, width, throughput)}
 
 

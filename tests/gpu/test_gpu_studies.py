@@ -24,7 +24,7 @@ def assert_alike(first, second):
     pd.testing.assert_frame_equal(first[exact], second[exact], atol=5e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("study", ["judge", "causal", "circuit", "lens"])
+@pytest.mark.parametrize("study", ["judge", "causal", "circuit", "channel", "lens"])
 @pytest.mark.parametrize("count", [1, 2])
 def test_a_study_finds_what_it_finds_on_the_cpu(study, count, tmp_path, request):
     for part in agreeing.planted_circuit() if study == "circuit" else agreeing.planted():
@@ -35,9 +35,9 @@ def test_a_study_finds_what_it_finds_on_the_cpu(study, count, tmp_path, request)
     own = [f"--model.{name}={value}" for name, value in SMALL.items()] + ["--data.layers=[1, 2]"]
     judged = ["--data.max_pairs=10", "--data.layers=all"]
     circuit = [*own[:2], "--model.steps=2", "--model.exact=2"]
-    fit += {"causal": own, "judge": judged, "circuit": circuit}.get(
-        study, ["--data.stream=attention"]
-    )
+    channel = [*own[:2], own[-1], "--model.rates=[0.5, 8]", "--model.targets=[feats:Number]"]
+    options = {"causal": own, "judge": judged, "circuit": circuit, "channel": channel}
+    fit += options.get(study, ["--data.stream=attention"])
     if count == 1:
         udlens(*fit, *ON_DEVICE, "--run_dir", tmp_path / "device")
     else:

@@ -158,6 +158,8 @@ def _announce(made: Behaviour) -> None:
         "%s: %d %s fit the channel, and %d measure it",
         *(title, len(made.fitted), unit, len(made.measured)),
     )
+    if made.is_margin and made.facts["scored"] == "sentence":
+        log.info("%s has too few pairs with a controller, so whole sentences are scored.", title)
     if made.is_margin and not made.balanced:
         log.warning(
             "Too few pairs for %s have a sentence_counterfactual, or another pair with their forms "

@@ -47,24 +47,14 @@ class Sender:
 
         Each is an item's margin, or else the sum of its positions' KL from the unedited model.
         """
-        return self.stimuli.model.fetch(self._outcomes(channels))
-
-    def loss(self, channel: Channel) -> Tensor:
-        """The margins' squared error, or else the KL."""
-        found, unedited = self._outcomes([channel])
-        return (found - unedited).square().mean() if self.stimuli.are_pairs else found.mean()
-
-    def _outcomes(self, channels: Sequence[Channel]) -> Tensor:
         stimuli, run = self.stimuli, partial(self._run, channels)
         batches = reruns(stimuli.model.passes, run, stimuli.texts, stimuli.queries)
         members, found = zip(*batches, strict=True)
         owners = to_device(stimuli.owners[np.concatenate(members)], self.device)
         sums = found[0].new_zeros(len(stimuli), len(channels) + 1, self.draws)
-        return sums.index_add(0, owners, torch.cat(found)).permute(1, 2, 0)
+        return stimuli.model.fetch(sums.index_add_(0, owners, torch.cat(found)).permute(1, 2, 0))
 
-    def _run(
-        self, channels: Sequence[Channel], rerun: Rerun
-    ) -> tuple[np.ndarray, Tensor]:
+    def _run(self, channels: Sequence[Channel], rerun: Rerun) -> tuple[np.ndarray, Tensor]:
         """The batch's texts, and [text, channel, draw]."""
         batch, site = rerun.batch, Site("residual", self.paused.layer)
         margins = self.stimuli.are_pairs
@@ -83,15 +73,17 @@ class Sender:
             return sums, output.logits
 
         unedited, logits = resumed(plain)
-        expected = logits if margins else logits.log_softmax(1)
+        if not margins:
+            expected = _logprobs(logits)
+            chances = expected.exp()
 
         def outcome(channel: Channel, noise: Tensor) -> Tensor:
             received = centres + channel.decode(channel.encode(vectors, noise))
             sums, logits = resumed(received.where(rows[:, None] >= 0, plain))
             if margins:
                 return sums
-            losses = expected.exp() * (expected - logits.log_softmax(1))
-            return rerun.readout.summed(losses.nan_to_num(0, torch.inf).sum(1).clamp(min=0))
+            losses = _logprobs(logits).neg_().add_(expected).mul_(chances).sum(1)
+            return rerun.readout.summed(losses.clamp(min=0))
 
         noises, found = self.noise[:, rows], []
         for channel in channels:
@@ -100,3 +92,8 @@ class Sender:
             found.append(torch.stack(own, 1).expand(-1, self.draws))
         found.append((unedited if margins else 0 * unedited)[:, None].expand(-1, self.draws))
         return batch.members, torch.stack(found, 1)
+
+
+def _logprobs(logits: Tensor) -> Tensor:
+    """Finite even for a piece that a model rules out."""
+    return logits.log_softmax(1).clamp_(min=-1e4)

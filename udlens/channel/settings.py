@@ -35,10 +35,10 @@ class ChannelSettings:
     """
 
     phenomena: Sequence[str] | None = None
-    rates: Sequence[float] = (0.25, 0.5, 1, 2, 4, 8, 16, 32, 128, 512)
+    rates: Sequence[float] = (0.125, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128, 512)
     max_pairs: int = 200
     fitted_pairs: int = 1000
-    draws: int = 1
+    draws: int = 2
     kept: float = 0.9
     crossed_rates: Sequence[float] | None = None
     targets: Sequence[str] | None = None

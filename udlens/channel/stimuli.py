@@ -8,7 +8,7 @@ A masked model's special pieces have seen the sentence, and are sent too. Each k
 mean, which tells nothing of the sentence. A decoder's start has seen nothing, and is left alone.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os.path import commonprefix
@@ -115,10 +115,7 @@ class Stimuli:
         """Of about so many pieces each, in order."""
         ends = np.flatnonzero(np.diff(self._firsts // pieces)) + 1
         bounds = zip([0, *ends], [*ends, len(self)], strict=True)
-        return [self.only(range(start, end)) for start, end in bounds]
-
-    def only(self, items: Iterable[int]) -> "Stimuli":
-        return replace(self, items=[self.items[i] for i in items])
+        return [replace(self, items=self.items[start:end]) for start, end in bounds]
 
     def between(self, pieces: Sequence[int]) -> "Stimuli":
         """With the margin between two pieces in the place of each pair's own."""

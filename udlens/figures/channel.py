@@ -27,7 +27,6 @@ SEED_RUN = "seed_run"
 #: By what a channel was fitted to.
 STYLES = {
     "behaviour": Style("used: the model, through its channel"),
-    "refined": Style("the same channel, trained further", GREEN),
     "probe": Style("read: a probe, through its channel", ORANGE, dash=1),
     "variance": Style("control: a channel that keeps variance", GREY, dash=2),
     "arbitrary": Style("control: a channel for arbitrary words", PINK, dash=2),

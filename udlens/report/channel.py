@@ -31,7 +31,6 @@ _MEANINGS = {
     "read": "The rate that a linear probe needs, through the channel that was fitted to the probe.",
     "variance": "A control: what the model needs through a channel that only keeps variance.",
     "arbitrary": "A control: what it needs through one for the choice between two arbitrary words.",
-    "refined": "What it needs once the behaviour's channel has been trained further.",
     "used_margin": "What it needs to bring back the mean margin, in place of the accuracy.",
 }
 _BEYOND = (

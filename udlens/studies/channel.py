@@ -19,7 +19,9 @@ CHANNEL = Entry(
     command=of_contrasts(
         "channel",
         "find how many nats of each layer a language model uses",
-        Option("model.rates", "R", "in nats a piece (default: ten from 0.25 to 512)", several=True),
+        Option(
+            "model.rates", "R", "in nats a piece (default: 12, from 0.125 to 512)", several=True
+        ),
         max_pairs=200,
     ),
     measures={
