@@ -127,6 +127,8 @@ def plan(
         raise UdlensError(f"{WHOLE} is udlens's own name; give those pairs another phenomenon")
     margins = [name for name in asked if name != WHOLE]
     chosen = sample(pairs, None, seed, phenomena=margins) if margins or not asked else []
+    if not asked:  # word order takes ten times as long in a masked model, and has no twins
+        chosen = [pair for pair in chosen if pair.about.get("feature") != "Order"] or chosen
     if WHOLE in asked:
         chosen += [replace(pair, phenomenon=WHOLE) for pair in pairs]
     for names, members in by_experiment(chosen):

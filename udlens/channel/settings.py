@@ -21,7 +21,7 @@ class ChannelSettings:
 
     Args:
         phenomena: Such as nsubj_Number, or whole_prediction for all that the model predicts.
-            Unset: all that have enough pairs.
+            Unset: all that have enough pairs, but for word order.
         rates: In nats a piece. The rate 0 is always measured too.
         max_pairs: The most to measure on, for each phenomenon.
         fitted_pairs: The most that a channel is fitted to.

@@ -23,6 +23,7 @@ CHANNEL = Entry(
             "model.rates", "R", "in nats a piece (default: 12, from 0.125 to 512)", several=True
         ),
         max_pairs=200,
+        phenomena="such as nsubj_Number or whole_prediction (default: all but that and Order)",
     ),
     measures={
         "pairs": count("Pairs measured", "They had no part in fitting the channel."),

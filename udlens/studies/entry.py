@@ -104,8 +104,11 @@ FILTERS = (
 PHENOMENA = Option("model.phenomena", "NAME", "such as nsubj_Number (default: all)", several=True)
 
 
-def of_contrasts(name: str, help: str, choice: Option, max_pairs: int) -> Command:
+def of_contrasts(
+    name: str, help: str, choice: Option, max_pairs: int, phenomena: str = PHENOMENA.help
+) -> Command:
     """The command of a study that draws its own pairs, with the option that says what it does."""
     most = f"the most pairs of each phenomenon (default: {max_pairs})"
-    options = [LAYERS, PHENOMENA, choice, Option("model.max_pairs", "N", most), *FILTERS]
+    options = [LAYERS, PHENOMENA._replace(help=phenomena), choice]
+    options += [Option("model.max_pairs", "N", most), *FILTERS]
     return Command(name, help, LANGUAGE_MODEL, PAIRS, options)
