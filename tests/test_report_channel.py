@@ -42,7 +42,9 @@ def test_the_finding_and_the_tables_have_the_runs_figures(tmp_path):
         ({"read_high": 0.7}, "a probe needs 0.3, which is not clearly different"),
         (dict.fromkeys(("used", "used_low", "used_high"), math.inf), "a channel of over 256 nats"),
         ({"used_high": math.inf}, "(at layer 0). That is uncertain: its interval has no upper end"),
-        ({"used": math.nan}, "That is not clearly better than at a rate of 0"),
+        ({"used": math.nan}, "That is not clearly better than chance"),
+        ({"balanced": 0}, "The pairs are not balanced"),
+        ({"scored": "sentence"}, "whole sentences were scored"),
     ],
 )
 def test_a_finding_claims_only_what_its_intervals_show(changes, expected):

@@ -17,13 +17,13 @@ import numpy as np
 from udlens._util.errors import UdlensError
 from udlens._util.lists import listed
 from udlens._util.tables import Row, grouped
+from udlens.channel.cases import form_cases, prediction_cases, sentence_cases
 from udlens.channel.settings import FEWEST, WHOLE, ChannelSettings
 from udlens.channel.stimuli import Stimuli
-from udlens.pairs.files import sample
 from udlens.pairs.records import Pair
 from udlens.runtime.language_model import LanguageModel
-from udlens.usage.cases import Case, Text, cases_of, clusters_of, value_of, values_of
-from udlens.usage.locating import Located, Unfit, differing, locate
+from udlens.usage.cases import Case, clusters_of, value_of, values_of
+from udlens.usage.locating import Unfit
 from udlens.usage.omissions import LeftOut, Omissions, by_experiment, title_of
 
 log = logging.getLogger(__name__)
@@ -32,9 +32,8 @@ log = logging.getLogger(__name__)
 _ENOUGH = 60
 #: The most pairs that are tried, for each that is wanted.
 _TRIED = 5
-#: The share of a sentence's pieces that a masked model predicts, as it did in training.
-_MASKED = 0.15
 _SEVERAL = "the forms differ in several pieces, and enough others differ in one"
+_BARRED = "it has no twin or no room among the measured pairs, and shares a sentence with one"
 _TOO_FEW = f"the phenomenon has too few sentences for {FEWEST} to fit and {FEWEST} to measure"
 
 #: Cases that are measured together or not at all: twins, or one alone.
@@ -52,6 +51,8 @@ class Behaviour:
     groups: Sequence[Group]
     #: Whether the groups are twins.
     balanced: bool = False
+    #: The cases that are not measured, and are too like one that is to be fitted.
+    barred: Sequence[Case] = ()
 
     @property
     def is_margin(self) -> bool:
@@ -122,21 +123,14 @@ def plan(
     model: LanguageModel, pairs: Sequence[Pair], settings: ChannelSettings, seed: int
 ) -> tuple[list[Behaviour], list[Row]]:
     """The behaviours, and a row for each phenomenon and reason for which pairs are left out."""
-    asked, behaviours, omitted = listed(settings.phenomena or []), [], Omissions()
-    if any(pair.phenomenon == WHOLE for pair in pairs):
-        raise UdlensError(f"{WHOLE} is udlens's own name; give those pairs another phenomenon")
-    margins = [name for name in asked if name != WHOLE]
-    chosen = sample(pairs, None, seed, phenomena=margins) if margins or not asked else []
-    if not asked:  # word order takes ten times as long in a masked model, and has no twins
-        chosen = [pair for pair in chosen if pair.about.get("feature") != "Order"] or chosen
-    if WHOLE in asked:
-        chosen += [replace(pair, phenomenon=WHOLE) for pair in pairs]
+    chosen, behaviours, omitted = _chosen(pairs, listed(settings.phenomena or [])), [], Omissions()
     for names, members in by_experiment(chosen):
         order = np.random.default_rng(seed).permutation(len(members))
         tried = [members[i] for i in order[: _TRIED * (settings.max_pairs + settings.fitted_pairs)]]
         behaviour, left = _behaviour(model, names, tried, settings, seed)
         if behaviour.suffices:
             behaviours.append(behaviour)
+            left[_BARRED] += _pairs(behaviour.barred)
         else:
             lost = {id(pair) for pair in chain(*left.values())}
             left[_TOO_FEW] += [pair for pair in tried if id(pair) not in lost]
@@ -154,14 +148,33 @@ def plan(
     return behaviours, omitted.rows
 
 
+def _chosen(pairs: Sequence[Pair], asked: Sequence[str]) -> list[Pair]:
+    known = dict.fromkeys(pair.phenomenon for pair in pairs)
+    if WHOLE in known:
+        raise UdlensError(f"{WHOLE} is udlens's own name; give those pairs another phenomenon")
+    if unknown := [name for name in asked if name not in (*known, WHOLE)]:
+        choices = ", ".join([*known, WHOLE])
+        raise UdlensError(f"there are no pairs for {unknown[0]}; choose from {choices}")
+    if asked:
+        whole = [replace(pair, phenomenon=WHOLE) for pair in pairs if WHOLE in asked]
+        return [pair for pair in pairs if pair.phenomenon in asked] + whole
+    # Word order takes ten times as long in a masked model, and has no twins.
+    chosen = [pair for pair in pairs if pair.about.get("feature") != "Order"] or [*pairs]
+    if others := sorted(known.keys() - {pair.phenomenon for pair in chosen}):
+        log.info("Word order is left out unless it is named: %s.", ", ".join(others))
+    return chosen
+
+
+def _pairs(cases: Iterable[Case]) -> list[Pair]:
+    return [case.pair for case in cases if not case.located.mirrored]
+
+
 def _announce(made: Behaviour) -> None:
     title, unit = title_of(made.names), "pairs" if made.is_margin else "sentences"
     log.info(
         "%s: %d %s fit the channel, and %d measure it",
         *(title, len(made.fitted), unit, len(made.measured)),
     )
-    if made.is_margin and made.facts["scored"] == "sentence":
-        log.info("%s has too few pairs with a controller, so whole sentences are scored.", title)
     if made.is_margin and not made.balanced:
         log.warning(
             "Too few pairs for %s have a sentence_counterfactual, or another pair with their forms "
@@ -176,54 +189,40 @@ def _behaviour(
     """Pairs are scored at their targets if enough have a controller, and else as sentences."""
     left, divided = LeftOut(list), partial(_divided, model, names, settings)
     if names["phenomenon"] == WHOLE:
-        return divided(_sentences(model, pairs, seed, left), _alone), left
-    for find in (_with_controller, differing):
-        left = LeftOut(list)
-        cases = _cases(model, pairs, partial(find, to_the_end=not model.masked), left)
-        simple = divided([case for case in cases if case.one_piece], _twins)
-        if simple.suffices and len(simple.measured) >= min(settings.max_pairs - 1, _ENOUGH):
-            left[_SEVERAL] += [c.pair for c in cases if not (c.one_piece or c.located.mirrored)]
-            return simple, left
-        for grouping in (_twins, _by_value, _alone):
-            if (behaviour := divided(cases, grouping)).suffices:
-                return behaviour, left
+        return divided(prediction_cases(model, pairs, seed, left), _alone), left
+    enough = min(settings.max_pairs - 1, _ENOUGH)
+    behaviour = _fairest(form_cases(model, pairs, left), divided, enough, left)
+    if behaviour.suffices:
+        return behaviour, left
+    causes = Omissions()
+    causes.add(names, left)
+    left = LeftOut(list)
+    behaviour = _fairest(sentence_cases(model, pairs, left), divided, enough, left)
+    if behaviour.suffices:
+        meant = any(pair.counterfactual or pair.about.get("controller") for pair in pairs)
+        log.log(
+            logging.WARNING if meant else logging.INFO,
+            "%s has too few pairs with a controller, so whole sentences are scored%s.",
+            title_of(names),
+            f". These have none that can serve: {causes.account()}"
+            if meant and causes.rows
+            else "",
+        )
     return behaviour, left
 
 
-def _with_controller(pair: Pair, to_the_end: bool) -> Located:
-    located = locate(pair, any_change=bool(pair.counterfactual))
-    return located.left_to_right() if to_the_end else located
-
-
-def _located(
-    pairs: Sequence[Pair], find: Callable[[Pair], Located], left: LeftOut
-) -> list[Located]:
-    found = []
-    for pair in pairs:
-        try:
-            found.append(find(pair))
-        except Unfit as reason:
-            left[str(reason)].append(pair)
-    return found
-
-
-def _cases(
-    model: LanguageModel, pairs: Sequence[Pair], find: Callable[[Pair], Located], left: LeftOut
-) -> list[Case]:
-    """Each pair's case, and after it that of its counterfactual if there is one."""
-    found, cases = _located(pairs, find, left), list[Case]()
-    mirrors = cases_of(model, [own.mirror() for own in found if own.counterfactual])
-    for located, case in zip(found, cases_of(model, found), strict=True):
-        mirror = next(mirrors) if located.counterfactual else ""
-        if isinstance(case, str):
-            left[case].append(located.pair)
-        else:
-            cases.append(case)
-            if isinstance(mirror, Case) and model.tells_apart(
-                case.texts[0].ids, mirror.texts[0].ids
-            ):
-                cases.append(mirror)
-    return cases
+def _fairest(
+    cases: Sequence[Case], divided: Callable[..., Behaviour], enough: int, left: LeftOut
+) -> Behaviour:
+    """Twins of one piece if there are `enough`, or else the first grouping that suffices."""
+    simple = divided([case for case in cases if case.one_piece], _twins)
+    if simple.suffices and len(simple.measured) >= enough:
+        left[_SEVERAL] += _pairs(case for case in cases if not case.one_piece)
+        return simple
+    for grouping in (_twins, _by_value, _alone):
+        if (behaviour := divided(cases, grouping)).suffices:
+            break
+    return behaviour
 
 
 def _opposed(cases: Sequence[Case], sides: Sequence[Sides]) -> list[Group]:
@@ -265,24 +264,6 @@ def _divided(
             groups.append(group)
             taken, measured, barred = taken | new, measured + len(group), barred + more
     fitted = [case for case in cases if clusters[id(case)] not in taken][: settings.fitted_pairs]
-    return Behaviour(model, names, fitted, groups, grouping is _twins)
-
-
-def _sentences(model: LanguageModel, pairs: Sequence[Pair], seed: int, left: LeftOut) -> list[Case]:
-    """Each good sentence once, with the positions at which the model predicts."""
-    distinct = {(pair.prefix, pair.good): pair for pair in reversed(pairs)}
-    found = _located([*reversed(distinct.values())], differing, left)
-    cuts = model.transformer.aligner.align([own.words() for own in found]) if found else []
-    rng, cases = np.random.default_rng(seed), []
-    for located, cut in zip(found, cuts, strict=True):
-        if not 0 < len(cut.pieces) <= model.longest:
-            left["a sentence is too long for the model, or has no piece"].append(located.pair)
-            continue
-        ids = np.array([*model.prefix, *cut.pieces, *model.suffix])
-        places = len(model.prefix) + np.arange(len(cut.pieces))
-        if model.masked:
-            places = np.sort(rng.choice(places, max(1, round(_MASKED * len(places))), False))
-            ids[places] = model.transformer.tokenizer.mask_token_id
-        asked = tuple((place, 0) for place in places.tolist())
-        cases.append(Case(located, [Text(tuple(ids.tolist()), asked, (), {})], set(), set()))
-    return cases
+    used = {*map(id, chain(*groups))}
+    rest = [case for case in cases if clusters[id(case)] in taken and id(case) not in used]
+    return Behaviour(model, names, fitted, groups, grouping is _twins, rest)

@@ -6,9 +6,7 @@ A process fits a behaviour at all layers once, and keeps that for its later jobs
 import logging
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from statistics import median
-from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -16,8 +14,7 @@ from torch import Tensor
 from udlens._util.batching import within_memory
 from udlens._util.devices import at_once, derived_seed
 from udlens._util.errors import UdlensError
-from udlens._util.tables import Row, Tables, grouped
-from udlens.channel.curves import Curve, least_rate
+from udlens._util.tables import Row, Tables
 from udlens.channel.fitting import Moments, moments_of
 from udlens.channel.gaussian import Directions
 from udlens.channel.planning import Behaviour, plan
@@ -25,37 +22,16 @@ from udlens.channel.reading import Probe
 from udlens.channel.sending import Sender
 from udlens.channel.settings import FEWEST, ChannelSettings
 from udlens.channel.stimuli import Stimuli
+from udlens.channel.tables import Found, Job, tables_of
 from udlens.channel.through import words_for
 from udlens.jobs import Inputs, Study
 from udlens.runtime.passes import Paused
 from udlens.runtime.shortcuts import is_bypassed
 from udlens.runtime.sites import choose_layers
 from udlens.usage.cases import arbitrary_pieces
-from udlens.usage.effects import case_rows
 from udlens.usage.omissions import by_summary_name, title_of
 
 log = logging.getLogger(__name__)
-
-#: A behaviour by number, and a layer.
-Job = tuple[int, int]
-
-#: By what a channel is fitted to, its column among the headlines.
-_HEADLINES = {
-    "behaviour": "used",
-    "probe": "read",
-    "variance": "variance",
-    "arbitrary": "arbitrary",
-}
-
-
-class Found(NamedTuple):
-    #: By what a channel is fitted to: [rate, draw, item], with the unedited model's last.
-    outcomes: dict[str, np.ndarray]
-    #: And for each rate, how many directions it sends.
-    sizes: dict[str, list[int]]
-    through: list[Row]
-    #: The outcomes of other behaviours through this one's channel, by their numbers.
-    crossed: dict[int, np.ndarray]
 
 
 class Channels(Study[Job, Found]):
@@ -76,24 +52,28 @@ class Channels(Study[Job, Found]):
         several = len({pair.language for pair in inputs.pairs}) > 1
         self._words = [words_for(b, inputs.ranked_on, several, settings) for b in self.behaviours]
         self._crossed = [self._others(own) if settings.crossed else {} for own in self.behaviours]
+        if settings.crossed_rates and not any(self._crossed):
+            log.warning("crossed_rates has no effect: it takes a second phenomenon or language.")
         self.jobs = [(i, layer) for i in range(len(self.behaviours)) for layer in self.layers]
         self._moments: dict[Job, Moments] = {}
         self._pauses: dict[Stimuli, Paused] = {}
 
     def _others(self, source: Behaviour) -> dict[int, Behaviour]:
         """By number, the margins that have enough sentences which it was not fitted to."""
-        found = {}
+        found, alike = {}, []
         for number, other in enumerate(self.behaviours):
             if other is source or not other.is_margin:
                 continue
             if len({*(unseen := other.unseen_by(source)).clusters}) >= FEWEST:
                 found[number] = unseen
             else:
-                log.warning(
-                    "%s is not sent through the channel of %s: too few of its pairs differ, in "
-                    "their text and their ids, from those that the channel is fitted to.",
-                    *map(title_of, (other.names, source.names)),
-                )
+                alike.append(title_of(other.names))
+        if alike:
+            log.warning(
+                "The channel of %s is not tried on %s: too few of those pairs differ, in their "
+                "text and their ids, from the pairs that it is fitted to.",
+                *(title_of(source.names), ", ".join(alike)),
+            )
         return found
 
     def _arbitrary(self, behaviour: Behaviour) -> list[int]:
@@ -159,73 +139,9 @@ class Channels(Study[Job, Found]):
         return [where | row for where, rows in found for row in rows]
 
     def tables(self, found: Sequence[Found]) -> Tables:
-        done, model = dict(zip(self.jobs, found, strict=True)), Path(self.model.name).name
-        tables: Tables = {name: [] for name in ("nats", "channel", "through", "crossed")}
-        for (number, layer), own in done.items():
-            behaviour = self.behaviours[number]
-            where = behaviour.names | {"layer": layer}
-            curves, headline = self._curves(behaviour, own)
-            tables["channel"] += [where | row for row in curves]
-            tables["nats"].append(where | headline)
-            tables["through"] += [where | row for row in own.through]
-            for other, outcomes in own.crossed.items():
-                source = {f"channel_{key}": name for key, name in behaviour.names.items()}
-                where = self.behaviours[other].names | source | {"layer": layer}
-                rows = self._crossed_rows(number, other, outcomes, done[other, layer])
-                tables["crossed"] += [where | row for row in rows]
-        tables = {name: [row | {"model": model} for row in rows] for name, rows in tables.items()}
-        _warn_of_gaps(tables["nats"])
-        pairs = [row for behaviour in self.behaviours for row in _pair_rows(behaviour)]
-        return tables | {"pairs": pairs, "left_out": self._left_out}
-
-    def _curves(self, behaviour: Behaviour, found: Found) -> tuple[list[Row], Row]:
-        """The rows of one layer's curves, and its headline."""
-        settings, stimuli, rows, headline = (
-            self.settings,
-            behaviour.measuring,
-            [],
-            dict[str, float](),
-        )
-        positions = None if behaviour.is_margin else stimuli.queries.counts
-        count: Row = {"pairs" if behaviour.is_margin else "sentences": len(stimuli)}
-        context = count | {"draws": settings.draws}
-        if behaviour.is_margin:
-            context |= behaviour.facts
-        for name in (name for name in _HEADLINES if name in found.outcomes):
-            curve = Curve(settings.grid, found.outcomes[name], behaviour.clusters, positions)
-            *figures, plain = curve.figures(with_margin=name != "probe")
-            unedited = {
-                f"unedited_{key}": plain[key] for key in ("accuracy", "margin") if key in plain
-            }
-            for rate, own, kept, size in zip(
-                settings.grid, figures, curve.kept()[0].tolist(), found.sizes[name], strict=True
-            ):
-                row = {"fitted_to": name, "rate": rate} | own | {"kept": kept} | unedited
-                row |= {"directions": size, "rate_total": rate * len(stimuli.sent) / len(stimuli)}
-                if behaviour.balanced:
-                    row["rate_least"] = least_rate(own["accuracy_low"])
-                rows.append(row | context)
-            headline |= curve.needed(_HEADLINES[name], settings.kept)
-            if name == "behaviour" and behaviour.is_margin:
-                headline |= curve.needed("used_margin", settings.kept, of_margin=True)
-                count["unedited_accuracy"] = plain["accuracy"]
-            elif name == "probe":
-                count["read_accuracy"] = plain["accuracy"]
-        return rows, headline | {"kept": settings.kept, "highest_rate": settings.grid[-1]} | count
-
-    def _crossed_rows(
-        self, source: int, target: int, outcomes: np.ndarray, own: Found
-    ) -> list[Row]:
-        unseen, rates = self._crossed[source][target], self.settings.crossed
-        cases = {*map(id, unseen.measured)}
-        among = np.array([id(case) in cases for case in self.behaviours[target].measured])
-        *figures, plain = Curve(rates, outcomes, unseen.clusters).figures()
-        rows = [{"rate": rate} | row for rate, row in zip(rates, figures, strict=True)]
-        for key, name in (("own_accuracy", "behaviour"), ("variance_accuracy", "variance")):
-            beside = Curve(rates, own.outcomes[name][..., among], unseen.clusters).figures()
-            for row in rows:
-                row[key] = beside[self.settings.grid.index(row["rate"])]["accuracy"]
-        return [row | {"unedited_accuracy": plain["accuracy"], "pairs": len(cases)} for row in rows]
+        done = dict(zip(self.jobs, found, strict=True))
+        tables = tables_of(self.behaviours, self._crossed, done, self.settings)
+        return tables | {"left_out": self._left_out}
 
     def summary(self, tables: Tables) -> dict[str, float]:
         """Of a headline, the median over the layers that have one."""
@@ -242,28 +158,3 @@ class Channels(Study[Job, Found]):
                 if value is not None and math.isfinite(value)
             }
         return summary
-
-
-def _warn_of_gaps(headlines: Sequence[Row]) -> None:
-    for title, rows in grouped(headlines, title_of).items():
-        if layers := [row["layer"] for row in rows if math.isnan(row["used"])]:
-            log.warning(
-                "For %s, the model is not clearly better than it is at a rate of 0. So there is "
-                "nothing to bring back, and no figure for the nats used at layers %s.",
-                *(title, layers),
-            )
-        if layers := [row["layer"] for row in rows if math.isinf(row["used"])]:
-            log.warning(
-                "For %s, the highest rate does not bring enough back at layers %s. Give higher "
-                "rates to find the nats used there.",
-                *(title, layers),
-            )
-
-
-def _pair_rows(behaviour: Behaviour) -> list[Row]:
-    cases = [*behaviour.fitted, *behaviour.measured]
-    columns = {
-        "part": np.repeat(["fit", "measure"], [len(behaviour.fitted), len(behaviour.measured)]),
-        "mirrored": np.array([int(case.located.mirrored) for case in cases]),
-    }
-    return case_rows(cases, columns)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from udlens._util.errors import UdlensError
 from udlens._util.lists import listed
-from udlens._util.tables import Row
+from udlens._util.tables import Row, numbered
 from udlens._util.transfers import to_device
 from udlens.channel.gaussian import Channel
 from udlens.channel.planning import Behaviour
@@ -71,7 +71,9 @@ class Words:
             for own in cut.word_pieces
         ]
         self._sizes, self._pieces = np.array([*map(len, words)]), np.fromiter(chain(*words), int)
-        self._sentences = np.arange(len(fit)).repeat([len(sentence) for sentence, _ in fit])
+        # A sentence that is repeated has one number, or a probe would be scored on what it learnt.
+        numbers = np.array(numbered(text.ids for text in texts)[1])
+        self._sentences = numbers.repeat([len(sentence) for sentence, _ in fit])
         tasks = (self._task(name, [sentence for sentence, _ in fit]) for name in targets)
         self.tasks = [task for task in tasks if task]
 
@@ -138,7 +140,7 @@ def words_for(
     behaviour: Behaviour, treebanks: Sequence[Treebank], several: bool, settings: ChannelSettings
 ) -> Words | None:
     """From sentences that its channels were not fitted to. `several`: languages."""
-    asked = None if settings.targets is None else listed(settings.targets)
+    asked = None if settings.targets is None else [*dict.fromkeys(listed(settings.targets))]
     if not treebanks and asked:
         raise UdlensError("targets are read in a treebank; give one beside the pairs")
     if not treebanks or asked == []:

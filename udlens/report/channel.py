@@ -166,8 +166,12 @@ def _finding(model: str, name: str, rows: Rows) -> str:
     text = f"{model} was measured by its whole prediction."
     if (accuracy := NoisyReading.of(rows).mean("unedited_accuracy")) is not None:
         text = f"{model} chooses the right form ({name}) in {accuracy:.0%} of pairs."
+    if any(row.get("scored") == "sentence" for row in rows):
+        text += " Too few of them have a controlling word, so whole sentences were scored."
+    if any(row.get("balanced") == 0 for row in rows):
+        text += " The pairs are not balanced, so a rate of 0 need not give 50%."
     if not (known := [own.mean("layer") for own in layers if own.text("used")]):
-        return f"{text} That is not clearly better than at a rate of 0, so no nats are counted."
+        return f"{text} That is not clearly better than chance, so no nats are counted."
     where = f"the median over {len(known)} layers" if known[1:] else f"at layer {known[0]:.0f}"
     text += (
         f" To win back {kept} of what it loses at a rate of 0, it needs a channel of "

@@ -1,7 +1,7 @@
 """The channel, which shows how many nats of a layer a language model uses."""
 
 from udlens._util.measure import Measure, count, share
-from udlens.studies.entry import Entry, Option, Plot, of_contrasts
+from udlens.studies.entry import Entry, Idle, Option, Plot, of_contrasts
 
 
 def _median(name: str, needed: str) -> Measure:
@@ -16,6 +16,14 @@ CHANNEL = Entry(
     reads="contrasts",
     study="udlens.channel.study:Channels",
     settings="udlens.channel.settings:ChannelSettings",
+    idle=[
+        Idle(
+            "probe_words",
+            "--model.targets is empty",
+            lambda model: model["targets"] == [],
+            switch="model.targets",
+        )
+    ],
     command=of_contrasts(
         "channel",
         "find how many nats of each layer a language model uses",

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import islice
+from itertools import islice, product
 from operator import and_, or_
 from os.path import commonprefix
 from typing import Literal, NamedTuple, get_args
@@ -86,7 +86,7 @@ class Case:
         pair, about = self.pair, self.pair.about
         in_prefix = self.located.controller[0] < len(pair.prefix) or not self.located.has_controller
         sentences = filter(None, (pair.good, pair.bad, pair.counterfactual))
-        marks: set[tuple] = {(pair.prefix if in_prefix else "", text) for text in sentences}
+        marks: set[tuple] = {*product({pair.prefix, pair.prefix if in_prefix else ""}, sentences)}
         marks |= {
             (key, about.get("file"), about[key]) for key in about if columns.plain(key) in _IDS
         }

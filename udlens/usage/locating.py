@@ -6,39 +6,33 @@ only where the text bears it out, and a pair that leaves a choice is not located
 """
 
 import re
-import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
-from functools import cache, cached_property
-from itertools import accumulate, pairwise
+from functools import cached_property
+from itertools import pairwise
 from os.path import commonprefix
-from typing import NamedTuple
 
 from udlens.pairs.columns import SEGMENTED
 from udlens.pairs.records import Pair
-from udlens.text.spacing import SpacedWords, Span, is_unspaced, spans_of
+from udlens.text.spacing import SpacedWords, Span, spans_of
+from udlens.usage.changes import (
+    Change,
+    after_changes,
+    around_target,
+    changes_between,
+    is_another_form,
+    moved,
+    on_words,
+    word_spans,
+)
 from udlens.usage.cutting import after_prefix
 
 _FOLLOWS = "the controller follows its target"
-#: The Unicode categories of a word's characters.
-_IN_WORDS = ("L", "M", "N", "Cf")
 
 
 class Unfit(Exception):
     """A pair cannot serve, for the reason that this gives."""
-
-
-class Change(NamedTuple):
-    """Some characters of a text, and what another text has in their place."""
-
-    start: int
-    end: int
-    text: str
-
-    def touches(self, span: Span) -> bool:
-        return self.start < span[1] and span[0] < self.end
 
 
 @dataclass(frozen=True)
@@ -70,24 +64,28 @@ class Located:
     def differences(self) -> tuple[str, str]:
         """The two forms, without any words that both end in."""
         good, bad = self.forms[1:]
-        end = _changes(good, bad)[-1].end
+        end = changes_between(good, bad)[-1].end
         return good[:end], bad[: len(bad) - len(good) + end]
 
     def mirror(self) -> "Located":
         """The counterfactual, in which the two forms change places."""
         changes = [*self.counterfactual, self.target]
-        controller, target = (
-            (_moved(start, changes), _moved(end, changes))
-            for start, end in (self.controller, self.target[:2])
-        )
-        text, back = _changed(self.text, changes), Change(*target, self.forms[1])
+        text, end = after_changes(self.text, changes), moved(self.target.end, changes)
+        back = Change(end - len(self.target.text), end, self.forms[1])
+        first, last = (moved(place, changes) for place in self.controller)
+        for start, stop, new in self.counterfactual:
+            # Words that are added right after the controller are part of it: *the dog and I*.
+            between = self.text[self.controller[1] : start]
+            if self.controller[1] <= start == stop and not between.strip():
+                last = moved(start, changes) + len(new)
+        controller = on_words(text, (first, last))
         return Located(self.pair, text, controller, back, [], self.turned, mirrored=True)
 
     @cached_property
     def _ends(self) -> list[int]:
         """Of its words, among which the controller is one and the target is one."""
         whole = self.controller, self.target[:2]
-        ends = {end for _, end in (*_words(self.text), *whole)}
+        ends = {end for _, end in (*word_spans(self.text), *whole)}
         return sorted(end for end in ends if not any(first < end < last for first, last in whole))
 
     def place(self, span: Span) -> int:
@@ -96,7 +94,7 @@ class Located:
 
     def words(self, changes: Sequence[Change] = ()) -> SpacedWords:
         """The text after some changes, for an aligner. Its words keep their numbers."""
-        text, ends = _changed(self.text, changes), [_moved(end, changes) for end in self._ends]
+        text, ends = after_changes(self.text, changes), [moved(end, changes) for end in self._ends]
         words = [text[start:end] for start, end in pairwise([0, *ends[:-1], len(text)])]
         return SpacedWords(words, [False] * len(words))
 
@@ -111,7 +109,7 @@ class Located:
             raise Unfit(f"{_FOLLOWS}, with no sentence_counterfactual")
         inside = [own for own in self.counterfactual if start <= own.start <= own.end <= end]
         # A counterfactual that was not edited with its sentence has other words there too.
-        if len(inside) != 1 or not _is_another_form(self.text, inside[0]):
+        if len(inside) != 1 or not is_another_form(self.text, inside[0]):
             raise Unfit(f"{_FOLLOWS}, and the counterfactual has no other form of just that word")
         # That word would decide the noun's form, whatever an edit made of the first one.
         if any(own.touches((target.end, start)) for own in self.counterfactual):
@@ -132,23 +130,27 @@ def locate(pair: Pair, any_change: bool = False) -> Located:
     text = after_prefix(pair, pair.good)
     target = _target(pair, text, after_prefix(pair, pair.bad))
     other = after_prefix(pair, pair.counterfactual) if pair.counterfactual else text
-    # A user's counterfactual may have either form at the target.
-    changes = [own for own in _changes(text, other, target[:2]) if not own.touches(target[:2])]
+    changes, lines_up = around_target(text, target, other)
+    if any_change and not lines_up:
+        raise Unfit("the counterfactual has neither form of the target, nor one word in its place")
     if any_change and not changes:
         raise Unfit("the counterfactual changes nothing but the target")
     if any_change and not pair.about.get("controller"):
         earlier = [change for change in changes if change.end <= target.start]
-        return Located(pair, text, (earlier[-1] if earlier else changes[0])[:2], target, changes)
+        controller = on_words(text, (earlier[-1] if earlier else changes[0])[:2])
+        if target.touches(controller):
+            raise Unfit("controller is missing, and the counterfactual only adds to the target")
+        return Located(pair, text, controller, target, changes)
     return Located(pair, text, _controller(pair, text, target, changes), target, changes)
 
 
 def differing(pair: Pair, to_the_end: bool = False) -> Located:
     """Any pair, with no controller. Its target is all from its first difference to its last."""
     text, bad = after_prefix(pair, pair.good), after_prefix(pair, pair.bad)
-    if not (changes := _changes(text, bad)):
+    if not (changes := changes_between(text, bad)):
         raise Unfit("the two sentences are the same")
     # Whole words, and so a neighbour too where one sentence has a word that the other lacks.
-    words = _words(text)
+    words = word_spans(text)
     start = max((first for first, _ in words if first <= changes[0].start), default=0)
     later = (last for _, last in words if last >= changes[-1].end and last > start)
     end = len(text) if to_the_end else min(later, default=len(text))
@@ -156,77 +158,13 @@ def differing(pair: Pair, to_the_end: bool = False) -> Located:
     return Located(pair, text, (start, end), target, [])
 
 
-def _changed(text: str, changes: Sequence[Change]) -> str:
-    for start, end, new in sorted(changes, reverse=True):
-        text = text[:start] + new + text[end:]
-    return text
-
-
-def _moved(place: int, changes: Sequence[Change]) -> int:
-    """Where a place in a text is after the changes. One inside a change goes to its end."""
-    for start, end, new in sorted(changes, reverse=True):
-        place = place if place <= start else start + len(new) + max(0, place - end)
-    return place
-
-
 def _is_subject(pair: Pair) -> bool:
     relation = pair.about.get("relation", pair.phenomenon)
     return relation.startswith("nsubj") or pair.about.get("category") == "subject_verb_agreement"
 
 
-def _is_another_form(text: str, change: Change) -> bool:
-    """Whether it leaves a word there, and adds or removes no space and no punctuation."""
-    old, new = (
-        [c for c in side if not unicodedata.category(c).startswith(_IN_WORDS)]
-        for side in (text[change.start : change.end], change.text)
-    )
-    return bool(change.text) and old == new
-
-
-@cache
-def _kind(character: str) -> str:
-    """A space, `w` for part of a word, or `x` for a character that stands alone."""
-    if character.isspace():
-        return " "
-    in_word = unicodedata.category(character).startswith(_IN_WORDS)
-    return "w" if in_word and not is_unspaced(character) else "x"
-
-
-def _words(text: str, pattern: str = "w+|x") -> list[Span]:
-    return [word.span() for word in re.finditer(pattern, "".join(map(_kind, text)))]
-
-
-def _tokens(text: str) -> list[str]:
-    """The words and the white space between them."""
-    return [text[start:end] for start, end in _words(text, "w+|x| +")]
-
-
-def _changes(text: str, other: str, breaks: Sequence[int] = ()) -> list[Change]:
-    """What turns one text into the other, in whole words. Neighbours join, but not at `breaks`."""
-    if text == other:
-        return []
-    old, new = _tokens(text), _tokens(other)
-    starts = [0, *accumulate(map(len, old))]
-    first = len(commonprefix([old, new]))
-    last = len(commonprefix([old[first:][::-1], new[first:][::-1]]))
-    old, new = old[first : len(old) - last], new[first : len(new) - last]
-    if len(old) == len(new):
-        blocks = [(i, i + 1, i, i + 1) for i in range(len(old)) if old[i] != new[i]]
-    else:
-        opcodes = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
-        blocks = [opcode[1:] for opcode in opcodes if opcode[0] != "equal"]
-    changes: list[Change] = []
-    for i, j, k, m in blocks:
-        change = Change(starts[first + i], starts[first + j], "".join(new[k:m]))
-        if changes and changes[-1].end == change.start and change.start not in breaks:
-            before = changes.pop()
-            change = Change(before.start, change.end, before.text + change.text)
-        changes.append(change)
-    return changes
-
-
 def _target(pair: Pair, good: str, bad: str) -> Change:
-    if not (changes := _changes(good, bad)):
+    if not (changes := changes_between(good, bad)):
         raise Unfit("the two sentences are the same")
     start, end = changes[0].start, changes[-1].end
     if pair.about.get("feature") == "Order" or _only_moves(good, bad):
@@ -243,7 +181,7 @@ def _target(pair: Pair, good: str, bad: str) -> Change:
 
 
 def _only_moves(good: str, bad: str) -> bool:
-    first, second = ([t[i:j].casefold() for i, j in _words(t)] for t in (good, bad))
+    first, second = ([t[i:j].casefold() for i, j in word_spans(t)] for t in (good, bad))
     return first != second and sorted(first) == sorted(second)
 
 
@@ -283,7 +221,7 @@ def _controller(pair: Pair, text: str, target: Change, changes: Sequence[Change]
 def _occurrences(pair: Pair, text: str, name: str, start: int | None) -> list[Span]:
     """The places that a word may have. `start` settles it, if a whole word is there."""
     offset = len(text) - len(pair.good)
-    edges = {edge for span in _words(text) for edge in span}
+    edges = {edge for span in word_spans(text) for edge in span}
     if known := spans_of(pair.about.get(SEGMENTED[0], "").split(), pair.good):
         edges = {edge for edge in edges if edge < offset}
         edges |= {offset + edge for span in known for edge in span}

@@ -263,6 +263,18 @@ def _of_studies(cli: "UdlensCLI") -> Iterator[Rule]:
         "beside files of pairs it only describes heads and neurons, and --model.levels has neither",
         lambda: data.get("pairs") and {*(model.get("levels") or ())} == {"edges"},
     )
+    yield Rule(
+        "model",
+        "probe_words",
+        "the channel's probes read a treebank, so add --data.treebank to these pairs",
+        lambda: not data["treebank"],
+    )
+    yield Rule(
+        "data",
+        "treebank",
+        "beside files of pairs it is only for the channel's probes, and --model.targets is empty",
+        lambda: data.get("pairs") and model.get("targets") == [],
+    )
     for options, why, holds, switch in entry.idle if entry else ():
         section = switch.partition(".")[0]
         yield Rule(section, options, why, partial(holds, cli.settings[section]), switch)
