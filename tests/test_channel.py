@@ -2,6 +2,7 @@
 
 import logging
 import math
+from types import SimpleNamespace
 
 import agreeing
 import numpy as np
@@ -10,16 +11,18 @@ import pytest
 import torch
 from architectures import tiny_model
 from helpers import refusal, shared, summary, udlens, write_conllu
+from scipy.optimize import brentq
 from scipy.stats import norm
 from test_circuits import STEMS, opened, written
 from test_language_models import with_mask
 
 from udlens import UdlensError
-from udlens.channel.curves import Curve, crossing, least_rate
+from udlens.channel.curves import Curve, least_rate
 from udlens.channel.fitting import moments_of
-from udlens.channel.gaussian import Directions
+from udlens.channel.gaussian import Directions, root_of, with_variance
 from udlens.channel.planning import plan
 from udlens.channel.sending import Sender
+from udlens.channel.through import Words
 from udlens.lens import ChannelSettings, channel
 from udlens.lens import pairs as mine
 from udlens.lens.given import contrast_inputs, given_pairs
@@ -58,6 +61,16 @@ def test_the_rate_is_the_code_s_kl_whatever_the_vectors_are():
         code = torch.distributions.MultivariateNormal(strange @ made.encoder, spread)
         prior = torch.distributions.MultivariateNormal(torch.zeros(made.size), torch.eye(made.size))
         assert torch.distributions.kl_divergence(code, prior).mean() == pytest.approx(rate, 1e-3)
+
+
+def test_massive_activations_cost_the_other_units_nothing():
+    vectors, noise = torch.randn(2, 20_000, 16, generator=torch.Generator().manual_seed(0))
+    vectors[::20, :2] += torch.tensor([12_000, -9000])
+    vectors -= vectors.mean(0)
+    root, fisher = root_of(vectors.T @ vectors / len(vectors), 0), torch.eye(16)[5].diag()
+    (made,) = Directions.of(root, with_variance(root, fisher, 1e-3)).at([1], vectors)
+    errors = made.decode(made.encode(vectors, noise)) - vectors
+    assert errors[:, 5].square().mean() == pytest.approx(math.exp(-2), rel=0.05)
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +122,32 @@ def test_the_planted_accuracy_is_that_of_one_sign_in_noise(found):
         expected = norm.cdf(math.sqrt(ratio / noises))
         assert rows.accuracy_low[name] < expected < rows.accuracy_high[name]
         assert rows.accuracy[name] == pytest.approx(expected, abs=0.04)
+
+
+def test_massive_activations_do_not_blind_the_probes():
+    rng = np.random.default_rng(0)
+    labels = (rng.random(1000) < 0.2).astype(int)
+    vectors = rng.standard_normal((1000, 16), np.float32)
+    vectors[:, 5] += 8 * labels
+    vectors[::20, 0] += 10_000
+    task = SimpleNamespace(fitted=np.arange(800), known=labels[:800], scored=np.arange(800, 1000))
+    guesses = Words._guesses(SimpleNamespace(tasks=[task]), torch.from_numpy(vectors))
+    assert guesses.tolist() == labels[800:].tolist()
+
+
+def test_a_probe_is_scored_only_on_the_pairs_whose_values_it_can_learn():
+    model, tokenizer = agreeing.planted()
+    pairs = mine(agreeing.treebank()).query("feature == 'Number'")
+    settings, found = ChannelSettings(rates=[64], draws=1), []
+    for unknown in (np.arange(len(pairs)) % 3 == 0, np.arange(len(pairs)) > 0):
+        own = pairs.assign(value_bad=pairs.value_bad.mask(unknown, "Dual,Tri"))
+        found.append(channel(model, own, tokenizer=tokenizer, layers=[1], settings=settings))
+    some, none = found
+    assert some.nats.read_accuracy.item() == 1
+    measured = some.pairs.query("part == 'measure'")
+    counts = some.channel.groupby("fitted_to").pairs.first()
+    assert counts["probe"] == (measured.value_bad != "Dual,Tri").sum() < counts["behaviour"]
+    assert "probe" not in {*none.channel.fitted_to}
 
 
 def test_no_sentence_both_fits_and_measures(found):
@@ -240,6 +279,35 @@ def test_a_model_that_hands_on_more_than_its_stream_is_refused():
         channel(model, written(), tokenizer=with_mask())
 
 
+def test_a_small_bypass_is_found_among_experts_in_half_precision():
+    model, kept = tiny_model("mixtral", "AutoModelForCausalLM").bfloat16(), []
+    model.model.embed_tokens.register_forward_hook(lambda _, __, output: kept.append(output))
+    model.model.layers[2].register_forward_hook(lambda _, __, output: output + kept[-1] / 20)
+    with pytest.raises(UdlensError, match=r"residual stream at layers \[0, 1, 2\]"):
+        channel(model, written(), tokenizer=with_mask())
+
+
+@pytest.mark.parametrize(
+    ("kind", "loader", "options"),
+    [
+        ("opt", "AutoModelForCausalLM", {"word_embed_proj_dim": 32}),
+        ("electra", "AutoModelForMaskedLM", {"embedding_size": 32}),
+        ("albert", "AutoModelForMaskedLM", {"embedding_size": 8}),
+        ("mamba", "AutoModelForCausalLM", {}),
+        ("mixtral", "AutoModelForCausalLM", {}),
+    ],
+)
+def test_in_any_architecture_nothing_passes_at_0_and_all_at_a_high_rate(kind, loader, options):
+    model = tiny_model(kind, loader, **options)
+    model = model.bfloat16() if kind == "mixtral" else model
+    settings = ChannelSettings(rates=[1e4], draws=1)
+    rows = channel(model, written(), tokenizer=with_mask(), settings=settings).channel
+    silent, open_ = rows.query("rate == 0"), rows.query("rate > 0")
+    assert (silent.accuracy == 0.5).all()
+    np.testing.assert_allclose(silent.margin, 0, atol=1e-6)
+    np.testing.assert_allclose(open_.margin, open_.unedited_margin, rtol=0.02)
+
+
 def test_a_counterfactual_is_a_pair_with_the_forms_the_other_way_round():
     given = {
         "good": "This dog, I hear, barks.",
@@ -299,8 +367,26 @@ def test_the_headline_s_interval_covers_the_sentences_and_the_noise():
     assert ((found.used_low <= true) & (true <= found.used_high)).mean() >= 0.95
     assert found.used.median() == pytest.approx(true, rel=0.2)
     assert found.used_high.median() < 8 * true
-    assert crossing([0, 1, 4], np.array([0, 0.8, 1]), 0.9) == pytest.approx(2)
-    assert crossing([0, 1, 4], np.array([0, 0.5, 0.8]), 0.9) == math.inf
+
+
+@pytest.mark.parametrize(
+    "missing",
+    [lambda r: np.exp(-r / 90), lambda r: np.exp(-np.sqrt(r / 40)), lambda r: (1 + r / 40) ** -1.3],
+)
+def test_the_headline_s_interval_covers_what_lies_between_two_rates(missing):
+    """So many sentences agree so well that only the curve's shape is unknown."""
+    rng, true = np.random.default_rng(0), brentq(lambda r: missing(r) - 0.1, 128, 512)
+
+    def needed(*rates):
+        kls = np.r_[missing(np.array(rates)), 0][:, None, None] * rng.gamma(50, size=2000)
+        kls *= rng.normal(1, 0.01, kls.shape)
+        return Curve(rates, kls, range(2000), np.ones(2000)).needed("used", 0.9)
+
+    found = needed(0, 32, 128, 512)
+    assert 128 < found["used_low"] < true < found["used_high"] < 1.5 * found["used_low"]
+    assert found["used"] == pytest.approx(true, rel=0.1)
+    assert needed(0, 512)["used_low"] == 0
+    assert {*needed(0, 32, 128).values()} == {math.inf}
 
 
 def test_the_command_writes_the_notebook_s_tables(found, tmp_path, capsys):

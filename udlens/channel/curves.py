@@ -11,6 +11,11 @@ from udlens.stats.intervals import amount_columns, by_sentence, share_columns
 from udlens.stats.spans import Span
 
 _ENDS = ("", "_low", "_high")
+#: Between two rates, what is missing falls no faster than a power of the rate, and no slower than
+#: an exponential. So the ends of a headline take those two shapes, and its estimate one between.
+_POWERS = (0.5, 0, 1)
+#: Less than this part of what may be missing counts as so much, since 0 has no logarithm.
+_LEAST_MISSING = 0.05
 
 
 @dataclass
@@ -65,10 +70,8 @@ class Curve:
         # More nats can only do better, so where a curve falls, it is evened out.
         even = (np.maximum.accumulate(estimate) + _stays(estimate)) / 2
         rising = even, np.maximum.accumulate(high), _stays(low)
-        found = [crossing(self.rates, own, share) for own in rising]
-        # Nothing is known of the curve's shape below the lowest rate.
-        found[1] = 0.0 if found[1] < self.rates[1] else found[1]
-        return {name + end: rate for end, rate in zip(_ENDS, found, strict=True)}
+        found = zip(_ENDS, rising, _POWERS, strict=True)
+        return {name + end: crossing(self.rates, own, share, power) for end, own, power in found}
 
 
 def _stays(values: np.ndarray) -> np.ndarray:
@@ -76,14 +79,23 @@ def _stays(values: np.ndarray) -> np.ndarray:
     return np.minimum.accumulate(values[::-1])[::-1]
 
 
-def crossing(rates: Sequence[float], shares: np.ndarray, share: float) -> float:
-    """Where a curve that rises from 0 reaches a share, on straight lines in the log of the rate."""
+def crossing(rates: Sequence[float], shares: np.ndarray, share: float, power: float) -> float:
+    """Where a curve that rises from 0 reaches a share.
+
+    The logarithm of what is missing is straight in this power of the rate, or for 0 in its log.
+    """
     if not shares[-1] >= share:
         return math.nan if math.isnan(shares[-1]) else math.inf
     above = int((shares >= share).argmax())
     low, high = rates[above - 1 : above + 1]
-    part = float((share - shares[above - 1]) / (shares[above] - shares[above - 1]))
-    return low * (high / low) ** part if low else high * part
+    missing = (1 - shares[above - 1 : above + 1]) / (1 - share)
+    before, after = np.log(missing.clip(min=_LEAST_MISSING)).tolist()
+    if not after:
+        return high
+    part = before / (before - after)
+    if not power:
+        return low and low * (high / low) ** part
+    return ((1 - part) * low**power + part * high**power) ** (1 / power)
 
 
 def least_rate(accuracy: float) -> float:

@@ -134,11 +134,14 @@ def _read(
         reducers: dict[Site, Callable[[Tensor], Tensor]] = dict.fromkeys(sites, sent)
         return rows, rerun(reducers, gradients=reducers, objective=objective)[1]
 
-    shape = (len(part.sent), part.model.backbone.width)
-    vectors, gradients = ({s: torch.zeros(shape, device=device) for s in sites} for _ in range(2))
+    vectors, gradients = dict[Site, Tensor](), dict[Site, Tensor]()
     for rows, output in reruns(part.model.passes, run, texts, part.queries):
         for site in sites:
-            vectors[site][rows] = output.activations.pop(site).float()
+            states = output.activations.pop(site).float()
+            if site not in vectors:
+                vectors[site] = states.new_zeros(len(part.sent), states.shape[1])
+                gradients[site] = torch.zeros_like(vectors[site])
+            vectors[site][rows] = states
             gradients[site].index_add_(0, rows, output.gradients.pop(site).float())
     return vectors, gradients
 

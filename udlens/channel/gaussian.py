@@ -99,8 +99,10 @@ def log_distortions(strengths: np.ndarray, squares: np.ndarray, rate: float) -> 
 def root_of(covariance: Tensor, shrinkage: float) -> Tensor:
     """`shrinkage` is added to each variance, as a share of their median."""
     shrunk, variances = covariance.double().clone(), covariance.diagonal().double()
-    # The second term outweighs what rounding in float32 may have taken.
-    shrunk.diagonal().add_(shrinkage * variances.median() + 1e-6 * variances.sum() + _TINY)
+    # This outweighs what rounding in float32 may have taken. It is mostly each unit's own, or a
+    # few with massive activations would drown all others.
+    rounding = 1e-6 * len(variances) * variances.abs() + 1e-12 * variances.abs().sum()
+    shrunk.diagonal().add_(shrinkage * variances.median() + rounding + _TINY)
     return torch.linalg.cholesky_ex(shrunk).L
 
 

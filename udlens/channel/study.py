@@ -18,7 +18,7 @@ from udlens._util.tables import Row, Tables
 from udlens.channel.fitting import Moments, moments_of
 from udlens.channel.gaussian import Directions
 from udlens.channel.planning import Behaviour, plan
-from udlens.channel.reading import Probe
+from udlens.channel.reading import Probe, readable
 from udlens.channel.sending import Sender
 from udlens.channel.settings import FEWEST, ChannelSettings
 from udlens.channel.stimuli import Stimuli
@@ -113,7 +113,7 @@ class Channels(Study[Job, Found]):
             name: np.stack([silent, *own, unedited])
             for name, own in zip(channels, np.split(np.array(found), len(channels)), strict=True)
         }
-        if behaviour.values:
+        if readable(behaviour):
             probe = Probe(behaviour, moments)
             channels["probe"] = moments.directions(probe.fisher).at(rates, sender.vectors)
             outcomes["probe"] = probe.margins(sender, channels["probe"])

@@ -11,6 +11,7 @@ import numpy as np
 from udlens._util.tables import Row, Tables, grouped
 from udlens.channel.curves import Curve, least_rate
 from udlens.channel.planning import Behaviour
+from udlens.channel.reading import readable
 from udlens.channel.settings import ChannelSettings
 from udlens.usage.effects import case_rows
 from udlens.usage.omissions import title_of
@@ -74,7 +75,11 @@ def _curves(behaviour: Behaviour, found: Found, settings: ChannelSettings) -> tu
         facts = {"pairs": len(stimuli)} | behaviour.facts
     headline, accuracies = dict[str, float](), {}
     for name in (name for name in _HEADLINES if name in found.outcomes):
-        curve = Curve(rates, found.outcomes[name], behaviour.clusters, positions)
+        clusters, own = behaviour.clusters, facts
+        if name == "probe":
+            clusters = [clusters[case] for case in readable(behaviour)]
+            own = facts | {"pairs": len(clusters)}
+        curve = Curve(rates, found.outcomes[name], clusters, positions)
         *figures, plain = curve.figures(with_margin=name != "probe")
         unedited = {f"unedited_{key}": plain[key] for key in ("accuracy", "margin") if key in plain}
         # Without twins, a guess may beat rate 0. But a guess is no behaviour to bring back.
@@ -85,7 +90,7 @@ def _curves(behaviour: Behaviour, found: Found, settings: ChannelSettings) -> tu
             row |= {"directions": size, "rate_total": rate * len(stimuli.sent) / len(stimuli)}
             if behaviour.balanced:
                 row["rate_least"] = least_rate(figure["accuracy_low"])
-            rows.append(row | facts | {"draws": settings.draws})
+            rows.append(row | own | {"draws": settings.draws})
         headline |= _unless(guesses, curve.needed(_HEADLINES[name], settings.kept))
         if name == "behaviour" and behaviour.is_margin:
             needed = curve.needed("used_margin", settings.kept, of_margin=True)

@@ -116,8 +116,10 @@ class Words:
             fitted, scored = (
                 code[to_device(own, code.device)] for own in (task.fitted, task.scored)
             )
-            shrinkage = _SHRINKAGE * code.shape[1] / len(fitted)
-            weights, offsets = discriminant(fitted, task.known, shrinkage)
+            variances = (fitted - fitted.mean(0)).square().mean(0)
+            # A few features with massive activations would drown all others.
+            total = variances.minimum(1000 * variances.median()).sum()
+            weights, offsets = discriminant(fitted, task.known, _SHRINKAGE * total / len(fitted))
             found.append((scored @ weights + offsets).argmax(1))
         return torch.cat(found)
 

@@ -65,10 +65,10 @@ def tag_guesses(fitted: np.ndarray, known: np.ndarray, scored: np.ndarray) -> np
     return np.array(best)[scored.argmax(1)]
 
 
-def discriminant(fitted: Tensor, classes: np.ndarray, shrinkage: float) -> tuple[Tensor, Tensor]:
+def discriminant(fitted: Tensor, classes: np.ndarray, penalty: Tensor) -> tuple[Tensor, Tensor]:
     """Gaussian classes with one shared covariance: weights [feature, class], and offsets.
 
-    Each class from 0 up has a word. `shrinkage` is a share of the features' mean variance.
+    Each class from 0 up has a word. `penalty` is added to each feature's variance.
     """
     counts = np.bincount(classes).astype(np.float32)
     ids, sizes = to_device(classes, fitted.device), to_device(counts, fitted.device)
@@ -76,8 +76,7 @@ def discriminant(fitted: Tensor, classes: np.ndarray, shrinkage: float) -> tuple
     centres /= sizes[:, None]
     residuals = fitted - centres[ids]
     within = product(residuals.T, residuals).double() / max(1, len(classes) - len(counts))
-    variance = (fitted - fitted.mean(0)).square().mean()
-    within.diagonal().add_(shrinkage * variance + 1e-12)
+    within.diagonal().add_(penalty + 1e-12)
     weights = torch.linalg.solve_ex(within, centres.T.double()).result.float()
     return weights, sizes.log() - (centres * weights.T).sum(1) / 2
 
@@ -88,7 +87,8 @@ def discriminant_guesses(fitted: np.ndarray, known: np.ndarray, scored: np.ndarr
     Scikit-learn's version fits a covariance for each class, which at this size takes minutes.
     """
     labels, classes = np.unique(known, return_inverse=True)
-    found = discriminant(torch.from_numpy(fitted).float(), classes, 1e-3)
+    vectors = torch.from_numpy(fitted).float()
+    found = discriminant(vectors, classes, 1e-3 * (vectors - vectors.mean(0)).square().mean())
     weights, offsets = (part.numpy() for part in found)
     return labels[_in_parts(lambda part: (part @ weights + offsets).argmax(1), scored)]
 

@@ -59,7 +59,7 @@ class Backbone:
 
     @property
     def width(self) -> int:
-        """Of the residual stream, which may be wider than the embeddings."""
+        """Of the residual stream or of the embeddings, whichever is the wider."""
         return max(self.table.weight.shape[1], getattr(self.text.config, "hidden_size", 0))
 
     @property

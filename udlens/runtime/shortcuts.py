@@ -125,8 +125,13 @@ def is_bypassed(backbone: Backbone, layer: int) -> bool:
     site, texts = Site("residual", layer), [backbone.probe_ids(i) for i in (0, 20)]
     ids = torch.tensor(texts[:1])
     states = backbone.run(ids, torch.ones_like(ids), [site]).activations[site]
-    own, other = (_logits(backbone, text, edits={site: lambda _: states}) for text in texts)
-    return not _alike(own, other, 8 * backbone.rounding)
+    own, again, other = (
+        _logits(backbone, texts[i], edits={site: lambda _: states}) for i in (0, 0, 1)
+    )
+    # With the same vectors even experts round alike, so only chance, such as the order of a GPU's
+    # sums, may part the two. A piece that the model rules out has no difference.
+    chance, leak = ((own - logits).nan_to_num().abs().max() for logits in (again, other))
+    return bool(leak > 8 * chance + 1e-5 * own.abs().median())
 
 
 def context_bytes(backbone: Backbone) -> int:
