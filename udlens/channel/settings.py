@@ -35,7 +35,7 @@ class ChannelSettings:
     """
 
     phenomena: Sequence[str] | None = None
-    rates: Sequence[float] = (0.125, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128, 512)
+    rates: Sequence[float] = (0.125, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
     max_pairs: int = 200
     fitted_pairs: int = 1000
     draws: int = 2

@@ -28,7 +28,10 @@ CHANNEL = Entry(
         "channel",
         "find how many nats of each layer a language model uses",
         Option(
-            "model.rates", "R", "in nats a piece (default: 12, from 0.125 to 512)", several=True
+            "model.rates",
+            "R",
+            "in nats a piece (default: doubling from 0.125 to 512)",
+            several=True,
         ),
         max_pairs=200,
         phenomena="such as nsubj_Number or whole_prediction (default: all but that and Order)",
