@@ -84,6 +84,18 @@ def test_a_behaviour_with_nothing_to_bring_back_says_so():
     ]
 
 
+def test_the_legend_shows_a_line_even_where_no_rate_is_enough():
+    figure = nats_figure([row | {"used": math.inf} for row in tables()["nats"]])
+    assert figure.legends[0].legend_handles[0].get_linestyle() == "-"
+
+
+def test_long_titles_beside_long_names_stay_in_the_figure():
+    names = [{"phenomenon": f"plural_subject_verb_agreement_{number}"} for number in range(2)]
+    figure = crossed_figure(tables(names)["crossed"])
+    figure.draw_without_rendering()
+    assert figure.axes[1].title.get_window_extent().x1 <= figure.bbox.x1
+
+
 def test_what_else_gets_through_is_drawn_at_one_layer():
     made = tables(NAMES[:2])
     through, crossed = through_figure(made["through"]), crossed_figure(made["crossed"], layer=0)

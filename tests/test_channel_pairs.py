@@ -87,7 +87,9 @@ def test_a_channel_is_not_tried_on_its_own_sentences_after_a_prefix():
 
 
 @pytest.mark.parametrize(("right", "is_claimed"), [(4, False), (5, False), (10, True)])
-def test_no_nats_are_claimed_for_a_model_that_guesses_whatever_rate_0_gives(right, is_claimed):
+def test_no_nats_are_claimed_for_a_model_that_guesses_whatever_rate_0_gives(
+    right, is_claimed, caplog
+):
     (behaviour,), _ = planned([(f"{stem} x b", f"{stem} b x") for stem in STEMS])
     plain = np.where(np.arange(10) < right, 1.0, -1.0)
     outcomes = np.stack([-np.ones(10), plain, plain])[:, None]
@@ -97,6 +99,7 @@ def test_no_nats_are_claimed_for_a_model_that_guesses_whatever_rate_0_gives(righ
     assert (row["balanced"], row["scored"]) == (0, "sentence")
     for figure in (row["used"], row["used_high"], row["used_margin"], tables["channel"][1]["kept"]):
         assert math.isnan(figure) != is_claimed
+    assert ("Give lower rates" if is_claimed else "does not clearly beat") in caplog.text
 
 
 def test_a_probe_is_not_scored_on_a_sentence_that_it_learnt_from():

@@ -43,6 +43,7 @@ def test_the_finding_and_the_tables_have_the_runs_figures(tmp_path):
         (dict.fromkeys(("used", "used_low", "used_high"), math.inf), "a channel of over 256 nats"),
         ({"used_high": math.inf}, "(at layer 0). That is uncertain: its interval has no upper end"),
         ({"used": math.nan}, "That is not clearly better than chance"),
+        ({"unedited_accuracy": math.nan}, "by all that it predicts (p)"),
         ({"balanced": 0}, "The pairs are not balanced"),
         ({"scored": "sentence"}, "whole sentences were scored"),
     ],

@@ -54,8 +54,8 @@ class ChannelSettings:
             raise UdlensError(f"rates is {self.rates!r}; list at least one that is over 0")
         if {*self.crossed} - {*self.grid}:
             raise UdlensError(f"crossed_rates is {self.crossed_rates}; choose among the rates")
-        if not 0 < self.kept < 1:
-            raise UdlensError(f"kept is {self.kept}; give a share between 0 and 1, such as 0.9")
+        if not (isinstance(self.kept, Real) and 0 < self.kept < 1):
+            raise UdlensError(f"kept is {self.kept!r}; give a share between 0 and 1, such as 0.9")
         for target in listed(self.targets or []):
             if target == "tree":
                 raise UdlensError("the channel's probes read no tree; give deprel as the target")

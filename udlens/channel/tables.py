@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,7 +60,7 @@ def tables_of(
             target, unseen = behaviours[other], crossed[number][other]
             rows = _crossed_rows(target, unseen, outcomes, done[other, layer], settings)
             tables["crossed"] += [target.names | source | {"layer": layer} | row for row in rows]
-    _warn_of_gaps(tables["nats"])
+    _warn_of_gaps(tables["nats"], settings.grid[1])
     model = {"model": Path(behaviours[0].model.name).name}
     tables = {name: [row | model for row in rows] for name, rows in tables.items()}
     return tables | {"pairs": [row for behaviour in behaviours for row in _pair_rows(behaviour)]}
@@ -124,20 +124,22 @@ def _crossed_rows(
     return [row | {"unedited_accuracy": plain["accuracy"], "pairs": len(cases)} for row in rows]
 
 
-def _warn_of_gaps(headlines: Sequence[Row]) -> None:
+def _warn_of_gaps(headlines: Sequence[Row], lowest: float) -> None:
+    gaps: dict[str, Callable[[Row], bool]] = {
+        "the model does not clearly beat both a guess and its own result at a rate of 0, so there "
+        "is no figure for the nats used": lambda row: math.isnan(row["used"]),
+        "the highest rate does not bring enough back. Give higher rates to find the nats used": (
+            lambda row: math.isinf(row["used"])
+        ),
+        "the lowest rate is already enough for the model or the probe, so its nats are only "
+        "interpolated from 0. Give lower rates to measure them": (
+            lambda row: row["used"] < lowest or row.get("read", lowest) < lowest
+        ),
+    }
     for title, rows in grouped(headlines, title_of).items():
-        if layers := [row["layer"] for row in rows if math.isnan(row["used"])]:
-            log.warning(
-                "For %s, the model is not clearly better both than a guess and than it is at a "
-                "rate of 0. So there is no figure for the nats used at layers %s.",
-                *(title, layers),
-            )
-        if layers := [row["layer"] for row in rows if math.isinf(row["used"])]:
-            log.warning(
-                "For %s, the highest rate does not bring enough back at layers %s. Give higher "
-                "rates to find the nats used there.",
-                *(title, layers),
-            )
+        for gap, holds in gaps.items():
+            if layers := [row["layer"] for row in rows if holds(row)]:
+                log.warning("For %s at layers %s, %s.", title, layers, gap)
 
 
 def _pair_rows(behaviour: Behaviour) -> list[Row]:

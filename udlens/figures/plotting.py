@@ -78,7 +78,9 @@ def plot(
 
 def draw(axis: Axes, chart: Chart, bands: bool = False) -> Key:
     """Draw one chart, and give what a legend must explain of it."""
-    key = {s.style.name: sample(s.style, s.mark) for s in chart.series if s.style.name}
+    # An arrow is an exception within a line, and so never stands for it.
+    marks = ((s.style, "line" if s.mark == "arrows" else s.mark) for s in chart.series)
+    key = {style.name: sample(style, mark) for style, mark in marks if style.name}
     _draw_clouds(axis, [series for series in chart.series if series.mark == "cloud"])
     for series in chart.series:
         if series.mark == "cells":

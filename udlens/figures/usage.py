@@ -81,7 +81,8 @@ def plot_wrapped(
     figure = plot(charts, columns, size, bands=bands, explained=explained, caption=caption)
     for axis, chart in zip(figure.axes, charts, strict=False):
         kept_together = re.sub(r"(?<=\d) (?=\w+\))", "\xa0", axis.get_title())  # as in (60 pairs)
-        axis.title.set_text(fill(kept_together, 50 if size[0] > 4 else 29))
+        narrow = size[0] <= 4 or chart.y.names  # names take half of a panel
+        axis.title.set_text(fill(kept_together, 29 if narrow else 50))
         axis.axis(bool(chart.series or chart.levels))
     return figure
 

@@ -163,7 +163,7 @@ def _finding(model: str, name: str, rows: Rows) -> str:
     """It covers every layer, since the best of many would flatter."""
     layers, kept = Needed.along("layer", rows), f"{100 * rows[0]['kept']:g}%"
     medians = {key: _over_layers(layers, key).text(key).replace(">", "over") for key in HEADLINE}
-    text = f"{model} was measured by its whole prediction."
+    text = f"{model} was measured by all that it predicts ({name})."
     if (accuracy := NoisyReading.of(rows).mean("unedited_accuracy")) is not None:
         text = f"{model} chooses the right form ({name}) in {accuracy:.0%} of pairs."
     if any(row.get("scored") == "sentence" for row in rows):
@@ -171,7 +171,8 @@ def _finding(model: str, name: str, rows: Rows) -> str:
     if any(row.get("balanced") == 0 for row in rows):
         text += " The pairs are not balanced, so a rate of 0 need not give 50%."
     if not (known := [own.mean("layer") for own in layers if own.text("used")]):
-        return f"{text} That is not clearly better than chance, so no nats are counted."
+        always = " with every seed" if layers[0].runs[1:] else ""
+        return f"{text} That is not clearly better than chance{always}, so no nats are counted."
     where = f"the median over {len(known)} layers" if known[1:] else f"at layer {known[0]:.0f}"
     text += (
         f" To win back {kept} of what it loses at a rate of 0, it needs a channel of "
