@@ -15,6 +15,7 @@ nav:
       - Judging a model: judging.md
       - What a model uses: interventions.md
       - Circuits: circuits.md
+      - The nats that a model uses: channel.md
       - Comparisons: comparisons.md
       - Rates and curves: curve.md
       - Exporting and storing tags: tags.md

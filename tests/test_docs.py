@@ -172,7 +172,9 @@ def test_the_pages_on_pairs_and_edits(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for part in agreeing.planted():
         part.save_pretrained("model")
-    code = python_in("pairs.md") + python_in("interventions.md") + python_in("circuits.md")
+    code = "".join(
+        python_in(f"{page}.md") for page in ("pairs", "interventions", "circuits", "channel")
+    )
     code = re.sub(r'"(FacebookAI|distilbert)/.*?"', '"model"', code)
     names = {"TREEBANK": agreeing.treebank()}
     exec(re.sub(r'"(Hungarian-Szeged|UD_English-ParTUT)"', "TREEBANK", code), names)

@@ -120,7 +120,7 @@ class Channels(Study[Job, Found]):
         sizes = {name: [channel.size for channel in own] for name, own in channels.items()}
         crossed = {}
         for other, unseen in self._crossed[number].items():
-            # About their own mean, or most of the rate would go to saying which language it is.
+            # About their own mean, so that no nats go to saying which language it is.
             sender = self._sender(unseen.measuring, layer, None, draws)
             sent = directions["behaviour"].at(self.settings.crossed, sender.vectors)
             crossed[other] = sender.outcomes(sent)
