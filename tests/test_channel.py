@@ -96,6 +96,7 @@ def test_what_is_only_readable_has_nats_read_and_none_used(found):
     assert gender.read_accuracy == 1
     assert gender.read == pytest.approx(number.read, rel=0.3)
     assert math.isnan(gender.used)
+    assert len({*number.arbitrary_words.split(" / ")} & {*agreeing.ADVERBS}) == 2
     through_gender = found.crossed.query("phenomenon == 'nsubj_Number'").iloc[0]
     assert through_gender.channel_phenomenon == "nsubj_Gender"
     assert through_gender.accuracy_high < through_gender.own_accuracy

@@ -18,19 +18,22 @@ from torch import Tensor
 
 from udlens._util.transfers import to_device
 from udlens.runtime.language_model import LanguageModel
-from udlens.runtime.texts import Queries, Texts, ranges, starts_of
-from udlens.usage.cases import Text
+from udlens.runtime.texts import ranges
+from udlens.usage.cases import Items, Text
 
 ORDINARY, MASK = range(2)
 
 
 @dataclass(frozen=True, eq=False)
-class Stimuli:
+class Stimuli(Items):
     model: LanguageModel
     items: Sequence[Sequence[Text]]
 
     def __len__(self) -> int:
         return len(self.items)
+
+    def _items(self) -> Sequence[Sequence[Text]]:
+        return self.items
 
     @property
     def are_pairs(self) -> bool:
@@ -38,26 +41,9 @@ class Stimuli:
         return any(text.against for text in self.items[0])
 
     @cached_property
-    def _texts(self) -> list[Text]:
-        return [text for item in self.items for text in item]
-
-    @cached_property
-    def texts(self) -> Texts:
-        return Texts.of([text.ids for text in self._texts])
-
-    @cached_property
-    def queries(self) -> Queries:
-        return Queries.of([(i, text.asked, text.against) for i, text in enumerate(self._texts)])
-
-    @cached_property
-    def owners(self) -> np.ndarray:
-        """[text]: its item."""
-        return np.arange(len(self)).repeat([*map(len, self.items)])
-
-    @cached_property
-    def _firsts(self) -> np.ndarray:
+    def _starts(self) -> np.ndarray:
         """[item]: where its first text starts among all pieces."""
-        return self.texts.starts[starts_of([*map(len, self.items)])[:-1]]
+        return self.texts.starts[self.firsts[:-1]]
 
     @cached_property
     def _sources(self) -> np.ndarray:
@@ -69,7 +55,7 @@ class Stimuli:
                 len(commonprefix([t.ids, ids])) for t, ids in zip(self._texts, firsts, strict=True)
             ]
             counts = np.array(shared)
-            sources[ranges(starts, counts)[1]] = ranges(self._firsts[self.owners], counts)[1]
+            sources[ranges(starts, counts)[1]] = ranges(self._starts[self.owners], counts)[1]
             sources[starts[:, None] + np.arange(len(self.model.prefix))] = -1
         return sources
 
@@ -109,11 +95,11 @@ class Stimuli:
     @cached_property
     def controllers(self) -> np.ndarray:
         """[item]: the vector of its controller's last piece."""
-        return self.rows[self._firsts + [item[0].places["controller"] for item in self.items]]
+        return self.rows[self._starts + [item[0].places["controller"] for item in self.items]]
 
     def parts(self, pieces: int) -> list["Stimuli"]:
         """Of about so many pieces each, in order."""
-        ends = np.flatnonzero(np.diff(self._firsts // pieces)) + 1
+        ends = np.flatnonzero(np.diff(self._starts // pieces)) + 1
         bounds = zip([0, *ends], [*ends, len(self)], strict=True)
         return [replace(self, items=self.items[start:end]) for start, end in bounds]
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from udlens._util.batching import within_memory
 from udlens._util.devices import at_once, derived_seed
 from udlens._util.errors import UdlensError
-from udlens._util.tables import Row, Tables
+from udlens._util.tables import OwnText, Row, Tables, grouped
 from udlens.channel.fitting import Moments, moments_of
 from udlens.channel.gaussian import Directions
 from udlens.channel.planning import Behaviour, plan
@@ -141,6 +141,11 @@ class Channels(Study[Job, Found]):
     def tables(self, found: Sequence[Found]) -> Tables:
         done = dict(zip(self.jobs, found, strict=True))
         tables = tables_of(self.behaviours, self._crossed, done, self.settings)
+        names, tokenizer = grouped(tables["nats"], title_of), self.model.transformer.tokenizer
+        for behaviour in filter(lambda own: own.is_margin, self.behaviours):
+            words = " / ".join(tokenizer.decode([i]).strip() for i in self._arbitrary(behaviour))
+            for row in names[title_of(behaviour.names)]:
+                row["arbitrary_words"] = OwnText(words)
         return tables | {"left_out": self._left_out}
 
     def summary(self, tables: Tables) -> dict[str, float]:

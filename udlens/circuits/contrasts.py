@@ -14,8 +14,7 @@ import numpy as np
 
 from udlens.embeddings import Alignment
 from udlens.runtime.language_model import LanguageModel
-from udlens.runtime.texts import Queries, Texts
-from udlens.usage.cases import Case, Text, cases_of, clusters_of, texts_of
+from udlens.usage.cases import Case, Items, Text, cases_of, clusters_of, texts_of
 from udlens.usage.locating import Located, Unfit
 
 ROLES = ("controller", "between", "prediction", "elsewhere")
@@ -47,7 +46,7 @@ class Contrast:
 
 
 @dataclass(frozen=True, eq=False)
-class Contrasts:
+class Contrasts(Items):
     """Some of them as flat arrays. A form of several pieces may take several texts."""
 
     members: Sequence[Contrast]
@@ -69,22 +68,8 @@ class Contrasts:
         """The share of them that are not `apart`."""
         return float(np.mean([not own.apart for own in self.members]))
 
-    @cached_property
-    def _texts(self) -> list[Text]:
-        return [text for own in self.members for text in own.case.texts]
-
-    @cached_property
-    def texts(self) -> Texts:
-        return Texts.of([text.ids for text in self._texts])
-
-    @cached_property
-    def queries(self) -> Queries:
-        return Queries.of([(i, text.asked, text.against) for i, text in enumerate(self._texts)])
-
-    @cached_property
-    def owners(self) -> np.ndarray:
-        """[text]: its contrast."""
-        return np.arange(len(self)).repeat([len(own.others) for own in self.members])
+    def _items(self) -> list[list[Text]]:
+        return [own.case.texts for own in self.members]
 
     @cached_property
     def others(self) -> np.ndarray:

@@ -6,6 +6,7 @@ that a model or a probe that always prefers one of them scores 50%.
 """
 
 import re
+from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from udlens.embeddings import Alignment
 from udlens.pairs import columns
 from udlens.pairs.records import Pair
 from udlens.runtime.language_model import LanguageModel
-from udlens.runtime.texts import Asked, Queries, Texts, starts_of
+from udlens.runtime.texts import Asked, Queries, Texts, ranges, starts_of
 from udlens.usage.locating import Located, Unfit
 
 Position = Literal["controller", "prediction"]
@@ -41,6 +42,36 @@ class Text(NamedTuple):
     against: Asked
     #: The prediction is missing where a masked model has already been given that piece.
     places: dict[Position, int]
+
+
+class Items(ABC):
+    """Some things that each take one text or several, as flat arrays."""
+
+    @abstractmethod
+    def _items(self) -> Sequence[Sequence[Text]]: ...
+
+    @cached_property
+    def _texts(self) -> list[Text]:
+        return [text for item in self._items() for text in item]
+
+    @cached_property
+    def texts(self) -> Texts:
+        return Texts.of([text.ids for text in self._texts])
+
+    @cached_property
+    def queries(self) -> Queries:
+        """Each text's part of its item's margin."""
+        return Queries.of([(i, text.asked, text.against) for i, text in enumerate(self._texts)])
+
+    @cached_property
+    def firsts(self) -> np.ndarray:
+        """Where each item's texts start in `texts`."""
+        return starts_of([*map(len, self._items())])
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """[text]: its item."""
+        return ranges(0, np.diff(self.firsts))[0]
 
 
 def value_of(pair: Pair, column: str = "value_good") -> str:
@@ -118,7 +149,7 @@ class Fold(NamedTuple):
 
 
 @dataclass
-class Experiment:
+class Experiment(Items):
     #: The columns that name it in a table: `phenomenon`, and what its pairs have of `language`,
     #: `relation` and `feature`.
     names: Row
@@ -157,29 +188,17 @@ class Experiment:
         """A number for each held case, which the variants of one sentence share."""
         return clusters_of([self.cases[i].item for i in self.held])
 
-    @cached_property
-    def texts(self) -> Texts:
-        return Texts.of([text.ids for case in self.cases for text in case.texts])
+    def _items(self) -> list[list[Text]]:
+        return [case.texts for case in self.cases]
 
     @cached_property
     def known_texts(self) -> Texts:
         return Texts.of([case.texts[0].ids for case in self.known])
 
     @cached_property
-    def firsts(self) -> np.ndarray:
-        """Where each case's texts start in `texts`."""
-        return starts_of([len(case.texts) for case in self.cases])
-
-    @cached_property
-    def queries(self) -> Queries:
-        """Each text's part of its case's margin."""
-        texts = (text for case in self.cases for text in case.texts)
-        return Queries.of([(i, text.asked, text.against) for i, text in enumerate(texts)])
-
-    @cached_property
     def places(self) -> np.ndarray:
         """[position, text], with -1 for one that is missing."""
-        return places_in([text for case in self.cases for text in case.texts])
+        return places_in(self._texts)
 
     def between(self, pieces: Sequence[int]) -> Queries:
         """For each case, the margin at its prediction between a piece for either value."""
