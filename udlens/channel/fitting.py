@@ -1,6 +1,6 @@
 """What a behaviour's channels are made from, at many layers, from one pass and its gradient."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -14,7 +14,7 @@ from udlens._util.transfers import to_device
 from udlens.channel.gaussian import Directions, root_of, with_variance
 from udlens.channel.planning import Behaviour
 from udlens.channel.stimuli import Stimuli
-from udlens.runtime.hooks import Output
+from udlens.runtime.hooks import Output, Reducer
 from udlens.runtime.reruns import Rerun, reruns
 from udlens.runtime.sites import Site
 
@@ -131,7 +131,7 @@ def _read(
         def sent(activations: Tensor) -> Tensor:
             return activations.detach().to(device).flatten(0, 1)[slots]
 
-        reducers: dict[Site, Callable[[Tensor], Tensor]] = dict.fromkeys(sites, sent)
+        reducers: dict[Site, Reducer] = dict.fromkeys(sites, sent)
         return rows, rerun(reducers, gradients=reducers, objective=objective)[1]
 
     vectors, gradients = dict[Site, Tensor](), dict[Site, Tensor]()

@@ -44,29 +44,28 @@ class Channel:
 class Directions:
     """Those of one channel at all rates, the most important first."""
 
-    #: [unit, unit]: the lower root of Σ.
-    root: Tensor
-    #: [whitened unit, direction], orthonormal.
+    #: [unit, direction], and the same for whitened units, which is orthonormal.
+    encoder: Tensor
     axes: Tensor
+    #: [direction, unit].
+    decoder: Tensor
     #: [direction]: the logarithm of the loss if it is not sent.
     strengths: np.ndarray
 
-    def __post_init__(self) -> None:
-        self.encoder = torch.linalg.solve_triangular(self.root.T, self.axes, upper=True).float()
-        self.decoder = (self.root @ self.axes).T.float().contiguous()
-
     @classmethod
     def of(cls, root: Tensor, loss: Tensor) -> "Directions":
-        """From the root of Σ, and F. Both are in float64."""
+        """From the lower root of Σ, and F. Both are in float64."""
         values, axes = torch.linalg.eigh(root.T @ loss @ root)
-        return cls(root, axes.flip(1), np.log(values.flip(0).cpu().numpy().clip(min=_TINY)))
+        axes, strengths = axes.flip(1), np.log(values.flip(0).cpu().numpy().clip(min=_TINY))
+        encoder = torch.linalg.solve_triangular(root.T, axes, upper=True)
+        return cls(encoder.float(), axes.float(), (root @ axes).T.float().contiguous(), strengths)
 
     def at(self, rates: Sequence[float], vectors: Tensor) -> list[Channel]:
         """For each rate, the channel that sends these [piece, unit] at just that mean rate."""
         squares = product(vectors, self.encoder).square().mean(0).double().cpu().numpy()
-        return [self.losing(log_distortions(self.strengths, squares, rate)) for rate in rates]
+        return [self._losing(log_distortions(self.strengths, squares, rate)) for rate in rates]
 
-    def losing(self, logs: np.ndarray) -> Channel:
+    def _losing(self, logs: np.ndarray) -> Channel:
         """From ln D of each direction, which rises to 0."""
         sent = slice(int((logs < 0).sum()))
         scales = np.sqrt([-np.expm1(logs[sent]), np.exp(logs[sent])]).astype(np.float32)
@@ -74,7 +73,7 @@ class Directions:
         # The noise is turned with the axes, so that their signs, which are arbitrary, cancel.
         return Channel(
             self.encoder[:, sent] * signal,
-            self.axes[:, sent].float() * noise,
+            self.axes[:, sent] * noise,
             self.decoder[sent] * signal[:, None],
         )
 

@@ -58,7 +58,7 @@ class Sender:
         """The batch's texts, and [text, channel, draw]."""
         batch, site = rerun.batch, Site("residual", self.paused.layer)
         margins = self.stimuli.are_pairs
-        skipped = site.layer if rerun.passes.skips else 0
+        skipped = rerun.passes.skipped(self.paused)
         index = np.stack([batch.pieces, self.stimuli.rows[batch.pieces]]).reshape(2, -1)
         pieces, rows = to_device(index, self.device)
         plain, vectors, centres = (

@@ -1,7 +1,6 @@
 """What else gets through a channel: linear probes on its output, for the words of a treebank."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -20,15 +19,15 @@ from udlens.channel.sending import Sender
 from udlens.channel.settings import ChannelSettings
 from udlens.channel.stimuli import Stimuli
 from udlens.probes.classifiers import discriminant
-from udlens.stats.intervals import by_sentence, share_interval
+from udlens.stats.intervals import by_sentence, share_columns
 from udlens.text.spacing import SpacedWords
-from udlens.treebank import FEATS, Sentence, Treebank
+from udlens.treebank import Sentence, Treebank
 from udlens.treebank.targets import Target
-from udlens.treebank.vocabulary import ABSENT, attribute_of, split_features
+from udlens.treebank.vocabulary import ABSENT
 from udlens.usage.cases import Text, common_columns
 from udlens.usage.locating import Unfit
 from udlens.usage.omissions import title_of
-from udlens.usage.silencing import treebank_sentences
+from udlens.usage.silencing import marked_features, treebank_sentences
 
 log = logging.getLogger(__name__)
 
@@ -130,11 +129,10 @@ class Words:
             "unedited_accuracy": float(hits[-1].mean()),
             "words": len(task.scored),
         }
+        columns = share_columns("accuracy", sums, counts)
         return [
-            {"target": task.name, "accuracy": own.sum() / counts.sum()}
-            | dict(zip(("accuracy_low", "accuracy_high"), share_interval(own, counts), strict=True))
-            | context
-            for own in sums.T
+            {"target": task.name} | dict(zip(columns, own, strict=True)) | context
+            for own in zip(*columns.values(), strict=True)
         ]
 
 
@@ -164,8 +162,7 @@ def words_for(
 
 
 def _usual_targets(behaviour: Behaviour, sentences: Sequence[Sentence]) -> list[str]:
-    cells = (cell for sentence in sentences for cell in sentence.column(FEATS))
-    counts = Counter(attribute_of(entry) for cell in cells for entry in split_features(cell))
+    counts = marked_features(sentences)
     own = common_columns(behaviour.fitted).get("feature")
     features = sorted(counts, key=lambda name: (name != own, -counts[name], name))[:_FEATURES]
     return ["upos", "deprel", *(f"feats:{name}" for name in features)]

@@ -93,7 +93,7 @@ class Passes:
             edits = {Site("residual", start.layer): self._entering(batch, start)} if start else {}
             sites = {site: lambda states: states.to(device, copy=True)}
             output = self.backbone.run(
-                **self.inputs(texts, batch), sites=sites, edits=edits, skipped=self._skipped(start)
+                **self.inputs(texts, batch), sites=sites, edits=edits, skipped=self.skipped(start)
             )
             return [output.activations[site].flatten(0, 1)]
 
@@ -224,7 +224,7 @@ class Passes:
         """[member]. `narrow`: from the logits of the asked pieces alone."""
         backbone, readout = self.backbone, Readout(self.backbone, queries, batch, narrow)
         inputs = self.inputs(texts, batch)
-        inputs.update(edits=edits, skipped=self._skipped(paused))
+        inputs.update(edits=edits, skipped=self.skipped(paused))
         with readout.narrowing():
             if paused and batch.subtrees is not None and self.context_bytes:
                 inputs.update(slots=readout.slots, context=paused.context, pieces=batch.context)
@@ -263,7 +263,8 @@ class Passes:
             ids = np.where(batch.filled, ids, self.windows.pad)
         return {"ids": to_device(ids, device), "mask": batch.mask(device)}
 
-    def _skipped(self, paused: Paused | None) -> int:
+    def skipped(self, paused: Paused | None) -> int:
+        """How many blocks need not run after a pause."""
         return paused.layer if paused and self.skips else 0
 
     def _entering(self, batch: Batch, paused: Paused) -> Edit:

@@ -5,6 +5,7 @@ They are ranked, and their means are taken, on sentences that no margin is measu
 """
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -51,9 +52,10 @@ def treebank_sentences(
     return capped(rest, words)
 
 
-def marked_features(sentences: Sequence[Sentence]) -> set[str]:
-    cells = {cell for sentence in sentences for cell in sentence.column(FEATS)}
-    return {attribute_of(entry) for cell in cells for entry in split_features(cell)}
+def marked_features(sentences: Sequence[Sentence]) -> Counter[str]:
+    """How many words have each."""
+    cells = (cell for sentence in sentences for cell in sentence.column(FEATS))
+    return Counter(attribute_of(entry) for cell in cells for entry in split_features(cell))
 
 
 def rankings(
