@@ -1,0 +1,1 @@
+"""Which features of a sparse dictionary stand for a label of the treebank."""
