@@ -138,14 +138,14 @@ def hub_config(name: str, revision: str | None) -> Path:
             "format of transformers"
         ) from None
     except Exception as error:  # the hub client raises its HTTP library's errors too
-        _refuse_if_gated(error, name)
+        refuse_if_gated(error, name)
         raise UdlensError(
             f"cannot find the encoder {name!r}, as a folder or on the Hugging Face hub "
             f"({first_line(error)}). Check the name and the network, or give its folder instead"
         ) from None
 
 
-def _refuse_if_gated(error: BaseException | None, name: str) -> None:
+def refuse_if_gated(error: BaseException | None, name: str) -> None:
     from huggingface_hub.errors import GatedRepoError
 
     while error and not isinstance(error, GatedRepoError):
@@ -169,7 +169,7 @@ def loading(part: str, location: str) -> Iterator[None]:
     except UdlensError:
         raise
     except Exception as error:  # each weight and tokenizer format raises its own kind
-        _refuse_if_gated(error, location)
+        refuse_if_gated(error, location)
         if "trust_remote_code" in str(error):
             raise UdlensError(
                 f"{location} needs code of its own, which udlens never runs; choose a model that "
