@@ -32,11 +32,12 @@ WANDB_TABLE_ROWS = 10_000
 #: The columns of udlens's tables that hold names and labels. Any other's text may be the corpus's.
 _NAMING = frozenset(
     """
-    at by category channel_language channel_phenomenon circuit_language circuit_phenomenon curve
-    direction estimate feature first first_scoring fitted_to from_kind gold group interval_over kind
-    label language level measure measured_on method model owner part phenomenon position predicted
-    probe reason relation result role run scored scoring searched side split stage stream target
-    tested_on to_heads to_kind trained_on treebank units upos value_bad value_good values
+    at basis by category channel_language channel_phenomenon circuit_language circuit_phenomenon
+    curve dictionary direction estimate feature first first_scoring fitted_to from_kind gold group
+    interval_over kind label language level measure measured_on method model owner part phenomenon
+    position predicted probe reason relation result role run scored scoring searched side site split
+    stage stream target tested_on to_heads to_kind trained_on treebank units upos value_bad
+    value_good values
     """.split()
 )
 #: Seconds to wait for the server, unless W&B's own settings say. Its defaults are 90 and for ever.

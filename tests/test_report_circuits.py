@@ -90,7 +90,7 @@ def test_wandb_gets_every_figure_and_the_leading_rows_with_no_words():
     tables["edges"] = [{"to_kind": "key", "to_heads": "0 1", "rank": rank} for rank in (1, 9000)]
     report_tables(STUDIES["circuit"], tables, reporter := mock.Mock())
     assert [call.args[0] for call in reporter.figure.call_args_list] == [
-        *STUDIES["circuit"].figures
+        name for name in STUDIES["circuit"].figures if name != "top_features"
     ]
     sent = {call.args[0]: call.kwargs["upload"] for call in reporter.table.call_args_list}
     assert sent["nodes"] == [tables["nodes"][1], tables["nodes"][0]]

@@ -7,6 +7,7 @@ make a figure of your own, describe it as a `Chart` and draw it with `plot`.
 from udlens.figures.channel import crossed_figure, curves_figure, through_figure
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.circuit import circuit_figure
+from udlens.figures.dictionary import controls_figure, features_figure
 from udlens.figures.faithfulness import estimates_figure, faithfulness_figure, overlap_figure
 from udlens.figures.grids import matrix_figure, series_figure, series_pairs_figure
 from udlens.figures.heads import heads_figure
@@ -31,10 +32,12 @@ __all__ = [
     "activation",
     "annealing_curves",
     "circuit_figure",
+    "controls_figure",
     "crossed_figure",
     "curves_figure",
     "estimates_figure",
     "faithfulness_figure",
+    "features_figure",
     "heads_figure",
     "hierarchy_figure",
     "information_plane",

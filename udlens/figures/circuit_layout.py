@@ -64,6 +64,8 @@ def name_of(row: Row, prefix: str = "") -> str:
     kind, layer, index = (row.get(prefix + key, 0) for key in ("kind", "layer", "index"))
     if kind in ("embedding", "logits"):
         return kind
+    if kind == "error":
+        return f"L{layer:.0f} error"
     return f"MLP {layer:.0f}" if kind == "mlp" else f"L{layer:.0f} {kind[0].upper()}{index:.0f}"
 
 

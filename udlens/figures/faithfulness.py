@@ -8,8 +8,9 @@ from udlens._util.measure import Measure
 from udlens._util.tables import Row, Rows, grouped
 from udlens.figures.chart import Axis, Chart, Point, Series, Style
 from udlens.figures.circuit_layout import name_of
-from udlens.figures.readings import Reading, dots_chart, series_of
-from udlens.figures.style import BLUE, GREY, ORANGE, literal
+from udlens.figures.dictionary import subject_of
+from udlens.figures.readings import Reading, dots_chart, series_of, text_in
+from udlens.figures.style import BLACK, BLUE, GREEN, GREY, ORANGE, RED, SKY, literal
 from udlens.figures.usage import by_phenomenon, plot_wrapped
 from udlens.results.measures import measure
 from udlens.results.run import is_number
@@ -33,6 +34,7 @@ _SHARE = Measure(
 )
 _LINES = {
     "faithfulness": Style("kept by the top set (ringed: the circuit)"),
+    "features_alone": Style("kept by its features, with no error node", GREEN),
     "random": Style("kept by random sets", BLUE, dash=2),
     "lost": Style("lost without the top set", ORANGE, dash=1),
     "lost_random": Style("lost without random sets", ORANGE, dash=2),
@@ -42,6 +44,12 @@ _SERVING = {
     "random": Style("its feed-forward blocks with random heads: the mean", ORANGE, dash=1),
     "random_max": Style("the best of those random sets", GREY, dash=2),
 }
+_KINDS = {"feature": Style("a feature's score", SKY), "error": Style("the error's score", RED)}
+ABOUT_FEATURES = (
+    "L6 F10 would be feature 10 of the dictionary at layer 6. A score estimates how far the margin "
+    "falls when that node is patched, and the exact effect measures it. The dictionary's error is "
+    "a node too, and is shown whatever its rank."
+)
 _ACROSS = 3
 
 
@@ -50,7 +58,32 @@ def with_clear_effect(rows: Rows) -> list[Row]:
     return [row for row in rows if is_number(row.get("faithfulness_low"))]
 
 
-def faithfulness_charts(name: str, rows: Rows) -> list[Chart]:
+def largest_error(dictionaries: Rows) -> Row:
+    """Of one experiment's rows of `tables/dictionary.csv`. With no interval, a share is noise."""
+    clear = (row for row in dictionaries if is_number(row.get("error_share_low")))
+    return max(clear, key=lambda row: row["error_share"], default={})
+
+
+def error_said(dictionaries: Rows, name: str = "") -> str:
+    """The sentence that stands wherever a circuit of features does."""
+    opening = f"For {name}, the" if name else "The"
+    if not (row := largest_error(dictionaries)):
+        return f"{opening} share of the effect that lies in the dictionary's error is not known."
+    several = f", the largest share of {len(dictionaries)} dictionaries" if dictionaries[1:] else ""
+    return (
+        f"{opening} dictionary's error carries {row['error_share']:z.0%} of the effect at layer "
+        f"{row['layer']:.0f} (95% interval {row['error_share_low']:z.0%} to "
+        f"{row['error_share_high']:z.0%}){several}."
+    )
+
+
+def _errors_said(rows: Rows, dictionaries: Rows) -> str:
+    """For each experiment that has some of `rows`."""
+    fits = by_phenomenon(dictionaries)
+    return " ".join(error_said(fits.get(name, []), name) for name in by_phenomenon(rows))
+
+
+def faithfulness_charts(name: str, rows: Rows, dictionaries: Rows = ()) -> list[Chart]:
     """For one experiment, a chart for each level."""
     charts = []
     for level, own in grouped(rows, lambda row: row["level"]).items():
@@ -63,41 +96,95 @@ def faithfulness_charts(name: str, rows: Rows) -> list[Chart]:
             lines[0].points = [replace(p, ringed=p.x == chosen["size"]) for p in lines[0].points]
         size = Axis(Measure(f"{level.capitalize()} in the set", digits=0), "log")
         title += f" for {name}"
-        whole = {"the whole effect": 1.0} if sized else {}
-        charts.append(Chart(title, size, Axis(_SHARE), lines, whole))
+        marks = {"the whole effect": 1.0} if sized else {}
+        if sized and level == "features" and (error := largest_error(dictionaries)):
+            marks["the error's share"] = error["error_share"]
+        charts.append(Chart(title, size, Axis(_SHARE), lines, marks))
     return charts
 
 
-def faithfulness_figure(rows: Rows) -> Figure:
-    """Show what the top sets of each size keep and lose, from `tables/faithfulness.csv`."""
+def faithfulness_figure(rows: Rows, dictionaries: Rows = ()) -> Figure:
+    """Show what the top sets of each size keep and lose, from `tables/faithfulness.csv`.
+
+    Sets of features take the error's share from the rows of `tables/dictionary.csv`.
+    """
+    fits = by_phenomenon(dictionaries)
     charts = [
-        c for name, own in by_phenomenon(rows).items() for c in faithfulness_charts(name, own)
+        chart
+        for name, own in by_phenomenon(rows).items()
+        for chart in faithfulness_charts(name, own, fits.get(name, []))
     ]
-    return plot_wrapped(charts, max(len({row["level"] for row in rows}), min(2, len(charts))))
+    caption = _errors_said([row for row in rows if row["level"] == "features"], dictionaries)
+    columns = max(len({row["level"] for row in rows}), min(2, len(charts)))
+    return plot_wrapped(charts, columns, caption=caption)
 
 
-def estimates_chart(name: str, rows: Rows) -> Chart:
-    measured = [row for row in rows if row["role"] == "all" and is_number(row.get("exact"))]
+def top_features_chart(name: str, rows: Rows) -> Chart:
+    """A bar for each node's score, and a dot for its exact effect."""
+
+    def title(row: Row) -> str:
+        return ", ".join(filter(None, [name_of(row), row["role"], text_in(row, "label")]))
+
+    nodes = {title(row): row for row in sorted(rows, key=lambda row: row["rank"])}
+    exact = {node: Reading("", [], [row]) for node, row in nodes.items()}
+    x = Axis(Measure("Fall of the margin", "nats"))
+    chart = dots_chart(
+        f"Top features for {name}", x, "exact", {Style("exact effect", BLACK): exact}
+    )
+    places = [*enumerate(nodes.values())]
+    bars = [
+        Series([Point(row["score"], y) for y, row in places if row["kind"] == kind], style, "bars")
+        for kind, style in _KINDS.items()
+    ]
+    return replace(chart, series=[*bars, *chart.series])
+
+
+def top_features_figure(rows: Rows, dictionaries: Rows = ()) -> Figure:
+    """Show the top features beside the error, from `tables/top_features.csv`.
+
+    The error's share and the model's name come from the rows of `tables/dictionary.csv`.
+    """
+    charts = [top_features_chart(name, own) for name, own in by_phenomenon(rows).items()]
+    caption = f"{subject_of(dictionaries)}{ABOUT_FEATURES} {_errors_said(rows, dictionaries)}"
+    size = 6.0, 1.4 + 0.2 * max(len(chart.y.names) for chart in charts)
+    return plot_wrapped(charts, min(2, len(charts)), size=size, bands=False, caption=caption)
+
+
+def estimates_charts(name: str, circuit_rows: Rows, feature_rows: Rows) -> list[Chart]:
+    whole = {"nodes": [r for r in circuit_rows if r["role"] == "all"], "features": feature_rows}
+    return [_estimates_chart(name, level, rows) for level, rows in whole.items()]
+
+
+def _estimates_chart(name: str, level: str, rows: Rows) -> Chart:
+    measured = [row for row in rows if is_number(row.get("exact"))]
     readings = [Reading(name_of(row), [], [row]) for row in measured]
     dots = [
         replace(series_of(readings, key, "exact", style), mark="dots")
         for key, style in _ESTIMATES.items()
     ]
+    errors = [own for own in readings if own.rows[0]["kind"] == "error"]
+    dots.append(replace(series_of(errors, "score", "exact", _KINDS["error"]), mark="dots"))
     exact = sorted(row["exact"] for row in measured)
     ends = [Point(value, value) for value in exact[:1] + exact[-1:]]
     equal = Series(ends, Style("a perfect estimate", GREY), "trace")
     estimate = Axis(Measure("Estimated effect", "nats"))
-    title = f"The top {len(measured)} nodes for {name}"
+    title = f"The top {len(measured)} {level} for {name}"
     return Chart(title, estimate, Axis(EXACT), [*dots, equal])
 
 
-def estimates_figure(circuit_rows: Rows) -> Figure | None:
+def estimates_figure(circuit_rows: Rows, feature_rows: Rows = ()) -> Figure | None:
     """Show the top nodes' exact effects against both estimates, from `tables/circuit.csv`.
 
-    There is no figure if no node was measured exactly.
+    The rows of `tables/top_features.csv` get panels of their own. There is no figure if no node
+    was measured exactly.
     """
-    charts = [estimates_chart(name, own) for name, own in by_phenomenon(circuit_rows).items()]
-    charts = [chart for chart in charts if chart.series]
+    nodes, features = by_phenomenon(circuit_rows), by_phenomenon(feature_rows)
+    charts = [
+        chart
+        for name in nodes | features
+        for chart in estimates_charts(name, nodes.get(name, []), features.get(name, []))
+        if chart.series
+    ]
     return plot_wrapped(charts, min(_ACROSS, len(charts)), bands=False) if charts else None
 
 

@@ -80,13 +80,18 @@ def top_units_figure(rows: Rows) -> Figure:
     """
     targets = grouped(rows, lambda row: row["target"])
     charts = [_units_chart(target, own) for target, own in targets.items()]
-    figure = plot(charts, 1, (9.5, 3.6))
+    return plot_with_words(charts, 3.6)
+
+
+def plot_with_words(charts: list[Chart], height: float, caption: str = "") -> Figure:
+    """One chart under another, with the label of each row's points written beside it."""
+    figure = plot(charts, 1, (9.5, height), caption=caption)
     figure.set_layout_engine(ConstrainedLayoutEngine(rect=(0, 0, _BARS_WIDTH, 1)))
     for axis, chart in zip(figure.axes, charts, strict=True):
         axis.tick_params(labelsize=8)
-        for point in chart.points:
-            text, font = literal(point.label)
-            words = axis.text(1.02, point.y, text, va="center", fontsize=8, **font)
+        for row, label in {round(point.y): point.label for point in chart.points}.items():
+            text, font = literal(label)
+            words = axis.text(1.02, row, text, va="center", fontsize=8, **font)
             # Words of a wide script would otherwise squeeze the bars to nothing.
             words.set(transform=axis.get_yaxis_transform(), in_layout=False)
     return figure

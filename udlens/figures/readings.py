@@ -11,7 +11,7 @@ import numpy as np
 from udlens._util.measure import PERCENT
 from udlens._util.tables import Row, Rows, grouped
 from udlens.figures.chart import INTERVAL_OVER, Axis, Chart, Point, Series, Style
-from udlens.results.comparison import ends_of, values_of
+from udlens.results.comparison import ends_of, setting_text, values_of
 from udlens.results.measures import measure
 from udlens.results.run import Run, is_number
 from udlens.stats.intervals import Interval, interval_of, spanned
@@ -21,7 +21,10 @@ from udlens.stats.limits import ceiling, is_information, kin_key
 SeedRow = tuple[Run | None, Row]
 #: How much of a row its dots take between them.
 _DOTS_SPREAD = 0.7
-_SIGNED = ("difference", "effect", "margin", "exact", "faithfulness", "random", "lost")
+_SIGNED = (
+    "difference", "effect", "margin", "exact", "faithfulness", "random", "lost", "features_alone",
+    "error_share",
+)  # fmt: skip
 
 
 @dataclass
@@ -128,6 +131,12 @@ def dots_chart(
         ]
         series.append(Series(dots, style, "dots", spread=_spread(own.values(), key)))
     return Chart(title, x, Axis.counting("", names), series)
+
+
+def text_in(row: Row, key: str) -> str:
+    """An empty cell is NaN in a notebook, and a run folder may give a label as a number."""
+    cell = row.get(key)
+    return cell if isinstance(cell, str) else setting_text(cell) if is_number(cell) else ""
 
 
 def plain_rows(rows: Rows) -> list[Row]:

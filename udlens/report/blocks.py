@@ -1,5 +1,6 @@
 """What a report is made of. The page and the exported files are both drawn from these."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,6 +14,8 @@ from udlens.results.measures import Measure
 _AVERAGED = "Seeds are averaged"
 #: The most characters of a cell that a phone can show on one line.
 _LINE = 24
+#: In LaTeX: the most lines of a table and of a wrapped cell, and a wide letter in ems.
+_PAGE_LINES, _CELL_LINES, _LETTER = 40, 4, 0.8
 
 
 def _with_spans(caption: str, opening: str, spans: Sequence[tuple[str, str]]) -> str:
@@ -66,6 +69,17 @@ class Table:
     @property
     def measures(self) -> list[Measure]:
         return [*self.defined, *(column.measure for column in self.columns if column.measure)]
+
+    def pages(self) -> list["Table"]:
+        """As several tables, if its wrapped cells would make it longer than an article's page."""
+        wrapped = [(i, column.width) for i, column in enumerate(self.columns) if column.width]
+        lines = (len(row[i].text) * _LETTER / ems for row in self.rows for i, ems in wrapped)
+        most = _PAGE_LINES // min(_CELL_LINES, math.ceil(max(lines, default=0)) or 1)
+        later = [
+            replace(self, title=f"{self.title}, from row {at + 1}", rows=self.rows[at : at + most])
+            for at in range(most, len(self.rows), most)
+        ]
+        return [replace(self, rows=self.rows[:most]), *later]
 
     def is_numeric(self, column: int) -> bool:
         return any(row[column].number is not None for row in self.rows)

@@ -9,15 +9,17 @@ from dataclasses import replace
 from udlens._util.measure import Measure, count, share
 from udlens._util.tables import Row, Rows
 from udlens.figures.circuit_layout import INPUTS, name_of, numbers_in
-from udlens.figures.faithfulness import EXACT, SCORE, with_clear_effect
+from udlens.figures.faithfulness import EXACT, SCORE, error_said, largest_error, with_clear_effect
 from udlens.report.blocks import Table
-from udlens.report.cells import Column, Columns, counting, row_cells
+from udlens.report.cells import Cell, Column, Columns, counting, row_cells
+from udlens.report.dictionaries import fit_tables, place_of
 from udlens.results.comparison import setting_text
 from udlens.results.measures import P_VALUE, PDI, Q_VALUE
 
 _EDGES = 20
 #: Their words take several lines each, and more would not fit on a page.
-_DESCRIBED_NEURONS = 10
+_DESCRIBED_UNITS = 10
+_ERROR_SHARE = "circuit/error_share"
 
 
 def _columns(**measures: Measure) -> dict[str, Column]:
@@ -31,6 +33,11 @@ def _share(name: str, definition: str) -> Measure:
 _EFFECTS: Columns = {**_columns(score=SCORE, exact=EXACT), "member": "In circuit"}
 _FAITHFULNESS = Column.of("circuit/faithfulness")
 _KEPT = {"faithfulness": _FAITHFULNESS, "random": Column.of("circuit/random")}
+_ALONE = _columns(
+    errors=count("Error nodes", "How many of the set's nodes are a dictionary's error."),
+    features_alone=Measure("Features alone", "", "The faithfulness of the set without those."),
+)
+_ERROR = Column.of(_ERROR_SHARE, "Error")
 _LOST = {"lost": Column.of("circuit/lost")} | _columns(
     lost_random=Measure("Lost by chance", "", "What is lost for random sets of that size.")
 )
@@ -68,18 +75,37 @@ def _table(
     return Table.of(f"{title}: {of}", row_cells(rows, columns), caption, folded=folded)
 
 
-def _named(rows: Rows, name: Callable[[Row], str]) -> list[Row]:
+def _named(rows: Rows, name: Callable[[Row], str | Cell]) -> list[Row]:
     return [r | {"name": name(r), "member": "yes" if r.get("in_circuit") else "no"} for r in rows]
 
 
-def faithfulness(of: str, rows: Rows) -> list[Table]:
+def faithfulness(of: str, rows: Rows, fits: Rows) -> list[Table]:
+    error = {"error_share": largest_error(fits).get("error_share")}
     marked = [
-        row | {"set": f"{row['level']}: {row['size']:,.0f}" + ("*" if row["chosen"] else "")}
+        row
+        | {"set": f"{row['level']}: {row['size']:,.0f}" + ("*" if row["chosen"] else "")}
+        | (error if row["level"] == "features" else {})
         for row in with_clear_effect(rows)
     ]
+    features = [row for row in marked if row["level"] == "features"]
+    caption = "A star marks the circuit." + (f" {error_said(fits)}" if features else "")
     return [
-        _table(title, of, marked, {"set": "Set", **columns}, "A star marks the circuit.", True)
-        for title, columns in (("Kept by each set", _KEPT), ("Lost without each set", _LOST))
+        _table(title, of, own, {"set": "Set", **columns, "error_share": _ERROR}, caption, True)
+        for title, own, columns in (
+            ("Kept by each set", marked, _KEPT),
+            ("Kept with no error node", features, _ALONE),
+            ("Lost without each set", marked, _LOST),
+        )
+    ]
+
+
+def dictionaries(of: str, fits: Rows) -> list[Table]:
+    named = _named(fits, lambda row: f"{row['dictionary']} at {place_of(row)}")
+    columns = {"name": Column("Dictionary", width=13), "error_share": Column.of(_ERROR_SHARE)}
+    caption = "The part of the effect that the dictionary's error carries is in no feature."
+    return [
+        _table("The error's share", of, named, columns, caption),
+        *(replace(own, folded=True) for own in fit_tables([(r["name"], r) for r in named], of)),
     ]
 
 
@@ -108,14 +134,23 @@ def _relation(row: Row) -> str:
 
 
 def neurons(of: str, rows: Rows) -> list[Table]:
-    named = _named(rows, lambda row: name_of(row | {"kind": "neuron"}))
     caption = (
         "The feed-forward units with the largest scores. L6 N10 would be neuron 10 of layer 6. "
         "The circuit is that of neurons, in which all attention heads keep running."
     )
-    marking = [{"label": "none"} | row for row in named[:_DESCRIBED_NEURONS] if "pdi" in row]
+    return _units("neuron", of, [row | {"kind": "neuron"} for row in rows], caption)
+
+
+def features(of: str, rows: Rows, error: str) -> list[Table]:
+    caption = f"The features with the largest scores, and in bold the dictionary's error. {error}"
+    return _units("feature", of, sorted(rows, key=lambda row: row["rank"]), caption)
+
+
+def _units(kind: str, of: str, rows: Rows, caption: str) -> list[Table]:
+    named = _named(rows, lambda row: Cell(name_of(row), strong=row["kind"] == "error"))
+    marking = [{"label": "none"} | row for row in named if "pdi" in row][:_DESCRIBED_UNITS]
     columns: Columns = {
-        "name": "Neuron",
+        "name": kind.capitalize(),
         **_columns(pdi=PDI, q_value=Q_VALUE),
         "label": "Label",
         "side": "Side",
@@ -125,13 +160,15 @@ def neurons(of: str, rows: Rows) -> list[Table]:
         dict.fromkeys(str(row.get("target")).removeprefix("feats:") for row in marking)
     )
     about = (
-        f"What each neuron tells about the label {targets} in the treebank, and the words on "
-        "which it is most active. It has a label only if its PDI beats chance, and the side says "
-        "whether it is high or low on words with that label."
+        f"What each {kind} tells about the label {targets} in the treebank, and the words on "
+        "which it is most active. It has a label only if its PDI beats chance."
     )
+    if any("side" in row for row in marking):
+        about += " The side says whether it is high or low on words with that label."
+    effects: Columns = {"name": kind.capitalize(), "role": "Role", **_EFFECTS}
     return [
-        _table("Top neurons", of, named, {"name": "Neuron", "role": "Role", **_EFFECTS}, caption),
-        _table("What they respond to", of, marking, columns, about),
+        _table(f"Top {kind}s", of, named, effects, caption),
+        _table(f"What the {kind}s respond to", of, marking, columns, about),
     ]
 
 

@@ -6,10 +6,13 @@ from collections.abc import Mapping, Sequence
 from udlens._util.tables import Row, Rows
 from udlens.figures.circuit import circuit_figure
 from udlens.figures.faithfulness import (
+    ABOUT_FEATURES,
     by_circuit,
-    estimates_chart,
+    error_said,
+    estimates_charts,
     faithfulness_charts,
     overlap_chart,
+    top_features_chart,
     with_clear_effect,
 )
 from udlens.figures.usage import by_phenomenon
@@ -17,6 +20,7 @@ from udlens.figures.vector import figure_svg
 from udlens.report import circuit_tables as tables
 from udlens.report.blocks import Block, Drawing, Figure, Pane, Section
 from udlens.report.detail import Detail
+from udlens.report.dictionaries import FIT
 from udlens.report.experiments import MINED, listed
 from udlens.results import Run
 from udlens.results.across import model_names
@@ -30,10 +34,13 @@ _TABLES = {
     "top_edges": (["rank"], ["from_kind", "to_kind"]),
     "top_heads": (["layer", "index"], []),
     "top_neurons": (["layer", "index"], []),
+    "top_features": (["layer", "index", "rank", "score"], ["kind", "role"]),
+    "dictionary": FIT,
     "faithfulness": (["size", "total", "chosen", "pairs"], ["level"]),
     "estimates": (["measured"], ["level", "estimate"]),
     "overlap": (["size"], ["circuit_phenomenon"]),
 }
+_PARTS = {"nodes": "heads and feed-forward blocks", "features": "sparse features and error nodes"}
 
 
 def circuits_section(runs: Sequence[Run], _: Detail) -> Section:
@@ -50,8 +57,9 @@ def circuits_section(runs: Sequence[Run], _: Detail) -> Section:
         layers, said = run.options.get("data.layers"), []
         for name in read["faithfulness"] | read["circuit"]:
             own = {table: rows.get(name, []) for table, rows in read.items()}
-            found = _finding(model, name, own["faithfulness"], layers)
-            note = "".join(text[0].upper() + text[1:] for text in found)
+            others = [row for row in own["faithfulness"] if row["level"] != "features"]
+            found = _features_finding(model, name, own) + _finding(model, name, others, layers)
+            note = " ".join(text[0].upper() + text[1:] for text in found)
             panes.append(Pane(f"{run.name}: {name}", _blocks(subject, name, own), note, run.name))
             said += found
         said[1:1] = _overlap_finding(model, read["overlap"], run.options.get("model.random_sets"))
@@ -83,16 +91,23 @@ def _blocks(subject: str, name: str, own: Mapping[str, Rows]) -> list[Block]:
         "set has the same feed-forward blocks, and as many heads of each layer. So a circuit's "
         "heads serve here only as far as it is ahead of those sets."
     )
+    error = error_said(own["dictionary"])
+    if any(row["level"] == "features" for row in own["faithfulness"]):
+        faithfulness += f" A set of features counts its error nodes. {error}"
+    top = top_features_chart(name, own["top_features"])
+    curves = faithfulness_charts(name, own["faithfulness"], own["dictionary"])
+    estimated = estimates_charts(name, own["circuit"], own["top_features"])
     return [
         *_drawing(subject, name, own),
-        Figure(
-            "Faithfulness", faithfulness_charts(name, own["faithfulness"]), faithfulness, subject
-        ),
-        *tables.faithfulness(of, own["faithfulness"]),
+        Figure("Features and the error", [top], f"{ABOUT_FEATURES} {error}", subject),
+        *tables.dictionaries(of, own["dictionary"]),
+        Figure("Faithfulness", curves, faithfulness, subject),
+        *tables.faithfulness(of, own["faithfulness"], own["dictionary"]),
         *tables.heads(of, own["top_heads"]),
         *tables.neurons(of, own["top_neurons"]),
+        *tables.features(of, own["top_features"], error),
         tables.edges(of, own["top_edges"]),
-        Figure("Estimates", [estimates_chart(name, own["circuit"])], estimates, subject),
+        Figure("Estimates", estimated, estimates, subject),
         tables.estimates(of, own["estimates"]),
         Figure("Overlap", [overlap_chart(name, own["overlap"])], overlap, subject),
         *tables.overlap(of, by_circuit(own["overlap"])),
@@ -117,7 +132,7 @@ def _finding(model: str, name: str, rows: Rows, layers: object = None) -> list[s
         return []
     level = rows[0]["level"]
     row = next((row for row in rows if row["chosen"] and row["level"] == level), {})
-    parts = "heads and feed-forward blocks" if level == "nodes" else level
+    parts = _PARTS.get(level, level)
     if isinstance(layers, list):
         parts += f" in layer{'s' * (len(layers) > 1)} {listed(map(str, layers))}"
     if not _has(row, "faithfulness", "faithfulness_low", "faithfulness_high", "lost_random"):
@@ -134,6 +149,22 @@ def _finding(model: str, name: str, rows: Rows, layers: object = None) -> list[s
         f"sets is {row['random']:z.2f}{'' if clear else ', so it is not clearly better than those'}"
         f". Patching the circuit alone takes away {row['lost']:z.0%} of the effect, and patching "
         f"random sets {row['lost_random']:z.0%}."
+    ]
+
+
+def _features_finding(model: str, name: str, own: Mapping[str, Rows]) -> list[str]:
+    """Its faithfulness counts the error nodes, so it never stands without their share."""
+    rows = [row for row in own["faithfulness"] if row["level"] == "features"]
+    alone = "".join(
+        " Without its error nodes, its faithfulness is {features_alone:z.2f} (95% interval "
+        "{features_alone_low:z.2f} to {features_alone_high:z.2f}).".format_map(row)
+        if row["errors"]
+        else " It has no error node."
+        for row in with_clear_effect(rows)
+        if row["chosen"] and _has(row, "errors", "features_alone_low")
+    )
+    return [
+        f"{text}{alone} {error_said(own['dictionary'])}" for text in _finding(model, name, rows)
     ]
 
 

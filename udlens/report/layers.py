@@ -119,7 +119,8 @@ def layers_section(runs: Sequence[Run], _: Detail) -> Section:
         for block in _by_layer(target, split, own)
     ]
     findings = [*map(_finding, grouped(bests, lambda best: best.target).values())]
-    panes = [Pane.of(run, top_units(run), unit_counts(run), unit_ablation(run)) for run in runs]
+    ranked = [run for run in runs if run.task == "lens"]
+    panes = [Pane.of(run, top_units(run), unit_counts(run), unit_ablation(run)) for run in ranked]
     intro = (
         "What can be read from each layer of a model. A probe is trained on each layer's word "
         "vectors, and a higher score means that the annotation is easier to read there. Layer 0 "

@@ -52,7 +52,7 @@ _MEANINGS = {
     "role": "Where a word stands: at the controller, at the prediction (the position from which "
     "the agreeing word is predicted), between the two, or elsewhere.",
     "level": "The kind of part that a circuit is made of: nodes (attention heads and feed-forward "
-    "blocks), single neurons, or edges.",
+    "blocks), single neurons, a dictionary's features, or edges.",
     "edge": "What one node passes to a later one. A head takes it as a query or a key, which "
     "decide where it attends, or as a value, which it carries from there.",
     "channel": "Noise on one layer of a running model, which lets only so much information "
@@ -61,6 +61,18 @@ _MEANINGS = {
     "kind of minimal pair, or its whole prediction.",
     "piece": "A word, or a part of one, that a model reads as one token.",
     "KL": "How far one prediction is from another, in nats. It is 0 if they are the same.",
+    "sparse dictionary": "A learned code, such as a sparse autoencoder's, that rebuilds each of a "
+    "layer's vectors from a few of its many features. Those few fire, or are active.",
+    "random dictionary": "One of the same size and sparsity, whose directions were not learned.",
+    "dictionary's error": "What is left of a vector once the features have rebuilt it. A circuit "
+    "has it as a node of its own, the error node.",
+    "spliced in": "The model runs on from the vectors that a dictionary rebuilds, in place of its "
+    "own.",
+    "principal component": "One of the directions in which a layer's vectors vary most.",
+    "held-out lemma": "A lemma is a word with all its forms, such as “go” with “went”. A held-out "
+    "one had no part in choosing a feature or fitting a probe.",
+    "F1": "The harmonic mean of precision (how many of the words that are given a label have it) "
+    "and recall (how many of those that have it are given it).",
     "seed": "It fixes a run's random choices. Another seed repeats a run.",
     "q": "A p-value, corrected for the number of tests. Under 0.05 counts as significant.",
     "vib-continuous": "A model that compresses into noisy numbers.",
@@ -104,7 +116,11 @@ _FORMS = {
     "edge": "edges",
     "channel": "[Cc]hannels?",
     "behaviour": "[Bb]ehaviours?",
-    "piece": "nats a piece",
+    "piece": "a piece",
+    "sparse dictionary": "[Ss]parse (dictionar(y|ies)|features)",
+    "principal component": "principal components?",
+    "held-out lemma": "held-out lemmas?",
+    "dictionary's error": "dictionary's error|error nodes?",
     "seed": "[Ss]eeds?",
     "anneal": "[Aa]nneal(ing|ed)?",
 }
