@@ -1,6 +1,7 @@
 """Which model a run reads its vectors from."""
 
-from datamodules import AttentionDataModule, LensDataModule, ParserDataModule
+from datamodules import LensDataModule, ParserDataModule
+from datamodules.lens import SamplesDataModule
 from datamodules.pairs import StudyDataModule
 from udlens.embeddings.lookup import transformer_of
 from udlens.embeddings.source import EmbeddingSource
@@ -8,7 +9,7 @@ from udlens.embeddings.source import EmbeddingSource
 
 def source_of(data: object) -> EmbeddingSource | None:
     """None where there is none: a tagger reads letters, and `gold-pos` reads labels."""
-    if isinstance(data, StudyDataModule | AttentionDataModule):
+    if isinstance(data, StudyDataModule | SamplesDataModule):
         return data.source
     if isinstance(data, LensDataModule):
         return data.subject.source

@@ -1,6 +1,6 @@
 """The UD DataModules: splits, batching and sharding."""
 
-from datamodules.lens import AttentionDataModule, LensDataModule
+from datamodules.lens import AttentionDataModule, DictionaryDataModule, LensDataModule
 from datamodules.pairs import CausalDataModule, JudgeDataModule
 from datamodules.parser import ParserDataModule
 from datamodules.tagger import TaggerDataModule
@@ -9,6 +9,7 @@ from datamodules.treebank import TreebankDataModule
 __all__ = [
     "AttentionDataModule",
     "CausalDataModule",
+    "DictionaryDataModule",
     "JudgeDataModule",
     "LensDataModule",
     "ParserDataModule",

@@ -1,6 +1,7 @@
 """Data for the lens: a capped sample of each split, with every layer's vectors from the cache."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -8,8 +9,10 @@ from torch.utils.data import DataLoader
 
 from datamodules.embedded import EmbeddedDataModule
 from datamodules.loaders import job_loader
+from udlens._util.devices import run_seed
 from udlens._util.errors import UdlensError
 from udlens.embeddings.source import EmbeddingSource, same_source
+from udlens.features.study import with_head
 from udlens.heads import TreeHead
 from udlens.jobs import Inputs
 from udlens.probing import training
@@ -101,8 +104,32 @@ class LensDataModule(EmbeddedDataModule):
         return LensExamples(sentences, {h.name: h.labels for h in self.needs.heads}, *caches)
 
 
-class AttentionDataModule(LensDataModule):
-    """The same samples of a treebank, and a transformer whose attention is read. Nothing is cached.
+class SamplesDataModule(LensDataModule):
+    """The same samples of a treebank, for a study that trains no probes. Nothing is cached."""
+
+    def __init__(self, treebank: str | list[str], **kwargs: Any) -> None:
+        super().__init__(treebank, **kwargs)
+        self._caps = (*self._caps[:2], 0)  # what is scored has no part in any choice
+
+    @cached_property
+    def source(self) -> EmbeddingSource:
+        return self._named_source()
+
+    @property
+    def title(self) -> str:
+        return self.treebank.name
+
+    def inputs(self) -> Inputs:
+        self.check_splits()
+        source, sample = self.source, self.treebank
+        return Inputs(source, self._device, None, self.layers, sample, control=self.control)
+
+    def val_dataloader(self) -> DataLoader:
+        return job_loader(self.trainer, spread=bool(self.spec.encoder_device_map))
+
+
+class AttentionDataModule(SamplesDataModule):
+    """Samples of a treebank, and a transformer whose attention is read.
 
     Args:
         stream: What turns a lens into this study.
@@ -114,23 +141,26 @@ class AttentionDataModule(LensDataModule):
         self, treebank: str | list[str], stream: Literal["attention"] = "attention", **kwargs: Any
     ) -> None:
         super().__init__(treebank, **kwargs)
-        self._caps = (*self._caps[:2], 0)  # dev has no part in any choice, so test is not needed
-
-    @cached_property
-    def source(self) -> EmbeddingSource:
-        return self._named_source()
-
-    @property
-    def title(self) -> str:
-        return self.treebank.name
 
     def check_annotation(self, sentences: Sequence[Sentence]) -> None:
         TreeHead().check(sentences)
 
-    def inputs(self) -> Inputs:
-        self.check_splits()
-        source, sample = self.source, self.treebank
-        return Inputs(source, self._device, None, self.layers, sample, control=self.control)
 
-    def val_dataloader(self) -> DataLoader:
-        return job_loader(self.trainer, spread=bool(self.spec.encoder_device_map))
+class DictionaryDataModule(SamplesDataModule):
+    """Samples of a treebank, and a transformer that a sparse dictionary was trained on.
+
+    Args:
+        layers: Those whose dictionaries are studied, or the layer of one that names none.
+    """
+
+    reads = "words"
+
+    def __init__(
+        self, treebank: str | list[str], layers: list[int] | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(treebank, layers=layers, **kwargs)
+
+    def inputs(self) -> Inputs:
+        return replace(
+            super().inputs(), model=with_head(self.source, self._device), seed=run_seed()
+        )

@@ -8,6 +8,7 @@ from lightning_modules.study import (
     CausalModule,
     ChannelModule,
     CircuitModule,
+    DictionaryModule,
     JudgeModule,
 )
 from lightning_modules.tagger import TaggerModule
@@ -17,6 +18,7 @@ __all__ = [
     "CausalModule",
     "ChannelModule",
     "CircuitModule",
+    "DictionaryModule",
     "JudgeModule",
     "LensModule",
     "ParserModule",

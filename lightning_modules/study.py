@@ -17,6 +17,7 @@ from udlens._util.tables import Tables
 from udlens._util.version import __version__
 from udlens.channel.settings import ChannelSettings
 from udlens.circuits.settings import CircuitSettings
+from udlens.features.study import FeatureSettings
 from udlens.jobs import Inputs, Study
 from udlens.runtime.old_reading import reading_of
 from udlens.storage.checkpoint import Checkpoint
@@ -84,6 +85,7 @@ class StudyModule(TaskModule):
             "the model or its precision": self.inputs.source.key(),
             "the data": self.data.fingerprints(),
             "the chat template": self.study.recorded.get("template"),
+            "the dictionary": self.study.recorded.get("dictionary"),
             "udlens": __version__,
         }
 
@@ -137,6 +139,13 @@ class AttentionModule(StudyModule):
 
     def __init__(self) -> None:
         super().__init__("attention")
+
+
+class DictionaryModule(StudyModule):
+    """Ranks a sparse dictionary's features, with the options of `udlens probe --dictionary`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("dictionary", FeatureSettings(*args, **kwargs))
 
 
 class JudgeModule(StudyModule):

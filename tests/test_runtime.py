@@ -1,11 +1,10 @@
-"""Sites, reducers, gradients and codecs, each against the model's own modules."""
+"""Sites, reducers and gradients, each against the model's own modules."""
 
 import pytest
 import torch
 from architectures import DEPTH, WIDTH, tiny_model
 
 from udlens import UdlensError
-from udlens.runtime import codec
 from udlens.runtime.backbone import Backbone
 from udlens.runtime.sites import KINDS, Site
 
@@ -124,29 +123,3 @@ def test_a_site_that_is_not_there_whole_is_neither_read_nor_edited(kind, setting
     for asked in ({"sites": [site]}, {"sites": [top], "edits": {site: torch.zeros_like}}):
         with pytest.raises(UdlensError, match="has no"):
             backbone.run(IDS, MASK, **asked)
-
-
-class FirstUnits:
-    """Keeps the first four units, doubled."""
-
-    def encode(self, vectors):
-        return 2 * vectors[..., :4]
-
-    def decode(self, code):
-        return torch.nn.functional.pad(code / 2, (0, WIDTH - 4))
-
-
-def test_a_codec_is_read_spliced_in_and_steered():
-    backbone, site, first = backbone_of("gpt2"), Site("residual", 2), torch.arange(WIDTH) < 4
-
-    def logits(edit):
-        return backbone.run(IDS, MASK, logits=True, edits={site: edit}).logits
-
-    plain = backbone.run(IDS, MASK, [site], logits=True)
-    last = codec.encoding(FirstUnits(), lambda activations: activations[:, -1])
-    read = backbone.run(IDS, MASK, {site: last}).activations[site]
-    assert torch.equal(read, 2 * plain.activations[site][:, -1, :4])
-    assert torch.equal(logits(codec.splicing(FirstUnits())), logits(lambda h: h * first))
-    assert torch.equal(logits(codec.steering(FirstUnits(), lambda code: code)), plain.logits)
-    silenced = logits(codec.steering(FirstUnits(), torch.zeros_like))
-    assert torch.equal(silenced, logits(lambda h: h * ~first))

@@ -71,7 +71,7 @@ class Study(ABC, Generic[Job, Found]):
     #: A run that was stopped knows each by its place here and its `repr`.
     jobs: Sequence[Job]
     #: What else decides its figures, for `run.json`.
-    recorded: Mapping[str, str] = {}
+    recorded: Mapping[str, object] = {}
 
     def __init__(self, inputs: Inputs, settings: Any = None) -> None:
         self.inputs, self.settings = inputs, settings

@@ -81,6 +81,8 @@ def series(arguments: list[str]) -> None:
         parser.error(f"MODEL gives the checkpoints, so leave {own[0]} out")
     if "attention" in (option.rpartition("=")[2] for option in options):
         parser.error("a series is of probes and pairs, and not of attention heads")
+    if any(option.startswith("--model.dictionary") for option in options):
+        parser.error("a dictionary is for one model, and so for no series of checkpoints")
     steps = checkpoints(known.model, listed(known.revisions))
     from udlens.figures.grids import series_figure, series_pairs_figure
 

@@ -1,4 +1,4 @@
-"""What a circuit's heads attend to, and what its neurons mark, as `udlens probe` defines those.
+"""What a circuit's heads attend to, and what its other nodes mark, as `udlens probe` has it.
 
 Nodes are given as (layer, index), and each gets a row. It is empty if the text is too short.
 """
@@ -11,14 +11,18 @@ import torch
 
 from udlens._util.batching import length_batches, within_memory
 from udlens._util.errors import UdlensError
-from udlens._util.tables import Row, grouped
+from udlens._util.tables import Row, Rows, grouped
 from udlens._util.transfers import to_device
 from udlens.analysis.pdi import MIN_TYPES
 from udlens.circuits.contrasts import Contrasts
 from udlens.circuits.planning import Experiment
 from udlens.circuits.relations import Relations
+from udlens.dictionaries.fit import Fit
 from udlens.embeddings.borrowing import borrowing
 from udlens.embeddings.transformer import TransformerSource
+from udlens.features.lemmas import Lemmas
+from udlens.features.reading import read_features
+from udlens.features.units import label_columns, rows_of, word_columns
 from udlens.jobs import Inputs
 from udlens.probing import attention
 from udlens.probing.units import UnitSettings, chosen_unit_rows, sample_types
@@ -49,7 +53,7 @@ def texts_for(inputs: Inputs, experiments: Sequence[Experiment]) -> list[list[Se
         try:
             texts[language] = treebank_sentences(inputs.ranked_on, members, several, _WORDS)
         except Unfit as cause:
-            message = "The top heads and neurons for %s are not described: %s."
+            message = "The top nodes for %s are not described: %s."
             log.warning(message, language or "these pairs", cause)
     return [texts.get(experiment.names.get("language", ""), []) for experiment in experiments]
 
@@ -109,15 +113,45 @@ def _attended(source: TransformerSource, sentences: Sequence[Sentence], heads: N
     return torch.cat([found[i] for i in range(len(sentences))], dim=1).cpu().numpy()
 
 
+def _target(sentences: Sequence[Sentence], feature: str) -> str:
+    """The pairs' feature if the treebank marks it, or else UPOS."""
+    return f"feats:{feature}" if feature in marked_features(sentences) else "upos"
+
+
+def pieces_of(model: LanguageModel, sentences: Sequence[Sentence]) -> list[Pieces]:
+    return [*map(Pieces.of, model.transformer.alignments([*map(SpacedWords.of, sentences)]))]
+
+
+def features_marking(
+    inputs: Inputs, sentences: Sequence[Sentence], feature: str, fits: Sequence[Fit], nodes: Rows
+) -> list[Row]:
+    """Each feature's words, and with enough lemmas, its PDI and label. An error has none."""
+    model, found = inputs.model, dict[tuple, Row]()
+    assert model is not None
+    wanted = grouped((n for n in nodes if n["kind"] == "feature"), lambda node: node["layer"])
+    for fit in (fit for fit in fits if sentences and fit.site.layer in wanted):
+        indices, target = [n["index"] for n in wanted[fit.site.layer]], _target(sentences, feature)
+        read = read_features(model.windows, pieces_of(model, sentences), "mean", fit)
+        values, sample = read.features[:, indices], Lemmas.of(sentences, target, inputs.seed)
+        columns = word_columns(values, sentences)
+        if lack := sample.lack():
+            log.warning("The top features get no PDI of %s: %s.", target, lack)
+        else:
+            marks = label_columns(values, sample, UnitSettings.permutations, inputs.seed)
+            columns = {"target": [target] * len(indices)} | marks | columns
+        for index, row in zip(indices, rows_of(columns), strict=True):
+            found["feature", fit.site.layer, index] = row
+    return [found.get((node["kind"], node["layer"], node["index"]), {}) for node in nodes]
+
+
 def neurons_marking(
     inputs: Inputs, sentences: Sequence[Sentence], feature: str, neurons: Nodes
 ) -> list[Row]:
-    """Each neuron's PDI and top words: for the feature if the treebank marks it, or else UPOS."""
+    """Each neuron's PDI and top words."""
     if not neurons:
         return []
     assert inputs.model is not None
-    target = f"feats:{feature}" if feature in marked_features(sentences) else "upos"
-    settings = UnitSettings()
+    target, settings = _target(sentences, feature), UnitSettings()
     sample = sample_types(sentences, target, settings)
     if not sample.suffices:
         log.warning(
@@ -144,7 +178,6 @@ def _activations(
         site: to_device(np.array([index for _, index in members]), model.backbone.device)
         for site, members in by_site.items()
     }
-    cuts = model.transformer.alignments([*map(SpacedWords.of, sentences)])
-    found = model.windows.vectors([*map(Pieces.of, cuts)], [[s] for s in units], "mean", units)
+    found = model.windows.vectors(pieces_of(model, sentences), [[s] for s in units], "mean", units)
     read = [neuron for members in by_site.values() for neuron in members]
     return torch.cat(found, dim=1).cpu()[:, [*map(read.index, neurons)]]

@@ -93,6 +93,9 @@ class Edges(Level):
         weights = wiring.weights[wiring.exit].to(vectors).t().unflatten(0, (-1, wiring.unit))
         return vectors.transpose(0, 1) @ weights
 
+    def untouched_layers(self, nodes: np.ndarray) -> int:
+        return 0
+
     def scorer(self, differences: Activations, roles: Tensor) -> Callable[[Backward], Tensor]:
         @cache
         def written() -> Tensor:

@@ -21,7 +21,8 @@ _ROUNDING = 1e-4
 
 
 def _usual_sizes(patcher: Patcher) -> list[int]:
-    return [size for size in patcher.level.sizes if size < len(patcher.level)]
+    sizes = [*(size for size in patcher.level.sizes if size < patcher.live), patcher.live]
+    return [size for size in sizes if size < len(patcher.level)]
 
 
 def circuit_size(patcher: Patcher, order: np.ndarray, enough: float) -> int:
@@ -76,4 +77,15 @@ def curve_rows(patcher: Patcher, order: np.ndarray, chosen: int) -> tuple[list[R
         row |= span.columns("random", random - empty, drawn) | span.columns("lost", full - removed)
         row |= span.columns("lost_random", full - random_removed, drawn)
         rows.append(row | {"accuracy": float((kept > 0).mean())} | context)
+    if patcher.level.errors:
+        _add_features_alone(rows, patcher, order, span)
     return rows, np.stack([full, counterfactual])
+
+
+def _add_features_alone(rows: list[Row], patcher: Patcher, order: np.ndarray, span: Span) -> None:
+    """An error is one node and yet a whole vector, so each set is also measured without it."""
+    sets = [np.setdiff1d(order[: row["size"]], patcher.level.errors) for row in rows]
+    found = patcher.margins([Patch(own, kept=True) for own in sets])[:-1]
+    for row, own, margins in zip(rows, sets, found, strict=True):
+        row["errors"] = row["size"] - len(own)
+        row |= span.columns("features_alone", margins - span.empty)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -46,20 +46,34 @@ class Level(ABC):
     sizes: Sequence[int] = tuple(first * 10**power for power in range(1, 7) for first in (1, 3))
     #: Whether its scores are summed by role, or else over all positions.
     by_role = True
+    #: The nodes that stand for whatever a dictionary's features leave out.
+    errors: Sequence[int] = ()
 
     def __len__(self) -> int:
         return len(next(iter(self.labels.values())))
 
     def untouched_layers(self, nodes: np.ndarray) -> int:
         """How many of the first layers need not run again if these nodes are patched."""
-        return 0
+        return max(0, int(self.labels["layer"][nodes].min()) - 1) if nodes.any() else 0
+
+    def live(self, scores: np.ndarray) -> int:
+        """How many nodes are in play. The rest score 0, as a feature does that never fires."""
+        return len(self)
+
+    def compare(self, own: Tensor, other: Tensor) -> Tensor:
+        """What `scorer` gets of a site, from its activations in the two sentences."""
+        return own - other
+
+    def for_batch(self) -> Self:
+        """What gives the `margins` of one batch, and may keep what its patches share."""
+        return self
 
     @abstractmethod
     def scorer(self, differences: Activations, roles: Tensor) -> Callable[[Backward], Tensor]:
         """For one batch, a function that gives [role, node]: each difference times its gradient.
 
-        `differences` is the sentence's less the counterfactual's, and is filled in by the first
-        forward pass. `roles` is [role, position], with 1 where a position has that role.
+        `differences` is filled in by the first forward pass, with what `compare` gives. `roles`
+        is [role, position], with 1 where a position has that role.
         """
 
     @abstractmethod
@@ -84,9 +98,6 @@ class Units(Level):
         }
         if "head" in kinds:
             self.sizes = (1, 2, 4, 8, 16, 24, 32, 48, *(2**power for power in range(6, 16)))
-
-    def untouched_layers(self, nodes: np.ndarray) -> int:
-        return int(self.labels["layer"][nodes].min()) - 1 if nodes.any() else 0
 
     def scorer(self, differences: Activations, roles: Tensor) -> Callable[[Backward], Tensor]:
         def summed(site: Site, gradient: Tensor) -> Tensor:

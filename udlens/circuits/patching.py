@@ -43,6 +43,12 @@ class Patcher:
     level: Level
     contrasts: Contrasts
     seed: int = 1
+    #: The nodes of which random sets are drawn. Unset: all.
+    among: np.ndarray | None = None
+
+    @property
+    def live(self) -> int:
+        return len(self.level if self.among is None else self.among)
 
     def _batches(self, run: Callable[[Rerun], R]) -> Iterator[R]:
         own = self.contrasts
@@ -75,17 +81,18 @@ class Patcher:
         others, differences = dict(self._counterfactual(run)[1]), dict[Site, Tensor]()
         roles = self._roles(run).flatten()
         marked = roles == torch.arange(len(ROLES), device=roles.device)[:, None]
-        score = self.level.scorer(differences, marked.float())
+        score, end = self.level.scorer(differences, marked.float()), others[EMBEDDING].float()
 
-        def subtract(site: Site, own: Tensor) -> Tensor:
-            differences[site] = own.detach().to(roles.device).float() - others.pop(site).float()
+        def compare(site: Site, own: Tensor) -> Tensor:
+            own = own.detach().to(roles.device).float()
+            differences[site] = self.level.compare(own, others.pop(site).float())
             return differences[site]
 
         def backward(step: int, gradients: Sites) -> Output:
             if not step:
-                return run({s: partial(subtract, s) for s in others}, gradients=gradients)[1]
-            back = differences[EMBEDDING] * (step / steps)
-            return run(edits={EMBEDDING: lambda own: own - back}, gradients=gradients)[1]
+                return run({s: partial(compare, s) for s in others}, gradients=gradients)[1]
+            back = step / steps
+            return run(edits={EMBEDDING: lambda x: x - (x - end) * back}, gradients=gradients)[1]
 
         found = torch.stack([score(partial(backward, step)) for step in range(steps)]).double()
         return torch.stack([found.mean(0), found[0]])
@@ -99,7 +106,7 @@ class Patcher:
 
     def _patch(self, patches: Sequence[Patch], run: Rerun) -> tuple[np.ndarray, Tensor]:
         """Each member's contrast, and [member, patch]."""
-        backbone, owners = self.model.backbone, self.contrasts.owners
+        backbone, owners, level = self.model.backbone, self.contrasts.owners, self.level.for_batch()
         (counterfactual, others), roles = self._counterfactual(run), self._roles(run)
         numbers, places = np.unique(owners[run.batch.owners], return_inverse=True)
         own_sets = to_device(places.reshape(roles.shape), backbone.device)
@@ -112,13 +119,13 @@ class Patcher:
                 return unpatched
             chosen = own_sets + 1 if len(sets) > 2 else torch.ones_like(own_sets)
             chosen = chosen if patch.role is None else chosen * (roles == patch.role)
-            start = Site("residual", self.level.untouched_layers(sets.max(0)))
+            start = Site("residual", level.untouched_layers(sets.max(0)))
             resumed = {start: lambda _: plain.activations[start]} if start in layers else {}
 
             def forward(edits: dict, sites: Sites = ()) -> tuple[Tensor, Output]:
                 return run(sites, resumed | edits, skipped=start.layer if resumed else 0)
 
-            return self.level.margins(forward, others, Patched(sets, chosen))
+            return level.margins(forward, others, Patched(sets, chosen))
 
         return owners[run.batch.members], torch.stack([*map(margins, patches), counterfactual], 1)
 
@@ -127,7 +134,8 @@ class Patcher:
         count, drawn = len(self.level), [patch.nodes]
         if isinstance(size := patch.nodes, int):
             rngs = (np.random.default_rng([self.seed, size, own]) for own in contrasts.tolist())
-            drawn = [rng.choice(count, size, replace=False) for rng in rngs]
+            pool = count if self.among is None else self.among
+            drawn = [rng.choice(pool, min(size, self.live), replace=False) for rng in rngs]
         sets = np.zeros((1 + len(drawn), count), bool)
         sets[1:] = patch.kept
         np.put_along_axis(sets[1:], np.array(drawn, int), not patch.kept, axis=1)

@@ -5,24 +5,25 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from udlens._util.errors import UdlensError, require_whole
+from udlens.dictionaries.options import DictionaryOptions
 
-LevelName = Literal["nodes", "neurons", "edges"]
+LevelName = Literal["nodes", "neurons", "edges", "features"]
 LEVELS: tuple[LevelName, ...] = get_args(LevelName)
 #: The fewest sentences that may choose a circuit, and the fewest that may measure it.
 FEWEST = 6
 
 
 @dataclass(frozen=True)
-class CircuitSettings:
+class CircuitSettings(DictionaryOptions):
     """What `circuit` looks for.
 
     Args:
         phenomena: Such as nsubj_Number. Unset: all that have enough pairs with a counterfactual.
-        levels: Any of nodes (heads and feed-forward blocks), neurons and edges. Unset: all that
-            the model has.
+        levels: Any of nodes (heads and feed-forward blocks), neurons, edges and features. Unset:
+            with a dictionary its features, and else all that the model has.
         max_pairs: The most for each phenomenon. Half choose the circuit, and half measure it.
         steps: The inputs over which gradients are integrated. 1 is plain attribution patching.
-        exact: How many of the top heads, blocks, neurons and edges are each patched one by one.
+        exact: How many of the top nodes of each kind are patched one by one.
         faithfulness: A circuit is the smallest set of top nodes that keeps this share of the
             effect, and adds no more to it than it may lose.
         random_sets: Those with which a circuit is compared on another phenomenon or language.
@@ -37,6 +38,7 @@ class CircuitSettings:
     random_sets: int = 20
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_whole(2 * FEWEST, max_pairs=self.max_pairs)
         require_whole(1, steps=self.steps, random_sets=self.random_sets)
         require_whole(0, exact=self.exact)

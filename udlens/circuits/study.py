@@ -17,16 +17,24 @@ import numpy as np
 from udlens._util.batching import within_memory
 from udlens._util.errors import UdlensError
 from udlens._util.tables import Row, Tables
-from udlens.circuits.describing import heads_along, heads_at_prediction, neurons_marking, texts_for
+from udlens.circuits.describing import (
+    features_marking,
+    heads_along,
+    heads_at_prediction,
+    neurons_marking,
+    texts_for,
+)
 from udlens.circuits.edges import Edges
 from udlens.circuits.exact import Cell, agreement_rows, exact_effects
 from udlens.circuits.faithfulness import circuit_size, curve_rows
+from udlens.circuits.features import Features, error_shares, fits_for
 from udlens.circuits.levels import Level, Units
 from udlens.circuits.overlap import shared_columns, transfer_columns
 from udlens.circuits.patching import Patcher
 from udlens.circuits.planning import Experiment, plan
 from udlens.circuits.settings import FEWEST, LEVELS, CircuitSettings, LevelName
 from udlens.circuits.tables import Ranking, order_of
+from udlens.dictionaries.options import recorded
 from udlens.jobs import Inputs, Study
 from udlens.runtime.sites import Kind, choose_layers
 from udlens.runtime.wiring import Unwired
@@ -39,11 +47,12 @@ log = logging.getLogger(__name__)
 Job = tuple[int, LevelName]
 
 TABLES = (
-    "circuit top_heads top_neurons top_edges faithfulness estimates overlap nodes edges pairs "
-    "left_out"
+    "circuit top_heads top_neurons top_edges top_features dictionary faithfulness estimates "
+    "overlap nodes edges pairs left_out"
 ).split()
 _DESCRIBED, _TOP_EDGES = 20, 100
 _UNITS: dict[str, tuple[Kind, ...]] = {"nodes": ("head", "mlp"), "neurons": ("feed_forward",)}
+_TOP_TABLES = {"nodes": "top_heads", "neurons": "top_neurons", "features": "top_features"}
 
 
 class Found(NamedTuple):
@@ -55,10 +64,12 @@ class Found(NamedTuple):
     curve: list[Row]
     #: [sentence or counterfactual, pair], for the experiment's members.
     margins: np.ndarray
-    #: The top heads or neurons.
+    #: The top heads, neurons or features.
     described: list[Row]
     #: The circuit on each experiment that has enough other sentences, by its number.
     transfers: dict[int, Row]
+    #: For each dictionary, the share of its error.
+    errors: list[Row]
 
 
 class Circuits(Study[Job, Found]):
@@ -69,21 +80,28 @@ class Circuits(Study[Job, Found]):
         model = self.model
         model.require_edits()
         model.require_gradients()
-        layers = choose_layers("head", self.asked_layers, model.depth, model.name, Kind)
+        dictionaries = settings.dictionaries(self.asked_layers, model.backbone.device)
+        asked = settings.levels or (["features"] if dictionaries else [])
+        if ("features" in asked) != bool(dictionaries):
+            raise UdlensError("the level features and --dictionary go together; give both or none")
+        layers = []
+        if {*asked} != {"features"}:
+            layers = choose_layers("head", self.asked_layers, model.depth, model.name, Kind)
         self.experiments, self._left_out = plan(
             model, inputs.pairs, settings.phenomena, settings.max_pairs, inputs.seed
         )
+        self._texts, self.recorded = texts_for(inputs, self.experiments), recorded(dictionaries)
         with within_memory(model.name):
-            self.levels = self._levels(layers)
+            self._fits = fits_for(model, dictionaries, self.experiments, self._texts)
+            self.levels = self._levels(asked, layers)
         searched = " ".join(map(str, layers))
         self._about = {"model": Path(model.name).name, "depth": model.depth, "searched": searched}
-        self._texts = texts_for(inputs, self.experiments)
         self.jobs = [(i, name) for name in self.levels for i in range(len(self.experiments))]
 
-    def _levels(self, layers: list[int]) -> dict[LevelName, Level]:
-        backbone, asked = self.model.backbone, self.settings.levels
+    def _levels(self, asked: Sequence[str], layers: list[int]) -> dict[LevelName, Level]:
+        backbone = self.model.backbone
         levels: dict[LevelName, Level] = {}
-        for name in (name for name in LEVELS if name in (asked or LEVELS)):
+        for name in (n for n in LEVELS if n != "features" and n in (asked or LEVELS)):
             try:
                 levels[name] = (
                     Units(name, backbone, _UNITS[name], layers)
@@ -98,6 +116,8 @@ class Circuits(Study[Job, Found]):
                         "choose other levels or layers, or another model"
                     ) from None
                 log.info("There is no circuit of %s in %s, since %s.", name, backbone.name, cause)
+        if "features" in asked:
+            levels["features"] = Features(self._fits[0])
         return levels
 
     def _ranking(self, job: Job, scores: np.ndarray, effects: dict, size: int) -> Ranking:
@@ -111,6 +131,8 @@ class Circuits(Study[Job, Found]):
             for part in (experiment.choosing, experiment.measuring)
         )
         scores = choosing.scores(settings.steps)
+        if level.errors:  # a random set of features that never change would be no control
+            choosing.among = measuring.among = order_of(scores)[: level.live(scores)]
         effects, chosen_on = exact_effects(choosing, scores, settings.exact)
         size = circuit_size(choosing, order_of(scores), settings.faithfulness)
         ranking = self._ranking(job, scores, effects, size)
@@ -119,7 +141,8 @@ class Circuits(Study[Job, Found]):
         transfers = self._transfers(experiment, ranking) if compared else {}
         described = [] if job[1] == "edges" else self._described(job[0], ranking)
         margins = np.hstack([chosen_on, measured_on])
-        return Found(scores, effects, size, curve, margins, described, transfers)
+        errors = error_shares(measuring) if level.errors else []
+        return Found(scores, effects, size, curve, margins, described, transfers, errors)
 
     def _transfers(self, source: Experiment, ranking: Ranking) -> dict[int, Row]:
         found = {}
@@ -140,12 +163,18 @@ class Circuits(Study[Job, Found]):
 
     def _described(self, number: int, ranking: Ranking) -> list[Row]:
         experiment, text = self.experiments[number], self._texts[number]
-        kind = "head" if ranking.level.name == "nodes" else "neuron"
+        kind = {"nodes": "head", "neurons": "neuron", "features": "feature"}[ranking.level.name]
         parts = [ranking.top_rows(ranking.top(kind, _DESCRIBED))]
         places = [(row["layer"], row["index"]) for row in parts[0]]
         if kind == "head":
             parts.append(heads_at_prediction(self.model, experiment.choosing, places))
             parts += [heads_along(self.inputs, text, places)] if text else []
+        elif kind == "feature":
+            parts.append(
+                features_marking(
+                    self.inputs, text, experiment.feature, self._fits[number], parts[0]
+                )
+            )
         elif text:
             parts.append(neurons_marking(self.inputs, text, experiment.feature, places))
         return [reduce(or_, cells) for cells in zip(*parts, strict=True)]
@@ -163,7 +192,9 @@ class Circuits(Study[Job, Found]):
             if level == "edges":
                 tables["top_edges"] += islice(ranking.rows(), _TOP_EDGES)
             else:
-                tables["top_heads" if level == "nodes" else "top_neurons"] += own.described
+                tables[_TOP_TABLES[level]] += own.described
+            for fit, share in zip(self._fits[number], own.errors, strict=False):
+                tables["dictionary"].append(names | fit.row | share)
             if level == "nodes":
                 facts = self._about | {"same_position": own.curve[0]["same_position"]}
                 tables["circuit"] += [row | facts for row in ranking.rows(ranking.leading())]
@@ -196,6 +227,9 @@ class Circuits(Study[Job, Found]):
         for name, (integrated, _) in by_name("estimates").items():
             if np.isfinite(integrated["pearson"]):
                 summary[f"circuit/correlation/{name}"] = integrated["pearson"]
+        for name, rows in by_summary_name(tables["dictionary"], self.inputs.pairs).items():
+            if shares := [r["error_share"] for r in rows if np.isfinite(r["error_share_low"])]:
+                summary[f"circuit/error_share/{name}"] = max(shares)
         return summary
 
 

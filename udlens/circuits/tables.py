@@ -34,12 +34,16 @@ class Ranking:
         return order_of(self.scores)
 
     @property
+    def live(self) -> np.ndarray:
+        return self.order[: self.level.live(self.scores)]
+
+    @property
     def circuit(self) -> np.ndarray:
         return self.order[: self.size]
 
     def rows(self, nodes: Sequence[int] | np.ndarray | None = None) -> Iterator[Row]:
         """The best first, each for all positions and then for each role."""
-        nodes = self.order if nodes is None else np.array(nodes, int)
+        nodes = self.live if nodes is None else np.array(nodes, int)
         roles = range(len(ROLES) - (not self.masked) if self.level.by_role else 0)
         scores = np.concatenate([self.scores.sum(1, keepdims=True), self.scores], 1)[:, :, nodes]
         labels = zip(*(own[nodes].tolist() for own in self.level.labels.values()), strict=True)
@@ -58,13 +62,16 @@ class Ranking:
         return [node for node in self.order.tolist() if node in known]
 
     def top(self, kind: str, count: int) -> np.ndarray:
-        return self.order[self.level.labels["kind"][self.order] == kind][:count]
+        """The best of that kind, and among them any errors."""
+        best = self.live[self.level.labels["kind"][self.live] == kind][:count]
+        return self.live[np.isin(self.live, [*best, *self.level.errors])]
 
     def top_rows(self, nodes: np.ndarray) -> list[Row]:
         """One for each, with the role that has most of its score."""
         rows = [row for row in self.rows(nodes) if row["role"] == "all"]
         roles = np.abs(self.scores[0][:, nodes]).argmax(0)
         return [
-            {key: cell for key, cell in row.items() if key != "kind"} | {"role": ROLES[role]}
+            {key: cell for key, cell in row.items() if key != "kind" or self.level.errors}
+            | {"role": ROLES[role]}
             for row, role in zip(rows, roles, strict=True)
         ]

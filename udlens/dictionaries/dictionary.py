@@ -6,6 +6,7 @@ from typing import Protocol, Self
 import torch
 from torch import Tensor
 
+from udlens._util.devices import at_once
 from udlens.runtime.sites import Site
 
 
@@ -53,3 +54,8 @@ class Dictionary:
 
     def to(self, device: torch.device) -> Self:
         return replace(self, codec=self.codec.to(device))
+
+
+def slices(vectors: Tensor, features: int) -> tuple[Tensor, ...]:
+    """Parts of [piece, ...] that are so short that their features may be dense."""
+    return vectors.split(at_once(8 * features, vectors.device))

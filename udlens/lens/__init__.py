@@ -2,6 +2,8 @@
 
 from udlens.channel.settings import ChannelSettings
 from udlens.circuits.settings import CircuitSettings
+from udlens.dictionaries.dictionary import Dictionary
+from udlens.dictionaries.loading import load_dictionary
 from udlens.lens.channels import ChannelResult, channel
 from udlens.lens.circuits import CircuitResult, circuit
 from udlens.lens.comparing import compare
@@ -21,6 +23,7 @@ __all__ = [
     "ChannelSettings",
     "CircuitResult",
     "CircuitSettings",
+    "Dictionary",
     "EditSettings",
     "InterventionResult",
     "JudgeSettings",
@@ -35,6 +38,7 @@ __all__ = [
     "compare",
     "intervene",
     "judge",
+    "load_dictionary",
     "pairs",
     "probe",
     "surprisal",

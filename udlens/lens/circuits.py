@@ -1,7 +1,7 @@
 """A notebook's call that finds circuits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -31,13 +31,17 @@ class CircuitResult(Computed):
     #: With each one's PDI and top words.
     top_neurons: "DataFrame"
     top_edges: "DataFrame"
+    #: With a dictionary: its error, and the top features with their labels and words.
+    top_features: "DataFrame"
+    #: How well each dictionary fits, and its error's share of the effect.
+    dictionary: "DataFrame"
     #: A row for each level and size, beside random sets.
     faithfulness: "DataFrame"
     #: How well each estimate agreed with the exact effects.
     estimates: "DataFrame"
     #: Each circuit, measured on each phenomenon and language.
     overlap: "DataFrame"
-    #: A row for each head, feed-forward block and neuron, and each role.
+    #: A row for each head, feed-forward block, neuron, feature and error, and each role.
     nodes: "DataFrame"
     edges: "DataFrame"
     #: Each pair that chose a circuit or measured it.
@@ -80,6 +84,7 @@ def circuit(
     *,
     pairs: "Pairs | None" = None,
     layers: Sequence[int] | None = None,
+    dictionary: Any = None,
     max_words: int = MAX_WORDS,
     min_distance: int | None = None,
     min_attractors: int | None = None,
@@ -98,10 +103,13 @@ def circuit(
         pairs: A DataFrame, files or folders, with a `sentence_counterfactual` for each pair. A
             treebank beside them serves only to describe the top heads and neurons.
         layers: Those in which nodes are sought. The others always run. Unset: all.
+        dictionary: As for `probe`. Its features and its error are then the nodes.
         settings: Which phenomena and levels, and on how many pairs.
     """
+    settings = settings or CircuitSettings()
+    settings = settings if dictionary is None else replace(settings, dictionary=dictionary)
     filters = {"min_distance": min_distance, "min_attractors": min_attractors}
     inputs = contrast_inputs(
         model, treebank, pairs, layers, max_words, filters, seed, device, tokenizer, **loading
     )
-    return CircuitResult.of(inputs, run_study(Circuits, inputs, settings or CircuitSettings()))
+    return CircuitResult.of(inputs, run_study(Circuits, inputs, settings))

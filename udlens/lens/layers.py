@@ -15,6 +15,7 @@ from udlens._util.precision import full_precision
 from udlens._util.tables import Tables
 from udlens.embeddings.lookup import Encoder, device_for, source_of, trained_on
 from udlens.embeddings.source import EmbeddingSource
+from udlens.features.study import FeatureSettings, FeatureStudy, with_head
 from udlens.heads import Head, choose_heads
 from udlens.heads.base import named_columns
 from udlens.jobs import Inputs, run_study
@@ -83,6 +84,12 @@ class LensResult(Computed):
     #: Of the attention stream: a row for each head, relation and direction, and the best of them.
     heads: "DataFrame" = field(default_factory=_table)
     best_heads: "DataFrame" = field(default_factory=_table)
+    #: With a dictionary, `units` has its features that fire. This has how well it fits.
+    dictionary: "DataFrame" = field(default_factory=_table)
+    #: Its best features for each label.
+    top_units: "DataFrame" = field(default_factory=_table)
+    #: A few of its features against as many neurons, principal components and random features.
+    controls: "DataFrame" = field(default_factory=_table)
     #: What `compare` reads.
     _scored: Scored | None = field(default=None, repr=False)
 
@@ -161,6 +168,17 @@ def _result(
     )
 
 
+def _feature_settings(
+    dictionary: Any, targets: Sequence[str], stream: Any, pdi: UnitSettings, unused: dict[str, Any]
+) -> FeatureSettings:
+    unused["pdi, but for its permutations,"] = pdi != UnitSettings(permutations=pdi.permutations)
+    if given := [name for name, value in unused.items() if value]:
+        raise UdlensError(f"{given[0]} does not go with a dictionary; leave it out")
+    targets = FeatureSettings.targets if targets is DEFAULT_TARGETS else targets
+    site = None if stream == "residual" else stream
+    return FeatureSettings(targets, pdi.permutations, dictionary=dictionary, dictionary_site=site)
+
+
 def probe(
     embeddings: Encoder | EmbeddingSource,
     treebank: str | Path | Treebank,
@@ -168,6 +186,7 @@ def probe(
     *,
     layers: Sequence[int] | None = None,
     stream: Readable = "residual",
+    dictionary: Any = None,
     control: bool = False,
     max_words: int | None = MAX_WORDS,
     max_dev_words: int | None = MAX_DEV_WORDS,
@@ -191,6 +210,10 @@ def probe(
         layers: Unset: all.
         stream: Each layer's output, or the units of its feed-forward block. With `attention`,
             the attention heads are scored against the trees, and no probes are trained.
+        dictionary: A sparse autoencoder, whose features are then ranked in place of the units,
+            with no probes trained and `upos` as the usual target. It is a folder, a hub name, any
+            object with `encode` and `decode`, what `load_dictionary` made of one, or a list.
+            `layers` chooses among several, or gives the layer of one that names none.
         control: Also probe the same architecture with random weights.
         max_test_words: 0 leaves test out.
         device: Where the probes train, and where a model that is given by name runs.
@@ -200,6 +223,13 @@ def probe(
     """
     require_at_least(1, epochs=epochs, max_words=max_words, max_dev_words=max_dev_words)
     require_at_least(0, max_test_words=max_test_words)
+    features = None
+    if dictionary is not None:
+        if isinstance(embeddings, EmbeddingSource):
+            raise UdlensError("a dictionary is spliced into a model; give one, not an open source")
+        unused = {"control": control, "probes": probes}
+        features = _feature_settings(dictionary, targets, stream, pdi or UnitSettings(), unused)
+        targets, max_test_words = features.targets, 0
     attending, probes = stream == "attention", probes or ProbeSettings()
     heads, device = choose_heads([TREE] if attending else targets), device_for(embeddings, device)
     sample = _sample(
@@ -210,6 +240,9 @@ def probe(
     with own_random_state(device=device):  # a user's function may draw
         source = source_of(embeddings, device, tokenizer, **reading)
         source, made = trained_on(source, lambda: sample.train), Computed.on(device, source)
+        if features:
+            inputs = Inputs(source, device, with_head(source, device), layers, sample, seed=seed)
+            return LensResult.of(inputs, run_study(FeatureStudy, inputs, features))
         if stream == "attention":
             inputs = Inputs(source, device, layers=layers, treebank=sample, control=control)
             found = run_study(AttentionHeads, inputs)

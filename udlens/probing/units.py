@@ -68,16 +68,22 @@ class TypeSample:
         return len(self.forms) >= pdi.MIN_TYPES and len(set(self.labels)) > 1
 
 
-def sample_types(sentences: Sequence[Sentence], target: str, settings: UnitSettings) -> TypeSample:
-    """A type with several labels gets one by lot, in proportion to its uses."""
+def ranked_labels(sentences: Sequence[Sentence], target: str) -> list[str | None]:
+    """Each word's label, or None if the word has no part in ranking units."""
     head = LabelHead(target)
     values = [value for sentence in sentences for value in head.read(sentence)]
     # Otherwise the units of Case would mostly be those that find nouns.
     left_out = {ABSENT} if len(set(values) - {None, ABSENT}) > 1 else set()
+    return [None if value in left_out else value for value in values]
+
+
+def sample_types(sentences: Sequence[Sentence], target: str, settings: UnitSettings) -> TypeSample:
+    """A type with several labels gets one by lot, in proportion to its uses."""
+    values = ranked_labels(sentences, target)
     places: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     forms = (form for sentence in sentences for form in sentence.forms)
     for word, (form, value) in enumerate(zip(forms, values, strict=True)):
-        if value is not None and value not in left_out:
+        if value is not None:
             places[form][value].append(word)
     rng, chosen = np.random.default_rng(0), []
     for form, by_label in places.items():

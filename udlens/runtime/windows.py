@@ -71,7 +71,7 @@ class Windows:
             index, targets = to_device(np.stack([flat, words[read]]), device)
 
             def unpadded(site: Site, activations: Tensor) -> Tensor:
-                pieces = activations[:, :longest].flatten(0, 1)  # a model may pad further
+                pieces = activations[:, :longest].flatten(2).flatten(0, 1)  # it may be padded more
                 if units:
                     pieces = pieces.index_select(1, units[site].to(pieces.device))
                 return pieces.index_select(0, index.to(pieces.device)).to(device)

@@ -4,7 +4,7 @@ import math
 
 from udlens._util.measure import Measure, count
 from udlens._util.tables import Rows
-from udlens.studies.entry import Entry, Idle, Option, Plot, of_contrasts
+from udlens.studies.entry import DICTIONARY_DIR, Entry, Idle, Option, Plot, of_contrasts
 
 _FIGURES = "udlens.figures.faithfulness"
 _UPLOADED = 1000
@@ -30,7 +30,7 @@ CIRCUIT = Entry(
         Idle(
             "random_sets",
             "nodes is not among --model.levels",
-            lambda model: "nodes" not in (model["levels"] or ["nodes"]),
+            lambda model: "nodes" not in (model["levels"] or [model["dictionary"] or "nodes"]),
             switch="model.levels",
         )
     ],
@@ -38,6 +38,7 @@ CIRCUIT = Entry(
         "circuit",
         "find the heads and neurons with which a language model carries a feature",
         Option("model.levels", "NAME", "of nodes, neurons and edges (default: all)", several=True),
+        DICTIONARY_DIR,
         max_pairs=100,
     ),
     measures={

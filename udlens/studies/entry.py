@@ -9,8 +9,8 @@ from udlens._util.tables import Rows
 
 #: `pairs`: a language model, with a sample of the pairs from files or mined. `contrasts`: the same
 #: with all pairs, from which the study draws its own. `samples`: any source of vectors, with a
-#: capped sample of each split.
-Reads = Literal["pairs", "contrasts", "samples"]
+#: capped sample of each split. `words`: the same with no need of trees, and with the model's head.
+Reads = Literal["pairs", "contrasts", "samples", "words"]
 
 
 class Option(NamedTuple):
@@ -92,6 +92,9 @@ class Entry:
 LANGUAGE_MODEL = "a decoder or a masked model, by name or folder"
 TREEBANK = Option("data.treebank", "T", "a folder, a file, or a UD name such as Tamil-TTB")
 LAYERS = Option("data.layers", "N", "the layers to study (default: all)", several=True)
+DICTIONARY_DIR = Option(
+    "model.dictionary", "DIR", "a sparse autoencoder, by folder or hub name", several=True
+)
 #: Where a study's pairs come from, and which of them it takes.
 PAIRS = (
     Option("data.pairs", "FILE", "JSON lines, tables, workbooks or folders", several=True),
@@ -105,10 +108,10 @@ PHENOMENA = Option("model.phenomena", "NAME", "such as nsubj_Number (default: al
 
 
 def of_contrasts(
-    name: str, help: str, choice: Option, max_pairs: int, phenomena: str = PHENOMENA.help
+    name: str, help: str, *choices: Option, max_pairs: int, phenomena: str = PHENOMENA.help
 ) -> Command:
-    """The command of a study that draws its own pairs, with the option that says what it does."""
+    """The command of a study that draws its own pairs, with the options that say what it does."""
     most = f"the most pairs of each phenomenon (default: {max_pairs})"
-    options = [LAYERS, PHENOMENA._replace(help=phenomena), choice]
+    options = [LAYERS, PHENOMENA._replace(help=phenomena), *choices]
     options += [Option("model.max_pairs", "N", most), *FILTERS]
     return Command(name, help, LANGUAGE_MODEL, PAIRS, options)

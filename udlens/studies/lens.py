@@ -1,6 +1,15 @@
 """Linear probes on every layer, and the PDI of every unit."""
 
-from udlens.studies.entry import LAYERS, TREEBANK, Command, Entry, Idle, Option, Plot
+from udlens.studies.entry import (
+    DICTIONARY_DIR,
+    LAYERS,
+    TREEBANK,
+    Command,
+    Entry,
+    Idle,
+    Option,
+    Plot,
+)
 
 _BY_LAYER = "udlens.figures.lens:layers_figure"
 
@@ -32,6 +41,7 @@ LENS = Entry(
             ),
             LAYERS,
             Option("data.stream", "STREAM", "residual (the default), feed_forward or attention"),
+            DICTIONARY_DIR,
             Option("data.control", None, "also probe the model with random weights"),
             Option("data.max_words", "N", "the most words of train to read (default: 50000)"),
         ],

@@ -45,6 +45,11 @@ class Pieces(NamedTuple):
         """Those in `ids` of each word's pieces, word after word."""
         return np.frombuffer(self.numbers, np.int32)[self.size + self.words :]
 
+    def apart(self) -> "Pieces":
+        """The same text, with each piece as a word of its own."""
+        numbers = np.array([self.ids, np.ones(self.size), np.arange(self.size)], np.int32)
+        return self._replace(numbers=numbers.tobytes(), words=self.size, shared=0)
+
 
 def digest(sentences: Iterable[Pieces]) -> str:
     """Of all that a model is fed, and of each word's share in it."""

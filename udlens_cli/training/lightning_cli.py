@@ -27,18 +27,20 @@ from callbacks.study import JobCheckpoints, StudyResults
 from datamodules import (
     AttentionDataModule,
     CausalDataModule,
+    DictionaryDataModule,
     JudgeDataModule,
     LensDataModule,
     ParserDataModule,
     TaggerDataModule,
     TreebankDataModule,
 )
-from datamodules.embedded import RunsAModel
+from datamodules.embedded import RunsAModel, located
 from lightning_modules import LensModule, ParserModule, TaggerModule, UDModule
 from lightning_modules.schedules import limited
 from lightning_modules.study import StudyModule
 from udlens._util.devices import default_device
 from udlens._util.errors import UdlensError, first_line, require_at_least
+from udlens._util.lists import listed
 from udlens.studies import STUDIES
 from udlens_cli.training.idle import refuse_idle
 from udlens_cli.training.launchers import place_processes
@@ -79,7 +81,12 @@ def _classes_of(task: str) -> tuple[type, type]:
         "parser": (ParserModule, ParserDataModule),
         "lens": (LensModule, LensDataModule),
     }
-    data = {"pairs": JudgeDataModule, "contrasts": CausalDataModule, "samples": AttentionDataModule}
+    data = {
+        "pairs": JudgeDataModule,
+        "contrasts": CausalDataModule,
+        "samples": AttentionDataModule,
+        "words": DictionaryDataModule,
+    }
     return own.get(task) or (StudyModule, data[STUDIES[task].reads])
 
 
@@ -218,6 +225,8 @@ class UdlensCLI(LightningCLI):
             self._check_data()
             self._plan_training(options, processes)
         self.settings["data"] |= self.datamodule.locations()
+        if named := self.settings.get("model", {}).get("dictionary"):
+            self.settings["model"]["dictionary"] = [*map(located, listed(named))]
         self.reporter = Reporter(
             self.request.run_dir,
             self.settings,

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 TASKS = ("tagger", "parser", *STUDIES)
 _STREAMS = ("residual", "feed_forward", "attention")
-_OF_PROBES = ("model", "lens", "base_epochs")
 _INHERITED = ("task", "seed_everything", "base_epochs", "model", "data")
 _FIXED_IN_SCORING = ("model.", "data.split_seed")
 _FIXED_ON_RESUME = ("model.", "data.", "anneal.", "seed_everything")
@@ -27,8 +26,8 @@ _FREE_ON_RESUME = {
     f"data.{name}"
     for name in "treebank release embeddings base_url num_workers encoder_device_map".split()
 }
-#: A study compares the pairs and the model themselves.
-_FREE_IN_A_STUDY = {*_FREE_ON_RESUME, "data.pairs", "data.encoder_precision"}
+#: A study compares the pairs, the model and the dictionary themselves.
+_FREE_IN_A_STUDY = {*_FREE_ON_RESUME, "data.pairs", "data.encoder_precision", "model.dictionary"}
 
 
 def _parser(command: str) -> Parser:
@@ -138,8 +137,8 @@ class Request:
                 f"give --config with a recipe ({', '.join(recipes.names(recipes.RECIPES))}), "
                 f"or with a file that sets task: {' or task: '.join(TASKS)}"
             )
-        if tasks == {"lens"} and not checkpoint and _stream(files, options) == "attention":
-            tasks, (configs, options) = {"attention"}, _without_probes(files, options)
+        if tasks == {"lens"} and not checkpoint and (study := _instead_of_probes(files, options)):
+            tasks, (configs, options) = {study}, _without_probes(files, options, study)
         run_dir = known.run_dir or (checkpoint.path.parent if checkpoint and resuming else None)
         arguments = [f"--config={config}" for config in configs] + options + asks_help
         rate = getattr(known, "rate", None)
@@ -187,26 +186,35 @@ class Request:
                 )
 
 
-def _stream(files: list[Path], options: list[str]) -> str | None:
+def _given(key: str, files: list[Path], options: list[str]) -> object:
     parser = Parser("fit")
-    parser.add_argument("--data.stream", dest="stream")
-    configured = [own for file in files if (own := flatten(read_yaml(file)).get("data.stream"))]
-    stream = parser.parse_known_args(options)[0].stream or next(reversed(configured), None)
-    if stream not in (None, *_STREAMS):
+    parser.add_argument(f"--{key}", dest="value")
+    configured = [own for file in files if (own := flatten(read_yaml(file)).get(key))]
+    return parser.parse_known_args(options)[0].value or next(reversed(configured), None)
+
+
+def _instead_of_probes(files: list[Path], options: list[str]) -> str | None:
+    """The study that a lens's options turn it into, if any."""
+    if (stream := _given("data.stream", files, options)) not in (None, *_STREAMS):
         raise UdlensError(f"there is no --data.stream {stream!r}; give {' or '.join(_STREAMS)}")
-    return stream
+    if _given("model.dictionary", files, options) not in (None, "null"):
+        return "dictionary"
+    return "attention" if stream == "attention" else None
 
 
-def _without_probes(files: list[Path], options: list[str]) -> tuple[list[str], list[str]]:
-    """A lens's configs and options for its attention heads, for which nothing is trained."""
-    configs, why = [], "no probes are trained on attention"
+def _without_probes(
+    files: list[Path], options: list[str], study: str
+) -> tuple[list[str], list[str]]:
+    """A lens's configs and options for a study that trains nothing."""
+    configs, why = [], f"no probes are trained for the task {study}"
+    sections = ("lens", "base_epochs", *([] if STUDIES[study].settings else ["model"]))
     for file in files:
         config = read_yaml(file)
-        unused = flatten({key: config.pop(key) for key in _OF_PROBES if key in config})
+        unused = flatten({key: config.pop(key) for key in sections if key in config})
         if unused and not is_shipped(file):
             decline(next(iter(unused)), why, is_stored(file))
         configs.append(json.dumps({k: v for k, v in config.items() if k != "task"}))
-    typed, kept = divided(options, tuple(f"--{section}" for section in _OF_PROBES))
+    typed, kept = divided(options, tuple(f"--{section}" for section in sections))
     if typed:
         decline(option_names(typed)[0], why)
     return configs, kept

@@ -5,15 +5,21 @@ import json
 from typing import Any
 
 from udlens._util.errors import UdlensError
-from udlens.studies.entry import Command, Option
+from udlens.studies.entry import DICTIONARY_DIR, Command, Option
 from udlens_cli.main import Parser, option_names
 from udlens_cli.training.commands import start
 
 _PRECISION = Option("data.encoder_precision", "P", "32, bf16 or fp16 (default: on a GPU, as saved)")
+_OF_A_DICTIONARY = [
+    Option(f"{DICTIONARY_DIR.key}_{name}", "X", argparse.SUPPRESS)
+    for name in ("site", "centre", "scale")
+]
 
 
 def _options(command: Command) -> list[Option]:
-    return [*command.data, *command.options, _PRECISION]
+    """A message names the hidden ones, where a dictionary needs them."""
+    hidden = _OF_A_DICTIONARY if DICTIONARY_DIR in command.options else []
+    return [*command.data, *command.options, *hidden, _PRECISION]
 
 
 def _flag(option: Option) -> str:
@@ -53,7 +59,7 @@ def _spelled(option: Option, words: list[str] | None) -> str | None:
         return None
     if len(words) > 1 and not option.several:
         raise UdlensError(f"{_flag(option)} is given more than once; give it one value")
-    as_typed = len(words) == 1 and option.metavar != "FILE"
+    as_typed = len(words) == 1 and option.metavar not in ("FILE", "DIR")
     return words[0] if as_typed else json.dumps(words, ensure_ascii=False)
 
 

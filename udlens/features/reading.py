@@ -1,0 +1,108 @@
+"""A text's features by word, kept sparse. Each piece is encoded, and the features are pooled."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from torch import Tensor
+
+from udlens._util.batching import length_batches, within_memory
+from udlens._util.devices import at_once
+from udlens._util.errors import UdlensError
+from udlens._util.progress import progress
+from udlens._util.transfers import to_device
+from udlens.dictionaries.dictionary import slices
+from udlens.dictionaries.fit import Fit, piece_vectors
+from udlens.runtime.texts import ranges, starts_of
+from udlens.runtime.windows import Windows
+from udlens.text.pieces import Pieces, joined
+
+Encode = Callable[[Tensor], Tensor]
+
+
+class Read(NamedTuple):
+    #: [word, feature].
+    features: sparse.csr_array
+    #: For the controls' words alone: the same of a random dictionary, and [word, unit].
+    random: sparse.csr_array
+    vectors: np.ndarray
+
+
+def random_dictionary(fit: Fit, seed: int) -> Encode:
+    """As many directions, among standardised units, of which as many fire on each piece."""
+    directions = np.random.default_rng(seed).standard_normal((fit.size, len(fit.mean)), np.float32)
+    weights = to_device(directions, fit.mean.device)
+    weights /= weights.norm(dim=1, keepdim=True)
+    count, deviation = max(1, round(fit.row["active"])), fit.deviation.where(fit.deviation > 0, 1)
+
+    def encode(vectors: Tensor) -> Tensor:
+        found = ((vectors - fit.mean) / deviation) @ weights.T
+        values, features = found.topk(count, sorted=False)
+        return found.zero_().scatter_(1, features, values)
+
+    return encode
+
+
+def _encoded(encode: Encode, vectors: Tensor, size: int) -> sparse.csr_array:
+    parts = []
+    for own in slices(vectors, size):
+        features = encode(own)
+        places = features.nonzero()
+        values = features[places[:, 0], places[:, 1]].cpu().numpy()
+        parts.append(sparse.csr_array((values, places.T.int().cpu().numpy()), (len(own), size)))
+    return sparse.vstack(parts, format="csr")
+
+
+def _pooling(cuts: Sequence[Pieces], pooling: str) -> sparse.csr_array:
+    """[word, piece]."""
+    places, counts = joined(cuts, pooling)
+    shares = np.repeat(1 / counts, counts).astype(np.float32)
+    index = places.astype(np.int32), starts_of(counts).astype(np.int32)
+    return sparse.csr_array((shares, *index), (len(counts), sum(cut.size for cut in cuts)))
+
+
+def read_features(
+    windows: Windows,
+    cuts: Sequence[Pieces],
+    pooling: str,
+    fit: Fit,
+    controlled: np.ndarray | None = None,
+    seed: int = 1,
+) -> Read:
+    """`controlled` says for each word whether the controls need it."""
+    counts = np.array([cut.words for cut in cuts])
+    wanted = np.zeros(counts.sum(), bool) if controlled is None else controlled
+    encode_randomly = random_dictionary(fit, seed) if wanted.any() else fit.dictionary.encode
+    firsts, width = starts_of(counts), len(fit.mean)
+    budget = at_once(16 * width, fit.mean.device)
+    words, features, random = [], [], []
+    vectors, rows = np.empty((wanted.sum(), width), np.float32), wanted.cumsum() - 1
+    with (
+        progress(len(wanted), fit.dictionary.name, "words") as bar,
+        within_memory(fit.row["model"]),
+    ):
+        for batch in length_batches([cut.size for cut in cuts], budget):
+            some, own = [cuts[i] for i in batch], ranges(firsts[batch], counts[batch])[1]
+            (pieces,), pool = piece_vectors(windows, some, [fit.site]), _pooling(some, pooling)
+            features.append(pool @ _encoded(fit.dictionary.encode, pieces, fit.size))
+            if not (pieces.isfinite().all() and np.isfinite(features[-1].data).all()):
+                raise UdlensError(
+                    f"{windows.backbone.name} or {fit.dictionary.name} gives NaN or infinity for "
+                    "some words; check their weights and precision"
+                )
+            pool = pool[wanted[own]]
+            needed = np.unique(pool.indices)
+            pool, pieces = pool[:, needed], pieces[to_device(needed, pieces.device).long()]
+            random.append(pool @ _encoded(encode_randomly, pieces, fit.size))
+            vectors[rows[own[wanted[own]]]] = pool @ pieces.cpu().numpy()
+            words.append(own)
+            bar.update(len(own))
+    order = np.concatenate(words)
+    return Read(_in_order(features, order), _in_order(random, order[wanted[order]]), vectors)
+
+
+def _in_order(parts: list[sparse.csr_array], words: np.ndarray) -> sparse.csr_array:
+    whole = sparse.vstack(parts, format="csr")
+    parts.clear()
+    return whole[np.argsort(words)]
