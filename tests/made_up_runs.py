@@ -321,15 +321,16 @@ def attention(path, model):
     return study(path, "attention", model, {}, tables | {"head_arcs.csv": arcs})
 
 
+def ends(key, value, half=0.05):
+    return {key: value, f"{key}_low": value - half, f"{key}_high": value + half}
+
+
 def circuit_tables(experiments=({"phenomenon": "nsubj_Number"},), depth=6, size=16, masked=False):
     """A circuit of the first feed-forward block and random other nodes, for each experiment."""
     rng, tables = np.random.default_rng(0), defaultdict(list)
     roles = ["controller", "between", "prediction", *(["elsewhere"] if masked else [])]
     parts = [("mlp", 0), *(("head", index) for index in range(32))]
     every = [(kind, layer, index) for layer in range(1, depth + 1) for kind, index in parts]
-
-    def ends(key, value, half=0.05):
-        return {key: value, f"{key}_low": value - half, f"{key}_high": value + half}
 
     def scored(rank, score):
         estimates = {"score": score, "score_plain": 0.8 * score}
@@ -391,6 +392,67 @@ def circuit(path, model, **options):
     return study(path, "circuit", model, {}, tables)
 
 
+def fit(layer=4):
+    row = {"dictionary": "sae", "site": "residual", "layer": layer, "features": 65536}
+    row |= {"active": 31.6, "variance_explained": 0.87, "loss": 4.0, "loss_spliced": 4.3}
+    return row | {"loss_mean": 10.0, "model": "model"} | ends("loss_recovered", 0.95, 0.01)
+
+
+def feature_tables(experiments=({"phenomenon": "nsubj_Number"},)):
+    """A circuit with no level but features, from two dictionaries whose errors rank 2 and 900."""
+    tables, like = defaultdict(list), circuit_tables(experiments)
+    for table in ("faithfulness", "estimates"):
+        tables[table] = [r | {"level": "features"} for r in like[table] if r["level"] == "neurons"]
+    for row in tables["faithfulness"]:
+        row |= {"errors": int(row["size"] > 1)} | ends("features_alone", row["faithfulness"] - 0.2)
+    for names in experiments:
+        for layer, part in ((2, 0.02), (4, 0.23)):
+            tables["dictionary"].append(names | fit(layer) | ends("error_share", part))
+        for rank in (*range(1, 21), 900):
+            score, layer = 3 / rank * (-1 if rank % 7 == 0 else 1), 2 if rank > 9 else 4
+            row = {"kind": "error", "layer": layer, "index": 0, "role": "prediction", "rank": rank}
+            row |= {"score": score, "score_plain": 0.8 * score, "in_circuit": int(rank <= 16)}
+            if rank not in (2, 900):
+                row |= {"kind": "feature", "index": 60000 + rank, "target": "feats:Number"}
+                row |= {"label": "Plur", "pdi": 0.2, "q_value": 0.01, "top_words": TAMIL}
+            tables["top_features"].append(names | row | ends("exact", 0.9 * score))
+    return tables
+
+
+def feature_circuit(path, model):
+    tables = {f"{name}.csv": rows for name, rows in feature_tables().items()}
+    return study(path, "circuit", model, {"circuit/error_share/nsubj_Number": 0.23}, tables)
+
+
+def dictionary_tables(labels=(*UPOS, "3", HOSTILE[:9], "all")):
+    """One feature is clearly above a neuron, level with a component, and below a random one."""
+    tables, place = defaultdict(list, dictionary=[fit()]), {"target": "upos", "layer": 4}
+    leads = {"features": math.nan, "neurons": 0.2, "components": 0.02, "random": -0.1}
+    for number, label in enumerate(("all", *labels)):
+        row = place | {"label": label, "mean": int(number == 0), "lemmas": 1200 // (number + 1)}
+        for k, (basis, lead) in product((1, 4, 16, 64), leads.items()):
+            f1 = 0.8 - 0.4 / k - number / 100 - np.nan_to_num(lead / k)
+            own = {"basis": basis, "k": k} | ends("f1", f1) | ends("difference", lead / k)
+            tables["controls"].append(row | own)
+        whole = {"basis": "layer", "k": 768} | ends("f1", 0.9) | ends("difference", math.nan)
+        tables["controls"].append(row | whole)
+    texts = [TAMIL, ARABIC, "το βιβλίο είναι πάνω στο τραπέζι", HOSTILE]
+    for number, label in enumerate((*labels, None, *labels)):
+        text = texts[number % 4]
+        row = {"unit": 60000 + number, "pdi": 0.5 / (number + 1), "excess": 0.4 / (number + 1)}
+        row |= {"q_value": 0.001, "label": label, "held_out": 40, "recall": 0.3}
+        row |= {"precision": 0.5 + number / 100, "top_words": text}
+        tables["top_units"].append(place | row | {"examples": f"a [[{text}]] b | [[c]] {text}"})
+    counts = {"units": 5000, "significant": 812, "units_random": 6000, "significant_random": 97}
+    return tables | {"units": tables["top_units"], "unit_counts": [place | counts]}
+
+
+def dictionary(path, model, **options):
+    tables = {f"{name}.csv": rows for name, rows in dictionary_tables(**options).items()}
+    summary = {"dictionary/variance_explained/4": 0.87, "dictionary/f1_features/upos/4": 0.4}
+    return study(path, "dictionary", model, summary, tables)
+
+
 def channel_tables(experiments=({"phenomenon": "nsubj_Number"},), depth=4, scale=1.0):
     """The nats that a layer needs are `scale` times one more than its number."""
     tables, rates = defaultdict(list), (0, 0.25, 1, 4, 16, 64, 256)
@@ -407,8 +469,8 @@ def channel_tables(experiments=({"phenomenon": "nsubj_Number"},), depth=4, scale
         row = where | size | {"kept": 0.9, "highest_rate": 256}
         for kind in ("behaviour", "variance") if whole else costs:
             key, nats = {"behaviour": "used", "probe": "read"}.get(kind, kind), used * costs[kind]
-            ends = {key: nats, f"{key}_low": 0.7 * nats, f"{key}_high": 1.5 * nats}
-            row |= {name: end if end <= 256 else math.inf for name, end in ends.items()}
+            span = {key: nats, f"{key}_low": 0.7 * nats, f"{key}_high": 1.5 * nats}
+            row |= {name: end if end <= 256 else math.inf for name, end in span.items()}
             for rate in rates:
                 own = where | {"fitted_to": kind, "rate": rate}
                 found = back(rate, nats, "kl", 6, 0.05) if whole else back(rate, nats)
@@ -462,6 +524,7 @@ def studies(root):
     causal(root / "edits", "org/first")
     attention(root / "heads", "org/first")
     circuit(root / "circuit", "org/first")
+    dictionary(root / "sparse", "org/first")
     for seed in (1, 2):
         channel(root / f"channel-{seed}", "org/first", seed, scale=seed + 1, depth=1)
     series(root / "series")

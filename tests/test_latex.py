@@ -6,7 +6,7 @@ import subprocess
 
 import made_up_runs as made_up
 from helpers import program
-from test_report import blocks
+from test_report import blocks, views
 
 from udlens.report import latex
 from udlens.report.blocks import Table
@@ -41,7 +41,7 @@ def test_the_latex_compiles_whatever_its_text(exported, tmp_path):
     assert re.search(r"\\input\s*\{x\}", text) and "[U+0BA4]" in text and "a--b" in text
 
 
-def test_the_tables_of_circuits_and_channels_fit_an_article(tmp_path):
+def test_the_tables_of_circuits_channels_and_dictionaries_fit_an_article(tmp_path):
     found = blocks(made_up.circuit(tmp_path / "run", "model"))
     tables = [table for title, table in found.items() if title.endswith("nsubj_Number")]
     tables = [table for table in tables if isinstance(table, Table)]
@@ -55,6 +55,17 @@ def test_the_tables_of_circuits_and_channels_fit_an_article(tmp_path):
         if isinstance(table, Table) and "Used" in [c.name for c in table.columns]
     ]
     assert len(tables) == 23
+    made_up.feature_circuit(tmp_path / "sparse" / "circuit", "xlm-roberta-base")
+    labels = [f"NOUN{number:-<11}" for number in range(45)]
+    made_up.dictionary(tmp_path / "sparse" / "probe", "xlm-roberta-base", labels=labels)
+    tables += [
+        block
+        for section in views(tmp_path / "sparse")
+        if section.title in ("Sparse features", "Circuits")
+        for block in section.every_block
+        if isinstance(block, Table)
+    ]
+    assert len(tables) == 48
     body = "".join(rf"\noindent{latex.tabular(table)}\par" for table in tables)
     assert "nsubj:pass, before" in typeset("pdflatex", paper(tmp_path, body))
     assert re.findall(r"Overfull \\[hv]box.*", (tmp_path / "paper.log").read_text("latin-1")) == []

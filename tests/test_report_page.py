@@ -268,6 +268,23 @@ def test_a_circuit_leaves_with_its_run_and_its_files_name_their_model(visit, exp
     expect(section.locator(".pane:visible")).to_contain_text("French nsubj_Number")
 
 
+def test_sparse_features_by_keyboard_and_they_leave_with_their_run(visit, expect):
+    page = visit("#sparse-features", name="studies")
+    pane = page.locator("#sparse-features .pane:visible")
+    (plot := pane.locator(".plot").first).scroll_into_view_if_needed()
+    expect(plot).to_have_attribute("data-points", "16")
+    plot.press("ArrowRight")
+    for shown in ("features", "Units that the probe reads: 1", "40.00%"):
+        expect(page.get_by_role("status")).to_contain_text(shown)
+    text = " ".join(output_of("pdftotext", downloaded(pane, "pdf")[1], "-").split())
+    assert "sae at layer 4 of first on Hungarian-Szeged" in text
+    assert "95% intervals over held-out lemmas" in text
+    expect(pane).to_contain_text(f"[[{HOSTILE}]]")
+    page.get_by_label("Chart sparse").uncheck()
+    expect(pane).to_have_count(0)
+    expect(page.locator("#sparse-features").get_by_role("row", name="sae at")).to_have_count(0)
+
+
 def test_a_channel_by_keyboard_and_it_leaves_with_its_last_seed(visit, expect):
     page = visit("#nats-used", name="studies")
     pane, picker = page.locator("#nats-used .pane:visible"), page.locator("#nats-used select")

@@ -23,6 +23,7 @@ NEW = {
     "Read and used": "edits",
     "Attention heads": "heads",
     "Circuits": "circuit",
+    "Sparse features": "sparse",
     "Checkpoint series": "series",
     "Across languages": "matrix",
 }

@@ -1,12 +1,12 @@
 """A sparse dictionary's features: against other bases of their layer, and label by label."""
 
-from collections.abc import Mapping
 from dataclasses import replace
+from itertools import islice
 
 from matplotlib.figure import Figure
 
 from udlens._util.measure import share
-from udlens._util.tables import Row, Rows, grouped
+from udlens._util.tables import Row, Rows, T, grouped
 from udlens.figures.chart import Axis, Chart, Style
 from udlens.figures.lens import plot_with_words
 from udlens.figures.readings import Reading, dots_chart, plain_rows, series_of, text_in
@@ -16,7 +16,7 @@ from udlens.results.run import is_number
 
 F1 = share("F1", "Of a linear probe for one label against the rest, on held-out lemmas.")
 LEAD = share("Features' lead", "Their F1 minus that of as many other units, on the same lemmas.")
-BASES = {
+_BASES = {
     "features": Style("features"),
     "neurons": Style("neurons", ORANGE),
     "components": Style("principal components", GREEN),
@@ -48,37 +48,37 @@ def by_place(rows: Rows) -> dict[str, list[Row]]:
     return grouped(plain_rows(rows), lambda row: f"{row['target']} at layer {row['layer']:.0f}")
 
 
-def by_basis(rows: Rows) -> dict[str, Row]:
+def _by_basis(rows: Rows) -> dict[str, Row]:
     return {row["basis"]: row for row in rows}
 
 
 def means_by_k(rows: Rows) -> dict[float, dict[str, Row]]:
     """Of one target and layer, the means over labels, by k and then by basis."""
-    means = (row for row in rows if row["mean"] and row["basis"] in BASES)
-    return {k: by_basis(own) for k, own in sorted(grouped(means, lambda row: row["k"]).items())}
+    means = (row for row in rows if row["mean"] and row["basis"] in _BASES)
+    return {k: _by_basis(own) for k, own in sorted(grouped(means, lambda row: row["k"]).items())}
 
 
 def whole_layer(rows: Rows) -> Row:
-    return by_basis([row for row in rows if row["mean"]]).get("layer", {})
+    return _by_basis([row for row in rows if row["mean"]]).get("layer", {})
 
 
-def singles_by_label(rows: Rows) -> dict[str, dict[str, Row]]:
-    """Of one target and layer, the rows at k = 1, by label and basis. The commonest are first."""
-    singles = [r for r in rows if not r["mean"] and r["basis"] in BASES and r["k"] == 1]
-    labels = grouped(sorted(singles, key=lambda row: -row["lemmas"]), lambda row: row["label"])
-    return {label: by_basis(own) for label, own in labels.items()}
-
-
-def capped(labels: Mapping[str, object], which: str) -> tuple[list[str], str]:
+def _capped(labels: dict[str, T], which: str) -> tuple[dict[str, T], str]:
     """The first labels, and what a title says if those are not all."""
     cut = f" (the {_MOST_LABELS} {which} of {len(labels)})" if len(labels) > _MOST_LABELS else ""
-    return [*labels][:_MOST_LABELS], cut
+    return dict(islice(labels.items(), _MOST_LABELS)), cut
+
+
+def singles_by_label(rows: Rows) -> tuple[dict[str, dict[str, Row]], str]:
+    """Of one target and layer, the rows at k = 1, by label and basis. The commonest are first."""
+    singles = [r for r in rows if not r["mean"] and r["basis"] in _BASES and r["k"] == 1]
+    labels = grouped(sorted(singles, key=lambda row: -row["lemmas"]), lambda row: row["label"])
+    return _capped({label: _by_basis(own) for label, own in labels.items()}, "commonest")
 
 
 def _curves(name: str, rows: Rows) -> Chart:
     means, series = means_by_k(rows), []
-    for number, (basis, style) in enumerate(BASES.items()):
-        shift = _SHIFT * (number - (len(BASES) - 1) / 2)
+    for number, (basis, style) in enumerate(_BASES.items()):
+        shift = _SHIFT * (number - (len(_BASES) - 1) / 2)
         readings = [
             OnLemmas("", [], [own.get(basis, {}) | {"place": place + shift}])
             for place, own in enumerate(means.values())
@@ -91,15 +91,14 @@ def _curves(name: str, rows: Rows) -> Chart:
 
 
 def _leads(name: str, rows: Rows) -> Chart:
-    singles = singles_by_label(rows)
-    labels, cut = capped(singles, "commonest")
+    singles, cut = singles_by_label(rows)
     readings = {
         style: {
             f"{label} (n = {row['lemmas']:,.0f})": OnLemmas("", [], [row])
-            for label in labels
-            if (row := singles[label].get(basis))
+            for label, bases in singles.items()
+            if (row := bases.get(basis))
         }
-        for basis, style in BASES.items()
+        for basis, style in _BASES.items()
         if basis != "features"
     }
     lead = Axis(replace(LEAD, name="One feature's lead in F1"))
@@ -132,19 +131,15 @@ def controls_figure(controls: Rows, dictionaries: Rows = ()) -> Figure:
     return plot_wrapped(charts, 2, size=(5.0, _height(charts)), bands=False, caption=caption)
 
 
-def best_by_label(rows: Rows) -> dict[str, Row]:
+def best_by_label(rows: Rows) -> tuple[dict[str, Row], str]:
     """Of one target and layer. `rows` is best first, by lemmas that are not held out."""
     labels = grouped(rows, lambda row: text_in(row, "label"))
-    return {label: own[0] for label, own in labels.items() if label}
+    return _capped({label: own[0] for label, own in labels.items() if label}, "best")
 
 
 def features_chart(name: str, rows: Rows) -> Chart:
-    best = best_by_label(rows)
-    labels, cut = capped(best, "best")
-    named = {
-        "{label}: feature {unit:.0f} (n = {held_out:,.0f})".format_map(row): row
-        for row in map(best.__getitem__, labels)
-    }
+    best, cut = best_by_label(rows)
+    named = {f"{k}: feature {r['unit']:.0f} (n = {r['held_out']:,.0f})": r for k, r in best.items()}
     readings = {
         Style(key, colour): {
             feature: Reading(text_in(row, "top_words"), [], [{"share": row.get(key)}])
@@ -153,7 +148,7 @@ def features_chart(name: str, rows: Rows) -> Chart:
         for key, colour in (("precision", BLUE), ("recall", PINK))
     }
     x = Axis(share("Precision and recall", ""), limits=_SHARES)
-    return dots_chart(name + cut if labels else f"{name}: no label", x, "share", readings)
+    return dots_chart(name + cut, x, "share", readings)
 
 
 def features_figure(top_units: Rows, dictionaries: Rows = ()) -> Figure | None:

@@ -50,26 +50,39 @@ class CircuitResult(Computed):
     left_out: "DataFrame"
 
     def plot(self) -> "Figure":
-        """The circuit by layer and role."""
+        """The circuit by layer and role, or the top features if it has no heads or blocks."""
         from udlens.figures.circuit import circuit_figure
 
+        if self.circuit.empty and not self.top_features.empty:
+            return self.plot_features()
         rows = self._rows("circuit", "it takes the level nodes")
         edges, measured = self.top_edges.to_dict("records"), self.faithfulness.to_dict("records")
         return circuit_figure(rows, edges, measured)
+
+    def plot_features(self) -> "Figure":
+        """The top features of a dictionary, beside its error."""
+        from udlens.figures.faithfulness import top_features_figure
+
+        rows = self._rows("top_features", "it takes a dictionary")
+        return top_features_figure(rows, self.dictionary.to_dict("records"))
 
     def plot_faithfulness(self) -> "Figure":
         """Against size, what a circuit keeps and what is lost without it, beside random sets."""
         from udlens.figures.faithfulness import faithfulness_figure
 
-        return faithfulness_figure(self.faithfulness.to_dict("records"))
+        return faithfulness_figure(
+            self.faithfulness.to_dict("records"), self.dictionary.to_dict("records")
+        )
 
     def plot_estimates(self) -> "Figure":
         """The exact effects of the top nodes against their estimates."""
         from udlens.figures.faithfulness import estimates_figure
 
-        if figure := estimates_figure(self._rows("circuit", "it takes the level nodes")):
+        nodes, features = self.circuit.to_dict("records"), self.top_features.to_dict("records")
+        if figure := estimates_figure(nodes, features):
             return figure
-        raise UdlensError("there is nothing to draw: no node was measured exactly")
+        cause = "no node was measured exactly" if nodes or features else "it takes the level nodes"
+        raise UdlensError(f"there is nothing to draw: {cause}")
 
     def plot_overlap(self) -> "Figure":
         """How well each circuit serves each phenomenon and language, beside chance."""

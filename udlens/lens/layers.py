@@ -94,17 +94,26 @@ class LensResult(Computed):
     _scored: Scored | None = field(default=None, repr=False)
 
     def plot(self) -> "Figure":
-        """Each target's dev score and information by layer, or each relation's best head."""
-        from udlens.figures import heads_figure, layers_figure
+        """Each target's dev score and information by layer, or each relation's best head.
 
+        Of a dictionary, its features against neurons, principal components and random features.
+        """
+        from udlens.figures import controls_figure, heads_figure, layers_figure
+
+        if fits := self.dictionary.to_dict("records"):
+            return controls_figure(self._rows("controls", "too few lemmas are held out"), fits)
         if not self.best_heads.empty:
             return heads_figure(self.best_heads.to_dict("records"))
         return layers_figure(self.layers.to_dict("records"))
 
     def plot_units(self) -> "Figure":
-        """The units with the highest PDI for each label target."""
-        from udlens.figures.lens import top_units_figure
+        """The units with the highest PDI for each label target, or each label's best feature."""
+        from udlens.figures import features_figure, top_units_figure
 
+        if fits := self.dictionary.to_dict("records"):
+            if figure := features_figure(self.top_units.to_dict("records"), fits):
+                return figure
+            raise UdlensError("there is nothing to draw: no feature's PDI beats chance")
         if self.units.empty:
             raise UdlensError("there are no units to draw; PDI needs a label target, such as upos")
         return top_units_figure(self.units.to_dict("records"))

@@ -10,6 +10,7 @@ from udlens._util.measure import Measure, count, share
 from udlens._util.tables import Row, Rows
 from udlens.figures.circuit_layout import INPUTS, name_of, numbers_in
 from udlens.figures.faithfulness import EXACT, SCORE, error_said, largest_error, with_clear_effect
+from udlens.figures.readings import text_in
 from udlens.report.blocks import Table
 from udlens.report.cells import Cell, Column, Columns, counting, row_cells
 from udlens.report.dictionaries import fit_tables, place_of
@@ -148,7 +149,11 @@ def features(of: str, rows: Rows, error: str) -> list[Table]:
 
 def _units(kind: str, of: str, rows: Rows, caption: str) -> list[Table]:
     named = _named(rows, lambda row: Cell(name_of(row), strong=row["kind"] == "error"))
-    marking = [{"label": "none"} | row for row in named if "pdi" in row][:_DESCRIBED_UNITS]
+    marking = [
+        row | {"label": text_in(row, "label") or "none", "top_words": text_in(row, "top_words")}
+        for row in named
+        if "pdi" in row
+    ][:_DESCRIBED_UNITS]
     columns: Columns = {
         "name": kind.capitalize(),
         **_columns(pdi=PDI, q_value=Q_VALUE),

@@ -7,9 +7,17 @@ from dataclasses import replace
 from udlens._util.measure import Measure, count, share
 from udlens._util.tables import Row, Rows, grouped
 from udlens.figures import dictionary as figures
-from udlens.figures.dictionary import BASES, F1, LEAD, OnLemmas, by_place
+from udlens.figures.dictionary import F1, LEAD, OnLemmas, by_place
 from udlens.report.blocks import Block, Figure, Pane, Section, Table
-from udlens.report.cells import Column, Columns, counting, group_cell, interval_cell, row_cells
+from udlens.report.cells import (
+    Column,
+    Columns,
+    counting,
+    group_cell,
+    measured,
+    reading_cells,
+    row_cells,
+)
 from udlens.report.detail import Detail
 from udlens.report.experiments import listed, target_name
 from udlens.results import Run
@@ -20,7 +28,7 @@ from udlens.results.run import is_number
 #: The tables that are read, each with the numbers and the texts that all of its rows have, beside
 #: its target and layer. `units` is too long to be among them.
 _TABLES = {
-    "controls": (["mean"], ["label", "basis"]),
+    "controls": (["mean", "k", "lemmas"], ["label", "basis"]),
     "unit_counts": (["units", "significant"], []),
     "top_units": (["unit", "held_out"], ["label", "top_words", "examples"]),
 }
@@ -32,7 +40,6 @@ _SITES = {
     "mlp": "the feed-forward block of layer",
     "head": "the attention heads of layer",
 }
-_BOLD = "A lead is bold if its interval leaves out zero."
 _UNITS = {"neurons": "neuron", "components": "principal component", "random": "random feature"}
 
 
@@ -52,7 +59,7 @@ _LOSSES: Columns = {
     "loss_recovered": Column.of("dictionary/loss_recovered", "Recovered"),
 }
 _MARKING: Columns = {
-    "label": Column("Label", width=6),
+    "label": Column("Label", width=5),
     "unit": counting("Feature"),
     "pdi": Column.named(PDI),
     "q_value": Column.named(Q_VALUE),
@@ -60,7 +67,7 @@ _MARKING: Columns = {
     "recall": Column.named(share("Recall", "Of the lemmas with the label, those it fires on.")),
     "held_out": Column("n", count("Lemmas fired on", "The held-out ones on which it fires.")),
 }
-_LEMMAS = Column.named(count("Lemmas", "The held-out ones with the label."))
+_SCORES: Columns = {"f1": Column.named(F1), "difference": Column.named(LEAD)}
 _WORDS: Columns = {
     "name": Column("Feature", width=4),
     "top_words": Column("Top words", width=9),
@@ -77,7 +84,7 @@ def fit_tables(fits: Sequence[tuple[object, Row]], of: str = "") -> list[Table]:
 
     def table(title: str, columns: Columns, caption: str, needs: str) -> Table:
         rows = [
-            {Column("Dictionary", width=13): name, **row_cells([fit], columns)[0]}
+            {Column("Dictionary", width=11): name, **row_cells([fit], columns)[0]}
             for name, fit in fits
             if is_number(fit.get(needs))
         ]
@@ -131,28 +138,14 @@ def _blocks(subject: str, place: str, target: str, own: Mapping[str, Rows]) -> l
     """Each names its dictionary, model and data, so that its file can be understood alone."""
     of, controls, top = f"{subject}, {target}", own["controls"], own["top_units"]
     charts, best = figures.controls_charts(place, controls), figures.features_chart(place, top)
-    singles = figures.singles_by_label(controls)
-    labels, cut = figures.capped(singles, "commonest")
-    by_k = {f"{k:.0f}": bases for k, bases in figures.means_by_k(controls).items()}
-    if whole := figures.whole_layer(controls):
-        by_k["all"] = {"layer": whole}
-    blocks: list[Block] = [
+    return [
         Figure("Features against other units", charts, figures.ABOUT_CONTROLS, subject),
-        _scores(f"F1 as a mean over labels: {of}", by_k),
-        *(
-            _against(f"One feature against one {unit}{cut}: {of}", basis, labels, singles)
-            for basis, unit in _UNITS.items()
-        ),
+        _means(of, controls),
+        *_singles(of, controls).pages(),
         _counts(of, own["unit_counts"]),
         Figure("The best feature of each label", [best], figures.ABOUT_FEATURES, subject),
         *_features(of, top),
     ]
-    return [page for own in blocks for page in (own.pages() if isinstance(own, Table) else [own])]
-
-
-def _cell(row: Row, key: str, what: Measure) -> object:
-    cell = interval_cell(OnLemmas("", [], [row]), key, what)
-    return replace(cell, strong=key == "difference" and _side(row) != 0)
 
 
 def _side(row: Row) -> int:
@@ -161,35 +154,32 @@ def _side(row: Row) -> int:
     return 1 if low > 0 else -1 if high < 0 else 0
 
 
-def _scores(title: str, by_k: Mapping[str, Mapping[str, Row]]) -> Table:
+def _means(of: str, controls: Rows) -> Table:
     rows = [
-        {
-            "Units read": f"{k} {basis}" if basis in BASES else "the whole layer",
-            Column.named(F1): _cell(row, "f1", F1),
-            Column.named(LEAD): _cell(row, "difference", LEAD),
-        }
-        for k, bases in by_k.items()
-        for basis, row in bases.items()
+        {"Units read": f"{row['basis']}: {row['k']:.0f}"}
+        | reading_cells(OnLemmas("", [], [row]), _SCORES)
+        for row in sorted(controls, key=lambda row: (row["basis"] == "layer", row["k"]))
+        if row["mean"]
     ]
-    return Table.of(title, rows, _BOLD, folded=True)
+    caption = "“Random” is a random dictionary's features, and “layer” is all of the neurons."
+    return Table.of(f"F1 as a mean over labels: {of}", rows, caption, folded=True)
 
 
-def _against(
-    title: str, basis: str, labels: Sequence[str], singles: Mapping[str, Mapping[str, Row]]
-) -> Table:
+def _singles(of: str, controls: Rows) -> Table:
+    singles, cut = figures.singles_by_label(controls)
     rows = [
-        {
-            _MARKING["label"]: label,
-            _LEMMAS: other["lemmas"],
-            Column("Feature", F1): singles[label].get("features", {}).get("f1"),
-            Column("Other", F1): other.get("f1"),
-            Column.named(LEAD): _cell(other, "difference", LEAD),
+        {_MARKING["label"]: label}
+        | {
+            Column(basis.capitalize(), F1): replace(measured(r.get("f1"), F1), strong=_side(r) != 0)
+            for basis, r in bases.items()
         }
-        for label in labels
-        if (other := singles[label].get(basis))
+        for label, bases in singles.items()
     ]
-    caption = f"The F1 of each. {_BOLD} No interval is corrected for the number of labels."
-    return Table.of(title, rows, caption, folded=True)
+    caption = (
+        "The F1 of one unit of each kind, on held-out lemmas. It is bold if it differs clearly "
+        "from the feature's, with no correction for the number of labels."
+    )
+    return Table.of(f"Single units{cut}: {of}", rows, caption, folded=True)
 
 
 def _counts(of: str, counts: Rows) -> Table:
@@ -211,14 +201,15 @@ def _counts(of: str, counts: Rows) -> Table:
 
 
 def _features(of: str, top: Rows) -> list[Table]:
-    best = figures.best_by_label(top)
-    labels, cut = figures.capped(best, "best")
-    rows = [best[label] | {"name": f"{label} {best[label]['unit']:.0f}"} for label in labels]
+    best, cut = figures.best_by_label(top)
+    rows = [row | {"name": f"{label} {row['unit']:.0f}"} for label, row in best.items()]
     marking = row_cells(rows, _MARKING)
     about = "The words on which each label's best feature is strongest. [[ ]] marks where it fires."
     return [
-        Table.of(f"Best features{cut}: {of}", marking, figures.ABOUT_FEATURES, folded=True),
-        Table.of(f"Their words: {of}", row_cells(rows, _WORDS), about),
+        *Table.of(
+            f"Best features{cut}: {of}", marking, figures.ABOUT_FEATURES, folded=True
+        ).pages(),
+        *Table.of(f"Their words{cut}: {of}", row_cells(rows, _WORDS), about).pages(),
     ]
 
 

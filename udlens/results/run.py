@@ -208,8 +208,9 @@ class Run:
             for key, value in (usual | self.options).items()
             if not key.startswith(_INCIDENTAL) and not key.endswith(".enabled")
         }
-        # No option says these: a lens's, and the hash of a chat template.
-        settings |= {key: self.info[key] for key in ("whitening", "template") if key in self.info}
+        # No option says these: a lens's, and the hashes of a chat template and of dictionaries.
+        unsaid = ("whitening", "template", "dictionary")
+        settings |= {key: self.info[key] for key in unsaid if key in self.info}
         if reading := self.info.get("reading"):
             settings["reading"] = reading
         if reading not in (None, UNRECORDED_READING):  # it says more than an unset option does
