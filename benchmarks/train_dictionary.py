@@ -1,6 +1,7 @@
 """Trains a small TopK dictionary for a GPT-2 model with sae-lens, on the text of CoNLL-U files.
 
-Run it in an environment that has sae-lens. It does not import udlens.
+Run it in an environment that has sae-lens, with `python -P`, so that the files beside it shadow no
+module. It does not import udlens.
 """
 
 import argparse

@@ -68,6 +68,10 @@ def test_features_and_reconstructions_are_those_of_the_package(name):
     assert_agrees(dictionary, name)
 
 
+def test_an_output_at_the_input_makes_no_transcoder(copy):
+    assert_agrees(load_dictionary(copy(hook_name_out="blocks.1.hook_resid_post")), "standard")
+
+
 def test_old_tensors_are_folded_into_the_weights(copy):
     weights, factors = load_file(SAVED / "jumprelu" / WEIGHTS), torch.arange(1.0, 10)
     tensors = {
@@ -128,7 +132,7 @@ def test_the_site_is_that_of_the_path(copy, name, path, asked, site):
     [
         ({"architecture": "jumprelu_transcoder"}, "is a transcoder"),
         ({"hook_name_out": "blocks.1.hook_mlp_out"}, "is a transcoder"),
-        ({"architecture": "matching_pursuit"}, "architecture matching_pursuit"),
+        ({"architecture": "matching_pursuit"}, "architecture 'matching_pursuit'"),
         ({"architecture": "batchtopk"}, "depend on other pieces"),
         ({"architecture": "gated"}, "no b_gate or b_mag or r_mag"),
         ({"architecture": "topk"}, "no k"),
@@ -194,6 +198,15 @@ def test_nothing_is_unpickled(copy, tmp_path):
         load_dictionary(pickled)
 
 
+def test_an_early_transcoder_of_sparsify_is_known_by_the_config_of_its_run(copy):
+    folder = copy(SPARSIFY, "run/layers.1.mlp")
+    (folder / "cfg.json").write_text('{"d_in": 4, "k": 3}')
+    assert_agrees(load_dictionary(folder), "sparsify-topk")
+    (folder.parent / "config.json").write_text('{"transcode": true}')
+    with pytest.raises(UdlensError, match="is a transcoder"):
+        load_dictionary(folder)
+
+
 def test_centring_and_scale_come_from_the_config_or_the_caller(copy):
     processed = {"model_from_pretrained_kwargs": {"center_writing_weights": True}}
     centred = copy(to="centred", **processed)
@@ -208,7 +221,7 @@ def test_centring_and_scale_come_from_the_config_or_the_caller(copy):
 
 def test_the_version_follows_weights_and_settings_and_not_the_place(copy):
     plain = load_dictionary(SAVED / "topk")
-    assert load_dictionary(copy("topk") / "cfg.json").version == plain.version
+    assert load_dictionary(copy("topk", k=5.0) / "cfg.json").version == plain.version
     scaled = load_dictionary(plain, scale=2)
     assert several(scaled)[0] == scaled
     assert scaled.version == load_dictionary(SAVED / "topk", scale=2).version
@@ -224,6 +237,7 @@ def test_the_version_follows_weights_and_settings_and_not_the_place(copy):
 def test_layers_and_site_choose_in_a_folder_before_any_weights_are_read(copy, tmp_path):
     for module in ("layers.10", "layers.2", "layers.2.mlp", "layers.2.attention", "layers.5"):
         copy(SPARSIFY, f"run/{module}")
+    copy(SPARSIFY, "run/transcoders/layers.2", transcode=True)
     run = tmp_path / "run"
     (run / "layers.5" / "sae.safetensors").write_text("cut")
     found = several(run, [11, 3], "residual")

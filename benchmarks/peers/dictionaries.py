@@ -69,7 +69,7 @@ def by_sae_lens(out: Path, vectors: Tensor) -> Made:
     ActivationScaler(0.4).save(str(out / "checkpoint" / "activation_scaler.json"))
     yield used("checkpoint", scale=0.4)
 
-    for name, settings in {
+    old: dict[str, dict[str, Any]] = {
         "old": {"hook_point": "blocks.2.hook_resid_pre", "normalize_activations": False},
         "old-topk": {
             "hook_name": "blocks.1.hook_resid_post",
@@ -77,7 +77,8 @@ def by_sae_lens(out: Path, vectors: Tensor) -> Made:
             "activation_fn_str": "topk",
             "activation_fn_kwargs": {"k": 2},
         },
-    }.items():
+    }
+    for name, settings in old.items():
         new("Standard").save_model(out / name)
         settings |= {"d_in": WIDTH, "d_sae": FEATURES, "dtype": "torch.float32"}
         (out / name / "cfg.json").write_text(json.dumps(settings))

@@ -25,8 +25,8 @@ _PARTS: dict[Kind, tuple[str, ...]] = {
 _NORM_AFTER_MLP = re.compile(r"(gemma|olmo|glm|exaone)-?[2-4](?![\db])|gemma.scope", re.IGNORECASE)
 
 
-class UnreadableSite(UdlensError):
-    """A dictionary is for a place that udlens has no site for."""
+class Unreadable(UdlensError):
+    """A dictionary is sound, but of a kind or for a place that udlens does not read."""
 
 
 def names_a_module(text: str) -> bool:
@@ -45,35 +45,40 @@ class Config:
     def get(self, key: str, default: Any) -> Any:
         """A setting, which must be of the type of its default."""
         value = self.values.get(key)
+        if isinstance(value, float) and type(default) is int and value.is_integer():
+            return int(value)  # as a sweep gives it
         if value is not None and type(value) is not type(default):
             raise UdlensError(
-                f"the config of {self.name} has {value!r} as its {key}, where a value such as "
-                f"{default!r} belongs; correct it"
+                f"the config of {self.name} has {value!r} as its {key}, which must be of type "
+                f"{type(default).__name__}; correct it"
             )
         return default if value is None else value
 
-    def refusal(self, what: str) -> UdlensError:
-        return UdlensError(
-            f"{self.name} {what}, which udlens cannot read; choose a sparse autoencoder that is "
+    def refusal(self, what: str) -> Unreadable:
+        return Unreadable(
+            f"{self.name} {what}, so udlens cannot read it; choose a sparse autoencoder that is "
             "standard, gated, JumpReLU or TopK, as its trainer saved it at the end"
         )
 
     def check(self) -> None:
         """Refuse what is no code for each single vector of one site."""
         architecture = self.get("architecture", "standard")
-        writes_to = self.get("hook_name_out", "") or self.get("hf_hook_point_out", "")
-        if "transcoder" in architecture or self.get("transcode", False) or writes_to:
+        output = self.get("hook_name_out", "") or self.get("hf_hook_point_out", "")
+        elsewhere = output not in ("", self._hook())
+        if "transcoder" in architecture or self.get("transcode", False) or elsewhere:
             raise self.refusal("is a transcoder")
         if self.get("skip_connection", False):
             raise self.refusal("has a skip connection")
         if re.search("batchtopk|temporal", architecture):
-            raise self.refusal(f"is a {architecture}, whose features depend on other pieces")
+            raise self.refusal(f"is a {architecture} and its features depend on other pieces")
+
+    def _hook(self) -> str:
+        hook = self.get("hook_name", "") or self.get("hf_hook_point_in", "")
+        return hook.replace("{layer}", str(self.values.get("hook_point_layer")))
 
     def site(self) -> Site | None:
-        hook = self.get("hook_name", "") or self.get("hf_hook_point_in", "")
-        if not hook:
+        if not (hook := self._hook()):
             return None
-        hook = hook.replace("{layer}", str(self.values.get("hook_point_layer")))
         found = _IN_BLOCK.search(hook)
         part = found and (found[2] or "")
         kind = next((kind for kind, parts in _PARTS.items() if part in parts), None)
@@ -87,7 +92,7 @@ class Config:
             place = f"{hook} in a model whose weights were changed by fold_value_biases"
         else:
             return Site(kind, int(found[1]) + (part not in _ENTRIES))
-        raise UnreadableSite(
+        raise Unreadable(
             f"{self.name} is for {place}, where udlens has no site; choose a dictionary for the "
             "residual stream between blocks, a feed-forward block's units or its output, or all "
             "of a layer's heads"

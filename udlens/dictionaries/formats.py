@@ -115,9 +115,9 @@ class Saved:
 def _settings(config: Config) -> dict[str, Any]:
     architecture, function = config.get("architecture", "standard"), config.get("activation_fn", "")
     if architecture not in ("standard", "gated", "jumprelu", "topk", "groupmax"):
-        raise config.refusal(f"has the architecture {architecture}")
+        raise config.refusal(f"has the architecture {architecture!r}")
     if function not in ("", "relu", "topk"):
-        raise config.refusal(f"has the activation function {function}")
+        raise config.refusal(f"has the activation function {function!r}")
     if config.get("signed", False):
         raise config.refusal("is a signed TopK")
     k, groups = None, 1
@@ -179,7 +179,7 @@ def _check_shapes(config: Config, tensors: dict[str, Tensor]) -> None:
             raise config.refusal(f"has a {key} of shape {list(tensor.shape)} and not {shape}")
 
 
-def _folded(config: Config, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+def _folded(config: Config, tensors: dict[str, Tensor]) -> dict[str, Any]:
     """The weights of an `Autoencoder`. They are changed in place, so that each is held once."""
     _check_shapes(config, tensors)
     encoder, decoder = tensors["W_enc"].T, tensors["W_dec"]

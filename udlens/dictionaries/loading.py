@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from udlens._util.errors import UdlensError, require_positive, require_whole
 from udlens.dictionaries.autoencoder import Autoencoder
-from udlens.dictionaries.configs import Config, UnreadableSite, names_a_module
+from udlens.dictionaries.configs import Config, Unreadable, names_a_module
 from udlens.dictionaries.dictionary import Dictionary
 from udlens.dictionaries.finding import find
 from udlens.dictionaries.objects import config_of, wrap
@@ -113,7 +113,7 @@ def _choose(things: Sequence[Any], layers: list[int] | None, kind: Any) -> list[
 
 
 def _candidates(thing: Any, kind: str | None) -> list[_Candidate]:
-    """Of several, those for places that udlens cannot read are left out."""
+    """Of several, those that udlens does not read are left out."""
     if isinstance(thing, Dictionary):
 
         def rescaled(_: Config, scale: float | None) -> Dictionary:
@@ -133,7 +133,7 @@ def _candidates(thing: Any, kind: str | None) -> list[_Candidate]:
         try:
             one.config.check()
             readable.append(one._replace(site=one.config.site()))
-        except UnreadableSite as refusal:
+        except Unreadable as refusal:
             refusals.append(refusal)
     if not readable:
         raise refusals[0]

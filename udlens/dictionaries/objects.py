@@ -84,7 +84,8 @@ class Borrowed:
     def _handed(self, values: Tensor) -> Tensor | np.ndarray:
         """On the device and in the type of the object's weights."""
         for held in self._held():
-            for weight in held.parameters() if isinstance(held, nn.Module) else [held]:
+            network = isinstance(held, nn.Module)
+            for weight in [*held.parameters(), *held.buffers()] if network else [held]:
                 if isinstance(weight, Tensor) and weight.is_floating_point():
                     return to_device(values, weight.device).to(weight.dtype)
         tensors = any(isinstance(held, Tensor | nn.Module) for held in self._held())
@@ -103,9 +104,10 @@ class Borrowed:
                 for module in network.modules():
                     restore.callback(setattr, module, "training", module.training)
                     module.training = False
-                for weight in (w for w in network.parameters() if w.requires_grad):
-                    restore.callback(weight.requires_grad_, True)
-                    weight.requires_grad_(False)
+                for weight in network.parameters():
+                    if weight.requires_grad and not weight.is_inference():
+                        restore.callback(weight.requires_grad_, True)
+                        weight.requires_grad_(False)
             try:
                 yield
             except torch.OutOfMemoryError:
