@@ -84,7 +84,7 @@ class Features(Level):
             _slopes(fit.dictionary, fit.mean[None], fit.mean[None])
 
     def live(self, scores: np.ndarray) -> int:
-        return len(self.errors) + np.count_nonzero(scores[0].sum(0)[len(self.errors) :])
+        return len(self.errors) + int(np.count_nonzero(scores[0].sum(0)[len(self.errors) :]))
 
     def compare(self, own: Tensor, other: Tensor) -> Tensor:
         return torch.stack([_flat(own), _flat(other)])

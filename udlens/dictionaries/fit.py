@@ -28,10 +28,15 @@ from udlens.text.pieces import Pieces
 log = logging.getLogger(__name__)
 
 _PIECES, _TRIED_ON = 3000, 1000
-LEAST_EXPLAINED = 0.5
+#: As a share of the variance.
+_MOST_ERROR = 0.5
 #: A change counts if it leaves less than this share of the error.
 _CLEARLY = 0.9
 _ROUNDING = 1e-4
+#: Vectors are centred already if their means are this share of what chance would give them.
+_NO_MEAN = 0.01
+#: Beside the true means: decoded ones that count as none, and an error that counts as a success.
+_NONE_DECODED, _WELL_DECODED = 0.4, 0.7
 _LITTLE_RECOVERED = 0.8
 
 
@@ -99,18 +104,40 @@ def _refuse_misfit(
     for cure, changed, other in _changes(dictionary, site, some):
         found = _tried(changed, some[other])
         # Any dictionary explains more if more of its features fire, as they do at a larger scale.
-        as_sparse = found.active <= given.active / _CLEARLY or not given.error < 1 - LEAST_EXPLAINED
-        if as_sparse and found.error < min(_CLEARLY * given.error - _ROUNDING, 1 - LEAST_EXPLAINED):
+        denser = changed.scale > dictionary.scale and _CLEARLY * found.active > given.active
+        if found.error < _CLEARLY * given.error - _ROUNDING and found.error <= _MOST_ERROR:
+            if denser and given.error <= _MOST_ERROR:
+                continue
             better.append((found.error, cure))
     explains = f"{dictionary.name} explains {1 - whole.error:.1%} of the variance at {where}"
     if better:
         error, cure = min(better)
         raise UdlensError(f"{explains}, and with one change {1 - error:.1%}; {cure}")
-    if not whole.error <= 1 - LEAST_EXPLAINED:
+    if not whole.error <= _MOST_ERROR:
         raise UdlensError(
             f"{explains}, and its features say little of a site unless that is "
-            f"{LEAST_EXPLAINED:.0%}; check that it was trained on this model, site and language, "
+            f"{1 - _MOST_ERROR:.0%}; check that it was trained on this model, site and language, "
             "and whether it needs --dictionary_centre or --dictionary_scale"
+        )
+
+
+def _refuse_other_centring(dictionary: Dictionary, vectors: Tensor, where: str) -> None:
+    """A vector's mean is too little of its variance to show in the error, yet it moves features.
+
+    A dictionary that was trained on centred vectors decodes none with a mean. Any other decodes the
+    mean about as well as the rest, even from a centred vector.
+    """
+    decoded = dictionary.decode(dictionary.encode(vectors), vectors)
+    means = vectors.mean(1)
+    own = decoded.mean(1) - means if dictionary.centre else decoded.mean(1)
+    size, given, missed, whole = torch.stack([x.norm() for x in (means, own, means - own, vectors)])
+    if size * vectors.shape[1] < _NO_MEAN * whole:
+        return
+    if missed < _WELL_DECODED * size if dictionary.centre else given < _NONE_DECODED * size:
+        how, cure = ("not ", "false") if dictionary.centre else ("", "true")
+        raise UdlensError(
+            f"{dictionary.name} decodes {where} as if it was {how}trained on vectors less their "
+            f"own mean, as TransformerLens gives them by default; give --dictionary_centre {cure}"
         )
 
 
@@ -160,6 +187,7 @@ def measure_fit(
             f"{own.shape[1]} units ({first_line(error)}); check its model and site"
         ) from None
     _refuse_misfit(dictionary, site, vectors, whole, f"the {site} of {name}, on {text}")
+    _refuse_other_centring(dictionary, slices(own, whole.size)[0], f"the {site} of {name}")
     row: Row = {"dictionary": dictionary.name, "site": site.kind, "layer": site.layer}
     row |= {"features": whole.size, "active": whole.active, "variance_explained": 1 - whole.error}
     row |= loss_columns(model, cuts, dictionary, site, whole.size, own.mean(0))

@@ -31,8 +31,8 @@ def _asked(model: LanguageModel, cuts: Sequence[Pieces]) -> tuple[Texts, Queries
         places = len(model.prefix) + np.arange(len(pieces))
         if model.masked:
             places = np.sort(rng.choice(places, math.ceil(_MASKED * len(places)), replace=False))
-        terms = tuple(zip(places if model.masked else places - 1, ids[places], strict=True))
-        queries.append((number, terms, ()))
+        predicting = (places if model.masked else places - 1).tolist()
+        queries.append((number, tuple(zip(predicting, ids[places].tolist(), strict=True)), ()))
         if model.masked:
             ids[places] = model.transformer.tokenizer.mask_token_id
         texts.append(ids.tolist())

@@ -6,6 +6,7 @@ probe of one label against the rest, and so is its threshold. It is scored on th
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -25,7 +26,7 @@ _RIDGE = 1e-3
 _NO_DIFFERENCE = Estimate(math.nan, math.nan, math.nan)
 
 #: [word, unit].
-Basis = np.ndarray | sparse.csc_array
+Basis: TypeAlias = np.ndarray | sparse.csc_array
 
 
 def _chosen(covariance: np.ndarray, with_label: np.ndarray, most: int) -> list[int]:

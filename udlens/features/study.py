@@ -141,7 +141,7 @@ class FeatureStudy(Study[int, Found]):
             rows = list[Row]()
             for fit, own in zip(self._fits, found, strict=True):
                 count = len(own.units["unit"])
-                names = {"target": [target] * count, "layer": [fit.site.layer] * count}
+                names: Columns = {"target": [target] * count, "layer": [fit.site.layer] * count}
                 rows += rows_of(names | own.units | own.by_target[target] | own.words)
             units += sorted(rows, key=lambda row: -row["excess"] if row["lemmas"] else np.inf)
         return {
