@@ -440,7 +440,7 @@ def dictionary_tables(labels=(*UPOS, "3", HOSTILE[:9], "all")):
     for number, label in enumerate((*labels, None, *labels)):
         text = texts[number % 4]
         row = {"unit": 60000 + number, "pdi": 0.5 / (number + 1), "excess": 0.4 / (number + 1)}
-        row |= {"q_value": 0.001, "label": label, "held_out": 40, "recall": 0.3}
+        row |= {"q_value": 6.634e-175, "label": label, "held_out": 40, "recall": 0.3}
         row |= {"precision": 0.5 + number / 100, "top_words": text}
         tables["top_units"].append(place | row | {"examples": f"a [[{text}]] b | [[c]] {text}"})
     counts = {"units": 5000, "significant": 812, "units_random": 6000, "significant_random": 97}

@@ -36,7 +36,6 @@ ABOUT_FEATURES = (
 _MOST_LABELS = 40
 #: How far apart the lines stand at one k, so that none hides another's bar.
 _SHIFT = 0.05
-_SHARES = (-0.02, 1.02)
 
 
 class OnLemmas(Reading):
@@ -85,7 +84,7 @@ def _curves(name: str, rows: Rows) -> Chart:
         ]
         series.append(series_of(readings, "place", "f1", style))
     x = Axis.counting("Units that the probe reads", [f"{k:.0f}" for k in means])
-    y = Axis(replace(F1, name="F1, as a mean over labels"), limits=_SHARES)
+    y = Axis(replace(F1, name="F1, as a mean over labels"), limits=(-0.02, 1.02))
     whole = whole_layer(rows).get("f1")
     return Chart(name, x, y, series, {"the whole layer": whole} if is_number(whole) else {})
 
@@ -117,8 +116,8 @@ def subject_of(dictionaries: Rows) -> str:
     return f"Sparse features of {dictionaries[0]['model']}, from {names}. " if names else ""
 
 
-def _height(charts: list[Chart]) -> float:
-    return max(3.0, 1.3 + 0.26 * max(len(chart.y.names) for chart in charts))
+def _inches(chart: Chart) -> float:
+    return 1.3 + 0.26 * len(chart.y.names)
 
 
 def controls_figure(controls: Rows, dictionaries: Rows = ()) -> Figure:
@@ -128,7 +127,8 @@ def controls_figure(controls: Rows, dictionaries: Rows = ()) -> Figure:
     """
     charts = [c for name, own in by_place(controls).items() for c in controls_charts(name, own)]
     caption = subject_of(dictionaries) + ABOUT_CONTROLS
-    return plot_wrapped(charts, 2, size=(5.0, _height(charts)), bands=False, caption=caption)
+    size = 5.0, max(3.0, *map(_inches, charts))
+    return plot_wrapped(charts, 2, size=size, bands=False, caption=caption)
 
 
 def best_by_label(rows: Rows) -> tuple[dict[str, Row], str]:
@@ -147,8 +147,9 @@ def features_chart(name: str, rows: Rows) -> Chart:
         }
         for key, colour in (("precision", BLUE), ("recall", PINK))
     }
-    x = Axis(share("Precision and recall", ""), limits=_SHARES)
-    return dots_chart(name + cut, x, "share", readings)
+    x = Axis(share("Precision and recall", ""), limits=(0, 1))
+    chart = dots_chart(name + cut, x, "share", readings)
+    return replace(chart, series=[replace(s, mark="bars") for s in chart.series], bar_width=0.35)
 
 
 def features_figure(top_units: Rows, dictionaries: Rows = ()) -> Figure | None:
@@ -161,7 +162,7 @@ def features_figure(top_units: Rows, dictionaries: Rows = ()) -> Figure | None:
     if not (charts := [chart for chart in charts if chart.series]):
         return None
     caption = f"{subject_of(dictionaries)}{ABOUT_FEATURES} Its top words stand beside it."
-    return plot_with_words(charts, _height(charts), caption)
+    return plot_with_words(charts, [*map(_inches, charts)], caption)
 
 
 def control_lines(rows: Rows) -> list[Row]:

@@ -46,10 +46,12 @@ _SERVING = {
 }
 _KINDS = {"feature": Style("a feature's score", SKY), "error": Style("the error's score", RED)}
 ABOUT_FEATURES = (
-    "L6 F10 would be feature 10 of the dictionary at layer 6. A score estimates how far the margin "
-    "falls when that node is patched, and the exact effect measures it. The dictionary's error is "
-    "a node too, and is shown whatever its rank."
+    "L6 F10 would be feature 10 of the dictionary at layer 6. After it stand the role with most of "
+    "its score, and any label that it marks. A score estimates how far the margin falls when that "
+    "node is patched, and the exact effect measures it. The dictionary's error is a node too, and "
+    "is shown whatever its rank."
 )
+WITH_ERRORS = "A set of features counts its error nodes."
 _ACROSS = 3
 
 
@@ -115,6 +117,7 @@ def faithfulness_figure(rows: Rows, dictionaries: Rows = ()) -> Figure:
         for chart in faithfulness_charts(name, own, fits.get(name, []))
     ]
     caption = _errors_said([row for row in rows if row["level"] == "features"], dictionaries)
+    caption = caption and f"{subject_of(dictionaries)}{WITH_ERRORS} {caption}"
     columns = max(len({row["level"] for row in rows}), min(2, len(charts)))
     return plot_wrapped(charts, columns, caption=caption)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -80,12 +81,13 @@ def top_units_figure(rows: Rows) -> Figure:
     """
     targets = grouped(rows, lambda row: row["target"])
     charts = [_units_chart(target, own) for target, own in targets.items()]
-    return plot_with_words(charts, 3.6)
+    return plot_with_words(charts, [3.6] * len(charts))
 
 
-def plot_with_words(charts: list[Chart], height: float, caption: str = "") -> Figure:
+def plot_with_words(charts: list[Chart], heights: list[float], caption: str = "") -> Figure:
     """One chart under another, with the label of each row's points written beside it."""
-    figure = plot(charts, 1, (9.5, height), caption=caption)
+    figure = plot(charts, 1, (9.5, fmean(heights)), caption=caption)
+    figure.axes[0].get_gridspec().set_height_ratios(heights)  # type: ignore[union-attr]
     figure.set_layout_engine(ConstrainedLayoutEngine(rect=(0, 0, _BARS_WIDTH, 1)))
     for axis, chart in zip(figure.axes, charts, strict=True):
         axis.tick_params(labelsize=8)

@@ -7,6 +7,7 @@ from udlens._util.tables import Row, Rows
 from udlens.figures.circuit import circuit_figure
 from udlens.figures.faithfulness import (
     ABOUT_FEATURES,
+    WITH_ERRORS,
     by_circuit,
     error_said,
     estimates_charts,
@@ -74,6 +75,8 @@ def circuits_section(runs: Sequence[Run], _: Detail) -> Section:
 
 def _blocks(subject: str, name: str, own: Mapping[str, Rows]) -> list[Block]:
     """Each names its model and its data, so that its file can be understood alone."""
+    if own["dictionary"]:
+        subject += f" with {listed(row['dictionary'] for row in own['dictionary'])}"
     of = f"{subject}, {name}"
     pairs = max((row["pairs"] for row in own["faithfulness"]), default=0)
     faithfulness = (
@@ -93,7 +96,7 @@ def _blocks(subject: str, name: str, own: Mapping[str, Rows]) -> list[Block]:
     )
     error = error_said(own["dictionary"])
     if any(row["level"] == "features" for row in own["faithfulness"]):
-        faithfulness += f" A set of features counts its error nodes. {error}"
+        faithfulness += f" {WITH_ERRORS} {error}"
     top = top_features_chart(name, own["top_features"])
     curves = faithfulness_charts(name, own["faithfulness"], own["dictionary"])
     estimated = estimates_charts(name, own["circuit"], own["top_features"])
@@ -130,7 +133,7 @@ def _finding(model: str, name: str, rows: Rows, layers: object = None) -> list[s
     """Of the first level, which is that of nodes if the run has it."""
     if not rows:
         return []
-    level = rows[0]["level"]
+    level: str = rows[0]["level"]
     row = next((row for row in rows if row["chosen"] and row["level"] == level), {})
     parts = _PARTS.get(level, level)
     if isinstance(layers, list):

@@ -70,8 +70,9 @@ _MARKING: Columns = {
 _SCORES: Columns = {"f1": Column.named(F1), "difference": Column.named(LEAD)}
 _WORDS: Columns = {
     "name": Column("Feature", width=4),
-    "top_words": Column("Top words", width=9),
-    "examples": Column("In their sentences", width=17),
+    "precision": _MARKING["precision"],
+    "top_words": Column("Top words", width=7),
+    "examples": Column("In their sentences", width=14),
 }
 
 
@@ -204,7 +205,10 @@ def _features(of: str, top: Rows) -> list[Table]:
     best, cut = figures.best_by_label(top)
     rows = [row | {"name": f"{label} {row['unit']:.0f}"} for label, row in best.items()]
     marking = row_cells(rows, _MARKING)
-    about = "The words on which each label's best feature is strongest. [[ ]] marks where it fires."
+    about = (
+        "The words on which each label's best feature is strongest, marked [[so]] in their "
+        "sentences. With a low precision, it fires mostly on words of other labels."
+    )
     return [
         *Table.of(
             f"Best features{cut}: {of}", marking, figures.ABOUT_FEATURES, folded=True

@@ -22,7 +22,7 @@ DICTIONARY = Entry(
     target="upos",
     measures={
         "variance_explained": share(
-            "Variance explained", "How much of its site's variance a dictionary rebuilds."
+            "Variance explained", "How much a dictionary rebuilds, at the layer in brackets."
         ),
         "active": Measure("Active features", "", "The mean number that fire on a piece.", 1),
         "loss_recovered": share(
@@ -37,7 +37,7 @@ DICTIONARY = Entry(
             f"f1_{basis}": share(
                 f"F1 of one {unit}",
                 f"Of a probe for one label on its best {unit}, on held-out lemmas. It is the mean "
-                "over the labels.",
+                "over the labels, for the target and layer in brackets.",
             )
             for basis, unit in _UNITS.items()
         },
