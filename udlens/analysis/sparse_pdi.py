@@ -26,8 +26,9 @@ class Tested(NamedTuple):
     #: Its mean under shuffled labels.
     null: np.ndarray
     p_value: np.ndarray
-    #: The label that it fires on most beyond chance.
+    #: The label that it fires on furthest beyond chance, and a bound on the chance that any is.
     label: np.ndarray
+    label_p: np.ndarray
 
 
 def _ends(fired: np.ndarray) -> np.ndarray:
@@ -116,6 +117,6 @@ def sparse_pdi(
         fewest, most = (own.searchsorted(scores[units] + side * _ROUNDING) for side in (-1, 1))
         beaten[units] = rng.integers(fewest, most, endpoint=True)
     p_values = (1 + shuffles - beaten) / (1 + shuffles)
-    bounds = (_BINS * len(counts.totals) * np.exp(-evidence)).clip(min=_SMALLEST_P)
+    bounds = (_BINS * len(counts.totals) * np.exp(-evidence)).clip(_SMALLEST_P, 1)
     p_values = np.where(beaten == shuffles, np.minimum(p_values, bounds), p_values)
-    return Tested(scores, null.mean(1)[of_unit], p_values, best)
+    return Tested(scores, null.mean(1)[of_unit], p_values, best, bounds)

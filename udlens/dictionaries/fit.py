@@ -28,11 +28,10 @@ from udlens.text.pieces import Pieces
 log = logging.getLogger(__name__)
 
 _PIECES, _TRIED_ON = 3000, 1000
-#: As a share of the variance.
-_MOST_ERROR = 0.5
+#: As shares of the variance: the most error that is allowed, and one that no change need mend.
+_MOST_ERROR, _SLIGHT = 0.5, 0.1
 #: A change counts if it leaves less than this share of the error.
 _CLEARLY = 0.9
-_ROUNDING = 1e-4
 #: Vectors are centred already if their means are this share of what chance would give them.
 _NO_MEAN = 0.01
 #: Beside the true means: decoded ones that count as none, and an error that counts as a success.
@@ -101,13 +100,12 @@ def _refuse_misfit(
 ) -> None:
     some = {key: own[:_TRIED_ON] for key, own in vectors.items()}
     given, better = _tried(dictionary, some[site]), []
-    for cure, changed, other in _changes(dictionary, site, some):
+    passes = given.error <= _MOST_ERROR
+    for cure, changed, other in _changes(dictionary, site, some) if given.error > _SLIGHT else ():
         found = _tried(changed, some[other])
         # Any dictionary explains more if more of its features fire, as they do at a larger scale.
         denser = changed.scale > dictionary.scale and _CLEARLY * found.active > given.active
-        if found.error < _CLEARLY * given.error - _ROUNDING and found.error <= _MOST_ERROR:
-            if denser and given.error <= _MOST_ERROR:
-                continue
+        if found.error < min(_CLEARLY * given.error, _MOST_ERROR) and not (passes and denser):
             better.append((found.error, cure))
     explains = f"{dictionary.name} explains {1 - whole.error:.1%} of the variance at {where}"
     if better:

@@ -28,6 +28,7 @@ from udlens.probing.units import UnitSettings
 from udlens.runtime.kernels import fast_kernels
 from udlens.runtime.language_model import LanguageModel
 from udlens.runtime.windows import Windows
+from udlens.stats.significance import ALPHA
 from udlens.text.spacing import SpacedWords, remembering
 from udlens.treebank.sentence import Sentence
 
@@ -126,9 +127,9 @@ class FeatureStudy(Study[int, Found]):
         random = tested(read.random[rows[sample.words[ranking]]], sample.labels[ranking], *shuffles)
         counts = {
             "units": int(np.count_nonzero(own["lemmas"])),
-            "significant": sum(isinstance(label, str) for label in own["label"]),
+            "significant": int((np.array(own["q_value"]) <= ALPHA).sum()),
             "units_random": int(np.count_nonzero(random["lemmas"])),
-            "significant_random": int((random["label"] >= 0).sum()),
+            "significant_random": int((random["q_value"] <= ALPHA).sum()),
             "lemmas": len(ranking),
         }
         found.counts.append(names | counts)
@@ -199,8 +200,9 @@ def _samples(
 
 
 def _top(units: Rows) -> list[Row]:
-    """The best of each label, which for a rare one are far down among all."""
+    """Those that mark each label most surely, which for a rare one are far down among all."""
     marked = [row for row in units if isinstance(row["label"], str)]
+    marked.sort(key=lambda row: (row["target"], row["label_p"]))
     by_label = grouped(marked, lambda row: (row["target"], row["layer"], row["label"]))
     kept = {id(row) for rows in by_label.values() for row in rows[:_TOP_OF_A_LABEL]}
     return [row for row in marked if id(row) in kept]

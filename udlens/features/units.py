@@ -31,18 +31,21 @@ def rows_of(columns: Columns) -> list[Row]:
 def tested(
     values: sparse.csr_array, labels: np.ndarray, shuffles: int, seed: int
 ) -> dict[str, np.ndarray]:
-    """From [ranking lemma, feature]. One that fires on none has no figures, and the label -1."""
+    """From [ranking lemma, feature]. One that fires on none has no figures.
+
+    The label is -1 unless the feature beats chance, and so does that label alone.
+    """
     from scipy.stats import false_discovery_control
 
     by_feature = values.tocsc()
     lemmas = np.diff(by_feature.indptr)
-    figures, marked = np.full((4, len(lemmas)), math.nan), np.full(len(lemmas), -1)
+    figures, marked = np.full((5, len(lemmas)), math.nan), np.full(len(lemmas), -1)
     if len(fire := np.flatnonzero(lemmas)):
         found = sparse_pdi(by_feature[:, fire], labels, shuffles, np.random.default_rng(seed))
         q_values = false_discovery_control(found.p_value)
-        figures[:, fire] = found.pdi, found.pdi - found.null, found.p_value, q_values
-        marked[fire] = np.where(q_values <= ALPHA, found.label, -1)
-    named = dict(zip(("pdi", "excess", "p_value", "q_value"), figures, strict=True))
+        figures[:, fire] = found.pdi, found.pdi - found.null, found.p_value, q_values, found.label_p
+        marked[fire] = np.where(np.maximum(q_values, found.label_p) <= ALPHA, found.label, -1)
+    named = dict(zip(("pdi", "excess", "p_value", "q_value", "label_p"), figures, strict=True))
     return {"lemmas": lemmas, **named, "label": marked}
 
 

@@ -1,0 +1,108 @@
+"""Circuits whose nodes are a dictionary's features and its error."""
+
+import agreeing
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from architectures import WIDTH, tiny_model
+from helpers import refusal, summary, udlens, write_conllu
+from planted_features import Linear, signs
+from test_circuits import written
+from test_features import shrinking
+from test_language_models import with_mask
+
+from udlens.lens import CircuitSettings, circuit
+
+SMALL = CircuitSettings(["nsubj_Number"], max_pairs=40, exact=4)
+PLURAL, SINGULAR = agreeing.NUMBER, agreeing.WIDTH + agreeing.NUMBER
+
+
+def keeping(share):
+    """It decodes only that share of Number."""
+    plain = signs(agreeing.WIDTH)
+    plain.decoder[:, agreeing.NUMBER] *= share
+    return Linear(plain.encoder, plain.decoder)
+
+
+def planted(dictionary):
+    model, tokenizer = agreeing.planted()
+    options = {"tokenizer": tokenizer, "layers": [1], "settings": SMALL}
+    return circuit(model, agreeing.treebank(), dictionary=dictionary, **options)
+
+
+def test_the_planted_features_are_the_circuit():
+    found = planted(keeping(1))
+    members = found.nodes[(found.nodes.in_circuit == 1) & (found.nodes.role == "all")]
+    assert {*members["index"]} == {PLURAL, SINGULAR}
+    assert {*found.faithfulness.level} == {"features"}
+    assert found.dictionary.error_share[0] == pytest.approx(0, abs=1e-4)
+    top = found.top_features.set_index(["kind", "index"])
+    assert ("error", 0) in top.index
+    assert {word[-1] for word in top.top_words["feature", PLURAL].split()} <= {"i", "e"}
+    assert top.role["feature", PLURAL] == "controller"
+    assert 0 not in found.nodes[found.nodes.kind == "feature"]["index"].tolist()  # a constant
+
+
+def test_what_the_features_leave_out_is_the_error_s_share():
+    found = planted(keeping(0.6))
+    assert found.dictionary.error_share[0] == pytest.approx(0.4, abs=0.01)
+    chosen = found.faithfulness[found.faithfulness.chosen == 1].iloc[0]
+    assert (chosen["size"], chosen.errors) == (3, 1)
+    assert chosen.faithfulness == pytest.approx(1, abs=0.01)
+    assert chosen.features_alone == pytest.approx(0.6, abs=0.01)
+
+
+def test_effects_at_two_layers_are_those_of_plain_transformers():
+    model, tokenizer = tiny_model("llama", "AutoModelForCausalLM"), with_mask()
+    own, settings = shrinking(WIDTH), CircuitSettings(max_pairs=12, exact=2, steps=1)
+    options = {"tokenizer": tokenizer, "settings": settings, "layers": [1, 2]}
+    found = circuit(model, written(after=""), dictionary=[own, own], **options)
+    given = {pair["good"]: pair["sentence_counterfactual"] for pair in written(after="")}
+    choosing = found.pairs[found.pairs.part == "choose"].sentence_good
+    good, bad = tokenizer.convert_tokens_to_ids(["o", "i"])
+
+    def margin(text, layer, edit):
+        ids = torch.tensor([tokenizer(text).input_ids[:-2]])
+        with model.model.layers[layer - 1].register_forward_hook(lambda *io: edit(io[2])):
+            logits = model(ids).logits[0, -1]
+        return logits[good] - logits[bad]
+
+    def effects(text, node):
+        seen = []
+        margin(given[text], node.layer, seen.append)
+
+        def move(vectors):
+            """Where the node's value in the counterfactual takes them."""
+            gap = own.encode(seen[0]) - own.encode(vectors)
+            if node.kind == "error":
+                return (seen[0] - vectors - gap @ own.decoder).detach()
+            return (gap[..., [node["index"]]] * own.decoder[node["index"]]).detach()
+
+        step = torch.zeros((), requires_grad=True)
+        plain = margin(text, node.layer, lambda x: x + step * move(x))
+        exact = plain - margin(text, node.layer, lambda x: x + move(x))
+        return exact.item(), -torch.autograd.grad(plain, step)[0].item()
+
+    measured = found.nodes[found.nodes.exact.notna() & (found.nodes.role == "all")]
+    assert sorted(measured.kind) == ["error", "error", "feature", "feature"]
+    for _, node in measured.iterrows():
+        expected = np.mean([effects(text, node) for text in choosing], axis=0)
+        np.testing.assert_allclose([node.exact, node.score], expected, atol=2e-6)
+    curve = found.faithfulness.iloc[-1]
+    assert curve.margin_empty == pytest.approx(curve.margin_counterfactual, abs=1e-5)
+
+
+def test_the_command_shows_the_error_s_share_beside_other_levels(tmp_path, capsys):
+    for part in agreeing.planted():
+        part.save_pretrained(tmp_path / "model")
+    for split in ("train", "dev"):
+        write_conllu(tmp_path / f"bank/x-{split}.conllu", getattr(agreeing.treebank(), split))
+    folder, run = keeping(0.6).save(tmp_path / "sae", "blocks.0.hook_resid_post"), tmp_path / "run"
+    command = ["circuit", tmp_path / "model", "--treebank", tmp_path / "bank", "--run_dir", run]
+    command += ["--phenomena", "nsubj_Number", "--max_pairs=24", "--model.exact=2"]
+    assert "go together" in refusal(capsys, *command, "--levels", "features")
+    udlens(*command, "--dictionary", folder, "--levels", "nodes", "features")
+    assert summary(run)["circuit/error_share/nsubj_Number"] == pytest.approx(0.4, abs=0.01)
+    kinds = {*pd.read_csv(run / "tables/nodes.csv").kind}
+    assert kinds == {"head", "mlp", "feature", "error"}
