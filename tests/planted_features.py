@@ -94,3 +94,8 @@ def signs(width=WIDTH, more=0):
     extra /= 0.3 * extra.norm(dim=1, keepdim=True)
     bias = torch.cat([torch.zeros(2 * width), -torch.linspace(0, 3, more)])
     return Linear(torch.cat([both, extra]).T, torch.cat([both, 0 * extra]), bias)
+
+
+def centred():
+    plain = signs()
+    return Linear(plain.encoder, plain.decoder - plain.decoder.mean(1, keepdim=True))
