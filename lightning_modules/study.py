@@ -17,6 +17,7 @@ from udlens._util.tables import Tables
 from udlens._util.version import __version__
 from udlens.channel.settings import ChannelSettings
 from udlens.circuits.settings import CircuitSettings
+from udlens.dictionaries.options import DictionaryOptions
 from udlens.features.study import FeatureSettings
 from udlens.jobs import Inputs, Study
 from udlens.runtime.old_reading import reading_of
@@ -44,7 +45,8 @@ class StudyModule(TaskModule):
         super().__init__()
         self.task, self.entry, self.settings = task, STUDIES[task], settings
         if settings:
-            self.save_hyperparameters(asdict(settings))
+            named = settings.named() if isinstance(settings, DictionaryOptions) else settings
+            self.save_hyperparameters(asdict(named))
         #: What the latest validation found, by the name of each table.
         self.tables: Tables = {}
         #: The checkpoint of a stopped run that this one goes on with.

@@ -19,7 +19,9 @@ from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 from udlens._util.errors import UdlensError
+from udlens.dictionaries.dictionary import Entries
 from udlens.dictionaries.loading import dictionaries_for, load_dictionary
+from udlens.dictionaries.options import recorded
 from udlens.runtime.sites import Site
 
 SAVED = Path(__file__).parent / "dictionaries"
@@ -41,6 +43,8 @@ def assert_agrees(dictionary, name):
     assert torch.equal(features != 0, EXPECTED[f"{name}.features"] != 0)
     decoded = dictionary.decode(features, VECTORS)
     assert_close(decoded, EXPECTED[f"{name}.decoded"], rtol=1e-5, atol=1e-4)
+    entries = Entries(*features.nonzero().T.contiguous(), features[features != 0], features.shape)
+    assert_close(dictionary.decode(entries, VECTORS), decoded, rtol=1e-5, atol=1e-4)
 
 
 @pytest.fixture
@@ -219,19 +223,23 @@ def test_centring_and_scale_come_from_the_config_or_the_caller(copy):
         load_dictionary(unscaled, scale=0)
 
 
-def test_the_version_follows_weights_and_settings_and_not_the_place(copy):
+def test_the_record_follows_weights_and_settings_and_not_the_place(copy):
+    def version(dictionary):
+        return recorded([dictionary])["dictionary"].partition("@")[2]
+
     plain = load_dictionary(SAVED / "topk")
-    assert load_dictionary(copy("topk", k=5.0) / "cfg.json").version == plain.version
+    assert version(load_dictionary(copy("topk", k=5.0) / "cfg.json")) == version(plain)
     scaled = load_dictionary(plain, scale=2)
     assert several(scaled)[0] == scaled
-    assert scaled.version == load_dictionary(SAVED / "topk", scale=2).version
+    assert version(scaled) == version(load_dictionary(SAVED / "topk", scale=2))
     others = [
         copy("topk", "k", k=4),
         copy("topk", "rescaled", rescale_acts_by_decoder_norm=True),
         copy("topk", "weights", tensors={"b_dec": torch.zeros(4)}),
+        copy("topk", "site", hook_name="blocks.0.hook_resid_post"),
     ]
     every = [plain, scaled, load_dictionary(plain, centre=True), *map(load_dictionary, others)]
-    assert len({one.version for one in every}) == len(every)
+    assert len({*map(version, every)}) == len(every)
 
 
 def test_layers_and_site_choose_in_a_folder_before_any_weights_are_read(copy, tmp_path):
@@ -253,6 +261,7 @@ def test_layers_and_site_choose_in_a_folder_before_any_weights_are_read(copy, tm
         ((run / "layers.2", None, "head"), "no dictionary for the head site"),
         (([run / "layers.2", run / "layers.2.mlp"],), "are at one layer"),
         ((run, None, "attention"), "no site 'attention'"),
+        ((run, [3, 11], "residual", None, 0.5), "each layer has its own"),
         ((run, [1.5]), "whole number"),
         ((run / "layers.7",), "there is no dictionary at"),
         (([],), "empty"),
@@ -363,8 +372,7 @@ def test_an_object_runs_as_it_is_and_is_left_so():
     for _ in range(2):
         decoded = dictionary.decode(features.requires_grad_(), VECTORS)
         assert_close(decoded, features @ weight.T * VECTORS.norm(dim=1, keepdim=True))
-    decoded.sum().backward()
-    assert features.grad.any()
+    assert torch.autograd.grad(decoded.sum(), features)[0].any()
     assert (own.dropout.training, own.weight.requires_grad, own.weight.grad) == (True, True, None)
 
 
@@ -384,15 +392,13 @@ def test_objects_take_the_layers_that_are_left_in_turn():
     assert several({"layers.6": second})[0].site == ("residual", 7)
 
 
-def test_an_object_of_numpy_encodes_and_is_refused_a_gradient():
+def test_an_object_of_numpy_encodes_and_decodes():
     weight = np.arange(24.0).reshape(4, 6)
     own = SimpleNamespace(weight=weight, encode=lambda v: v.dot(weight), decode=lambda f: f[:, :4])
     dictionary = load_dictionary(own)
     features = dictionary.encode(VECTORS)
     assert_close(features, VECTORS @ torch.tensor(weight).float())
     assert_close(dictionary.decode(features, VECTORS), features[:, :4])
-    with pytest.raises(UdlensError, match="no gradient"):
-        dictionary.decode(features.requires_grad_(), VECTORS)
 
 
 @pytest.mark.parametrize(

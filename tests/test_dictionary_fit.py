@@ -38,7 +38,7 @@ def scaled():
     "dictionary, options, said",
     [
         (centred(), {}, "give --dictionary_centre true"),
-        (scaled(), {}, "give the --dictionary_scale"),
+        (scaled(), {}, "may be near --dictionary_scale"),
         (signs(WIDTH), {}, "encode"),
         (Linear(signs().encoder[:, :3], signs().decoder[:3]), {}, "unless that is 50%"),
         (signs(), {"layers": [3]}, "lacks"),
@@ -58,12 +58,84 @@ def test_the_centring_or_scale_that_it_needs_makes_it_fit():
 
 def test_a_dictionary_of_the_next_layer_is_told():
     model, tokenizer = planted.model()
-    table = model.model.embed_tokens.weight[2:].detach()
-    axes = torch.linalg.svd(table - table.mean(0), full_matrices=False).Vh[:18]
-    both = torch.cat([axes, -axes])
-    dictionary = Linear(both.T, both, -table.mean(0) @ both.T, table.mean(0))
-    with pytest.raises(UdlensError, match="may be of layer 0"):
+    dictionary = components(model.model.embed_tokens.weight.data[2:], 18)
+    with pytest.raises(UdlensError, match="may be for the residual site at layer 0"):
         probe(model, planted.treebank(), dictionary=dictionary, tokenizer=tokenizer, layers=[1])
+
+
+def components(vectors, count):
+    """The first principal components, each as two features."""
+    mean = vectors.mean(0)
+    axes = torch.linalg.svd(vectors - mean, full_matrices=False).Vh[:count]
+    both = torch.cat([axes, -axes])
+    return Linear(both.T, both, -mean @ both.T, mean)
+
+
+def fit_of(model, dictionary, layer=0, words=None, **given):
+    _, opened = open_language_model(LoadingSpec(), model, planted.model()[1])
+    with opened.running("cpu"):
+        words = words or [sentence.forms for sentence in planted.treebank().train[:80]]
+        cuts = [*map(Pieces.of, opened.transformer.alignments(words))]
+        own = load_dictionary(dictionary, layer=layer, **given)
+        return measure_fit(own, opened.windows, opened, cuts, "a text").row
+
+
+def test_a_few_vast_vectors_neither_hide_a_misfit_nor_make_one():
+    model, _ = planted.model()
+    table = model.model.embed_tokens.weight.data
+    usual = components(table[2:].clone(), 18)
+    table[2::40, -1] = 500
+    assert 0.7 < fit_of(model, usual)["variance_explained"] < 0.95
+    with pytest.raises(UdlensError, match="unless that is 50%"):
+        fit_of(model, components(table[2:], 1))
+
+
+def shifting(*shifts):
+    """A model whose blocks each add one constant to the last unit."""
+    model, _ = planted.model()
+    for block, shift in zip(model.model.layers, shifts, strict=True):
+        block.self_attn.o_proj.weight.data.zero_()
+        block.mlp.down_proj = torch.nn.Linear(8, planted.WIDTH)
+        block.mlp.down_proj.weight.data.zero_()
+        block.mlp.down_proj.bias.data = shift * torch.eye(planted.WIDTH)[-1]
+    return model, model.model.embed_tokens.weight.data
+
+
+def test_a_distant_layer_is_told_though_the_next_is_no_better_and_little_is_missed():
+    model, table = shifting(0.35, 0)
+    table[2:, -1] = 0
+    dictionary = components(table[2:], planted.WIDTH - 2)
+    assert fit_of(model, dictionary)["variance_explained"] > 0.99
+    with pytest.raises(UdlensError, match=r"explains 9.*residual site at layer 0"):
+        fit_of(model, dictionary, 2)
+
+
+def test_a_simpler_layer_beside_its_own_does_not_count_against_a_dictionary():
+    model, table = shifting(0, 0)
+    dictionary = components(table[2:], 14)
+    kept = dictionary.decoder[:14].T @ dictionary.decoder[:14]
+    model.model.layers[0].register_forward_hook(lambda *io: (io[2] + io[2] @ kept) / 2)
+    assert fit_of(model, dictionary)["variance_explained"] < 0.85
+
+
+def test_a_larger_scale_is_told_though_more_features_then_fire():
+    model, table = shifting(0, 0)
+    table[2:] += 0.2
+    trained, dictionary = 1.25 * table[2:], Linear(signs().encoder, signs().decoder, -0.2)
+    dictionary.offset = (trained - dictionary.decode(dictionary.encode(trained))).mean(0)
+    assert fit_of(model, dictionary, scale=1.25)["variance_explained"] > 0.8
+    with pytest.raises(UdlensError, match=r"near --dictionary_scale.*load_dictionary"):
+        fit_of(model, dictionary, scale=0.6)
+
+
+def test_explaining_the_variance_and_not_what_the_model_uses_is_no_fit():
+    model, table = shifting(0, 0)
+    table[2:, 0] = 3 * torch.randn(len(table) - 2)
+    model.model.norm.weight.data[0] = 0
+    model.lm_head.weight.data = 2 * table.index_fill(0, torch.tensor([0]), 0)
+    texts = [[form] * 8 for form in [*planted.FORMS][::20]]
+    with pytest.raises(UdlensError, match="keeps only"):
+        fit_of(model, components(table[2:], 1), words=texts)
 
 
 def shrinking(width):

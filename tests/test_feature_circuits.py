@@ -1,5 +1,7 @@
 """Circuits whose nodes are a dictionary's features and its error."""
 
+from dataclasses import replace
+
 import agreeing
 import numpy as np
 import pandas as pd
@@ -9,9 +11,12 @@ from architectures import WIDTH, tiny_model
 from helpers import refusal, summary, udlens, write_conllu
 from planted_features import Linear, signs
 from test_circuits import written
-from test_features import shrinking
+from test_dictionary_fit import shrinking
 from test_language_models import with_mask
 
+from udlens import UdlensError
+from udlens.circuits.features import error_text
+from udlens.figures.faithfulness import largest_error
 from udlens.lens import CircuitSettings, circuit
 
 SMALL = CircuitSettings(["nsubj_Number"], max_pairs=40, exact=4)
@@ -51,6 +56,56 @@ def test_what_the_features_leave_out_is_the_error_s_share():
     assert (chosen["size"], chosen.errors) == (3, 1)
     assert chosen.faithfulness == pytest.approx(1, abs=0.01)
     assert chosen.features_alone == pytest.approx(0.6, abs=0.01)
+
+
+@pytest.mark.parametrize("site, layer", [("residual", 0), ("residual", 2), ("head", 1), ("mlp", 2)])
+def test_saved_features_that_normalise_are_patched_as_their_object_s(site, layer, tmp_path):
+    """Files are decoded entry by entry, and an object densely."""
+    model, folder = tiny_model("bert", "AutoModelForMaskedLM"), signs(WIDTH).save(tmp_path, "")
+    config = folder / "cfg.json"
+    config.write_text(config.read_text().replace('"none"', '"layer_norm"'))
+
+    class Normalising:
+        def encode(self, vectors):
+            self.spread, self.mean = torch.std_mean(vectors, -1, keepdim=True)
+            return signs(WIDTH).encode((vectors - self.mean) / (self.spread + 1e-5))
+
+        def decode(self, features):
+            return signs(WIDTH).decode(features) * self.spread + self.mean
+
+    settings = CircuitSettings(max_pairs=12, exact=2, steps=2, dictionary_site=site)
+    options = {"tokenizer": with_mask(), "settings": settings, "layers": [layer]}
+    first, second = (
+        circuit(model, written(), dictionary=own, **options) for own in (folder, Normalising())
+    )
+    columns = ["score", "score_plain", "exact"]
+    np.testing.assert_allclose(first.nodes[columns][:40], second.nodes[columns][:40], atol=1e-6)
+    if site == "residual":
+        curve = first.faithfulness.iloc[-1]
+        assert curve.margin_empty == pytest.approx(curve.margin_counterfactual, abs=1e-5)
+
+
+def test_a_decode_with_no_gradient_is_refused():
+    own = keeping(1)
+    own.decoder.requires_grad_()
+    own.decode = lambda features: features.detach() @ own.decoder
+    with pytest.raises(UdlensError, match="no gradient passes"):
+        planted(own)
+
+
+def test_features_that_never_change_are_not_measured():
+    model, tokenizer = agreeing.planted()
+    options = {"tokenizer": tokenizer, "layers": [1], "settings": replace(SMALL, exact=1000)}
+    found = circuit(model, agreeing.treebank(), dictionary=keeping(1), **options)
+    assert found.estimates.measured[0] == (found.nodes.role == "all").sum() < 2 * agreeing.WIDTH
+
+
+def test_the_error_s_share_is_said_where_the_effect_is_not_clear():
+    row = {"dictionary": "d", "layer": 2, "error_share": -0.5, "error_share_low": np.nan}
+    assert "carries -50% of the effect at layer 2, but" in error_text(row)
+    assert "no effect" in error_text(row | {"error_share": np.nan})
+    rows = [{"error_share": share, "error_share_low": -1} for share in (0.1, -0.6)]
+    assert largest_error(rows) is rows[1]
 
 
 def test_effects_at_two_layers_are_those_of_plain_transformers():
@@ -104,5 +159,6 @@ def test_the_command_shows_the_error_s_share_beside_other_levels(tmp_path, capsy
     assert "go together" in refusal(capsys, *command, "--levels", "features")
     udlens(*command, "--dictionary", folder, "--levels", "nodes", "features")
     assert summary(run)["circuit/error_share/nsubj_Number"] == pytest.approx(0.4, abs=0.01)
+    assert "the error of sae carries 40% of the effect at layer 1" in "".join(capsys.readouterr())
     kinds = {*pd.read_csv(run / "tables/nodes.csv").kind}
     assert kinds == {"head", "mlp", "feature", "error"}

@@ -137,7 +137,7 @@ def test_a_notebooks_results_draw_what_they_have():
 
     probed = LensResult(**frames(made_up.dictionary_tables()))
     assert probed.plot().axes[1].get_title() == "upos at layer 4, by label"
-    assert "the best by PDI" in probed.plot_units().get_suptitle()
+    assert "for a label, the surest" in probed.plot_units().get_suptitle()
     for draw in (LensResult.plot, LensResult.plot_units):
         with pytest.raises(UdlensError, match="nothing to draw"):
             draw(LensResult(dictionary=probed.dictionary))

@@ -27,6 +27,8 @@ def exact_effects(
     `scores` is [estimate, role, node]. The margins are [sentence or counterfactual, pair].
     """
     order = np.argsort(-np.abs(scores.sum(1)).max(0), kind="stable")
+    if patcher.among is not None:  # the rest would agree with their estimates by being 0
+        order = order[np.isin(order, patcher.among)]
     # Of each kind, or a deep model's feed-forward blocks would leave no place for its heads.
     kinds = patcher.level.labels.get("kind", np.zeros_like(order))[order]
     top = np.concatenate([order[kinds == kind][:count] for kind in np.unique(kinds)]).tolist()

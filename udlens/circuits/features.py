@@ -20,7 +20,7 @@ from udlens._util.transfers import to_device
 from udlens.circuits.levels import Activations, Backward, Forward, Level, Patched
 from udlens.circuits.patching import NOTHING, Patch, Patcher
 from udlens.circuits.planning import Experiment
-from udlens.dictionaries.dictionary import Dictionary
+from udlens.dictionaries.dictionary import Dictionary, Entries, slices
 from udlens.dictionaries.fit import Fit, measure_fit
 from udlens.runtime.language_model import LanguageModel
 from udlens.runtime.sites import Site
@@ -32,34 +32,48 @@ from udlens.treebank.sentence import Sentence
 from udlens.usage.omissions import title_of
 
 
-class _Side(NamedTuple):
-    """The sentence's or the counterfactual's, by piece."""
+class _Codes(NamedTuple):
+    """A batch's features, wherever they fire in the sentence or in its counterfactual."""
 
-    features: Tensor
-    error: Tensor
+    own: Entries
+    #: The counterfactual's values for the same cells.
+    other: Tensor
+    #: [piece, unit]. Both are decoded with the sentence's norm and mean, so a change of those is
+    #: the error's.
+    own_error: Tensor
+    other_error: Tensor
 
 
 def _flat(activations: Tensor) -> Tensor:
     return activations.flatten(2).flatten(0, 1).float()
 
 
-def _sides(dictionary: Dictionary, own: Tensor, other: Tensor) -> list[_Side]:
-    """Both are decoded with the sentence's norm and mean, so a change of those is the error's."""
-    codes = [(dictionary.encode(vectors), vectors) for vectors in (own, other)]
-    return [_Side(code, vectors - dictionary.decode(code, own)) for code, vectors in codes]
+def _codes(fit: Fit, own: Tensor, other: Tensor) -> _Codes:
+    dictionary, parts, done = fit.dictionary, [], 0
+    for vectors in zip(slices(own, 2 * fit.size), slices(other, 2 * fit.size), strict=True):
+        first, second = map(dictionary.encode, vectors)
+        pieces, features = first.logical_or(second).nonzero().unbind(1)
+        parts.append((pieces + done, features, first[pieces, features], second[pieces, features]))
+        done += len(first)
+    pieces, features, first, second = map(torch.cat, zip(*parts, strict=True))
+    entries = Entries(pieces, features, first, (done, fit.size))
+    decoded = [dictionary.decode(entries._replace(values=v), own) for v in (first, second)]
+    return _Codes(entries, second, own - decoded[0], other - decoded[1])
 
 
-def _slopes(dictionary: Dictionary, vectors: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
-    """The features, and the gradient with respect to them."""
-    features = dictionary.encode(vectors).detach().requires_grad_()
+def _slopes(dictionary: Dictionary, entries: Entries, vectors: Tensor, gradient: Tensor) -> Tensor:
+    """The gradient with respect to each entry."""
+    values, slopes = entries.values.detach().requires_grad_(), None
     with torch.enable_grad():
-        decoded = dictionary.decode(features, vectors)
-    if not decoded.requires_grad:
+        decoded = dictionary.decode(entries._replace(values=values), vectors)
+    if decoded.requires_grad:
+        (slopes,) = torch.autograd.grad(decoded, values, gradient, allow_unused=True)
+    if slopes is None:
         raise UdlensError(
             f"no gradient passes through the decode of {dictionary.name}, and a circuit needs "
             "one; write it in torch, outside no_grad"
         )
-    return features.detach(), torch.autograd.grad(decoded, features, gradient)[0]
+    return slopes
 
 
 class Features(Level):
@@ -70,7 +84,7 @@ class Features(Level):
 
     def __init__(self, fits: Sequence[Fit]) -> None:
         self.sites, self.errors = [fit.site for fit in fits], range(len(fits))
-        self._dictionaries = {fit.site: fit.dictionary for fit in fits}
+        self._fits = {fit.site: fit for fit in fits}
         counts, layers = np.array([fit.size for fit in fits]), [s.layer for s in self.sites]
         starts, (owners, indices) = (len(fits) + starts_of(counts)).tolist(), ranges(0, counts)
         self._nodes = dict(zip(self.sites, map(slice, starts, starts[1:]), strict=True))
@@ -79,24 +93,36 @@ class Features(Level):
             "layer": np.concatenate([layers, np.array(layers)[owners]]),
             "index": np.concatenate([np.zeros_like(counts), indices]),
         }
-        self._unpatched: dict[Site, list[_Side]] = {}
-        for fit in fits:
-            _slopes(fit.dictionary, fit.mean[None], fit.mean[None])
+        self._unpatched: dict[Site, _Codes] = {}
+        for fit in fits:  # so that one with no gradient is refused before any job
+            mean = fit.mean[None]
+            _slopes(fit.dictionary, _codes(fit, mean, mean).own, mean, mean)
 
-    def live(self, scores: np.ndarray) -> int:
-        return len(self.errors) + int(np.count_nonzero(scores[0].sum(0)[len(self.errors) :]))
+    def live(self, order: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return order[(order < len(self.errors)) | (scores[0].sum(0)[order] != 0)]
 
     def compare(self, own: Tensor, other: Tensor) -> Tensor:
         return torch.stack([_flat(own), _flat(other)])
 
     def scorer(self, differences: Activations, roles: Tensor) -> Callable[[Backward], Tensor]:
+        codes = dict[Site, _Codes]()
+
         def score(backward: Backward) -> Tensor:
             gradients, errors, scores = backward(self.sites).gradients, [], []
-            for site, dictionary in self._dictionaries.items():
+            for site, fit in self._fits.items():
                 (own, other), gradient = differences[site], _flat(gradients[site])
-                features, slopes = _slopes(dictionary, own, gradient)
-                scores.append(roles @ slopes.mul_(features - dictionary.encode(other)))
-                errors.append(roles @ ((own - other) * gradient).sum(1) - scores[-1].sum(1))
+                if site not in codes:
+                    codes[site] = _codes(fit, own, other)
+                entries, values, *_ = codes[site]
+                effects = _slopes(fit.dictionary, entries, own, gradient) * (
+                    entries.values - values
+                )
+                by_role, sums = (
+                    roles[:, entries.pieces] * effects,
+                    roles.new_zeros(len(roles), fit.size),
+                )
+                scores.append(sums.index_add_(1, entries.features, by_role))
+                errors.append(roles @ ((own - other) * gradient).sum(1) - by_role.sum(1))
             return torch.cat([torch.stack(errors, dim=1), *scores], dim=1)
 
         return score
@@ -115,15 +141,16 @@ class Features(Level):
         ]
 
         def edit(site: Site, given: Tensor) -> Tensor:
-            dictionary, vectors = self._dictionaries[site], _flat(given)
+            fit, vectors = self._fits[site], _flat(given)
             # The first site that is patched has the same vectors under every patch.
             known = self._unpatched if site == touched[0] else {}
             if site not in known:
-                known[site] = _sides(dictionary, vectors, _flat(others[site]))
-            own, other = known[site]
-            features = other.features.where(sets[:, self._nodes[site]][chosen], own.features)
-            error = other.error.where(sets[:, self.sites.index(site)][chosen, None], own.error)
-            return (dictionary.decode(features, vectors) + error).view_as(given)
+                known[site] = _codes(fit, vectors, _flat(others[site]))
+            own, other, own_error, other_error = known[site]
+            taken = sets[:, self._nodes[site]][chosen[own.pieces], own.features]
+            entries = own._replace(values=other.where(taken, own.values))
+            error = other_error.where(sets[:, self.sites.index(site)][chosen, None], own_error)
+            return (fit.dictionary.decode(entries, vectors) + error).view_as(given)
 
         return run(edits={site: partial(edit, site) for site in touched})[0]
 
@@ -162,3 +189,15 @@ def error_shares(patcher: Patcher) -> list[Row]:
         Span(full, site, patcher.contrasts.clusters).columns("error_share", full - error)
         for error, site in zip(found[::2], found[1::2], strict=True)
     ]
+
+
+def error_text(row: Row) -> str:
+    """For the terminal, from a row of the table `dictionary`."""
+    text = "the error of {dictionary} carries {error_share:z.0%} of the effect at layer {layer}"
+    if np.isfinite(row["error_share_low"]):
+        text += " (95% interval {error_share_low:z.0%} to {error_share_high:z.0%})"
+    elif np.isfinite(row["error_share"]):
+        text += ", but that effect is no more than chance, so the share means little"
+    else:
+        text = "patching layer {layer} has no effect, so the error of {dictionary} has no share"
+    return text.format_map(row)

@@ -56,9 +56,9 @@ class Level(ABC):
         """How many of the first layers need not run again if these nodes are patched."""
         return max(0, int(self.labels["layer"][nodes].min()) - 1) if nodes.any() else 0
 
-    def live(self, scores: np.ndarray) -> int:
-        """How many nodes are in play. The rest score 0, as a feature does that never fires."""
-        return len(self)
+    def live(self, order: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Those nodes that are in play. The rest score 0, as a feature does that never fires."""
+        return order
 
     def compare(self, own: Tensor, other: Tensor) -> Tensor:
         """What `scorer` gets of a site, from its activations in the two sentences."""

@@ -27,7 +27,7 @@ from udlens.circuits.describing import (
 from udlens.circuits.edges import Edges
 from udlens.circuits.exact import Cell, agreement_rows, exact_effects
 from udlens.circuits.faithfulness import circuit_size, curve_rows
-from udlens.circuits.features import Features, error_shares, fits_for
+from udlens.circuits.features import Features, error_shares, error_text, fits_for
 from udlens.circuits.levels import Level, Units
 from udlens.circuits.overlap import shared_columns, transfer_columns
 from udlens.circuits.patching import Patcher
@@ -132,7 +132,7 @@ class Circuits(Study[Job, Found]):
         )
         scores = choosing.scores(settings.steps)
         if level.errors:  # a random set of features that never change would be no control
-            choosing.among = measuring.among = order_of(scores)[: level.live(scores)]
+            choosing.among = measuring.among = level.live(order_of(scores), scores)
         effects, chosen_on = exact_effects(choosing, scores, settings.exact)
         size = circuit_size(choosing, order_of(scores), settings.faithfulness)
         ranking = self._ranking(job, scores, effects, size)
@@ -195,6 +195,7 @@ class Circuits(Study[Job, Found]):
                 tables[_TOP_TABLES[level]] += own.described
             for fit, share in zip(self._fits[number], own.errors, strict=False):
                 tables["dictionary"].append(names | fit.row | share)
+                log.info("For %s, %s.", title_of(names), error_text(fit.row | share))
             if level == "nodes":
                 facts = self._about | {"same_position": own.curve[0]["same_position"]}
                 tables["circuit"] += [row | facts for row in ranking.rows(ranking.leading())]
@@ -229,7 +230,7 @@ class Circuits(Study[Job, Found]):
                 summary[f"circuit/correlation/{name}"] = integrated["pearson"]
         for name, rows in by_summary_name(tables["dictionary"], self.inputs.pairs).items():
             if shares := [r["error_share"] for r in rows if np.isfinite(r["error_share_low"])]:
-                summary[f"circuit/error_share/{name}"] = max(shares)
+                summary[f"circuit/error_share/{name}"] = max(shares, key=abs)
         return summary
 
 

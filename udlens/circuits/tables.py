@@ -35,7 +35,7 @@ class Ranking:
 
     @property
     def live(self) -> np.ndarray:
-        return self.order[: self.level.live(self.scores)]
+        return self.level.live(self.order, self.scores)
 
     @property
     def circuit(self) -> np.ndarray:

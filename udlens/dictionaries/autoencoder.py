@@ -9,7 +9,9 @@ from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import embedding_bag, linear
+
+from udlens.dictionaries.dictionary import Entries
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,8 +30,6 @@ class Autoencoder:
     shifts: bool = True
     #: What is done to each vector by itself, and undone after decoding, by its name in SAELens.
     norm: str = "none"
-    #: A hash of the file of weights, and of the settings above.
-    digest: str = ""
 
     def encode(self, vectors: Tensor) -> Tensor:
         if self.norm == "layer_norm":
@@ -46,8 +46,16 @@ class Autoencoder:
         largest, places = grouped.topk(self.k, sorted=False)
         return grouped.zero_().scatter_(-1, places, largest.relu()).flatten(-2)
 
-    def decode(self, features: Tensor, vectors: Tensor) -> Tensor:
-        decoded = linear(features, self.decoder.T, self.decoder_bias)
+    def decode(self, features: Tensor | Entries, vectors: Tensor) -> Tensor:
+        if isinstance(features, Entries):
+            pieces, places, values, _ = features
+            starts = torch.searchsorted(pieces, torch.arange(len(vectors), device=pieces.device))
+            sums = embedding_bag(
+                places, self.decoder, starts, mode="sum", per_sample_weights=values
+            )
+            decoded = sums + self.decoder_bias
+        else:
+            decoded = linear(features, self.decoder.T, self.decoder_bias)
         if self.norm == "layer_norm":
             spread, mean = torch.std_mean(vectors, -1, keepdim=True)
             return decoded * spread + mean

@@ -22,7 +22,7 @@ _PARTS: dict[Kind, tuple[str, ...]] = {
     "head": ("attn.hook_z", "attn.o.hook_in", "self_attn.o_proj.input"),
 }
 #: Their `hook_mlp_out` is after a norm. Gemma 2B is not Gemma 2.
-_NORM_AFTER_MLP = re.compile(r"(gemma|olmo|glm|exaone)-?[2-4](?![\db])|gemma.scope", re.IGNORECASE)
+_NORM_AFTER_MLP = re.compile(r"(gemma|olmo|glm|exaone)[- ]?[2-4](?![\db])", re.IGNORECASE)
 
 
 class Unreadable(UdlensError):

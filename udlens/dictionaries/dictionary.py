@@ -1,7 +1,7 @@
 """A sparse dictionary: a frozen code for the vectors at one site of a model."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -10,13 +10,27 @@ from udlens._util.devices import at_once
 from udlens.runtime.sites import Site
 
 
+class Entries(NamedTuple):
+    """Some cells of [piece, feature], in order of piece. All others are 0."""
+
+    pieces: Tensor
+    features: Tensor
+    values: Tensor
+    shape: tuple[int, int]
+
+    def dense(self) -> Tensor:
+        return self.values.new_zeros(self.shape).index_put(
+            (self.pieces, self.features), self.values
+        )
+
+
 class Codec(Protocol):
     """The arithmetic of a dictionary, in float32, on the device of its input."""
 
     def encode(self, vectors: Tensor) -> Tensor:
         """[piece, feature] from [piece, unit]."""
 
-    def decode(self, features: Tensor, vectors: Tensor) -> Tensor:
+    def decode(self, features: Tensor | Entries, vectors: Tensor) -> Tensor:
         """The way back, with a gradient. `vectors` give any norm or mean that encoding took off."""
 
     def to(self, device: torch.device) -> Self:
@@ -33,12 +47,17 @@ class Dictionary:
     site: Site | None
     #: Of those vectors, if it is known.
     width: int | None = None
-    #: A hash of its weights and settings, if it came from files.
+    #: A hash of its weights and architecture, if it came from files.
     version: str = ""
     #: Whether each vector is less its own mean before it is encoded.
     centre: bool = False
     #: What each vector is then multiplied by.
     scale: float = 1.0
+    #: The model that its config names, if any.
+    trained_on: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} (made for {self.trained_on})" if self.trained_on else self.name
 
     def _mean(self, vectors: Tensor) -> Tensor | float:
         return vectors.mean(-1, keepdim=True) if self.centre else 0.0
@@ -47,7 +66,7 @@ class Dictionary:
         """[piece, feature], from the model's own vectors [piece, unit]."""
         return self.codec.encode((vectors - self._mean(vectors)) * self.scale)
 
-    def decode(self, features: Tensor, vectors: Tensor) -> Tensor:
+    def decode(self, features: Tensor | Entries, vectors: Tensor) -> Tensor:
         """What the features say of `vectors`, which give only the mean or norm that was removed."""
         mean = self._mean(vectors)
         return self.codec.decode(features, (vectors - mean) * self.scale) / self.scale + mean

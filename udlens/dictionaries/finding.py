@@ -4,24 +4,29 @@ import glob
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from udlens._util.errors import UdlensError, first_line
+from udlens._util.errors import UdlensError
 from udlens.dictionaries.formats import WEIGHT_FILES, Saved
-from udlens.runtime.hub import refuse_if_gated
+from udlens.runtime.hub import asking_the_hub
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:/([^@]*))?(?:@(.+))?")
 _BESIDE_WEIGHTS = ("cfg.json", "config.json", "runner_cfg.json", "sparsity.safetensors")
 
 
+def anchored(given: str) -> str:
+    """A name that works from any folder. No link is followed, since a path may name the site."""
+    path = os.path.abspath(os.path.expanduser(given))
+    return path if given and os.path.exists(path) else given
+
+
 def find(given: str) -> list[Saved]:
     """From a folder, one of its files, or `owner/repository/folder@revision`."""
     fetch: Callable[[PurePosixPath], Path | None]
-    local = Path(os.path.abspath(os.path.expanduser(given)))
-    if given and local.exists():
+    if os.path.exists(anchored(given)):
+        local = Path(anchored(given))
         start, fetch = PurePosixPath(local.as_posix()), _on_disk
         folder = local if local.is_dir() else local.parent
         pattern = "**" if local.is_dir() else "*"
@@ -72,17 +77,7 @@ def _on_hub(
     """The files of one commit, and a way to download each. What is cached needs no network."""
     import huggingface_hub as hub
 
-    @contextmanager
-    def asking() -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # the hub client raises its HTTP library's errors too
-            refuse_if_gated(error, repository)
-            raise UdlensError(
-                f"cannot find the dictionary {given!r}, as a folder or on the Hugging Face hub "
-                f"({first_line(error)}). Check the name and the network, or give its folder instead"
-            ) from None
-
+    asking = partial(asking_the_hub, f"the dictionary {given!r}", repository)
     with asking(), hub.utils.disable_progress_bars():
         # This lists the files, and fetches none.
         commit = Path(

@@ -92,7 +92,7 @@ class Saved:
             values |= {key: written.get(key) for key in ("hf_hook_point_in", "hf_hook_point_out")}
             if values["hf_hook_point_in"]:
                 values.pop("hook_name", None)
-        return Config(self.name, values | {"model_name": "gemma-scope"})
+        return Config(self.name, values | {"model_name": "Gemma 2 or 3"})
 
     def read(self, config: Config, scale: float | None) -> Dictionary:
         if scale is None and config.norm() == "expected_average_only_in":
@@ -108,8 +108,8 @@ class Saved:
             raise config.refusal(f"has {features} features and a k of {config.get('k', 0)}")
         rescales = config.get("rescale_acts_by_decoder_norm", False)
         digest = hashlib.sha256(f"{hash_files([file])} {settings} {rescales}".encode()).hexdigest()
-        codec = Autoencoder(**weights, **settings, digest=digest)
-        return Dictionary(self.name, codec, None, width, scale=scale)
+        codec = Autoencoder(**weights, **settings)
+        return Dictionary(self.name, codec, None, width, digest, scale=scale)
 
 
 def _settings(config: Config) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """From whatever a user gives as a dictionary to a `Dictionary` at each chosen layer."""
 
-import hashlib
 import logging
 import os
 from collections import Counter
@@ -10,7 +9,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from udlens._util.errors import UdlensError, require_positive, require_whole
-from udlens.dictionaries.autoencoder import Autoencoder
 from udlens.dictionaries.configs import Config, Unreadable, names_a_module
 from udlens.dictionaries.dictionary import Dictionary
 from udlens.dictionaries.finding import find
@@ -80,6 +78,11 @@ def dictionaries_for(
             )
         if (other := by_layer.setdefault(one.site.layer, one)) is not one:
             raise UdlensError(f"{other} and {one} are at one layer; study each in a run of its own")
+    if scale is not None and len(by_layer) > 1:
+        raise UdlensError(
+            "one scale is given for several dictionaries, and each layer has its own; study each "
+            "in a run of its own, or in a notebook give each its scale with load_dictionary"
+        )
     loaded = {layer: _load(by_layer[layer], centre, scale) for layer in sorted(by_layer)}
     names = Counter(one.name for one in loaded.values())
     return [
@@ -174,8 +177,5 @@ def _load(one: _Candidate, centre: bool | None, scale: float | None) -> Dictiona
     require_positive(scale=scale)
     read = one.read(one.config, None if scale is None else float(scale))
     centre = (read.centre or one.config.centred(one.site)) if centre is None else bool(centre)
-    version = read.version
-    if isinstance(read.codec, Autoencoder):
-        settings = f"{read.codec.digest} {one.site} {centre} {read.scale}"
-        version = hashlib.sha256(settings.encode()).hexdigest()
-    return replace(read, site=one.site, centre=centre, version=version)
+    trained_on = read.trained_on or one.config.get("model_name", "")
+    return replace(read, site=one.site, centre=centre, trained_on=trained_on)

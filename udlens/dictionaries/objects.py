@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from udlens._util.errors import UdlensError, first_line
 from udlens._util.transfers import to_device, to_host
 from udlens.dictionaries.configs import Config
-from udlens.dictionaries.dictionary import Dictionary
+from udlens.dictionaries.dictionary import Dictionary, Entries
 
 
 def config_of(name: str, coder: Any) -> Config:
@@ -44,7 +44,7 @@ class Borrowed:
         return self
 
     def encode(self, vectors: Tensor) -> Tensor:
-        with self._running("encode"):
+        with self._running("encode", vectors):
             features = self._encode(vectors)
             if self.of_sparsify:
                 largest, places = features[:2]
@@ -55,8 +55,9 @@ class Borrowed:
                 raise ValueError(f"it gave {list(features.shape)} for {list(vectors.shape)}")
         return features
 
-    def decode(self, features: Tensor, vectors: Tensor) -> Tensor:
-        with self._running("decode"):
+    def decode(self, features: Tensor | Entries, vectors: Tensor) -> Tensor:
+        features = features.dense() if isinstance(features, Entries) else features
+        with self._running("decode", vectors):
             if self.of_sparsify:  # whose own method would give a gradient only to the top few
                 decoded = self._handed(features) @ self.coder.W_dec + self.coder.b_dec
             else:
@@ -66,8 +67,6 @@ class Borrowed:
             decoded = _taken(decoded[..., 0, :] if self._by_head else decoded, vectors)
             if decoded.shape != (*features.shape[:-1], vectors.shape[-1]):
                 raise ValueError(f"it gave {list(decoded.shape)} for {list(vectors.shape)}")
-            if features.requires_grad and torch.is_grad_enabled() and not decoded.requires_grad:
-                raise ValueError("it gave no gradient, which a circuit needs; write it in torch")
         return decoded
 
     @property
@@ -90,12 +89,12 @@ class Borrowed:
                     return to_device(values, weight.device).to(weight.dtype)
         tensors = any(isinstance(held, Tensor | nn.Module) for held in self._held())
         if not tensors and any(isinstance(held, np.ndarray) for held in self._held()):
-            return to_host(values)().numpy()
+            return to_host(values.detach())().numpy()
         return values
 
     @contextmanager
-    def _running(self, method: str) -> Iterator[None]:
-        """With no dropout, and no gradient for its weights."""
+    def _running(self, method: str, vectors: Tensor) -> Iterator[None]:
+        """With no dropout."""
         with ExitStack() as restore:
             if self.of_saelens:  # which keeps each input's norms and shape as attributes
                 restore.callback(vars(self.coder).update, dict(vars(self.coder)))
@@ -104,18 +103,15 @@ class Borrowed:
                 for module in network.modules():
                     restore.callback(setattr, module, "training", module.training)
                     module.training = False
-                for weight in network.parameters():
-                    if weight.requires_grad and not weight.is_inference():
-                        restore.callback(weight.requires_grad_, True)
-                        weight.requires_grad_(False)
             try:
                 yield
             except torch.OutOfMemoryError:
                 raise
             except Exception as error:
                 raise UdlensError(
-                    f"the {method} of {self.name} failed: {first_line(error)}. It must take and "
-                    "give one array, with a row for each piece"
+                    f"the {method} of {self.name} failed on vectors of {vectors.shape[-1]} units: "
+                    f"{first_line(error)}. It must be for this model and site, and take and give "
+                    "one array with a row for each piece"
                 ) from error
 
 

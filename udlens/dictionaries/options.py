@@ -1,14 +1,17 @@
 """The options with which a study names its dictionaries."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Self
 
 import torch
 
 from udlens._util.errors import UdlensError, require_positive
+from udlens._util.lists import listed
 from udlens.dictionaries.dictionary import Dictionary
 from udlens.dictionaries.loading import dictionaries_for
+from udlens.embeddings.source import short_hash
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,20 +33,30 @@ class DictionaryOptions:
 
     def __post_init__(self) -> None:
         require_positive(dictionary_scale=self.dictionary_scale)
-        if self.dictionary is None and self._about != (None, None, None):
-            raise UdlensError("a dictionary's site, centring or scale needs --dictionary; give one")
 
-    @property
-    def _about(self) -> tuple:
-        return self.dictionary_site, self.dictionary_centre, self.dictionary_scale
+    def _things(self) -> list[Any]:
+        given = self.dictionary if isinstance(self.dictionary, list | tuple) else [self.dictionary]
+        parts = (listed(own) if isinstance(own, str | Path) else [own] for own in given)
+        return [one for part in parts for one in part]
+
+    def named(self) -> Self:
+        """For a log, with the name of each object in place of its weights."""
+        names = [x if isinstance(x, str) else type(x).__name__ for x in self._things()]
+        return self if self.dictionary is None else replace(self, dictionary=names)
 
     def dictionaries(self, layers: Sequence[int] | None, device: torch.device) -> list[Dictionary]:
-        if self.dictionary is None:
-            return []
-        return [own.to(device) for own in dictionaries_for(self.dictionary, layers, *self._about)]
+        about = self.dictionary_site, self.dictionary_centre, self.dictionary_scale
+        if self.dictionary is not None:
+            return [own.to(device) for own in dictionaries_for(self._things(), layers, *about)]
+        if about != (None, None, None):
+            raise UdlensError("a dictionary's site, centring or scale needs --dictionary; give one")
+        return []
 
 
 def recorded(dictionaries: Sequence[Dictionary]) -> dict[str, object]:
     """What a run's record says of them."""
-    names = [f"{own.name}@{own.version}" for own in dictionaries]
+    names = [
+        f"{own.name}@{short_hash([own.version, own.site, own.centre, own.scale])}"
+        for own in dictionaries
+    ]
     return {"dictionary": " ".join(names)} if names else {}

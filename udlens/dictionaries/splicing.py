@@ -72,4 +72,5 @@ def loss_columns(
     losses = dict(zip(_LOSSES, (-found.sum(1) / queries.counts.sum()).tolist(), strict=True))
     span = Span(found[0], found[2], range(len(texts)))
     recovered = span.columns("loss_recovered", found[1] - found[2])
-    return losses | (recovered if span.is_clear else dict.fromkeys(_RECOVERED, math.nan))
+    matters = span.is_clear and losses["loss_mean"] > losses["loss"]
+    return losses | (recovered if matters else dict.fromkeys(_RECOVERED, math.nan))

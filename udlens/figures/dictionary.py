@@ -29,7 +29,7 @@ ABOUT_CONTROLS = (
     "of labels. n counts a label's held-out lemmas, and a label with too few is left out."
 )
 ABOUT_FEATURES = (
-    "Of the features that beat chance for a label, the best by PDI. Its precision and recall are "
+    "Of the features that beat chance for a label, the surest. Its precision and recall are "
     "on held-out lemmas, which did not choose it. n counts those on which it fires."
 )
 #: More would not fit on a page.

@@ -63,7 +63,7 @@ def with_clear_effect(rows: Rows) -> list[Row]:
 def largest_error(dictionaries: Rows) -> Row:
     """Of one experiment's rows of `tables/dictionary.csv`. With no interval, a share is noise."""
     clear = (row for row in dictionaries if is_number(row.get("error_share_low")))
-    return max(clear, key=lambda row: row["error_share"], default={})
+    return max(clear, key=lambda row: abs(row["error_share"]), default={})
 
 
 def error_said(dictionaries: Rows, name: str = "") -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -127,25 +127,29 @@ def hub_config(name: str, revision: str | None) -> Path:
             cached if isinstance(cached, str) else hf_hub_download(name, file, revision=revision)
         )
 
+    with asking_the_hub(f"the encoder {name!r}", name):
+        for file in (CONFIG, ADAPTER_CONFIG):
+            with suppress(RemoteEntryNotFoundError):
+                return fetch(file)
+    raise UdlensError(
+        f"{name} is on the Hugging Face hub, but has no {CONFIG}; choose a repository in the "
+        "format of transformers"
+    )
+
+
+@contextmanager
+def asking_the_hub(wanted: str, repository: str) -> Iterator[None]:
     try:
-        try:
-            return fetch(CONFIG)
-        except RemoteEntryNotFoundError:
-            return fetch(ADAPTER_CONFIG)
-    except RemoteEntryNotFoundError:
-        raise UdlensError(
-            f"{name} is on the Hugging Face hub, but has no {CONFIG}; choose a repository in the "
-            "format of transformers"
-        ) from None
+        yield
     except Exception as error:  # the hub client raises its HTTP library's errors too
-        refuse_if_gated(error, name)
+        _refuse_if_gated(error, repository)
         raise UdlensError(
-            f"cannot find the encoder {name!r}, as a folder or on the Hugging Face hub "
+            f"cannot find {wanted}, as a folder or on the Hugging Face hub "
             f"({first_line(error)}). Check the name and the network, or give its folder instead"
         ) from None
 
 
-def refuse_if_gated(error: BaseException | None, name: str) -> None:
+def _refuse_if_gated(error: BaseException | None, name: str) -> None:
     from huggingface_hub.errors import GatedRepoError
 
     while error and not isinstance(error, GatedRepoError):
@@ -169,7 +173,7 @@ def loading(part: str, location: str) -> Iterator[None]:
     except UdlensError:
         raise
     except Exception as error:  # each weight and tokenizer format raises its own kind
-        refuse_if_gated(error, location)
+        _refuse_if_gated(error, location)
         if "trust_remote_code" in str(error):
             raise UdlensError(
                 f"{location} needs code of its own, which udlens never runs; choose a model that "

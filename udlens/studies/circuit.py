@@ -37,7 +37,9 @@ CIRCUIT = Entry(
     command=of_contrasts(
         "circuit",
         "find the heads and neurons with which a language model carries a feature",
-        Option("model.levels", "NAME", "of nodes, neurons and edges (default: all)", several=True),
+        Option(
+            "model.levels", "NAME", "nodes, neurons, edges or features (default: all)", several=True
+        ),
         DICTIONARY_DIR,
         max_pairs=100,
     ),

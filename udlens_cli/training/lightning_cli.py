@@ -34,13 +34,14 @@ from datamodules import (
     TaggerDataModule,
     TreebankDataModule,
 )
-from datamodules.embedded import RunsAModel, located
+from datamodules.embedded import RunsAModel
 from lightning_modules import LensModule, ParserModule, TaggerModule, UDModule
 from lightning_modules.schedules import limited
 from lightning_modules.study import StudyModule
 from udlens._util.devices import default_device
 from udlens._util.errors import UdlensError, first_line, require_at_least
 from udlens._util.lists import listed
+from udlens.dictionaries.finding import anchored
 from udlens.studies import STUDIES
 from udlens_cli.training.idle import refuse_idle
 from udlens_cli.training.launchers import place_processes
@@ -226,7 +227,7 @@ class UdlensCLI(LightningCLI):
             self._plan_training(options, processes)
         self.settings["data"] |= self.datamodule.locations()
         if named := self.settings.get("model", {}).get("dictionary"):
-            self.settings["model"]["dictionary"] = [*map(located, listed(named))]
+            self.settings["model"]["dictionary"] = [*map(anchored, listed(named))]
         self.reporter = Reporter(
             self.request.run_dir,
             self.settings,

@@ -214,6 +214,8 @@ def _without_probes(
         if unused and not is_shipped(file):
             decline(next(iter(unused)), why, is_stored(file))
         configs.append(json.dumps({k: v for k, v in config.items() if k != "task"}))
+    if study == "dictionary" and _given("data.stream", files, options) == "feed_forward":
+        configs.insert(0, json.dumps({"model": {"dictionary_site": "feed_forward"}}))
     typed, kept = divided(options, tuple(f"--{section}" for section in sections))
     if typed:
         decline(option_names(typed)[0], why)

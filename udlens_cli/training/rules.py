@@ -241,7 +241,8 @@ def _of_studies(cli: "UdlensCLI") -> Iterator[Rule]:
     yield Rule("data", "num_workers", "a study has no batches to prepare", lambda: not batched)
     of_features = cli.request.task == "dictionary"
     yield Rule("data", "control", "a dictionary has controls of its own", lambda: of_features)
-    yield Rule("data", "stream", "a dictionary has its --dictionary_site", lambda: of_features)
+    elsewhere = of_features and data["stream"] != model["dictionary_site"]
+    yield Rule("data", "stream", "a dictionary has its --dictionary_site", lambda: elsewhere)
     yield Rule(
         "data",
         "sample_seed",

@@ -11,13 +11,13 @@ from udlens_cli.training.commands import start
 
 _PRECISION = Option("data.encoder_precision", "P", "32, bf16 or fp16 (default: on a GPU, as saved)")
 _OF_A_DICTIONARY = [
-    Option(f"{DICTIONARY_DIR.key}_{name}", "X", argparse.SUPPRESS)
-    for name in ("site", "centre", "scale")
+    Option(f"{DICTIONARY_DIR.key}_{name}", value, argparse.SUPPRESS)
+    for name, value in {"site": "SITE", "centre": "true", "scale": "X"}.items()
 ]
 
 
 def _options(command: Command) -> list[Option]:
-    """A message names the hidden ones, where a dictionary needs them."""
+    """The hidden ones share a line of the help."""
     hidden = _OF_A_DICTIONARY if DICTIONARY_DIR in command.options else []
     return [*command.data, *command.options, *hidden, _PRECISION]
 
@@ -36,6 +36,9 @@ class _OneScreen(argparse.RawDescriptionHelpFormatter):
 
 def _parser(command: Command, task: str) -> Parser:
     more = "Options such as --wandb.project and --trainer.devices apply too."
+    if DICTIONARY_DIR in command.options:
+        flags = ", ".join(f"{_flag(option)} {option.metavar}" for option in _OF_A_DICTIONARY)
+        more = f"What a dictionary's files do not say:\n  {flags}\n{more}"
     parser = Parser(command.name, f"{more}\nTo list them all: udlens fit --config {task} --help")
     parser.formatter_class = _OneScreen
     parser.description = f"{parser.description}\nMODEL is {command.model}."
@@ -84,6 +87,9 @@ def run_command(command: Command, task: str, arguments: list[str]) -> int:
         parser.error(f"--{min(twice)} is given in two ways; leave it out")
     if not {"config", *(option.key for option in command.data)} & {*given, *typed}:
         parser.error("give " + " or ".join(f"{_flag(o)} {o.metavar}" for o in command.data))
+    needing = [_flag(option) for option in _OF_A_DICTIONARY if option.key in given]
+    if needing and not {"config", DICTIONARY_DIR.key} & {*given, *typed}:
+        parser.error(f"{needing[0]} is for a dictionary; give --dictionary too")
     own = [f"--{key}={value}" for key, value in given.items()]
     # They override a config. Otherwise they come first, so that an option they idle is refused.
     spelled = [f"--config={task}", *([*options, *own] if "config" in typed else [*own, *options])]
