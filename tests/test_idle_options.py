@@ -41,6 +41,7 @@ COMMANDS = {
     "gold-pos": f"fit --config=gold-pos {GENERATED}",
     "lens": f"fit --config=lens {GENERATED} --data.embeddings={TINY_BERT}",
     "attention": f"fit --config=lens --data.stream=attention {GENERATED}",
+    "dictionary": f"fit --config=lens --model.dictionary=sae {GENERATED}",
     "causal": f"fit --config=causal {GENERATED}",
     "mined": f"judge model {GENERATED}",
     "judge": "judge model --pairs pairs.csv",

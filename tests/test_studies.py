@@ -134,8 +134,9 @@ def test_a_short_help_fits_one_screen_and_gives_the_true_defaults(name, capsys, 
     lines, entry = capsys.readouterr().out.splitlines(), COMMANDS[name]
     assert len(lines) <= 24
     assert max(map(len, lines)) <= 80
-    request = Request.parse("fit", [f"--config={entry.task}", f"--data.treebank={TREEBANK}"])
-    defaults = flatten(UdlensCLI(request, build=False).settings)
+    given, defaults = [f"--config={entry.task}", f"--data.treebank={TREEBANK}"], {}
+    for more in [["--model.dictionary=d"], []] if name == "probe" else [[]]:
+        defaults |= flatten(UdlensCLI(Request.parse("fit", given + more), build=False).settings)
     for option in (*entry.command.data, *entry.command.options):
         assert option.key in defaults
         if number := re.search(r"default: (\d+)", option.help):
