@@ -26,13 +26,14 @@ FORMS = {
 }
 
 
-def treebank(shuffled=False):
+def treebank(shuffled=False, lemmas=True):
     """Each form stands twice. `shuffled`: the lemmas have changed classes."""
-    rng, lemmas = random.Random(0), dict(FORMS.values())
-    classes = dict(zip(lemmas, rng.sample([*lemmas.values()], len(lemmas)), strict=True))
+    rng, own = random.Random(0), dict(FORMS.values())
+    classes = dict(zip(own, rng.sample([*own.values()], len(own)), strict=True))
     forms = rng.sample([*FORMS] * 2, 2 * len(FORMS))
     rows = [
-        f"{form} {lemma} {classes[lemma] if shuffled else name} _ {min(i % 8, 1)} dep"
+        f"{form} {lemma if lemmas else '_'} "
+        f"{classes[lemma] if shuffled else name} _ {min(i % 8, 1)} dep"
         for i, form in enumerate(forms)
         for lemma, name in [FORMS[form]]
     ]

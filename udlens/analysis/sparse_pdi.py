@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import rel_entr
 
 from udlens._util.devices import CPU, at_once
 
 #: For the items that fire: the most bins, and the fewest items for which one more is made.
 _BINS, _ITEMS_A_BIN = 4, 50
+#: One item is no evidence for its label, however rare that is.
+_FEWEST_HITS = 2
 _ROUNDING = 1e-9
 _SMALLEST_P = 1e-300
 
@@ -44,6 +45,7 @@ class _Counts:
         self.items, self.totals = len(labels), np.bincount(labels)
         counts = np.arange(self.items + 1)
         self._n_log_n = counts * np.log(counts.clip(min=1))
+        self._log_factorials = np.log(counts.clip(min=1)).cumsum()
 
     def information(self, above: np.ndarray, ends: np.ndarray) -> np.ndarray:
         terms, every = self._n_log_n, np.broadcast_to(self.totals, above[:, :1].shape)
@@ -51,19 +53,29 @@ class _Counts:
         bins = terms[np.diff(ends, prepend=0, append=self.items)].sum(1)
         return (joint - bins - terms[self.totals].sum() + terms[-1]).clip(min=0) / self.items
 
-    def evidence(self, above: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """[unit, label]: minus the logarithm of a bound on the chance of so many at the top.
+    def _surprise(self, hits: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+        """Minus the logarithm of a close bound on the hypergeometric chance of so many or more.
 
-        The bound is Hoeffding's, which holds for draws without replacement, from either margin.
+        Its terms fall ever faster, so it is at most the geometric series of the first two.
         """
+        logs, others, missed = self._log_factorials, drawn - hits, self.totals - hits
+        rest = self.items - drawn - missed
+        margins = logs[drawn] + logs[-1 - drawn] + logs[self.totals] + logs[-1 - self.totals]
+        first = logs[hits] + logs[others] + logs[missed] + logs[rest] + logs[-1] - margins
+        fall = 1 - others * missed / ((hits + 1) * (rest + 1))
+        counted = (fall > 0) & (hits >= _FEWEST_HITS)
+        return np.where(counted, first + np.log(fall.clip(min=_ROUNDING)), 0)
 
-        def bound(draws: np.ndarray, others: np.ndarray) -> np.ndarray:
-            share, usual = above / draws.clip(min=1), others / self.items
-            gap = rel_entr(share, usual) + rel_entr(1 - share, 1 - usual)
-            return np.where(share > usual, draws * gap, 0)
+    def marked(self, above: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The label that is furthest beyond chance at the top, and a bound on the chance of any.
 
-        top = ends[..., None]
-        return np.maximum(bound(top, self.totals), bound(self.totals, top)).max(1)
+        That is Bonferroni's, over the bins and labels that could have got so far (Tarone 1990).
+        """
+        drawn, distinct = ends[..., None], np.diff(ends, prepend=0)[..., None] > 0
+        found = self._surprise(above, drawn).max(1)
+        best, most = found.max(1), self._surprise(np.minimum(drawn, self.totals), drawn)
+        tries = (distinct & (most >= best[:, None, None] - _ROUNDING)).sum((1, 2))
+        return found.argmax(1), (tries * np.exp(-best)).clip(_SMALLEST_P, 1)
 
 
 def _above(values: sparse.csc_array, labels: np.ndarray, count: int) -> np.ndarray:
@@ -104,12 +116,12 @@ def sparse_pdi(
     all gets a bound on its chance, if that is lower, so that it can stand out among very many.
     """
     counts, fired = _Counts(labels), np.diff(values.indptr)
-    scores, evidence = np.empty((2, len(fired)))
+    scores, bounds = np.empty((2, len(fired)))
     best, size = np.empty(len(fired), int), at_once(400 * len(counts.totals) + 8 * len(labels), CPU)
     for block in (slice(start, start + size) for start in range(0, len(fired), size)):
         above, ends = _above(values[:, block], labels, len(counts.totals)), _ends(fired[block])
-        by_label, scores[block] = counts.evidence(above, ends), counts.information(above, ends)
-        best[block], evidence[block] = by_label.argmax(1), by_label.max(1)
+        scores[block] = counts.information(above, ends)
+        best[block], bounds[block] = counts.marked(above, ends)
     kinds, of_unit = np.unique(fired, return_inverse=True)
     null, beaten = _null(counts, labels, kinds, shuffles, rng), np.empty(len(fired), int)
     for kind, own in enumerate(null):
@@ -117,6 +129,5 @@ def sparse_pdi(
         fewest, most = (own.searchsorted(scores[units] + side * _ROUNDING) for side in (-1, 1))
         beaten[units] = rng.integers(fewest, most, endpoint=True)
     p_values = (1 + shuffles - beaten) / (1 + shuffles)
-    bounds = (_BINS * len(counts.totals) * np.exp(-evidence)).clip(_SMALLEST_P, 1)
     p_values = np.where(beaten == shuffles, np.minimum(p_values, bounds), p_values)
     return Tested(scores, null.mean(1)[of_unit], p_values, best, bounds)

@@ -5,15 +5,18 @@ probe of one label against the rest, and so is its threshold. It is scored on th
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from itertools import product
 from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from udlens._util.tables import Row, grouped
+from udlens._util.devices import CPU, at_once
+from udlens._util.tables import Row
 from udlens.features.lemmas import Lemmas
-from udlens.stats.f1 import Estimate, Guesses
+from udlens.features.reading import Read
+from udlens.stats.f1 import Estimate, Guesses, mean_f1
 
 SIZES = (1, 4, 16, 64)
 #: A label needs so many held-out lemmas.
@@ -21,7 +24,7 @@ FEWEST_LEMMAS = 3
 
 #: Units are chosen among so many of those that correlate best with the label.
 _CANDIDATES = 256
-#: Added to each unit's variance, as a share of it.
+#: Added to each unit's variance while they are chosen, as a share of it.
 _RIDGE = 1e-3
 _NO_DIFFERENCE = Estimate(math.nan, math.nan, math.nan)
 
@@ -31,7 +34,8 @@ Basis: TypeAlias = np.ndarray | sparse.csc_array
 
 def _chosen(covariance: np.ndarray, with_label: np.ndarray, most: int) -> list[int]:
     """Each is the unit that explains most of what the earlier ones have left."""
-    left, with_label, chosen = covariance.copy(), with_label.copy(), list[int]()
+    left = covariance + _RIDGE * np.eye(len(covariance))
+    with_label, chosen = with_label.copy(), list[int]()
     for _ in range(min(most, len(left))):
         gains = with_label**2 / left.diagonal().clip(min=_RIDGE / 2)
         gains[chosen] = -1
@@ -43,33 +47,46 @@ def _chosen(covariance: np.ndarray, with_label: np.ndarray, most: int) -> list[i
 
 
 class _Probes:
+    """Arrays with a row for each word stay in float32, since a layer may be wide."""
+
     def __init__(self, sample: Lemmas) -> None:
         some = sample.controlled
-        self.labels, self.lemmas = sample.labels[some], sample.lemmas[some]
-        self.weights, self.held_out = sample.weights(some), sample.held_out[self.lemmas]
+        self.labels, self.weights = sample.labels[some], sample.weights(some)
+        self.held_out, self.ranking = sample.held_out[sample.lemmas[some]], len(sample.ranking)
+        self.held_lemmas = np.unique(sample.lemmas[some][self.held_out], return_inverse=True)[1]
         #: [word]: 0 for those that are held out. They sum to 1.
-        self.shares = self.weights * ~self.held_out / self.weights[~self.held_out].sum()
+        self.shares = self.weights * ~self.held_out / self.ranking
 
-    def _covariance(self, centred: np.ndarray) -> np.ndarray:
-        rooted = centred[~self.held_out] * np.sqrt(self.shares[~self.held_out])[:, None]
-        return rooted.T @ rooted
+    def mean(self, basis: Basis) -> np.ndarray:
+        return self.shares.astype(np.float32) @ basis
 
-    def _standardised(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """With their correlations."""
-        centred = values - self.shares @ values
-        deviations = np.sqrt(np.einsum("w,wu,wu->u", self.shares, centred, centred))
-        centred /= np.where(deviations > 1e-9 * np.abs(values).max(0), deviations, np.inf)
-        return centred, self._covariance(centred) + _RIDGE * np.eye(values.shape[1])
+    def _covariance(self, values: np.ndarray) -> np.ndarray:
+        words, size = np.flatnonzero(~self.held_out), at_once(32 * values.shape[1], CPU)
+        parts = np.split(words, range(size, len(words), size))
+        mean = sum(self.shares[own] @ values[own] for own in parts)
+        rooted = ((values[own] - mean) * np.sqrt(self.shares[own, None]) for own in parts)
+        return sum(own.T @ own for own in rooted)
 
-    def components(self, vectors: np.ndarray) -> np.ndarray:
-        centred = vectors - self.shares @ vectors
+    def _correlations(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """With the factors that standardise the units, which are 0 for a constant one."""
+        covariance = self._covariance(values)
+        deviations = np.sqrt(covariance.diagonal())
+        scales = 1 / np.where(deviations > 1e-9 * np.abs(self.mean(values)), deviations, np.inf)
+        return covariance * scales * scales[:, None], scales
+
+    def components(self, centred: np.ndarray) -> np.ndarray:
         variances, axes = np.linalg.eigh(self._covariance(centred))
-        return (centred @ axes[:, variances > 1e-10 * variances[-1]]).astype(np.float32)
+        return centred @ axes[:, variances > 1e-10 * variances[-1]].astype(np.float32)
 
     def _towards(self, label: int) -> np.ndarray:
         """[word]: its product with a unit is their covariance."""
         wanted = self.labels == label
-        return self.shares * (wanted - self.shares @ wanted)
+        return (self.shares * (wanted - self.shares @ wanted)).astype(np.float32)
+
+    def _slopes(self, correlations: np.ndarray, with_labels: np.ndarray) -> np.ndarray:
+        """The ridge is the units for each lemma, or a probe with about as many would fit noise."""
+        units = len(correlations)
+        return np.linalg.solve(correlations + np.eye(units) * units / self.ranking, with_labels)
 
     def _guesses(self, scores: np.ndarray, label: int) -> Guesses:
         """On the held-out lemmas, at the threshold that gives the best F1 on the others."""
@@ -81,64 +98,53 @@ class _Probes:
         threshold = -np.append(levels, np.inf)[best : best + 2].mean()
         guessed, wanted = scores[held] > threshold, wanted[held]
         sums = (self.weights[held] * own for own in (guessed & wanted, guessed | wanted))
-        return Guesses(*(np.bincount(self.lemmas[held], own) for own in sums))
+        return Guesses(*(np.bincount(self.held_lemmas, own) for own in sums))
 
     def of_few(self, basis: Basis, labels: list[int]) -> Iterator[tuple[int, int, Guesses]]:
         """For each label and size."""
-        mean = self.shares @ basis
-        deviations = np.sqrt((self.shares @ basis**2 - mean**2).clip(min=0))
+        deviations = np.sqrt((self.mean(basis**2) - self.mean(basis) ** 2).clip(min=0))
         for label in labels:
             strengths = np.abs(self._towards(label) @ basis) / deviations.clip(min=1e-12)
             values = basis[:, np.argsort(-strengths, kind="stable")[:_CANDIDATES]]
             values = values if isinstance(values, np.ndarray) else values.toarray()
-            values, covariance = self._standardised(values)
-            with_label = self._towards(label) @ values
-            order = _chosen(covariance, with_label, SIZES[-1])
+            correlations, scales = self._correlations(values)
+            with_label = self._towards(label) @ values * scales
+            order = _chosen(correlations, with_label, SIZES[-1])
             for size in SIZES:
                 own = order[:size]
-                slopes = np.linalg.solve(covariance[np.ix_(own, own)], with_label[own])
-                yield label, size, self._guesses(values[:, own] @ slopes, label)
+                slopes = self._slopes(correlations[np.ix_(own, own)], with_label[own])
+                yield label, size, self._guesses(values[:, own] @ (slopes * scales[own]), label)
 
     def of_all(self, vectors: np.ndarray, labels: list[int]) -> Iterator[tuple[int, int, Guesses]]:
-        values, covariance = self._standardised(vectors)
-        slopes = np.linalg.solve(covariance, (np.stack([*map(self._towards, labels)]) @ values).T)
-        for label, scores in zip(labels, (values @ slopes).T, strict=True):
+        correlations, scales = self._correlations(vectors)
+        with_labels = np.stack([*map(self._towards, labels)]) @ vectors * scales
+        slopes = (self._slopes(correlations, with_labels.T).T * scales).astype(np.float32)
+        for label, scores in zip(labels, slopes @ vectors.T, strict=True):
             yield label, vectors.shape[1], self._guesses(scores, label)
 
 
-def control_rows(
-    sample: Lemmas, features: sparse.csr_array, random: sparse.csr_array, vectors: np.ndarray
-) -> list[Row]:
-    """Each of the three has a row for each of the sample's `controlled` words."""
+def control_rows(sample: Lemmas, read: Read) -> list[Row]:
     lemmas = np.bincount(sample.labels[sample.drawn[sample.held_out]])
     labels, probes = np.flatnonzero(lemmas >= FEWEST_LEMMAS).tolist(), _Probes(sample)
     if not labels:
         return []
-    bases: Mapping[str, Basis] = {
-        "features": features.tocsc(),
-        "neurons": vectors,
-        "components": probes.components(vectors),
-        "random": random.tocsc(),
+    words = sample.words[sample.controlled]
+    vectors = read.vectors[read.rows[words]]
+    vectors -= probes.mean(vectors)
+    found = {  # one basis at a time is in memory
+        "features": [*probes.of_few(read.features[words].tocsc(), labels)],
+        "neurons": [*probes.of_few(vectors, labels)],
+        "components": [*probes.of_few(probes.components(vectors), labels)],
+        "random": [*probes.of_few(read.random[read.rows[words]].tocsc(), labels)],
+        "layer": [*probes.of_all(vectors, labels)],
     }
-    found = {name: probes.of_few(basis, labels) for name, basis in bases.items()}
-    found["layer"] = probes.of_all(vectors, labels)
     guesses = {(name, size, label): g for name, own in found.items() for label, size, g in own}
-    rows = []
-    for (basis, size), keys in grouped(guesses, lambda key: key[:2]).items():
-        compared = basis not in ("features", "layer")
-        scores = [guesses[key].f1 for key in keys]
-        gaps = [
-            guesses["features", *key[1:]].less(guesses[key]) if compared else _NO_DIFFERENCE
-            for key in keys
-        ]
-        named = [("all", 1, lemmas[labels].sum(), Estimate.mean(scores), Estimate.mean(gaps))]
-        for label, score, gap in zip(labels, scores, gaps, strict=True):
-            named.append((sample.names[label], 0, lemmas[label], score, gap))
-        rows += [
-            {"label": name, "mean": mean, "basis": basis, "k": size}
-            | score.columns("f1")
-            | gap.columns("difference")
-            | {"lemmas": int(count)}
-            for name, mean, count, score, gap in named
-        ]
+    rows, probed = [], dict.fromkeys(key[:2] for key in guesses)
+    groups = [("all", 1, labels), *((sample.names[label], 0, [label]) for label in labels)]
+    for (basis, size), (name, mean, some) in product(probed, groups):
+        own, gap = [guesses[basis, size, label] for label in some], _NO_DIFFERENCE
+        if basis not in ("features", "layer"):
+            gap = mean_f1([guesses["features", size, label] for label in some], own)
+        row = {"label": name, "mean": mean, "basis": basis, "k": size} | mean_f1(own).columns("f1")
+        rows.append(row | gap.columns("difference") | {"lemmas": int(lemmas[some].sum())})
     return sorted(rows, key=lambda row: (-row["mean"], row["label"]))

@@ -35,12 +35,14 @@ class Lemmas:
 
     @classmethod
     def of(cls, sentences: Sequence[Sentence], target: str, seed: int) -> "Lemmas":
-        """A word with no lemma stands for itself."""
-        lemmas = [
-            (form if lemma == ABSENT else lemma).casefold()
+        """A word with no lemma has that of its form elsewhere, or else stands for itself."""
+        pairs = [
+            (form.casefold(), lemma.casefold())
             for sentence in sentences
             for form, lemma in zip(sentence.forms, sentence.column(LEMMA), strict=True)
         ]
+        known = dict(pair for pair in pairs if pair[1] != ABSENT)
+        lemmas = [known.get(form, form) if own == ABSENT else own for form, own in pairs]
         values = ranked_labels(sentences, target)
         words = np.flatnonzero([value is not None for value in values])
         rng = np.random.default_rng(seed)

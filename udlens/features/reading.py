@@ -1,5 +1,6 @@
 """A text's features by word, kept sparse. Each piece is encoded, and the features are pooled."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -20,24 +21,35 @@ from udlens.text.pieces import Pieces, joined
 
 Encode = Callable[[Tensor], Tensor]
 
+#: The most that a random dictionary keeps.
+_DIRECTIONS = 4096
+
 
 class Read(NamedTuple):
-    #: [word, feature].
+    #: [word, feature]. One with negative values is turned so that its stronger side is positive.
     features: sparse.csr_array
     #: For the controls' words alone: the same of a random dictionary, and [word, unit].
     random: sparse.csr_array
     vectors: np.ndarray
+    #: [word]: its row in those two.
+    rows: np.ndarray
 
 
 def random_dictionary(fit: Fit, seed: int) -> Encode:
-    """As many directions, among standardised units, of which as many fire on each piece."""
-    directions = np.random.default_rng(seed).standard_normal((fit.size, len(fit.mean)), np.float32)
-    weights = to_device(directions, fit.mean.device)
+    """As many directions, among standardised units, of which as many fire on each piece.
+
+    A large one repeats its directions with the units' signs drawn anew, and so holds few weights.
+    """
+    rng, width, device = np.random.default_rng(seed), len(fit.mean), fit.mean.device
+    repeats = math.ceil(fit.size / _DIRECTIONS)
+    weights = to_device(rng.standard_normal((-(-fit.size // repeats), width), np.float32), device)
+    signs = to_device(rng.choice(np.float32([1, -1]), (repeats, width)), device)
     weights /= weights.norm(dim=1, keepdim=True)
     count, deviation = max(1, round(fit.row["active"])), fit.deviation.where(fit.deviation > 0, 1)
 
     def encode(vectors: Tensor) -> Tensor:
-        found = ((vectors - fit.mean) / deviation) @ weights.T
+        standardised = (vectors - fit.mean) / deviation
+        found = (standardised[:, None] * signs @ weights.T).flatten(1)[:, : fit.size]
         values, features = found.topk(count, sorted=False)
         return found.zero_().scatter_(1, features, values)
 
@@ -75,7 +87,7 @@ def read_features(
     wanted = np.zeros(counts.sum(), bool) if controlled is None else controlled
     encode_randomly = random_dictionary(fit, seed) if wanted.any() else fit.dictionary.encode
     firsts, width = starts_of(counts), len(fit.mean)
-    budget = at_once(16 * width, fit.mean.device)
+    budget = at_once(16 * width + 32 * round(fit.row["active"]), fit.mean.device)
     words, features, random = [], [], []
     vectors, rows = np.empty((wanted.sum(), width), np.float32), wanted.cumsum() - 1
     with (
@@ -99,7 +111,10 @@ def read_features(
             words.append(own)
             bar.update(len(own))
     order = np.concatenate(words)
-    return Read(_in_order(features, order), _in_order(random, order[wanted[order]]), vectors)
+    whole = _in_order(features, order)
+    if (whole.data < 0).any():
+        whole.data[(whole.power(3).sum(0) < 0)[whole.indices]] *= -1
+    return Read(whole, _in_order(random, order[wanted[order]]), vectors, rows)
 
 
 def _in_order(parts: list[sparse.csr_array], words: np.ndarray) -> sparse.csr_array:

@@ -30,11 +30,13 @@ from udlens.runtime.language_model import LanguageModel
 from udlens.runtime.windows import Windows
 from udlens.stats.significance import ALPHA
 from udlens.text.spacing import SpacedWords, remembering
-from udlens.treebank.sentence import Sentence
+from udlens.treebank.sentence import LEMMA, Sentence
+from udlens.treebank.vocabulary import ABSENT
 
 log = logging.getLogger(__name__)
 
 _TOP_OF_A_LABEL = 5
+_FEW_MISSING = 0.1
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,8 @@ class FeatureStudy(Study[int, Found]):
             raise UdlensError(f"a dictionary needs a transformer, and {source.location} is none")
         self._source = with_edits(source, range(source.depth + 1))
         self._sentences = [*self.treebank.train, *self.treebank.dev]
-        self._samples = _samples(self._sentences, settings.targets, inputs.seed, name)
+        self._seed = int(inputs.seed) % 2**64
+        self._samples = _samples(self._sentences, settings.targets, self._seed, name)
         text = [remembering(SpacedWords.of(sentence)) for sentence in self._sentences]
         report_coverage(coverage(source, text), name, source.location)
         self._cuts = source._pieces(text)
@@ -102,7 +105,7 @@ class FeatureStudy(Study[int, Found]):
             yield windows
 
     def run(self, job: int) -> Found:
-        fit, seed = self._fits[job], self.inputs.seed
+        fit, seed = self._fits[job], self._seed
         controlled = np.zeros(sum(map(len, self._sentences)), bool)
         for sample in self._samples.values():
             controlled[sample.words[sample.controlled]] = True
@@ -114,17 +117,17 @@ class FeatureStudy(Study[int, Found]):
         units = {"unit": fire.tolist(), "words": words[fire].tolist()}
         found = Found(units, word_columns(read.features, self._sentences), {}, [], [])
         for target in self._samples:
-            self._study(target, fit, read, controlled.cumsum() - 1, found)
+            self._study(target, fit, read, found)
         return found
 
-    def _study(self, target: str, fit: Fit, read: Read, rows: np.ndarray, found: Found) -> None:
-        """Add one target's findings. `rows` has each word's row among the controls'."""
+    def _study(self, target: str, fit: Fit, read: Read, found: Found) -> None:
+        """Add one target's findings."""
         log.info("Ranking the features of %s for %s", fit.dictionary.name, target)
         sample, names = self._samples[target], {"target": target, "layer": fit.site.layer}
-        shuffles = self.settings.permutations, self.inputs.seed
+        shuffles = self.settings.permutations, self._seed
         own = found.by_target[target] = label_columns(read.features, sample, *shuffles)
-        ranking, words = sample.ranking, sample.words[sample.controlled]
-        random = tested(read.random[rows[sample.words[ranking]]], sample.labels[ranking], *shuffles)
+        ranking, rows = sample.ranking, read.rows[sample.words[sample.ranking]]
+        random = tested(read.random[rows], sample.labels[ranking], *shuffles)
         counts = {
             "units": int(np.count_nonzero(own["lemmas"])),
             "significant": int((np.array(own["q_value"]) <= ALPHA).sum()),
@@ -133,8 +136,7 @@ class FeatureStudy(Study[int, Found]):
             "lemmas": len(ranking),
         }
         found.counts.append(names | counts)
-        bases = read.features[words], read.random[rows[words]], read.vectors[rows[words]]
-        found.controls.extend(names | row for row in control_rows(sample, *bases))
+        found.controls.extend(names | row for row in control_rows(sample, read))
 
     def tables(self, found: Sequence[Found]) -> Tables:
         units = list[Row]()
@@ -181,7 +183,13 @@ def with_head(source: EmbeddingSource, device: torch.device) -> LanguageModel | 
 def _samples(
     sentences: Sequence[Sentence], targets: Sequence[str], seed: int, text: str
 ) -> dict[str, Lemmas]:
-    samples = {}
+    samples, lemmas = {}, [lemma for sentence in sentences for lemma in sentence.column(LEMMA)]
+    if (missing := lemmas.count(ABSENT) / len(lemmas)) > _FEW_MISSING:
+        log.warning(
+            "%.0f%% of the words of %s have no lemma, so their forms count as lemmas. A feature "
+            "for one word's forms may then get a label, and score on those that are held out.",
+            *(100 * missing, text),
+        )
     for head in choose_heads(targets):
         if not isinstance(head, LabelHead):
             raise UdlensError(

@@ -99,10 +99,7 @@ def word_columns(features: sparse.csr_array, sentences: Sequence[Sentence]) -> C
     contexts, by_feature = _in_context(sentences), features.tocsc()
     columns: Columns = {"top_words": [], "examples": []}
     for start, end in pairwise(by_feature.indptr.tolist()):
-        order, top = (
-            np.argsort(-np.abs(by_feature.data[start:end]), kind="stable"),
-            dict[str, str](),
-        )
+        order, top = np.argsort(-by_feature.data[start:end], kind="stable"), dict[str, str]()
         for word in by_feature.indices[start:end][order]:
             top.setdefault(forms[word], contexts[word])
             if len(top) == TOP_WORDS:

@@ -5,6 +5,7 @@ interval. Differences and means are built from the distances to those ends (Zou 
 and so stay wide for a label with few groups, even if all of them agree.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,11 +23,6 @@ class Estimate(NamedTuple):
     #: From it to the ends of its interval.
     below: float
     above: float
-
-    @classmethod
-    def mean(cls, parts: Sequence["Estimate"]) -> "Estimate":
-        values, below, above = np.transpose(parts) / len(parts)
-        return cls(float(values.sum()), float(np.linalg.norm(below)), float(np.linalg.norm(above)))
 
     def columns(self, name: str) -> Row:
         low, high = np.clip([self.value - self.below, self.value + self.above], -1, 1).tolist()
@@ -49,14 +45,20 @@ class Guesses(NamedTuple):
         value, low, high = (2 * share / (1 + share) for share in (self._share, low, high))
         return Estimate(value, value - low, high - value)
 
-    def less(self, other: "Guesses") -> Estimate:
-        """The difference of their F1, on the same groups."""
-        first, second = (own.hits - own._share * own.counts for own in (self, other))
-        scale = np.linalg.norm(first) * np.linalg.norm(second)
-        correlation = min(first @ second / scale, _MOST_CORRELATED) if scale else 0
 
-        def joined(a: float, b: float) -> float:
-            return float(np.sqrt(a * a + b * b - 2 * correlation * a * b))
+def mean_f1(first: Sequence[Guesses], less: Sequence[Guesses] = ()) -> Estimate:
+    """The mean F1 of `first`, less that of as many others. All are on the same groups.
 
-        a, b = self.f1, other.f1
-        return Estimate(a.value - b.value, joined(a.below, b.above), joined(a.above, b.below))
+    Labels are not independent: a word that is taken for another is a miss and a false alarm.
+    """
+    every, signs = [*first, *less], np.repeat([1, -1], [len(first), len(less)])
+    moves = np.array([own.hits - own._share * own.counts for own in every])
+    moves /= np.linalg.norm(moves, axis=1, keepdims=True).clip(min=1e-9)
+    together = moves @ moves.T
+    together = np.where(signs == signs[:, None], together, -together.clip(max=_MOST_CORRELATED))
+    np.fill_diagonal(together, 1)
+    values, *sides = np.transpose([own.f1 for own in every]) / len(first)
+    below, above = (
+        math.sqrt(own @ together @ own) for own in np.where(signs > 0, sides, sides[::-1])
+    )
+    return Estimate(float(signs @ values), below, above)
