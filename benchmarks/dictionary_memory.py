@@ -9,7 +9,6 @@ import argparse
 import json
 import re
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -19,7 +18,7 @@ from benchmarks.shapes import text_of, thin
 from udlens.lens import probe
 from udlens.treebank import load_treebank
 
-FEATURES, WORDS = 65_536, 50_000
+FEATURES, WORDS, DEV = 65_536, 50_000, 5000
 
 
 def megabytes(name: str) -> float:
@@ -51,14 +50,21 @@ def main() -> None:
     options = parser.parse_args()
     treebank, shape = load_treebank(options.treebank), thin(options.width, 1)
     # Large weights mix in the context, and a tokenizer that has seen little cuts words small.
-    shape = replace(shape, sizes=shape.sizes | {"initializer_range": 0.3})
+    shape.sizes["initializer_range"] = 0.3
     with tempfile.TemporaryDirectory() as scratch:
         texts, folder = [*map(text_of, treebank.train[:20])], Path(scratch, "dictionary")
         model = shape.save(Path(scratch, "model"), texts, "cpu")
         save_dictionary(folder, options.width, options.k)
         Path("/proc/self/clear_refs").write_text("5")  # the peak starts anew
-        before, caps = megabytes("VmRSS"), {"max_words": WORDS - 5000, "max_dev_words": 5000}
-        units = probe(model, treebank, dictionary=folder, device="cpu", **caps).units
+        before = megabytes("VmRSS")
+        units = probe(
+            model,
+            treebank,
+            dictionary=folder,
+            max_words=WORDS - DEV,
+            max_dev_words=DEV,
+            device="cpu",
+        ).units
     print(
         f"{len(units):,} features fire, {units.words.sum() / 1e6:.1f} million times in all. "
         f"The peak is {megabytes('VmHWM') - before:.0f} MB over the {before:.0f} MB before."

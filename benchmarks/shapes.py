@@ -34,7 +34,7 @@ def tokenizer_of(texts: Sequence[str], **specials: str) -> Any:
 @dataclass
 class Shape:
     kind: str
-    sizes: dict[str, int]
+    sizes: dict[str, float]
     dtype: torch.dtype = torch.float32
 
     def save(self, folder: Path, texts: Sequence[str], device: str) -> Path:
@@ -52,7 +52,7 @@ def thin(width: int, blocks: int) -> Shape:
     """A Llama of any width that costs next to nothing to run."""
     inner = {"intermediate_size": 64, "num_attention_heads": 2, "head_dim": 16}
     sizes = {"vocab_size": PIECES, "hidden_size": width, "num_hidden_layers": blocks}
-    return Shape("LlamaForCausalLM", sizes | inner)
+    return Shape("LlamaForCausalLM", {**sizes, **inner})
 
 
 #: The defaults of their configs are the sizes of XLM-R base, GPT-2 and Llama 7B.

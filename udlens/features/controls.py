@@ -6,6 +6,7 @@ probe of one label against the rest, and so is its threshold. It is scored on th
 
 import math
 from collections.abc import Iterator
+from functools import reduce
 from itertools import product
 from typing import TypeAlias
 
@@ -65,7 +66,7 @@ class _Probes:
         parts = np.split(words, range(size, len(words), size))
         mean = sum(self.shares[own] @ values[own] for own in parts)
         rooted = ((values[own] - mean) * np.sqrt(self.shares[own, None]) for own in parts)
-        return sum(own.T @ own for own in rooted)
+        return reduce(np.add, (own.T @ own for own in rooted))
 
     def _correlations(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """With the factors that standardise the units, which are 0 for a constant one."""

@@ -42,8 +42,10 @@ def random_dictionary(fit: Fit, seed: int) -> Encode:
     """
     rng, width, device = np.random.default_rng(seed), len(fit.mean), fit.mean.device
     repeats = math.ceil(fit.size / _DIRECTIONS)
-    weights = to_device(rng.standard_normal((-(-fit.size // repeats), width), np.float32), device)
-    signs = to_device(rng.choice(np.float32([1, -1]), (repeats, width)), device)
+    weights = to_device(
+        rng.standard_normal((math.ceil(fit.size / repeats), width), np.float32), device
+    )
+    signs = to_device(rng.choice(np.array([1, -1], np.float32), (repeats, width)), device)
     weights /= weights.norm(dim=1, keepdim=True)
     count, deviation = max(1, round(fit.row["active"])), fit.deviation.where(fit.deviation > 0, 1)
 
