@@ -16,6 +16,7 @@ nav:
       - What a model uses: interventions.md
       - Circuits: circuits.md
       - The nats that a model uses: channel.md
+      - Sparse dictionaries: dictionaries.md
       - Comparisons: comparisons.md
       - Rates and curves: curve.md
       - Exporting and storing tags: tags.md
