@@ -108,6 +108,16 @@ def test_the_error_s_share_is_said_where_the_effect_is_not_clear():
     assert largest_error(rows) is rows[1]
 
 
+def test_a_dictionary_that_misses_only_what_the_model_uses_gives_its_error_all_the_effect():
+    model, tokenizer = agreeing.planted()
+    model.model.embed_tokens.weight.data[:, agreeing.GENDER] *= 3
+    options = {"tokenizer": tokenizer, "layers": [1], "settings": SMALL}
+    found = circuit(model, agreeing.treebank(), dictionary=keeping(0), **options)
+    assert found.dictionary.error_share[0] == pytest.approx(1, abs=0.01)
+    assert found.faithfulness.features_alone.abs().max() < 0.01
+    assert found.top_features.kind[0] == "error"
+
+
 def test_effects_at_two_layers_are_those_of_plain_transformers():
     model, tokenizer = tiny_model("llama", "AutoModelForCausalLM"), with_mask()
     own, settings = shrinking(WIDTH), CircuitSettings(max_pairs=12, exact=2, steps=1)

@@ -114,13 +114,9 @@ class Features(Level):
                 if site not in codes:
                     codes[site] = _codes(fit, own, other)
                 entries, values, *_ = codes[site]
-                effects = _slopes(fit.dictionary, entries, own, gradient) * (
-                    entries.values - values
-                )
-                by_role, sums = (
-                    roles[:, entries.pieces] * effects,
-                    roles.new_zeros(len(roles), fit.size),
-                )
+                slopes = _slopes(fit.dictionary, entries, own, gradient)
+                by_role = roles[:, entries.pieces] * slopes * (entries.values - values)
+                sums = roles.new_zeros(len(roles), fit.size)
                 scores.append(sums.index_add_(1, entries.features, by_role))
                 errors.append(roles @ ((own - other) * gradient).sum(1) - by_role.sum(1))
             return torch.cat([torch.stack(errors, dim=1), *scores], dim=1)

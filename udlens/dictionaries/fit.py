@@ -68,6 +68,8 @@ class _Trial(NamedTuple):
     error: float
     #: The part of that which is the same on all pieces. Training leaves none, and a misfit much.
     offset: float
+    #: The share that is left of a typical unit's own variance.
+    typical: float
     active: float
     size: int
 
@@ -89,10 +91,13 @@ def _tried(dictionary: Dictionary, vectors: Tensor) -> _Trial:
         features = dictionary.encode(own)
         errors.append(dictionary.decode(features, own) - own)
         counts.append((features != 0).sum())
-    missed, variance = torch.cat(errors).double(), vectors.double().var(0, correction=0).sum()
-    shares = torch.stack([missed.square().mean(0).sum(), missed.mean(0).square().sum()]) / variance
-    error, offset = shares.tolist()
-    return _Trial(error, offset, int(torch.stack(counts).sum()) / len(vectors), size)
+    missed, variances = torch.cat(errors).double(), vectors.double().var(0, correction=0)
+    squares = missed.square().mean(0)
+    error, offset = (
+        torch.stack([squares, missed.mean(0).square()]).sum(1) / variances.sum()
+    ).tolist()
+    typical = float((squares / variances).nanmedian())
+    return _Trial(error, offset, typical, int(torch.stack(counts).sum()) / len(vectors), size)
 
 
 def _option(name: str, value: object) -> str:
@@ -143,13 +148,10 @@ def _refuse_misfit(
     elsewhere = _elsewhere(windows, _sample(cuts, _TRIED_ON), site)
     own, better = elsewhere.pop(site), []
     given = _tried(dictionary, own)
-    most_error, most_offset = (
-        min(_LESS_ERROR * given.error, _MOST_ERROR),
-        _LESS_OFFSET * given.offset,
-    )
+    most_error = min(_LESS_ERROR * given.error, _MOST_ERROR)
     for cure, changed, vectors in _changes(dictionary, own, elsewhere):
         found = _tried(changed, vectors)
-        if found.error < most_error and found.offset <= most_offset:
+        if found.error < most_error and found.offset <= _LESS_OFFSET * given.offset:
             better.append((found.error, cure))
     explains = f"{dictionary} explains {1 - whole.error:.1%} of the variance at {where}"
     if better:
@@ -176,7 +178,7 @@ def _refuse_other_centring(dictionary: Dictionary, vectors: Tensor, where: str) 
     if size * vectors.shape[1] < _NO_MEAN * whole:
         return
     if missed < _WELL_DECODED * size if dictionary.centre else given < _NONE_DECODED * size:
-        how, cure = "not " * dictionary.centre, _option("centre", not dictionary.centre)
+        how, cure = "not " if dictionary.centre else "", _option("centre", not dictionary.centre)
         raise UdlensError(
             f"{dictionary} decodes {where} as if it was {how}trained on vectors less their "
             f"own mean, as TransformerLens gives them by default; give {cure}"
@@ -225,7 +227,7 @@ def measure_fit(
     row |= {"features": whole.size, "active": whole.active, "variance_explained": 1 - whole.error}
     row |= loss_columns(model, cuts, dictionary, site, whole.size, own.mean(0))
     # A few units can hold most of the variance, and little of what the model goes on with.
-    if row["loss_recovered_high"] < _LEAST_RECOVERED:
+    if row["loss_recovered_high"] < _LEAST_RECOVERED and whole.typical > _MOST_ERROR:
         raise UdlensError(
             f"{dictionary} keeps only {row['loss_recovered']:.0%} of what {where} does for the "
             f"loss on {text}, and its features say little of a site unless that is "
