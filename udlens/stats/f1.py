@@ -59,6 +59,6 @@ def mean_f1(first: Sequence[Guesses], less: Sequence[Guesses] = ()) -> Estimate:
     np.fill_diagonal(together, 1)
     values, *sides = np.transpose([own.f1 for own in every]) / len(first)
     below, above = (
-        math.sqrt(own @ together @ own) for own in np.where(signs > 0, sides, sides[::-1])
+        math.sqrt(abs(own @ together @ own)) for own in np.where(signs > 0, sides, sides[::-1])
     )
     return Estimate(float(signs @ values), below, above)
