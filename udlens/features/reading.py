@@ -15,7 +15,7 @@ from udlens._util.progress import progress
 from udlens._util.transfers import to_device
 from udlens.dictionaries.dictionary import slices
 from udlens.dictionaries.fit import Fit, piece_vectors
-from udlens.runtime.texts import ranges, starts_of
+from udlens.runtime.texts import starts_of
 from udlens.runtime.windows import Windows
 from udlens.text.pieces import Pieces, joined
 
@@ -85,19 +85,17 @@ def read_features(
     seed: int = 1,
 ) -> Read:
     """`controlled` says for each word whether the controls need it."""
-    counts = np.array([cut.words for cut in cuts])
-    wanted = np.zeros(counts.sum(), bool) if controlled is None else controlled
+    firsts, width = starts_of([cut.words for cut in cuts]), len(fit.mean)
+    wanted = np.zeros(firsts[-1], bool) if controlled is None else controlled
     encode_randomly = random_dictionary(fit, seed) if wanted.any() else fit.dictionary.encode
-    firsts, width = starts_of(counts), len(fit.mean)
     budget = at_once(16 * width + 32 * round(fit.row["active"]), fit.mean.device)
-    words, features, random = [], [], []
+    # In the text's order, since to sort the features afterwards would take a copy of them.
+    batches = length_batches([cut.size for cut in cuts], budget, range(len(cuts)), padding=2**62)
+    features, random, bar = [], [], progress(len(wanted), fit.dictionary.name, "words")
     vectors, rows = np.empty((wanted.sum(), width), np.float32), wanted.cumsum() - 1
-    with (
-        progress(len(wanted), fit.dictionary.name, "words") as bar,
-        within_memory(fit.row["model"]),
-    ):
-        for batch in length_batches([cut.size for cut in cuts], budget):
-            some, own = [cuts[i] for i in batch], ranges(firsts[batch], counts[batch])[1]
+    with bar, within_memory(fit.row["model"]):
+        for batch in batches:
+            some, own = cuts[batch[0] : batch[-1] + 1], slice(*firsts[[batch[0], batch[-1] + 1]])
             (pieces,), pool = piece_vectors(windows, some, [fit.site]), _pooling(some, pooling)
             features.append(pool @ _encoded(fit.dictionary.encode, pieces, fit.size))
             if not (pieces.isfinite().all() and np.isfinite(features[-1].data).all()):
@@ -105,21 +103,14 @@ def read_features(
                     f"{windows.backbone.name} or {fit.dictionary.name} gives NaN or infinity for "
                     "some words; check their weights and precision"
                 )
+            bar.update(pool.shape[0])
             pool = pool[wanted[own]]
             needed = np.unique(pool.indices)
             pool, pieces = pool[:, needed], pieces[to_device(needed, pieces.device).long()]
             random.append(pool @ _encoded(encode_randomly, pieces, fit.size))
-            vectors[rows[own[wanted[own]]]] = pool @ pieces.cpu().numpy()
-            words.append(own)
-            bar.update(len(own))
-    order = np.concatenate(words)
-    whole = _in_order(features, order)
+            vectors[rows[own][wanted[own]]] = pool @ pieces.cpu().numpy()
+    whole = sparse.vstack(features, format="csr")
+    features.clear()
     if (whole.data < 0).any():
         whole.data[(whole.power(3).sum(0) < 0)[whole.indices]] *= -1
-    return Read(whole, _in_order(random, order[wanted[order]]), vectors, rows)
-
-
-def _in_order(parts: list[sparse.csr_array], words: np.ndarray) -> sparse.csr_array:
-    whole = sparse.vstack(parts, format="csr")
-    parts.clear()
-    return whole[np.argsort(words)]
+    return Read(whole, sparse.vstack(random, format="csr"), vectors, rows)

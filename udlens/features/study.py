@@ -59,8 +59,7 @@ class FeatureSettings(DictionaryOptions):
 
 
 class Found(NamedTuple):
-    #: Of the features that fire: their numbers and counts, their words, and all else by target.
-    units: Columns
+    #: For each feature: the words that it fires on, and all else by target.
     words: Columns
     by_target: dict[str, Columns]
     counts: list[Row]
@@ -111,11 +110,7 @@ class FeatureStudy(Study[int, Found]):
             controlled[sample.words[sample.controlled]] = True
         with self._running() as windows:
             read = read_features(windows, self._cuts, self._source.pooling, fit, controlled, seed)
-        words = np.bincount(read.features.indices, minlength=fit.size)
-        fire = np.flatnonzero(words)
-        read = read._replace(features=read.features[:, fire])
-        units = {"unit": fire.tolist(), "words": words[fire].tolist()}
-        found = Found(units, word_columns(read.features, self._sentences), {}, [], [])
+        found = Found(word_columns(read.features, self._sentences), {}, [], [])
         for target in self._samples:
             self._study(target, fit, read, found)
         return found
@@ -143,9 +138,9 @@ class FeatureStudy(Study[int, Found]):
         for target in self._samples:
             rows = list[Row]()
             for fit, own in zip(self._fits, found, strict=True):
-                count = len(own.units["unit"])
-                names: Columns = {"target": [target] * count, "layer": [fit.site.layer] * count}
-                rows += rows_of(names | own.units | own.by_target[target] | own.words)
+                names = {"target": target, "layer": fit.site.layer}
+                described = enumerate(rows_of(own.by_target[target] | own.words))
+                rows += [names | {"unit": unit} | row for unit, row in described if row["words"]]
             units += sorted(rows, key=lambda row: -row["excess"] if row["lemmas"] else np.inf)
         return {
             "dictionary": [fit.row for fit in self._fits],

@@ -4,7 +4,7 @@ A table is kept as columns here, since it may have a row for each of very many f
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
 
 import numpy as np
@@ -22,10 +22,11 @@ from udlens.treebank.sentence import Sentence
 Columns = dict[str, list]
 
 _EXAMPLES, _CONTEXT_WORDS = 3, 5
+_ENTRIES_AT_ONCE = 2**22
 
 
-def rows_of(columns: Columns) -> list[Row]:
-    return [dict(zip(columns, own, strict=True)) for own in zip(*columns.values(), strict=True)]
+def rows_of(columns: Columns) -> Iterator[Row]:
+    return (dict(zip(columns, own, strict=True)) for own in zip(*columns.values(), strict=True))
 
 
 def tested(
@@ -93,17 +94,27 @@ def _in_context(sentences: Sequence[Sentence]) -> list[str]:
     return found
 
 
+def _by_feature(features: sparse.csr_array) -> Iterator[np.ndarray]:
+    """The words on which each fires, from the strongest down. Only a part is copied at a time."""
+    size = math.ceil(features.shape[1] / (1 + features.nnz // _ENTRIES_AT_ONCE))
+    for first in range(0, features.shape[1], size):
+        part = features[:, first : first + size].tocsc()
+        for start, end in pairwise(part.indptr.tolist()):
+            yield part.indices[start:end][np.argsort(-part.data[start:end], kind="stable")]
+
+
 def word_columns(features: sparse.csr_array, sentences: Sequence[Sentence]) -> Columns:
-    """For each feature, the forms on which it is strongest, and the first few in context."""
+    """For each feature, its count, the forms on which it is strongest, and some in context."""
     forms = [form for sentence in sentences for form in sentence.forms]
-    contexts, by_feature = _in_context(sentences), features.tocsc()
-    columns: Columns = {"top_words": [], "examples": []}
-    for start, end in pairwise(by_feature.indptr.tolist()):
-        order, top = np.argsort(-by_feature.data[start:end], kind="stable"), dict[str, str]()
-        for word in by_feature.indices[start:end][order]:
+    contexts = _in_context(sentences)
+    columns: Columns = {"words": [], "top_words": [], "examples": []}
+    for words in _by_feature(features):
+        top = dict[str, str]()
+        for word in words:
             top.setdefault(forms[word], contexts[word])
             if len(top) == TOP_WORDS:
                 break
+        columns["words"].append(len(words))
         columns["top_words"].append(" ".join(top) or math.nan)
         columns["examples"].append(" | ".join(islice(top.values(), _EXAMPLES)) or math.nan)
     return columns
