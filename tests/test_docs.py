@@ -12,6 +12,7 @@ import shutil
 from pathlib import Path
 
 import agreeing
+import planted_features
 import pytest
 from architectures import saved, tiny_model
 from helpers import INPUTS, SMALL_PARSER, summary
@@ -180,6 +181,24 @@ def test_the_pages_on_pairs_and_edits(tmp_path, monkeypatch):
     exec(re.sub(r'"(Hungarian-Szeged|UD_English-ParTUT)"', "TREEBANK", code), names)
     assert set(names["mistakes"].feature) == {"Gender"} and names["flips"].accuracy.min() == 0
     assert len([*tmp_path.glob("*.png")]) == 3
+
+
+def test_the_page_on_dictionaries(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = python_in("dictionaries.md")
+    code = code.replace('"distilbert/distilgpt2", "UD_English-ParTUT"', "MODEL, TREEBANK")
+    for call, planted, parts, hook in (
+        ("probe", planted_features, planted_features.model(), "blocks.0.hook_resid_pre"),
+        ("circuit", agreeing, agreeing.planted(), "blocks.0.hook_resid_post"),
+    ):
+        for part in parts:
+            part.save_pretrained(call)
+        planted_features.signs(planted.WIDTH).save(Path(f"{call}-features"), hook)
+        own = f'{call}("{call}", {planted.__name__}.treebank(), dictionary="{call}-features")'
+        code = code.replace(f'{call}(MODEL, TREEBANK, dictionary="distilgpt2-layer3")', own)
+    exec(code, names := {"agreeing": agreeing, "planted_features": planted_features})
+    assert {*names["found"].top_units.label} >= {"NOUN", "VERB"} and Path("controls.pdf").exists()
+    assert names["used"].dictionary.error_share[0] == pytest.approx(0, abs=1e-4)
 
 
 def test_the_page_on_comparisons():
