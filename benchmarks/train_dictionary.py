@@ -56,7 +56,6 @@ def train(sae: Any, vectors: Tensor, steps: int, batch: int, rate: float) -> Non
         lr_end=rate / 10,
         lr_warm_up_steps=steps // 50,
         lr_decay_steps=steps // 4,
-        autocast=True,
         dead_feature_window=100,
         n_batches_for_norm_estimate=100,
     )
