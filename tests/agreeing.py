@@ -52,18 +52,24 @@ def treebank(size=400, dev=10):
     return Treebank("agreeing", "agreeing", made[dev:], made[:dev])
 
 
-def planted():
-    """A noun's vector has both features. Block 2 carries on only Number, for the head to read."""
-    inflected = {s + ending: key for s in NOUNS + VERBS for key, ending in ENDINGS.items()}
-    ids = {word: i for i, word in enumerate(["<s>", "<unk>", *ADVERBS, *inflected])}
+def untrained(words, width, inner):
+    """A Llama of two blocks, and a tokenizer that gives each of `words` one piece."""
+    ids = {word: i for i, word in enumerate(["<s>", "<unk>", *words])}
     backend = Tokenizer(models.WordLevel(ids, "<unk>"))
     backend.pre_tokenizer = pre_tokenizers.Whitespace()
     special = {"bos_token": "<s>", "unk_token": "<unk>"}
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **special)
-    sizes = {"hidden_size": WIDTH, "intermediate_size": 4, "num_hidden_layers": 2}
+    sizes = {"hidden_size": width, "intermediate_size": inner, "num_hidden_layers": 2}
     config = transformers.LlamaConfig(vocab_size=len(ids), num_attention_heads=1, **sizes)
     torch.manual_seed(0)
-    model = transformers.LlamaForCausalLM(config).eval()
+    return transformers.LlamaForCausalLM(config).eval(), tokenizer
+
+
+def planted():
+    """A noun's vector has both features. Block 2 carries on only Number, for the head to read."""
+    inflected = {s + ending: key for s in NOUNS + VERBS for key, ending in ENDINGS.items()}
+    model, tokenizer = untrained([*ADVERBS, *inflected], WIDTH, 4)
+    ids = tokenizer.get_vocab()
     with torch.no_grad():
         for name, weights in model.named_parameters():
             weights.fill_("norm" in name)

@@ -6,9 +6,7 @@ from itertools import product
 
 import agreeing
 import torch
-import transformers
 from safetensors.torch import save_file
-from tokenizers import Tokenizer, models, pre_tokenizers
 
 from udlens.treebank import Treebank
 
@@ -42,15 +40,8 @@ def treebank(shuffled=False, lemmas=True):
 
 
 def model():
-    ids = {word: i for i, word in enumerate(["<s>", "<unk>", *FORMS])}
-    backend = Tokenizer(models.WordLevel(ids, "<unk>"))
-    backend.pre_tokenizer = pre_tokenizers.Whitespace()
-    special = {"bos_token": "<s>", "unk_token": "<unk>"}
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **special)
-    sizes = {"hidden_size": WIDTH, "intermediate_size": 8, "num_hidden_layers": 2}
-    config = transformers.LlamaConfig(vocab_size=len(ids), num_attention_heads=1, **sizes)
-    torch.manual_seed(0)
-    made = transformers.LlamaForCausalLM(config).eval()
+    made, tokenizer = agreeing.untrained(FORMS, WIDTH, 8)
+    ids = tokenizer.get_vocab()
     with torch.no_grad():
         table = made.model.embed_tokens.weight.normal_(std=0.3)
         table[:, : ONE_WORD + 1], table[0] = 0, 1000  # as a start token's often is
