@@ -30,14 +30,15 @@ def keeping(share):
     return Linear(plain.encoder, plain.decoder)
 
 
-def planted(dictionary):
+def planted(dictionary, seed=1):
     model, tokenizer = agreeing.planted()
-    options = {"tokenizer": tokenizer, "layers": [1], "settings": SMALL}
+    options = {"tokenizer": tokenizer, "layers": [1], "settings": SMALL, "seed": seed}
     return circuit(model, agreeing.treebank(), dictionary=dictionary, **options)
 
 
-def test_the_planted_features_are_the_circuit():
-    found = planted(keeping(1))
+@pytest.mark.parametrize("seed", [1, -1])
+def test_the_planted_features_are_the_circuit(seed):
+    found = planted(keeping(1), seed)
     members = found.nodes[(found.nodes.in_circuit == 1) & (found.nodes.role == "all")]
     assert {*members["index"]} == {PLURAL, SINGULAR}
     assert {*found.faithfulness.level} == {"features"}

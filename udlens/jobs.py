@@ -42,6 +42,10 @@ class Inputs:
     control: bool = False
     seed: int = 1
 
+    def __post_init__(self) -> None:
+        # A notebook may give any seed that torch takes, and numpy takes no negative one.
+        object.__setattr__(self, "seed", int(self.seed) % 2**64)
+
     def running(self) -> AbstractContextManager[None]:
         """What a study is made and done in."""
         return self.model.running(self.device) if self.model else nullcontext()

@@ -78,8 +78,7 @@ class FeatureStudy(Study[int, Found]):
             raise UdlensError(f"a dictionary needs a transformer, and {source.location} is none")
         self._source = with_edits(source, range(source.depth + 1))
         self._sentences = [*self.treebank.train, *self.treebank.dev]
-        self._seed = int(inputs.seed) % 2**64
-        self._samples = _samples(self._sentences, settings.targets, self._seed, name)
+        self._samples = _samples(self._sentences, settings.targets, inputs.seed, name)
         text = [remembering(SpacedWords.of(sentence)) for sentence in self._sentences]
         report_coverage(coverage(source, text), name, source.location)
         self._cuts = source._pieces(text)
@@ -104,7 +103,7 @@ class FeatureStudy(Study[int, Found]):
             yield windows
 
     def run(self, job: int) -> Found:
-        fit, seed = self._fits[job], self._seed
+        fit, seed = self._fits[job], self.inputs.seed
         controlled = np.zeros(sum(map(len, self._sentences)), bool)
         for sample in self._samples.values():
             controlled[sample.words[sample.controlled]] = True
@@ -119,7 +118,7 @@ class FeatureStudy(Study[int, Found]):
         """Add one target's findings."""
         log.info("Ranking the features of %s for %s", fit.dictionary.name, target)
         sample, names = self._samples[target], {"target": target, "layer": fit.site.layer}
-        shuffles = self.settings.permutations, self._seed
+        shuffles = self.settings.permutations, self.inputs.seed
         own = found.by_target[target] = label_columns(read.features, sample, *shuffles)
         ranking, rows = sample.ranking, read.rows[sample.words[sample.ranking]]
         random = tested(read.random[rows], sample.labels[ranking], *shuffles)
