@@ -8,34 +8,29 @@ nav:
       - Tutorial: tutorial.md
       - Concepts: concepts.md
       - Recipes: recipes.md
-  - Study a model:
+  - Study a language model:
       - The lens: lens.md
-      - Attention heads: attention.md
       - Minimal pairs: pairs.md
-      - Judging a model: judging.md
       - What a model uses: interventions.md
       - Circuits: circuits.md
       - The nats that a model uses: channel.md
       - Sparse dictionaries: dictionaries.md
       - Comparisons: comparisons.md
-      - Rates and curves: curve.md
-      - Exporting and storing tags: tags.md
+  - Train a parser or a tagger:
+      - Compressing word vectors: curve.md
       - Targets and treebanks: targets.md
-      - Annealing: annealing.md
-      - Encoders: encoders.md
-      - Your own model: own-models.md
-  - Run experiments:
-      - W&B and sweeps: sweeps.md
-      - GPUs and resuming: gpus.md
-      - Reports: report.md
-      - Using udlens from Python: python.md
-  - Results:
       - The bottleneck study: bottleneck-study.md
       - The character-level study: character-study.md
-      - Benchmarks: benchmarks.md
+  - Run experiments:
+      - Encoders: encoders.md
+      - Reports: report.md
+      - W&B and sweeps: sweeps.md
+      - GPUs and resuming: gpus.md
+      - Using udlens from Python: python.md
   - Reference:
       - Methods: methods.md
       - Files: files.md
+      - Benchmarks: benchmarks.md
       - API reference: reference.md
       - Architecture: architecture.md
 

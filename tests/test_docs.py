@@ -37,12 +37,17 @@ def text_of(page):
     return "\n\n".join(parts)
 
 
-def blocks_in(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", text_of(ROOT / "docs" / page), re.S)
+def blocks_in(page, language, sections=()):
+    """A page's blocks of code, or only those under the second-level headings that are named."""
+    text = text_of(ROOT / "docs" / page)
+    if sections:
+        under = {part.partition("\n")[0]: part for part in text.split("\n## ")}
+        text = "\n".join(under[section] for section in sections)
+    return re.findall(rf"```{language}\n(.*?)```", text, re.S)
 
 
-def python_in(page):
-    return "\n".join(blocks_in(page, "python"))
+def python_in(page, *sections):
+    return "\n".join(blocks_in(page, "python", sections))
 
 
 def is_declared(path):
@@ -98,16 +103,16 @@ def test_the_api_page(tagger, annealed, tmp_path, monkeypatch):
     assert "café" in Path("parsed.conllu").read_text(encoding="utf-8")
 
 
-def test_the_page_on_tags(discrete, tmp_path, monkeypatch):
+def test_the_section_on_exporting_tags(discrete, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(INPUTS / "clean.conllu", "input.conllu")
     names = {"RUN": discrete}
-    exec(python_in("tags.md").replace('"runs/parser"', "RUN"), names)
+    exec(python_in("curve.md", "Exporting tags").replace('"runs/parser"', "RUN"), names)
     assert sum(map(len, names["parsed"])) == names["about"]["words"] == 7
 
 
-def test_the_page_on_rates():
-    code = python_in("curve.md").replace('"runs/curve"', "CURVE")
+def test_the_section_on_curves():
+    code = python_in("curve.md", "The whole curve from one run").replace('"runs/curve"', "CURVE")
     names = {"CURVE": ROOT / "tests/released/format-2/curve"}  # its rates end at 2.6 nats
     exec(code.replace("rate=3", "rate=1").replace("rate=5", "rate=2"), names)
     assert names["coarse"].rates == names["model"].rates
@@ -160,10 +165,11 @@ def test_links():
 
 
 @pytest.mark.brief
-def test_the_page_on_ones_own_model(tmp_path, monkeypatch):
+def test_the_sections_on_ones_own_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     folder = saved(tiny_model("gpt2", "AutoModelForCausalLM"), tmp_path / "model")
-    code, names = python_in("own-models.md").replace("distilbert/distilgpt2", folder), {}
+    code = python_in("encoders.md", "A model in memory", "Activations", "Ready-made vectors")
+    code, names = code.replace("distilbert/distilgpt2", folder), {}
     exec(code.replace("English-EWT", "generated:isolating:sentences=40"), names)
     assert names["found"].vectors[2].shape == (3, 16) and len(names["result"].layers) == 4
     assert len(names["baseline"].layers) == 1
@@ -180,7 +186,7 @@ def test_the_pages_on_pairs_and_edits(tmp_path, monkeypatch):
     names = {"TREEBANK": agreeing.treebank()}
     exec(re.sub(r'"(Hungarian-Szeged|UD_English-ParTUT)"', "TREEBANK", code), names)
     assert set(names["mistakes"].feature) == {"Gender"} and names["flips"].accuracy.min() == 0
-    assert len([*tmp_path.glob("*.png")]) == 3
+    assert len([*tmp_path.glob("*.png")]) == 3 and len(names["words"]) == 3
 
 
 def test_the_page_on_dictionaries(tmp_path, monkeypatch):

@@ -324,7 +324,7 @@ def test_the_docs_notebook(treebank, tmp_path, monkeypatch):
     names = {}
     exec(code.replace('"Hungarian-Szeged"', repr(str(treebank))), names)
     assert len(names["best"]) == 3 and (tmp_path / "layers.png").exists()
-    exec(python_in("encoders.md"), names)
+    exec(python_in("encoders.md", "Options"), names)
     assert names["vectors"].shape == (3, 256)
 
 
