@@ -2,16 +2,21 @@
 
 import csv
 import re
+from pathlib import Path
 
+import agreeing
 import drawing
 import pandas as pd
 import pytest
-from helpers import summary, udlens, wandb_records
+from helpers import refusal, summary, udlens, wandb_records, write_conllu
 
+from udlens import UdlensError, load_runs
+from udlens.figures import first_result
 from udlens.report.blocks import Figure
 from udlens.report.writing import sections
 from udlens.results import read_results
 from udlens.results.measures import heading, measure
+from udlens.runtime.language_model import LanguageModel
 
 RUNS = ("tagger", "curve", "anneal")
 
@@ -140,3 +145,88 @@ def test_a_later_evaluation_gives_the_same_values(demo, tmp_path):
         udlens(command, "--ckpt_path", demo / "curve", "--run_dir", tmp_path / command)
         again = summary(tmp_path / command)
         assert_as_in(summary(demo / "curve"), again, again)
+
+
+@pytest.fixture
+def on_a_model(tmp_path, monkeypatch):
+    """Runs the demo on the planted circuit, into `out`. It gives each panel under its question."""
+    monkeypatch.chdir(tmp_path)
+    figures, draw = [], first_result.first_result_figure
+
+    def keep(*arguments):
+        figures.append(draw(*arguments))
+        return figures[-1]
+
+    monkeypatch.setattr(first_result, "first_result_figure", keep)
+
+    def run(edit=str, head=True):
+        model, tokenizer = agreeing.planted_circuit()
+        for part in (model if head else model.model, tokenizer):
+            part.save_pretrained("planted")
+        bank = agreeing.treebank(200)
+        for split in ("train", "dev"):
+            file = write_conllu(Path(f"bank/x-{split}.conllu"), getattr(bank, split))
+            file.write_text(edit(file.read_text()))
+        udlens("demo", "--quick", "--model=planted", "--treebank=bank", "--run_dir=out")
+        assert figures[0].get_suptitle().strip() == "planted on bank"
+        assert Path("out/result.png").stat().st_size > 20_000
+        return {axis.texts[0].get_text(): axis for axis in figures[0].axes if axis.texts}
+
+    return run
+
+
+@pytest.mark.brief
+def test_on_a_model_it_finds_the_planted_circuit_and_its_channel(on_a_model, capsys):
+    panels = on_a_model()
+    assert sorted(load_runs("out").task) == ["causal", "channel", "circuit", "judge", "lens"]
+    nodes = pd.read_csv("out/circuit/tables/circuit.csv").query("role == 'all' and in_circuit == 1")
+    assert sorted(zip(nodes.layer, nodes.kind, strict=True)) == [
+        (1, "mlp"),
+        (2, "head"),
+        (3, "mlp"),
+    ]
+    assert "nsubj_Number: 3 of 15 heads" in panels["How large is its circuit?"].get_title()
+    assert panels["Which heads carry it?"].get_yticklabels()[0].get_text() == "L2 H2"
+    sent = pd.read_csv("out/channel/tables/channel.csv")
+    assert {*sent.fitted_to} == {"behaviour", "probe", "variance", "arbitrary"}
+    used = sent.query("fitted_to == 'behaviour'").accuracy.tolist()
+    assert {*sent.layer} == {2} and used[0] == 0.5 and used[-1] == 1
+    assert panels["How much information does it need?"].lines[0].get_ydata().tolist() == used
+    assert "So the model uses the feature there" in Path("out/report.html").read_text()
+    assert "needs --treebank" in refusal(capsys, "demo", "--model=planted")
+
+
+@pytest.mark.brief
+def test_with_no_number_it_takes_one_other_phenomenon_as_far_as_it_can(
+    on_a_model, monkeypatch, capsys
+):
+    def refuse(*_):
+        raise UdlensError("it has no gradients")
+
+    monkeypatch.setattr(LanguageModel, "require_gradients", refuse)
+    panels = on_a_model(lambda text: text.replace("Number=", "Person="))
+    assert sorted(load_runs("out").task) == ["causal", "judge", "lens"] and len(panels) == 3
+    (edited,) = {*pd.read_csv("out/edits/tables/interventions.csv").phenomenon}
+    said = capsys.readouterr().err
+    for step in ("circuit", "channel"):
+        assert f"no {step} for {edited}: it has no gradients" in said
+
+
+@pytest.mark.brief
+@pytest.mark.parametrize(
+    ("lack", "reason"),
+    [({"head": False}, "head"), ({"edit": lambda text: re.sub(r"Gender=\S+", "_", text)}, "FEATS")],
+    ids=["head", "agreement"],
+)
+def test_with_no_head_or_no_agreement_it_still_gives_the_layers(on_a_model, lack, reason, capsys):
+    assert [*on_a_model(**lack)] == ["Where can trees be read?"]
+    assert re.search(f"The demo ends early: .*{reason}", capsys.readouterr().err)
+    assert [*load_runs("out").task] == ["lens"] and Path("out/report.html").exists()
+
+
+@pytest.mark.parametrize("step", ["circuit", "channel"])
+def test_it_replaces_nothing_in_a_steps_folder(step, tmp_path, capsys):
+    (tmp_path / step).mkdir()
+    (tmp_path / step / "notes.txt").write_text("mine")
+    options = ["--model=gpt2", "--treebank=generated:isolating:sentences=30", "--run_dir", tmp_path]
+    assert f"already holds {step}" in refusal(capsys, "demo", *options)

@@ -1,21 +1,15 @@
 """`udlens demo`: a first result, on an invented language or on a model of the user's choice."""
 
-import logging
 import shlex
 from pathlib import Path
 
-from udlens._util.errors import UdlensError
-from udlens._util.files import atomic_write
-from udlens.results import read_results
-from udlens.results.across import layer_table, model_of
 from udlens.storage.outputs import check_folder_for
 from udlens.storage.runs import RunFolder
 from udlens.treebank import check_trees
 from udlens.treebank.download import DEFAULT_RELEASE
 from udlens_cli.main import Parser
+from udlens_cli.model_demo import FIGURE, STEPS, run_step, study_model
 from udlens_cli.pairs import open_treebank
-
-log = logging.getLogger(__name__)
 
 LANGUAGE = "generated:suffixing-fusional:sentences=600"
 _QUICK_LANGUAGE = "generated:suffixing-fusional:sentences=200"
@@ -71,51 +65,6 @@ def _steps(tagger: Path) -> dict[str, tuple[str, list[str]]]:
     }
 
 
-def _on_a_model(folder: Path, model: str, shared: list[str], quick: bool) -> None:
-    """A model or a treebank that cannot give pairs still gets its layers."""
-    from udlens.figures.first_result import first_result_figure
-
-    words, pairs = (500, 20) if quick else (5000, 100)
-    sizes = {"max_words": 2 * words, "max_dev_words": words // 2, "max_test_words": words // 2}
-    lens = ["--config=lens", "--lens.units=false", *(f"--data.{k}={n}" for k, n in sizes.items())]
-    shared = [*shared, f"--data.embeddings={model}"]
-    _step(folder / "layers", "probes on every layer", [*lens, *shared])
-    depth = RunFolder(folder / "layers").info["depth"]
-    judge = ["--config=judge", "--data.max_words=15", f"--data.max_pairs={pairs // 4}"]
-    causal = [
-        "--config=causal",
-        "--data.max_words=40",
-        f"--data.layers={sorted({round(depth * sixth / 6) for sixth in range(7)})}",
-        "--model.methods=[means]",
-        "--model.silenced=[]",
-        f"--model.max_pairs={pairs}",
-    ]
-    edits = folder / "edits", "edits of the model while it runs"
-    try:
-        _step(folder / "pairs", "minimal pairs", [*judge, *shared])
-        try:
-            _step(*edits, [*causal, *shared, "--model.phenomena=[nsubj_Number]"])
-        except UdlensError:
-            _step(*edits, [*causal, *shared])
-    except UdlensError as error:
-        log.warning("The demo ends early: %s.", error)
-    runs = {run.task: run for run in read_results([folder]).runs}
-    tables = {"judge": "phenomena", "causal": "interventions"}
-    rows = [runs[task].table(name) if task in runs else [] for task, name in tables.items()]
-    layers = layer_table(runs["lens"], "test") or layer_table(runs["lens"])
-    with atomic_write(folder / "result.png") as file:
-        first_result_figure(model_of(runs["lens"]), layers, *rows).savefig(file, format="png")
-    print(f"\nThe result in one figure: {(folder / 'result.png').resolve()}")
-
-
-def _step(folder: Path, title: str, options: list[str]) -> None:
-    from udlens_cli.training.commands import fit
-
-    log.info("\n== %s: %s ==", folder.name, title)
-    if status := fit([*options, f"--run_dir={folder}"]):
-        raise SystemExit(status)
-
-
 def demo(arguments: list[str]) -> int:
     parser = Parser("demo", "Without --model, it needs no network, account or data.")
     add = parser.add_argument
@@ -136,17 +85,17 @@ def demo(arguments: list[str]) -> int:
     javascript()  # so that a machine that cannot write the report says so before any training
     folder = options.run_dir or RunFolder.new(Path("runs"), "demo").path
     steps = _steps(folder / "tagger")
-    check_folder_for(folder, [*steps, "layers", "pairs", "edits", "result.png", "report.html"])
+    check_folder_for(folder, [*steps, *STEPS, FIGURE, "report.html"])
     shared = [f"--data.treebank={treebank.location}", "--wandb.mode=offline", "--wandb.group=demo"]
     release = [] if options.release == DEFAULT_RELEASE else [f"--data.release={options.release}"]
     shared += release
     if options.model:
-        _on_a_model(folder, options.model, shared, options.quick)
+        study_model(folder, [*shared, f"--data.embeddings={options.model}"], options.quick)
         following = ["probe", options.model, "--treebank"]
     else:
         for name, (title, step) in steps.items():
-            shortened = _QUICK[name] if options.quick else []
-            _step(folder / name, title, [*step, *shortened, *shared, "--trainer.accelerator=cpu"])
+            sized = [*step, *(_QUICK[name] if options.quick else [])]
+            run_step(folder / name, title, [*sized, *shared, "--trainer.accelerator=cpu"])
         following = ["fit", "--config", "tagger", "--data.treebank"]
     write_report([folder], folder / "report.html")
     following += [options.treebank or "Tamil-TTB", *release]
