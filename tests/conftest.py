@@ -7,6 +7,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 import drawing
 import pytest
 import shortcuts
+from browsing import browser, expect, visit  # noqa: F401
 from helpers import DEVICE, SMALL_PARSER, SMALL_TAGGER, SMALL_TAGS, TINY_BERT, udlens, write_conllu
 from hypothesis import settings
 from sharing import changed_folders, made_once

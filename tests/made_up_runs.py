@@ -273,7 +273,7 @@ def study(path, task, model, summary, tables, treebank="Hungarian-Szeged", seed=
     return folder(path, "continuous", info, summary, (), tables, settings)
 
 
-def judge(path, model, wrong=4):
+def judge(path, model, wrong=4, languages=()):
     """Of its 40 pairs, it gets the first few wrong, and the very first by the most."""
     texts = [ARABIC, TAMIL, HOSTILE, "The keys to the door"]
     pairs = [
@@ -282,6 +282,8 @@ def judge(path, model, wrong=4):
         | {"margin": n - wrong + 0.5, "right": int(n >= wrong), "pieces_good": 5, "pieces_bad": 5}
         for n in range(40)
     ]
+    for number, pair in enumerate(pairs if languages else ()):
+        pair["language"] = languages[number // 2 % len(languages)]
     overall = scores.overall(pairs)
     tables = {
         "pairs.csv": pairs[::-1],
@@ -290,18 +292,22 @@ def judge(path, model, wrong=4):
         "pair_layers.csv": [{"layer": n, "phenomenon": "all"} | overall for n in range(3)],
     }
     summary = {f"judge/{key}": value for key, value in overall.items()}
-    return study(path, "judge", model, summary, tables, "pairs of Hungarian-Szeged")
+    if languages:
+        tables["languages.csv"] = scores.language_rows(pairs)
+    data = "+".join(languages) or "Hungarian-Szeged"
+    return study(path, "judge", model, summary, tables, f"pairs of {data}")
 
 
 def causal(path, model):
     rows = [
         {"relation": "nsubj", "feature": "Number", "layer": layer, "position": position}
-        | {"method": "means", "readable": 0.97, "unedited_accuracy": 0.99, "control_accuracy": 0.98}
+        | {"method": method, "readable": 0.97, "unedited_accuracy": 0.99, "control_accuracy": kept}
         | {"accuracy": right, "accuracy_low": right - 0.05, "accuracy_high": right + 0.01}
         | {"net_effect": 1 - right, "net_effect_low": 0.9 - right}
         | {"same_position": 0, "pairs": 60}
         for layer, left in enumerate((0.4, 0.3, 0.6, 0.9, 0.99))
         for position, right in (("controller", left), ("prediction", 1.2 - left))
+        for method, kept in (("means", 0.98), ("das", 0.013))
     ]
     return study(
         path, "causal", model, {"causal/pairs/nsubj_Number": 60}, {"interventions.csv": rows}
@@ -317,8 +323,16 @@ def attention(path, model):
         | {"relation": relation, "attends_to": n}
         for n, (form, (head, relation)) in enumerate(zip(HEBREW.split(), gold, strict=True))
     ]
-    tables = {"best_heads.csv": [best | {"train_accuracy": 0.8, "baseline": 0.5}]}
-    return study(path, "attention", model, {}, tables | {"head_arcs.csv": arcs})
+    other = zip(("otters", "eat", "fish"), (2, 0, 2), ("nsubj", "root", "obj"), strict=True)
+    examples = [{"example_of": "amod"} | row for row in arcs] + [
+        {"example_of": "obj", "layer": 3, "head": 1, "word": n + 1, "form": form}
+        | {"gold_head": head, "relation": relation, "attends_to": min(n, 1)}
+        for n, (form, head, relation) in enumerate(other)
+    ]
+    best |= {"train_accuracy": 0.8, "baseline": 0.5}
+    second = best | {"layer": 3, "head": 1, "relation": "obj", "arcs": 40, "baseline": 0.3}
+    tables = {"best_heads.csv": [best, second], "head_arcs.csv": arcs}
+    return study(path, "attention", model, {}, tables | {"relation_arcs.csv": examples})
 
 
 def ends(key, value, half=0.05):
@@ -506,7 +520,7 @@ def matrix(path):
     lens(path / "abroad", "multi", names[1], info={"origin": {"trained_on": f"{names[0]} (abc)"}})
     rows = [
         {"model": "multi", "trained_on": one, "tested_on": other, "target": "tree", "layer": 7}
-        | {"score": 0.7 if one == other else len(one) / 50}
+        | {"score": 0.7 if one == other else 0.76 if one == names[0] else 0.18}
         for one in names
         for other in names
     ]

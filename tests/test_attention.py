@@ -139,6 +139,13 @@ def test_the_command_gives_the_same_on_one_process_and_on_two(found, tmp_path, c
         hits = counted([next(s for s in DEV if list(s.forms) == words.form.tolist())])
         right = (words.attends_to == words.gold_head) & (words.gold_head > 0)
         assert right.sum() == hits[layer, head, "all", "dependent_to_head"][0].sum()
+    examples = pd.read_csv(tmp_path / "two/tables/relation_arcs.csv")
+    assert {*examples.example_of} == {*found.heads.relation} - {"all"}
+    for (relation, layer, head), words in examples.groupby(["example_of", "layer", "head"]):
+        hits = counted([next(s for s in DEV if list(s.forms) == words.form.tolist())])
+        own = words[words.relation == relation]
+        right, arcs = hits[layer, head, relation, "dependent_to_head"]
+        assert ((own.attends_to == own.gold_head).sum(), len(own)) == (right.sum(), arcs.sum())
     udlens("report", tmp_path / "one", "--output", tmp_path / "report.html")
     assert "attends to most" in (tmp_path / "report.html").read_text()
     assert "attention" in (tmp_path / "one/figures/head_arcs.svg").read_text()

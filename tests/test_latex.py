@@ -5,8 +5,8 @@ import shutil
 import subprocess
 
 import made_up_runs as made_up
-from helpers import program
-from test_report import blocks, views
+import pytest
+from helpers import program, udlens
 
 from udlens.report import latex
 from udlens.report.blocks import Table
@@ -24,51 +24,74 @@ def typeset(engine, file):
     return subprocess.check_output(reading).decode()
 
 
-def paper(folder, body):
-    text = rf"\documentclass{{article}}\begin{{document}}{body}\end{{document}}"
+def paper(folder, body, size="10pt"):
+    text = rf"\documentclass[{size}]{{article}}\begin{{document}}{body}\end{{document}}"
     (folder / "paper.tex").write_text(text, encoding="utf-8")
     return folder / "paper.tex"
 
 
-def test_the_latex_compiles_whatever_its_text(exported, tmp_path):
-    folder = shutil.copytree(exported, tmp_path / "out")
-    table = Table("#1\n%", [Column("a_b\n\n&")], [[Cell(text, strong=True)] for text in TEXTS])
-    (folder / "odd.tex").write_text(latex.tabular(table), encoding="utf-8")
-    names = [file.relative_to(folder).as_posix() for file in folder.glob("*/*/*.tex")]
-    inputs = "".join(rf"\input{{{name}}}\par" + "\n" for name in ["odd.tex", *names])
-    assert "Parsers" in typeset("pdflatex", folder / "tables.tex")
-    text = typeset("pdflatex", paper(folder, inputs))
+def overfull(folder, name="paper"):
+    log = (folder / f"{name}.log").read_text("latin-1")
+    return re.findall(r"Overfull \\[hv]box.*|Float too large.*", log)
+
+
+def test_the_latex_compiles_whatever_its_text(tmp_path):
+    rows = [[Cell(text, strong=True)] for text in (*TEXTS, "word " * 1000, "W" * 2000)]
+    table = Table("#1\n%", [Column("a_b\n\n&")], rows)
+    text = typeset("pdflatex", paper(tmp_path, latex.tabular(table)))
     assert re.search(r"\\input\s*\{x\}", text) and "[U+0BA4]" in text and "a--b" in text
+    assert overfull(tmp_path) == []
 
 
-def test_the_tables_of_circuits_channels_and_dictionaries_fit_an_article(tmp_path):
-    found = blocks(made_up.circuit(tmp_path / "run", "model"))
-    tables = [table for title, table in found.items() if title.endswith("nsubj_Number")]
-    tables = [table for table in tables if isinstance(table, Table)]
-    assert len(tables) == 10
-    words = next(table for table in tables if table.columns[-1].name == "Top words")
-    words.rows = [[*words.rows[0][:-1], Cell("государственными " * 8)]] * 10
-    found = blocks(made_up.channel(tmp_path / "channel", "xlm-roberta-base"))
-    tables += [
-        table
-        for table in found.values()
-        if isinstance(table, Table) and "Used" in [c.name for c in table.columns]
+def test_every_exported_table_fits_a_plain_article(once, exported, tmp_path, monkeypatch):
+    runs, model = (
+        tmp_path / "runs",
+        "/checkpoints/of/a/group/a_model_with_a_very_long_name_of_its_own",
+    )
+    made_up.sweep(runs, 6, bulk=20)
+    made_up.annealed(runs / "anneal", made_up.HOSTILE)
+    made_up.curve(runs / "curve")
+    made_up.parser(runs / "discrete", discrete=True, bulk=20, settings={"data.embeddings": model})
+    made_up.judge(runs / "mostly-wrong", model, wrong=39)
+    made_up.feature_circuit(runs / "features", model)
+    made_up.dictionary(runs / "labels", model, labels=[f"NOUN{n:W<11}" for n in range(45)])
+    monkeypatch.setattr("udlens.report.export.images", lambda block: [])
+    folder, roots = tmp_path / "out", [runs, once("studies", made_up.studies)]
+    udlens("report", *roots, "--output", tmp_path / "report.html", "--export", folder)
+    shutil.copytree(exported, folder / "awkward")
+    files = [file for file in folder.rglob("*.tex") if file.name != "tables.tex"]
+    assert len(files) > 200
+    body = "".join(f"\\input{{{file.relative_to(folder).as_posix()}}}\\par\n" for file in files)
+    text = typeset("pdflatex", paper(folder, body))
+    assert "The keys to" in text and "0.70" in text
+    assert overfull(folder) == []
+    assert "Parsers" in typeset("pdflatex", folder / "tables.tex")
+    assert overfull(folder, "tables") == []
+
+
+def numbers(rows, columns):
+    cells = [
+        {"Name": f"row{row}"} | {f"Heading{n}": 100_000 + 100 * row + n for n in range(columns)}
+        for row in range(rows)
     ]
-    assert len(tables) == 23
-    made_up.feature_circuit(tmp_path / "sparse" / "circuit", "xlm-roberta-base")
-    labels = [f"NOUN{number:-<11}" for number in range(45)]
-    made_up.dictionary(tmp_path / "sparse" / "probe", "xlm-roberta-base", labels=labels)
-    tables += [
-        block
-        for section in views(tmp_path / "sparse")
-        if section.title in ("Sparse features", "Circuits")
-        for block in section.every_block
-        if isinstance(block, Table)
-    ]
-    assert len(tables) == 48
-    body = "".join(rf"\noindent{latex.tabular(table)}\par" for table in tables)
-    assert "nsubj:pass, before" in typeset("pdflatex", paper(tmp_path, body))
-    assert re.findall(r"Overfull \\[hv]box.*", (tmp_path / "paper.log").read_text("latin-1")) == []
+    return latex.tabular(Table.of("", cells, ""))
+
+
+@pytest.mark.parametrize("size", ["10pt", "11pt", "12pt"])
+def test_a_table_too_wide_or_too_long_loses_no_cell_and_names_each_row(tmp_path, size):
+    text = typeset("pdflatex", paper(tmp_path, numbers(70, 20), size))
+    lines = re.findall(r"row(\d+)((?: +\d{6})+)", text)
+    found = [(int(row), int(cell)) for row, cells in lines for cell in cells.split()]
+    assert sorted(found) == [(row, 100_000 + 100 * row + n) for row in range(70) for n in range(20)]
+    assert overfull(tmp_path) == []
+
+
+def test_a_table_goes_into_a_float_or_a_box_as_one_tabular_does(tmp_path):
+    small, long = numbers(3, 2), numbers(45, 20)
+    assert small.count(r"\begin{tabular}") == 1
+    assert r"\udlenscell{" not in small.partition(r"\begin{tabular}")[2]
+    body = rf"\begin{{table}}\centering {small}\caption{{Mine}}\end{{table}}\setbox0\hbox{{{long}}}"
+    assert "100201" in typeset("pdflatex", paper(tmp_path, body))
 
 
 def test_right_to_left_words_run_from_right_to_left(tmp_path):
@@ -79,3 +102,6 @@ def test_right_to_left_words_run_from_right_to_left(tmp_path):
     letters = r'\newcommand{\udlenschar}[2]{\char\numexpr"#2-"05D0+`A\relax}'
     text = typeset("lualatex", paper(tmp_path, letters + table))
     assert "one DC BA 12 two" in text and "FE ok ,DC 1.25 BA" in text
+    sentence = Table("", [Column("Words")], [[Cell("אב גד " * 60)]])
+    assert typeset("lualatex", paper(tmp_path, letters + latex.tabular(sentence))).count("BA") == 60
+    assert overfull(tmp_path) == []

@@ -22,6 +22,7 @@ from udlens.report import latex, page
 from udlens.report.cells import spread_cell
 from udlens.report.detail import Detail
 from udlens.report.export import Names
+from udlens.report.images import images
 from udlens.report.opening import cautions, findings
 from udlens.report.writing import sections
 from udlens.results import read_results
@@ -304,7 +305,7 @@ def test_a_copy_that_lost_a_file_or_its_end_gets_a_notice(discrete, tmp_path):
 def test_captions_and_names_say_what_holds(tmp_path):
     made_up.annealed(tmp_path / "anneal")
     assert "dev chose" not in (found := blocks(tmp_path))["Parsers"].caption
-    assert "dev's words in 4 tags" in said(tmp_path)
+    assert "grew 5 tags, of which dev's words use 4" in said(tmp_path)
     assert len(found["Leaves of the tag tree"].rows) == 4
     assert (
         "010" in "".join(ElementTree.fromstring(found["Tag hierarchy"].draw()).itertext()).split()
@@ -323,22 +324,57 @@ def test_captions_and_names_say_what_holds(tmp_path):
     assert "Seeds are" in blocks(tmp_path)["Probe scores by target, on Hungarian-Szeged"].caption
 
 
-def test_a_legend_keeps_to_a_line_and_exports_keep_names_whole(tmp_path):
+def test_a_legend_has_what_tells_runs_apart_and_exports_keep_names_whole(tmp_path):
     model = "/checkpoints/of/the/whole/group/a-model-with-a-long-name-of-its-own"
     for number in range(3):
         settings = {f"model.{key}": number for key in ("dropout", "lstm_units", "learning_rate")}
         settings["data.embeddings"] = f"{model}-{number // 2}"
         made_up.parser(tmp_path / f"trial-{number}", settings=settings)
     found = blocks(tmp_path)
-    for figure in (block for block in found.values() if hasattr(block, "legend")):
-        assert all(len(style.name) <= 44 for style in figure.legend)
-    assert len(found["Trade-off on Hungarian-Szeged"].legend) == 3
+    assert [style.name for style in found["Trade-off on Hungarian-Szeged"].legend] == [
+        f"embeddings=a-model-with-a-long-name-of-its-own-{n // 2}, dropout={n}" for n in range(3)
+    ]
     made_up.lens(tmp_path / "a", f"{model}-1"), made_up.lens(tmp_path / "b", f"{model}-2")
-    assert f"{model}-2 &" in latex.tabular(blocks(tmp_path)["Lens runs"])
+    assert f"{model}-2" in latex.tabular(blocks(tmp_path)["Lens runs"]).replace(
+        r"\allowbreak{}", ""
+    )
     title = "A figure with a long title, " * 4 + "தமிழ் ő"
     assert Names()(title) == "a-figure-with-a-long-title-" * 4 + "தமிழ்-o"
     longest = Names()("த" * 300 + ": the chart")
     assert len(longest.encode()) < 210 and longest.endswith("the-chart")
+
+
+def test_a_line_goes_by_its_language_and_never_by_another_runs_name(tmp_path):
+    names = ["Italian-PoSTWITA", "Tamil-TTB"]
+    for number, name in enumerate(names):
+        made_up.lens(tmp_path / f"six/trial-{number}", "bert-base-multilingual-cased", name)
+    assert [style.name for style in views(tmp_path / "six")[0].blocks[0].legend] == names
+    made_up.tagger(tmp_path / "demo/tagger")
+    made_up.lens(tmp_path / "demo/lens", "demo/tagger")
+    figure = views(tmp_path / "demo")[0].blocks[0]
+    assert [style.name for style in figure.legend] == ["tagger (run lens)"]
+    assert images(figure)[0].credit.startswith("Model: a character-level tagger. Data: Hungarian")
+
+
+def test_a_curve_run_says_where_it_is_quoted_and_its_points_go_by_rate(tmp_path):
+    made_up.curve(tmp_path / "curve")
+    made_up.parser(tmp_path / "other", summary={"val/las": 0.1})
+    found = blocks(tmp_path)
+    (line, _), text = found["Trade-off on Hungarian-Szeged"].charts[0].series, said(tmp_path)
+    assert [point.label for point in line.points] == [f"rate {n} of 5, curve" for n in range(1, 6)]
+    assert "from tags with no noise, at its highest rate" in text
+    assert "vib-curve, β" not in text
+    for title in ("Parsers", "LAS", "Learning curves: parsers on Hungarian-Szeged"):
+        assert "highest" in found[title].caption
+
+
+def test_a_run_that_was_validated_once_is_named(tmp_path):
+    made_up.parser(tmp_path / "often")
+    write_table(
+        made_up.parser(tmp_path / "once", 1) / "metrics.csv", [{"epoch": 1, "val/las": 0.5}]
+    )
+    caption = blocks(tmp_path)["Learning curves: parsers on Hungarian-Szeged"].caption
+    assert caption.endswith("Validated only once, and so with no line: once.")
 
 
 def test_under_a_limit_on_addresses_there_is_a_page_or_one_line(tmp_path):

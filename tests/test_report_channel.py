@@ -11,13 +11,13 @@ from test_report import blocks, column, said
 from callbacks.study import report_tables
 from callbacks.wandb_logger import send_table, without_text
 from udlens.report.channel import _finding, channel_section
+from udlens.report.csv_tables import csv_text
 from udlens.report.detail import Detail
-from udlens.report.export import csv_text
 from udlens.results import read_results
 from udlens.studies import STUDIES
 
 ONE = {"phenomena": ["nsubj_Number"]}
-HEADLINE = "Read against used: model on Hungarian-Szeged, French nsubj_Number"
+HEADLINE = "Nats read against nats used: the values"
 
 
 def texts(table, name):
@@ -75,7 +75,7 @@ def test_each_setting_has_its_panes_and_a_large_report_has_fewer_layers(tmp_path
         ("Layer 3", "first"),
         ("All layers", "second"),
     ]
-    assert "90% of the whole prediction's KL" in section.panes[0].blocks[0].charts[0].caption
+    assert "90% of the whole prediction's KL" in section.panes[0].blocks[0].caption
 
 
 def test_wandb_gets_every_column_and_a_line_for_each_curve():

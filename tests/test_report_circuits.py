@@ -17,8 +17,6 @@ from udlens.results import read_results
 from udlens.storage.runs import RunFolder
 from udlens.studies import STUDIES
 
-OF = "model on Hungarian-Szeged, French nsubj_Number"
-
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
@@ -31,7 +29,7 @@ def test_the_findings_and_tables_have_the_runs_figures(run):
     assert "is 0.93 (95% interval 0.88 to 0.98), and that of random sets is 0.00." in text
     assert "a faithfulness of 0.60 on each other's pairs, and 0.20 with random heads" in text
     assert "in 2 of 2 cases" in text
-    edges = found[f"Top edges: {OF}"]
+    edges = found["Top edges"]
     assert column(edges, "Edge")[0].text == "embedding to MLP 1"
     assert [cell.text for cell in column(edges, "Exact effect")[::3][:2]] == [
         "3.00 [2.95, 3.05]",

@@ -18,8 +18,8 @@ from udlens.figures import controls_figure, features_figure
 from udlens.figures.dictionary import controls_charts, features_chart
 from udlens.figures.faithfulness import error_said, faithfulness_charts, top_features_chart
 from udlens.lens import CircuitResult, LensResult
-from udlens.report.blocks import Figure
 from udlens.report.dictionaries import _finding
+from udlens.report.images import images
 from udlens.results import read_results
 from udlens.storage.runs import RunFolder
 from udlens.studies import STUDIES
@@ -73,7 +73,7 @@ def test_the_best_feature_is_not_chosen_by_its_held_out_scores(run):
     assert (len(chart.y.names), chart.y.names[0]) == (11, "NOUN: feature 60000 (n = 40)")
     assert [series.points[0].x for series in chart.series] == [0.5, 0.3]
     assert features_figure([row | {"label": math.nan} for row in rows]) is None
-    words = blocks(run)[f"Their words: {NAME} on Hungarian-Szeged, upos"]
+    words = blocks(run)["The words of the best features"]
     assert column(words, "In their sentences")[0].text == f"a [[{TAMIL}]] b | [[c]] {TAMIL}"
     assert column(words, "Feature")[8].text == "3 60008"
 
@@ -96,13 +96,14 @@ def test_the_section_opens_with_the_fit_and_the_lens_takes_none_of_its_tables(ru
         ["87.00", "65536", "31.6"],
         ["4.00", "4.30", "10.00", "95.00 [94.00, 96.00]"],
     ]
-    counts = blocks(run)[f"Significant features: {NAME} on Hungarian-Szeged, upos"]
+    counts = blocks(run)["Significant features"]
     assert [cell.number for cell in column(counts, "Significant")] == [812, 97]
 
 
 def test_the_tables_have_the_controls_figures(run):
-    found, of = blocks(run), f"{NAME} on Hungarian-Szeged, upos"
-    means, singles = found[f"F1 as a mean over labels: {of}"], found[f"Single units: {of}"]
+    found = blocks(run)
+    means, singles = found["F1 as a mean over labels"], found["Single units"]
+    assert means.full_title == "F1 as a mean over labels: upos at layer 4, dictionary sae"
     assert [cell.text for cell in means.rows[3]] == [
         "random: 1",
         "50.00 [45.00, 55.00]",
@@ -155,8 +156,8 @@ def test_the_errors_share_stands_beside_every_faithfulness_of_features(tmp_path)
     assert "Without its error nodes, its faithfulness is 0.73 (95% interval 0.68 to" in finding
     shown = [block for block in pane.blocks if block.title.startswith(("Faith", "Kept", "Lost"))]
     assert len(shown) == 4
-    charts = [chart for block in shown if isinstance(block, Figure) for chart in block.charts]
-    for text in (finding, pane.note, *(own.caption for own in (*shown, *charts))):
+    files = [image.paragraphs[0] for block in shown for image in images(block)]
+    for text in (finding, pane.note, *files, *(own.caption for own in shown)):
         assert ERROR in text
     assert {cell.text for table in shown[1:] for cell in column(table, "Error")} == {"0.23"}
 

@@ -1,28 +1,27 @@
-"""The report's page, in a real browser with no network."""
+"""The report's page of parsers and taggers, in a real browser."""
 
 import io
 import math
 import re
-import subprocess
 from xml.etree import ElementTree
 
 import made_up_runs as made_up
 import pandas as pd
 import pytest
-from helpers import program, udlens
+from browsing import downloaded, on_a_phone_and_in_print, output_of
+from helpers import udlens
 from made_up_runs import HOSTILE
 from test_report import blocks
 
 from udlens.report import latex
-from udlens.report.export import csv_text
+from udlens.report.csv_tables import csv_text
 from udlens.results import read_results
 
 BETAS = (0.003, 0.03, 0.2, 1.0)
-FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, once):
+def folder(tmp_path_factory):
     root = tmp_path_factory.mktemp("page")
     for beta in BETAS:
         made_up.parser(root / f"beta-{beta}", beta, bulk=20)
@@ -32,64 +31,16 @@ def folder(tmp_path_factory, once):
     )
     made_up.annealed(root / "anneal", HOSTILE)
     made_up.tagger(root / "tagger", explored=["vidra", HOSTILE, "كتاب"])
+    made_up.parser(root / "abroad", discrete=True, info={"treebank": "Tamil-TTB"})
+    made_up.folder(
+        root / "plain", "continuous", {"method": "iden"}, {"val/las": 0.8, "test/las": 0.8}
+    )
     udlens("report", root, "--output", root / "report.html")
-    udlens("report", once("studies", made_up.studies), "--output", root / "studies.html")
     return root
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = program("chromium", "chromium-browser", "google-chrome")
-    from playwright.sync_api import expect, sync_playwright
-
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=FLAGS)
-
-
-@pytest.fixture
-def expect(browser):
-    from playwright.sync_api import expect
-
-    return expect
-
-
-@pytest.fixture
-def visit(browser, folder):
-    """Opens the page afresh. Any script error or request to the network fails the test."""
-    trouble, contexts = [], []
-
-    def opened(anchor="", name="report", **device):
-        contexts.append(browser.new_context(offline=True, **device))
-        page = contexts[-1].new_page()
-        page.set_default_timeout(60_000)
-        page.on("pageerror", lambda error: trouble.append(error))
-        own = ("file:", "data:", "blob:")
-        page.on("request", lambda request: request.url.startswith(own) or trouble.append(request))
-        page.goto((folder / f"{name}.html").as_uri() + anchor)
-        return page
-
-    yield opened
-    for context in contexts:
-        context.close()
-    assert trouble == []
 
 
 def summary(folder, name):
     return read_results([folder / name]).runs[0].summary
-
-
-def downloaded(place, suffix):
-    """The name and the path of the first such file that a part of the page offers."""
-    with place.page.expect_download() as download:
-        place.locator(f"[data-format={suffix}]").first.press("Enter")
-    return download.value.suggested_filename, download.value.path()
-
-
-def output_of(name, *arguments):
-    result = subprocess.run([program(name), *arguments], capture_output=True, text=True)
-    assert result.stderr == ""
-    return result.stdout
 
 
 def test_a_link_lands_on_its_run_on_a_fresh_load(visit, expect):
@@ -122,7 +73,7 @@ def test_choosing_runs_and_sorting_them(visit, expect):
     for _ in range(2):
         runs.get_by_role("button", name="Run", exact=True).click()
     names = runs.get_by_role("link").all_inner_texts()
-    assert names[:4] == [f"beta-{beta}" for beta in reversed(BETAS)]
+    assert names[1:5] == [f"beta-{beta}" for beta in reversed(BETAS)]
     hidden = runs.get_by_role("button", name="model.lstm_units")
     expect(hidden).to_be_hidden()
     runs.get_by_label("Every setting").check()
@@ -176,7 +127,7 @@ def test_the_explorer_by_keyboard_and_hostile_words_as_text(visit, folder, expec
     assert HOSTILE in page.locator(".tree .word").all_text_contents()
     page.locator(".tree summary").first.press("Enter")
     expect(page.locator(".tree .leaf").first).to_be_hidden()
-    page.locator("#errors-and-trees select").select_option(label="<i>discrete (vib-discrete)")
+    page.locator("#errors-and-trees select").select_option("errors-and-trees-i-discrete")
     expect(page.locator(".drawing:visible").first).to_contain_text(HOSTILE[:20])
     expect(page.locator("#tag-dictionary")).to_contain_text(HOSTILE)
     assert page.evaluate("window.hacked") is None and page.locator("i").count() == 0
@@ -219,7 +170,7 @@ def test_a_figure_is_downloaded_as_it_is_shown_or_says_why_it_is_empty(visit, ex
     page.locator("#runs").get_by_role("button", name="None").click()
     figure.scroll_into_view_if_needed()
     expect(figure.locator(".plot").first).to_contain_text("None of the chosen runs")
-    page.get_by_role("button", name="1 of 7 runs. Show all").click()
+    page.get_by_role("button", name="1 of 9 runs. Show all").click()
     expect(figure.locator(".plot").first).to_have_attribute("data-points", "1")
 
 
@@ -238,93 +189,42 @@ def test_the_opening_defines_each_term_where_it_first_stands(visit):
         assert term in first.locator("dfn").all_inner_texts()
 
 
-def test_a_repeated_seed_keeps_its_model_in_charts_and_tables(visit, expect):
-    page = visit(name="studies")
-    page.locator("#runs").get_by_role("searchbox").first.fill("again")
-    (plot := page.locator("#layers .plot").first).scroll_into_view_if_needed()
-    expect(plot).to_have_attribute("data-points", "13")
-    best = page.locator("#layers .block", has_text="Best layers")
-    assert pd.read_csv(downloaded(best, "csv")[1]).Model.tolist() == ["first"] * 2
-    expect(best).to_contain_text("not chosen: 2")
+def test_one_column_is_chosen_by_keyboard_and_a_methods_cell_leaves_with_its_run(visit, expect):
+    page = visit("#trade-off")
+    points = page.locator("#trade-off details.block").first
+    points.locator("> summary").press("Enter")
+    points.get_by_role("button", name="Choose columns").press("Enter")
+    page.keyboard.press("Tab")
+    for box in points.get_by_role("group", name="Columns shown").get_by_role("checkbox").all()[3:]:
+        box.press("Space")
+    expect(points.get_by_role("columnheader")).to_have_count(3)
+    assert [*pd.read_csv(downloaded(points, "csv")[1])][:3] == [
+        "Curve",
+        "Point",
+        "Rate, dev (nats a word)",
+    ]
+    text = downloaded(points, "tex")[1].read_text()
+    assert r"\begin{tabular}{llr}" in text and "footnotesize" not in text
+
+    methods = page.locator("#methods .block").first
+    row = methods.get_by_role("row", name="vib-discrete")
+    assert len(re.findall(r"\d\d\.\d\d", row.inner_text())) == 2
+    page.get_by_label("Chart abroad").uncheck()
+    assert len(re.findall(r"\d\d\.\d\d", row.inner_text())) == 1
+    shown = pd.read_csv(downloaded(methods, "csv")[1]).set_index("Method")
+    assert shown["Tamil-TTB, test (%)"].isna().all()
+    assert "abroad" not in downloaded(methods, "tex")[1].read_text()
 
 
-def test_a_circuit_leaves_with_its_run_and_its_files_name_their_model(visit, expect):
-    page = visit("#circuits", name="studies")
-    section = page.locator("#circuits")
-    section.locator("select").select_option(index=1)
-    drawing, chart = (section.locator(".pane:visible .block").nth(n) for n in (0, 1))
-    expect(drawing.locator("svg")).to_contain_text("MLP 1")
-    for block, shown in ((drawing, "score, in nats"), (chart, "95% intervals over sentences")):
-        svg = ElementTree.parse(downloaded(block, "svg")[1]).getroot()
-        pdf = output_of("pdftotext", downloaded(block, "pdf")[1], "-")
-        for text in (" ".join(" ".join(own).split()) for own in (svg.itertext(), [pdf])):
-            assert "first on Hungarian-Szeged" in text
-            assert shown in text
-    assert page.evaluate("window.hacked") is None
-    page.get_by_label("Chart circuit").uncheck()
-    expect(section.locator(".pane:visible")).to_have_count(0)
-    expect(section.get_by_text("None of the chosen runs has more")).to_be_visible()
-    page.get_by_role("button", name="Show all").click()
-    expect(section.locator(".pane:visible")).to_contain_text("French nsubj_Number")
+def test_a_baselines_level_leaves_with_its_run(visit, expect):
+    page = visit("#trade-off")
+    figure = page.locator("#trade-off .block").first
+    expect(figure.locator(".plot").first).to_contain_text("iden")
+    page.get_by_label("Chart plain").uncheck()
+    figure.scroll_into_view_if_needed()
+    expect(figure).not_to_contain_text("iden")
+    expect(page.get_by_text("These findings are from all the runs")).to_be_visible()
 
 
-def test_sparse_features_by_keyboard_and_they_leave_with_their_run(visit, expect):
-    page = visit("#sparse-features", name="studies")
-    pane = page.locator("#sparse-features .pane:visible")
-    (plot := pane.locator(".plot").first).scroll_into_view_if_needed()
-    expect(plot).to_have_attribute("data-points", "16")
-    plot.press("ArrowRight")
-    for shown in ("features", "Units that the probe reads: 1", "40.00%"):
-        expect(page.get_by_role("status")).to_contain_text(shown)
-    text = " ".join(output_of("pdftotext", downloaded(pane, "pdf")[1], "-").split())
-    assert "sae at layer 4 of first on Hungarian-Szeged" in text
-    assert "95% intervals over held-out lemmas" in text
-    expect(pane).to_contain_text(f"[[{HOSTILE}]]")
-    page.get_by_label("Chart sparse").uncheck()
-    expect(pane).to_have_count(0)
-    expect(page.locator("#sparse-features").get_by_role("row", name="sae at")).to_have_count(0)
-
-
-def test_a_channel_by_keyboard_and_it_leaves_with_its_last_seed(visit, expect):
-    page = visit("#nats-used", name="studies")
-    pane, picker = page.locator("#nats-used .pane:visible"), page.locator("#nats-used select")
-    (plot := pane.locator(".plot").first).scroll_into_view_if_needed()
-    expect(plot).to_have_attribute("data-points", "6")
-    for key in ("ArrowRight", "ArrowDown", "ArrowDown"):
-        plot.press(key)
-    expect(page.get_by_role("status")).to_contain_text("> 256 [196, > 256] nats a piece")
-    text = " ".join(output_of("pdftotext", downloaded(pane, "pdf")[1], "-").split())
-    assert "first on Hungarian-Szeged" in text
-    assert "95% intervals over seeds and sentences" in text
-    picker.press("ArrowDown")
-    expect(pane.locator("h4").first).to_contain_text("Layer 0: French nsubj_Number")
-    for seed, panes in ((1, 1), (2, 0)):
-        page.get_by_label(f"Chart channel-{seed}").uncheck()
-        expect(pane).to_have_count(panes)
-    expect(page.locator("#nats-used").get_by_text("not chosen: 2")).to_be_visible()
-
-
-@pytest.mark.parametrize("name", ["report", "studies"])
-def test_on_a_phone_and_in_print(visit, expect, name):
-    page = visit(name=name, viewport={"width": 360, "height": 740}, has_touch=True, is_mobile=True)
-    chart = page.locator(".chart").first
-    chart.scroll_into_view_if_needed()
-    chart.locator(".mark-symbol path").first.tap(force=True)
-    expect(page.get_by_role("status")).to_contain_text("LAS")
-    expect(chart.get_by_role("group", name="Lines shown")).to_be_in_viewport()
-    settings = page.locator("#each-run .pane:visible details.block").first
-    settings.locator("> summary").tap()
-    ends = "(cells) => cells.map((cell) => cell.getBoundingClientRect().right)"
-    assert 200 < max(settings.locator("td").evaluate_all(ends)) <= 360
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
-    page.pdf()
-    assert page.locator(".plot:visible:not([data-points])").count() == 0
-    if name == "studies":
-        (
-            words := page.get_by_role("cell", name=made_up.ARABIC, exact=True).first
-        ).scroll_into_view_if_needed()
-        expect(words).to_have_css("direction", "rtl")
-        expect(words).to_be_in_viewport(ratio=0.99)
-        for section in ("minimal-pairs", "read-and-used", "attention-heads", "across-languages"):
-            pdf = downloaded(page.locator(f"#{section}"), "pdf")[1]
-            assert "%" in output_of("pdftotext", pdf, "-")
+def test_on_a_phone_and_in_print(visit, expect):
+    on_a_phone_and_in_print(visit, expect, "report")

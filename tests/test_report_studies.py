@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import shutil
 from dataclasses import replace
 from xml.etree import ElementTree
@@ -10,12 +11,22 @@ import made_up_runs as made_up
 import pytest
 from test_report import blocks, column, said, views
 
+from udlens._util.tables import grouped
+from udlens.figures import interventions_figure
+from udlens.figures.grids import grid_chart
+from udlens.figures.nats import nats_chart
+from udlens.figures.vector import chart_svg
+from udlens.figures.vega import specification
 from udlens.lens import compare
-from udlens.report.export import csv_text
+from udlens.report import latex
+from udlens.report.blocks import Table
+from udlens.report.csv_tables import csv_text
+from udlens.report.images import images
 from udlens.report.terms import Glossary
 from udlens.report.usage import _finding
 from udlens.report.writing import sections
 from udlens.results import read_results
+from udlens.results.measures import measure
 from udlens.studies import STUDIES
 
 NEW = {
@@ -100,9 +111,9 @@ def test_the_opening_has_a_finding_for_each(folder):
         "at layer 1, where it leaves 30% right. The margin falls by 0.70 nats beyond its control. "
         "So the model uses the feature there. At layer 3",
         "(layer 2, head 5) finds 80% of dev's arcs of the relation “amod”",
-        "second is 1.0 points ahead of first in dev LAS, which may be chance",
-        "goes from 68.0% at step 100 to 75.0% at step 2,000.",
-        "trained on Hungarian-Szeged have a test LAS of 32.0% on Tamil-TTB",
+        "second is 1.0 points ahead of first in dev LAS, each at its best layer, which may be",
+        "goes from 68.0% at step 100 (layer 0) to 75.0% at step 2,000 (layer 7).",
+        "trained on Hungarian-Szeged have a test LAS of 76.0% on Tamil-TTB",
     ):
         assert finding in text
 
@@ -120,12 +131,101 @@ def test_a_feature_is_called_used_only_if_the_best_edit_beats_chance(folder, low
     assert ("So the model uses" in text, "may be chance" in text) == (claimed, not claimed)
 
 
+def test_each_relation_has_a_sentence_with_it_and_only_its_arrows_are_judged(folder):
+    (pane,) = views(folder / "heads")[0].panes
+    drawn = {block.option.partition(":")[0]: block for block in pane.blocks if block.option}
+    assert [*drawn] == ["amod", "obj"]
+    for relation, word, wrong in (("amod", made_up.HEBREW.split()[0], 0), ("obj", "fish", 1)):
+        svg = ElementTree.fromstring(drawn[relation].svg)
+        assert {relation, word} <= {element.text for element in svg}
+        assert sum("stroke-dasharray" in element.attrib for element in svg) == wrong
+        assert sum("stroke-width" in element.attrib for element in svg) == 2 - wrong
+
+
+def test_a_run_with_one_example_offers_the_relations_that_it_has(folder, tmp_path):
+    run = shutil.copytree(folder / "heads", tmp_path / "heads")
+    (run / "tables/relation_arcs.csv").unlink()
+    assert [block.title for block in blocks(run).values() if block.option] == [
+        "Layer 2, head 5, the best for amod"
+    ]
+
+
+def test_the_control_of_das_and_the_top_layer_never_pass_for_agreement(found, folder):
+    figure, control = found["Read and used: nsubj_Number"], found["The control of das"]
+    at_controller, at_prediction = figure.charts
+    assert [max(point.x for point in own.points) for own in figure.charts] == [3, 4]
+    assert min(point.y for point in [*at_controller.points, *at_prediction.points]) > 0.2
+    assert {point.y for point in control.charts[0].points} == {0.013}
+    assert "its control a random vector" in figure.caption
+    assert ["nothing runs after" in own.paragraphs[0] for own in images(figure)] == [True, False]
+    values = {
+        (row["Layer"], row["Position"], row["Edit"]): row
+        for row in rows(found["Read and used: the values"])
+    }
+    das, top = values["4", "prediction", "das"], values["4", "controller", "means"]
+    assert (das["After its control (%)"], das["Arbitrary choices kept (%)"]) == ("", "1.3")
+    assert (top["Read by a probe (%)"], top["After the edit (%)"]) == ("97", "")
+    (run,) = read_results([folder / "edits"]).runs
+    drawn = interventions_figure([row | {"depth": 4} for row in run.table("interventions")])
+    assert [axis.get_ylabel() for axis in drawn.axes][1:] == [
+        "Accuracy, %",
+        "Arbitrary choices kept, %",
+    ]
+    assert max(x for line in drawn.axes[0].lines[:-1] for x in line.get_xdata()) == 3
+
+
+def test_every_file_names_its_model_data_and_run_and_no_two_are_alike(folder, tmp_path):
+    made_up.sweep(tmp_path, 3, bulk=20)
+    made_up.annealed(tmp_path / "anneal")
+    made_up.curve(tmp_path / "curve")
+    made_up.feature_circuit(tmp_path / "features", "org/first")
+    for root in (folder, tmp_path):
+        found = [block for section in views(root) for block in section.every_block]
+        files = [image for block in found for image in images(block)]
+        tables = [block for block in found if isinstance(block, Table)]
+        assert len({(own.title, own.credit) for own in files}) > 30
+        for alike in grouped(files, lambda own: (own.title, own.credit)).values():
+            assert all(own.draw.args == alike[0].draw.args for own in alike[1:])
+        for credit in (*(own.credit for own in files), *(own.credit() for own in tables)):
+            assert re.fullmatch(r"Model: \w.+\. Data: .*(Hungarian|Tamil).+\. Run: \w.*\.", credit)
+        for row in (row for table in tables for row in rows(table)):
+            assert all(row[f"Source {key}"] for key in ("model", "data", "run", "table"))
+        for text in (*(own.paragraphs[0] for own in files), *(own.caption for own in tables)):
+            assert not re.search(r"tables/|\.csv|--export|table below", text)
+        for own in files:
+            assert re.search(
+                "(?i)dev|test|train|split|held.out|pairs", own.title + own.paragraphs[0]
+            )
+
+
+def test_a_comparison_names_both_of_its_sides(found):
+    table = found["Probes on Hungarian-Szeged, against first"]
+    row = rows(table)[0]
+    assert (row["Setting"], row["Against"], row["Source run"]) == (
+        "second",
+        "first",
+        "b; a1; a2; a3",
+    )
+    assert "% Model: second; first. Data: Hungarian-Szeged. Run: b; a1;" in latex.tabular(table)
+
+
+def test_the_key_of_a_heat_map_tells_its_shades_apart():
+    cells = [{"step": n, "layer": 0, "nats": 0.004 * n} for n in range(3)]
+    chart = grid_chart("", cells, {"step": "", "layer": ""}, "nats", measure("val/beyond_word"))
+    texts = [*ElementTree.fromstring(chart_svg(chart)).itertext()]
+    assert {"0.000", "0.003", "0.007", "0.010", "0.004", "0.008"} <= {*texts}
+
+
+def test_a_single_layer_has_a_single_tick():
+    (row,) = made_up.channel_tables(depth=0)["nats"]
+    assert specification(nats_chart("", [row]))["encoding"]["x"]["axis"]["values"] == [0]
+
+
 def test_a_right_to_left_sentence_is_drawn_from_the_right(found):
     svg = ElementTree.fromstring(found["Layer 2, head 5, the best for amod"].svg)
     places = {element.text: int(element.get("x")) for element in svg if element.text}
     across = [places[word] for word in made_up.HEBREW.split()]
     assert across == sorted(across, reverse=True)
-    assert sum("stroke-dasharray" in element.attrib for element in svg) == 2  # of four, in no arc
 
 
 @pytest.mark.parametrize(
@@ -146,4 +246,4 @@ def test_an_earlier_releases_table_that_was_cut_gives_a_notice_and_no_figure(
 def test_a_term_is_defined_once_and_so_are_those_in_its_meaning():
     glossary = Glossary()
     assert [*glossary.new_in("A tagger's PDI, on dev")] == ["PDI", "train, dev, test", "unit"]
-    assert [*glossary.new_in("The tags of vib-curve on test")] == ["tag", "vib-curve"]
+    assert [*glossary.new_in("The tags of vib-discrete on test")] == ["tag", "vib-discrete"]

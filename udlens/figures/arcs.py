@@ -1,10 +1,10 @@
 """A sentence as SVG: gold arcs above its words, and predicted arcs below."""
 
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Literal
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from udlens._util.direction import is_right_to_left
@@ -12,7 +12,9 @@ from udlens.figures.vector import SVG, printable
 from udlens.figures.vega import FONTS
 
 _STEP, _LINE, _MARGIN, _CHARACTER = 19, 16, 62, 7.2
-_RIGHT, _WRONG, _FAINT = "#444444", "#c0392b", "#666666"
+Look = Literal["plain", "wrong", "marked", "faint"]
+_WRONG, _FAINT = "#c0392b", "#666666"
+_COLOURS = {"plain": "#444444", "wrong": _WRONG, "marked": "#0072b2", "faint": "#b0b0b0"}
 _MAX_CHARACTERS = 24
 
 
@@ -22,7 +24,7 @@ class Arc:
 
     head: int
     relation: str
-    wrong: bool = False
+    look: Look = "plain"
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def sentence_svg(
     svg.set("font-family", FONTS)
     for number, (line, cells) in enumerate(zip(lines, texts, strict=True)):
         y = top + _LINE * (number + 1) - 1
-        _text(svg, 0, y, line.name, 10, _FAINT, "start")
+        _text(svg, 4, y, line.name, 10, _FAINT, "start")
         for word, (x, cell) in enumerate(zip(centres, cells, strict=True)):
             colour = _WRONG if line.wrong and line.wrong[word] else _FAINT if number else "#000000"
             _text(svg, x, y, cell, 11 if number else 13, colour)
@@ -73,20 +75,9 @@ def sentence_svg(
         ("attention" if attention else "predicted", predicted, below, bottom, 1),
     ):
         if tree:
-            _text(svg, 0, base + 12 * sign + 3, name, 10, _FAINT, "start")
+            _text(svg, 4, base + 12 * sign + 3, name, 10, _FAINT, "start")
             _draw_tree(svg, tree, levels, centres, base, sign, attention and sign > 0)
     return tostring(svg, "unicode")
-
-
-def head_svg(words: Sequence[Mapping[str, Any]]) -> str:
-    """One head's rows of `tables/head_arcs.csv`. Attention that follows no gold arc is wrong."""
-    gold = [Arc(int(word["gold_head"]), word["relation"]) for word in words]
-    attention = []
-    for number, word in enumerate(words, 1):
-        other = int(word["attends_to"])
-        joined = other > 0 and (gold[number - 1].head == other or gold[other - 1].head == number)
-        attention.append(Arc(other or -1, "", wrong=not joined))
-    return sentence_svg([word["form"] for word in words], [], gold, attention, attention=True)
 
 
 def _cut(text: str) -> str:
@@ -125,15 +116,17 @@ def _draw_tree(
     for arc, level, x in zip(tree, levels, centres, strict=True):
         if arc.head < 0:
             continue
-        colour, y = _WRONG if arc.wrong else _RIGHT, base + sign * _STEP * level
+        colour, y = _COLOURS[arc.look], base + sign * _STEP * level
         start, path = x, f"M{x:.0f} {y}V{base}"
         if arc.head:
             head = centres[arc.head - 1]
             start = head + (1 if x > head else -1) * max(3, 14 - 3 * level)
             path = f"M{start:.0f} {base}V{y}H{x:.0f}V{base}"
         line = SubElement(svg, "path", d=path, fill="none", stroke=colour)
-        if arc.wrong:
+        if arc.look == "wrong":
             line.set("stroke-dasharray", "4 2")
+        elif arc.look == "marked":
+            line.set("stroke-width", "2")
         tip = start if to_heads else x
         SubElement(svg, "path", d=f"M{tip:.0f} {base}l-3 {6 * sign}h6z", fill=colour)
         labels.append(((start + x) / 2, y - 3 if sign < 0 else y + 10, arc.relation, colour))

@@ -35,14 +35,16 @@ STYLES = {
 COLUMNS = {kind: kind for kind in STYLES} | {"behaviour": "used", "probe": "read"}
 _MEANINGS = {
     "behaviour": "One layer's vectors pass through a noisy channel, which was fitted to the "
-    "behaviour on other sentences, and the model runs on from there.",
+    "behaviour on other sentences, and the model runs on from there. Both kinds of sentence are "
+    "from all splits.",
     "probe": "The probe is linear, and reads the feature at the controlling word through a channel "
     "that was fitted to the probe.",
-    "variance": "The channel that keeps variance knows no task.",
+    "variance": "The channel that keeps variance only rebuilds the vectors, and knows no task.",
     "arbitrary": "The other control was fitted to the model's choice between two arbitrary words.",
 }
 THROUGH = (
     "Linear probes read a treebank's labels from what a noisy channel lets through of one layer. "
+    "They are scored on held-out sentences. "
     f"One channel was fitted to the behaviour that is named. {_MEANINGS['variance']}"
 )
 CROSSED = (

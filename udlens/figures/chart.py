@@ -71,7 +71,7 @@ class Point:
     ringed: bool = False
     #: What colours a cell, from 0 to 1.
     share: float | None = None
-    #: What a reading says of its height, where the numbers would mislead.
+    #: What a reading says of its height, where the numbers would mislead, or adds to a cell's.
     said: str = ""
 
 
@@ -117,8 +117,6 @@ class Chart:
     bar_width: float = 0.8
     #: What the colours of cells show, between its limits. With it, cells show their labels.
     colour: Axis | None = None
-    #: What a file of this chart says under its title, so that it can be understood alone.
-    caption: str = ""
 
     def __post_init__(self) -> None:
         self.series = [series for series in self.series if series.points]

@@ -22,9 +22,12 @@ _BASES = {
     "components": Style("principal components", GREEN),
     "random": Style("features of a random dictionary", GREY, dash=1),
 }
-ABOUT_CONTROLS = (
-    "For each label, a linear probe reads the best few units of one kind, and is scored on "
-    "held-out lemmas. The lead is the F1 of one feature minus that of one other unit, so the "
+ABOUT_PROBES = (
+    "For each label, a linear probe reads the best units of one kind, and is scored on held-out "
+    "lemmas."
+)
+ABOUT_LEADS = (
+    "The lead is the F1 of one feature minus that of one unit of the kind in the legend, so the "
     "feature is clearly better where a bar lies right of zero. No bar is corrected for the number "
     "of labels. n counts a label's held-out lemmas, and a label with too few is left out."
 )
@@ -126,7 +129,7 @@ def controls_figure(controls: Rows, dictionaries: Rows = ()) -> Figure:
     With the rows of `tables/dictionary.csv`, it names its model and its dictionaries.
     """
     charts = [c for name, own in by_place(controls).items() for c in controls_charts(name, own)]
-    caption = subject_of(dictionaries) + ABOUT_CONTROLS
+    caption = subject_of(dictionaries) + f"{ABOUT_PROBES} {ABOUT_LEADS}"
     size = 5.0, max(3.0, *map(_inches, charts))
     return plot_wrapped(charts, 2, size=size, bands=False, caption=caption)
 

@@ -46,7 +46,7 @@ _SERVING = {
 }
 _KINDS = {"feature": Style("a feature's score", SKY), "error": Style("the error's score", RED)}
 ABOUT_FEATURES = (
-    "L6 F10 would be feature 10 of the dictionary at layer 6. After it stand the role with most of "
+    "L is a dictionary's layer and F one of its features. After those stand the role with most of "
     "its score, and any label that it marks. A score estimates how far the margin falls when that "
     "node is patched, and the exact effect measures it. The dictionary's error is a node too, and "
     "is shown whatever its rank."

@@ -1,18 +1,21 @@
 """Heat maps over many runs: layer against training step, and source against target language."""
 
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from udlens._util.measure import Measure
-from udlens._util.tables import Rows, grouped
+from udlens._util.measure import PERCENT, Measure
+from udlens._util.tables import Row, Rows, grouped
 from udlens.figures.chart import Axis, Chart, Point, Series
 from udlens.figures.plotting import plot
 from udlens.figures.readings import plain_rows
 from udlens.pairs.scores import result_name
 from udlens.results.measures import measure, score_of
+from udlens.results.run import is_number
 
 #: With more cells than this in a row, their figures would not fit.
 _MOST_LABELLED = 10
@@ -39,16 +42,26 @@ def grid_chart(
     shown = [row[value] for row in among] or means.values()
     low, high = min(shown), max(shown)
     high = max(high, low + 0.01)
+    if what.unit != PERCENT:  # enough digits to tell the shades apart
+        what = replace(what, digits=max(what.digits, 1 - math.floor(math.log10(high - low + 1e-9))))
 
     def label(mean: float) -> str:
         return what.text(mean).split()[0].rstrip("%") if len(across) <= _MOST_LABELLED else ""
+
+    def said(row: Row, *seeds: Row) -> str:
+        """A cell has no room for these."""
+        ends = [row.get(f"{value}_{end}") for end in ("low", "high")]
+        if seeds or not all(map(is_number, ends)):
+            return ""
+        pairs = f", on {row['pairs']:,.0f} pairs" if "pairs" in row else ""
+        return f"95% interval {' to '.join(what.text(end or 0) for end in ends)}{pairs}"
 
     def axis(key: str, values: list[Any]) -> Axis:
         return Axis.counting(keys[key], [*map(_name, values)])
 
     runs = {place: [row["run"] for row in own if "run" in row] for place, own in cells.items()}
     points = [
-        Point(*at, label(mean), runs[at], share=(mean - low) / (high - low))
+        Point(*at, label(mean), runs[at], share=(mean - low) / (high - low), said=said(*cells[at]))
         for at, mean in means.items()
     ]
     series, colour = [Series(points, mark="cells")], Axis(what, limits=(low, high))

@@ -30,11 +30,12 @@ def accuracy_chart(title: str, models: Mapping[Style, Mapping[str, Reading]]) ->
     """A baseline depends on a model's tokenizer, and is shown where all models have the same."""
     chart, blind = dots_chart(title, PAIR_ACCURACY, "accuracy", models), []
     rows = [[own[name] for own in models.values() if name in own] for name in chart.y.names]
+    runs = [*dict.fromkeys(name for row in rows for reading in row for name in reading.names)]
     for key, (style, shift) in _BLIND.items():
         values = ({reading.mean(key) for reading in row} for row in rows)
         agreed = [own.pop() if len(own) == 1 else None for own in values]
         points = [Point(x, y + shift) for y, x in enumerate(agreed) if x is not None]
-        blind.append(Series(points, style, "dots"))
+        blind.append(Series(points, style, "dots", runs=runs))
     return replace(chart, series=[*blind, *chart.series], levels=CHANCE)
 
 

@@ -120,11 +120,15 @@ def headline_of(rows: Rows) -> str:
 
 def about_nats(rows: Rows) -> str:
     channels = described(kind for key, kind in HEADLINE.items() if any(key in row for row in rows))
-    return (
-        f"{headline_of(rows)} {channels} A triangle says that the highest rate is not enough, and "
-        "a bar that passes that rate has no end. A line has a gap where too little is lost at rate "
-        "0 to tell."
-    )
+    cells = [row.get(key + end) for row in rows for key in HEADLINE for end in ("", "_high")]
+    marks = {
+        "A triangle says that the highest rate is not enough.": math.inf in cells[::2],
+        "A bar that passes the highest rate has no end.": math.inf in cells[1::2],
+        "A line has a gap where too little is lost at rate 0 to tell.": not all(
+            own.text("used") for own in Needed.along("layer", rows)
+        ),
+    }
+    return " ".join([headline_of(rows), channels, *(text for text in marks if marks[text])])
 
 
 def nats_figure(rows: Rows, pairs: Rows = ()) -> Figure:

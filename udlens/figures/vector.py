@@ -7,6 +7,8 @@ import base64
 import io
 import re
 import sys
+import textwrap
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -21,10 +23,10 @@ from udlens._util.errors import UdlensError
 from udlens._util.files import cache_dir, cached_bytes
 from udlens.figures.chart import Chart
 from udlens.figures.style import literal
-from udlens.figures.vega import specification
+from udlens.figures.vega import FONTS, specification
 
 SVG = "http://www.w3.org/2000/svg"
-_FONTS = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
+FONT_FOLDER = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
 #: Latin, Greek, Cyrillic and punctuation, whose letters need no shaping.
 _SIMPLE_LETTERS = [*range(0x20, 0x180), *range(0x384, 0x460), *range(0x2013, 0x2027), 0x2212]
 #: In kB, as ulimit counts.
@@ -54,10 +56,7 @@ def _require_address_space(task: str, cure: str) -> None:
 
 def chart_svg(chart: Chart) -> str:
     _require_address_space("exporting charts", "download them with the page's buttons")
-    spec = specification(chart)
-    if title := spec["usermeta"].get("title"):
-        spec["title"] = title
-    return printable(vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]))
+    return printable(vl_convert.vegalite_to_svg(specification(chart), allowed_base_urls=[]))
 
 
 def figure_svg(figure: Figure) -> str:
@@ -66,6 +65,38 @@ def figure_svg(figure: Figure) -> str:
         unsaid = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(drawn := io.StringIO(), format="svg", metadata=unsaid)
     return ElementTree.tostring(ElementTree.fromstring(drawn.getvalue()), "unicode")
+
+
+def captioned(svg: str, title: str, paragraphs: Sequence[str]) -> str:
+    """Between its title and its caption, so that it can be understood alone.
+
+    `files.js` does the same for the report's downloads.
+    """
+    drawing = ElementTree.fromstring(svg)
+    unit = "pt" if drawing.attrib["width"].endswith("pt") else ""
+    width, height = (float(drawing.attrib[side].removesuffix(unit)) for side in ("width", "height"))
+    size = min(11, width / 36) if unit else 11
+    width = max(width, 36 * size)
+
+    def lines(text: str, size: float) -> list[str]:
+        return textwrap.wrap(printable(text), min(130, int(2 * width / size)))
+
+    above, step, bottom = lines(title, 1.25 * size), 1.3 * size, height
+    top = -step * (1.2 * len(above) + 0.8)
+    texts = ElementTree.SubElement(drawing, f"{{{SVG}}}g", {"font-family": FONTS, "fill": "#222"})
+    placed = [(line, 1.25 * size, top + 1.2 * step * n) for n, line in enumerate(above, 1)]
+    for paragraph in filter(None, paragraphs):
+        bottom += 0.4 * step
+        placed += [(line, size, bottom := bottom + step) for line in lines(paragraph, size)]
+    bottom += 0.6 * step
+    for line, points, y in placed:
+        place = {"x": "4", "y": f"{y:.1f}", "font-size": f"{points:.1f}"}
+        ElementTree.SubElement(texts, f"{{{SVG}}}text", place).text = line
+    paper = f"M0 {top:.0f}H{width:.0f}V{bottom:.0f}H0Z"
+    drawing.insert(0, ElementTree.Element(f"{{{SVG}}}path", d=paper, fill="#fff"))
+    drawing.attrib |= {"width": f"{width:.0f}{unit}", "height": f"{bottom - top:.0f}{unit}"}
+    drawing.set("viewBox", f"0 {top:.0f} {width:.0f} {bottom - top:.0f}")
+    return ElementTree.tostring(drawing, "unicode")
 
 
 def picture_svg(png: bytes) -> str:
@@ -88,7 +119,7 @@ def to_pdf(svg: str) -> bytes:
 @cache
 def _register_fonts() -> None:
     """`literal` counts on matplotlib's own fonts too."""
-    vl_convert.register_font_directory(str(_FONTS))
+    vl_convert.register_font_directory(str(FONT_FOLDER))
 
 
 @cache
@@ -96,7 +127,7 @@ def page_font() -> dict[str, object]:
     """What a page embeds in the PDFs that it makes: a font, and each letter's glyph and width."""
     from fontTools import subset, ttLib
 
-    font = ttLib.TTFont(_FONTS / "DejaVuSans.ttf", recalcTimestamp=False)
+    font = ttLib.TTFont(FONT_FOLDER / "DejaVuSans.ttf", recalcTimestamp=False)
     options = subset.Options(hinting=False, drop_tables=["GSUB", "GPOS", "GDEF", "MATH", "FFTM"])
     cutter = subset.Subsetter(options)
     cutter.populate(unicodes=_SIMPLE_LETTERS)

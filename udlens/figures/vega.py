@@ -4,6 +4,7 @@ Every axis is quantitative, and names are looked up in parameters by index. So u
 ever data, and never a field name or part of an expression.
 """
 
+import math
 import textwrap
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from udlens._util.measure import NATS, PERCENT
 from udlens.figures.chart import DASHES, Axis, Chart, Point, Series
+from udlens.figures.levels import clearest_corner
 from udlens.stats.intervals import Interval
 
 Spec = dict[str, Any]
@@ -34,7 +36,7 @@ _CONFIG = {
         "domainColor": _FAINT,
         "tickColor": _FAINT,
     },
-    "legend": {"labelFontSize": 11, "labelLimit": 420, "symbolLimit": 0, "symbolOpacity": 1},
+    "legend": {"labelFontSize": 11, "labelLimit": 0, "symbolLimit": 0, "symbolOpacity": 1},
 }
 
 
@@ -72,16 +74,18 @@ def specification(chart: Chart) -> Spec:
             "x": _reading(chart.x),
             "y": _reading(chart.y),
             "margin": _margin(chart),
-            **({"title": _title(chart)} if chart.caption else {}),
+            "kind": _kind(chart),
             "series": [_identity(series) for series in chart.series],
         },
     }
 
 
-def _title(chart: Chart) -> Spec:
-    """For a file. The page has its own heading and caption."""
-    lines = {"text": textwrap.wrap(chart.title, 60), "subtitle": textwrap.wrap(chart.caption, 76)}
-    return lines | {"anchor": "start", "fontWeight": "normal", "subtitleFontSize": 11, "offset": 12}
+def _kind(chart: Chart) -> str:
+    """How the pointer and the arrow keys find its points."""
+    marks = {series.mark for series in chart.series}
+    if "cells" in marks:
+        return "cells"
+    return "rows" if chart.y.names else "columns" if "bars" in marks else "lines"
 
 
 def _lines(name: str) -> list[str]:
@@ -141,7 +145,8 @@ def _row(chart: Chart, point: Point) -> Spec:
     if chart.colour and chart.colour.limits:
         (low, high), what = chart.colour.limits, chart.colour.measure
         shown = what.text(low + point.share * (high - low))
-        row |= {"text": point.label, "label": f"{what.name}: {shown}"}
+        said = row.pop("said", "")
+        row |= {"text": point.label, "label": f"{what.name}: {shown}\n{said}".strip()}
     return row
 
 
@@ -197,6 +202,9 @@ def _channel(name: str, axis: Axis, limits: Interval | None, chart: Chart) -> Sp
         if not limits:
             scale |= {"nice": False, "padding": 8}
             guide["tickCount"] = max(1, min(5, int(high - low)))
+        else:  # or a short axis would have ticks between whole numbers
+            whole = range(math.ceil(limits[0]), math.floor(limits[1]) + 1)
+            guide["values"] = [*whole[:: 1 + len(whole) // 14]]
     if axis.names:
         del guide["tickCount"]
         guide |= {
@@ -249,23 +257,23 @@ def _backdrop(chart: Chart, x_limits: Interval | None, y_limits: Interval | None
     if chart.levels:
         at, along, end = ("x", "y", "height") if chart.y.names else ("y", "x", "width")
         scale = getattr(chart, at).measure.scale
-        data = {"values": [{at: _rounded(scale * v), "label": n} for n, v in chart.levels.items()]}
-        align, place = ("center", 0) if chart.y.names else ("right", end)
-        above = min(chart.levels.values()) > np.median([point.y for point in chart.points])
-        if above and chart.x.scale == "rate" and chart.ceiling is None:
-            align, place = "left", 4  # where curves that rise with the rate leave room
-        layers += [
-            {
-                "data": data,
-                "mark": {"type": "rule", "color": _FAINT, "strokeDash": [4, 3]},
-                "encoding": {along: {"value": 0}, f"{along}2": {"value": end}},
-            },
-            {
-                "data": data,
-                "mark": note | {"align": align, "baseline": "bottom", "dy": -3},
-                "encoding": {along: {"value": place}, "text": {"field": "label"}},
-            },
-        ]
+        for name, level in chart.levels.items():
+            data = {"values": [{at: _rounded(scale * level), "label": name}]}
+            align, side = ("center", 1) if chart.y.names else clearest_corner(chart, level)
+            place = {"center": 0, "left": 4, "right": end}[align]
+            baseline = "bottom" if side > 0 else "top"
+            layers += [
+                {
+                    "data": data,
+                    "mark": {"type": "rule", "color": _FAINT, "strokeDash": [4, 3]},
+                    "encoding": {along: {"value": 0}, f"{along}2": {"value": end}},
+                },
+                {
+                    "data": data,
+                    "mark": note | {"align": align, "baseline": baseline, "dy": -3 * side},
+                    "encoding": {along: {"value": place}, "text": {"field": "label"}},
+                },
+            ]
     return layers
 
 
@@ -273,7 +281,7 @@ def _layers(chart: Chart, mark: str) -> list[Spec]:
     """What draws the series of one kind."""
     styles = chart.styles
     named = [number for number, style in enumerate(styles) if style.name]
-    legend = {
+    legend: Spec = {
         "title": None,
         "values": named,
         "labelExpr": "keys[datum.value]",
@@ -284,6 +292,10 @@ def _layers(chart: Chart, mark: str) -> list[Spec]:
     dashed = any(style.dash for style in styles)
     if dashed and mark != "dots":
         legend |= {"symbolType": "stroke", "symbolSize": 500, "symbolStrokeWidth": 2}
+    elif dashed:  # whose dots are rings
+        colour = "scale('color', datum.value)"
+        fill = f"{[style.dash for style in styles]}[datum.value] ? 'white' : {colour}"
+        legend["encoding"] = {"symbols": {"fill": {"signal": fill}, "stroke": {"signal": colour}}}
 
     def by_style(values: list[Any]) -> Spec:
         scale = {"domain": list(range(len(styles))), "range": values}

@@ -21,7 +21,7 @@ from udlens._util.devices import evaluating_on
 from udlens._util.errors import UdlensError
 from udlens._util.staggering import Job as Turns
 from udlens._util.staggering import staggered
-from udlens._util.tables import Row, Tables
+from udlens._util.tables import Row, Rows, Tables, grouped
 from udlens._util.transfers import to_device
 from udlens.embeddings.borrowing import with_edits
 from udlens.embeddings.lookup import transformer_of
@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 DIRECTIONS = ("dependent_to_head", "head_to_dependent", "undirected")
 WORDS_AT_ONCE = 400
 _JOBS_IN_A_SPLIT = 16
-#: The sentence that is drawn is the first of dev's to come closest to so many words.
+#: A relation's example is the first dev sentence with it that comes closest to so many words.
 _EXAMPLE_WORDS = 11
 
 
@@ -70,8 +70,8 @@ class _Found(NamedTuple):
     heads: list[int]
     #: [sum, direction, relation, head]: of hits, their squares, and their products with the arcs.
     sums: Tensor
-    #: [word, head]: `attended_to` of the example sentence, from the job that has it.
-    example: Tensor | None
+    #: By their numbers in dev, `attended_to` of the examples among its sentences: [word, head].
+    examples: dict[int, Tensor]
 
 
 def fitting(model: TransformerSource, sentences: Sequence[Sentence]) -> list[Sentence]:
@@ -162,7 +162,10 @@ class AttentionHeads(Study[Job, _Found]):
         shared = (self._offsets["train"].keys() & self._offsets["dev"].keys()) - {ALL}
         self.relations = [ALL, *sorted(shared)]
         gaps = [abs(len(sentence) - _EXAMPLE_WORDS) for sentence in self._splits["dev"]]
-        self._example = gaps.index(min(gaps))
+        self._examples: dict[str, int] = {}
+        for i in sorted(range(len(gaps)), key=gaps.__getitem__):
+            own = {ALL, *self._arcs["dev"][i].relations}.intersection(self.relations)
+            self._examples = dict.fromkeys(own, i) | self._examples
         self.jobs = [
             Job(bool(control), split, batches[start::_JOBS_IN_A_SPLIT])
             for control in range(len(self._models))
@@ -187,10 +190,12 @@ class AttentionHeads(Study[Job, _Found]):
         """A batch's, with its sums on the device. They are NaN if any of its attention is."""
         sentences = [self._splits[job.split][i] for i in ids]
         heads, others = word_attention(self._loaded(job.control), sentences)
-        lengths, device, example = [*map(len, sentences)], others.device, None
-        if job[:2] == (False, "dev") and self._example in ids:
-            place = ids.index(self._example)
-            example = attended_to(others[place])[:, : lengths[place]].t()
+        lengths, device = [*map(len, sentences)], others.device
+        examples = {
+            i: attended_to(others[place])[:, : lengths[place]].t()
+            for place, i in enumerate(ids)
+            if job[:2] == (False, "dev") and i in self._examples.values()
+        }
         members = np.zeros((len(ids), len(self.relations), max(lengths) + 1), np.float32)
         for own, arcs in zip(members, (self._arcs[job.split][i] for i in ids), strict=True):
             own[:, arcs.dependents + 1] = self._members(arcs)
@@ -203,7 +208,7 @@ class AttentionHeads(Study[Job, _Found]):
         ).double()  # [direction, sentence, relation, head]
         sizes = to_device(members.sum(2, keepdims=True), device)
         sums = torch.stack([own.sum(1) for own in (right, right**2, right * sizes)])
-        return _Found(heads, sums + fault, example)
+        return _Found(heads, sums + fault, examples)
 
     def run(self, job: Job) -> _Found:
         if job.control:  # whose jobs come last
@@ -212,8 +217,11 @@ class AttentionHeads(Study[Job, _Found]):
             found = staggered(self._score(job, ids) for ids in job.batches)
             sums = torch.stack([own.sums for own in found]).sum(0).cpu()
         refuse_nan(self._models[0].location, sums)
-        example = next((own.example.cpu() for own in found if own.example is not None), None)
-        return _Found(found[0].heads, sums, example)
+        examples = {i: example for own in found for i, example in own.examples.items()}
+        if examples:  # fetched in one copy
+            parts = torch.cat([*examples.values()]).cpu().split([*map(len, examples.values())])
+            examples = dict(zip(examples, parts, strict=True))
+        return _Found(found[0].heads, sums, examples)
 
     def _sizes(self, split: str) -> np.ndarray:
         """[sum, relation, 1]: of the arcs, of their squares, and of the sentences that have any."""
@@ -229,15 +237,18 @@ class AttentionHeads(Study[Job, _Found]):
         sign = 1 if direction == DIRECTIONS[0] else -1
         return {"baseline": dev[offset] / dev.total(), "offset": sign * offset}
 
-    def _example_rows(self, attended: dict[tuple[int, int], np.ndarray]) -> list[Row]:
-        """For some heads, each word with its gold arc. Words count from 1, and 0 is none."""
-        sentence = self._splits["dev"][self._example]
+    def _example_rows(
+        self, found: Sequence[_Found], places: list[tuple[int, int]], of: str, heads: Rows
+    ) -> list[Row]:
+        """For some heads, each word of a relation's example. Words count from 1, and 0 is none."""
+        sentence = self._splits["dev"][number := self._examples[of]]
+        attended = next(own.examples[number] for own in found if number in own.examples).numpy()
         words = [*zip(sentence.forms, sentence.heads, sentence.column(DEPREL), strict=True)]
         return [
             {"layer": layer, "head": head, "word": i + 1, "form": form, "gold_head": gold}
-            | {"relation": relation, "attends_to": int(own[i]) + 1}
-            for (layer, head), own in attended.items()
-            for i, (form, gold, relation) in enumerate(words)
+            | {"relation": own, "attends_to": int(attended[i, places.index((layer, head))]) + 1}
+            for layer, head in sorted({(row["layer"], row["head"]) for row in heads})
+            for i, (form, gold, own) in enumerate(words)
         ]
 
     def tables(self, found: Sequence[_Found]) -> Tables:
@@ -277,10 +288,19 @@ class AttentionHeads(Study[Job, _Found]):
                 if controls:  # whose own best head is chosen in the same way
                     untrained = controls[1][d, r, controls[0][d, r].argmax()] / arcs[r, 0]
                     best[-1]["control_accuracy"] = float(untrained)
-        example = next(own.example.numpy() for own in found if own.example is not None)
-        winners = sorted({(row["layer"], row["head"]) for row in best})
-        attended = {place: example[:, places.index(place)] for place in winners}
-        return {"heads": heads, "best_heads": best, "head_arcs": self._example_rows(attended)}
+        examples = [
+            {"example_of": relation} | row
+            for relation, own in grouped(best, lambda row: row["relation"]).items()
+            if relation != ALL
+            for row in self._example_rows(found, places, relation, own)
+        ]
+        together = self._example_rows(found, places, ALL, best)
+        return {
+            "heads": heads,
+            "best_heads": best,
+            "head_arcs": together,
+            "relation_arcs": examples,
+        }
 
     def summary(self, tables: Tables) -> dict[str, float]:
         overall = [row for row in tables["best_heads"] if row["relation"] == ALL]

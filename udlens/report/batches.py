@@ -7,7 +7,7 @@ from statistics import fmean
 from udlens._util.tables import Row, Rows, grouped
 from udlens.figures.grids import matrix_charts, series_charts, series_pairs_charts
 from udlens.pairs.scores import ALL, result_name
-from udlens.report.blocks import Block, Pane, Section, with_values
+from udlens.report.blocks import Block, Figure, Pane, Section, with_values
 from udlens.report.cells import Column, Columns, counting, row_cells
 from udlens.results import Run
 from udlens.results.across import (
@@ -55,7 +55,8 @@ def series_section(runs: Sequence[Run]) -> Section:
         )
         probes = [row | {"run": lenses[_step(row)].name} for row in series_rows(lenses)]
         pairs = [row | {"run": judged[_step(row)].name} for row in series_pair_rows(judged)]
-        panes.append(Pane(folder.name, [*_probes(probes), *_pairs(pairs)]))
+        blocks = [*_probes(probes), *_pairs(pairs)]
+        panes.append(Pane(folder.name, blocks, seeds=[run.name for run in steps]))
         findings += _growth(folder.name, probes, pairs)
     intro = (
         "When in its training a model learns syntax. A checkpoint is the model as it was saved at "
@@ -65,17 +66,24 @@ def series_section(runs: Sequence[Run]) -> Section:
 
 
 def _probes(rows: Rows) -> list[Block]:
-    caption = "A probe's score, and the nats that the layer adds to what the word alone tells."
+    caption = (
+        "One model at some steps of its training. Each cell is from a linear probe on that "
+        "layer at that step, and darker is better."
+    )
     body = row_cells(rows, _PROBES)
-    return with_values("Probes by step and layer", series_charts(rows), caption, body)
+    return with_values(Figure("Probes by step and layer", series_charts(rows), caption), body)
 
 
 def _pairs(rows: Rows) -> list[Block]:
-    caption = "Accuracy when the model's output is read from each layer. Guessing scores 50%."
+    caption = (
+        "One model at some steps of its training, with its output read from each layer in turn. "
+        "Darker is better, and guessing scores 50%."
+    )
     body = row_cells(
         rows, {"language": "Language", "phenomenon": "Phenomenon", **_PLACE, **_JUDGED}
     )
-    return with_values("Minimal pairs by step and layer", series_pairs_charts(rows), caption, body)
+    figure = Figure("Minimal pairs by step and layer", series_pairs_charts(rows), caption)
+    return with_values(figure, body)
 
 
 def _growth(name: str, probes: Rows, pairs: Rows) -> list[str]:
@@ -84,10 +92,18 @@ def _growth(name: str, probes: Rows, pairs: Rows) -> list[str]:
     overall = [row for row in pairs if result_name(row) == ALL]
     steps = grouped(overall, _step).values()
     top = [max(layers, key=lambda row: row["layer"]) for layers in steps]
-    probed = f"a probe's {measure('val/' + score_of(best[0]['target'])).name}" if best else ""
+    probed = "".join(
+        f"a probe's {row['split']} {measure('val/' + score_of(row['target'])).name}, at the layer "
+        "that is best on dev at each step,"
+        for row in best[:1]
+    )
+
+    def place(row: Row) -> str:
+        return f"{_step(row)} (layer {row['layer']:.0f})" if row.get("best") else str(_step(row))
+
     return [
         f"During training (folder {name}), {what} goes from {own[0][key]:.1%} at "
-        f"{_step(own[0])} to {own[-1][key]:.1%} at {_step(own[-1])}"
+        f"{place(own[0])} to {own[-1][key]:.1%} at {place(own[-1])}"
         + (", which is no clear change." if _overlap(own[0], own[-1], key) else ".")
         for what, key, own in ((probed, "score", best), ("pair accuracy", "accuracy", top))
         if len(own) > 1
@@ -104,7 +120,7 @@ def matrix_section(runs: Sequence[Run]) -> Section:
     panes, findings = [], []
     for folder, members in matrices_among(runs).items():
         if rows := _stored_matrix(folder, members):
-            panes.append(Pane(folder.name, _matrix(rows)))
+            panes.append(Pane(folder.name, _matrix(rows), seeds=[run.name for run in members]))
             findings += _transfer(rows)
     intro = (
         "Whether a model puts syntax in the same place for every language. Probes are trained on "
@@ -124,13 +140,29 @@ def _stored_matrix(folder: Path, members: Sequence[Run]) -> Rows:
     if abroad < sum(len(best_rows(run)) for run in members) or diagonal - cells:
         batch.faults.setdefault(folder / "tables" / "matrix.csv", "it is missing or cut short")
         return []
-    return rows
+    return [row | _made_by(row, members) for row in rows]
+
+
+def _made_by(row: Row, members: Sequence[Run]) -> Row:
+    """The run that scored a row's probes away from home."""
+    names = (
+        run.name
+        for run in members
+        if row["trained_on"] != row["tested_on"] == run.treebank
+        and run.origin.get("trained_on", "").startswith(row["trained_on"])
+        and any(own["score"] == row["score"] for own in best_rows(run))
+    )
+    return {"run": name} if (name := next(names, None)) else {}
 
 
 def _matrix(rows: Rows) -> list[Block]:
-    about = "Test scores at the layer that the source's dev chose."
-    caption, body = f"{about} The diagonal is at home.", row_cells(rows, _MATRIX)
-    return with_values("Probes across treebanks", matrix_charts(rows), caption, body, about)
+    about = (
+        "Linear probes are trained on one treebank and scored on the test of another, at the layer "
+        "that was best on the dev of the first."
+    )
+    caption = f"{about} On the diagonal, they are scored on their own treebank. Darker is better."
+    body = row_cells(rows, _MATRIX)
+    return with_values(Figure("Probes across treebanks", matrix_charts(rows), caption), body, about)
 
 
 def _transfer(rows: Rows) -> list[str]:

@@ -1,21 +1,19 @@
 """What a report is made of. The page and the exported files are both drawn from these."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from udlens._util.tables import grouped
 from udlens.figures.chart import INTERVAL_OVER, Chart, Style
 from udlens.report.cells import Cell, Column
+from udlens.report.sources import Source, credit
 from udlens.results import Run
 from udlens.results.measures import Measure
 
 _AVERAGED = "Seeds are averaged"
 #: The most characters of a cell that a phone can show on one line.
 _LINE = 24
-#: In LaTeX: the most lines of a table and of a wrapped cell, and a wide letter in ems.
-_PAGE_LINES, _CELL_LINES, _LETTER = 40, 4, 0.8
 
 
 def _with_spans(caption: str, opening: str, spans: Sequence[tuple[str, str]]) -> str:
@@ -29,10 +27,35 @@ def _with_spans(caption: str, opening: str, spans: Sequence[tuple[str, str]]) ->
 
 
 @dataclass
-class Table:
+class _Titled:
+    title: str
+    _: KW_ONLY
+    #: The runs that all of it is measured against. It leaves the page when they do.
+    against: Sequence[str] = ()
+    #: Its entry in a menu. Of the blocks that have one, a pane shows one at a time.
+    option: str = ""
+    #: These three come from its section: its pane's topic and runs, and what each run is of.
+    topic: str = ""
+    runs: Sequence[str] = ()
+    sources: Mapping[str, Source] = field(default_factory=dict, repr=False)
+
+    @property
+    def full_title(self) -> str:
+        return f"{self.title}: {self.topic}" if self.topic else self.title
+
+    def sources_for(self, runs: Iterable[str]) -> list[Source]:
+        """Of a part that names these runs. One that names none is of its pane's."""
+        names = [*([*runs] or self.runs), *self.against]
+        return [self.sources[name] for name in names if name in self.sources]
+
+    def credit_for(self, runs: Iterable[str] = ()) -> str:
+        return credit(self.sources_for(runs))
+
+
+@dataclass
+class Table(_Titled):
     """Columns with nothing in them are left out."""
 
-    title: str
     columns: Sequence[Column]
     rows: list[list[Cell]]
     caption: str = ""
@@ -70,16 +93,26 @@ class Table:
     def measures(self) -> list[Measure]:
         return [*self.defined, *(column.measure for column in self.columns if column.measure)]
 
-    def pages(self) -> list["Table"]:
-        """As several tables, if its wrapped cells would make it longer than an article's page."""
-        wrapped = [(i, column.width) for i, column in enumerate(self.columns) if column.width]
-        lines = (len(row[i].text) * _LETTER / ems for row in self.rows for i, ems in wrapped)
-        most = _PAGE_LINES // min(_CELL_LINES, math.ceil(max(lines, default=0)) or 1)
-        later = [
-            replace(self, title=f"{self.title}, from row {at + 1}", rows=self.rows[at : at + most])
-            for at in range(most, len(self.rows), most)
-        ]
-        return [replace(self, rows=self.rows[:most]), *later]
+    @property
+    def keys(self) -> list[int]:
+        """The first column, and each further one of names that it takes to tell the rows apart."""
+
+        def kinds(columns: Sequence[int]) -> int:
+            return len({tuple(row[i].text for i in columns) for row in self.rows})
+
+        keys = [0]
+        for i, column in enumerate(self.columns):
+            names = not (column.switch or (column.measure and column.measure.definition))
+            if i and names and kinds([*keys, i]) > kinds(keys):
+                keys.append(i)
+        return keys
+
+    def behind(self, row: Sequence[Cell]) -> list[str]:
+        """The runs that a row stands for, if it names any."""
+        return list(dict.fromkeys(name for cell in row for name in cell.runs))
+
+    def credit(self) -> str:
+        return self.credit_for(name for row in self.rows for name in self.behind(row))
 
     def is_numeric(self, column: int) -> bool:
         return any(row[column].number is not None for row in self.rows)
@@ -95,31 +128,33 @@ class Table:
 
 
 @dataclass
-class Figure:
+class Figure(_Titled):
     """Charts side by side under one legend. Each is a file of its own when exported."""
 
-    title: str
     charts: list[Chart]
     caption: str
-    #: The model and its data. With it, a chart's file has its title, this and the caption.
-    subject: str = ""
+    #: The runs behind a chart's level, by its name, if the points do not stand for them.
+    levels_from: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    #: By a chart's title, what the caption says of that chart alone, and so of no other's file.
+    notes: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.charts = [chart for chart in self.charts if chart.series]
+
+    def caption_of(self, charts: Sequence[Chart]) -> str:
+        notes = dict.fromkeys(self.notes.get(chart.title, "") for chart in charts)
         spans = [
             (
                 series.spread.removeprefix(INTERVAL_OVER),
                 series.name or series.style.name or chart.title,
             )
-            for chart in self.charts
+            for chart in charts
             for series in chart.series
             if series.spread.startswith(INTERVAL_OVER)
             and any(p.x_interval if chart.y.names else p.y_interval for p in series.points)
         ]
-        self.caption = _with_spans(self.caption, "Bars are 95% intervals over", spans)
-        if self.subject:
-            about = f"{self.title}: {self.subject}. {self.caption}"
-            self.charts = [replace(chart, caption=about) for chart in self.charts]
+        caption = " ".join(filter(None, [self.caption, *notes]))
+        return _with_spans(caption, "Error bars are 95% intervals over", spans)
 
     @property
     def legend(self) -> list[Style]:
@@ -131,17 +166,15 @@ class Figure:
 
 
 @dataclass
-class Drawing:
+class Drawing(_Titled):
     """An SVG image of our own making, in which users' text is already escaped."""
 
-    title: str
     svg: str
     caption: str = ""
 
 
 @dataclass
-class TagTree:
-    title: str
+class TagTree(_Titled):
     root: dict[str, Any]
     #: Draws it as SVG.
     draw: Callable[[], str]
@@ -149,13 +182,14 @@ class TagTree:
 
 
 @dataclass
-class Explorer:
+class Explorer(_Titled):
     """Every unit's activations along some words, and a chart that follows the chosen pair."""
 
-    title: str
     activations: dict[str, Any]
     chart: Chart
-    caption: str = ""
+    caption: str
+    #: The caption of the chart's own file.
+    about: str
 
 
 Block = Table | Figure | Drawing | TagTree | Explorer
@@ -170,15 +204,22 @@ class Pane:
     note: str = ""
     #: The name of the run that it describes.
     run: str | None = None
-    #: Or the names of the seeds that it averages. It leaves when none of them is chosen.
+    #: Or those of all that it is made from. It leaves when none of them is chosen.
     seeds: Sequence[str] = ()
+    #: Which part of those runs it shows, such as a phenomenon.
+    topic: str = ""
 
     def __post_init__(self) -> None:
         self.blocks = filled(self.blocks)
 
     @classmethod
-    def of(cls, run: Run, *blocks: Block, note: str = "") -> "Pane":
-        return cls(run.name, list(blocks), note, run.name)
+    def of(cls, run: Run, *blocks: Block, note: str = "", topic: str = "") -> "Pane":
+        name = f"{run.name}: {topic}" if topic else run.name
+        return cls(name, list(blocks), note, run.name, topic=topic)
+
+    @property
+    def runs(self) -> Sequence[str]:
+        return [self.run] if self.run else self.seeds
 
 
 @dataclass
@@ -195,17 +236,22 @@ class Section:
         self.blocks = filled(self.blocks)
         self.panes = [pane for pane in self.panes if pane.blocks]
 
+    def name_sources(self, sources: Mapping[str, Source]) -> None:
+        for block in self.every_block:
+            block.sources = sources
+        for pane in self.panes:
+            for block in pane.blocks:
+                block.topic, block.runs = pane.topic, pane.runs
+
     @property
     def every_block(self) -> list[Block]:
         return [*self.blocks, *(block for pane in self.panes for block in pane.blocks)]
 
 
-def with_values(
-    title: str, charts: list[Chart], caption: str, rows: Sequence[Mapping], about: str = ""
-) -> list[Block]:
+def with_values(figure: Figure, rows: Sequence[Mapping], about: str = "") -> list[Block]:
     """A figure over the folded table of its values, whose caption is `about` or the same."""
-    values = Table.of(f"{title}: the values", rows, about or caption, folded=True)
-    return [Figure(title, charts, caption), values]
+    values = Table.of(f"{figure.title}: the values", rows, about or figure.caption, folded=True)
+    return [figure, values]
 
 
 def filled(blocks: Iterable[Block]) -> list[Block]:

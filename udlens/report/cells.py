@@ -10,7 +10,7 @@ from udlens._util.measure import NATS, PERCENT, Measure
 from udlens._util.tables import Rows
 from udlens.figures.readings import Reading
 from udlens.results.comparison import setting_text
-from udlens.results.measures import BITS_IN_A_NAT, SCORE, heading, measure
+from udlens.results.measures import BITS_IN_A_NAT, P_VALUE, Q_VALUE, SCORE, heading, measure
 from udlens.results.run import Run, is_number
 from udlens.stats.intervals import Interval, interval_of, spanned
 from udlens.stats.limits import is_information
@@ -52,8 +52,6 @@ class Column:
     hint: str = ""
     #: Whether its digits are only characters, so that 01 sorts before 1.
     literal: bool = False
-    #: In ems, if LaTeX is to wrap its text.
-    width: int = 0
 
     @classmethod
     def of(cls, key: str, name: str = "", switch: str = "") -> "Column":
@@ -126,11 +124,19 @@ def group_cell(group: Sequence[Run], text: str = "") -> Cell:
     return Cell(text or group[0].name, run=group[0].name, runs=[run.name for run in group])
 
 
+def layers_cell(layers: Sequence[float]) -> Cell:
+    """The layer that each seed chose."""
+    text = " or ".join(f"{layer:.0f}" for layer in sorted({*layers}))
+    return Cell(text, fmean(layers) if layers else None)
+
+
 def measured(value: object, what: Measure) -> Cell:
     """A stored value in its measure's scale."""
     if not is_number(value):
         return Cell(value) if isinstance(value, str) else Cell()
     number = what.scale * value
+    if what in (P_VALUE, Q_VALUE):
+        return Cell("<0.0001" if number < 1e-4 else f"{number:.4f}", number)
     return Cell(f"{number:.4g}" if what.digits > 3 else f"{number:z.{what.digits}f}", number)
 
 
@@ -193,5 +199,13 @@ def reading_cells(reading: Reading, columns: Columns) -> dict[Column | str, obje
 
 
 def row_cells(rows: Rows, columns: Columns) -> list[dict[Column | str, object]]:
-    """A table's row for each stored one."""
-    return [reading_cells(Reading("", [], [row]), columns) for row in rows]
+    """A table's row for each stored one. One that names a `run` leaves the page with it."""
+    found = [reading_cells(Reading("", [], [row]), columns) for row in rows]
+    first = next(iter(columns.values()))
+    shown = first if isinstance(first, Column) else Column(first)
+    return [
+        cells | {first: replace(shown.show(cells[first]), runs=[row["run"]])}
+        if "run" in row
+        else cells
+        for cells, row in zip(found, rows, strict=True)
+    ]

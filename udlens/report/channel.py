@@ -70,18 +70,19 @@ def _add(section: Section, model: str, data: str, group: Group, detail: Detail) 
         own, of = {table: read[table].get(name, []) for table in read}, f"{name}, {subject}"
         layers, found = Needed.along("layer", nats), f"On {data}, {_finding(model, name, nats)}"
         section.findings.append(found)
-        blocks = [*_headline(subject, name, nats), _curves(subject, name, own["channel"])]
-        section.panes.append(Pane(f"All layers: {of}", blocks, found, seeds=seeds))
+        blocks = [*_headline(name, nats), _curves(name, own["channel"])]
+        section.panes.append(Pane(f"All layers: {of}", blocks, found, seeds=seeds, topic=name))
         section.panes += [
             Pane(
                 f"Layer {layer:.0f}: {of}",
-                _layer(subject, name, own, layer),
+                _layer(name, own, layer),
                 seeds=seeds,
+                topic=name,
             )
             for layer in spaced(own["channel"], "layer", math.ceil(detail.share * len(layers)))
         ]
         cells = {_column(key): _cell(_over_layers(layers, key), key) for key in HEADLINE}
-        rows.append({Column("Behaviour and model", width=13): group_cell(group, of), **cells})
+        rows.append({Column("Behaviour and model"): group_cell(group, of), **cells})
     return rows
 
 
@@ -95,10 +96,9 @@ def _rows(group: Group, table: str) -> list[Row]:
 
 
 def _column(key: str, what: Measure | None = None) -> Column:
-    """Only three fit on an article's page, so the others start hidden."""
     name = key.capitalize().replace("_", ", by ")
     what = what or Measure(name, RATE.unit, _MEANINGS[key])
-    return Column(name, what, "" if key in HEADLINE else "More columns")
+    return Column(name, what, "" if key in HEADLINE else "Further controls")
 
 
 def _cell(needed: Needed, key: str) -> Cell:
@@ -115,7 +115,7 @@ def _over_layers(layers: Sequence[Needed], key: str) -> Needed:
     )
 
 
-def _headline(subject: str, name: str, rows: Rows) -> list[Block]:
+def _headline(name: str, rows: Rows) -> list[Block]:
     layers = Needed.along("layer", rows)
     caption, seeds = f"{headline_of(rows)} {_BEYOND}", _MEDIAN if layers[0].runs[1:] else ""
     body = [
@@ -123,19 +123,19 @@ def _headline(subject: str, name: str, rows: Rows) -> list[Block]:
         for own in layers
     ]
     return [
-        Figure("Read against used", [nats_chart(name, rows)], about_nats(rows) + seeds, subject),
-        Table.of(f"Read against used: {subject}, {name}", body, caption + seeds),
+        Figure("Nats read against nats used", [nats_chart(name, rows)], about_nats(rows) + seeds),
+        Table.of("Nats read against nats used: the values", body, caption + seeds),
     ]
 
 
-def _curves(subject: str, name: str, rows: Rows, *layers: float) -> Figure:
+def _curves(name: str, rows: Rows, *layers: float) -> Figure:
     shown = layers or spaced(rows, "layer", figures.ACROSS)
     charts = figures.curve_charts(name, rows, shown) if shown else []
     caption = figures.described(row["fitted_to"] for row in rows)
-    return Figure("What is back at each rate", charts, caption, subject)
+    return Figure("What is back at each rate", charts, caption)
 
 
-def _layer(subject: str, name: str, own: Mapping[str, Rows], layer: float) -> list[Block]:
+def _layer(name: str, own: Mapping[str, Rows], layer: float) -> list[Block]:
     rows, (key, what) = at(own["channel"], "layer", layer), figures.measure_of(own["channel"])
     body = [
         {Column("Rate", replace(RATE, digits=4)): rate}
@@ -147,15 +147,15 @@ def _layer(subject: str, name: str, own: Mapping[str, Rows], layer: float) -> li
         }
         for rate, same in grouped(rows, lambda row: row["rate"]).items()
     ]
-    title = f"What is back at each rate: {subject}, {name}, layer {layer:.0f}"
+    title = f"What is back at each rate, at layer {layer:.0f}"
     about = figures.described(row["fitted_to"] for row in rows)
     through = figures.through_charts(name, own["through"], layer)
     crossed = [figures.crossed_chart(name, own["crossed"], layer)]
     return [
-        _curves(subject, name, own["channel"], layer),
+        _curves(name, own["channel"], layer),
         Table.of(title, body, f"{what.name}, through each channel. {about}", folded=True),
-        Figure("What else gets through", through, figures.THROUGH, subject),
-        Figure("Through another behaviour's channel", crossed, figures.CROSSED, subject),
+        Figure("What else gets through", through, figures.THROUGH),
+        Figure("Through another behaviour's channel", crossed, figures.CROSSED),
     ]
 
 
@@ -179,7 +179,8 @@ def _finding(model: str, name: str, rows: Rows) -> str:
         f"{medians['used']} nats a piece ({where})."
     )
     if endless := sum(math.inf in (own.interval("used") or ()) for own in layers):
-        text += f" That is uncertain: its interval has no upper end at {_layers(endless)}."
+        where = f" at {_layers(endless)}" if layers[1:] else ""
+        text += f" That is uncertain: its interval has no upper end{where}."
     for key, who in (
         ("read", "To read the feature, a probe needs"),
         ("variance", "Through a channel that knows no task, the model needs"),

@@ -111,14 +111,15 @@ def _category_table(studies: list[Study], columns: dict[Split, Column]) -> Table
         }
         for study in chosen
     }
-    rows = []
+    rows, everyone = [], [r.name for own in chosen for group in own.groups.values() for r in group]
     for category in by_category(accuracy, BASE):
         cells = {BASE: Cell(f"{category.base:.2f}", category.base)}
         for split, (gain, p) in category.gains.items():
             hint = "no test" if p is None else f"p = {p:.3f}"
             cells[split] = Cell(f"{gain:+.2f}", gain, strong=p is not None and p < ALPHA, hint=hint)
         by_split = {column: cells.get(split) for split, column in columns.items()}
-        rows.append({"Category": category.name, "Languages": category.languages} | by_split)
+        name = Cell(category.name, runs=everyone)
+        rows.append({"Category": name, "Languages": category.languages} | by_split)
     caption = (
         "Dev UPOS accuracy at 64/64, and each other split's gain over it in points. Bold: p < 0.05 "
         "by a two-tailed t-test paired over languages. One language gets no test."

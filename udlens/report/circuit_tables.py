@@ -1,7 +1,4 @@
-"""One experiment's tables about a circuit. Each is narrow enough for an article's page.
-
-`of` names the model, its data and the experiment.
-"""
+"""One experiment's tables about a circuit."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -18,7 +15,6 @@ from udlens.results.comparison import setting_text
 from udlens.results.measures import P_VALUE, PDI, Q_VALUE
 
 _EDGES = 20
-#: Their words take several lines each, and more would not fit on a page.
 _DESCRIBED_UNITS = 10
 _ERROR_SHARE = "circuit/error_share"
 
@@ -42,11 +38,11 @@ _ERROR = Column.of(_ERROR_SHARE, "Error")
 _LOST = {"lost": Column.of("circuit/lost")} | _columns(
     lost_random=Measure("Lost by chance", "", "What is lost for random sets of that size.")
 )
-_ATTENDING = {
+_ATTENDING: Columns = {
     **_columns(
         to_controller=_share("To controller", "Its share of the attention at the prediction.")
     ),
-    "follows": Column("Follows", width=11),
+    "follows": "Follows",
     **_columns(
         accuracy=_share("Found", "The arcs, or the words, at which it attends most in that way."),
         baseline=_share("By offset", "Those that a fixed offset finds at best, as the next word."),
@@ -70,17 +66,15 @@ _SHARING = _columns(
 )
 
 
-def _table(
-    title: str, of: str, rows: Rows, columns: Columns, caption: str, folded: bool = False
-) -> Table:
-    return Table.of(f"{title}: {of}", row_cells(rows, columns), caption, folded=folded)
+def _table(title: str, rows: Rows, columns: Columns, caption: str, folded: bool = False) -> Table:
+    return Table.of(title, row_cells(rows, columns), caption, folded=folded)
 
 
 def _named(rows: Rows, name: Callable[[Row], str | Cell]) -> list[Row]:
     return [r | {"name": name(r), "member": "yes" if r.get("in_circuit") else "no"} for r in rows]
 
 
-def faithfulness(of: str, rows: Rows, fits: Rows) -> list[Table]:
+def faithfulness(rows: Rows, fits: Rows) -> list[Table]:
     error = {"error_share": largest_error(fits).get("error_share")}
     marked = [
         row
@@ -91,7 +85,7 @@ def faithfulness(of: str, rows: Rows, fits: Rows) -> list[Table]:
     features = [row for row in marked if row["level"] == "features"]
     caption = "A star marks the circuit." + (f" {error_said(fits)}" if features else "")
     return [
-        _table(title, of, own, {"set": "Set", **columns, "error_share": _ERROR}, caption, True)
+        _table(title, own, {"set": "Set", **columns, "error_share": _ERROR}, caption, True)
         for title, own, columns in (
             ("Kept by each set", marked, _KEPT),
             ("Kept with no error node", features, _ALONE),
@@ -100,21 +94,22 @@ def faithfulness(of: str, rows: Rows, fits: Rows) -> list[Table]:
     ]
 
 
-def dictionaries(of: str, fits: Rows) -> list[Table]:
+def dictionaries(fits: Rows) -> list[Table]:
     named = _named(fits, lambda row: f"{row['dictionary']} at {place_of(row)}")
-    columns = {"name": Column("Dictionary", width=13), "error_share": Column.of(_ERROR_SHARE)}
+    columns: Columns = {"name": "Dictionary", "error_share": Column.of(_ERROR_SHARE)}
     caption = "The part of the effect that the dictionary's error carries is in no feature."
     return [
-        _table("The error's share", of, named, columns, caption),
-        *(replace(own, folded=True) for own in fit_tables([(r["name"], r) for r in named], of)),
+        _table("The error's share", named, columns, caption),
+        *(replace(own, folded=True) for own in fit_tables([(r["name"], r) for r in named])),
     ]
 
 
-def heads(of: str, rows: Rows) -> list[Table]:
+def heads(rows: Rows) -> list[Table]:
     named = _named(rows, lambda row: name_of(row | {"kind": "head"}))
     caption = (
-        "The attention heads with the largest scores. L6 H10 would be head 10 of layer 6, where "
-        "layers count from 1 and heads from 0. The role is where most of a head's score is."
+        "The attention heads with the largest scores. L is the layer and H the head, where "
+        "layers count from 1 and heads from 0. The role is where most of a head's score is. "
+        "Only the top ones have an exact effect."
     )
     attending = [row | {"follows": _relation(row)} for row in named]
     about = "Where each head attends, which does not show what the model uses it for."
@@ -124,8 +119,8 @@ def heads(of: str, rows: Rows) -> list[Table]:
             "“Before head” is the word from which a decoder predicts the relation's head."
         )
     return [
-        _table("Top heads", of, named, {"name": "Head", "role": "Role", **_EFFECTS}, caption),
-        _table("What they attend to", of, attending, {"name": "Head", **_ATTENDING}, about),
+        _table("Top heads", named, {"name": "Head", "role": "Role", **_EFFECTS}, caption),
+        _table("What the top heads attend to", attending, {"name": "Head", **_ATTENDING}, about),
     ]
 
 
@@ -134,20 +129,20 @@ def _relation(row: Row) -> str:
     return ", ".join(str(part) for part in parts if part)
 
 
-def neurons(of: str, rows: Rows) -> list[Table]:
+def neurons(rows: Rows) -> list[Table]:
     caption = (
-        "The feed-forward units with the largest scores. L6 N10 would be neuron 10 of layer 6. "
+        "The feed-forward units with the largest scores. L is the layer and N the neuron. "
         "The circuit is that of neurons, in which all attention heads keep running."
     )
-    return _units("neuron", of, [row | {"kind": "neuron"} for row in rows], caption)
+    return _units("neuron", [row | {"kind": "neuron"} for row in rows], caption)
 
 
-def features(of: str, rows: Rows, error: str) -> list[Table]:
+def features(rows: Rows, error: str) -> list[Table]:
     caption = f"The features with the largest scores, and in bold the dictionary's error. {error}"
-    return _units("feature", of, sorted(rows, key=lambda row: row["rank"]), caption)
+    return _units("feature", sorted(rows, key=lambda row: row["rank"]), caption)
 
 
-def _units(kind: str, of: str, rows: Rows, caption: str) -> list[Table]:
+def _units(kind: str, rows: Rows, caption: str) -> list[Table]:
     named = _named(rows, lambda row: Cell(name_of(row), strong=row["kind"] == "error"))
     marking = [
         row | {"label": text_in(row, "label") or "none", "top_words": text_in(row, "top_words")}
@@ -159,7 +154,7 @@ def _units(kind: str, of: str, rows: Rows, caption: str) -> list[Table]:
         **_columns(pdi=PDI, q_value=Q_VALUE),
         "label": "Label",
         "side": "Side",
-        "top_words": Column("Top words", width=11),
+        "top_words": "Top words",
     }
     targets = " and ".join(
         dict.fromkeys(str(row.get("target")).removeprefix("feats:") for row in marking)
@@ -172,16 +167,16 @@ def _units(kind: str, of: str, rows: Rows, caption: str) -> list[Table]:
         about += " The side says whether it is high or low on words with that label."
     effects: Columns = {"name": kind.capitalize(), "role": "Role", **_EFFECTS}
     return [
-        _table(f"Top {kind}s", of, named, effects, caption),
-        _table(f"What the {kind}s respond to", of, marking, columns, about),
+        _table(f"Top {kind}s", named, effects, caption),
+        _table(f"What the {kind}s respond to", marking, columns, about),
     ]
 
 
-def edges(of: str, rows: Rows) -> Table:
+def edges(rows: Rows) -> Table:
     named = _named(sorted(rows, key=lambda row: row["rank"])[:_EDGES], _edge_name)
-    columns: Columns = {"name": Column("Edge", width=12), **_EFFECTS}
+    columns: Columns = {"name": "Edge", **_EFFECTS}
     caption = "The edges with the largest scores, over all positions. The circuit is that of edges."
-    return _table("Top edges", of, named, columns, caption)
+    return _table("Top edges", named, columns, caption)
 
 
 def _edge_name(edge: Row) -> str:
@@ -191,26 +186,25 @@ def _edge_name(edge: Row) -> str:
     return f"{name_of(edge, 'from_')} to L{edge['to_layer']:.0f} H{heads} {edge['to_kind']}"
 
 
-def estimates(of: str, rows: Rows) -> Table:
+def estimates(rows: Rows) -> Table:
     caption = (
         "How well each estimate agreed with the exact effects, among the top of each level. One "
         "large effect can make Pearson's correlation high by itself."
     )
     columns: Columns = {"level": "Level", "estimate": "Estimate", **_AGREEING}
-    return _table("Agreement of the estimates", of, rows, columns, caption)
+    return _table("Agreement of the estimates", rows, columns, caption)
 
 
-def overlap(of: str, circuits: Mapping[str, Row]) -> list[Table]:
+def overlap(circuits: Mapping[str, Row]) -> list[Table]:
     rows = [row | {"name": name} for name, row in circuits.items()]
-    name = Column("Circuit", width=9)
     caption = (
         "Each circuit on this experiment's pairs, against its feed-forward blocks with random "
         "heads. No p is corrected for the number of circuits."
     )
-    serving: Columns = {"name": name, **_SERVING}
+    serving: Columns = {"name": "Circuit", **_SERVING}
     sharing = [row for row in rows if "shared_heads" in row]
     about = "How many heads the other circuits have in common with this one."
     return [
-        _table("Circuits measured here", of, with_clear_effect(rows), serving, caption),
-        _table("Shared heads", of, sharing, {"name": name, **_SHARING}, about),
+        _table("Circuits measured here", with_clear_effect(rows), serving, caption),
+        _table("Shared heads", sharing, {"name": "Circuit", **_SHARING}, about),
     ]

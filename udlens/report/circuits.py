@@ -22,7 +22,7 @@ from udlens.report import circuit_tables as tables
 from udlens.report.blocks import Block, Drawing, Figure, Pane, Section
 from udlens.report.detail import Detail
 from udlens.report.dictionaries import FIT
-from udlens.report.experiments import MINED, listed
+from udlens.report.experiments import listed
 from udlens.results import Run
 from udlens.results.across import model_names
 from udlens.results.run import is_number
@@ -41,6 +41,11 @@ _TABLES = {
     "estimates": (["measured"], ["level", "estimate"]),
     "overlap": (["size"], ["circuit_phenomenon"]),
 }
+_PATCHING = (
+    "A part is patched by giving it the output that it has on the same sentence with the "
+    "controlling word changed."
+)
+_SPLITS = "The pairs are from all splits of the data."
 _PARTS = {"nodes": "heads and feed-forward blocks", "features": "sparse features and error nodes"}
 
 
@@ -53,7 +58,6 @@ def circuits_section(runs: Sequence[Run], _: Detail) -> Section:
             table: by_phenomenon(run.table(table, numbers, ["phenomenon", *texts]))
             for table, (numbers, texts) in _TABLES.items()
         }
-        subject = f"{models[run]} on {run.treebank.removeprefix(MINED)}"
         model = models[run] + (f" (run {run.name})" if alike[models[run], run.treebank] > 1 else "")
         layers, said = run.options.get("data.layers"), []
         for name in read["faithfulness"] | read["circuit"]:
@@ -61,7 +65,9 @@ def circuits_section(runs: Sequence[Run], _: Detail) -> Section:
             others = [row for row in own["faithfulness"] if row["level"] != "features"]
             found = _features_finding(model, name, own) + _finding(model, name, others, layers)
             note = " ".join(text[0].upper() + text[1:] for text in found)
-            panes.append(Pane(f"{run.name}: {name}", _blocks(subject, name, own), note, run.name))
+            fits = [row["dictionary"] for row in own["dictionary"]]
+            topic = f"{name}, with the dictionary {listed(fits)}" if fits else name
+            panes.append(Pane.of(run, *_blocks(models[run], name, own), note=note, topic=topic))
             said += found
         said[1:1] = _overlap_finding(model, read["overlap"], run.options.get("model.random_sets"))
         findings += [f"On {run.treebank}, {text}" for text in said]
@@ -73,24 +79,23 @@ def circuits_section(runs: Sequence[Run], _: Detail) -> Section:
     return Section("Circuits", panes=panes, findings=findings, intro=intro)
 
 
-def _blocks(subject: str, name: str, own: Mapping[str, Rows]) -> list[Block]:
-    """Each names its model and its data, so that its file can be understood alone."""
-    if own["dictionary"]:
-        subject += f" with {listed(row['dictionary'] for row in own['dictionary'])}"
-    of = f"{subject}, {name}"
+def _blocks(model: str, name: str, own: Mapping[str, Rows]) -> list[Block]:
     pairs = max((row["pairs"] for row in own["faithfulness"]), default=0)
     faithfulness = (
-        f"On {pairs:,.0f} minimal pairs that did not choose the sets. A set is the top of a level. "
-        "It keeps what is left of the effect when all else at its level is patched. What is lost "
-        "goes when the set alone is patched. Both can pass 1. A level whose whole effect is within "
-        "chance has no chart."
+        f"How much of the model's agreement a set of its top-scoring parts carries. {_PATCHING} "
+        "What a set keeps is left when all other parts of its level are patched, and what is lost "
+        "goes when the set alone is patched. Both can pass 1. On "
+        f"{pairs:,.0f} minimal pairs that did not choose the sets. {_SPLITS}"
     )
+    if len(with_clear_effect(own["faithfulness"])) < len(own["faithfulness"]):
+        faithfulness += " A level whose whole effect is within chance has no chart."
     estimates = (
-        "Each node is scored by two estimates, and the top ones are then patched one by one. The "
-        "nearer a dot is to the line, the better its estimate was."
+        "Each part of the model has a dot for either estimate. The top ones were also patched one "
+        f"by one, on the minimal pairs that chose the circuit. {_SPLITS} {_PATCHING} The nearer a "
+        "dot is to the line, the better its estimate was."
     )
     overlap = (
-        "Each experiment's circuit of nodes, kept running on this one's minimal pairs. A random "
+        "Each experiment's circuit of nodes, kept running on this one's held-out pairs. A random "
         "set has the same feed-forward blocks, and as many heads of each layer. So a circuit's "
         "heads serve here only as far as it is ahead of those sets."
     )
@@ -101,32 +106,37 @@ def _blocks(subject: str, name: str, own: Mapping[str, Rows]) -> list[Block]:
     curves = faithfulness_charts(name, own["faithfulness"], own["dictionary"])
     estimated = estimates_charts(name, own["circuit"], own["top_features"])
     return [
-        *_drawing(subject, name, own),
-        Figure("Features and the error", [top], f"{ABOUT_FEATURES} {error}", subject),
-        *tables.dictionaries(of, own["dictionary"]),
-        Figure("Faithfulness", curves, faithfulness, subject),
-        *tables.faithfulness(of, own["faithfulness"], own["dictionary"]),
-        *tables.heads(of, own["top_heads"]),
-        *tables.neurons(of, own["top_neurons"]),
-        *tables.features(of, own["top_features"], error),
-        tables.edges(of, own["top_edges"]),
-        Figure("Estimates", estimated, estimates, subject),
-        tables.estimates(of, own["estimates"]),
-        Figure("Overlap", [overlap_chart(name, own["overlap"])], overlap, subject),
-        *tables.overlap(of, by_circuit(own["overlap"])),
+        *_drawing(model, own),
+        Figure(
+            "Sparse features and the dictionary's error",
+            [top],
+            f"{ABOUT_FEATURES} {error} {_SPLITS}",
+        ),
+        *tables.dictionaries(own["dictionary"]),
+        Figure("Faithfulness of the circuit", curves, faithfulness),
+        *tables.faithfulness(own["faithfulness"], own["dictionary"]),
+        *tables.heads(own["top_heads"]),
+        *tables.neurons(own["top_neurons"]),
+        *tables.features(own["top_features"], error),
+        tables.edges(own["top_edges"]),
+        Figure("Estimated and exact effects", estimated, estimates),
+        tables.estimates(own["estimates"]),
+        Figure("Overlap of circuits", [overlap_chart(name, own["overlap"])], overlap),
+        *tables.overlap(by_circuit(own["overlap"])),
     ]
 
 
-def _drawing(subject: str, name: str, own: Mapping[str, Rows]) -> list[Drawing]:
+def _drawing(model: str, own: Mapping[str, Rows]) -> list[Drawing]:
     if not own["circuit"]:
         return []
     caption = (
         "Read it from the bottom up. The nodes are attention heads and feed-forward blocks. Each "
-        "stands in the role of the words at which its output matters."
+        "stands wherever its output adds to the margin: at the controller, at the prediction, or "
+        f"at other words. {_SPLITS}"
     )
     given = own["circuit"], own["top_edges"], own["faithfulness"]
-    svg = figure_svg(circuit_figure(*given, subject=subject))
-    return [Drawing(f"The circuit of {subject}, {name}", svg, caption)]
+    svg = figure_svg(circuit_figure(*given, subject=model))
+    return [Drawing("The circuit", svg, caption)]
 
 
 def _finding(model: str, name: str, rows: Rows, layers: object = None) -> list[str]:

@@ -11,8 +11,10 @@ from udlens.figures.probes import reading_keys
 from udlens.figures.readings import Curve, Reading
 from udlens.report.blocks import Block, Figure, Section, Table
 from udlens.report.cells import Column, group_cell, reading_cell
+from udlens.report.experiments import target_name
 from udlens.report.grouping import Benchmark, Group, benchmarks, legend_styles
 from udlens.report.layer_rates import layer_sweeps
+from udlens.report.terms import TAGS
 from udlens.results.comparison import best_on_dev, describe, labels, mean_of
 from udlens.results.measures import BITS_IN_A_NAT, PROBES, SPLIT_NAMES, measure
 from udlens.results.run import BETA, SEED, TARGET_RATE, Run
@@ -68,7 +70,7 @@ def _curves(benchmark: Benchmark) -> list[Curve]:
         mark = " (format 1)" if mixed and bounds != "current" else ""
         own_names = labels(alike, SEED, *ALONG, with_method=mixed)
         names |= {run: name + mark for run, name in zip(alike, own_names, strict=True)}
-    styles = legend_styles([names[r] for r in firsts], [r.method for r in firsts], runs=firsts)
+    styles = legend_styles([names[r] for r in firsts], [r.method for r in firsts])
     return list(map(Curve, (names[run] for run in firsts), styles, found))
 
 
@@ -83,9 +85,13 @@ def _own_curve(group: Group) -> list[Reading]:
     for pairs in grouped(rows, lambda pair: pair[1].get("val/point", pair[1]["beta"])).values():
         reading = Reading("", [run for run, _ in pairs], [row for _, row in pairs])
         tags = set(reading.values("anneal/k"))
-        count = f", {min(tags):.0f} tag{'s' * (tags != {1})}" if len(tags) == 1 else ""
+        count = f", {min(tags):.0f} tag{'s' * (tags != {1})} grown" if len(tags) == 1 else ""
         readings.append(replace(reading, label=f"β={reading.mean('beta'):.3g}{count}"))
-    return readings if group[0].annealed else sorted(readings, key=lambda r: r.mean(_RATE) or 0)
+    if group[0].annealed:
+        return readings
+    # A curve run is steered to its rates. Its betas follow, and near 0 they are noise.
+    readings.sort(key=lambda reading: reading.mean(_RATE) or 0)
+    return [replace(r, label=f"rate {n} of {len(readings)}") for n, r in enumerate(readings, 1)]
 
 
 def _curve_rows(run: Run) -> list[dict[str, Any]]:
@@ -124,22 +130,27 @@ def _trade_off(benchmark: Benchmark, curves: list[Curve]) -> Figure:
     score = _chart("Score against rate", _RATE, f"val/{benchmark.score}_sampled", curves)
     plane = _chart("Information plane", _RATE, "val/i_yt", curves)
     caption = (
-        "Dev figures, with a point for each β. Up and to the left is better: a higher score from "
-        "fewer nats. Scores are from sampled tags, which are what the rate pays for."
+        f"{TAGS} On dev, with a point for each degree of compression. Up and to the left is "
+        "better: a higher score from fewer nats."
     )
+    levels, notes = {}, {plane.title: f"Y is {target_name(benchmark.groups[0][0].targets[0])}."}
     if baselines := [group for group in benchmark.groups if _is_baseline(group, benchmark.score)]:
         best = best_on_dev(baselines)
         score.levels = {best[0].method: mean_of(best, f"val/{benchmark.score}") or 0}
-        caption += " The dashed level is the best method with no bottleneck noise."
+        levels = {best[0].method: [run.name for run in best]}
+        notes[score.title] = "The dashed level is the best method with no bottleneck noise."
     readings = [reading for curve in curves for reading in curve.readings]
     if entropies := [h for reading in readings if (h := _entropy(reading)) is not None]:
         add_ceiling(plane, max(entropies))
-        caption += " Theory forbids the shaded region, where I(Y;T) would pass the rate or H(Y)."
+        notes[plane.title] += " I(Y;T) cannot pass the rate, or H(Y), the entropy of Y."
     if slacks := [slack for reading in readings for slack in reading.values("val/h_y_slack")]:
-        caption += f" Each interval allows for a slack in H(Y) of up to {max(slacks):.2f} nats."
+        notes[plane.title] += (
+            f" H(Y) may be too high by up to {max(slacks):.2f} nats, a slack that each interval "
+            "allows for."
+        )
     if any(run.bounds == "old" for reading in readings for run in reading.runs):
-        caption += " Runs whose I(Y;T) is old are left off the information plane."
-    return Figure(f"Trade-off on {benchmark.name}", [score, plane], caption)
+        notes[plane.title] += " Runs whose I(Y;T) is old are left off the information plane."
+    return Figure(f"Trade-off on {benchmark.name}", [score, plane], caption, levels, notes)
 
 
 def _is_baseline(group: Group, score: str) -> bool:
@@ -163,9 +174,9 @@ def _by_split(benchmark: Benchmark, curves: list[Curve]) -> Figure:
         ]
         charts.append(rate_chart(title, _RATE, f"val/{y}", series))
     caption = (
-        "The same tags on the sentences that they were trained on, and on held-out ones. A gap "
-        "that closes to the left means that compression curbs overfitting. On train, I(Y;T) is "
-        "not to be trusted: both of its terms were fitted there."
+        f"{TAGS} They are scored on the sentences that they were trained on, and on held-out ones. "
+        "A gap that closes to the left means that compression curbs overfitting. On train, I(Y;T) "
+        "is not to be trusted: both of its terms were fitted there."
     )
     return Figure(f"Train and held-out on {benchmark.name}", charts, caption)
 
@@ -173,7 +184,7 @@ def _by_split(benchmark: Benchmark, curves: list[Curve]) -> Figure:
 def _context(benchmark: Benchmark, curves: list[Curve]) -> Figure:
     score = _chart("Score against context", _CONTEXT, f"val/{benchmark.score}_sampled", curves)
     plane = _chart("I(Y;T) against context", _CONTEXT, "val/i_yt", curves)
-    caption = "The same points, against only the nats that a tag takes from other words."
+    caption = f"{TAGS} On dev, against only the nats that a tag takes from other words."
     return Figure(f"Context on {benchmark.name}", [score, plane], caption)
 
 
@@ -195,8 +206,9 @@ def _probes(benchmark: Benchmark, curves: list[Curve]) -> Figure:
         if len(chart.points) > 2:
             charts.append(chart)
     caption = (
-        "What else the tags still know as the rate falls, on dev. Solid lines read sampled tags. "
-        "Dashed ones read the mean or likeliest tag, which can carry more than the rate pays for."
+        f"{TAGS} Probes show what else the tags still know as the rate falls, on dev. Solid lines "
+        "read sampled tags. Dashed ones read the mean or likeliest tag, which has no noise, and "
+        "can carry more than the rate pays for."
     )
     return Figure(f"Probes against compression on {benchmark.name}", charts, caption)
 
@@ -216,7 +228,7 @@ def _points_table(benchmark: Benchmark, curves: list[Curve]) -> Table:
         for curve in curves
         for reading in curve.readings
     ]
-    caption = "The points of the trade-off."
+    caption = "The points of the trade-off between the score and the rate, on dev."
     return Table.of(f"Trade-off points on {benchmark.name}", rows, caption, folded=True)
 
 
@@ -224,7 +236,7 @@ def _findings(benchmark: Benchmark, curves: list[Curve]) -> list[str]:
     key = f"val/{benchmark.score}_sampled"
     score = measure(key)
     found = [
-        (point, f"{curve.name}, {reading.label}")
+        (point, curve.name if reading.runs[0].spans_rates else f"{curve.name}, {reading.label}")
         for curve in curves
         for reading in curve.readings
         if (point := reading.point(_RATE, key))

@@ -59,7 +59,7 @@ _LOSSES: Columns = {
     "loss_recovered": Column.of("dictionary/loss_recovered", "Recovered"),
 }
 _MARKING: Columns = {
-    "label": Column("Label", width=5),
+    "label": "Label",
     "unit": counting("Feature"),
     "pdi": Column.named(PDI),
     "q_value": Column.named(Q_VALUE),
@@ -69,10 +69,10 @@ _MARKING: Columns = {
 }
 _SCORES: Columns = {"f1": Column.named(F1), "difference": Column.named(LEAD)}
 _WORDS: Columns = {
-    "name": Column("Feature", width=4),
+    "name": "Feature",
     "precision": _MARKING["precision"],
-    "top_words": Column("Top words", width=7),
-    "examples": Column("In their sentences", width=14),
+    "top_words": "Top words",
+    "examples": "In their sentences",
 }
 
 
@@ -80,16 +80,16 @@ def place_of(fit: Row) -> str:
     return f"{_SITES.get(fit['site'], fit['site'])} {fit['layer']:.0f}"
 
 
-def fit_tables(fits: Sequence[tuple[object, Row]], of: str = "") -> list[Table]:
+def fit_tables(fits: Sequence[tuple[object, Row]]) -> list[Table]:
     """From each dictionary's first cell, and its row of `tables/dictionary.csv`."""
 
     def table(title: str, columns: Columns, caption: str, needs: str) -> Table:
         rows = [
-            {Column("Dictionary", width=11): name, **row_cells([fit], columns)[0]}
+            {"Dictionary": name, **row_cells([fit], columns)[0]}
             for name, fit in fits
             if is_number(fit.get(needs))
         ]
-        return Table.of(f"{title}: {of}" if of else title, rows, caption)
+        return Table.of(title, rows, caption)
 
     fitting = (
         "How much of the model's vectors each dictionary rebuilds, and from how few features. "
@@ -119,13 +119,12 @@ def dictionaries_section(runs: Sequence[Run], _: Detail) -> Section:
         for fit in dictionaries:
             name = name_of(run, fit)
             name += f" (run {run.name})" if alike[name, run.treebank] > 1 else ""
-            subject = f"{name} on {run.treebank}"
-            fits.append((group_cell([run], subject), fit))
+            fits.append((group_cell([run], f"{name} on {run.treebank}"), fit))
             for place in (at for at, rows in places.items() if rows[0]["layer"] == fit["layer"]):
                 own = {table: rows.get(place, []) for table, rows in read.items()}
                 found = f"On {run.treebank}, {_finding(name, fit, own['controls'])}"
-                blocks = _blocks(subject, place, places[place][0]["target"], own)
-                panes.append(Pane(f"{run.name}: {place}", blocks, found, run.name))
+                topic = f"{place}, dictionary {fit['dictionary']}"
+                panes.append(Pane.of(run, *_blocks(place, own), note=found, topic=topic))
                 findings.append(found)
     intro = (
         "Whether the features of a sparse dictionary stand for the treebank's labels. Any set of "
@@ -135,17 +134,17 @@ def dictionaries_section(runs: Sequence[Run], _: Detail) -> Section:
     return Section("Sparse features", [*fit_tables(fits)], panes, findings, intro)
 
 
-def _blocks(subject: str, place: str, target: str, own: Mapping[str, Rows]) -> list[Block]:
-    """Each names its dictionary, model and data, so that its file can be understood alone."""
-    of, controls, top = f"{subject}, {target}", own["controls"], own["top_units"]
+def _blocks(place: str, own: Mapping[str, Rows]) -> list[Block]:
+    controls, top = own["controls"], own["top_units"]
     charts, best = figures.controls_charts(place, controls), figures.features_chart(place, top)
+    notes = {chart.title: figures.ABOUT_LEADS for chart in charts if chart.y.names}
     return [
-        Figure("Features against other units", charts, figures.ABOUT_CONTROLS, subject),
-        _means(of, controls),
-        *_singles(of, controls).pages(),
-        _counts(of, own["unit_counts"]),
-        Figure("The best feature of each label", [best], figures.ABOUT_FEATURES, subject),
-        *_features(of, top),
+        Figure("Sparse features against other units", charts, figures.ABOUT_PROBES, notes=notes),
+        _means(controls),
+        _singles(controls),
+        _counts(own["unit_counts"]),
+        Figure("The best sparse feature of each label", [best], figures.ABOUT_FEATURES),
+        *_features(top),
     ]
 
 
@@ -155,7 +154,7 @@ def _side(row: Row) -> int:
     return 1 if low > 0 else -1 if high < 0 else 0
 
 
-def _means(of: str, controls: Rows) -> Table:
+def _means(controls: Rows) -> Table:
     rows = [
         {"Units read": f"{row['basis']}: {row['k']:.0f}"}
         | reading_cells(OnLemmas("", [], [row]), _SCORES)
@@ -163,13 +162,13 @@ def _means(of: str, controls: Rows) -> Table:
         if row["mean"]
     ]
     caption = "“Random” is a random dictionary's features, and “layer” is all of the neurons."
-    return Table.of(f"F1 as a mean over labels: {of}", rows, caption, folded=True)
+    return Table.of("F1 as a mean over labels", rows, caption, folded=True)
 
 
-def _singles(of: str, controls: Rows) -> Table:
+def _singles(controls: Rows) -> Table:
     singles, cut = figures.singles_by_label(controls)
     rows = [
-        {_MARKING["label"]: label}
+        {"Label": label}
         | {
             Column(basis.capitalize(), F1): replace(measured(r.get("f1"), F1), strong=_side(r) != 0)
             for basis, r in bases.items()
@@ -180,10 +179,10 @@ def _singles(of: str, controls: Rows) -> Table:
         "The F1 of one unit of each kind, on held-out lemmas. It is bold if it differs clearly "
         "from the feature's, with no correction for the number of labels."
     )
-    return Table.of(f"Single units{cut}: {of}", rows, caption, folded=True)
+    return Table.of(f"Single units{cut}", rows, caption, folded=True)
 
 
-def _counts(of: str, counts: Rows) -> Table:
+def _counts(counts: Rows) -> Table:
     rows = [
         {
             "Dictionary": name,
@@ -198,10 +197,10 @@ def _counts(of: str, counts: Rows) -> Table:
         "dictionary has as many, the count shows that the layer knows the labels, and not that "
         "these features stand out."
     )
-    return Table.of(f"Significant features: {of}", rows, caption)
+    return Table.of("Significant features", rows, caption)
 
 
-def _features(of: str, top: Rows) -> list[Table]:
+def _features(top: Rows) -> list[Table]:
     best, cut = figures.best_by_label(top)
     rows = [row | {"name": f"{label} {row['unit']:.0f}"} for label, row in best.items()]
     marking = row_cells(rows, _MARKING)
@@ -210,10 +209,8 @@ def _features(of: str, top: Rows) -> list[Table]:
         "sentences. With a low precision, it fires mostly on words of other labels."
     )
     return [
-        *Table.of(
-            f"Best features{cut}: {of}", marking, figures.ABOUT_FEATURES, folded=True
-        ).pages(),
-        *Table.of(f"Their words{cut}: {of}", row_cells(rows, _WORDS), about).pages(),
+        Table.of(f"Best features{cut}", marking, figures.ABOUT_FEATURES, folded=True),
+        Table.of(f"The words of the best features{cut}", row_cells(rows, _WORDS), about),
     ]
 
 

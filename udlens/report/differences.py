@@ -8,7 +8,7 @@ from udlens._util.tables import Row, Rows, grouped
 from udlens.figures.chart import INTERVAL_OVER, Axis, Chart, Point, Series, Style
 from udlens.figures.readings import Reading
 from udlens.report.blocks import Block, Figure, Section, Table
-from udlens.report.cells import Cell, Column, counting, group_cell, interval_cell
+from udlens.report.cells import Column, counting, group_cell, interval_cell, layers_cell, measured
 from udlens.report.grouping import (
     Benchmark,
     Group,
@@ -18,7 +18,7 @@ from udlens.report.grouping import (
     outside_batches,
 )
 from udlens.results import Run
-from udlens.results.comparison import mean_of
+from udlens.results.comparison import mean_of, values_of
 from udlens.results.measures import P_VALUE, Q_VALUE, SCORE, measure
 from udlens.results.paired import difference_rows, scoring_note, target_name
 from udlens.results.scored import Scored, Side
@@ -28,7 +28,7 @@ from udlens.stats.significance import ALPHA
 #: Of more settings than this, only the best are tested.
 _MOST_SETTINGS = 6
 _KINDS = {"lens": "Probes", "judge": "Models", "parser": "Parsers", "tagger": "Taggers"}
-_DIFFERENCE = Measure("Difference", SCORE.unit, "This setting's score minus the first's.")
+_DIFFERENCE = Measure("Difference", SCORE.unit, "A score minus the first's, in percentage points.")
 
 
 def differences_section(runs: Sequence[Run]) -> Section:
@@ -104,41 +104,60 @@ def _table(
         body.append(
             {
                 "Setting": group_cell(named[row["run"]], row["run"]),
+                "Against": row["first"],
                 "Measure": _score(row),
                 Column.named(_DIFFERENCE): gap,
                 "Significant": "yes" if significant else "no",
-                Column.named(Q_VALUE): _level(row["q_value"]),
-                Column.named(P_VALUE): _level(row["p_value"]),
+                Column.named(Q_VALUE): row["q_value"],
+                Column.named(P_VALUE): row["p_value"],
                 Column("Score", SCORE): row["value"],
-                counting("At layer"): row["layer"],
+                counting("At layer"): _layer(row, row["layer"], named[row["run"]]),
                 Column("The first's score", SCORE): row["first_value"],
-                counting("The first's layer"): row["first_layer"],
+                counting("The first's layer"): _layer(row, row["first_layer"], named[row["first"]]),
             }
         )
     split = f"On {rows[0]['split']}. " if rows and rows[0]["split"] != "pairs" else ""
-    caption = f"{split}A difference is significant, and bold, if q is under {ALPHA}.{note}"
+    caption = (
+        f"{split}Each setting against the first, {next(iter(named))}. A difference is significant, "
+        f"and bold, if q is under {ALPHA}.{note}"
+    )
     if not all(heeds_seeds(row["first_seeds"], row["seeds"]) for row in rows):
         caption += (
             " Where two settings have under four runs between them, the test speaks of those runs "
             "and not of the methods that made them."
         )
-    return Table.of(title, body, caption, folded=folded)
+    return Table.of(title, body, caption, folded=folded, against=_first(named))
 
 
-def _level(value: float) -> Cell:
-    return Cell("<0.0001" if value < 1e-4 else f"{value:.4f}", value)
+def _layer(row: Row, usual: int | None, group: Group) -> object:
+    """At the best layer, each seed has its own."""
+    key = f"val/best_layer/{'tree' if row['measure'] == 'las' else row['measure']}"
+    layers = values_of(group, key) if row["at"] != "layer" else []
+    return layers_cell(layers) if layers else usual
+
+
+def _first(named: dict[str, Group]) -> list[str]:
+    return [run.name for run in next(iter(named.values()))]
+
+
+def _level(row: Row) -> str:
+    return measured(row["q_value"], Q_VALUE).text
 
 
 def _figure(title: str, rows: Rows, named: dict[str, Group]) -> Figure:
-    _, *later = named.items()
+    (first, _), *later = named.items()
     styles = group_styles(dict(later))
-    x, charts = Axis.counting("The first's layer"), []
+    x, charts = Axis.counting(f"Layer of {first}" if len(first) < 36 else "The first's layer"), []
     for score, own in grouped(rows, _score).items():
         lines = grouped(own, lambda row: row["run"]).items()
         series = [_line(line, styles[name], named[name]) for name, line in lines]
         charts.append(Chart(score, x, Axis(_DIFFERENCE), series, {"no difference": 0}))
-    caption = "Above zero, a setting is ahead of the first. Layers meet at the same relative depth."
-    return Figure(title, charts[: 1 if rows and rows[0]["split"] == "pairs" else None], caption)
+    split = rows[0]["split"] if rows else ""
+    caption = (
+        f"Each setting's score on {'the minimal pairs' if split == 'pairs' else split}, minus that "
+        f"of {first}. Above zero, it is ahead. Layers meet at the same relative depth."
+    )
+    return Figure(title, charts[: 1 if split == "pairs" else None], caption, against=_first(named))
 
 
 def _line(rows: Rows, style: Style, group: Group) -> Series:
@@ -146,7 +165,7 @@ def _line(rows: Rows, style: Style, group: Group) -> Series:
         Point(
             row["first_layer"],
             row["difference"],
-            f"its layer {row['layer']}, q: {_level(row['q_value']).text}",
+            f"its layer {row['layer']}, q: {_level(row)}",
             [run.name for run in group],
             y_interval=(row["difference_low"], row["difference_high"]),
         )
@@ -162,8 +181,10 @@ def _finding(data: str, rows: Rows) -> str:
     side = "ahead of" if row["difference"] > 0 else "behind"
     what = "on minimal pairs" if row["split"] == "pairs" else f"in {row['split']} {_score(row)}"
     verdict = "more than chance explains" if row["q_value"] < ALPHA else "which may be chance"
-    level = _level(row["q_value"]).text
+    level = _level(row)
     unlike = row.get("scoring") != row.get("first_scoring")
+    if row["split"] != "pairs" and row["layer"] is not None:
+        what += ", each at its best layer"
     return (
         f"On {data}, {row['run']} is {100 * abs(row['difference']):.1f} points {side} "
         f"{row['first']} {what}, {verdict} (q {level if '<' in level else f'= {level}'})."

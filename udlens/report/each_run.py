@@ -14,6 +14,7 @@ from udlens.report.cells import Cell, Column, setting_cell
 from udlens.report.detail import Detail
 from udlens.report.maps import own_maps
 from udlens.report.overview import RING, epoch_points, reported_at
+from udlens.report.terms import TAGS
 from udlens.report.units import ablation_figure, pdi_figure
 from udlens.results.comparison import differing
 from udlens.results.measures import SPLIT_NAMES, measure
@@ -111,7 +112,10 @@ def _settings(run: Run, varied: Sequence[str]) -> list[Table]:
 
 def _path(run: Run) -> Figure:
     if run.annealed:
-        caption = "A point for each round. β falls from right to left."
+        caption = (
+            f"{TAGS} Annealing splits discrete tags as the price of information "
+            "falls. On dev, with a point for each round."
+        )
         return Figure("Annealing", annealing_charts(run.history), caption)
     charts = []
     for key in (f"val/{run.score}_sampled", "val/i_yt"):
@@ -119,7 +123,7 @@ def _path(run: Run) -> Figure:
         if len(path) > 1:
             title = f"{measure(key).name}, during training"
             charts.append(rate_chart(title, "val/i_xt", key, [Series(path), Series(final)]))
-    caption = f"Dev figures at each validation, joined in order. {RING}"
+    caption = f"{TAGS} These are dev figures at each validation, joined in order. {RING}"
     return Figure("The path of training", charts, caption)
 
 

@@ -48,7 +48,7 @@ def is_invented(run: Run) -> bool:
     return run.treebank.removeprefix(MINED).startswith(PREFIX)
 
 
-def _model(name: str, taggers: Sequence[Run]) -> str:
+def model_in_words(name: str, taggers: Sequence[Run]) -> str:
     if any(own.folders[0].path.name == name for own in taggers):
         return "the tagger"
     return f"the model {name}" if name else "a model"
@@ -58,7 +58,7 @@ def _facts(runs: list[Run], everyone: Sequence[Run]) -> dict[str, object]:
     taggers = [run for run in everyone if run.task == "tagger"]
     methods = dict.fromkeys(run.method.partition(", ")[0] for run in runs)
     names = model_names(everyone)
-    models = listed(_model(names[run], taggers) for run in runs)
+    models = listed(model_in_words(names[run], taggers) for run in runs)
     if models.count("the model ") > 1:
         models = models.replace("the model ", "")
     return {
@@ -101,7 +101,7 @@ def data_of(runs: Sequence[Run]) -> list[str]:
             "how the methods work, and say nothing about any real language."
         )
     if real := [run for run in runs if run not in files and not is_invented(run)]:
-        names = (run.treebank.removeprefix(MINED) for run in real)
+        names = (name for run in real for name in run.treebank.removeprefix(MINED).split("+"))
         said.append(
             f"The data is {listed(names)}. A treebank like this is a set of sentences, with each "
             "word's part of speech and its place in a dependency tree."

@@ -2,23 +2,21 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
 from udlens._util.files import atomic_write, write_text
-from udlens.figures.vector import chart_svg, to_pdf
+from udlens.figures.vector import to_pdf
 from udlens.report import latex
-from udlens.report.blocks import Block, Drawing, Explorer, Figure, Section, Table, TagTree
-from udlens.report.cells import Cell, Column
-from udlens.report.layout import Layout
+from udlens.report.blocks import Section, Table
+from udlens.report.csv_tables import csv_text
+from udlens.report.images import Image, images
 from udlens.results import Run, tidy_rows
 from udlens.storage.outputs import RUNS, check_folder_for, check_output, has_content
-from udlens.storage.runs import csv_field, write_table
+from udlens.storage.runs import write_table
 
 #: In bytes. File systems allow 255, of which a number, a suffix and a temporary name take some.
 _LONGEST_NAME = 200
@@ -46,58 +44,8 @@ class Names:
         return name
 
 
-def _fields(column: Column, cells: Sequence[Cell]) -> dict[str, list[Any]]:
-    """Unrounded numbers. An interval, and bits, have columns of their own."""
-    name = f"{column.name} ({column.unit})" if column.unit else column.name
-    extras: dict[str, list[Any]] = {
-        f"{name} ±": [_digits(cell.half) for cell in cells],
-        f"{name} low": [cell.ends and _digits(cell.ends[0]) for cell in cells],
-        f"{name} high": [cell.ends and _digits(cell.ends[1]) for cell in cells],
-        f"{column.name} (bits a word)": [_digits(column.in_bits(cell)) for cell in cells],
-        f"{column.name}: interval over": [cell.over or None for cell in cells],
-    }
-    values = [cell.text if cell.number is None else _digits(cell.number) for cell in cells]
-    return {name: values} | {k: own for k, own in extras.items() if {*own} != {None}}
-
-
-def csv_layout(table: Table) -> Layout:
-    columns, taken = [], set[str]()
-    for number, column in enumerate(table.columns):
-        fields = {}
-        for name, values in _fields(column, [row[number] for row in table.rows]).items():
-            while name in taken:
-                name += "'"
-            taken.add(name)
-            fields[name] = values
-        lines = [fields, *zip(*fields.values(), strict=True)]
-        columns.append([",".join(map(csv_field, line)) for line in lines])
-    return Layout(columns)
-
-
-def csv_text(table: Table) -> str:
-    return csv_layout(table).text()
-
-
-def _digits(number: float | None) -> float | None:
-    """Without the noise that scaling adds to the last digits."""
-    if number is None:
-        return None
-    return int(number) if float(number).is_integer() else float(f"{number:.12g}")
-
-
-def images(block: Block) -> list[tuple[str, Callable[[], str]]]:
-    """Each of a block's images: its title, and what draws it as SVG."""
-    if isinstance(block, Figure):
-        return [(f"{block.title}: {c.title}", partial(chart_svg, c)) for c in block.charts]
-    if isinstance(block, Explorer):
-        return [(block.chart.title, partial(chart_svg, block.chart))]
-    if isinstance(block, TagTree):
-        return [(block.title, block.draw)]
-    return [(block.title, lambda: block.svg)] if isinstance(block, Drawing) else []
-
-
-def _placed(sections: Sequence[Section], folder: Path) -> dict[Path, Table | Callable[[], str]]:
-    """Each table, and what draws each image, by the path of its files without their endings.
+def _placed(sections: Sequence[Section], folder: Path) -> dict[Path, Table | Image]:
+    """Each table and each image, by the path of its files without their endings.
 
     Comparisons lie at the top, and what describes one run lies in a folder of its own.
     """
@@ -107,10 +55,10 @@ def _placed(sections: Sequence[Section], folder: Path) -> dict[Path, Table | Cal
         homes.append((folder, top, section.blocks))
         homes += [(parent / panes(pane.name), Names(), pane.blocks) for pane in section.panes]
     return {
-        home / names(title): item
+        home / names(item.title if isinstance(item, Table) else item.name): item
         for home, names, blocks in homes
         for block in blocks
-        for title, item in ([(block.title, block)] if isinstance(block, Table) else images(block))
+        for item in ([block] if isinstance(block, Table) else images(block))
     }
 
 
@@ -137,7 +85,7 @@ def export(sections: Sequence[Section], runs: Sequence[Run], folder: Path) -> No
             if path.parent == folder:
                 comparisons[path.name] = item
         else:
-            write_text(path.with_suffix(".svg"), svg := item())
+            write_text(path.with_suffix(".svg"), svg := item.svg())
             with atomic_write(path.with_suffix(".pdf")) as file:
                 file.write(to_pdf(svg))
     write_text(folder / "tables.tex", latex.document(comparisons))

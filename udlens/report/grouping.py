@@ -56,33 +56,36 @@ def named_groups(groups: Sequence[Group], everyone: Sequence[Run]) -> dict[str, 
             model = f"{models[run]} on {data[run.data]}" if several else models[run]
             origin = run.method.partition(", ")[2].replace("trained_on", "with probes from")
             names[run] = ", ".join(filter(None, [model, origin, settings]))
-    uses = Counter(names.values())
-    unique = [names[run] + (f" ({run.name})" if uses[names[run]] > 1 else "") for run in firsts]
+    uses, runs = Counter(names.values()), {run.name: run for run in everyone}
+    unique = []
+    for run, group in zip(firsts, groups, strict=True):
+        name = names[run]
+        namesake = runs.get(name, run) not in group  # as when it read another run's model
+        unique.append(f"{name} (run {run.name})" if uses[name] > 1 or namesake else name)
     return dict(zip(unique, groups, strict=True))
 
 
 def group_styles(named: dict[str, Group], *coarser: Sequence[str]) -> dict[str, Style]:
-    styles = legend_styles([*named], *coarser, runs=[group[0] for group in named.values()])
-    return dict(zip(named, styles, strict=True))
+    return dict(zip(named, legend_styles([*named], *coarser), strict=True))
 
 
-def legend_styles(*namings: Sequence[str], runs: Sequence[Run] = ()) -> list[Style]:
+def legend_styles(*namings: Sequence[str]) -> list[Style]:
     """A style for each series, by the first of ever coarser namings that a legend has room for.
 
-    Names that would not fit on a line keep only what tells them apart. If that is still too long,
-    the series go by the names of their `runs`.
+    Names that would not fit on a line keep only what tells them apart.
     """
     keys = next((names for names in namings if len(set(names)) <= MAX_LEGEND), namings[-1])
     if max(map(len, keys), default=0) > _LEGEND_LINE:
         keys = _telling_parts(keys)
-    folders = dict(zip(keys[::-1], (run.name for run in runs[::-1]), strict=False))
-    keys = [min(k, folders.get(k, k), key=len) if len(k) > _LEGEND_LINE else k for k in keys]
     styles = styles_for(keys)
     return [styles[key] for key in keys]
 
 
 def _telling_parts(names: Sequence[str]) -> Sequence[str]:
-    """Without the folders of a path, and the settings that separate no further names."""
+    """Without a model that all share, a path's folders, and settings that tell no more apart."""
+    models = {name.partition(" on ")[0] for name in names}
+    if len(models) == 1 and len({*names}) > 1 and all(" on " in name for name in names):
+        names = [name.partition(" on ")[2] for name in names]
     parts = [[re.sub("=.*/", "=", part) for part in name.split(", ")] for name in names]
 
     def without(*dropped: str) -> list[str]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from udlens._util.measure import count
 from udlens._util.tables import Row, Rows
-from udlens.figures.arcs import head_svg
-from udlens.figures.heads import heads_chart, telling, telling_examples
-from udlens.report.blocks import Block, Drawing, Pane, Section, with_values
+from udlens.figures.heads import examples, head_caption, head_svg, head_title, heads_chart, telling
+from udlens.report.blocks import Block, Drawing, Figure, Pane, Section, with_values
 from udlens.report.cells import Column, Columns, counting, row_cells
 from udlens.report.detail import Detail
 from udlens.results import Run
@@ -20,10 +20,9 @@ _COLUMNS: Columns = {
     "arcs": counting("Arcs"),
     "accuracy": Column.of("attention/accuracy"),
     "baseline": Column.of("attention/baseline"),
-    "offset": counting("Offset"),
+    "offset": Column.named(count("Offset", "How many words to the right the baseline looks.")),
     "control_accuracy": Column.of("attention/accuracy", "With random weights"),
 }
-_DRAWN_HEADS = 3
 
 
 def heads_section(runs: Sequence[Run], _: Detail) -> Section:
@@ -42,30 +41,31 @@ def heads_section(runs: Sequence[Run], _: Detail) -> Section:
 
 def _best_heads(rows: Rows) -> list[Block]:
     caption = (
-        "The commonest relations, each in its better direction. Train chose the heads, and dev "
-        "scores them. A head follows a relation only as far as it is ahead of the fixed offset."
+        "How often one word of a relation attends most to the other. These are the commonest "
+        "relations, each in its better direction. Train chose the heads, and dev scores them. A "
+        "head follows a relation only as far as it is ahead of a fixed offset, such as always "
+        "looking at the next word."
     )
     spelled = [row | {"direction": row["direction"].replace("_", " ")} for row in rows]
     body, about = row_cells(spelled, _COLUMNS), "Every relation, in both directions, on dev."
-    return with_values("The best head for each relation", [heads_chart(rows)], caption, body, about)
+    figure = Figure("The best head for each relation", [heads_chart(rows)], caption)
+    return with_values(figure, body, about)
 
 
 def _drawings(run: Run, best_heads: Rows) -> list[Drawing]:
-    numbers = ["layer", "head", "gold_head", "attends_to"]
-    rows = run.table("head_arcs", numbers, ["form", "relation"])
-    drawings = [
+    """The most telling relation comes first, and the others by name."""
+    numbers, texts = ["layer", "head", "gold_head", "attends_to"], ["form", "relation"]
+    arcs = run.table("relation_arcs", numbers, [*texts, "example_of"])
+    found = examples(best_heads, arcs or run.table("head_arcs", numbers, texts))
+    return [
         Drawing(
-            f"Layer {best['layer']:.0f}, head {best['head']:.0f}, the best for {best['relation']}",
-            head_svg(words),
+            head_title(best),
+            head_svg(best, words),
+            head_caption(best),
+            option=f"{best['relation']}: the arcs of its best head",
         )
-        for best, words in telling_examples(best_heads, rows)[:_DRAWN_HEADS]
+        for best, words in [*found[:1], *sorted(found[1:], key=lambda own: own[0]["relation"])]
     ]
-    for first in drawings[:1]:
-        first.caption = (
-            "A dev sentence, with its gold tree above. Below, an arrow goes from each word to the "
-            "word that it attends to most. It is red and dashed where no gold arc joins the two."
-        )
-    return drawings
 
 
 def _finding(run: Run, model: str, best: Row) -> str:

@@ -13,6 +13,7 @@ from udlens.figures.vector import figure_svg
 from udlens.report.blocks import Block, Drawing, Figure, Pane, Section, Table, TagTree
 from udlens.report.cells import Column
 from udlens.report.detail import Detail, from_document
+from udlens.report.overview import highest_rate
 from udlens.results.measures import measure
 from udlens.results.run import Run, is_number
 from udlens.treebank.vocabulary import base_relation
@@ -52,19 +53,25 @@ def _tag_rows(first: Column, entries: list[tuple[str, Any]]) -> list[dict[Any, o
 def tag_tree_section(runs: Sequence[Run]) -> Section:
     panes = [Pane.of(run, *from_document(run, "hierarchy", _tag_tree)) for run in runs]
     findings = [
-        f"On {run.treebank}, annealing (run {run.name}) ended with dev's words in {len(used)} "
-        f"tag{'s, which keep' if len(used) > 1 else ', which keeps'} {kept:.0%} of the "
+        f"On {run.treebank}, annealing (run {run.name}) {_grown(final)} {kept:.0%} of the "
         "information in UPOS."
         for run in runs
         if (kept := run.value("probe/upos_retained"))
-        and (used := from_document(run, "hierarchy", _used_leaves))
+        and (final := from_document(run, "hierarchy", lambda root: [*map(_used, leaves(root))]))
     ]
     intro = "The classes of words that a task asks for first, and those that it adds later."
     return Section("Tag tree", panes=panes, findings=findings, intro=intro)
 
 
-def _used_leaves(root: dict[str, Any]) -> list[dict[str, Any]]:
-    return [leaf for leaf in leaves(root) if leaf["share"] > 0]
+def _used(leaf: dict[str, Any]) -> bool:
+    return leaf["share"] > 0
+
+
+def _grown(used: list[bool]) -> str:
+    if len(used) == 1:
+        return "ended with one tag, which keeps"
+    some = "" if all(used) else f", of which dev's words use {sum(used)}"
+    return f"grew {len(used)} tags{some}. They keep"
 
 
 def _tag_tree(root: dict[str, Any]) -> list[Block]:
@@ -81,11 +88,12 @@ def _tag_tree(root: dict[str, Any]) -> list[Block]:
         }
 
     caption = (
-        "Annealing starts from one tag, and splits tags as β falls, so early splits are the ones "
-        "that the task needs most. Each node has its path, its share of dev words, their UPOS and "
-        "relations, and its most typical words."
+        "Each tag is a class of words that was learned. Annealing starts from one tag, and splits "
+        "tags as β, the price of information, falls. So early splits are the ones that the task "
+        "needs most. A tag has its path (a 0 or a 1 for each split), its share of dev words, their "
+        "commonest UPOS and relations, and its most typical words."
     )
-    final = [(leaf["path"] or "all", leaf) for leaf in _used_leaves(root)]
+    final = [(leaf["path"] or "all", leaf) for leaf in leaves(root) if _used(leaf)]
     unused = len(leaves(root)) - len(final)
     about = f"The final tags that some dev word has: {len(final)}."
     if unused:
@@ -160,9 +168,10 @@ def _errors(run: Run) -> list[Block]:
         y = Axis.counting(name if len(shown) > 6 else "", [row["group"] for row in shown])
         charts.append(Chart(f"By {name[0].lower()}{name[1:]}", x, y, [Series(bars, mark="bars")]))
     caption = (
-        "Dev scores for each group of words; a short bar is a weak spot. Labels come commonest "
-        f"first, up to {_BARS} of them. The table below has them all."
+        f"Dev scores for each group of words{highest_rate([run])}. A short bar is a weak spot."
     )
+    cut = f"These are the {_BARS} commonest labels."
+    notes = {chart.title: cut for chart in charts if len(chart.y.names) == _BARS}
     body = [
         {
             "By": _GROUPINGS.get(row["by"], row["by"]),
@@ -172,8 +181,8 @@ def _errors(run: Run) -> list[Block]:
         }
         for row in rows
     ]
-    table = Table.of("Scores by group", body, "Groups go by the gold.", folded=True)
-    return [Figure("Where the errors are", charts, caption), table]
+    table = Table.of("Scores by group", body, "On dev. Groups go by the gold.", folded=True)
+    return [Figure("Where the errors are", charts, caption, notes=notes), table]
 
 
 def _confusions(run: Run) -> Table:
@@ -188,12 +197,12 @@ def _confusions(run: Run) -> Table:
 
 def _sentences(sentences: list[dict[str, Any]], detail: Detail) -> list[Drawing]:
     shown = detail.first(sentences, 2)
-    drawings = [Drawing(f"Dev sentence {own['number']}", _drawn(own)) for own in shown]
-    drawings[0].caption = (
-        "Gold arcs run above the words, and predicted ones below. What is wrong is red. "
-        "Under each word stand its likeliest tag, if discrete, and the nats it cost."
+    caption = (
+        "Gold arcs run above the words, and predicted ones below. Any error is red. Under each "
+        "word stand the nats of information in its tag, the code from which it was predicted, and "
+        "that tag too if it is discrete."
     ) + detail.notice(len(shown), len(sentences), "sentences")
-    return drawings
+    return [Drawing(f"Dev sentence {own['number']}", _drawn(own), caption) for own in shown]
 
 
 def _drawn(sentence: dict[str, Any]) -> str:
@@ -210,5 +219,5 @@ def _drawn(sentence: dict[str, Any]) -> str:
     predicted = []
     for arc, (head, relation) in zip(gold, sentence.get("predicted", []), strict=True):
         right = head == arc.head and base_relation(relation) == base_relation(arc.relation)
-        predicted.append(Arc(head, relation, wrong=arc.head >= 0 and not right))
+        predicted.append(Arc(head, relation, "wrong" if arc.head >= 0 and not right else "plain"))
     return sentence_svg(sentence["forms"], lines, gold, predicted)

@@ -8,6 +8,7 @@ from udlens.figures.readings import Reading, series_of
 from udlens.report.blocks import Figure, Table
 from udlens.report.cells import group_cell, means
 from udlens.report.grouping import Benchmark, Group
+from udlens.report.terms import TAGS
 from udlens.results.comparison import labels, mean_of
 from udlens.results.measures import COMPARED_RATES, LAYER, measure, score_at_key, score_name
 from udlens.results.run import SEED
@@ -44,9 +45,9 @@ class LayerSweep:
         ]
         y = Axis(measure(f"val/{self.score}_sampled"))
         caption = (
-            "Dev scores from tags of one size in nats, made from each layer in turn. Where a line "
-            "peaks, that layer gives the most for that rate. A layer whose curve does not reach a "
-            "rate has no point there."
+            f"{TAGS} These are dev scores from tags of one size in nats, made from each layer in "
+            "turn. Where a line peaks, that layer gives the most for that rate. A layer whose "
+            "curve does not reach a rate has no point there."
         )
         chart = Chart("Score at equal rates", Axis(LAYER), y, series)
         return Figure(f"Layers and rates on {self.name}", [chart], caption)

@@ -7,13 +7,14 @@ from typing import Any
 from udlens._util.tables import grouped
 from udlens.figures.lens import layer_charts, layer_curves, layer_measures, marks_a_label
 from udlens.figures.readings import Curve, Reading
-from udlens.report.blocks import Block, Pane, Section, Table, with_values
+from udlens.report.blocks import Block, Figure, Pane, Section, Table, with_values
 from udlens.report.cells import (
     Cell,
     Column,
     Columns,
     counting,
     group_cell,
+    layers_cell,
     reading_cells,
     row_cells,
 )
@@ -45,7 +46,7 @@ _UNITS: Columns = {
     "excess": Column("Excess", EXCESS),
     "q_value": Column("q", Q_VALUE),
     "label": "Label",
-    "side": "Where it is",
+    "side": "High or low on it",
     "top_words": "Top words",
 }
 _COUNTS: Columns = {
@@ -82,8 +83,8 @@ class _Best:
         return cls(name, target, split, Reading("", group, rows))
 
     @property
-    def layers(self) -> str:
-        return " or ".join(f"{layer:.0f}" for layer in sorted({*self.reading.values("layer")}))
+    def layers(self) -> Cell:
+        return layers_cell(self.reading.values("layer"))
 
 
 def _best_row(run: Run, target: str, split: str) -> dict[str, Any]:
@@ -131,8 +132,8 @@ def layers_section(runs: Sequence[Run], _: Detail) -> Section:
 
 def _by_layer(target: str, split: str, curves: list[Curve]) -> list[Block]:
     caption = (
-        f"Linear probes on each layer, on {SPLIT_NAMES[split]}. A high score, or much usable "
-        "information, may come from the word's identity alone; the nats beyond the word cannot."
+        f"Linear probes read {target_name(target)} from each layer, on {SPLIT_NAMES[split]}. "
+        "Layer 0 is the model's input."
     )
     title = f"Probes for {target}, by layer{' on test' if split == 'test' else ''}"
     columns = {key: Column.named(what) for key, what in layer_measures(target).items()}
@@ -146,8 +147,11 @@ def _by_layer(target: str, split: str, curves: list[Curve]) -> list[Block]:
         for curve in curves
         for reading in curve.readings
     ]
-    about = f"On {SPLIT_NAMES[split]}."
-    return with_values(title, layer_charts(target, curves), caption, rows, about)
+    about = f"Linear probes on each layer, on {SPLIT_NAMES[split]}."
+    charts = layer_charts(target, curves)
+    alone = "A high score, or much usable information, may come from the word's identity alone."
+    notes = {chart.title: alone for chart in charts[:2]}
+    return with_values(Figure(title, charts, caption, notes=notes), rows, about)
 
 
 def _best_table(bests: list[_Best]) -> Table:
@@ -161,7 +165,7 @@ def _best_table(bests: list[_Best]) -> Table:
             {
                 "Model": group_cell(reading.runs, best.name),
                 "Target": best.target,
-                "Best layer": Cell(best.layers, reading.mean("layer")),
+                "Best layer": best.layers,
                 "Scored on": SPLIT_NAMES[best.split],
                 Column("Score", SCORE): reading.mean("score"),
                 Column("Low", SCORE): low,
@@ -186,7 +190,8 @@ def _finding(bests: list[_Best]) -> str:
     for best in ranked:
         alone = best.reading.mean("word_score")
         peaks.append(
-            f"{score.text(best.reading.mean('score') or 0)} at layer {best.layers} of {best.name}"
+            f"{score.text(best.reading.mean('score') or 0)} at layer {best.layers.text} of "
+            f"{best.name}"
             + ("" if alone is None else f" ({score.text(alone)} from the word with no context)")
         )
     text = (
@@ -221,8 +226,8 @@ def top_units(run: Run) -> Table:
         else f"None of them beats chance (q ≤ {ALPHA}) and marks one label."
     )
     caption = (
-        "The units with the most PDI above that of shuffled labels, and the words that drive them. "
-        f"{verdict} tables/units.csv has all {len(rows):,}."
+        "The units with the most PDI above that of shuffled labels. Each is high or low on words "
+        f"with one label, and the top words drive it furthest that way. {verdict}"
     )
     return Table.of("Top units", row_cells(shown, _UNITS), caption)
 

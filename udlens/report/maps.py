@@ -1,7 +1,7 @@
 """Maps of tags: a run's own, and three side by side from least to most compressed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from udlens._util.tables import grouped
 from udlens.figures.maps import map_chart, map_title
@@ -14,8 +14,9 @@ from udlens.results.measures import measure
 from udlens.results.run import SEED, Run
 
 _CAPTION = (
-    "Each dot is a dev word, coloured by its gold UPOS. Near dots have like tags; the axes mean "
-    "nothing. Token tags see the sentence, and type tags only the word."
+    "Each dot is a dev word, coloured by its gold UPOS, and placed by its tag, the compressed code "
+    "of its vector. Near dots have like tags; the axes mean nothing. Token tags see the sentence, "
+    "and type tags only the word."
 )
 _LEAST_POINTS = 150
 
@@ -34,7 +35,8 @@ def _figure(title: str, maps: list[tuple[str, Run, str]], detail: Detail) -> Fig
         shown = detail.first(rows, _LEAST_POINTS)
         notice = detail.notice(len(shown), len(rows), "dots")
         dots = [(round(row["x"], 2), round(row["y"], 2), row["upos"]) for row in shown]
-        charts.append(map_chart(name, dots))
+        chart = map_chart(name, dots)
+        charts.append(replace(chart, series=[replace(s, runs=[run.name]) for s in chart.series]))
     return Figure(title, charts, _CAPTION + notice)
 
 
@@ -66,7 +68,8 @@ def maps_section(runs: Sequence[Run], detail: Detail) -> Section:
             for table, title in _titles(stops[0].run).items():
                 maps = [(head, stop.run, table + stop.suffix) for head, stop in shown.items()]
                 figure = _figure(title, maps, detail)
-                panes.append(Pane(f"{title}: {name} on {benchmark.name}", [figure]))
+                own = [*dict.fromkeys(stop.run.name for stop in shown.values())]
+                panes.append(Pane(f"{title}: {name} on {benchmark.name}", [figure], seeds=own))
     intro = "Words' tags laid out in two dimensions, from the least compression to the most."
     return Section("Maps", panes=panes, intro=intro)
 
@@ -75,8 +78,8 @@ def _stops(sweep: list[Run]) -> list[_Stop]:
     first, sampled = sweep[0], f"{sweep[0].score}_sampled"
     tables = first.files("tables/map_*_point*.csv")
     along = [
-        _Stop(f"β={row['beta']:.3g}", row["i_xt"], row[sampled], first, suffix)
-        for row in (first.table("curve", ["point", "beta", "i_xt", sampled]) if tables else [])
+        _Stop("", row["i_xt"], row[sampled], first, suffix)
+        for row in (first.table("curve", ["point", "i_xt", sampled]) if tables else [])
         if min(_titles(first)) + (suffix := f"_point{row['point']:.0f}") in tables
     ]
     return along or [
@@ -92,4 +95,7 @@ def _three(stops: list[_Stop]) -> dict[str, _Stop]:
     least, *between, most = sorted(stops, key=lambda stop: -stop.rate)
     cheap = [stop for stop in between if stop.score >= least.score - CHEAP_LOSS]
     shown = [least, *(cheap or between[:1])[-1:], most]
-    return {f"{measure('val/i_xt').text(stop.rate)} ({stop.label})": stop for stop in shown}
+    return {
+        measure("val/i_xt").text(stop.rate) + (stop.label and f" ({stop.label})"): stop
+        for stop in shown
+    }

@@ -11,6 +11,7 @@ from udlens._util.tables import grouped
 from udlens.report.blocks import Block, Section, Table
 from udlens.report.cells import Cell, Column, mean_cell
 from udlens.report.grouping import Group, benchmarks
+from udlens.report.overview import highest_rate
 from udlens.results import Run
 from udlens.results.across import model_names
 from udlens.results.comparison import apart, best_on_dev, mean_of, setting_text
@@ -95,6 +96,7 @@ def _finding(entries: _Entries, p_values: dict[_Method, float], key: str) -> str
 
     def named(row: _Method) -> str:
         source = f" on {row.vectors}" if by_source and row.vectors else ""
+        source += " at its highest rate" if highest_rate(entries.chosen[row]) else ""
         return f"{row.name}{source} ({measure(key).text(mean_of(entries.chosen[row], key) or 0)})"
 
     tied = [row for row in others if p_values[row] >= ALPHA]
@@ -124,6 +126,8 @@ def _table(columns: list[_Entries], score: str) -> tuple[Table, list[str]]:
         for row in sorted({row for entries in columns for row in entries.chosen})
     ]
     caption = _CAPTION
+    if highest_rate([group[0] for entries in columns for group in entries.chosen.values()]):
+        caption += " A curve run stands at its highest rate."
     if any(cell.strong for own in cells.values() for cell in own.values()):
         seeds = (pair for own in columns for pair in combinations(map(len, own.chosen.values()), 2))
         caption += _BOLD if all(heeds_seeds(*pair) for pair in seeds) else _BOLD + _FEW_SEEDS

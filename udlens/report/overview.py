@@ -8,6 +8,7 @@ from udlens._util.tables import grouped
 from udlens.figures.chart import Axis, Chart, Mark, Point, Series, Style
 from udlens.report.blocks import Block, Figure, Section, Table
 from udlens.report.cells import SCORES, Cell, Column, group_cell, mean_scores, means, setting_cell
+from udlens.report.experiments import listed, target_name
 from udlens.report.grouping import benchmarks, legend_styles, named_groups
 from udlens.results.across import model_names
 from udlens.results.comparison import (
@@ -37,8 +38,8 @@ _CURVES = {"parser": ("val/i_xt", "train/loss"), "tagger": ("train/loss", "pdi/m
 #: The learning curves whose figure is measured more closely once training ends.
 _REFINED = ("val/i_xt", "pdi/mass_excess")
 RING = (
-    "A ring marks the final figures, which all tables give. It lies off its line where they were "
-    "measured more closely once training had ended."
+    "A ring marks the final figure, which may lie off its line if it was measured more closely "
+    "once training had ended."
 )
 
 
@@ -69,8 +70,8 @@ def runs_section(runs: Sequence[Run]) -> Section:
     for task, members in grouped(runs, lambda run: run.task).items():
         blocks += [_run_table(task, members, runs), _seed_table(members, runs)]
     intro = (
-        "A run is one training, or one study of a model. Untick a run to take it out of the "
-        "charts, tables and downloads that compare runs. Press its name for its settings."
+        "A run is one training, or one study of a model. Untick a run to take it out of all "
+        "other sections and the downloads. Press its name for its settings."
     )
     return Section("Runs", blocks, findings=_findings(runs), intro=intro)
 
@@ -126,7 +127,18 @@ def reported_at(runs: Sequence[Run]) -> str:
     if all(run.annealed for run in runs):
         return " at the last round of annealing"
     but = ", or at the last round if it anneals" if any(run.annealed for run in runs) else ""
-    return f" at the checkpoint that dev chose{but}"
+    return f" at the checkpoint that dev chose{but}{highest_rate(runs)}"
+
+
+def highest_rate(runs: Sequence[Run]) -> str:
+    """A clause for where runs that span many rates are quoted."""
+    spanning = [run for run in runs if _at_its_highest(run)]
+    which = "" if len(spanning) == len(runs) else " for a curve run"
+    return f", and{which} at its highest rate" if spanning else ""
+
+
+def _at_its_highest(run: Run) -> bool:
+    return run.spans_rates and "rate" not in run.settings
 
 
 def _variety(runs: Sequence[Run], key: str) -> int:
@@ -153,7 +165,8 @@ def _seed_table(runs: list[Run], everyone: Sequence[Run]) -> Table:
         for name, group in named_groups(seed_groups(runs), everyone).items()
         if len(group) > 1
     ]
-    return Table.of(f"{_kind(runs)}, over seeds", rows, "Runs that differ only in seed.")
+    caption = f"The figures of runs that differ only in seed{reported_at(runs)}."
+    return Table.of(f"{_kind(runs)}, over seeds", rows, caption)
 
 
 def _findings(runs: Sequence[Run]) -> list[str]:
@@ -176,6 +189,7 @@ def _findings(runs: Sequence[Run]) -> list[str]:
             who = f"{which}, the best of {count} on dev," if count > 1 else which
             seeds = f", as a mean of {len(best)} seeds" if len(best) > 1 else ""
             tags = "" if mean_of(best, "val/i_xt") is None else ", from tags with no noise"
+            tags += ", at its highest rate" if _at_its_highest(best[0]) else ""
             text = f"On {benchmark.name}, {who} has {score.name} {' and '.join(scores)}"
             findings.append(f"{text}{seeds}{tags}.{_units_finding(best)}")
     return findings
@@ -200,7 +214,7 @@ def curves_section(runs: Sequence[Run]) -> Section:
         seeds = grouped(members, Run.signature)
         shared = dict(zip(seeds, labels([alike[0] for alike in seeds.values()], SEED), strict=True))
         by_setting = [shared[run.signature()] for run in members]
-        styles = legend_styles(own, by_setting, [run.method for run in members], runs=members)
+        styles = legend_styles(own, by_setting, [run.method for run in members])
         target = "" if score == "las" or task == "tagger" else f", for {members[0].targets[0]}"
         title = f"Learning curves: {_kind(members).lower()} on {names[data]}{target}"
         blocks.append(learning_curves(title, members, own, styles))
@@ -225,7 +239,14 @@ def learning_curves(
         name = Column.of(key).name + (", during training" if key in _REFINED else "")
         if validations > 1:
             charts.append(Chart(name, Axis.counting("Epoch"), y, series))
-    return Figure(title, charts, f"Lines show figures from during training. {RING}")
+    learner = {"lens": "the probes of all layers together", "tagger": "a tagger"}.get(runs[0].task)
+    targets = listed(target_name(target) for run in runs for target in run.targets)
+    caption = f"The training of {learner or 'each model'}, to predict {targets}. {RING}"
+    if highest_rate(runs):
+        caption += " A curve run trains at all of its rates, and is validated at the highest."
+    if once := [run.name for run in runs if len(run.history) == 1]:
+        caption += f" Validated only once, and so with no line: {listed(once)}."
+    return Figure(title, charts, caption)
 
 
 def epoch_points(run: Run, x: str, y: str) -> tuple[list[Point], list[Point]]:

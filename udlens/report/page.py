@@ -6,7 +6,8 @@ browser unpacks one when it is chosen.
 
 import base64
 import gzip
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
@@ -21,12 +22,16 @@ from udlens.figures.vector import javascript, page_font, printable, to_pdf
 from udlens.figures.vega import specification
 from udlens.report import latex
 from udlens.report.blocks import Block, Drawing, Figure, Pane, Section, Table, TagTree, definitions
+from udlens.report.csv_tables import csv_columns
 from udlens.report.each_run import EACH_RUN
 from udlens.report.experiments import MINED, data_of, experiments, is_invented
-from udlens.report.export import Names, csv_layout, images
+from udlens.report.export import Names
+from udlens.report.images import images
 from udlens.report.opening import cautions, findings
-from udlens.report.terms import Glossary
+from udlens.report.sources import HEADINGS, credit, sources_of
+from udlens.report.terms import Glossary, explained
 from udlens.results import Results
+from udlens.results.across import model_names
 from udlens.results.comparison import contrasts, data_names, repeats
 
 #: The most for the PDFs that the page cannot make itself: those of tag trees and of pictures.
@@ -40,7 +45,7 @@ class Page:
         self.sections, self.results = sections, results
         self.pdf_bytes_left, self.pane_bytes_left = PDF_BYTES, PANE_BYTES
         self.data_names = data_names(results.runs)
-        self.sources = dict.fromkeys(name.removeprefix(MINED) for name in self.data_names.values())
+        self.data = dict.fromkeys(name.removeprefix(MINED) for name in self.data_names.values())
         names = Names()
         self.anchors = {section.title: names(section.title) for section in sections}
         self.links = {run.name: names(f"run {run.name}") for run in results.runs}
@@ -68,23 +73,28 @@ class Page:
             "kind": lambda block: type(block).__name__,
         }
 
-    def downloads(self, block: Block, names: Names) -> list[dict[str, Any]]:
+    def downloads(self, block: Block, names: Callable[[str], str]) -> list[dict[str, Any]]:
         """For each table or image of a block, its file's name and what the page makes it from."""
+        runs: dict[str, Any] = {"runs": block.runs, "against": block.against}
         if isinstance(block, Table):
-            layouts = {"csv": csv_layout(block), "tex": latex.layout(block)}
-            return [{"name": names(block.title)} | {k: vars(own) for k, own in layouts.items()}]
-        files: list[dict[str, Any]] = [{"name": names(title)} for title, _ in images(block)]
+            tex = asdict(latex.layout(block))
+            return [{"name": names(block.title), "csv": csv_columns(block), "tex": tex} | runs]
+        runs["levels"] = block.levels_from if isinstance(block, Figure) else {}
+        files = [
+            {"name": names(own.name), "title": own.title, "paragraphs": own.paragraphs} | runs
+            for own in images(block)
+        ]
         if isinstance(block, TagTree) or (isinstance(block, Drawing) and "<image " in block.svg):
             files[0]["left_out"] = self.pdf_bytes_left <= 0
             if self.pdf_bytes_left > 0:
-                svg = images(block)[0][1]()
+                svg = images(block)[0].svg()
                 files[0]["pdf"] = base64.b64encode(to_pdf(svg)).decode()
                 self.pdf_bytes_left -= len(files[0]["pdf"])
                 if isinstance(block, TagTree):
                     files[0]["svg"] = svg
         return files
 
-    def blocks(self, blocks: Sequence[Block], names: Names) -> Markup:
+    def blocks(self, blocks: Sequence[Block], names: Callable[[str], str]) -> Markup:
         template = self.environment.get_template("blocks.html")
         return Markup(
             template.render(blocks=blocks, downloads=partial(self.downloads, names=names))
@@ -92,12 +102,13 @@ class Page:
 
     def pane(self, pane: Pane, first: bool) -> dict[str, Any]:
         """Its HTML, packed unless it is the first, or neither once the page is full."""
-        if first:
-            return {"html": self.blocks(pane.blocks, Names())}
-        if self.pane_bytes_left <= 0:
+        if not first and self.pane_bytes_left <= 0:
             return {}
-        html = printable(self.blocks(pane.blocks, Names()))
-        packed = base64.b64encode(gzip.compress(html.encode(), mtime=0)).decode()
+        names = Names()
+        html = self.blocks(pane.blocks, lambda title: names(f"{pane.name} {title}"))
+        if first:
+            return {"html": html}
+        packed = base64.b64encode(gzip.compress(printable(html).encode(), mtime=0)).decode()
         self.pane_bytes_left -= len(packed)
         return {"packed": packed}
 
@@ -107,14 +118,15 @@ class Page:
             section.title: self.pane_ids[pane]
             for section in self.sections
             for pane in reversed(section.panes)
-            if run in (pane.run, *pane.seeds) and section.title != EACH_RUN
+            if run in pane.runs and section.title != EACH_RUN
         }
 
     def labels(self) -> dict[str, str]:
         """What sets each run apart, to stand beside its folder's name."""
-        labels = {}
+        labels, models = {}, model_names(self.results.runs)
         for run, settings in contrasts(self.results.runs).items():
-            parts = run.method, self.data_names[run.data] if len(self.sources) > 1 else "", settings
+            what = models[run] if run.is_study or run.task == "lens" else run.method
+            parts = what, self.data_names[run.data] if len(self.data) > 1 else "", settings
             labels[run.name] = ", ".join(part for part in parts if part not in ("", run.name))
         return labels
 
@@ -132,7 +144,8 @@ class Page:
             m for block in blocks if isinstance(block, Table | Figure) for m in block.measures
         ]
         runs, glossary = self.results.runs, Glossary()
-        first, *others = self.sources
+        first, *others = self.data
+        sources = sources_of(runs)
         treebank = "" if others else first
         page = self.environment.get_template("page.html").render(
             sections=list(zip(self.sections, bodies, strict=True)),
@@ -148,8 +161,11 @@ class Page:
             notices=[*cautions(runs), *self.results.notices],
             glossary=glossary,
             prose=_prose,
-            measures=definitions(measures),
+            with_measures=partial(explained, measures=definitions(measures)),
             repeats=[[run.name for run in same] for same in repeats(runs) if len(same) > 1],
+            sources=sources,
+            credit=lambda pane: credit([sources[name] for name in pane.runs], HEADINGS[:2]),
+            latex=latex.STYLE,
             font=page_font(),
             version=__version__,
         )
@@ -164,4 +180,5 @@ def _prose(section: Section) -> list[str]:
     tables = [block for block in blocks if isinstance(block, Table) and not block.folded]
     headings = [column.name for table in tables for column in table.columns if not column.switch]
     captions = [f"{block.title} {block.caption}" for block in blocks]
+    captions += [b.caption_of(b.charts) for b in blocks if isinstance(b, Figure)]
     return [section.intro, *captions, *legends, *headings]

@@ -31,6 +31,15 @@ _MISTAKES, _LEAST_MISTAKES = 200, 20
 #: With more charts by layer than this, the languages are in the table alone.
 _MOST_CHARTS = 12
 
+_TASK = (
+    "How often a model prefers the grammatical sentence of a minimal pair to the ungrammatical "
+    "one. Nothing is fitted to the pairs, so none is held out."
+)
+_ABOUT_BASELINES = (
+    "Rings are baselines that know no grammar, and go by how common words are, or how long."
+)
+_NOTES = {"By distance": "The two words that agree are neighbours at a distance of 1."}
+
 #: By the name of each model, and then of each result.
 _Readings = dict[str, dict[str, Reading]]
 
@@ -99,8 +108,9 @@ def _accuracy(
         for name, own in readings.items()
         for reading in own.values()
     ]
-    caption = f"The share of pairs that each model gets right. {note}".strip()
-    return with_values(title, [] if judgements.left_to_grid(first) else [chart], caption, rows)
+    caption = f"{_TASK} {_ABOUT_BASELINES} {note}".strip()
+    charts = [] if judgements.left_to_grid(first) else [chart]
+    return with_values(Figure(title, charts, caption), rows)
 
 
 def _grids(data: str, named: dict[str, Group]) -> Figure:
@@ -110,7 +120,11 @@ def _grids(data: str, named: dict[str, Group]) -> Figure:
     }
     among = sum(tables.values(), [])
     charts = [c for name, rows in tables.items() for c in judgements.grid_charts(name, rows, among)]
-    caption = "An empty cell has no pairs that were judged."
+    sizes = [row["pairs"] for row in among if row["pairs"]]
+    caption = (
+        f"{_TASK} Darker is better, and guessing scores 50%. A cell has from "
+        f"{min(sizes, default=0):,.0f} to {max(sizes, default=0):,.0f} pairs, unless it is empty."
+    )
     return Figure(f"Language against phenomenon on {data}", charts, caption)
 
 
@@ -133,12 +147,12 @@ def _by_layer(data: str, styles: dict[str, Style], named: dict[str, Group]) -> l
                 | reading_cells(reading, columns)
                 for layer, reading in layers.items()
             ]
-    caption = "When the model's output is read straight from an earlier layer."
+    caption = f"{_TASK} The model's output is read straight from each layer in turn."
     charts = [
         Chart(title, Axis(LAYER), judgements.PAIR_ACCURACY, lines, judgements.CHANCE)
         for title, lines in [*series.items()][: None if len(series) <= _MOST_CHARTS else 1]
     ]
-    return with_values(f"Accuracy by layer on {data}", charts, caption, rows)
+    return with_values(Figure(f"Accuracy by layer on {data}", charts, caption), rows)
 
 
 def _finding(data: str, readings: _Readings) -> str:
@@ -177,9 +191,12 @@ def _mistakes(run: Run, detail: Detail) -> Table:
         }
         for row in shown
     ]
-    caption = f"It is wrong on {len(wrong):,} of {len(pairs):,} pairs, counting ties."
+    caption = (
+        f"The model is wrong on {len(wrong):,} of {len(pairs):,} pairs, counting ties. Right and "
+        "Preferred are the words in which the two sentences differ."
+    )
     if len(shown) < len(wrong):
-        caption += f" These are the {len(shown)} worst, and tables/pairs.csv has all."
+        caption += f" These are the {len(shown)} worst."
     return Table.of("Sentences that it gets wrong", rows, caption)
 
 
@@ -194,6 +211,6 @@ def _breakdown(run: Run) -> list[Block]:
     charts = [*judgements.judgement_charts([], rows), *judgements.breakdown_charts(rows)]
     body = row_cells(rows, {**_NAMING, "by": "By", "group": "Group", **_COLUMNS})
     return [
-        Figure("Which pairs are hard", charts, "All pairs, by what is known of them."),
+        Figure("Accuracy by kind of pair", charts, f"{_TASK} {_ABOUT_BASELINES}", notes=_NOTES),
         Table.of("Accuracy by group", body, "For all pairs, and each phenomenon.", folded=True),
     ]

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from udlens._util.tables import grouped
 from udlens.figures.chart import Axis, Chart, Point, Series
 from udlens.report.blocks import Block, Figure, Section, Table
-from udlens.report.cells import Column, group_cell, mean_cell, mean_scores, means
+from udlens.report.cells import Cell, Column, group_cell, mean_cell, mean_scores, means
 from udlens.report.grouping import Group
+from udlens.report.terms import TAGS
 from udlens.results import Run
 from udlens.results.comparison import apart, data_names, mean_of, seed_groups, values_of
 from udlens.results.measures import SCORE, SPLIT_NAMES, measure, score_of
@@ -63,8 +64,8 @@ def _heat_map(data: str, rows: dict[str, Group], columns: list[str]) -> Figure:
     ]
     x, y = Axis.counting("Probed for", columns), Axis.counting("Tags made for", list(rows))
     caption = (
-        "Each row is one kind of tag. Each cell is the share of the column's entropy that a probe "
-        "recovers from those tags, sampled, on dev. A pale cell is what the tags have dropped."
+        f"{TAGS} Each row is one kind of tag. Each cell is the share of the column's entropy that "
+        "a probe recovers from those tags, sampled, on dev. A pale cell is what they have dropped."
     )
     chart = Chart("Entropy kept", x, y, [Series(cells, mark="cells")])
     return Figure(f"What tags for one target keep of the others, on {data}", [chart], caption)
@@ -83,7 +84,8 @@ def _probe_table(data: str, rows: dict[str, Group], columns: list[str]) -> Table
     everyone = [run for group in rows.values() for run in group]
     floors = {column: values_of(everyone, f"{key}_baseline") for column, key in scores.items()}
     if any(floors.values()):
-        body.append({"Tags made for": "no tags", **{c: own[0] for c, own in floors.items() if own}})
+        name = Cell("no tags", runs=[run.name for run in everyone])
+        body.append({"Tags made for": name, **{c: own[0] for c, own in floors.items() if own}})
     caption = "The dev score of a probe for each column's target, on each row's sampled tags."
     return Table.of(f"Probe scores by target, on {data}", body, caption)
 

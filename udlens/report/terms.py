@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+#: For captions, which a chart's file has with no glossary beside it.
+TAGS = "Each word's vector is compressed into a noisy code, its tag, and only the tags are read."
 _MEANINGS = {
     "train, dev, test": "The three parts of the data. Models learn from train, the best layer or "
     "model is picked by its score on dev, and test gives the final score.",
@@ -19,7 +21,7 @@ _MEANINGS = {
     "information.",
     "nat": "A measure of information. One nat is 1.44 bits.",
     "rate": "The information that a word's code, or a channel, keeps of a vector.",
-    "β": "The price of information in training. A higher one compresses more.",
+    "β": "The price of information in training. A run with a higher one tends to compress more.",
     "entropy": "How much information it takes to give an annotation, on average.",
     "I(Y;T)": "How much the codes, T, tell about the annotation, Y. It is at most the annotation's "
     "entropy, H(Y), and at most what the codes keep of the vectors, I(X;T).",
@@ -32,10 +34,13 @@ _MEANINGS = {
     "minimal pair": "A grammatical sentence and an ungrammatical one that differ very little, such "
     "as “the keys are here” and “the keys is here”.",
     "controller": "The word that another must agree with, as a verb must with its subject.",
-    "nsubj": "A subject and its verb. In nsubj Number, they agree in number.",
+    "nsubj": "The relation between a subject and its verb.",
     "det": "The relation between a determiner, such as “these”, and its noun.",
-    "control": "A change of the same size that leaves the feature alone, or a channel of the same "
-    "rate that was not fitted to it.",
+    "phenomenon": "A kind of minimal pair, named by a relation and a feature. In nsubj_Number, a "
+    "subject and its verb agree in number.",
+    "Order": "Pairs in which two words change places.",
+    "das": "Distributed alignment search, which trains the direction of an edit.",
+    "control": "The same test, made so that it should show nothing, such as with a random edit.",
     "attractor": "A noun between two agreeing words that would go with the wrong form.",
     "margin": "The good form's log-probability minus the bad one's.",
     "attention head": "A part of a transformer's layer that weighs, for each word, the other "
@@ -77,9 +82,16 @@ _MEANINGS = {
     "q": "A p-value, corrected for the number of tests. Under 0.05 counts as significant.",
     "vib-continuous": "A model that compresses into noisy numbers.",
     "vib-discrete": "A model that compresses into a fixed number of classes.",
-    "vib-curve": "A variational information bottleneck: one model for all degrees of compression.",
-    "anneal": "A method that starts with all words in one class, and splits classes round by "
-    "round.",
+    "vib-curve": "A variational information bottleneck: one model for all degrees of compression. "
+    "Where it has one figure, that is at its highest rate.",
+    "path": "A tag's place in the tree: a 0 or a 1 for the branch that it took at each split.",
+    "gold": "As the treebank has it, and so taken to be right.",
+    "arc": "The link between a word and its syntactic head, which is the word that it depends on.",
+    "random weights": "The same model as it would be with no training, which is a control.",
+    "prediction": "The position from which a model predicts the word that must agree.",
+    "node": "An attention head or a feed-forward block, as a part of a circuit.",
+    "anneal": "A method that compresses words into classes. It starts with one, and splits them "
+    "round by round.",
     "annotator": "One model for trees, parts of speech and word features.",
     "finetune": "A model that trains the language model under it too.",
     "iden": "A baseline that reads the whole word vectors.",
@@ -101,8 +113,7 @@ _FORMS = {
     "case": "“case”",
     "minimal pair": "[Mm]inimal pairs?",
     "controller": "controller|controlling word",
-    "nsubj": "nsubj(_\\w+)?",
-    "det": "det(_\\w+)?",
+    "phenomenon": "[Pp]henomen(on|a)|[a-z]+_[A-Z][a-z]\\w+",
     "control": "controls?",
     "attractor": "attractors?",
     "margin": "[Mm]argin",
@@ -112,21 +123,49 @@ _FORMS = {
     "faithfulness": "[Ff]aithfulness",
     "effect": "of the effect",
     "feed-forward block": "feed-forward blocks?",
-    "level": "top of a level",
+    "level": "(its|a|each) level",
     "edge": "edges",
     "channel": "[Cc]hannels?",
     "behaviour": "[Bb]ehaviours?",
     "piece": "a piece",
-    "sparse dictionary": "[Ss]parse (dictionar(y|ies)|features)",
+    "sparse dictionary": "[Ss]parse (dictionar(y|ies)|features?)",
     "principal component": "principal components?",
     "held-out lemma": "held-out lemmas?",
     "dictionary's error": "dictionary's error|error nodes?",
     "seed": "[Ss]eeds?",
+    "Order": "[a-z]+_Order",
+    "path": "its path",
+    "gold": "[Gg]old(?!-)",
+    "arc": "[Aa]rcs?",
+    "prediction": "at the prediction",
+    "node": "circuit of nodes|[Tt]he nodes",
     "anneal": "[Aa]nneal(ing|ed)?",
 }
+#: Those that a researcher in the field knows, or that every caption which has them explains.
+_FAMILIAR = (
+    "train, dev, test", "probe", "lens", "unit", "UPOS", "tag", "nat", "rate", "entropy", "F1",
+    "minimal pair", "control", "attention head", "gold", "arc", "seed", "path", "patching", "node",
+    "principal component", "feed-forward block", "behaviour", "channel", "sampled", "effect",
+)  # fmt: skip
 _PATTERNS = {
     name: re.compile(rf"(?<!\w)(?:{_FORMS.get(name, re.escape(name))})(?!\w)") for name in _MEANINGS
 }
+
+
+def terms_in(text: str) -> dict[str, str]:
+    """In their order, with their meanings."""
+    found = {name: match.start() for name, own in _PATTERNS.items() if (match := own.search(text))}
+    return {name: _MEANINGS[name] for name in sorted(found, key=found.__getitem__)}
+
+
+def jargon_in(text: str) -> dict[str, str]:
+    return {name: meaning for name, meaning in terms_in(text).items() if name not in _FAMILIAR}
+
+
+def explained(terms: dict[str, str], measures: dict[str, str]) -> dict[str, str]:
+    """Both, with the measures' own definitions in place of the short ones."""
+    names = {name.casefold() for name in measures}
+    return {name: text for name, text in terms.items() if name.casefold() not in names} | measures
 
 
 @dataclass
@@ -136,18 +175,7 @@ class Glossary:
     defined: dict[str, str] = field(default_factory=dict)
 
     def new_in(self, *texts: str) -> dict[str, str]:
-        """The terms that stand here for the first time, in their order, with their meanings."""
-        text = " ".join(texts)
-        found = {
-            name: match.start()
-            for name, pattern in _PATTERNS.items()
-            if name not in self.defined and (match := pattern.search(text))
-        }
-        new = {name: _MEANINGS[name] for name in sorted(found, key=found.__getitem__)}
+        """The terms that stand here for the first time, and those in their meanings."""
+        new = {k: text for k, text in terms_in(" ".join(texts)).items() if k not in self.defined}
         self.defined |= new
         return new | (self.new_in(*new.values()) if new else {})
-
-    def beside(self, measures: dict[str, str]) -> dict[str, str]:
-        """All that was defined, with the measures' own definitions in place of the short ones."""
-        names = {name.casefold() for name in measures}
-        return {k: text for k, text in self.defined.items() if k.casefold() not in names} | measures

@@ -38,25 +38,34 @@ def _explorer(activations: dict[str, Any], detail: Detail) -> list[Block]:
         "touch or with the arrow keys, to chart it."
     )
     caption += detail.notice(len(words), len(activations["words"]), "words")
-    return [Explorer("Every unit along a word", shown, chart, caption)]
+    about = (
+        "The activation of one hidden unit of a part-of-speech tagger, after each character of one "
+        "word. The unit reads forward or backward, and its PDI is on train's frequent word types."
+    )
+    return [Explorer("Every unit along a word", shown, chart, caption, about)]
 
 
 def pdi_figure(run: Run) -> Figure:
     rows = run.table("pdi_units", ["unit", "pdi", "null"], ["direction"])
     pair = run.options.get("pdi.pair") or ["one tag", "another"]
     caption = (
-        "A bar for each character unit. The black line is that unit's mean PDI with the labels "
-        "shuffled, so only the height above it is evidence."
+        "A bar for each hidden unit that reads a word's characters, on train's frequent word types."
+    )
+    chance = (
+        "The black line is that unit's mean PDI with the labels shuffled, so only the height above "
+        "it is evidence."
     )
     if excluded := run.options.get("pdi.excluded_tags"):
-        caption += f" This PDI leaves out these tags: {', '.join(excluded)}."
-    return Figure("Character units", [pdi_chart(rows), ppdi_chart(rows, pair)], caption)
+        chance += f" This PDI leaves out these tags: {', '.join(excluded)}."
+    charts = [pdi_chart(rows), ppdi_chart(rows, pair)]
+    return Figure("Character units", charts, caption, notes={charts[0].title: chance})
 
 
 def ablation_figure(run: Run) -> Figure:
     chart = ablation_chart(run.table("ablation", _ABLATION))
     caption = (
-        "If PDI finds the units that matter, silencing the highest first hurts soonest. Bars give "
-        "the range over random orders."
+        "The tagger's dev accuracy as more and more of its units are silenced. PDI finds the "
+        "units that matter only as far as silencing the highest first hurts sooner than other "
+        "orders do. Error bars give the range over random orders."
     )
     return Figure("Ablation", [chart], caption)

@@ -35,6 +35,7 @@ def sections(runs: Sequence[Run], detail: Detail | None = None) -> list["Section
         units,
     )
     from udlens.report.blocks import Figure
+    from udlens.report.sources import sources_of
 
     detail = detail or Detail()
     found = [
@@ -56,6 +57,9 @@ def sections(runs: Sequence[Run], detail: Detail | None = None) -> list["Section
         each_run.each_run_section(runs, detail),
     ]
     found = [section for section in found if section.blocks or section.panes]
+    sources = sources_of(runs)
+    for section in found:
+        section.name_sources(sources)
     leads = [s for s in found if isinstance(s.every_block[0], Figure)]
     return sorted(found, key=lambda section: not (leads and section is leads[0]))
 

@@ -111,8 +111,12 @@ _BY_SPLIT = {
     "objective": _in_nats(
         "Objective", "H(Y|T), plus β times the rate and γ times context.", goal="minimize"
     ),
-    "beta": Measure("β", "", "The price of a nat of rate in the loss. Higher compresses more.", 4),
-    "loss": _in_nats("Loss", "What training minimises.", goal="minimize"),
+    "beta": Measure("β", "", "The price of a nat in the loss. Higher tends to compress more.", 4),
+    "loss": _in_nats(
+        "Loss",
+        "What training minimises: the prediction's log loss, and any price of information.",
+        goal="minimize",
+    ),
     "best_layer": count("Best layer", "The layer whose linear probe scores highest on dev."),
     "unseen_labels": count("Unseen labels", "The gold labels that the probes' train lacked."),
     "unseen_words": count("Words of unseen labels", "They count as wrong, and have no loss."),
@@ -220,9 +224,9 @@ _MEASURES = {
         "Excess forwardness", "The same, ranking units by excess.", None
     ),
     "anneal/k": Measure(
-        "Annealed tags",
+        "Tags grown",
         "",
-        "The tags that annealing had grown when it ended.",
+        "The tags that annealing had grown when it ended. Some may be no dev word's likeliest.",
         0,
         each_epoch=True,
         headline=True,
@@ -267,7 +271,9 @@ SCORE = share("Score", "LAS for the tree, and accuracy for any other target.")
 PDI = Measure(
     "PDI", "nats", "The information between a unit's activation and a word type's label.", 3
 )
-PPDI = Measure("PPDI", "", "A unit's mean base measure on one tag minus that on another.", 3)
+PPDI = Measure(
+    "PPDI", "", "How much more active a unit is on words of one part of speech than of another.", 3
+)
 EXCESS = Measure("Excess", "nats", "PDI above its mean with the labels shuffled.", 3)
 Q_VALUE = Measure("q", "", "The p-value, corrected for all the tests that were made with it.", 4)
 P_VALUE = Measure("p", "", "The chance of so large a difference, if there were none.", 4)

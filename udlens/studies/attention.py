@@ -13,7 +13,7 @@ ATTENTION = Entry(
     target="tree",
     measures={
         "accuracy": share(
-            "Best head's accuracy", "Dev arcs that the attention head which train chose gets right."
+            "Best head's accuracy", "The share of dev's arcs that the attention head finds."
         ),
         "baseline": share(
             "Best offset's accuracy", "Dev arcs at the fixed offset which train chose.", None
@@ -21,9 +21,9 @@ ATTENTION = Entry(
     },
     figures={
         "heads": Plot("udlens.figures.heads:heads_figure", ["best_heads"], shows_words=False),
-        "head_arcs": Plot("udlens.figures.heads:best_head_svg", ["best_heads", "head_arcs"]),
+        "head_arcs": Plot("udlens.figures.heads:best_head_svg", ["best_heads", "relation_arcs"]),
     },
-    long_tables={"heads": None},
+    long_tables={"heads": None, "relation_arcs": None},
     section="udlens.report.heads:heads_section",
     shown_tables=["best_heads"],
 )

@@ -180,7 +180,7 @@ class Interventions(Study[Job, Found]):
             np.copyto(after[-1, :, :, CONTROLLER], before, where=unread)
         read, rows = hits().numpy(), []
         for (i, layer), (place, position) in product(enumerate(layers), enumerate(POSITIONS)):
-            readable = shares(experiment, "readable", read[i, place])
+            readable = shares(experiment, "readable", read[i, place]) | {"depth": self.model.depth}
             columns[at_layer(f"read_{position}", layer)] = read[i, place].astype(int)
             for method, (_, plain), (edited, control) in zip(
                 methods, before, after[i, :, :, place], strict=True

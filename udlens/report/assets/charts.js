@@ -13,7 +13,7 @@ class Chart {
     this.root = root;
     this.plot = root.querySelector(".plot");
     this.spec = dataOf(root, "spec");
-    this.title = this.spec.usermeta.title;
+    this.files = dataOf(root, "files");
     this.canvas = this.plot.appendChild(document.createElement("div"));
     this.ring = Object.assign(this.plot.appendChild(document.createElement("span")), { className: "ring", hidden: true });
     this.empty = Object.assign(this.plot.appendChild(document.createElement("p")), { className: "empty", hidden: true });
@@ -32,6 +32,16 @@ class Chart {
     return this.spec.usermeta.series[row.s].key;
   }
 
+  get levels() {
+    return Object.entries(this.files.levels).filter(([, runs]) => anySeedChosen(runs));
+  }
+
+  runsOf(rows) {
+    const own = rows.flatMap((row) => row.runs ?? this.spec.usermeta.series[row.s].runs.filter((run) => !hiddenRuns.has(run)));
+    const drawn = this.spec.layer.flatMap((layer) => layer.data?.values.map((level) => level.label));
+    return [...own, ...this.levels.flatMap(([label, runs]) => (drawn.includes(label) ? runs : []))];
+  }
+
   get rows() {
     const legend = this.root.closest(".block").querySelectorAll(".keys [aria-pressed=false]");
     const hiddenKeys = new Set([...legend].map((button) => button.value));
@@ -41,6 +51,8 @@ class Chart {
   // The specification for these rows alone, with a legend of their styles or with none.
   specFor(rows, withLegend) {
     const spec = structuredClone({ ...this.spec, datasets: { points: rows } });
+    const isLeft = ({ label }) => !(label in this.files.levels) || label in Object.fromEntries(this.levels);
+    for (const { data } of spec.layer) if (data) data.values = data.values.filter(isLeft);
     const styles = new Set(withLegend ? rows.map((row) => row.c) : []);
     for (const channel of spec.layer.flatMap((layer) => Object.values(layer.encoding ?? {}))) {
       if (channel.field !== "c" || !channel.legend) continue;
@@ -55,19 +67,19 @@ class Chart {
     this.drawing = Promise.resolve(this.drawing).then(async () => {
       const [width, rows] = [this.plot.clientWidth, this.rows];
       this.explain(rows);
-      const same = rows.length === this.shown?.length && rows.every((row, i) => row === this.shown[i]);
-      if (!width || (same && width === this.width)) return;
+      const state = [width, this.levels.length, ...rows];
+      if (!width || (state.length === this.state?.length && state.every((own, i) => own === this.state[i]))) return;
       if (this.current) this.read(null);
       const size = { width, height: this.plot.clientHeight, autosize: { type: "fit", contains: "padding" } };
       this.view?.finalize();
       this.view = (await embed(this.canvas, { ...this.specFor(rows, false), ...size })).view;
-      Object.assign(this, { width, shown: rows });
+      Object.assign(this, { state, shown: rows });
       this.plot.dataset.points = rows.length;
     });
     return this.drawing;
   }
 
-  // Says why it is empty, if it is, and keeps its legends to the chosen runs.
+  // Says why it is empty, if it is, and keeps its legends and its credit to the chosen runs.
   explain(rows) {
     const why = this.chosen.length
       ? "Every line is hidden. Press an entry of the legend to bring it back."
@@ -78,10 +90,12 @@ class Chart {
     const siblings = [...block.querySelectorAll(".chart")].map((element) => charts.get(element));
     const keys = new Set(siblings.flatMap((chart) => chart.chosen.map((row) => chart.keyOf(row))));
     for (const button of block.querySelectorAll(".keys button")) button.hidden = !keys.has(button.value);
+    const runs = siblings.flatMap((chart) => chart.runsOf(chart.rows));
+    for (const line of block.querySelectorAll(".credit")) line.textContent = credit(runs, this.files);
   }
 
   async svg() {
-    const { view } = await embed(document.createElement("div"), { ...this.specFor(this.rows, true), title: this.title });
+    const { view } = await embed(document.createElement("div"), this.specFor(this.rows, true));
     return view.toSVG().finally(() => view.finalize());
   }
 
@@ -94,32 +108,16 @@ class Chart {
 
   nearest(event) {
     if (!this.view) return null;
-    const box = this.plot.getBoundingClientRect();
-    const place = this.placer();
-    const byRow = this.spec.params[2].value.length && !this.spec.params[1].value.length;
-    let [best, least] = [null, 60];
-    for (const row of this.shown) {
-      const [x, y] = place(row);
-      const distance = Math.hypot((box.left + x - event.clientX) * (byRow ? 0.1 : 1), box.top + y - event.clientY);
-      if (distance < least) [best, least] = [row, distance];
-    }
-    return best;
+    const [box, place] = [this.plot.getBoundingClientRect(), this.placer()];
+    return pointAt(this.spec.usermeta.kind, this.shown, place, [event.clientX - box.left, event.clientY - box.top]);
   }
 
-  // Left and right move along a series; up and down move to the next one, near the same x.
   step(event) {
     if (event.key === "Escape") return this.read(null);
-    const move = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -1, ArrowDown: 1 }[event.key];
-    if (!move || !this.shown?.length) return;
+    if (!(event.key in ARROWS) || !this.shown?.length) return;
     event.preventDefault();
-    const turn = (items, item) => items[(items.indexOf(item) + move + items.length) % items.length];
-    const series = [...new Set(this.shown.map((row) => row.s))];
-    const now = this.current;
-    if (!this.shown.includes(now)) return this.read(this.shown[0]);
-    if (series.length === 1 || /Left|Right/.test(event.key)) return this.read(turn(this.shown, now));
-    const next = turn(series, now.s);
-    const gap = (row) => Math.abs(row.x - now.x);
-    this.read(this.shown.filter((row) => row.s === next).reduce((a, b) => (gap(b) < gap(a) ? b : a)));
+    const [{ kind, series }, now] = [this.spec.usermeta, this.shown.includes(this.current) && this.current];
+    this.read(nextPoint(kind, this.shown, (row) => series[row.s].name, now, ...ARROWS[event.key]));
   }
 
   valueText(row, name) {

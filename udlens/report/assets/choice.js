@@ -16,6 +16,18 @@ function anySeedChosen(runs) {
   return anyChosen(runs.flatMap((run) => repeats.get(run) ?? [run]));
 }
 
+const sources = dataOf(document, "sources");
+
+// The model, data and name of some runs of a block, as `sources.py` words them.
+function credit(runs, files) {
+  const own = [...(runs.length ? runs : files.runs), ...files.against].map((run) => sources[run]);
+  const said = (heading) => {
+    const values = [...new Set(own.map((source) => source[heading]))];
+    return `${heading}: ${values.slice(0, 6).join("; ")}${values.length > 6 ? `; and ${values.length - 6} more` : ""}.`;
+  };
+  return own.length ? ["Model", "Data", "Run"].map(said).join(" ") : "";
+}
+
 function chooseRuns(root, wanted) {
   for (const box of root.querySelectorAll(".chosen")) {
     box.checked = wanted(box);
@@ -23,23 +35,32 @@ function chooseRuns(root, wanted) {
   }
   const [button, all] = [document.getElementById("choice"), document.querySelectorAll(".chosen").length];
   Object.assign(button, { hidden: !hiddenRuns.size, textContent: `${all - hiddenRuns.size} of ${all} runs. Show all` });
+  document.getElementById("of-all-runs").hidden = !hiddenRuns.size;
   document.querySelectorAll(".sortable").forEach(hideUnchosen);
-  document.querySelectorAll("section:has(.pane[data-run], .pane[data-seeds])").forEach(offerChosenPanes);
+  document.querySelectorAll("section:has(.left-out)").forEach(offerChosen);
   redraw();
 }
 
 function hideUnchosen(table) {
-  const rows = [...table.querySelectorAll("[data-runs]")];
-  for (const row of rows) row.hidden = !anySeedChosen(JSON.parse(row.dataset.runs));
+  if (table.querySelector(".chosen")) return;
+  const isOut = ({ dataset }) => !anySeedChosen(JSON.parse(dataset.runs));
+  const rows = [...table.querySelectorAll("tr[data-runs]")];
+  for (const row of rows) row.hidden = isOut(row);
+  for (const cell of table.querySelectorAll("td[data-runs]")) cell.classList.toggle("unchosen", isOut(cell));
   const count = rows.filter((row) => row.hidden).length;
   const textContent = `Rows that are hidden, because their runs are not chosen: ${count}.`;
-  Object.assign(table.closest(".block").querySelector(".unchosen"), { hidden: !count, textContent });
+  Object.assign(table.closest(".block").querySelector("p.unchosen"), { hidden: !count, textContent });
 }
 
-// A pane that describes a run leaves with it, and the first that remains takes its place.
-function offerChosenPanes(section) {
+// A pane leaves with its runs, and the first that remains takes its place. A comparison leaves
+// with the runs that it is against.
+function offerChosen(section) {
+  const comparisons = [...section.querySelectorAll("[data-against]")];
+  for (const block of comparisons) block.hidden = !anySeedChosen(JSON.parse(block.dataset.against));
   const isChosen = ({ dataset }) => (dataset.seeds ? anySeedChosen(JSON.parse(dataset.seeds)) : !hiddenRuns.has(dataset.run));
-  const left = [...section.querySelectorAll(".pane")].filter(isChosen);
+  const panes = [...section.querySelectorAll(".pane")];
+  const left = panes.filter(isChosen);
+  section.querySelector(".left-out").hidden = left.length === panes.length && !comparisons.some((block) => block.hidden);
   for (const option of section.querySelectorAll(".picker option")) {
     option.hidden = option.disabled = !left.some((pane) => pane.id === option.value);
   }

@@ -55,8 +55,8 @@ function startExplorer(root) {
     const side = unit < data.forward_units ? "forward" : "backward";
     const title = Object.assign(chart.root.querySelector("h4"), { ariaLive: "polite" });
     title.textContent = `Unit ${unit} (${side}, PDI ${data.pdi[unit].toFixed(3)}) along ${entry.word}`;
-    chart.fileName = `unit-${unit}-along-${entry.word.replace(/[^\p{L}\p{M}\p{N}]+/gu, "-")}`;
-    chart.title = { text: title.textContent, fontWeight: "normal" };
+    chart.files.name = `unit-${unit}-along-${entry.word.replace(/[^\p{L}\p{M}\p{N}]+/gu, "-")}`;
+    chart.files.title = title.textContent;
     chart.draw();
   }
 

@@ -1,8 +1,24 @@
-// The page: panes that unpack when chosen, links to them, downloads and printing.
+// The page: panes that unpack when chosen, links to them, scrolling and printing.
 
 const bytesOf = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
 
+// Marks the sides on which a box has more than it shows.
+function markOverflow(box) {
+  box.classList.toggle("more-left", box.scrollLeft > 1);
+  box.classList.toggle("more-right", box.scrollLeft + box.clientWidth < box.scrollWidth - 1);
+}
+
+const sizes = new ResizeObserver((entries) =>
+  requestAnimationFrame(() => entries.forEach(({ target }) => markOverflow(target.closest(".scroll, nav")))),
+);
+
 function startBlocks(root) {
+  for (const element of root.querySelectorAll("nav, .scroll, .sortable")) sizes.observe(element);
+  for (const menu of root.querySelectorAll(".options")) {
+    const blocks = menu.closest(".pane").querySelectorAll("[data-option]");
+    menu.onchange = () => blocks.forEach((block, i) => (block.hidden = i !== menu.selectedIndex));
+    menu.onchange();
+  }
   startCharts(root);
   startTables(root);
   root.querySelectorAll(".explorer").forEach(startExplorer);
@@ -12,7 +28,7 @@ async function showPane(pane, section = pane.closest("section")) {
   for (const other of section.querySelectorAll(".pane")) other.hidden = other !== pane;
   const picker = section.querySelector(".picker select");
   if (picker) picker.value = pane?.id;
-  section.querySelector(".no-pane").hidden = Boolean(pane);
+  if (picker) picker.parentNode.hidden = !pane;
   const holder = pane?.querySelector("[data-packed]");
   if (!holder) return;
   const packed = new Blob([bytesOf(holder.dataset.packed)]).stream();
@@ -29,25 +45,6 @@ async function followLink() {
   target.scrollIntoView();
 }
 
-async function fileOf(block, chart, files, format) {
-  if (format === "csv" || format === "tex") return tableFile(block.querySelector("table"), files[format]);
-  if (format in files) return format === "pdf" ? bytesOf(files.pdf) : files.svg;
-  const svg = (await chart?.svg()) ?? new XMLSerializer().serializeToString(block.querySelector("svg"));
-  return format === "pdf" ? pdfOf(svg) : svg;
-}
-
-async function download(button) {
-  const files = dataOf(button.parentNode, "files");
-  const format = button.dataset.format;
-  const chart = charts.get(button.closest(".chart"));
-  const content = await fileOf(button.closest(".block"), chart, files, format);
-  const link = document.createElement("a");
-  link.download = `${chart?.fileName ?? files.name}.${format}`;
-  link.href = URL.createObjectURL(new Blob([content]));
-  link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
-}
-
 function start() {
   startBlocks(document);
   startChoice();
@@ -59,6 +56,7 @@ function start() {
     if (target.matches("[data-format]")) download(target);
     if (target.closest("a")?.hash === location.hash) followLink();
   });
+  document.addEventListener("scroll", ({ target }) => target.matches?.(".scroll, nav") && markOverflow(target), true);
   addEventListener("hashchange", followLink);
   addEventListener("resize", redraw);
   addEventListener("beforeprint", () => charts.forEach((chart) => chart.draw()));

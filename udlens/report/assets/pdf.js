@@ -97,8 +97,8 @@ function pdfFile(width, height, marks, font) {
 }
 
 // From SVG that has only paths, lines and text. The browser lays it out, and so measures the text.
-function pdfOf(markup) {
-  const svg = document.body.appendChild(new DOMParser().parseFromString(markup, "image/svg+xml").documentElement);
+function pdfOf(svg) {
+  document.body.append(svg);
   const font = dataOf(document, "font");
   const marks = [...svg.querySelectorAll("path, line, text:not(:has(tspan)), tspan")].map((element) => {
     const [style, { a, b, c, d, e, f }] = [getComputedStyle(element), element.getCTM()];

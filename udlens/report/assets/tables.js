@@ -1,4 +1,4 @@
-// Tables: sorting, columns that start hidden, and files of what is shown.
+// Tables: sorting, and choosing columns.
 
 // Numbers inside names count as numbers, so beta-0.03 comes before beta-0.2.
 function sortKey(text, numeric, literal) {
@@ -33,27 +33,53 @@ function sortBy(heading) {
 }
 
 function shownHeadings(table) {
-  return [...table.tHead.rows[0].cells].filter((cell) => getComputedStyle(cell).display !== "none");
+  return [...table.tHead.rows[0].cells].filter((cell) => !cell.hidden);
 }
 
-// The file of a table as it stands: its chosen rows in their order, and the columns in view.
-function tableFile(table, layout) {
-  const shown = shownHeadings(table);
-  const chosen = [...table.tBodies[0].rows].filter((row) => !row.hidden && !row.querySelector(".chosen:not(:checked)"));
-  const line = (number) => shown.map((cell) => layout.columns[cell.cellIndex][number]).join(layout.between) + layout.line_end;
-  const [opening, top, middle, bottom] = layout.frame;
-  const alignments = shown.map((cell) => layout.alignments.charAt(cell.cellIndex));
-  const headings = [...Array(layout.headings).keys()].map(line);
-  const rows = chosen.map((row) => line(layout.headings + Number(row.dataset.row)));
-  return [opening, ...alignments, top, ...headings, middle, ...rows, bottom].join("");
+function showColumns(table, headings, shown) {
+  for (const row of table.rows) for (const { cellIndex } of headings) row.cells[cellIndex].hidden = !shown;
+  const block = table.closest(".block");
+  block.querySelectorAll(".column-list input").forEach((box, i) => (box.checked = !table.rows[0].cells[i].hidden));
+  for (const button of block.querySelectorAll("[data-format]")) button.disabled = !shownHeadings(table).length;
+}
+
+// The column with the boxes that choose runs cannot be hidden.
+function listColumns(table, list) {
+  for (const heading of table.rows[0].cells) {
+    const disabled = heading.cellIndex === 0 && Boolean(table.querySelector(".chosen"));
+    const box = Object.assign(document.createElement("input"), { type: "checkbox", checked: !heading.hidden, disabled });
+    box.onchange = () => showColumns(table, [heading], box.checked);
+    list.appendChild(document.createElement("label")).append(box, ` ${heading.firstChild.textContent}`);
+  }
+}
+
+// On a phone only the first column is pinned, so it also carries what else tells its row apart.
+function nameRows(table) {
+  const others = [...table.querySelectorAll("th.naming")];
+  for (const { cells } of others.length ? table.tBodies[0].rows : []) {
+    const said = others.map(({ cellIndex, classList, firstChild }) => {
+      const text = cells[cellIndex].textContent.trim().replace(/(?<=^.{48}).+/su, "…");
+      return text && (others[1] || classList.contains("n")) ? `${firstChild.textContent}: ${text}` : text;
+    });
+    cells[0].dataset.also = said.filter(Boolean).join("\n");
+  }
 }
 
 function startTables(root) {
   for (const table of root.querySelectorAll(".sortable")) {
-    for (const heading of table.tHead.rows[0].cells) heading.onclick = () => sortBy(heading);
-    for (const box of table.closest(".block").querySelectorAll(".switch")) {
-      box.onchange = () => table.classList.toggle(`with${box.value}`, box.checked);
-      box.onchange();
+    const [block, headings] = [table.closest(".block"), [...table.rows[0].cells]];
+    for (const heading of headings) heading.onclick = () => sortBy(heading);
+    for (const box of block.querySelectorAll(".switch")) {
+      box.onchange = () => showColumns(table, headings.filter(({ dataset }) => dataset.switch === box.value), box.checked);
+      if (box.checked) box.onchange();
     }
+    const list = block.querySelector(".column-list");
+    block.querySelector(".columns")?.addEventListener("click", ({ target }) => {
+      if (!list.children.length) listColumns(table, list);
+      list.hidden = !list.hidden;
+      target.ariaExpanded = !list.hidden;
+    });
+    nameRows(table);
+    hideUnchosen(table);
   }
 }
