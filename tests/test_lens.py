@@ -433,3 +433,12 @@ def test_probe_reads_as_it_is_told_and_leaves_a_blind_test_out(coins):
     )
     assert given.layers.equals(opened.layers) and not given.layers.equals(usual.layers)
     assert given.test_layers.empty
+
+
+@pytest.mark.parametrize(
+    ("name", "wide", "expected"),
+    [("AMD", True, True), ("AMD", False, False), ("Intel", True, False)],
+)
+def test_onednn_is_only_for_where_mkl_leaves_avx512_unused(monkeypatch, name, wide, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": name, "avx512_f": wide})
+    assert products.prefers_onednn.__wrapped__() == (expected and torch.backends.mkl.is_available())

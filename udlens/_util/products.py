@@ -1,7 +1,7 @@
 """Float32 matrix products at a CPU's full speed.
 
-torch multiplies matrices with Intel's MKL, which on AMD's processors runs at about half the speed
-of oneDNN, which torch has too.
+torch multiplies matrices with Intel's MKL, which leaves AVX-512 unused on AMD's processors, and
+there runs at about half the speed of oneDNN, which torch has too. With AVX2 alone, MKL is faster.
 """
 
 from functools import cache
@@ -28,7 +28,8 @@ def product(left: Tensor, right: Tensor) -> Tensor:
 def prefers_onednn() -> bool:
     """The operation is the one that `torch.compile` calls, and no part of torch's public API."""
     has_both = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    return has_both and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
+    cpu = torch.cpu.get_capabilities()
+    return has_both and "AMD" in cpu.get("cpu_name", "") and bool(cpu.get("avx512_f"))
 
 
 def _with_padding(rows: Tensor) -> Tensor:
