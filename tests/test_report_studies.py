@@ -216,6 +216,18 @@ def test_the_key_of_a_heat_map_tells_its_shades_apart():
     assert {"0.000", "0.003", "0.007", "0.010", "0.004", "0.008"} <= {*texts}
 
 
+def test_a_files_legend_has_rings_for_rings_and_its_text_stays_inside_it(found):
+    (image,) = images(found["The best head for each relation"])
+    svg = ElementTree.fromstring(replace(image, title="W" * 60 + " " + "MW " * 40).svg())
+    symbols = [own[0] for own in svg.iter() if "role-legend-symbol" in own.get("class", "")]
+    assert [symbol.get("fill-opacity") for symbol in symbols] == ["1", "0"]
+    title = [own for own in svg[-1] if "W" in own.text[:2]]
+    assert "".join(own.text for own in title).count("W") == 100
+    for line in title:  # W is the widest letter, and under an em
+        letters = len(line.text.replace(" ", ""))
+        assert 0.85 * letters * float(line.get("font-size")) < float(svg.get("width"))
+
+
 def test_a_single_layer_has_a_single_tick():
     (row,) = made_up.channel_tables(depth=0)["nats"]
     assert specification(nats_chart("", [row]))["encoding"]["x"]["axis"]["values"] == [0]

@@ -7,11 +7,11 @@ import base64
 import io
 import re
 import sys
-import textwrap
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 import matplotlib
@@ -67,6 +67,16 @@ def figure_svg(figure: Figure) -> str:
     return ElementTree.tostring(ElementTree.fromstring(drawn.getvalue()), "unicode")
 
 
+def _wrapped(text: str, ems: float) -> list[str]:
+    """By the widths of DejaVu Sans, which is wider than the fonts that may take its place."""
+    glyphs, lines = page_font()["glyphs"], [""]
+    for word in re.findall(r" ?(?:\S{1,30}(?!\S)|\S{0,24}[-+/_]|\S{25})", " ".join(text.split())):
+        if sum(glyphs.get(letter, (0, 1000))[1] for letter in lines[-1] + word) > 1020 * ems:
+            lines.append("")
+        lines[-1] = (lines[-1] + word).lstrip()
+    return lines
+
+
 def captioned(svg: str, title: str, paragraphs: Sequence[str]) -> str:
     """Between its title and its caption, so that it can be understood alone.
 
@@ -79,7 +89,7 @@ def captioned(svg: str, title: str, paragraphs: Sequence[str]) -> str:
     width = max(width, 36 * size)
 
     def lines(text: str, size: float) -> list[str]:
-        return textwrap.wrap(printable(text), min(130, int(2 * width / size)))
+        return _wrapped(printable(text), min(70, width / size))
 
     above, step, bottom = lines(title, 1.25 * size), 1.3 * size, height
     top = -step * (1.2 * len(above) + 0.8)
@@ -123,7 +133,7 @@ def _register_fonts() -> None:
 
 
 @cache
-def page_font() -> dict[str, object]:
+def page_font() -> dict[str, Any]:
     """What a page embeds in the PDFs that it makes: a font, and each letter's glyph and width."""
     from fontTools import subset, ttLib
 

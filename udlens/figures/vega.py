@@ -293,9 +293,8 @@ def _layers(chart: Chart, mark: str) -> list[Spec]:
     if dashed and mark != "dots":
         legend |= {"symbolType": "stroke", "symbolSize": 500, "symbolStrokeWidth": 2}
     elif dashed:  # whose dots are rings
-        colour = "scale('color', datum.value)"
-        fill = f"{[style.dash for style in styles]}[datum.value] ? 'white' : {colour}"
-        legend["encoding"] = {"symbols": {"fill": {"signal": fill}, "stroke": {"signal": colour}}}
+        filled = {"signal": f"{[int(not style.dash) for style in styles]}[datum.value]"}
+        legend["encode"] = {"symbols": {"update": {"fillOpacity": filled}}}
 
     def by_style(values: list[Any]) -> Spec:
         scale = {"domain": list(range(len(styles))), "range": values}

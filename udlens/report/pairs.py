@@ -108,7 +108,7 @@ def _accuracy(
         for name, own in readings.items()
         for reading in own.values()
     ]
-    caption = f"{_TASK} {_ABOUT_BASELINES} {note}".strip()
+    caption = " ".join(filter(None, [_TASK, note, _ABOUT_BASELINES]))
     charts = [] if judgements.left_to_grid(first) else [chart]
     return with_values(Figure(title, charts, caption), rows)
 

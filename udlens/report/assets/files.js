@@ -70,16 +70,22 @@ function tableFile(table, files, format) {
   return latexText(files.tex, chosen, credit(runs, files));
 }
 
-// As `captioned` in `vector.py`.
+// These two do what their namesakes in `vector.py` do.
+function wrapped(text, ems) {
+  const [{ glyphs }, lines] = [dataOf(document, "font"), [""]];
+  for (const [word] of text.trim().replace(/\s+/g, " ").matchAll(/ ?(?:\S{1,30}(?!\S)|\S{0,24}[-+/_]|\S{25})/gu)) {
+    if (sum([...(lines.at(-1) + word)].map((letter) => glyphs[letter]?.[1] ?? 1000)) > 1020 * ems) lines.push("");
+    lines.push((lines.pop() + word).trimStart());
+  }
+  return lines;
+}
+
 function captioned(svg, title, paragraphs) {
   const unit = svg.getAttribute("width").endsWith("pt") ? "pt" : "";
   const [drawn, height] = ["width", "height"].map((side) => parseFloat(svg.getAttribute(side)));
   const size = unit ? Math.min(11, drawn / 36) : 11;
   const [width, step] = [Math.round(Math.max(drawn, 36 * size)), 1.3 * size];
-  const lines = (text, points) => {
-    const letters = Math.min(130, Math.floor((2 * width) / points));
-    return text.match(new RegExp(`\\S.{0,${letters - 1}}(?=\\s|$)|\\S{${letters}}`, "gu")) ?? [];
-  };
+  const lines = (text, points) => wrapped(text, Math.min(70, width / points));
   const made = (tag, attributes, textContent = "") => {
     const element = Object.assign(document.createElementNS(svg.namespaceURI, tag), { textContent });
     for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);

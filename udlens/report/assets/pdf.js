@@ -35,7 +35,7 @@ function outline(element) {
 }
 
 function shape(element, style) {
-  const [filled, stroked, path] = [style.fill !== "none", style.stroke !== "none", outline(element)];
+  const [filled, stroked, path] = [style.fill !== "none" && style.fillOpacity !== "0", style.stroke !== "none", outline(element)];
   if (!path || !(filled || stroked)) return "";
   const dashes = operands(...(style.strokeDasharray.match(/[\d.]+/g) ?? []).map(Number));
   const fill = filled ? `${paint(style.fill, style.opacity)} rg` : "";
