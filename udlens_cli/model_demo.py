@@ -62,9 +62,9 @@ STEPS = {
 _QUICK = {
     "layers": ["--data.max_words=1000", "--data.max_dev_words=250", "--data.max_test_words=250"],
     "pairs": ["--data.max_pairs=5"],
-    "edits": ["--model.max_pairs=20"],
-    "circuit": ["--model.max_pairs=12", "--model.steps=2", "--model.exact=1"],
-    "channel": ["--model.rates=[1, 16, 256]", "--model.max_pairs=20", "--model.fitted_pairs=20"],
+    "edits": ["--data.max_words=20", "--model.max_pairs=20"],
+    "circuit": ["--data.max_words=15", "--model.max_pairs=20", "--model.exact=1"],
+    "channel": ["--model.rates=[0.25, 8, 256]", "--model.max_pairs=20", "--model.fitted_pairs=20"],
 }
 FIGURE = "result.png"
 

@@ -111,7 +111,8 @@ def _heads(name: str, heads: Rows) -> Iterator[Panel]:
     readings = {name_of(row | {"kind": "head"}): Reading("", [], [row]) for row in measured}
     title = f"{name}: one top head at a time sees the feature's other value"
     x = Axis(replace(EXACT, name="Fall of the margin for the right form"))
-    chart = dots_chart(title, x, "exact", {Style("a head (H) of a layer (L)"): readings})
+    style = Style("a head (H) of a layer (L) that a quick estimate ranks high")
+    chart = dots_chart(title, x, "exact", {style: readings})
     if readings:
         yield "Which heads carry it?", replace(chart, levels={"no effect": 0.0})
 
