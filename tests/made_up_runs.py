@@ -511,7 +511,12 @@ def channel(path, model, seed=1, scale=1.0, depth=4, phenomena=("nsubj_Number", 
 
 def series(path):
     for step, peak in ((100, 0), (2000, 7)):
-        lens(path / f"step-{step}" / "probes", f"checkpoint-{step}", peak=peak, seed=9 - peak)
+        lens(
+            path / f"step-{step}" / "probes",
+            f"/my/gpt2/checkpoint-{step}",
+            peak=peak,
+            seed=9 - peak,
+        )
     (path / "series.json").write_text("{}")
 
 

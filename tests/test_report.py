@@ -373,8 +373,9 @@ def test_a_run_that_was_validated_once_is_named(tmp_path):
     write_table(
         made_up.parser(tmp_path / "once", 1) / "metrics.csv", [{"epoch": 1, "val/las": 0.5}]
     )
-    caption = blocks(tmp_path)["Learning curves: parsers on Hungarian-Szeged"].caption
-    assert caption.endswith("Validated only once, and so with no line: once.")
+    figure = blocks(tmp_path)["Learning curves: parsers on Hungarian-Szeged"]
+    assert figure.caption_of(figure.charts[:1]).endswith("once, and so with no line: once.")
+    assert not any("Learning" in title for title in blocks(tmp_path / "once"))
 
 
 def test_under_a_limit_on_addresses_there_is_a_page_or_one_line(tmp_path):

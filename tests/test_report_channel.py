@@ -39,7 +39,7 @@ def test_the_finding_and_the_tables_have_the_runs_figures(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
-        ({"read_high": 0.7}, "a probe needs 0.3, which is not clearly different"),
+        ({"read_high": 0.7}, "a probe needs 0.3 [0.21, 0.7], which is not clearly different"),
         (dict.fromkeys(("used", "used_low", "used_high"), math.inf), "a channel of over 256 nats"),
         ({"used_high": math.inf}, "(at layer 0). That is uncertain: its interval has no upper end"),
         ({"used": math.nan}, "That is not clearly better than chance"),

@@ -198,6 +198,11 @@ def test_every_file_names_its_model_data_and_run_and_no_two_are_alike(folder, tm
             )
 
 
+def test_a_series_is_of_the_model_whose_checkpoints_it_read(found):
+    credit = images(found["Probes by step and layer"])[0].credit
+    assert credit.startswith("Model: gpt2/checkpoint-100; gpt2/checkpoint-2000.")
+
+
 def test_a_comparison_names_both_of_its_sides(found):
     table = found["Probes on Hungarian-Szeged, against first"]
     row = rows(table)[0]

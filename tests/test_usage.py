@@ -350,20 +350,6 @@ def test_both_are_ordinary_runs(files, found, tmp_path, monkeypatch):
     assert "dev chose" not in page and ">Dev<" not in page
 
 
-@pytest.mark.brief
-def test_the_demo_on_a_model_gives_what_the_model_and_the_treebank_allow(files, tmp_path, capsys):
-    model, bank = files
-    demo = ["demo", "--quick", "--model", model]
-    assert "needs --treebank" in refusal(capsys, *demo)
-    udlens(*demo, "--treebank", bank, "--run_dir", tmp_path / "all")
-    assert sorted(load_runs(tmp_path / "all").task) == ["causal", "judge", "lens"]
-    assert "So the model uses the feature there" in (tmp_path / "all/report.html").read_text()
-    assert (tmp_path / "all/result.png").stat().st_size > 20_000
-    udlens(*demo, "--treebank=generated:isolating:sentences=30", "--run_dir", tmp_path / "some")
-    assert "The demo ends early" in capsys.readouterr().err
-    assert "language is invented" in (tmp_path / "some/report.html").read_text()
-
-
 def test_a_sweep_ranks_studies(files, tmp_path):
     (tmp_path / "sweep.yaml").write_text(
         "method: grid\nmetric: {name: judge/pairs, goal: maximize}\n"

@@ -48,7 +48,7 @@ def _steps(tagger: Path) -> dict[str, tuple[str, list[str]]]:
         "--config=maps",
         "--maps.methods=[tsne]",
         "--maps.points=300",
-        "--trainer.check_val_every_n_epoch=12",
+        "--trainer.check_val_every_n_epoch=3",
     ]
     anneal = ["--model.bottleneck.size=12", "--data.epoch_words=6000", "--anneal.beta_min=0.06"]
     return {

@@ -36,7 +36,7 @@ COLUMNS = {kind: kind for kind in STYLES} | {"behaviour": "used", "probe": "read
 _MEANINGS = {
     "behaviour": "One layer's vectors pass through a noisy channel, which was fitted to the "
     "behaviour on other sentences, and the model runs on from there. Both kinds of sentence are "
-    "from all splits.",
+    "from all splits. The rate is the information that the channel lets through.",
     "probe": "The probe is linear, and reads the feature at the controlling word through a channel "
     "that was fitted to the probe.",
     "variance": "The channel that keeps variance only rebuilds the vectors, and knows no task.",

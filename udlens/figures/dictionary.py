@@ -24,7 +24,7 @@ _BASES = {
 }
 ABOUT_PROBES = (
     "For each label, a linear probe reads the best units of one kind, and is scored on held-out "
-    "lemmas."
+    "lemmas of train and dev."
 )
 ABOUT_LEADS = (
     "The lead is the F1 of one feature minus that of one unit of the kind in the legend, so the "
@@ -33,7 +33,8 @@ ABOUT_LEADS = (
 )
 ABOUT_FEATURES = (
     "Of the features that beat chance for a label, the surest. Its precision and recall are "
-    "on held-out lemmas, which did not choose it. n counts those on which it fires."
+    "on held-out lemmas of train and dev, which did not choose it. n counts those on which it "
+    "fires."
 )
 #: More would not fit on a page.
 _MOST_LABELS = 40

@@ -109,6 +109,9 @@ def _cell(needed: Needed, key: str) -> Cell:
 
 
 def _over_layers(layers: Sequence[Needed], key: str) -> Needed:
+    """A single layer keeps its interval."""
+    if not layers[1:]:
+        return layers[0]
     found = [nats for own in layers if (nats := own.mean(key)) is not None]
     return Needed.of(
         [{key: median(found or [math.nan]), "highest_rate": layers[0].mean("highest_rate")}]

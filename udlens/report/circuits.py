@@ -90,7 +90,7 @@ def _blocks(model: str, name: str, own: Mapping[str, Rows]) -> list[Block]:
     if len(with_clear_effect(own["faithfulness"])) < len(own["faithfulness"]):
         faithfulness += " A level whose whole effect is within chance has no chart."
     estimates = (
-        "Each part of the model has a dot for either estimate. The top ones were also patched one "
+        "Each of the model's top parts has a dot for either estimate. They were also patched one "
         f"by one, on the minimal pairs that chose the circuit. {_SPLITS} {_PATCHING} The nearer a "
         "dot is to the line, the better its estimate was."
     )
@@ -131,7 +131,7 @@ def _drawing(model: str, own: Mapping[str, Rows]) -> list[Drawing]:
         return []
     caption = (
         "Read it from the bottom up. The nodes are attention heads and feed-forward blocks. Each "
-        "stands wherever its output adds to the margin: at the controller, at the prediction, or "
+        "stands wherever its output moves the margin: at the controller, at the prediction, or "
         f"at other words. {_SPLITS}"
     )
     given = own["circuit"], own["top_edges"], own["faithfulness"]

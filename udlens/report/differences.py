@@ -28,7 +28,7 @@ from udlens.stats.significance import ALPHA
 #: Of more settings than this, only the best are tested.
 _MOST_SETTINGS = 6
 _KINDS = {"lens": "Probes", "judge": "Models", "parser": "Parsers", "tagger": "Taggers"}
-_DIFFERENCE = Measure("Difference", SCORE.unit, "A score minus the first's, in percentage points.")
+_DIFFERENCE = Measure("Difference", SCORE.unit, "One score minus the other, in percentage points.")
 
 
 def differences_section(runs: Sequence[Run]) -> Section:

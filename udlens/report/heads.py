@@ -34,7 +34,7 @@ def heads_section(runs: Sequence[Run], _: Detail) -> Section:
     intro = (
         "Whether some attention head joins the two words of a syntactic relation. A head is right "
         "on an arc if one of its words attends most to the other. The best fixed offset is the "
-        "baseline, such as always looking at the next word."
+        "baseline, such as always looking at the word before."
     )
     return Section("Attention heads", panes=panes, findings=findings, intro=intro)
 
@@ -44,7 +44,7 @@ def _best_heads(rows: Rows) -> list[Block]:
         "How often one word of a relation attends most to the other. These are the commonest "
         "relations, each in its better direction. Train chose the heads, and dev scores them. A "
         "head follows a relation only as far as it is ahead of a fixed offset, such as always "
-        "looking at the next word."
+        "looking at the word before."
     )
     spelled = [row | {"direction": row["direction"].replace("_", " ")} for row in rows]
     body, about = row_cells(spelled, _COLUMNS), "Every relation, in both directions, on dev."
@@ -72,7 +72,7 @@ def _finding(run: Run, model: str, best: Row) -> str:
     if best["accuracy_low"] <= best["baseline"]:
         return (
             f"On {run.treebank}, no attention head of {model} clearly follows a relation "
-            "better than a fixed offset does, such as always looking at the next word."
+            "better than a fixed offset does, such as always looking at the word before."
         )
     return (
         f"On {run.treebank}, one attention head of {model} (layer {best['layer']:.0f}, "

@@ -41,7 +41,9 @@ def images(block: Block) -> list[Image]:
 
 
 def _paragraphs(caption: str, labels: str, measures: Mapping[str, str]) -> list[str]:
-    terms = explained(jargon_in(f"{labels} {caption}"), dict(measures))
+    terms = explained(
+        jargon_in(f"{labels} {caption} {' '.join(measures.values())}"), dict(measures)
+    )
     return [caption, *(f"{term}: {meaning}" for term, meaning in terms.items())]
 
 

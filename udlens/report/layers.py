@@ -149,7 +149,7 @@ def _by_layer(target: str, split: str, curves: list[Curve]) -> list[Block]:
     ]
     about = f"Linear probes on each layer, on {SPLIT_NAMES[split]}."
     charts = layer_charts(target, curves)
-    alone = "A high score, or much usable information, may come from the word's identity alone."
+    alone = "Much of a probe's success may come from the word's identity alone."
     notes = {chart.title: alone for chart in charts[:2]}
     return with_values(Figure(title, charts, caption, notes=notes), rows, about)
 

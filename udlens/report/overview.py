@@ -225,28 +225,30 @@ def curves_section(runs: Sequence[Run]) -> Section:
 def learning_curves(
     title: str, runs: Sequence[Run], names: Sequence[str], styles: Sequence[Style]
 ) -> Figure:
-    charts = []
+    charts, notes = [], {}
     for key in (f"val/{runs[0].score}", *_CURVES.get(runs[0].task, _CURVES["parser"])):
-        series, validations = [], 0
+        series, lengths = [], {}
         for run, name, style in zip(runs, names, styles, strict=True):
             path, final = epoch_points(run, "epoch", key)
             who = name if run.name in name else f"{name} ({run.name})"
             mark: Mark = "trace" if len(path) > 1 else "line"
             series.append(Series(path, style, mark, who, [run.name]))
             series.append(Series(final, style, "line", who, [run.name]))
-            validations += len(path)
+            lengths[run.name] = len(path)
         y = Axis(measure(key), "rate" if key == "val/i_xt" else "linear")
         name = Column.of(key).name + (", during training" if key in _REFINED else "")
-        if validations > 1:
+        if max(lengths.values()) > 1:
             charts.append(Chart(name, Axis.counting("Epoch"), y, series))
+        if once := [run for run, length in lengths.items() if length == 1]:
+            notes[name] = f"Validated only once, and so with no line: {listed(once)}."
     learner = {"lens": "the probes of all layers together", "tagger": "a tagger"}.get(runs[0].task)
     targets = listed(target_name(target) for run in runs for target in run.targets)
     caption = f"The training of {learner or 'each model'}, to predict {targets}. {RING}"
+    if runs[0].task == "lens":
+        caption += " A score is that of the best layer."
     if highest_rate(runs):
         caption += " A curve run trains at all of its rates, and is validated at the highest."
-    if once := [run.name for run in runs if len(run.history) == 1]:
-        caption += f" Validated only once, and so with no line: {listed(once)}."
-    return Figure(title, charts, caption)
+    return Figure(title, charts, caption, notes=notes)
 
 
 def epoch_points(run: Run, x: str, y: str) -> tuple[list[Point], list[Point]]:

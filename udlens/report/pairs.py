@@ -35,9 +35,7 @@ _TASK = (
     "How often a model prefers the grammatical sentence of a minimal pair to the ungrammatical "
     "one. Nothing is fitted to the pairs, so none is held out."
 )
-_ABOUT_BASELINES = (
-    "Rings are baselines that know no grammar, and go by how common words are, or how long."
-)
+_ABOUT_BASELINES = "Rings are baselines that know no grammar."
 _NOTES = {"By distance": "The two words that agree are neighbours at a distance of 1."}
 
 #: By the name of each model, and then of each result.

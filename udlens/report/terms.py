@@ -30,7 +30,7 @@ _MEANINGS = {
     "context.",
     "case": "The relation between a preposition or a postposition and its noun.",
     "PDI": "The part-of-speech discrimination index: how much one unit's activation tells about a "
-    "word's label. Its mass is the sum over all units.",
+    "word's label, such as its part of speech or its number.",
     "minimal pair": "A grammatical sentence and an ungrammatical one that differ very little, such "
     "as “the keys are here” and “the keys is here”.",
     "controller": "The word that another must agree with, as a verb must with its subject.",
@@ -82,8 +82,7 @@ _MEANINGS = {
     "q": "A p-value, corrected for the number of tests. Under 0.05 counts as significant.",
     "vib-continuous": "A model that compresses into noisy numbers.",
     "vib-discrete": "A model that compresses into a fixed number of classes.",
-    "vib-curve": "A variational information bottleneck: one model for all degrees of compression. "
-    "Where it has one figure, that is at its highest rate.",
+    "vib-curve": "A variational information bottleneck: one model for all degrees of compression.",
     "path": "A tag's place in the tree: a 0 or a 1 for the branch that it took at each split.",
     "gold": "As the treebank has it, and so taken to be right.",
     "arc": "The link between a word and its syntactic head, which is the word that it depends on.",

@@ -25,7 +25,9 @@ def _in_nats(name: str, definition: str, **traits: Any) -> Measure:
 _OLD = "From format 1, whose stand-in for H(Y) was too high by several nats. Do not quote it."
 #: Keys under `train/`, `val/` and `test/`.
 _BY_SPLIT = {
-    "las": share("LAS", "Words with the right head and relation, from the mean or likeliest tag."),
+    "las": share(
+        "LAS", "Words with the right head and relation. Any bottleneck's noise is left off."
+    ),
     "uas": share("UAS", "Words with the right head."),
     "upos": share("UPOS accuracy", "Words with the right universal part of speech."),
     "xpos": share("XPOS accuracy", "Words with the right treebank-specific part of speech."),
