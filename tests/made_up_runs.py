@@ -522,7 +522,9 @@ def series(path):
 
 def matrix(path):
     names = ("Hungarian-Szeged", "Tamil-TTB")
-    lens(path / "abroad", "multi", names[1], info={"origin": {"trained_on": f"{names[0]} (abc)"}})
+    lens(
+        path / "abroad", "multi", names[1], info={"origin": {"trained_on": f"UD_{names[0]} (abc)"}}
+    )
     rows = [
         {"model": "multi", "trained_on": one, "tested_on": other, "target": "tree", "layer": 7}
         | {"score": 0.7 if one == other else 0.76 if one == names[0] else 0.18}
@@ -530,6 +532,9 @@ def matrix(path):
         for other in names
     ]
     write_table(path / "tables" / "matrix.csv", rows)
+    (path / "abroad/tables/test_layers.csv").write_text(
+        (path / "abroad/tables/layers.csv").read_text()
+    )
     (path / "matrix.json").write_text("{}")
 
 

@@ -253,7 +253,8 @@ def test_the_source_chooses_the_layer_and_unseen_labels_are_counted(commands, tm
     udlens("matrix", tmp_path / "runs", "--run_dir", tmp_path / "matrix", "--wandb.mode=offline")
     sent = str(wandb_records(tmp_path / "matrix"))
     assert "tables/matrix" in sent and "figures/matrix" in sent
-    assert len(blocks(tmp_path / "matrix")["Probes across treebanks: the values"].rows) == 8
+    values = blocks(tmp_path / "matrix")["Probes across treebanks: the values"]
+    assert [len(values.behind(row)) for row in values.rows] == [0, 0, 1, 1, 1, 1, 0, 0]
     cells = table(tmp_path / "matrix", "matrix").query("target == 'tree'")
     cells = cells.set_index(["trained_on", "tested_on"])
     assert len(cells) == 4 and len(commands) == 2

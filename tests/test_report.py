@@ -92,6 +92,7 @@ def test_the_balance_tables_show_every_setting_and_say_which_they_sum_up(tmp_pat
     rows = {row[0].text: [(c.text, c.strong) for c in row[2:]] for row in tables["Table 2"].rows}
     assert rows["agglutinative"] == [("+1.05", True), ("90.00", False)]
     assert rows["fusional"][0] == ("-0.50", False)
+    assert "Seeds are" not in tables["Table 2"].caption
     assert "Tamil-TTB with learning rate=0.018" in tables["Table 2"].caption
     for number in (1, 3, 4):
         settings = [cell.text for cell in column(tables[f"Table {number}"], "Settings")]

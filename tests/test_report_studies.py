@@ -198,6 +198,11 @@ def test_every_file_names_its_model_data_and_run_and_no_two_are_alike(folder, tm
             )
 
 
+def test_a_cell_of_the_matrix_stands_for_the_run_that_scored_it(found):
+    (chart,) = found["Probes across treebanks"].charts
+    assert {(p.y, p.x): p.runs for p in chart.points if p.runs} == {(0, 1): ["matrix/abroad"]}
+
+
 def test_a_series_is_of_the_model_whose_checkpoints_it_read(found):
     credit = images(found["Probes by step and layer"])[0].credit
     assert credit.startswith("Model: gpt2/checkpoint-100; gpt2/checkpoint-2000.")

@@ -47,6 +47,13 @@ class Pair:
     #: The good sentence with its controller changed, so that the bad form would be right.
     counterfactual: str = ""
 
+    @property
+    def place(self) -> str:
+        """Where a user can look it up. A pair that was mined is in no file."""
+        if self.source.startswith("<") and (sentence := self.about.get("sent_id")):
+            return f"sentence {sentence}"
+        return f"{self.source}, line {self.line}"
+
 
 def pairs_of(records: Iterable[Numbered], source: str, name: str) -> list[Pair]:
     """`name` is the phenomenon of a record that gives none."""

@@ -148,8 +148,9 @@ def _made_by(row: Row, members: Sequence[Run]) -> Row:
     names = (
         run.name
         for run in members
-        if row["trained_on"] != row["tested_on"] == run.treebank
-        and run.origin.get("trained_on", "").startswith(row["trained_on"])
+        if row["trained_on"] != row["tested_on"]
+        and row["tested_on"].startswith(run.treebank)
+        and row["trained_on"].partition(" (")[0] in run.origin.get("trained_on", "")
         and any(own["score"] == row["score"] for own in best_rows(run))
     )
     return {"run": name} if (name := next(names, None)) else {}

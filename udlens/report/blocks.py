@@ -70,7 +70,8 @@ class Table(_Titled):
         kept = [i for i in range(len(self.columns)) if any(row[i].text for row in self.rows)]
         self.columns = [self.columns[i] for i in kept]
         self.rows = [[row[i] for i in kept] for row in self.rows]
-        averaged = any(len(cell.runs) > 1 for row in self.rows for cell in row)
+        means = (cell for row in self.rows for cell in row if cell.run or cell.number is not None)
+        averaged = any(len(cell.runs) > 1 for cell in means)
         if averaged and _AVERAGED not in self.caption:
             self.caption += f" {_AVERAGED}."
         spread = [(row, i) for row in self.rows for i, own in enumerate(row) if own.over]

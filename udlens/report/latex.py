@@ -1,7 +1,7 @@
 """Tables as LaTeX that fits the page of a plain article, with no package.
 
 A table that is too wide is set smaller, with wrapped cells, and if that is not enough, its columns
-go on in further parts that repeat those which tell its rows apart. `tables.js` joins the same
+go on in further parts that repeat those which tell its rows apart. `files.js` joins the same
 pieces in the same way, for the rows and columns that the page shows. Widths are in tenths of an em,
 as whole numbers, so that both agree.
 """

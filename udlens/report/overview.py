@@ -245,7 +245,7 @@ def learning_curves(
     targets = listed(target_name(target) for run in runs for target in run.targets)
     caption = f"The training of {learner or 'each model'}, to predict {targets}. {RING}"
     if runs[0].task == "lens":
-        caption += " A score is that of the best layer."
+        notes.setdefault(Column.of(f"val/{runs[0].score}").name, "The score is the best layer's.")
     if highest_rate(runs):
         caption += " A curve run trains at all of its rates, and is validated at the highest."
     return Figure(title, charts, caption, notes=notes)

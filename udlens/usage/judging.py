@@ -168,9 +168,7 @@ class Judging(Study[range, np.ndarray]):
                 troubled[_DISGUISED].append(pair)
         for trouble, found in troubled.items():
             count, first = f"{self.model.name}: {len(found)} of {len(self.pairs)} pairs", found[0]
-            log.warning(
-                "%s %s. The first is at %s, line %d.", count, trouble, first.source, first.line
-            )
+            log.warning("%s %s. The first is at %s.", count, trouble, first.place)
 
     def run(self, job: range) -> np.ndarray:
         """[text, column]: its score, and then its score at each of the layers."""

@@ -52,7 +52,7 @@ class Omissions:
         parts = []
         for reason, lost in sorted(self._all.items(), key=lambda item: -len(item[1])):
             first = min(lost, key=lambda pair: pair.line)
-            parts.append(f"{len(lost)} as {reason} ({first.source}, line {first.line})")
+            parts.append(f"{len(lost)} as {reason} ({first.place})")
         return "; ".join(parts)
 
     def warn(self, total: int) -> None:
