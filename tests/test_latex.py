@@ -12,7 +12,16 @@ from udlens.report import latex
 from udlens.report.blocks import Table
 from udlens.report.cells import Cell, Column
 
-TEXTS = ["".join(map(chr, range(128))), "[1]", "*", r"\input{x}", "őĳąđÞếư", "தமிழ் 漢 😀", "a--b"]
+TEXTS = [
+    "".join(map(chr, range(128))),
+    "[1]",
+    "*",
+    r"\input{x}",
+    "őĳąđÞếư",
+    "தமிழ் 漢 😀",
+    "a--b",
+    "βγ β",
+]
 
 
 def typeset(engine, file):
@@ -92,6 +101,12 @@ def test_a_table_goes_into_a_float_or_a_box_as_one_tabular_does(tmp_path):
     assert r"\udlenscell{" not in small.partition(r"\begin{tabular}")[2]
     body = rf"\begin{{table}}\centering {small}\caption{{Mine}}\end{{table}}\setbox0\hbox{{{long}}}"
     assert "100201" in typeset("pdflatex", paper(tmp_path, body))
+
+
+def test_a_greek_word_stays_whole_and_its_letters_are_no_symbols():
+    text = latex.tabular(Table("", [Column("β")], [[Cell("βιβλιοθήκη, β=1")]]))
+    assert text.count(r"$\beta$") == text.count("{β}{03B2}") == 2
+    assert r"\penalty" not in text
 
 
 def test_right_to_left_words_run_from_right_to_left(tmp_path):

@@ -336,9 +336,7 @@ def test_a_legend_has_what_tells_runs_apart_and_exports_keep_names_whole(tmp_pat
         f"embeddings=a-model-with-a-long-name-of-its-own-{n // 2}, dropout={n}" for n in range(3)
     ]
     made_up.lens(tmp_path / "a", f"{model}-1"), made_up.lens(tmp_path / "b", f"{model}-2")
-    assert f"{model}-2" in latex.tabular(blocks(tmp_path)["Lens runs"]).replace(
-        r"\allowbreak{}", ""
-    )
+    assert f"{model}-2" in latex.tabular(blocks(tmp_path)["Lens runs"]).replace(r"\penalty99{}", "")
     title = "A figure with a long title, " * 4 + "தமிழ் ő"
     assert Names()(title) == "a-figure-with-a-long-title-" * 4 + "தமிழ்-o"
     longest = Names()("த" * 300 + ": the chart")
