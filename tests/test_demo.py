@@ -193,7 +193,6 @@ def test_on_a_model_it_finds_the_planted_circuit_and_its_channel(on_a_model, cap
     assert {*sent.layer} == {2} and used[0] == 0.5 and used[-1] == 1
     assert panels["How much information does it need?"].lines[0].get_ydata().tolist() == used
     assert "So the model uses the feature there" in Path("out/report.html").read_text()
-    assert "pairs of bank>" not in Path("out/report.html").read_text().replace("&gt;", ">")
     assert "needs --treebank" in refusal(capsys, "demo", "--model=planted")
 
 

@@ -1,6 +1,7 @@
 """What a model uses: judgements, interventions and silenced units, from a notebook and as runs."""
 
 from collections import Counter
+from dataclasses import replace
 
 import agreeing
 import numpy as np
@@ -102,7 +103,7 @@ def test_every_figure_of_an_edit_follows_from_the_rows_of_its_pairs(found):
         counted = control[before > 0] if row["method"] == "das" else control
         expected = {"pairs": len(own), "control_accuracy": (counted > 0).mean()}
         expected |= {"unedited_accuracy": (own.margin > 0).mean()}
-        expected |= {"unedited_margin": own.margin.mean(), "layer": row["layer"]}
+        expected |= {"unedited_margin": own.margin.mean(), "layer": row["layer"], "depth": 2}
         expected |= own[["same_position", "several_pieces"]].mean().to_dict()
         for name, values in {
             "accuracy": edited > 0,
@@ -150,10 +151,17 @@ def test_silencing_the_top_unit_matters_only_where_it_is_used(found):
 
 def test_the_figures(found):
     read, *_ = found.plot().axes[0].lines
-    assert read.get_ydata().tolist() == [1, 1, 1] and len(found.plot().axes) == 4
+    assert read.get_ydata().tolist() == [1, 1]  # nothing reads the controller at the top layer
+    assert len(found.plot().axes) == 6
     assert len(found.plot_silencing().axes) == 2
     for figure in (found.plot(), found.plot_silencing()):
         figure.draw_without_rendering()
+
+
+def test_a_pair_that_is_left_out_is_named_by_its_sentence_unless_it_has_a_file():
+    (mined, *_) = mined_pairs([agreeing.treebank()])
+    assert mined.place == f"sentence {mined.about['sent_id']}"
+    assert replace(mined, source="mine.csv", line=7).place == "mine.csv, line 7"
 
 
 def planned(model, bank, tokenizer, **settings):

@@ -241,9 +241,12 @@ def learning_curves(
             charts.append(Chart(name, Axis.counting("Epoch"), y, series))
         if once := [run for run, length in lengths.items() if length == 1]:
             notes[name] = f"Validated only once, and so with no line: {listed(once)}."
-    learner = {"lens": "the probes of all layers together", "tagger": "a tagger"}.get(runs[0].task)
+    learner = {"lens": "the probes of all layers", "tagger": "a tagger"}.get(runs[0].task)
     targets = listed(target_name(target) for run in runs for target in run.targets)
-    caption = f"The training of {learner or 'each model'}, to predict {targets}. {RING}"
+    caption = (
+        f"Lines show figures from during training, as {learner or 'each model'} learned to predict "
+        f"{targets}. {RING}"
+    )
     if runs[0].task == "lens":
         notes.setdefault(Column.of(f"val/{runs[0].score}").name, "The score is the best layer's.")
     if highest_rate(runs):
