@@ -98,7 +98,7 @@ def _letter_width(character: str) -> float:
         return 0.85 if character in "%±𝛽&" else 1.05
     if "udlenschar" in _letter(character):
         return _CODE_POINT
-    font = ImageFont.truetype(FONT_FOLDER / "cmr10.ttf", 1000)
+    font = ImageFont.truetype(str(FONT_FOLDER / "cmr10.ttf"), 1000)
     return font.getlength(unicodedata.normalize("NFD", character)[0]) / 1000
 
 
